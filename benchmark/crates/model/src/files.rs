@@ -1,0 +1,57 @@
+//! The names of the files in a run's folder, and how they are written.
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::text;
+
+pub const METADATA: &str = "metadata.json";
+pub const SUMMARY_JSON: &str = "summary.json";
+pub const SUMMARY_CSV: &str = "summary.csv";
+pub const RUN_LOG: &str = "brixbench.log";
+pub const COMPARISON_JSON: &str = "comparison.json";
+pub const COMPARISON_CSV: &str = "comparison.csv";
+pub const COMPARISON_MARKDOWN: &str = "comparison.md";
+pub const REPORT: &str = "report.html";
+pub const JUNIT: &str = "junit.xml";
+pub const FIGURES: &str = "figures";
+/// Redacted copies of the input files: the scenario in the run's folder, the rest in each case's.
+pub const INPUTS: &str = "inputs";
+
+pub const BENCH_RESULTS: &str = "bench_results.json";
+pub const RECORDS: &str = "records.arrow";
+pub const TIMESLICES_JSON: &str = "timeslices.json";
+pub const TIMESLICES_CSV: &str = "timeslices.csv";
+pub const ENGINE_METRICS: &str = "engine-metrics.json";
+pub const CLIENT_LOG: &str = "vllm-bench-client.log";
+pub const CLIENT_POD: &str = "vllm-bench-pod.yaml";
+pub const ENGINE_LOGS: &str = "engine-logs";
+pub const RESOURCE_YAML: &str = "resource-yaml";
+
+const MAX_JSON_BYTES: u64 = 1024 * text::MIB;
+
+/// Replaces a file by rename, so that a kill or a full disk never leaves half of one. Makes its folder.
+pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+    let attempt = || -> std::io::Result<()> {
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        std::fs::create_dir_all(folder)?;
+        // `File::create` honours the umask, where a plain temporary file would be private.
+        let mut file = tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
+        file.as_file_mut().write_all(contents.as_ref())?;
+        file.persist(path)?;
+        Ok(())
+    };
+    attempt().with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    write(path, serde_json::to_string_pretty(value)? + "\n")
+}
+
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    serde_json::from_str(&text::read(path, MAX_JSON_BYTES)?).with_context(|| format!("cannot read {}", path.display()))
+}

@@ -1,0 +1,49 @@
+//! What the harness asks of the native client, and what the client says while it works.
+
+use serde::{Deserialize, Serialize};
+
+use crate::options::LoadOptions;
+use crate::run::Simulation;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LoadJob {
+    pub options: LoadOptions,
+    /// The bearer token, kept apart from the options because those are stored.
+    pub api_key: Option<String>,
+    /// Changes how prompts begin and nothing else, so that a repeat meets a cold prefix cache.
+    pub salt: u64,
+    /// This client sends every request whose position, modulo `clients`, is `client`.
+    pub client: u32,
+    pub clients: u32,
+    /// Response headers to keep in the records, besides the routing ones.
+    pub keep_headers: Vec<String>,
+    pub simulation: Option<Simulation>,
+}
+
+impl LoadJob {
+    pub fn new(options: LoadOptions) -> Self {
+        Self { options, api_key: None, salt: 0, client: 0, clients: 1, keep_headers: Vec::new(), simulation: None }
+    }
+}
+
+/// Counts of the measured phase so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Progress {
+    /// `None` until the schedule is known, and for a run that is bounded by time alone.
+    pub planned: Option<u64>,
+    pub finished: u64,
+    pub failed: u64,
+    pub in_flight: u64,
+    pub elapsed_s: f64,
+    pub mean_ttft_ms: Option<f64>,
+}
+
+impl std::fmt::Display for Progress {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let rate = if self.elapsed_s > 0.0 { self.finished as f64 / self.elapsed_s } else { 0.0 };
+        write!(f, "{rate:.1} req/s, {} in flight, {} failed", self.in_flight, self.failed)?;
+        self.mean_ttft_ms.map_or(Ok(()), |ttft| write!(f, ", TTFT {ttft:.0} ms"))
+    }
+}

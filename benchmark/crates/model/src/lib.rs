@@ -1,0 +1,13 @@
+//! The words that every part of brixbench shares: load options, the record, the topology and a run's files.
+//!
+//! Internal to brixbench: this API may change in any release.
+
+pub mod engine_metrics;
+pub mod files;
+pub mod job;
+pub mod options;
+pub mod record;
+pub mod records_file;
+pub mod run;
+pub mod text;
+pub mod topology;

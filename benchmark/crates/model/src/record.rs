@@ -1,0 +1,110 @@
+//! One attempt at one request. Every statistic is computed from these.
+
+use serde::{Deserialize, Serialize};
+
+use crate::options::LoadOptions;
+use crate::run::Simulation;
+
+/// Times are nanoseconds on one monotonic clock. Zero is the start of the measured schedule, so warm-up is negative.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Record {
+    /// Position in the schedule, within its phase.
+    pub id: u64,
+    pub phase: Phase,
+    /// Which of several clients sent it.
+    pub client: u32,
+    /// Position in its conversation; 0 for a lone request.
+    pub turn: u32,
+
+    /// When the schedule wanted it sent.
+    pub scheduled_ns: i64,
+    /// When the concurrency cap let it through.
+    pub admitted_ns: i64,
+    /// When its latency clock started, before connecting.
+    pub sent_ns: i64,
+    /// Delay that is the client's own fault, apart from waiting for the cap.
+    pub lag_ns: i64,
+    /// The first event of any kind, such as a role with no text.
+    pub first_chunk_ns: Option<i64>,
+    pub first_token_ns: Option<i64>,
+    /// The first token that is not reasoning.
+    pub first_answer_ns: Option<i64>,
+    pub last_token_ns: Option<i64>,
+    /// When the response ended or the attempt failed.
+    pub end_ns: i64,
+    /// Gaps between token events in microseconds, which holds 71 minutes.
+    pub itl_us: Vec<u32>,
+
+    /// The prompt's length by the client's tokenizer.
+    pub requested_input_tokens: u32,
+    /// The prompt's length by the server's count, where it gave one.
+    pub input_tokens: u32,
+    pub output_tokens: u32,
+    /// The server sent no usage, so the counts are the client's.
+    pub tokens_estimated: bool,
+    pub cached_tokens: Option<u32>,
+
+    pub http_status: Option<u16>,
+    pub finish_reason: Option<String>,
+    /// `None` is success.
+    pub failure: Option<Failure>,
+    /// The routing headers (`target-pod`, `prefill-target-pod`) and any that the job asked to keep; lower-case names.
+    pub headers: Vec<(String, String)>,
+    /// The generated text, under `--save-detailed` only.
+    pub text: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    Warmup,
+    #[default]
+    Measured,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Failure {
+    pub class: FailureClass,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureClass {
+    /// No connection, or no TLS session.
+    Connect,
+    /// A status other than 200.
+    Http,
+    /// An error inside a 200.
+    Server,
+    /// The stream ended before the server finished it.
+    Cut,
+    /// Not valid HTTP, SSE or JSON, or past a size limit.
+    Malformed,
+    /// Finished without a token.
+    Empty,
+    Timeout,
+    /// The client's own fault, such as too few file descriptors.
+    Client,
+    /// In flight when the run was stopped.
+    Cancelled,
+    /// Imported from a tool that does not class its failures.
+    Unknown,
+}
+
+/// What a records file says about itself: all that is needed to rebuild the results from it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RecordsHeader {
+    /// The wall-clock time of zero.
+    pub origin: jiff::Timestamp,
+    /// As the client resolved them, without secrets.
+    pub options: LoadOptions,
+    /// Measured attempts that the schedule holds, over all clients; fewer records mean a partial run.
+    pub planned: Option<u64>,
+    pub simulation: Option<Simulation>,
+    /// With several clients, how far their zeros may differ.
+    pub clock_skew_bound_ns: Option<i64>,
+    /// The measured period, where the records were imported from a tool that states its own.
+    pub duration_s: Option<f64>,
+}

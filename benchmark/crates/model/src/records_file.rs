@@ -1,0 +1,1 @@
+//! `records.arrow`: an Arrow IPC stream with one row per attempt.

@@ -1,0 +1,213 @@
+//! `metadata.json` and `summary.json`. Keys are added, never renamed: the first ones are the Go brixbench's.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::topology::Topology;
+use crate::{files, text};
+
+pub const FORMAT_VERSION: u32 = 1;
+
+/// A case's figures under the keys of `vllm bench serve`, without its per-request arrays.
+pub type Metrics = serde_json::Map<String, serde_json::Value>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Metadata {
+    /// 0 in a run of the Go brixbench.
+    pub format_version: u32,
+    pub run_id: String,
+    pub scenario: String,
+    pub generated_at: Timestamp,
+    pub started_at: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finished_at: Option<Timestamp>,
+    pub brixbench_version: String,
+    /// The run's target was the simulator. Its `process` and `endpoint` cases are real all the same.
+    pub simulated: bool,
+    /// The context and server, or `SIMULATED`.
+    pub target: String,
+    pub scenario_path: PathBuf,
+    /// The shell command that repeats the run.
+    pub command: String,
+    /// The tests that the run set out to do.
+    pub selected: Vec<String>,
+    /// The harness's time, by case.
+    pub timings: BTreeMap<String, Vec<PhaseTime>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PhaseTime {
+    pub phase: String,
+    pub seconds: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Summary {
+    pub scenario: String,
+    pub generated_at: Timestamp,
+    pub case_count: usize,
+    pub successful: usize,
+    pub failed: usize,
+    /// Some case was simulated.
+    pub simulated: bool,
+    /// Sorted by name.
+    pub results: Vec<CaseResult>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct CaseResult {
+    pub testcase: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub benchmark_kind: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resolved_commit: Option<String>,
+    pub status: Status,
+    #[serde(rename = "gatewayURL", skip_serializing_if = "Option::is_none")]
+    pub gateway_url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result_path: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(skip_serializing_if = "Metrics::is_empty")]
+    pub metrics: Metrics,
+
+    /// `vllm` for a plain manifest.
+    pub provider: String,
+    pub simulated: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub simulation: Option<Simulation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finished_at: Option<Timestamp>,
+    /// For a second or later run of a case, that case's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeat_of: Option<String>,
+    /// For one point of a matrix or one step of a capacity search, where it lies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sweep: Option<SweepPoint>,
+    /// The goodput limits in milliseconds, by `ttft`, `tpot` and `e2el`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub slo_ms: BTreeMap<String, f64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    pub provenance: Provenance,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Passed,
+    #[default]
+    Failed,
+}
+
+/// How a workload was shrunk to run in seconds on the simulator.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Simulation {
+    /// The engine and the arrivals ran this many times faster, so latencies are that much shorter.
+    pub speedup: f64,
+    pub requests: u64,
+    pub original_requests: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SweepPoint {
+    /// The case that was expanded.
+    pub case: String,
+    /// Such as `request-rate: 8`.
+    pub values: BTreeMap<String, String>,
+}
+
+/// What really ran, as observed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Provenance {
+    /// Equal for equal load, wherever and however it is routed.
+    pub workload_hash: String,
+    /// The options behind that hash.
+    pub workload: BTreeMap<String, serde_json::Value>,
+    pub engine_type: Option<String>,
+    pub namespace: Option<String>,
+    pub topology: Option<Topology>,
+    pub pods: Vec<PodFacts>,
+    /// What a provider installed and set, such as a chart's version or `gateway.env.ROUTING_ALGORITHM`.
+    pub stack: BTreeMap<String, String>,
+    /// From the `target-pod` response header.
+    pub requests_per_pod: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PodFacts {
+    pub name: String,
+    pub namespace: String,
+    pub node: Option<String>,
+    pub gpu_type: Option<String>,
+    pub gpus: u32,
+    pub restarts: u32,
+    /// Each image as named in the spec, with the digest that the kubelet ran.
+    pub images: BTreeMap<String, String>,
+}
+
+impl Summary {
+    pub fn new(scenario: &str, mut results: Vec<CaseResult>, generated_at: Timestamp) -> Self {
+        results.sort_by(|a, b| a.testcase.cmp(&b.testcase));
+        let successful = results.iter().filter(|result| result.status == Status::Passed).count();
+        Self {
+            scenario: scenario.into(),
+            generated_at,
+            case_count: results.len(),
+            successful,
+            failed: results.len() - successful,
+            simulated: results.iter().any(|result| result.simulated),
+            results,
+        }
+    }
+}
+
+impl CaseResult {
+    pub fn metric(&self, key: &str) -> Option<f64> {
+        self.metrics.get(key)?.as_f64()
+    }
+}
+
+/// A stored run.
+#[derive(Clone, Debug)]
+pub struct RunFolder {
+    pub path: PathBuf,
+    pub metadata: Metadata,
+    pub summary: Summary,
+}
+
+impl RunFolder {
+    pub fn open(path: &Path) -> Result<Self> {
+        let metadata: Metadata = files::read_json(&path.join(files::METADATA))?;
+        if metadata.format_version > FORMAT_VERSION {
+            bail!(
+                "{} has format version {}, and this brixbench reads up to {FORMAT_VERSION}; upgrade it",
+                path.display(),
+                metadata.format_version
+            );
+        }
+        Ok(Self { path: path.into(), metadata, summary: files::read_json(&path.join(files::SUMMARY_JSON))? })
+    }
+
+    /// Found by name and not by `resultPath`, so that a run can be moved.
+    pub fn case_dir(&self, testcase: &str) -> PathBuf {
+        self.path.join(text::slug(testcase))
+    }
+}

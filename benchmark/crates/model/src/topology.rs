@@ -1,0 +1,63 @@
+//! The shape of a serving path, as read from its manifest. The simulator starts the same shape.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Topology {
+    /// The name that requests must give. `None` where the manifest does not show it.
+    pub model: Option<String>,
+    pub roles: Vec<Role>,
+    /// The router's algorithm, by AIBrix's name. A request's `routing-strategy` header beats it.
+    pub routing: Option<String>,
+}
+
+/// A group of identical engines.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Role {
+    pub name: String,
+    pub stage: Stage,
+    pub replicas: u32,
+    pub tensor_parallel: u32,
+    /// vLLM's `--max-num-seqs`.
+    pub max_batch: Option<u32>,
+    pub prefix_caching: bool,
+    /// The KV-transfer backend or connector that the manifest names, such as `NixlConnector` or `UCX`.
+    pub kv_backend: Option<String>,
+    /// Multiplies this role's simulated times.
+    pub simulated_slowdown: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    Both,
+    Prefill,
+    Decode,
+}
+
+impl Role {
+    pub fn new(name: impl Into<String>, stage: Stage, replicas: u32) -> Self {
+        Self {
+            name: name.into(),
+            stage,
+            replicas,
+            tensor_parallel: 1,
+            max_batch: None,
+            prefix_caching: true,
+            kv_backend: None,
+            simulated_slowdown: 1.0,
+        }
+    }
+}
+
+impl Topology {
+    pub fn replicas(&self, stage: Stage) -> u32 {
+        self.roles.iter().filter(|role| role.stage == stage).map(|role| role.replicas).sum()
+    }
+
+    pub fn is_disaggregated(&self) -> bool {
+        self.replicas(Stage::Prefill) > 0 && self.replicas(Stage::Decode) > 0
+    }
+}

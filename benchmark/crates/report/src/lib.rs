@@ -1,0 +1,3 @@
+//! Tables, figures, HTML and exports.
+//!
+//! Internal to brixbench: this API may change in any release.

@@ -1,0 +1,3 @@
+//! Summaries, timeslices and verdicts, with no network and no clock.
+//!
+//! Internal to brixbench: this API may change in any release.
