@@ -1,0 +1,183 @@
+//! Records to Arrow columns and back. Only plain types are used, so that every data frame library reads them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use arrow_array::builder::{ListBuilder, MapBuilder, StringBuilder, UInt32Builder};
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Int64Type, UInt16Type, UInt32Type, UInt64Type};
+use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, RecordBatch, StringArray};
+use arrow_schema::{Field, Schema, SchemaRef};
+use serde::Deserialize;
+use serde::de::value::{Error, StrDeserializer};
+
+use super::HEADER_KEY;
+use crate::record::{Failure, FailureClass, Phase, Record};
+
+pub fn schema(header_json: String) -> Result<SchemaRef> {
+    let fields = columns(&[])?.into_iter().map(|(name, array)| Field::new(name, array.data_type().clone(), true));
+    let metadata = HashMap::from([(HEADER_KEY.to_owned(), header_json)]);
+    Ok(Arc::new(Schema::new_with_metadata(fields.collect::<Vec<_>>(), metadata)))
+}
+
+pub fn encode(schema: &SchemaRef, records: &[Record]) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_new(schema.clone(), columns(records)?.into_iter().map(|(_, array)| array).collect())?)
+}
+
+fn columns(records: &[Record]) -> Result<Vec<(&'static str, ArrayRef)>> {
+    fn number<T: ArrowPrimitiveType>(records: &[Record], get: fn(&Record) -> Option<T::Native>) -> ArrayRef {
+        Arc::new(records.iter().map(get).collect::<PrimitiveArray<T>>())
+    }
+    let time = |get| number::<Int64Type>(records, get);
+    let count = |get| number::<UInt32Type>(records, get);
+    let text =
+        |get: fn(&Record) -> Option<&str>| Arc::new(records.iter().map(get).collect::<StringArray>()) as ArrayRef;
+
+    let gaps = UInt32Builder::with_capacity(records.iter().map(|record| record.itl_us.len()).sum());
+    let mut itl = ListBuilder::with_capacity(gaps, records.len());
+    let mut headers = MapBuilder::new(None, StringBuilder::new(), StringBuilder::new());
+    for record in records {
+        itl.values().append_slice(&record.itl_us);
+        itl.append(true);
+        for (name, value) in &record.headers {
+            headers.keys().append_value(name);
+            headers.values().append_value(value);
+        }
+        headers.append(true)?;
+    }
+    let estimated: BooleanArray = records.iter().map(|record| Some(record.tokens_estimated)).collect();
+
+    Ok(vec![
+        ("id", number::<UInt64Type>(records, |r| Some(r.id))),
+        ("phase", text(|r| Some(r.phase.name()))),
+        ("client", count(|r| Some(r.client))),
+        ("turn", count(|r| Some(r.turn))),
+        ("scheduled_ns", time(|r| Some(r.scheduled_ns))),
+        ("admitted_ns", time(|r| Some(r.admitted_ns))),
+        ("sent_ns", time(|r| Some(r.sent_ns))),
+        ("lag_ns", time(|r| Some(r.lag_ns))),
+        ("first_chunk_ns", time(|r| r.first_chunk_ns)),
+        ("first_token_ns", time(|r| r.first_token_ns)),
+        ("first_answer_ns", time(|r| r.first_answer_ns)),
+        ("last_token_ns", time(|r| r.last_token_ns)),
+        ("end_ns", time(|r| Some(r.end_ns))),
+        ("itl_us", Arc::new(itl.finish())),
+        ("requested_input_tokens", count(|r| Some(r.requested_input_tokens))),
+        ("input_tokens", count(|r| Some(r.input_tokens))),
+        ("output_tokens", count(|r| Some(r.output_tokens))),
+        ("tokens_estimated", Arc::new(estimated)),
+        ("cached_tokens", count(|r| r.cached_tokens)),
+        ("http_status", number::<UInt16Type>(records, |r| r.http_status)),
+        ("finish_reason", text(|r| r.finish_reason.as_deref())),
+        ("error_class", text(|r| r.failure.as_ref().map(|failure| failure.class.name()))),
+        ("error_message", text(|r| r.failure.as_ref().map(|failure| failure.message.as_str()))),
+        ("headers", Arc::new(headers.finish())),
+        ("text", text(|r| r.text.as_deref())),
+    ])
+}
+
+/// The batch must have the types of [`schema`], which the reader checks when it opens a file.
+pub fn decode(batch: &RecordBatch) -> Result<Vec<Record>> {
+    let mut records = vec![Record::default(); batch.num_rows()];
+    let mut rows = Rows { batch, records: &mut records };
+    rows.required::<UInt64Type>("id", |r| &mut r.id)?;
+    rows.required::<UInt32Type>("client", |r| &mut r.client)?;
+    rows.required::<UInt32Type>("turn", |r| &mut r.turn)?;
+    rows.required::<Int64Type>("scheduled_ns", |r| &mut r.scheduled_ns)?;
+    rows.required::<Int64Type>("admitted_ns", |r| &mut r.admitted_ns)?;
+    rows.required::<Int64Type>("sent_ns", |r| &mut r.sent_ns)?;
+    rows.required::<Int64Type>("lag_ns", |r| &mut r.lag_ns)?;
+    rows.optional::<Int64Type>("first_chunk_ns", |r| &mut r.first_chunk_ns)?;
+    rows.optional::<Int64Type>("first_token_ns", |r| &mut r.first_token_ns)?;
+    rows.optional::<Int64Type>("first_answer_ns", |r| &mut r.first_answer_ns)?;
+    rows.optional::<Int64Type>("last_token_ns", |r| &mut r.last_token_ns)?;
+    rows.required::<Int64Type>("end_ns", |r| &mut r.end_ns)?;
+    rows.required::<UInt32Type>("requested_input_tokens", |r| &mut r.requested_input_tokens)?;
+    rows.required::<UInt32Type>("input_tokens", |r| &mut r.input_tokens)?;
+    rows.required::<UInt32Type>("output_tokens", |r| &mut r.output_tokens)?;
+    rows.optional::<UInt32Type>("cached_tokens", |r| &mut r.cached_tokens)?;
+    rows.optional::<UInt16Type>("http_status", |r| &mut r.http_status)?;
+
+    let strings = |name| column(batch, name).map(|array| array.as_string::<i32>());
+    let (phase, finish_reason, text) = (strings("phase")?, strings("finish_reason")?, strings("text")?);
+    let (error_class, error_message) = (strings("error_class")?, strings("error_message")?);
+    let estimated = column(batch, "tokens_estimated")?.as_boolean();
+    let itl = column(batch, "itl_us")?.as_list::<i32>();
+    let gaps = itl.values().as_primitive::<UInt32Type>().values();
+    let headers = column(batch, "headers")?.as_map();
+    let (names, values) = (headers.keys().as_string::<i32>(), headers.values().as_string::<i32>());
+
+    for (row, record) in records.iter_mut().enumerate() {
+        let owned = |column: &StringArray| column.is_valid(row).then(|| column.value(row).to_owned());
+        let span = |offsets: &[i32]| offsets[row] as usize..offsets[row + 1] as usize;
+        record.phase = Phase::deserialize(StrDeserializer::<Error>::new(phase.value(row)))?;
+        record.tokens_estimated = estimated.value(row);
+        record.itl_us = gaps[span(itl.value_offsets())].to_vec();
+        record.finish_reason = owned(finish_reason);
+        record.failure = owned(error_class).map(|class| Failure {
+            class: FailureClass::deserialize(StrDeserializer::<Error>::new(&class)).unwrap_or(FailureClass::Unknown),
+            message: owned(error_message).unwrap_or_default(),
+        });
+        record.headers =
+            span(headers.value_offsets()).map(|at| (names.value(at).to_owned(), values.value(at).to_owned())).collect();
+        record.text = owned(text);
+    }
+    Ok(records)
+}
+
+fn column<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
+    batch.column_by_name(name).with_context(|| format!("no column {name}"))
+}
+
+struct Rows<'a> {
+    batch: &'a RecordBatch,
+    records: &'a mut [Record],
+}
+
+impl Rows<'_> {
+    fn required<T: ArrowPrimitiveType>(&mut self, name: &str, field: fn(&mut Record) -> &mut T::Native) -> Result<()> {
+        let array = column(self.batch, name)?.as_primitive::<T>();
+        anyhow::ensure!(array.null_count() == 0, "a null in {name}");
+        self.records.iter_mut().zip(array.values()).for_each(|(record, value)| *field(record) = *value);
+        Ok(())
+    }
+
+    fn optional<T: ArrowPrimitiveType>(
+        &mut self,
+        name: &str,
+        field: fn(&mut Record) -> &mut Option<T::Native>,
+    ) -> Result<()> {
+        let array = column(self.batch, name)?.as_primitive::<T>();
+        self.records.iter_mut().zip(array).for_each(|(record, value)| *field(record) = value);
+        Ok(())
+    }
+}
+
+impl Phase {
+    /// As it is spelt in files.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Warmup => "warmup",
+            Self::Measured => "measured",
+        }
+    }
+}
+
+impl FailureClass {
+    /// As it is spelt in files.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Connect => "connect",
+            Self::Http => "http",
+            Self::Server => "server",
+            Self::Cut => "cut",
+            Self::Malformed => "malformed",
+            Self::Empty => "empty",
+            Self::Timeout => "timeout",
+            Self::Client => "client",
+            Self::Cancelled => "cancelled",
+            Self::Unknown => "unknown",
+        }
+    }
+}
