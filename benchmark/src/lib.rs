@@ -1,3 +1,7 @@
 //! A benchmark suite for language-model serving on Kubernetes.
-//!
-//! Internal to brixbench: this API may change in any release.
+
+mod cli;
+mod commands;
+
+#[doc(hidden)]
+pub use cli::main as cli_main;

@@ -1,0 +1,33 @@
+//! The `brixbench` binary's command line.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::commands;
+
+const EXAMPLES: &str = "\
+Examples:
+  brixbench init && brixbench run                 a first run, on the simulator
+  brixbench run --scenario my-scenario.yaml       the same on the active kubeconfig context
+  brixbench compare --baseline RUN --candidate RUN
+
+Exit codes: 0 passed, 1 a case failed or regressed, 2 bad input or nothing valid to judge,
+3 inconclusive, 130 interrupted.";
+
+/// Did this change make serving faster or slower, and can I trust the answer?
+#[derive(Parser)]
+#[command(name = "brixbench", version, after_help = EXAMPLES)]
+pub enum Command {
+    /// Print a completion script for a shell
+    Completions(commands::completions::Args),
+}
+
+/// The whole of the binary. Not part of the public API.
+pub fn main() -> ExitCode {
+    // An error means that a provider is installed already.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    brixbench_client::exit_code(match Command::parse() {
+        Command::Completions(args) => commands::completions::run(args),
+    })
+}

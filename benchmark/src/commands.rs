@@ -1,0 +1,3 @@
+//! One module for each command of the binary.
+
+pub mod completions;

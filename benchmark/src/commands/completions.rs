@@ -1,0 +1,21 @@
+//! `brixbench completions`.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::CommandFactory;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  brixbench completions bash > ~/.local/share/bash-completion/completions/brixbench")]
+pub struct Args {
+    shell: clap_complete::Shell,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    // The generator panics on a closed pipe, so it writes to memory.
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut crate::cli::Command::command(), "brixbench", &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
+}

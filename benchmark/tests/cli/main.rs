@@ -1,0 +1,6 @@
+//! The binary, as users run it, without real parts.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod help;

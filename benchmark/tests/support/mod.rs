@@ -1,0 +1,45 @@
+//! Running the binary as a user does.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// The binary, in `dir`, without the settings of whoever runs the tests.
+pub fn brixbench(dir: &Path) -> Command {
+    isolated(Command::new(env!("CARGO_BIN_EXE_brixbench")), dir)
+}
+
+pub fn isolated(mut command: Command, dir: &Path) -> Command {
+    let inherited = ["BENCHMARK_", "BRIXBENCH_WORKSPACE_ROOT", "GITHUB_STEP_SUMMARY", "KUBERNETES_", "OPENAI_", "TOS_"];
+    for (name, _) in std::env::vars_os() {
+        if inherited.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            command.env_remove(name);
+        }
+    }
+    // Unset, it would mean ~/.kube/config.
+    command.env("KUBECONFIG", dir.join("no-kubeconfig")).current_dir(dir);
+    command
+}
+
+pub fn workspace() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().into()
+}
+
+pub trait Expect {
+    /// Runs it, checks its exit code, and gives its standard output followed by its standard error.
+    fn exits(&mut self, code: i32) -> String;
+}
+
+impl Expect for Command {
+    #[track_caller]
+    fn exits(&mut self, code: i32) -> String {
+        let output = self.output().unwrap();
+        let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        assert_eq!(output.status.code(), Some(code), "{text}");
+        text
+    }
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "expected `{part}` in:\n{text}");
+}
