@@ -1,219 +1,253 @@
 //! The load to send, under the flags and defaults of `vllm bench serve`. A workload's `vllmArgs` parse into this too.
 
-use std::fmt;
-use std::path::PathBuf;
-use std::str::FromStr;
+mod flags;
+mod meaning;
+mod validate;
+mod values;
 
-use clap::{Parser, ValueEnum};
+use std::path::PathBuf;
+
+use clap::{Arg, Parser, value_parser};
 use serde::{Deserialize, Serialize};
 
-/// Flags that are stored in `records.arrow`, so every field must keep its name and have a default.
+pub use self::flags::{OWN_FLAGS, VLLM_ONLY_FLAGS};
+pub use self::meaning::{REDACTED, is_credential};
+pub use self::validate::{InvalidOption, MAX_REQUESTS, MAX_TOKENS};
+pub use self::values::{Backend, Dataset, JsonObject, Limit, LimitedMetric, LoraAssignment, RampUp, RangeRatio, Rate};
+
+// These are stored in `records.arrow`, so every field must keep its name and have a default.
 #[derive(Clone, Debug, PartialEq, Parser, Serialize, Deserialize)]
+#[command(mut_args(with_underscores), args_override_self = true, allow_negative_numbers = true)]
 #[serde(rename_all = "kebab-case", default)]
 pub struct LoadOptions {
     /// The API to speak
-    #[arg(long, value_enum, default_value_t = Backend::Openai)]
+    #[arg(long, value_enum, default_value_t = Backend::Openai, help_heading = "Server")]
     pub backend: Backend,
+    /// An older name of --backend; must equal it
+    #[arg(long, value_enum, hide = true)]
+    pub endpoint_type: Option<Backend>,
     /// The server, such as http://127.0.0.1:8000; beats --host and --port
-    #[arg(long)]
+    #[arg(long, help_heading = "Server")]
     pub base_url: Option<String>,
-    #[arg(long, default_value = "127.0.0.1")]
+    #[arg(long, default_value = "127.0.0.1", help_heading = "Server")]
     pub host: String,
-    #[arg(long, default_value_t = 8000)]
+    #[arg(long, default_value_t = 8000, help_heading = "Server")]
     pub port: u16,
-    #[arg(long, default_value = "/v1/completions")]
+    /// The path to post to; /v1/chat/completions for openai-chat
+    #[arg(long, default_value = "/v1/completions", help_heading = "Server")]
+    #[arg(default_value_if("backend", "openai-chat", "/v1/chat/completions"))]
     pub endpoint: String,
     /// [default: the first of /v1/models]
-    #[arg(long)]
+    #[arg(long, help_heading = "Server")]
     pub model: Option<String>,
     /// The name to put in requests, where it differs from --model
-    #[arg(long)]
+    #[arg(long, help_heading = "Server")]
     pub served_model_name: Option<String>,
-    /// A folder, a Hugging Face name, or `builtin` [default: the model's]
-    #[arg(long)]
-    pub tokenizer: Option<String>,
     /// Request headers
-    #[arg(long, num_args = 1.., value_name = "KEY=VALUE")]
+    #[arg(long, num_args = 1.., value_name = "KEY=VALUE", help_heading = "Server")]
     pub header: Vec<String>,
     /// Sent as the `routing-strategy` header
-    #[arg(long)]
+    #[arg(long, help_heading = "Server")]
     pub routing_strategy: Option<String>,
-
-    #[arg(long, value_enum, default_value_t = Dataset::Random)]
-    pub dataset_name: Dataset,
-    #[arg(long)]
-    pub dataset_path: Option<PathBuf>,
-    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..))]
-    pub num_prompts: u64,
-    #[arg(long, default_value_t = 0)]
-    pub seed: u64,
-    #[arg(long, default_value_t = 1024)]
-    pub random_input_len: u32,
-    #[arg(long, default_value_t = 128)]
-    pub random_output_len: u32,
-    #[arg(long, default_value_t = 0)]
-    pub random_prefix_len: u32,
-    #[arg(long, default_value_t = 256)]
-    pub prefix_repetition_prefix_len: u32,
-    #[arg(long, default_value_t = 256)]
-    pub prefix_repetition_suffix_len: u32,
-    #[arg(long, default_value_t = 10)]
-    pub prefix_repetition_num_prefixes: u32,
-    #[arg(long, default_value_t = 128)]
-    pub prefix_repetition_output_len: u32,
-    #[arg(long)]
-    pub ignore_eos: bool,
-
-    /// Requests per second; `inf` releases all at once
-    #[arg(long, default_value = "inf")]
-    pub request_rate: Rate,
-    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
-    pub max_concurrency: Option<u32>,
-    /// Send for this many seconds, instead of --num-prompts requests
-    #[arg(long, value_name = "SECONDS")]
-    pub duration: Option<f64>,
-    #[arg(long, default_value_t = 0)]
-    pub num_warmups: u64,
+    /// Begins each `x-request-id` [default: bench-<random>-]
+    #[arg(long, help_heading = "Server")]
+    pub request_id_prefix: Option<String>,
+    /// Accept any TLS certificate
+    #[arg(long, help_heading = "Server")]
+    pub insecure: bool,
     /// Wait up to this long for a first completion; 0 skips the check
-    #[arg(long, default_value_t = 0)]
+    #[arg(long, default_value_t = 0, value_name = "SECONDS", help_heading = "Server")]
     pub ready_check_timeout_sec: u64,
+    /// Fail a request that goes this long without a token
+    #[arg(long, default_value_t = 600.0, value_name = "SECONDS", help_heading = "Server")]
+    pub stall_timeout_sec: f64,
 
-    #[arg(long, value_delimiter = ',', default_value = "ttft,tpot,itl")]
+    #[arg(long, value_enum, default_value_t = Dataset::Random, help_heading = "Prompts")]
+    pub dataset_name: Dataset,
+    /// The file of a sharegpt, custom or timed_trace dataset
+    #[arg(long, help_heading = "Prompts")]
+    pub dataset_path: Option<PathBuf>,
+    /// A folder, a tokenizer.json, a Hugging Face name, or `builtin` [default: the model's]
+    #[arg(long, help_heading = "Prompts")]
+    pub tokenizer: Option<String>,
+    /// Has no effect: no code of a model is ever run
+    #[arg(long, hide = true)]
+    pub trust_remote_code: bool,
+    /// Fixes lengths, order and arrival times
+    #[arg(long, default_value_t = 0, help_heading = "Prompts")]
+    pub seed: u64,
+    /// Beats --random-input-len
+    #[arg(long, help_heading = "Prompts")]
+    pub input_len: Option<u32>,
+    /// Beats the dataset's own output length flag
+    #[arg(long, help_heading = "Prompts")]
+    pub output_len: Option<u32>,
+    #[arg(long, default_value_t = 1024, help_heading = "Prompts")]
+    pub random_input_len: u32,
+    #[arg(long, default_value_t = 128, help_heading = "Prompts")]
+    pub random_output_len: u32,
+    /// Tokens that every prompt begins with, on top of its input length
+    #[arg(long, default_value_t = 0, help_heading = "Prompts")]
+    pub random_prefix_len: u32,
+    /// Lengths are uniform within this share of their mean; 0 fixes them
+    #[arg(long, default_value = "0", help_heading = "Prompts")]
+    pub random_range_ratio: RangeRatio,
+    #[arg(long, default_value_t = 256, help_heading = "Prompts")]
+    pub prefix_repetition_prefix_len: u32,
+    #[arg(long, default_value_t = 256, help_heading = "Prompts")]
+    pub prefix_repetition_suffix_len: u32,
+    #[arg(long, default_value_t = 10, help_heading = "Prompts")]
+    pub prefix_repetition_num_prefixes: u32,
+    #[arg(long, default_value_t = 128, help_heading = "Prompts")]
+    pub prefix_repetition_output_len: u32,
+    /// [default: the length of the recorded reply]
+    #[arg(long, help_heading = "Prompts")]
+    pub sharegpt_output_len: Option<u32>,
+    /// -1 takes each line's `output_tokens`
+    #[arg(long, default_value_t = 256, help_heading = "Prompts")]
+    pub custom_output_len: i64,
+    /// Send custom prompts to a completions endpoint as they are written
+    #[arg(long, help_heading = "Prompts")]
+    pub skip_chat_template: bool,
+    /// Send a short file once, instead of repeating it up to --num-prompts
+    #[arg(long, help_heading = "Prompts")]
+    pub no_oversample: bool,
+    /// Keep the dataset's order
+    #[arg(long, help_heading = "Prompts")]
+    pub disable_shuffle: bool,
+
+    /// The tokens that one hash id stands for; 512 in Mooncake's traces
+    #[arg(long, default_value_t = 16, value_name = "TOKENS", help_heading = "Traces")]
+    pub timed_trace_chunk_hash_size: u32,
+    /// Seconds per unit of timestamp; 0.001 in Mooncake's traces
+    #[arg(long, default_value_t = 1.0, value_name = "SECONDS", help_heading = "Traces")]
+    pub timed_trace_sec_multiplier: f64,
+    #[arg(long, default_value = "timestamp", value_name = "KEY", help_heading = "Traces")]
+    pub timed_trace_label_timestamp: String,
+    #[arg(long, default_value = "input_length", value_name = "KEY", help_heading = "Traces")]
+    pub timed_trace_label_input_length: String,
+    #[arg(long, default_value = "output_length", value_name = "KEY", help_heading = "Traces")]
+    pub timed_trace_label_output_length: String,
+    #[arg(long, default_value = "hash_ids", value_name = "KEY", help_heading = "Traces")]
+    pub timed_trace_label_hash_ids: String,
+    /// Send at the trace's own times, which is the default
+    #[arg(long, conflicts_with = "no_self_timed", help_heading = "Traces")]
+    pub self_timed: bool,
+    /// Send the trace's requests at --request-rate
+    #[arg(long, help_heading = "Traces")]
+    pub no_self_timed: bool,
+
+    /// Make each arrival a conversation, whose every turn sends the history so far
+    #[arg(long, help_heading = "Conversations")]
+    pub multi_turn: bool,
+    /// Turns in a conversation; for sharegpt, the most
+    #[arg(long, default_value_t = 3, value_name = "TURNS", help_heading = "Conversations")]
+    pub multi_turn_num_turns: u32,
+    /// Think time between a reply and the next turn
+    #[arg(long, default_value_t = 0.0, value_name = "MS", help_heading = "Conversations")]
+    pub multi_turn_delay_ms: f64,
+    /// New tokens in each later turn; 0 means as many as in the first
+    #[arg(long, default_value_t = 0, value_name = "TOKENS", help_heading = "Conversations")]
+    pub per_turn_input_len: u32,
+
+    #[arg(long, default_value_t = 1000, value_parser = value_parser!(u64).range(1..), help_heading = "Arrivals")]
+    pub num_prompts: u64,
+    /// Send for this many seconds, instead of --num-prompts requests
+    #[arg(long, value_name = "SECONDS", help_heading = "Arrivals")]
+    pub duration: Option<f64>,
+    /// Requests per second; `inf` releases all at once
+    #[arg(long, default_value = "inf", help_heading = "Arrivals")]
+    pub request_rate: Rate,
+    /// The gamma shape of the gaps: 1 is Poisson, less is burstier, `inf` is even
+    #[arg(long, default_value = "1", help_heading = "Arrivals")]
+    pub burstiness: Rate,
+    #[arg(long, value_parser = value_parser!(u32).range(1..), help_heading = "Arrivals")]
+    pub max_concurrency: Option<u32>,
+    /// Move the rate from --ramp-up-start-rps to --ramp-up-end-rps over the run
+    #[arg(long, value_enum, help_heading = "Arrivals")]
+    pub ramp_up_strategy: Option<RampUp>,
+    #[arg(long, value_name = "RATE", help_heading = "Arrivals")]
+    pub ramp_up_start_rps: Option<f64>,
+    #[arg(long, value_name = "RATE", help_heading = "Arrivals")]
+    pub ramp_up_end_rps: Option<f64>,
+    /// Unmeasured requests to send first
+    #[arg(long, default_value_t = 0, help_heading = "Arrivals")]
+    pub num_warmups: u64,
+
+    /// Generate the whole output length; always on for random and timed_trace
+    #[arg(long, help_heading = "Sampling")]
+    pub ignore_eos: bool,
+    #[arg(long, help_heading = "Sampling")]
+    pub temperature: Option<f64>,
+    #[arg(long, help_heading = "Sampling")]
+    pub top_p: Option<f64>,
+    #[arg(long, help_heading = "Sampling")]
+    pub top_k: Option<i64>,
+    #[arg(long, help_heading = "Sampling")]
+    pub min_p: Option<f64>,
+    #[arg(long, help_heading = "Sampling")]
+    pub frequency_penalty: Option<f64>,
+    #[arg(long, help_heading = "Sampling")]
+    pub presence_penalty: Option<f64>,
+    #[arg(long, help_heading = "Sampling")]
+    pub repetition_penalty: Option<f64>,
+    /// Log probabilities per token to ask a completions endpoint for
+    #[arg(long, help_heading = "Sampling")]
+    pub logprobs: Option<u32>,
+    /// Keys to add to each request's body; they beat the flags
+    #[arg(long, value_name = "JSON", value_parser = values::json_object, help_heading = "Sampling")]
+    pub extra_body: Option<JsonObject>,
+    /// Adapters to name in requests instead of the model
+    #[arg(long, num_args = 1.., value_name = "NAME", help_heading = "Sampling")]
+    pub lora_modules: Vec<String>,
+    #[arg(long, value_enum, default_value_t = LoraAssignment::Random, help_heading = "Sampling")]
+    pub lora_assignment: LoraAssignment,
+
+    #[arg(long, value_delimiter = ',', default_value = "ttft,tpot,itl", help_heading = "Results")]
     pub percentile_metrics: Vec<String>,
-    #[arg(long, value_delimiter = ',', default_value = "99")]
+    #[arg(long, value_delimiter = ',', default_value = "99", help_heading = "Results")]
     pub metric_percentiles: Vec<f64>,
     /// Limits in milliseconds that a good request meets, such as ttft:500 tpot:50
-    #[arg(long, num_args = 1.., value_name = "METRIC:MS")]
+    #[arg(long, num_args = 1.., value_name = "METRIC:MS", help_heading = "Results")]
     pub goodput: Vec<Limit>,
     /// The length of a timeslice
-    #[arg(long, default_value_t = 1.0, value_name = "SECONDS")]
+    #[arg(long, default_value_t = 1.0, value_name = "SECONDS", help_heading = "Results")]
     pub slice_duration: f64,
     /// The share of requests that may fail before the result is invalid
-    #[arg(long, default_value_t = 0.01)]
+    #[arg(long, default_value_t = 0.01, help_heading = "Results")]
     pub max_error_rate: f64,
-    #[arg(long)]
+    /// Begins the result file's name [default: the backend]
+    #[arg(long, help_heading = "Results")]
     pub label: Option<String>,
-    #[arg(long)]
+    /// Keys to add to the result file
+    #[arg(long, num_args = 1.., value_name = "KEY=VALUE", help_heading = "Results")]
+    pub metadata: Vec<String>,
+    /// Write the result file
+    #[arg(long, help_heading = "Results")]
     pub save_result: bool,
-    #[arg(long)]
+    /// Put each request's lengths, times, text and error in the result file
+    #[arg(long, help_heading = "Results")]
     pub save_detailed: bool,
-    #[arg(long)]
+    /// Add the result to its file as one line
+    #[arg(long, help_heading = "Results")]
+    pub append_result: bool,
+    #[arg(long, help_heading = "Results")]
     pub result_dir: Option<PathBuf>,
-    #[arg(long)]
+    #[arg(long, help_heading = "Results")]
     pub result_filename: Option<PathBuf>,
+    /// Show no progress
+    #[arg(long, help_heading = "Results")]
+    pub disable_tqdm: bool,
 }
 
-/// Flags of `vllm bench serve` that the native client refuses, and `kind: vllm-bench` passes on.
-pub const VLLM_ONLY_FLAGS: &[&str] = &[];
+/// vLLM takes `--metric_percentiles` for `--metric-percentiles`, and an argument's id is just that spelling.
+fn with_underscores(arg: Arg) -> Arg {
+    let id = arg.get_id().clone();
+    if id.as_str().contains('_') { arg.alias(id) } else { arg }
+}
 
 impl Default for LoadOptions {
     fn default() -> Self {
         Self::parse_from(["load"])
-    }
-}
-
-impl LoadOptions {
-    /// Checks what one flag's type cannot.
-    pub fn validate(&self) -> Result<(), InvalidOption> {
-        Ok(())
-    }
-
-    /// The tokens in a typical prompt and reply.
-    pub fn typical_lengths(&self) -> (u32, u32) {
-        match self.dataset_name {
-            Dataset::Random => (self.random_prefix_len + self.random_input_len, self.random_output_len),
-            Dataset::PrefixRepetition => (
-                self.prefix_repetition_prefix_len + self.prefix_repetition_suffix_len,
-                self.prefix_repetition_output_len,
-            ),
-        }
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("--{flag}: {reason}")]
-pub struct InvalidOption {
-    pub flag: &'static str,
-    pub reason: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Backend {
-    Openai,
-    Vllm,
-    OpenaiChat,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[value(rename_all = "snake_case")]
-pub enum Dataset {
-    Random,
-    PrefixRepetition,
-}
-
-/// Positive, and possibly infinite, which JSON can only hold as text.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct Rate(pub f64);
-
-impl FromStr for Rate {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        text.parse().ok().filter(|rate| *rate > 0.0).map(Self).ok_or_else(|| "expected a number over 0, or inf".into())
-    }
-}
-
-impl TryFrom<String> for Rate {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl From<Rate> for String {
-    fn from(rate: Rate) -> Self {
-        rate.0.to_string()
-    }
-}
-
-/// One goodput limit.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Limit {
-    pub metric: LimitedMetric,
-    pub ms: f64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum LimitedMetric {
-    Ttft,
-    Tpot,
-    E2el,
-}
-
-impl fmt::Display for LimitedMetric {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Ttft => "ttft",
-            Self::Tpot => "tpot",
-            Self::E2el => "e2el",
-        })
-    }
-}
-
-impl FromStr for Limit {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let parse = || {
-            let (metric, ms) = text.split_once(':')?;
-            let ms = ms.trim().parse().ok().filter(|ms: &f64| ms.is_finite() && *ms >= 0.0)?;
-            Some(Self { metric: ValueEnum::from_str(metric.trim(), true).ok()?, ms })
-        };
-        parse().ok_or_else(|| "expected ttft, tpot or e2el with a limit in milliseconds, such as tpot:250".into())
     }
 }

@@ -1,0 +1,52 @@
+//! Where our flags and those of `vllm bench serve` 0.35 differ. Names are without their dashes.
+
+/// Flags of `vllm bench serve` that the native client refuses, and `kind: vllm-bench` passes on.
+pub const VLLM_ONLY_FLAGS: &[&str] = &[
+    "asr-max-audio-len-sec",
+    "asr-min-audio-len-sec",
+    "bfcl-categories",
+    "blazedit-max-distance",
+    "blazedit-min-distance",
+    "chat-template-kwargs",
+    "custom-ensure-client-side-data",
+    "enable-multimodal-chat",
+    "hf-name",
+    "hf-output-len",
+    "hf-split",
+    "hf-subset",
+    "no-reranker",
+    "no-stream",
+    "plot-dataset-stats",
+    "plot-timeline",
+    "probe-request-rate",
+    "profile",
+    "random-batch-size",
+    "random-mm-base-items-per-request",
+    "random-mm-bucket-config",
+    "random-mm-limit-mm-per-prompt",
+    "random-mm-num-mm-items-range-ratio",
+    "random-mm-video-encode-fps",
+    "skip-tokenizer-init",
+    "spec-bench-category",
+    "spec-bench-output-len",
+    "speed-bench-category",
+    "speed-bench-dataset-subset",
+    "speed-bench-output-len",
+    "timeline-itl-thresholds",
+    "tokenizer-mode",
+    "use-beam-search",
+];
+
+/// Flags of the native client that `vllm bench serve` lacks.
+pub const OWN_FLAGS: &[&str] = &[
+    "duration",
+    "endpoint-type",
+    "max-error-rate",
+    "multi-turn",
+    "multi-turn-delay-ms",
+    "multi-turn-num-turns",
+    "per-turn-input-len",
+    "routing-strategy",
+    "slice-duration",
+    "stall-timeout-sec",
+];

@@ -1,0 +1,148 @@
+//! What the flags come to, once those that override or imply others are applied.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use url::Url;
+
+use super::{Backend, Dataset, LoadOptions};
+
+pub const REDACTED: &str = "REDACTED";
+
+/// Whether a header, query parameter or body key of this name holds a secret.
+pub fn is_credential(name: &str) -> bool {
+    let name = name.trim().to_lowercase();
+    ["auth", "cookie", "credential", "passw", "secret", "signature"].iter().any(|word| name.contains(word))
+        || ["key", "token", "jwt", "sig"].iter().any(|word| name.ends_with(word))
+}
+
+impl LoadOptions {
+    /// The same load, with each length under its dataset's own flag and `ignore_eos` as it is sent.
+    pub fn resolved(&self) -> Self {
+        let mut options = self.clone();
+        if let Some(tokens) = options.input_len.take() {
+            options.random_input_len = tokens;
+        }
+        if let Some(tokens) = options.output_len.take() {
+            options.random_output_len = tokens;
+            options.prefix_repetition_output_len = tokens;
+            options.sharegpt_output_len = Some(tokens);
+            options.custom_output_len = tokens.into();
+        }
+        options.ignore_eos |= matches!(self.dataset_name, Dataset::Random | Dataset::TimedTrace);
+        options
+    }
+
+    /// The server's address, without the endpoint.
+    pub fn server(&self) -> String {
+        match &self.base_url {
+            Some(url) => url.trim_end_matches('/').into(),
+            None if self.host.contains(':') && !self.host.starts_with('[') => {
+                format!("http://[{}]:{}", self.host, self.port)
+            }
+            None => format!("http://{}:{}", self.host, self.port),
+        }
+    }
+
+    pub fn follows_trace_times(&self) -> bool {
+        self.dataset_name == Dataset::TimedTrace && !self.no_self_timed
+    }
+
+    /// Whether arrivals have times of their own, instead of all waiting for a free slot.
+    pub fn is_paced(&self) -> bool {
+        self.request_rate.0.is_finite() || self.ramp_up_strategy.is_some() || self.follows_trace_times()
+    }
+
+    pub fn turns(&self) -> u32 {
+        if self.multi_turn { self.multi_turn_num_turns } else { 1 }
+    }
+
+    /// The tokens in a typical prompt and reply. For a file, which is not read here, it is a guess.
+    pub fn typical_lengths(&self) -> (u32, u32) {
+        const GUESS: u32 = 256;
+        let o = self.resolved();
+        let (input, output) = match o.dataset_name {
+            Dataset::Random => (o.random_prefix_len.saturating_add(o.random_input_len), o.random_output_len),
+            Dataset::PrefixRepetition => (
+                o.prefix_repetition_prefix_len.saturating_add(o.prefix_repetition_suffix_len),
+                o.prefix_repetition_output_len,
+            ),
+            Dataset::Sharegpt => (GUESS, o.sharegpt_output_len.unwrap_or(GUESS)),
+            Dataset::Custom => (GUESS, o.custom_output_len.try_into().unwrap_or(GUESS)),
+            Dataset::TimedTrace => (32 * GUESS, GUESS),
+        };
+        let later_input = if o.per_turn_input_len > 0 { o.per_turn_input_len } else { input };
+        let history = later_input.saturating_add(output).saturating_mul(o.turns().saturating_sub(1)) / 2;
+        (input.saturating_add(history), output)
+    }
+
+    /// The options that decide what load is offered, by flag. Those that are unset or have no effect are left out,
+    /// so that two spellings of one load, and a flag added in a later release, give the same map.
+    pub fn load_shape(&self) -> BTreeMap<String, Value> {
+        let mut options = self.resolved().redacted();
+        if options.backend == Backend::Vllm {
+            options.backend = Backend::Openai;
+        }
+        // The same file lies in another folder on another machine.
+        options.dataset_path = options.dataset_path.and_then(|path| path.file_name().map(Into::into));
+        let Ok(Value::Object(all)) = serde_json::to_value(&options) else { return BTreeMap::new() };
+        all.into_iter()
+            .filter(|(flag, value)| options.shapes_load(flag) && !matches!(value, Value::Null | Value::Bool(false)))
+            .map(|(flag, mut value)| {
+                value.sort_all_objects();
+                (flag, value)
+            })
+            .collect()
+    }
+
+    fn shapes_load(&self, flag: &str) -> bool {
+        match flag {
+            "backend" | "dataset-name" | "dataset-path" | "seed" | "no-oversample" | "disable-shuffle" | "duration"
+            | "request-rate" | "max-concurrency" | "num-warmups" | "ignore-eos" | "temperature" | "top-p" | "top-k"
+            | "min-p" | "logprobs" | "extra-body" | "no-self-timed" => true,
+            "num-prompts" => self.duration.is_none(),
+            "burstiness" => self.is_paced() && !self.follows_trace_times(),
+            "per-turn-input-len" => self.multi_turn,
+            _ if flag.ends_with("-penalty") || flag.starts_with("ramp-up-") => true,
+            _ if flag.starts_with("multi-turn") => self.multi_turn,
+            _ if flag.starts_with("lora-") => !self.lora_modules.is_empty(),
+            _ => flag.starts_with(match self.dataset_name {
+                Dataset::Random => "random-",
+                Dataset::PrefixRepetition => "prefix-repetition-",
+                Dataset::Sharegpt => "sharegpt-",
+                Dataset::Custom => "custom-",
+                Dataset::TimedTrace => "timed-trace-",
+            }),
+        }
+    }
+
+    /// A copy that is safe to store.
+    pub fn redacted(&self) -> Self {
+        let mut options = self.clone();
+        for pair in &mut options.header {
+            *pair = redact_pair(pair);
+        }
+        if let Some(mut url) = options.base_url.as_deref().and_then(|url| Url::parse(url).ok())
+            && (!url.username().is_empty() || url.password().is_some())
+            && url.set_username("").and(url.set_password(None)).is_ok()
+        {
+            options.base_url = Some(url.as_str().trim_end_matches('/').into());
+        }
+        if let Some((path, query)) = self.endpoint.split_once('?') {
+            options.endpoint = format!("{path}?{}", query.split('&').map(redact_pair).collect::<Vec<_>>().join("&"));
+        }
+        for (key, value) in options.extra_body.iter_mut().flatten() {
+            if is_credential(key) && value.is_string() {
+                *value = REDACTED.into();
+            }
+        }
+        options
+    }
+}
+
+fn redact_pair(pair: &str) -> String {
+    match pair.split_once('=') {
+        Some((name, _)) if is_credential(name) => format!("{name}={REDACTED}"),
+        _ => pair.into(),
+    }
+}

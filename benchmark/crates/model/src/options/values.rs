@@ -1,0 +1,142 @@
+//! The types of single flags.
+
+use std::fmt;
+use std::str::FromStr;
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+pub type JsonObject = serde_json::Map<String, serde_json::Value>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Backend {
+    Openai,
+    Vllm,
+    OpenaiChat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
+pub enum Dataset {
+    Random,
+    PrefixRepetition,
+    Sharegpt,
+    Custom,
+    TimedTrace,
+}
+
+impl Dataset {
+    pub fn is_file(self) -> bool {
+        matches!(self, Self::Sharegpt | Self::Custom | Self::TimedTrace)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RampUp {
+    Linear,
+    Exponential,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LoraAssignment {
+    Random,
+    RoundRobin,
+}
+
+/// How far random lengths stray from their mean, as a share of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RangeRatio {
+    pub input: f64,
+    pub output: f64,
+}
+
+impl FromStr for RangeRatio {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let ratio = match text.parse() {
+            Ok(both) => Self { input: both, output: both },
+            Err(_) => serde_json::from_str(text)
+                .map_err(|_| r#"expected a number, or JSON such as {"input": 0.3, "output": 0.5}"#)?,
+        };
+        if [ratio.input, ratio.output].iter().all(|ratio| (0.0..1.0).contains(ratio)) {
+            Ok(ratio)
+        } else {
+            Err("must be at least 0 and under 1; fixed lengths are 0 here, though 1 in vLLM before 0.8.4".into())
+        }
+    }
+}
+
+pub(super) fn json_object(text: &str) -> Result<JsonObject, String> {
+    serde_json::from_str(text).map_err(|error| format!("expected a JSON object: {error}"))
+}
+
+/// Positive, and possibly infinite, which JSON can only hold as text.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Rate(pub f64);
+
+impl FromStr for Rate {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse().ok().filter(|rate| *rate > 0.0).map(Self).ok_or_else(|| "expected a number over 0, or inf".into())
+    }
+}
+
+impl TryFrom<String> for Rate {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<Rate> for String {
+    fn from(rate: Rate) -> Self {
+        rate.0.to_string()
+    }
+}
+
+/// One goodput limit.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Limit {
+    pub metric: LimitedMetric,
+    pub ms: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LimitedMetric {
+    Ttft,
+    Tpot,
+    E2el,
+}
+
+impl fmt::Display for LimitedMetric {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Ttft => "ttft",
+            Self::Tpot => "tpot",
+            Self::E2el => "e2el",
+        })
+    }
+}
+
+impl FromStr for Limit {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = || {
+            let (metric, ms) = text.split_once(':')?;
+            let ms = ms.trim().parse().ok().filter(|ms: &f64| ms.is_finite() && *ms >= 0.0)?;
+            Some(Self { metric: ValueEnum::from_str(metric.trim(), true).ok()?, ms })
+        };
+        parse().ok_or_else(|| "expected ttft, tpot or e2el with a limit in milliseconds, such as tpot:250".into())
+    }
+}
