@@ -5,6 +5,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
+mod cluster;
+mod dist;
+mod e2e;
+mod image;
+mod install;
 mod plot;
 mod workspace;
 
@@ -15,6 +20,15 @@ enum Task {
     /// Draw the figures and the report of a run (the newest by default)
     #[command(disable_help_flag = true)]
     Plot(plot::Args),
+    /// A real one-node Kubernetes for this checkout (needs root)
+    #[command(subcommand)]
+    Cluster(cluster::Action),
+    /// Install and start the real parts, and run the tests that need them
+    E2e(e2e::Args),
+    /// Build an image of the native client, without Docker
+    Image(image::Args),
+    /// Build a release archive in target/dist
+    Dist,
 }
 
 fn main() -> ExitCode {
@@ -27,5 +41,9 @@ fn main() -> ExitCode {
 fn run(task: Task) -> Result<ExitCode> {
     match task {
         Task::Plot(args) => plot::run(args),
+        Task::Cluster(action) => cluster::run(action),
+        Task::E2e(args) => e2e::run(args),
+        Task::Image(args) => image::run(args),
+        Task::Dist => dist::run(),
     }
 }

@@ -1,0 +1,183 @@
+//! Container images without Docker, and `cargo xtask image`.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::{env, fs, io};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use tar::{Builder, EntryType, Header};
+
+use crate::workspace;
+
+/// Where images hold the client.
+const CLIENT_PATH: &str = "usr/local/bin/brixbench-client";
+/// The client image's name on the one-node cluster.
+pub const CLIENT_TAG: &str = "brixbench.local/client:dev";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The image's name
+    #[arg(long, default_value = CLIENT_TAG)]
+    tag: String,
+    /// The archive to write [default: target/brixbench-client.tar]
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+}
+
+pub fn run(Args { tag, out }: Args) -> Result<ExitCode> {
+    let has_tag = tag.rsplit('/').next().and_then(|name| name.split_once(':')).is_some_and(|(_, tag)| !tag.is_empty());
+    ensure!(has_tag && !tag.contains([' ', '@']), "--tag {tag:?} is not of the form REPOSITORY:TAG");
+    let out = out.unwrap_or_else(|| workspace::root().join("target/brixbench-client.tar"));
+    let layer = client_layer(&static_client()?)?;
+    fs::write(&out, client_image(&tag, &layer).archive()?)
+        .with_context(|| format!("cannot write {}", out.display()))?;
+    let out = out.display();
+    println!("Wrote {tag} to {out}. Bring it to the cluster with one of:");
+    println!("  crane push {out} {tag}");
+    println!("  docker load --input {out} && docker push {tag}");
+    println!("  kind load image-archive {out}");
+    println!("  ctr --namespace k8s.io images import {out}    (on each node)");
+    println!("Then name it as the `image` of a workload of `kind: native`.");
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn client_image<'a>(tag: &'a str, client: &'a Layer) -> Image<'a> {
+    Image { tags: vec![tag], layers: vec![client], entrypoint: &["brixbench-client"], command: &["--help"] }
+}
+
+/// `BENCHMARK_CLIENT_BINARY`, or else the very build that the harness makes.
+pub fn static_client() -> Result<PathBuf> {
+    if let Some(path) = env::var_os("BENCHMARK_CLIENT_BINARY").filter(|path| !path.is_empty()) {
+        return fs::canonicalize(&path).with_context(|| format!("BENCHMARK_CLIENT_BINARY={}", path.display()));
+    }
+    static_release("brixbench-client")
+}
+
+/// A static release build of the binary that is named like its package.
+pub fn static_release(name: &str) -> Result<PathBuf> {
+    ensure!(cfg!(target_os = "linux"), "a static Linux build needs a Linux host");
+    let build = ["rustc", "--release", "--locked", "-p", name, "--bin", name, "--target-dir", "target/client"];
+    workspace::build_executable(name, &build, &["-C", "target-feature=+crt-static"])
+}
+
+/// The client, the CA bundle that it needs for TLS, and a folder to write to.
+pub fn client_layer(client: &Path) -> Result<Layer> {
+    let bundle = env::var_os("SSL_CERT_FILE").map(PathBuf::from).into_iter();
+    let bundle = bundle
+        .chain(["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"].map(PathBuf::from))
+        .find(|path| path.is_file())
+        .context("this host has no CA bundle to copy into the image; name one in SSL_CERT_FILE")?;
+    let mut files = Files::default();
+    files.copy(CLIENT_PATH, 0o755, client)?;
+    files.copy("etc/ssl/certs/ca-certificates.crt", 0o644, &bundle)?;
+    files.finish()
+}
+
+/// A layer being written. Times and owners are fixed, so equal contents have equal digests.
+pub struct Files {
+    tar: Builder<Vec<u8>>,
+    folders: BTreeSet<PathBuf>,
+}
+
+impl Default for Files {
+    fn default() -> Self {
+        Self { tar: Builder::new(Vec::new()), folders: BTreeSet::new() }
+    }
+}
+
+impl Files {
+    pub fn copy(&mut self, path: &str, mode: u32, source: &Path) -> Result<()> {
+        self.write(path, mode, &fs::read(source).with_context(|| format!("cannot read {}", source.display()))?)
+    }
+
+    pub fn write(&mut self, path: &str, mode: u32, contents: &[u8]) -> Result<()> {
+        self.parents(path)?;
+        Ok(self.tar.append_data(&mut header(EntryType::Regular, mode, contents.len()), path, contents)?)
+    }
+
+    pub fn link(&mut self, path: &str, target: &str) -> Result<()> {
+        self.parents(path)?;
+        Ok(self.tar.append_link(&mut header(EntryType::Symlink, 0o777, 0), path, target)?)
+    }
+
+    /// Adds a `/tmp` that every user can write to.
+    pub fn finish(mut self) -> Result<Layer> {
+        self.tar.append_data(&mut header(EntryType::Directory, 0o1777, 0), "tmp", io::empty())?;
+        let tar = self.tar.into_inner()?;
+        Ok(Layer { digest: hex::encode(Sha256::digest(&tar)), tar })
+    }
+
+    fn parents(&mut self, path: &str) -> Result<()> {
+        let parents: Vec<_> = Path::new(path).ancestors().skip(1).filter(|folder| *folder != Path::new("")).collect();
+        for folder in parents.into_iter().rev() {
+            if self.folders.insert(folder.into()) {
+                self.tar.append_data(&mut header(EntryType::Directory, 0o755, 0), folder, io::empty())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn header(kind: EntryType, mode: u32, size: usize) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_size(size as u64);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_mtime(0);
+    header
+}
+
+pub struct Layer {
+    tar: Vec<u8>,
+    digest: String,
+}
+
+pub struct Image<'a> {
+    pub tags: Vec<&'a str>,
+    pub layers: Vec<&'a Layer>,
+    pub entrypoint: &'a [&'a str],
+    pub command: &'a [&'a str],
+}
+
+impl Image<'_> {
+    /// Changes whenever the archive would.
+    pub fn identity(&self) -> String {
+        hex::encode(Sha256::digest(format!("{:?}{}", self.tags, self.config())))
+    }
+
+    /// The format of `docker save`.
+    pub fn archive(&self) -> Result<Vec<u8>> {
+        let config = self.config();
+        let config_name = format!("{}.json", hex::encode(Sha256::digest(&config)));
+        let names: Vec<_> = self.layers.iter().map(|layer| format!("{}.tar", layer.digest)).collect();
+        let manifest = json!([{"Config": config_name, "RepoTags": self.tags, "Layers": names}]).to_string();
+        let documents = [("manifest.json", manifest.as_bytes()), (&config_name, config.as_bytes())];
+        let layers = names.iter().zip(&self.layers).map(|(name, layer)| (name.as_str(), &layer.tar[..]));
+        let mut archive = Builder::new(Vec::new());
+        for (name, contents) in documents.into_iter().chain(layers) {
+            archive.append_data(&mut header(EntryType::Regular, 0o644, contents.len()), name, contents)?;
+        }
+        Ok(archive.into_inner()?)
+    }
+
+    fn config(&self) -> String {
+        let architecture = match env::consts::ARCH {
+            "x86_64" => "amd64",
+            "aarch64" => "arm64",
+            other => other,
+        };
+        let layers: Vec<_> = self.layers.iter().map(|layer| format!("sha256:{}", layer.digest)).collect();
+        json!({
+            "architecture": architecture,
+            "os": "linux",
+            "config": {"Env": ["PATH=/usr/local/bin:/usr/bin:/bin"], "Entrypoint": self.entrypoint, "Cmd": self.command},
+            "rootfs": {"type": "layers", "diff_ids": layers},
+        })
+        .to_string()
+    }
+}

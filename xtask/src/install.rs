@@ -1,0 +1,146 @@
+//! Installs the real parts, once, into a cache that every checkout shares.
+
+use std::env;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
+
+use crate::workspace::{self, Run};
+
+const MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+/// The folder of the Kubernetes daemons, CoreDNS, kubectl and helm.
+pub fn kubernetes() -> Result<PathBuf> {
+    let packages = [
+        "kubernetes-server=1.34.3",
+        "kubernetes-node=1.34.3",
+        "kubernetes-client=1.34.3",
+        "kubernetes-helm=4.2.0",
+        "coredns=1.8.4",
+    ];
+    conda("kubernetes", &packages)
+}
+
+/// A file tree with containerd, runc, etcd, the CNI plugins, an image registry and a static busybox.
+pub fn runtime() -> Result<PathBuf> {
+    system(&[("ip", "iproute2"), ("iptables", "iptables"), ("openssl", "openssl"), ("unshare", "util-linux")])?;
+    let packages =
+        ["containerd", "runc", "etcd-server", "containernetworking-plugins", "docker-registry", "busybox-static"];
+    unpacked("runtime", &packages)
+}
+
+/// The folder of llama.cpp's programs.
+pub fn llama() -> Result<PathBuf> {
+    conda("llama", &["llama.cpp=9222=cpu*"])
+}
+
+/// A small real model: its Hugging Face files, and `model.gguf` for llama.cpp.
+pub fn model() -> Result<PathBuf> {
+    let (llama, converter) = (llama()?, workspace::root().join("xtask/scripts/to_gguf.py"));
+    let packages = ["gguf==0.19.0", "huggingface_hub==2.8.0"];
+    cached("smollm2", &[MODEL, "Q8_0"], |folder| {
+        let (venv, f16) = (folder.join("venv"), folder.join("f16.gguf"));
+        Command::new("python3").args(["-m", "venv"]).arg(&venv).read()?;
+        Command::new(venv.join("bin/pip")).args(["install", "--quiet"]).args(packages).read()?;
+        let json = ["config", "special_tokens_map", "tokenizer", "tokenizer_config"].map(|name| format!("{name}.json"));
+        let mut download = Command::new(venv.join("bin/hf"));
+        download.args(["download", MODEL, "model.safetensors"]).args(json).arg("--local-dir").arg(folder);
+        download.env("HF_HUB_DISABLE_TELEMETRY", "1").env("HF_HUB_DISABLE_UPDATE_CHECK", "1").read()?;
+        Command::new(venv.join("bin/python")).arg(converter).arg(folder).arg(&f16).read()?;
+        Command::new(llama.join("llama-quantize")).arg(&f16).arg(folder.join("model.gguf")).arg("Q8_0").read()?;
+        fs::remove_file(f16)?;
+        fs::remove_file(folder.join("model.safetensors"))?;
+        Ok(fs::remove_dir_all(venv)?)
+    })
+}
+
+/// `PATH` with kubectl, helm, weed, prometheus-pushgateway, buildah and chromium on it.
+pub fn path_with_tools() -> Result<OsString> {
+    system(&[("buildah", "buildah"), ("chromium", "chromium")])?;
+    let pushgateway = unpacked("pushgateway", &["prometheus-pushgateway"])?.join("usr/bin");
+    let tools = [kubernetes()?, conda("seaweedfs", &["seaweedfs=4.18"])?, pushgateway];
+    Ok(env::join_paths(tools.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap_or_default())))?)
+}
+
+/// The cache's root.
+fn cache() -> Result<PathBuf> {
+    let base = env::var_os("XDG_CACHE_HOME").filter(|base| !base.is_empty()).map(PathBuf::from);
+    let base = base.or_else(|| Some(env::home_dir()?.join(".cache"))).context("no home folder: set XDG_CACHE_HOME")?;
+    fs::create_dir_all(base.join("brixbench")).with_context(|| format!("cannot write to {}", base.display()))?;
+    Ok(base.join("brixbench"))
+}
+
+/// Holds a lock against other checkouts until it is dropped.
+fn lock(name: &str) -> Result<File> {
+    let file = File::create(cache()?.join(format!("{name}.lock")))?;
+    file.lock()?;
+    Ok(file)
+}
+
+/// A folder named after its contents. Conda prefixes cannot be moved, so a marker rather than a rename ends an install.
+fn cached(name: &str, contents: &[&str], fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let folder = cache()?.join(format!("{name}-{}", hex::encode(&Sha256::digest(contents.join(" "))[..4])));
+    let marker = folder.join(".complete");
+    let _lock = lock(name)?;
+    if !marker.exists() {
+        eprintln!("installing {} into {}", contents.join(" "), folder.display());
+        if folder.exists() {
+            fs::remove_dir_all(&folder)?;
+        }
+        fill(&folder).with_context(|| format!("cannot install {name}"))?;
+        File::create(marker)?;
+    }
+    Ok(folder)
+}
+
+fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let prefix = cached(name, packages, |prefix| {
+        ensure!(on_path("micromamba"), "micromamba is not on PATH; install it first (it is part of the Mamba project)");
+        let mut create = Command::new("micromamba");
+        create.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
+        create.arg(prefix).args(packages).read().map(drop)
+    })?;
+    Ok(prefix.join("bin"))
+}
+
+/// Debian packages that are unpacked rather than installed, so that they start no service.
+fn unpacked(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    cached(name, packages, |tree| {
+        let downloads = tempfile::tempdir()?;
+        apt(&[&["download"], packages].concat(), downloads.path())?;
+        for archive in fs::read_dir(downloads.path())? {
+            Command::new("dpkg").arg("--extract").arg(archive?.path()).arg(tree).read()?;
+        }
+        Ok(())
+    })
+}
+
+/// Installs the Debian package of each `(program, package)` whose program is missing. These need their libraries.
+fn system(programs: &[(&str, &str)]) -> Result<()> {
+    let missing: Vec<_> = programs.iter().filter(|(program, _)| !on_path(program)).map(|(_, name)| *name).collect();
+    if !missing.is_empty() {
+        eprintln!("installing {} with apt-get", missing.join(" "));
+        apt(&[&["install", "--yes", "--no-install-recommends"], &missing[..]].concat(), Path::new("/"))?;
+    }
+    Ok(())
+}
+
+fn apt(args: &[&str], folder: &Path) -> Result<()> {
+    ensure!(on_path("apt-get"), "the real parts come from Debian packages, and apt-get is not on PATH");
+    let _lock = lock("apt")?;
+    let run = |args: &[&str]| {
+        let mut apt = Command::new("apt-get");
+        apt.args(["-qq", "-o", "DPkg::Lock::Timeout=300"]).args(args).env("DEBIAN_FRONTEND", "noninteractive");
+        apt.current_dir(folder).read()
+    };
+    // The package lists may be absent or stale.
+    run(args).or_else(|_| run(&["update"]).and_then(|_| run(args))).map(drop)
+}
+
+fn on_path(program: &str) -> bool {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(program).is_file())
+}
