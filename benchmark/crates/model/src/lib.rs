@@ -9,5 +9,6 @@ pub mod options;
 pub mod record;
 pub mod records_file;
 pub mod run;
+pub mod table;
 pub mod text;
 pub mod topology;

@@ -1,3 +1,28 @@
 //! A simulated inference engine and router.
 //!
+//! [`Cluster`] is the timing model. It does no I/O and reads no clock: the server tells it the time. So a late wake-up
+//! delays the delivery of a token, but never the schedule of the tokens after it.
+//!
 //! Internal to brixbench: this API may change in any release.
+
+mod api;
+mod args;
+mod cluster;
+mod completion;
+mod connection;
+mod costs;
+mod engine;
+mod fault;
+mod http;
+mod metrics;
+mod prefix_cache;
+mod prompt;
+mod reply;
+pub mod router;
+mod server;
+
+pub use args::SimArgs;
+pub use cluster::{Cluster, service_time};
+pub use engine::Token;
+pub use prompt::Prompt;
+pub use server::run;

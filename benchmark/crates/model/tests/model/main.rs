@@ -1,1 +1,2 @@
 mod records_file;
+mod table;

@@ -1,0 +1,105 @@
+//! The parts of an OpenAI request that the simulator heeds.
+
+use serde::Deserialize;
+
+use crate::prompt::{Prompt, tokenize};
+
+#[derive(Deserialize)]
+pub struct Body {
+    pub model: Option<String>,
+    prompt: Option<Input>,
+    messages: Option<Vec<Message>>,
+    max_tokens: Option<u32>,
+    max_completion_tokens: Option<u32>,
+    stream: Option<bool>,
+    stream_options: Option<StreamOptions>,
+    cache_salt: Option<String>,
+    kv_transfer_params: Option<KvTransferParams>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "`prompt` must be one text or one list of token ids")]
+enum Input {
+    Text(String),
+    Tokens(Vec<u32>),
+    Batch([String; 1]),
+}
+
+#[derive(Deserialize)]
+struct Message {
+    content: Option<Content>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a message's `content` must be text or a list of parts")]
+enum Content {
+    Text(String),
+    Parts(Vec<Part>),
+}
+
+#[derive(Deserialize)]
+struct Part {
+    #[serde(default)]
+    text: String,
+}
+
+#[derive(Deserialize)]
+struct StreamOptions {
+    include_usage: Option<bool>,
+}
+
+/// What a gateway adds to the decode half of a disaggregated request to vLLM.
+#[derive(Deserialize)]
+struct KvTransferParams {
+    do_remote_prefill: Option<bool>,
+}
+
+impl Body {
+    pub fn tokens(&self) -> Vec<u32> {
+        let mut tokens = match &self.prompt {
+            Some(Input::Text(text) | Input::Batch([text])) => tokenize(text).collect(),
+            Some(Input::Tokens(tokens)) => tokens.clone(),
+            None => Vec::new(),
+        };
+        for content in self.messages.iter().flatten().filter_map(|message| message.content.as_ref()) {
+            match content {
+                Content::Text(text) => tokens.extend(tokenize(text)),
+                Content::Parts(parts) => tokens.extend(parts.iter().flat_map(|part| tokenize(&part.text))),
+            }
+        }
+        tokens
+    }
+
+    pub fn prompt(&self) -> Prompt {
+        Prompt::from_tokens(self.tokens(), self.cache_salt.as_deref())
+    }
+
+    pub fn has(&self, api: Api) -> bool {
+        match api {
+            Api::Completions => self.prompt.is_some(),
+            Api::Chat => self.messages.is_some(),
+        }
+    }
+
+    pub fn max_tokens(&self) -> u32 {
+        self.max_completion_tokens.or(self.max_tokens).unwrap_or(16)
+    }
+
+    pub fn streams(&self) -> bool {
+        self.stream == Some(true)
+    }
+
+    pub fn wants_usage(&self) -> bool {
+        self.stream_options.as_ref().is_some_and(|options| options.include_usage == Some(true))
+    }
+
+    pub fn is_prefilled_elsewhere(&self) -> bool {
+        self.kv_transfer_params.as_ref().is_some_and(|params| params.do_remote_prefill == Some(true))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    Completions,
+    Chat,
+}

@@ -1,0 +1,196 @@
+//! One completion: checked, routed, paced and sent.
+
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::{Instant, sleep_until};
+
+use crate::api::{Api, Body};
+use crate::costs::KV_BYTES_PER_TOKEN;
+use crate::engine::{Seat, Token};
+use crate::fault::{self, Break, Fault};
+use crate::http::{JSON, Wire};
+use crate::prompt::Prompt;
+use crate::reply::{self, Reply};
+use crate::router::Route;
+use crate::server::Server;
+
+/// Prompt and output together.
+pub const MAX_MODEL_TOKENS: u32 = 1 << 20;
+
+pub struct Refusal {
+    pub status: u16,
+    pub message: String,
+}
+
+impl Refusal {
+    pub fn new(status: u16, message: impl ToString) -> Self {
+        Self { status, message: message.to_string() }
+    }
+}
+
+enum Pace {
+    Modelled(UnboundedReceiver<Token>),
+    Fixed { due: Option<Instant>, gap: Duration, cached_tokens: u32, _seat: Seat },
+}
+
+impl Pace {
+    fn start(server: &Server, body: &Body, route: Route, prompt: Prompt, arrived: Instant) -> Self {
+        let mut cluster = server.cluster.borrow_mut();
+        let Some((first, gap)) = server.fixed_timing() else {
+            let now = arrived - server.origin;
+            server.submitted.notify_one();
+            return Self::Modelled(if body.is_prefilled_elsewhere() {
+                cluster.submit_prefilled(now, route.target, prompt, body.max_tokens())
+            } else {
+                cluster.submit(now, route, prompt, body.max_tokens())
+            });
+        };
+        let cached_tokens = cluster.engines[route.prefill.unwrap_or(route.target)].look_up(&prompt);
+        let engine = &mut cluster.engines[route.target];
+        engine.counters.generated_tokens += u64::from(body.max_tokens());
+        if route.prefill.is_some() || body.is_prefilled_elsewhere() {
+            engine.count_transfer(u64::from(prompt.tokens) * KV_BYTES_PER_TOKEN);
+        }
+        Self::Fixed { due: Some(arrived + first), gap, cached_tokens, _seat: engine.seat() }
+    }
+
+    /// Waits for the next token, and returns how much of the prompt was cached.
+    async fn next_token(&mut self) -> u32 {
+        match self {
+            Self::Modelled(tokens) => tokens.recv().await.expect("engines finish what they start").cached_tokens,
+            Self::Fixed { due, gap, cached_tokens, .. } => {
+                if let Some(time) = *due {
+                    // The timer rounds up to a millisecond, even for a time that has passed.
+                    if time > Instant::now() {
+                        sleep_until(time).await;
+                    }
+                    *due = (!gap.is_zero()).then(|| time + *gap);
+                }
+                *cached_tokens
+            }
+        }
+    }
+}
+
+pub struct Completion {
+    reply: Reply,
+    pace: Pace,
+    routing_headers: String,
+    streams: bool,
+    opens_with_role: bool,
+    wants_usage: bool,
+    prompt_tokens: u32,
+    /// How many tokens are sent, which a fault may lessen.
+    output_tokens: u32,
+    breaks: Option<Break>,
+}
+
+impl Completion {
+    pub fn start(
+        server: &Server,
+        api: Api,
+        body: &Body,
+        strategy: Option<&str>,
+        arrived: Instant,
+    ) -> Result<Self, Refusal> {
+        let model = body.model.as_deref().or(server.model()).unwrap_or("simulated");
+        if let Some(served) = server.model().filter(|served| *served != model) {
+            return Err(Refusal::new(404, format!("the model `{model}` does not exist; this server has `{served}`")));
+        }
+        let (prompt, max_tokens) = (body.prompt(), body.max_tokens());
+        if !body.has(api) {
+            return Err(Refusal::new(400, "completions need `prompt`, and chat completions need `messages`"));
+        }
+        if max_tokens == 0 || prompt.tokens.saturating_add(max_tokens) > MAX_MODEL_TOKENS {
+            let message = format!("`max_tokens` must be at least 1, and with the prompt at most {MAX_MODEL_TOKENS}");
+            return Err(Refusal::new(400, message));
+        }
+
+        let serial = server.completions.get() + 1;
+        server.completions.set(serial);
+        let (output_tokens, breaks) = match fault::due(&server.args.fault, serial) {
+            Some(Fault::Status(status)) => return Err(Refusal::new(status, "scripted fault")),
+            Some(Fault::Empty) => (0, None),
+            Some(Fault::Midway(kind)) => (max_tokens / 2, Some(kind)),
+            None => (max_tokens, None),
+        };
+        let (route, routing_headers) = route(server, strategy, &prompt, arrived)?;
+        Ok(Self {
+            reply: Reply::new(api, body.streams(), serial, model),
+            routing_headers,
+            streams: body.streams(),
+            opens_with_role: api == Api::Chat,
+            wants_usage: body.wants_usage(),
+            prompt_tokens: prompt.tokens,
+            output_tokens,
+            breaks,
+            pace: Pace::start(server, body, route, prompt, arrived),
+        })
+    }
+
+    pub async fn send(&mut self, wire: &mut Wire) -> io::Result<()> {
+        if self.streams {
+            wire.start_events(&self.routing_headers).await?;
+        }
+        let cached_tokens = self.generate(wire).await?;
+        let usage = reply::usage(self.prompt_tokens, cached_tokens, self.output_tokens);
+        let last = match self.breaks {
+            Some(Break::Cut) => return Err(ErrorKind::ConnectionAborted.into()),
+            Some(Break::Stall) => return Err(wire.closed().await),
+            Some(Break::Error) => Some(reply::error("scripted fault", 500)),
+            Some(Break::Malformed) => Some(r#"{"choices":[{"#.into()),
+            None if self.streams => self.wants_usage.then(|| self.reply.usage(&usage)),
+            None => Some(self.reply.whole(self.output_tokens, &usage)),
+        };
+        if !self.streams {
+            return wire.respond(200, JSON, &self.routing_headers, &last.unwrap_or_default()).await;
+        }
+        if let Some(last) = last {
+            wire.event(&[&last]).await?;
+        }
+        wire.end_events().await
+    }
+
+    async fn generate(&mut self, wire: &mut Wire) -> io::Result<u32> {
+        let mut cached_tokens = 0;
+        for index in 0..self.output_tokens {
+            cached_tokens = if self.streams && index > 0 {
+                self.pace.next_token().await
+            } else {
+                // No write is near that would reveal a client that gave up.
+                tokio::select! {
+                    biased;
+                    cached_tokens = self.pace.next_token() => cached_tokens,
+                    error = wire.closed() => return Err(error),
+                }
+            };
+            if self.streams {
+                if index == 0 && self.opens_with_role {
+                    wire.event(&self.reply.role()).await?;
+                }
+                let is_last = index + 1 == self.output_tokens && self.breaks.is_none();
+                wire.event(&self.reply.text(reply::word(index), is_last)).await?;
+            }
+        }
+        Ok(cached_tokens)
+    }
+}
+
+/// Returns the route, and the header lines that name it.
+fn route(server: &Server, strategy: Option<&str>, prompt: &Prompt, now: Instant) -> Result<(Route, String), Refusal> {
+    let mut cluster = server.cluster.borrow_mut();
+    cluster.advance(now - server.origin);
+    // A lone engine has no router, and ignores the header that a gateway in front of it passes on.
+    if server.args.topology.is_none() {
+        return Ok((Route { target: 0, prefill: None }, String::new()));
+    }
+    let strategy = strategy.map(str::parse).transpose().map_err(|error| Refusal::new(400, error))?;
+    let route = cluster.route(strategy, prompt).map_err(|error| Refusal::new(503, error))?;
+    let mut headers = format!("target-pod: {}\r\n", cluster.engines[route.target].name);
+    if let Some(prefill) = route.prefill {
+        headers += &format!("prefill-target-pod: {}\r\n", cluster.engines[prefill].name);
+    }
+    Ok((route, headers))
+}

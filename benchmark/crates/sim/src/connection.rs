@@ -1,0 +1,78 @@
+//! The endpoints, as served to one connection.
+
+use std::io::{self, ErrorKind};
+use std::rc::Rc;
+
+use serde_json::json;
+use tokio::net::TcpStream;
+use tokio::time::Instant;
+
+use crate::api::{Api, Body};
+use crate::completion::{Completion, MAX_MODEL_TOKENS, Refusal};
+use crate::http::{JSON, Request, Wire};
+use crate::server::Server;
+use crate::{metrics, reply};
+
+pub async fn serve(socket: TcpStream, server: Rc<Server>) -> io::Result<()> {
+    let mut wire = Wire::new(socket)?;
+    loop {
+        let request = match wire.read_request().await {
+            Err(error) if error.kind() == ErrorKind::InvalidData => {
+                return wire.respond(400, JSON, "connection: close\r\n", &reply::error(&error.to_string(), 400)).await;
+            }
+            request => request?,
+        };
+        let closes = request.closes;
+        match answer(&server, request) {
+            Ok(Answer::Page { content_type, body }) => wire.respond(200, content_type, "", &body).await?,
+            Ok(Answer::Completion(mut completion)) => completion.send(&mut wire).await?,
+            Err(Refusal { status, message }) => {
+                let headers = if status == 429 { "retry-after: 1\r\n" } else { "" };
+                wire.respond(status, JSON, headers, &reply::error(&message, status)).await?;
+            }
+        }
+        if closes {
+            return Ok(());
+        }
+    }
+}
+
+enum Answer {
+    Page { content_type: &'static str, body: String },
+    Completion(Box<Completion>),
+}
+
+fn answer(server: &Server, request: Request) -> Result<Answer, Refusal> {
+    let arrived = Instant::now();
+    let model = server.model().unwrap_or("simulated");
+    let page = |content_type, body| Ok(Answer::Page { content_type, body });
+    let body = || serde_json::from_slice::<Body>(&request.body).map_err(|error| Refusal::new(400, error));
+    let complete = |api| {
+        let completion = Completion::start(server, api, &body()?, request.routing_strategy.as_deref(), arrived)?;
+        Ok(Answer::Completion(Box::new(completion)))
+    };
+    match (request.method.as_str(), request.path.as_str()) {
+        ("POST", "/v1/completions") => complete(Api::Completions),
+        ("POST", "/v1/chat/completions") => complete(Api::Chat),
+        ("POST", "/tokenize") => {
+            let tokens = body()?.tokens();
+            page(
+                JSON,
+                json!({ "count": tokens.len(), "max_model_len": MAX_MODEL_TOKENS, "tokens": tokens }).to_string(),
+            )
+        }
+        ("GET", "/v1/models") => {
+            let card = json!({
+                "id": model, "object": "model", "owned_by": "brixbench-simulator", "root": model,
+                "max_model_len": MAX_MODEL_TOKENS,
+            });
+            page(JSON, json!({ "object": "list", "data": [card] }).to_string())
+        }
+        ("GET", "/health") => page("text/plain", String::new()),
+        ("GET", "/metrics") => {
+            let text = metrics::render(&server.cluster.borrow().engines, model, server.fixed_timing().is_some());
+            page("text/plain; version=0.0.4; charset=utf-8", text)
+        }
+        (method, path) => Err(Refusal::new(404, format!("the simulator does not serve {method} {path}"))),
+    }
+}

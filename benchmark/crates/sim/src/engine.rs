@@ -1,0 +1,207 @@
+//! One engine: continuous batching with chunked prefill, on virtual time.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
+use brixbench_model::topology::{Role, Stage};
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::costs::{self, Batch, Costs};
+use crate::prefix_cache::PrefixCache;
+use crate::prompt::Prompt;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Token {
+    /// When it was made, on the cluster's clock.
+    pub at: Duration,
+    /// How much of its prompt came from the prefix cache.
+    pub cached_tokens: u32,
+}
+
+/// Counts one request against an engine until it is dropped, however the request ends.
+pub type Seat = Rc<()>;
+
+pub struct Sequence {
+    prompt: Prompt,
+    max_tokens: u32,
+    computed_tokens: u32,
+    cached_tokens: u32,
+    generated_tokens: u32,
+    output: UnboundedSender<Token>,
+    pub seat: Seat,
+    /// The engine that takes over after the prefill.
+    pub decoder: Option<(usize, Seat)>,
+}
+
+impl Sequence {
+    pub fn new(prompt: Prompt, max_tokens: u32, output: UnboundedSender<Token>, seat: Seat) -> Self {
+        let (computed_tokens, cached_tokens, generated_tokens, decoder) = (0, 0, 0, None);
+        Self { prompt, max_tokens, computed_tokens, cached_tokens, generated_tokens, output, seat, decoder }
+    }
+
+    pub fn kv_bytes(&self) -> u64 {
+        u64::from(self.prompt.tokens) * costs::KV_BYTES_PER_TOKEN
+    }
+
+    fn is_prefilled(&self) -> bool {
+        self.computed_tokens == self.prompt.tokens
+    }
+
+    fn context_tokens(&self) -> u64 {
+        u64::from(self.computed_tokens) + u64::from(self.generated_tokens)
+    }
+
+    /// Room for the whole reply is reserved at admission, so nothing is ever preempted.
+    fn reserved_tokens(&self) -> u64 {
+        u64::from(self.prompt.tokens) + u64::from(self.max_tokens)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counters {
+    pub prompt_tokens: u64,
+    pub generated_tokens: u64,
+    pub cache_queries: u64,
+    pub cache_hits: u64,
+    pub transfers: u64,
+    pub transferred_bytes: u64,
+}
+
+pub struct Engine {
+    pub name: String,
+    pub stage: Stage,
+    pub costs: Costs,
+    pub counters: Counters,
+    /// When the step under way ends.
+    pub busy_until: Option<Duration>,
+    /// Transfers from one engine take turns on its link.
+    pub link_busy_until: Duration,
+    max_batch: usize,
+    kv_capacity_tokens: u64,
+    cache: Option<PrefixCache>,
+    waiting: VecDeque<Sequence>,
+    running: Vec<Sequence>,
+    seats: Seat,
+}
+
+impl Engine {
+    pub fn new(name: String, role: &Role, speedup: f64) -> Self {
+        let kv_capacity_tokens = costs::KV_TOKENS_PER_GPU * u64::from(role.tensor_parallel);
+        Self {
+            name,
+            stage: role.stage,
+            costs: Costs::new(role, speedup),
+            counters: Counters::default(),
+            busy_until: None,
+            link_busy_until: Duration::ZERO,
+            max_batch: role.max_batch.unwrap_or(costs::DEFAULT_MAX_BATCH) as usize,
+            kv_capacity_tokens,
+            cache: role.prefix_caching.then(|| PrefixCache::new(kv_capacity_tokens)),
+            waiting: VecDeque::new(),
+            running: Vec::new(),
+            seats: Seat::default(),
+        }
+    }
+
+    pub fn seat(&self) -> Seat {
+        Rc::clone(&self.seats)
+    }
+
+    pub fn in_flight(&self) -> usize {
+        Rc::strong_count(&self.seats) - 1
+    }
+
+    pub fn running(&self) -> usize {
+        self.running.len()
+    }
+
+    pub fn kv_cache_usage(&self) -> f64 {
+        let used: u64 = self.running.iter().map(Sequence::context_tokens).sum();
+        (used as f64 / self.kv_capacity_tokens as f64).min(1.0)
+    }
+
+    /// Takes a prompt in, and returns how much of it was cached. Later prompts can reuse it at once, as in vLLM.
+    pub fn look_up(&mut self, prompt: &Prompt) -> u32 {
+        self.counters.prompt_tokens += u64::from(prompt.tokens);
+        let Some(cache) = &mut self.cache else { return 0 };
+        let cached_tokens = cache.cached_tokens(prompt);
+        cache.insert(prompt);
+        self.counters.cache_queries += u64::from(prompt.tokens);
+        self.counters.cache_hits += u64::from(cached_tokens);
+        cached_tokens
+    }
+
+    pub fn count_transfer(&mut self, bytes: u64) {
+        self.counters.transfers += 1;
+        self.counters.transferred_bytes += bytes;
+    }
+
+    /// Accepts a sequence whose prompt another engine computed.
+    pub fn receive(&mut self, mut sequence: Sequence, now: Duration) {
+        self.count_transfer(sequence.kv_bytes());
+        sequence.computed_tokens = sequence.prompt.tokens;
+        self.enqueue(sequence, now);
+    }
+
+    pub fn enqueue(&mut self, sequence: Sequence, now: Duration) {
+        self.waiting.push_back(sequence);
+        if self.busy_until.is_none() {
+            self.start_step(now);
+        }
+    }
+
+    /// Sends the step's tokens and starts the next step. Returns the sequences that now move to a decode engine.
+    pub fn finish_step(&mut self, now: Duration) -> Vec<Sequence> {
+        let leaving = self.running.extract_if(.., |s| s.is_prefilled() && s.decoder.is_some()).collect();
+        self.running.retain_mut(|sequence| {
+            if !sequence.is_prefilled() {
+                return !sequence.output.is_closed();
+            }
+            sequence.generated_tokens += 1;
+            self.counters.generated_tokens += 1;
+            let delivered = sequence.output.send(Token { at: now, cached_tokens: sequence.cached_tokens }).is_ok();
+            delivered && sequence.generated_tokens < sequence.max_tokens
+        });
+        self.start_step(now);
+        leaving
+    }
+
+    fn start_step(&mut self, now: Duration) {
+        let mut batch = Batch::default();
+        let mut reserved_tokens = 0;
+        let mut next = 0;
+        while next < self.running.len() || self.admit(batch, reserved_tokens) {
+            let sequence = &mut self.running[next];
+            next += 1;
+            reserved_tokens += sequence.reserved_tokens();
+            if sequence.is_prefilled() {
+                batch.decoding_sequences += 1;
+                batch.decoding_context_tokens += sequence.context_tokens();
+            } else {
+                let room = costs::PREFILL_TOKENS_PER_STEP - batch.prefill_tokens;
+                let chunk = room.min(sequence.prompt.tokens - sequence.computed_tokens);
+                sequence.computed_tokens += chunk;
+                batch.prefill_tokens += chunk;
+            }
+        }
+        self.busy_until = (!self.running.is_empty()).then(|| now + self.costs.step(batch));
+    }
+
+    /// Moves the first waiting sequence into the batch, if it fits. One that is alone always fits.
+    fn admit(&mut self, batch: Batch, reserved_tokens: u64) -> bool {
+        while self.waiting.pop_front_if(|sequence| sequence.output.is_closed()).is_some() {}
+        let has_room = self.running.len() < self.max_batch && batch.prefill_tokens < costs::PREFILL_TOKENS_PER_STEP;
+        let fits = |sequence: &mut Sequence| {
+            has_room
+                && (reserved_tokens == 0 || reserved_tokens + sequence.reserved_tokens() <= self.kv_capacity_tokens)
+        };
+        let Some(mut sequence) = self.waiting.pop_front_if(fits) else { return false };
+        if !sequence.is_prefilled() {
+            sequence.cached_tokens = self.look_up(&sequence.prompt);
+            sequence.computed_tokens = sequence.cached_tokens;
+        }
+        self.running.push(sequence);
+        true
+    }
+}

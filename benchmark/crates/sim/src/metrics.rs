@@ -1,0 +1,28 @@
+//! `/metrics`, under vLLM's names.
+
+use std::fmt::Write;
+
+use crate::engine::Engine;
+
+/// With fixed timing nothing queues or joins a batch, so whatever is in flight is running.
+pub fn render(engines: &[Engine], model: &str, fixed_timing: bool) -> String {
+    let model = model.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    let mut page = String::from("# Simulated by brixbench.\n");
+    let mut family = |name: &str, kind: &str, value: &dyn Fn(&Engine) -> f64| {
+        let _ = writeln!(page, "# TYPE vllm:{name} {kind}");
+        for engine in engines {
+            let _ = writeln!(page, r#"vllm:{name}{{engine="{}",model_name="{model}"}} {}"#, engine.name, value(engine));
+        }
+    };
+    let running = |engine: &Engine| if fixed_timing { engine.in_flight() } else { engine.running() };
+    family("num_requests_running", "gauge", &|engine| running(engine) as f64);
+    family("num_requests_waiting", "gauge", &|engine| (engine.in_flight() - running(engine)) as f64);
+    family("kv_cache_usage_perc", "gauge", &Engine::kv_cache_usage);
+    family("prefix_cache_queries_total", "counter", &|engine| engine.counters.cache_queries as f64);
+    family("prefix_cache_hits_total", "counter", &|engine| engine.counters.cache_hits as f64);
+    family("prompt_tokens_total", "counter", &|engine| engine.counters.prompt_tokens as f64);
+    family("generation_tokens_total", "counter", &|engine| engine.counters.generated_tokens as f64);
+    family("nixl_bytes_transferred_sum", "counter", &|engine| engine.counters.transferred_bytes as f64);
+    family("nixl_bytes_transferred_count", "counter", &|engine| engine.counters.transfers as f64);
+    page
+}

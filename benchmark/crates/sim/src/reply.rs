@@ -1,0 +1,83 @@
+//! The JSON of replies, shaped like vLLM's.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde_json::{Value, json};
+
+use crate::api::Api;
+
+/// Of unequal length, as real tokens are.
+const WORDS: [&str; 8] = [" this", " is", " simulated", " text", " from", " a", " pretend", " engine"];
+
+pub fn word(index: u32) -> &'static str {
+    WORDS[index as usize % WORDS.len()]
+}
+
+pub fn error(message: &str, status: u16) -> String {
+    json!({ "error": { "message": message, "type": "SimulatorError", "param": null, "code": status } }).to_string()
+}
+
+pub fn usage(prompt_tokens: u32, cached_tokens: u32, completion_tokens: u32) -> Value {
+    json!({
+        "prompt_tokens": prompt_tokens,
+        "total_tokens": prompt_tokens + completion_tokens,
+        "completion_tokens": completion_tokens,
+        "prompt_tokens_details": { "cached_tokens": cached_tokens },
+    })
+}
+
+/// One reply's JSON in pieces, so that a token's event is only copied together.
+pub struct Reply {
+    /// Up to the bracket that opens `choices`.
+    envelope: String,
+    before_text: &'static str,
+    after_text: &'static str,
+}
+
+impl Reply {
+    pub fn new(api: Api, streams: bool, serial: u64, model: &str) -> Self {
+        let (id, object, before_text, after_text) = match (api, streams) {
+            (Api::Completions, _) => ("cmpl", "text_completion", r#""text":""#, "\""),
+            (Api::Chat, true) => ("chatcmpl", "chat.completion.chunk", r#""delta":{"content":""#, "\"}"),
+            (Api::Chat, false) => {
+                ("chatcmpl", "chat.completion", r#""message":{"role":"assistant","content":""#, "\"}")
+            }
+        };
+        let created = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let model = Value::from(model);
+        let envelope = format!(
+            r#"{{"id":"{id}-{serial:032x}","object":"{object}","created":{created},"model":{model},"choices":["#
+        );
+        Self { envelope, before_text, after_text }
+    }
+
+    /// The chunk that opens a chat stream.
+    pub fn role(&self) -> [&str; 2] {
+        [
+            &self.envelope,
+            r#"{"index":0,"delta":{"role":"assistant","content":""},"logprobs":null,"finish_reason":null}]}"#,
+        ]
+    }
+
+    /// `text` must need no escaping.
+    pub fn text<'a>(&'a self, text: &'a str, is_last: bool) -> [&'a str; 7] {
+        let finish = if is_last {
+            r#","logprobs":null,"finish_reason":"length"}]"#
+        } else {
+            r#","logprobs":null,"finish_reason":null}]"#
+        };
+        [&self.envelope, r#"{"index":0,"#, self.before_text, text, self.after_text, finish, "}"]
+    }
+
+    /// The chunk that reports usage.
+    pub fn usage(&self, usage: &Value) -> String {
+        format!(r#"{}],"usage":{usage}}}"#, self.envelope)
+    }
+
+    /// A reply that is not streamed.
+    pub fn whole(&self, tokens: u32, usage: &Value) -> String {
+        let text: String = (0..tokens).map(word).collect();
+        let [unclosed @ .., _] = self.text(&text, true);
+        format!(r#"{},"usage":{usage}}}"#, unclosed.concat())
+    }
+}

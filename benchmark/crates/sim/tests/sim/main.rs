@@ -1,0 +1,2 @@
+mod routing;
+mod timing;
