@@ -19,6 +19,7 @@ Exit codes: 0 passed, 1 a case failed or regressed, 2 bad input or nothing valid
 #[derive(Parser)]
 #[command(name = "brixbench", version, after_help = EXAMPLES)]
 pub enum Command {
+    Sim(brixbench_sim::SimArgs),
     /// Print a completion script for a shell
     Completions(commands::completions::Args),
 }
@@ -28,6 +29,7 @@ pub fn main() -> ExitCode {
     // An error means that a provider is installed already.
     let _ = rustls::crypto::ring::default_provider().install_default();
     brixbench_client::exit_code(match Command::parse() {
+        Command::Sim(args) => brixbench_sim::run(args),
         Command::Completions(args) => commands::completions::run(args),
     })
 }
