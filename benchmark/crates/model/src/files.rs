@@ -1,6 +1,7 @@
 //! The names of the files in a run's folder, and how they are written.
 
-use std::io::Write;
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -36,12 +37,19 @@ const MAX_JSON_BYTES: u64 = 1024 * text::MIB;
 
 /// Replaces a file by rename, so that a kill or a full disk never leaves half of one. Makes its folder.
 pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
-    let attempt = || -> std::io::Result<()> {
+    write_with(path, |file| file.write_all(contents.as_ref()))
+}
+
+/// As [`write`], for contents that are too large to build in memory first.
+pub fn write_with(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
+    let attempt = || -> io::Result<()> {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         std::fs::create_dir_all(folder)?;
         // `File::create` honours the umask, where a plain temporary file would be private.
-        let mut file = tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
-        file.as_file_mut().write_all(contents.as_ref())?;
+        let file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+        let mut writer = BufWriter::with_capacity(1 << 16, file.as_file());
+        fill(&mut writer)?;
+        writer.into_inner()?;
         file.persist(path)?;
         Ok(())
     };

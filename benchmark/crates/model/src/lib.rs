@@ -5,6 +5,7 @@
 pub mod engine_metrics;
 pub mod files;
 pub mod job;
+pub mod metric;
 pub mod options;
 pub mod record;
 pub mod records_file;

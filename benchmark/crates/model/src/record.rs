@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::options::LoadOptions;
-use crate::run::Simulation;
+use crate::run::{Metrics, Simulation};
 
 /// Times are nanoseconds on one monotonic clock. Zero is the start of the measured schedule, so warm-up is negative.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -105,6 +105,15 @@ pub struct RecordsHeader {
     pub simulation: Option<Simulation>,
     /// With several clients, how far their zeros may differ.
     pub clock_skew_bound_ns: Option<i64>,
-    /// The measured period, where the records were imported from a tool that states its own.
-    pub duration_s: Option<f64>,
+    /// Set where the records were made from a result file of `vllm bench serve`.
+    pub imported: Option<Imported>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Imported {
+    /// The file without its per-request arrays. Its `duration` stands, and so does any key that records cannot give.
+    pub summary: Metrics,
+    /// Without them the schedule is unknown.
+    pub has_queue_times: bool,
 }

@@ -1,2 +1,3 @@
+mod metric;
 mod records_file;
 mod table;
