@@ -14,7 +14,7 @@ pub struct Images {
     ctr: PathBuf,
     busybox: Layer,
     client: Layer,
-    scripts: Layer,
+    stand_ins: Layer,
 }
 
 impl Images {
@@ -23,20 +23,33 @@ impl Images {
             ctr: runtime.join("usr/bin/ctr"),
             busybox: busybox_layer(&runtime.join("bin/busybox"))?,
             client: image::client_layer(&image::static_client()?)?,
-            scripts: scripts_layer()?,
+            stand_ins: stand_ins_layer()?,
         })
     }
 
     fn all(&self) -> Vec<Image<'_>> {
-        let image = |tag, layers, entrypoint, command| Image { tags: vec![tag], layers, entrypoint, command };
-        let Self { busybox, client, scripts, .. } = self;
+        let Self { busybox, client, stand_ins, .. } = self;
+        let image = |tags: &[_], layers, entrypoint, command| Image { tags: tags.into(), layers, entrypoint, command };
+        let stand_in = |tags, entrypoint| image(tags, vec![busybox, client, stand_ins], entrypoint, &[][..]);
         let simulator = &["brixbench-client", "sim", "--host", "0.0.0.0"];
         vec![
-            image("brixbench.local/pause:dev", vec![busybox], &[][..], &["sleep", "2147483647"][..]),
-            image("brixbench.local/busybox:dev", vec![busybox], &[], &["sh"]),
-            image("brixbench.local/sim:dev", vec![busybox, client], simulator, &["--port", "8000"]),
-            image("docker.io/vllm/vllm-openai:v0.23.0", vec![busybox, client, scripts], &["vllm", "serve"], &[]),
+            image(&["brixbench.local/pause:dev"], vec![busybox], &[][..], &["sleep", "2147483647"]),
+            image(&["brixbench.local/busybox:dev"], vec![busybox], &[], &["sh"]),
+            image(&["brixbench.local/sim:dev"], vec![busybox, client], simulator, &["--port", "8000"]),
             image::client_image(image::CLIENT_TAG, client),
+            // Under the names that the bundled scenarios use, so that those run unchanged.
+            stand_in(
+                &["docker.io/vllm/vllm-openai:v0.21.0", "nvcr.io/nvidia/ai-dynamo/vllm-runtime:1.2.1"],
+                &["vllm", "serve"],
+            ),
+            stand_in(
+                &["brixbench.local/stand-in:dev", "nvcr.io/nvidia/ai-dynamo/kubernetes-operator:1.2.1"],
+                &["stand-in"],
+            ),
+            stand_in(
+                &["docker.io/aibrix/gateway-plugins:v0.5.0", "docker.io/aibrix/gateway-plugins:v0.6.0"],
+                &["stand-in", "route", "--port=50052", "--label=model.aibrix.ai/name"],
+            ),
         ]
     }
 
@@ -67,8 +80,16 @@ fn busybox_layer(busybox: &Path) -> Result<Layer> {
     files.finish()
 }
 
-fn scripts_layer() -> Result<Layer> {
+/// A debug build with the libraries that it loads, which shares its dependencies' build with the tests.
+fn stand_ins_layer() -> Result<Layer> {
+    // `--examples` makes cargo resolve features as it does for tests.
+    let build = ["build", "--workspace", "--examples", "--bin", "stand-in"];
+    let program = workspace::build_executable("stand-in", &build, &[])?;
     let mut files = Files::default();
+    files.copy("usr/bin/stand-in", 0o755, &program)?;
+    for library in Command::new("ldd").arg(&program).read()?.split_whitespace().filter(|word| word.starts_with('/')) {
+        files.copy(&library[1..], 0o755, Path::new(library))?;
+    }
     for name in ["python3", "vllm"] {
         files.copy(&format!("usr/bin/{name}"), 0o755, &workspace::root().join("xtask/stand-ins/bin").join(name))?;
     }

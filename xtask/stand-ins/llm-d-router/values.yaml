@@ -1,0 +1,2 @@
+router:
+  extraServicePorts: [{name: http, port: 8081, targetPort: 8081}]
