@@ -1,3 +1,22 @@
 //! Summaries, timeslices and verdicts, with no network and no clock.
 //!
 //! Internal to brixbench: this API may change in any release.
+
+mod analysis;
+mod columns;
+mod counting;
+mod display;
+mod distribution;
+mod json;
+mod ragged;
+mod records;
+mod results;
+pub mod timeslices;
+mod validity;
+mod vllm;
+
+pub use analysis::{Analysis, AnalyzeOptions, analyze};
+pub use columns::Columns;
+pub use records::{RecordsFormat, export_records};
+pub use timeslices::check_slice_duration;
+pub use vllm::{Import, import_vllm};

@@ -1,0 +1,143 @@
+//! From a file of records to everything that is reported about one case.
+
+use std::collections::BTreeMap;
+use std::fs::OpenOptions;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use brixbench_model::files;
+use brixbench_model::options::Limit;
+use brixbench_model::record::{Phase, Record, RecordsHeader};
+use brixbench_model::records_file::Tail;
+use brixbench_model::run::Metrics;
+use jiff::{SignedDuration, Timestamp};
+
+use crate::columns::Columns;
+use crate::records::Source;
+use crate::timeslices::{Method, Slicing, Timeslices};
+use crate::{json, results, validity};
+
+/// Each setting that is given beats the one stored with the records.
+#[derive(Clone, Debug, Default)]
+pub struct AnalyzeOptions {
+    pub slice_duration: Option<f64>,
+    pub goodput: Option<Vec<Limit>>,
+    pub percentiles: Option<Vec<f64>>,
+    pub max_error_rate: Option<f64>,
+}
+
+#[derive(Debug)]
+pub struct Analysis {
+    /// `bench_results.json` without its per-request arrays.
+    pub metrics: Metrics,
+    /// Why the figures cannot be trusted; empty when they can.
+    pub invalid: Vec<String>,
+    pub warnings: Vec<String>,
+    /// With the options as they were applied.
+    pub header: RecordsHeader,
+    /// The wall-clock time at which the timeslices begin.
+    pub time_zero: Timestamp,
+    /// Measured requests by response header and its value.
+    pub header_counts: BTreeMap<String, BTreeMap<String, u64>>,
+    pub timeslices: Timeslices,
+    columns: Columns,
+}
+
+/// Reads `records.arrow`, or a result file of `vllm bench serve --save-detailed`.
+pub fn analyze(input: &Path, options: &AnalyzeOptions) -> Result<Analysis> {
+    let mut source = Source::open(input)?;
+    let mut header = source.header.clone();
+    let stored = &mut header.options;
+    stored.slice_duration = options.slice_duration.unwrap_or(stored.slice_duration);
+    stored.max_error_rate = options.max_error_rate.unwrap_or(stored.max_error_rate);
+    stored.goodput = options.goodput.as_ref().unwrap_or(&stored.goodput).clone();
+    stored.metric_percentiles = options.percentiles.as_ref().unwrap_or(&stored.metric_percentiles).clone();
+
+    let mut header_counts = BTreeMap::new();
+    let records = source.by_ref().map(|record| count_headers(record, &mut header_counts));
+    let columns = Columns::from_records(records).with_context(|| format!("cannot analyse {}", input.display()))?;
+    let tail = source.finish()?;
+    let analysis =
+        Analysis::new(header, columns, &tail).with_context(|| format!("cannot analyse {}", input.display()))?;
+    Ok(Analysis { header_counts, ..analysis })
+}
+
+fn count_headers(mut record: Record, counts: &mut BTreeMap<String, BTreeMap<String, u64>>) -> Record {
+    if record.phase == Phase::Measured {
+        for (name, value) in record.headers.drain(..) {
+            *counts.entry(name).or_default().entry(value).or_default() += 1;
+        }
+    }
+    record
+}
+
+impl Analysis {
+    pub fn new(header: RecordsHeader, columns: Columns, tail: &Tail) -> Result<Self> {
+        let options = &header.options;
+        let slicing = Slicing {
+            phase: Some(Phase::Measured),
+            slice_duration_s: options.slice_duration,
+            percentiles: options.metric_percentiles.clone(),
+            limits: options.goodput.clone(),
+            paced: options.is_paced() && header.imported.as_ref().is_none_or(|imported| imported.has_queue_times),
+            simulated: header.simulation.is_some(),
+        };
+        let timeslices = Timeslices::new(&columns, &slicing, Method::Indexed)?;
+        let mut metrics = results::metrics(&header, &columns, &slicing, &timeslices);
+        let findings = validity::record(&mut metrics, &header, tail);
+        let first_start = columns.rows(slicing.phase).into_iter().map(|row| columns.sent_ns[row]).min().unwrap_or(0);
+        Ok(Self {
+            metrics,
+            invalid: findings.invalid,
+            warnings: findings.warnings,
+            time_zero: header.origin.checked_add(SignedDuration::from_nanos(first_start))?,
+            header,
+            header_counts: BTreeMap::new(),
+            timeslices,
+            columns,
+        })
+    }
+
+    /// Writes `bench_results.json` and the timeslices into a case's folder.
+    pub fn write(&self, dir: &Path) -> Result<()> {
+        self.replace_results(&dir.join(files::BENCH_RESULTS))?;
+        files::write_with(&dir.join(files::TIMESLICES_JSON), |file| self.timeslices.write_json(file))?;
+        files::write_with(&dir.join(files::TIMESLICES_CSV), |file| self.timeslices.write_csv(file))
+    }
+
+    /// Writes the result file of `vllm bench serve`, as one more line under `--append-result`.
+    pub fn write_results(&self, path: &Path) -> Result<()> {
+        if !self.header.options.append_result {
+            return self.replace_results(path);
+        }
+        let append = || -> io::Result<()> {
+            path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+            let mut file = BufWriter::new(OpenOptions::new().create(true).append(true).open(path)?);
+            // vLLM ends no line, and begins each later one itself. Doing the same lets the two share a file.
+            if file.get_ref().metadata()?.len() > 0 {
+                file.write_all(b"\n")?;
+            }
+            serde_json::to_writer(&mut file, &self.result_file())?;
+            file.flush()
+        };
+        append().with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// The figures as a block for a terminal.
+    pub fn summary(&self) -> String {
+        results::summary(self)
+    }
+
+    fn replace_results(&self, path: &Path) -> Result<()> {
+        files::write_with(path, |file| json::write(file, &self.result_file(), 1))
+    }
+
+    fn result_file(&self) -> results::ResultFile<'_> {
+        results::ResultFile {
+            metrics: &self.metrics,
+            columns: &self.columns,
+            detailed: self.header.options.save_detailed,
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! Records as columns. Row `i` of every column is the same attempt.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use brixbench_model::options::{Limit, LimitedMetric};
+use brixbench_model::record::{Failure, FailureClass, Phase, Record};
+use ndarray::{Array1, ArrayView1};
+
+use crate::ragged::Ragged;
+
+/// No time lies further from zero, which keeps all arithmetic on times in range.
+const MAX_DAYS: u64 = 100;
+
+#[derive(Debug)]
+pub struct Columns {
+    pub(crate) phase: Array1<Phase>,
+    pub(crate) succeeded: Array1<bool>,
+    pub(crate) scheduled_ns: Array1<i64>,
+    pub(crate) sent_ns: Array1<i64>,
+    /// The end, where no token came. So is the next.
+    pub(crate) first_token_ns: Array1<i64>,
+    pub(crate) last_token_ns: Array1<i64>,
+    pub(crate) end_ns: Array1<i64>,
+    pub(crate) output_tokens: Array1<u32>,
+    pub(crate) itl_us: Ragged,
+    pub(crate) details: Array1<Details>,
+    pub(crate) failures: BTreeMap<usize, Failure>,
+    pub(crate) texts: BTreeMap<usize, String>,
+}
+
+/// What only the summary of the whole run reads.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Details {
+    pub id: u64,
+    pub turn: u32,
+    pub admitted_ns: i64,
+    pub lag_ns: i64,
+    pub first_chunk_ns: Option<i64>,
+    pub first_answer_ns: Option<i64>,
+    pub requested_input_tokens: u32,
+    pub input_tokens: u32,
+    pub tokens_estimated: bool,
+    pub cached_tokens: Option<u32>,
+}
+
+/// Where a request's latency is counted from.
+#[derive(Clone, Copy)]
+pub(crate) enum Clock {
+    Sent,
+    /// Includes the wait for a free slot, as a user would feel it.
+    Scheduled,
+}
+
+pub(crate) fn ms(ns: i64) -> f64 {
+    ns as f64 / 1e6
+}
+
+pub(crate) fn seconds(ns: i64) -> f64 {
+    ns as f64 / 1e9
+}
+
+impl Columns {
+    pub fn from_records(records: impl IntoIterator<Item = Record>) -> Result<Self> {
+        let (mut rows, mut gaps) = (Vec::new(), Vec::new());
+        let (mut failures, mut texts) = (BTreeMap::new(), BTreeMap::new());
+        for (index, mut record) in records.into_iter().enumerate() {
+            if record.failure.is_none() && record.first_token_ns.is_none() {
+                record.failure = Some(Failure { class: FailureClass::Empty, message: "no token arrived".into() });
+            }
+            rows.push(Row::new(&record)?);
+            gaps.extend_from_slice(&record.itl_us);
+            failures.extend(record.failure.map(|failure| (index, failure)));
+            texts.extend(record.text.map(|text| (index, text)));
+        }
+        fn column<T>(rows: &[Row], get: impl Fn(&Row) -> T) -> Array1<T> {
+            rows.iter().map(get).collect()
+        }
+        Ok(Self {
+            phase: column(&rows, |row| row.phase),
+            succeeded: column(&rows, |row| row.succeeded),
+            scheduled_ns: column(&rows, |row| row.scheduled_ns),
+            sent_ns: column(&rows, |row| row.sent_ns),
+            first_token_ns: column(&rows, |row| row.first_token_ns),
+            last_token_ns: column(&rows, |row| row.last_token_ns),
+            end_ns: column(&rows, |row| row.end_ns),
+            output_tokens: column(&rows, |row| row.output_tokens),
+            itl_us: Ragged::new(gaps, rows.iter().map(|row| row.gaps)),
+            details: column(&rows, |row| row.details),
+            failures,
+            texts,
+        })
+    }
+
+    /// Every gap between token events, in microseconds.
+    pub fn itl_values(&self) -> ArrayView1<'_, u32> {
+        self.itl_us.values()
+    }
+
+    /// How many gaps have been read so far, counting repeats.
+    pub fn values_visited(&self) -> u64 {
+        self.itl_us.visited()
+    }
+
+    /// The rows of one phase, or all.
+    pub(crate) fn rows(&self, phase: Option<Phase>) -> Vec<usize> {
+        (0..self.phase.len()).filter(|&row| phase.is_none_or(|phase| self.phase[row] == phase)).collect()
+    }
+
+    pub(crate) fn successes(&self, rows: &[usize]) -> Vec<usize> {
+        rows.iter().copied().filter(|&row| self.succeeded[row]).collect()
+    }
+
+    fn start_ns(&self, row: usize, clock: Clock) -> i64 {
+        match clock {
+            Clock::Sent => self.sent_ns[row],
+            Clock::Scheduled => self.scheduled_ns[row].min(self.sent_ns[row]),
+        }
+    }
+
+    pub(crate) fn ttft_ms(&self, row: usize, clock: Clock) -> f64 {
+        ms(self.first_token_ns[row] - self.start_ns(row, clock))
+    }
+
+    pub(crate) fn e2el_ms(&self, row: usize, clock: Clock) -> f64 {
+        ms(self.last_token_ns[row] - self.start_ns(row, clock))
+    }
+
+    /// A reply of one token has none.
+    pub(crate) fn tpot_ms(&self, row: usize) -> Option<f64> {
+        let later_tokens = self.output_tokens[row].checked_sub(1).filter(|tokens| *tokens > 0)?;
+        Some(ms(self.last_token_ns[row] - self.first_token_ns[row]) / f64::from(later_tokens))
+    }
+
+    /// How many of these successes met every limit; `None` without limits.
+    pub(crate) fn good(&self, successes: &[usize], limits: &[Limit], clock: Clock) -> Option<usize> {
+        let meets = |row, limit: &Limit| match limit.metric {
+            LimitedMetric::Ttft => self.ttft_ms(row, clock) <= limit.ms,
+            LimitedMetric::Tpot => self.tpot_ms(row).is_none_or(|tpot| tpot <= limit.ms),
+            LimitedMetric::E2el => self.e2el_ms(row, clock) <= limit.ms,
+        };
+        let good = successes.iter().filter(|&&row| limits.iter().all(|limit| meets(row, limit)));
+        (!limits.is_empty()).then(|| good.count())
+    }
+
+    /// Token events in a successful reply.
+    pub(crate) fn chunks(&self, row: usize) -> u64 {
+        self.itl_us.len_of(row) as u64 + 1
+    }
+
+    /// The tokens that a reply's first `chunks` events carried. Servers count only the total, so it is spread evenly.
+    pub(crate) fn tokens_in_first(&self, row: usize, chunks: u64) -> u64 {
+        u64::from(self.output_tokens[row]) * chunks / self.chunks(row)
+    }
+}
+
+struct Row {
+    phase: Phase,
+    succeeded: bool,
+    scheduled_ns: i64,
+    sent_ns: i64,
+    first_token_ns: i64,
+    last_token_ns: i64,
+    end_ns: i64,
+    output_tokens: u32,
+    gaps: usize,
+    details: Details,
+}
+
+impl Row {
+    fn new(record: &Record) -> Result<Self> {
+        let &Record { id, scheduled_ns, admitted_ns, sent_ns, lag_ns, first_chunk_ns, first_answer_ns, .. } = record;
+        let first_token_ns = record.first_token_ns.unwrap_or(record.end_ns);
+        let last_token_ns = record.last_token_ns.unwrap_or(first_token_ns);
+        let end_ns = record.end_ns.max(last_token_ns);
+        let times =
+            [scheduled_ns, admitted_ns, sent_ns, end_ns].into_iter().chain(first_chunk_ns).chain(first_answer_ns);
+        let furthest = times.map(i64::unsigned_abs).max().unwrap_or(0);
+        ensure!(
+            furthest <= MAX_DAYS * 86_400_000_000_000,
+            "request {id} has a time over {MAX_DAYS} days from the start"
+        );
+        ensure!([sent_ns, first_token_ns, last_token_ns].is_sorted(), "the times of request {id} run backwards");
+        Ok(Self {
+            phase: record.phase,
+            succeeded: record.failure.is_none(),
+            scheduled_ns,
+            sent_ns,
+            first_token_ns,
+            last_token_ns,
+            end_ns,
+            output_tokens: record.output_tokens,
+            gaps: record.itl_us.len(),
+            details: Details {
+                id,
+                turn: record.turn,
+                admitted_ns,
+                lag_ns,
+                first_chunk_ns,
+                first_answer_ns,
+                requested_input_tokens: record.requested_input_tokens,
+                input_tokens: record.input_tokens,
+                tokens_estimated: record.tokens_estimated,
+                cached_tokens: record.cached_tokens,
+            },
+        })
+    }
+}

@@ -1,0 +1,43 @@
+//! A list for each record, stored as one run of values and the offsets between the lists.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use ndarray::{Array1, ArrayView1};
+
+/// Values can only be reached through methods that count them, so a test can tell how much work an export did.
+#[derive(Debug)]
+pub(crate) struct Ragged {
+    values: Array1<u32>,
+    /// List `i` is `values[offsets[i]..offsets[i + 1]]`.
+    offsets: Array1<usize>,
+    visited: AtomicU64,
+}
+
+impl Ragged {
+    pub fn new(values: Vec<u32>, lengths: impl Iterator<Item = usize>) -> Self {
+        let ends = lengths.scan(0, |end, length| {
+            *end += length;
+            Some(*end)
+        });
+        Self { values: values.into(), offsets: [0].into_iter().chain(ends).collect(), visited: AtomicU64::new(0) }
+    }
+
+    pub fn len_of(&self, row: usize) -> usize {
+        self.offsets[row + 1] - self.offsets[row]
+    }
+
+    pub fn list(&self, row: usize) -> &[u32] {
+        self.visited.fetch_add(self.len_of(row) as u64, Ordering::Relaxed);
+        let values = self.values.as_slice().expect("an array made from a vector is contiguous");
+        &values[self.offsets[row]..self.offsets[row + 1]]
+    }
+
+    pub fn values(&self) -> ArrayView1<'_, u32> {
+        self.visited.fetch_add(self.values.len() as u64, Ordering::Relaxed);
+        self.values.view()
+    }
+
+    pub fn visited(&self) -> u64 {
+        self.visited.load(Ordering::Relaxed)
+    }
+}

@@ -1,0 +1,258 @@
+//! The figures of `bench_results.json`: those of `vllm bench serve` under its names, then ours.
+
+mod file;
+mod summary;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use brixbench_model::metric::Statistic;
+use brixbench_model::options::Rate;
+use brixbench_model::record::RecordsHeader;
+use brixbench_model::run::Metrics;
+use jiff::SignedDuration;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+pub(crate) use self::file::ResultFile;
+pub(crate) use self::summary::summary;
+use crate::columns::{Clock, Columns, Details, ms, seconds};
+use crate::timeslices::{self, Distribution, Slicing, Timeslices};
+use crate::vllm::DATE_FORMAT;
+
+const SECOND_NS: i64 = 1_000_000_000;
+const LISTED_ERRORS: usize = 10;
+const ERROR_CHARS: usize = 300;
+
+pub(crate) fn metrics(header: &RecordsHeader, columns: &Columns, slicing: &Slicing, slices: &Timeslices) -> Metrics {
+    let rows = columns.rows(slicing.phase);
+    let successes = columns.successes(&rows);
+    let began = rows.iter().map(|&row| columns.sent_ns[row]).fold(0, i64::min);
+    let ended = rows.iter().map(|&row| columns.end_ns[row]).fold(began, i64::max);
+    let metrics = header.imported.as_ref().map_or_else(Metrics::new, |imported| imported.summary.clone());
+    let duration = metrics.get("duration").and_then(Value::as_f64).unwrap_or(seconds(ended - began));
+
+    let mut figures = Figures { metrics, header, columns, slicing, slices, rows, successes, duration };
+    if header.imported.is_none() {
+        figures.settings(ended);
+    }
+    figures.throughput();
+    figures.latencies();
+    figures.schedule();
+    if header.imported.is_none() {
+        figures.native_client();
+    }
+    figures.errors();
+    figures.set("simulated", header.simulation.is_some());
+    figures.set("simulation", header.simulation);
+    figures.metrics
+}
+
+struct Figures<'a> {
+    metrics: Metrics,
+    header: &'a RecordsHeader,
+    columns: &'a Columns,
+    slicing: &'a Slicing,
+    slices: &'a Timeslices,
+    rows: Vec<usize>,
+    successes: Vec<usize>,
+    duration: f64,
+}
+
+/// `None` where there is nothing to divide by.
+fn quotient(numerator: f64, denominator: f64) -> Option<f64> {
+    (denominator > 0.0).then(|| numerator / denominator)
+}
+
+fn rate_as_json(rate: Rate) -> Value {
+    if rate.0.is_finite() { rate.0.into() } else { "inf".into() }
+}
+
+impl Figures<'_> {
+    fn set(&mut self, key: &str, value: impl Serialize) {
+        self.metrics.insert(key.into(), json!(value));
+    }
+
+    fn total(&self, count: impl Fn(&Details) -> u32) -> u64 {
+        self.successes.iter().map(|&row| u64::from(count(&self.columns.details[row]))).sum()
+    }
+
+    fn settings(&mut self, ended_ns: i64) {
+        let options = &self.header.options;
+        let ended = self.header.origin.checked_add(SignedDuration::from_nanos(ended_ns)).ok();
+        self.set("date", ended.map(|ended| ended.strftime(DATE_FORMAT).to_string()));
+        self.set("endpoint_type", options.backend);
+        self.set("backend", options.backend);
+        self.set("label", &options.label);
+        self.set("model_id", &options.model);
+        self.set("tokenizer_id", options.tokenizer.as_ref().or(options.model.as_ref()));
+        self.set("num_prompts", self.header.planned.unwrap_or(self.rows.len() as u64));
+        for (key, value) in options.metadata.iter().filter_map(|pair| pair.split_once('=')) {
+            self.set(key.trim(), value.trim());
+        }
+        self.set("request_rate", rate_as_json(options.request_rate));
+        self.set("burstiness", rate_as_json(options.burstiness));
+        self.set("max_concurrency", options.max_concurrency);
+        if let Some(strategy) = options.ramp_up_strategy {
+            self.set("ramp_up_strategy", strategy);
+            self.set("ramp_up_start_rps", options.ramp_up_start_rps);
+            self.set("ramp_up_end_rps", options.ramp_up_end_rps);
+        }
+    }
+
+    fn throughput(&mut self) {
+        let Timeslices { overall, steady_state, .. } = self.slices;
+        let (duration, completed) = (self.duration, self.successes.len());
+        let (input_tokens, output_tokens) = (self.total(|details| details.input_tokens), overall.output_tokens);
+        self.set("duration", duration);
+        self.set("completed", completed);
+        self.set("failed", overall.error_count);
+        self.set("total_input_tokens", input_tokens);
+        self.set("total_output_tokens", output_tokens);
+        self.set("request_throughput", quotient(completed as f64, duration));
+        // An imported file does not state its limits, so its goodput stands unless new ones are given.
+        if self.header.imported.is_none() || !self.slicing.limits.is_empty() {
+            let good = |clock| self.columns.good(&self.successes, &self.slicing.limits, clock).map(|good| good as f64);
+            let (from_send, from_schedule) = (good(Clock::Sent), good(self.slicing.slo_clock()));
+            self.set("request_goodput", from_send.and_then(|good| quotient(good, duration)));
+            self.set("request_goodput_from_schedule", from_schedule.and_then(|good| quotient(good, duration)));
+            self.set("slo_attainment", from_schedule.and_then(|good| quotient(good, self.rows.len() as f64)));
+        }
+        self.set("output_throughput", quotient(output_tokens as f64, duration));
+        self.set("total_token_throughput", quotient((input_tokens + output_tokens) as f64, duration));
+        self.set("max_output_tokens_per_s", self.peak_chunks_per_second());
+        self.set("max_concurrent_requests", overall.max_concurrency);
+        self.set("rtfx", 0.0);
+        self.set("steady_request_throughput", steady_state.as_ref().map(|steady| steady.request_throughput));
+        self.set("steady_output_throughput", steady_state.as_ref().map(|steady| steady.output_throughput));
+        self.set("tokens_per_chunk", quotient(output_tokens as f64, overall.output_chunks as f64));
+    }
+
+    /// As in vLLM: token events, in whole seconds from the first success's start.
+    fn peak_chunks_per_second(&self) -> Option<f64> {
+        let Self { columns, successes, slices, .. } = self;
+        let start = successes.iter().map(|&row| columns.sent_ns[row]).min()?;
+        let peak = if slices.slice_duration_s == 1.0 && self.rows.iter().all(|&row| columns.sent_ns[row] >= start) {
+            slices.timeslices.iter().map(|slice| slice.output_chunks).max()
+        } else {
+            let end = self.rows.iter().map(|&row| columns.end_ns[row]).fold(start + 1, i64::max);
+            let edges: Vec<_> = (start..end + SECOND_NS).step_by(SECOND_NS as usize).collect();
+            timeslices::arrivals(columns, successes, &edges, end - 1).iter().map(|arrived| arrived.chunks).max()
+        };
+        peak.map(|chunks| chunks as f64)
+    }
+
+    fn latencies(&mut self) {
+        for (name, distribution) in self.slices.overall.metrics.named() {
+            self.set_latency(name, distribution);
+        }
+    }
+
+    fn set_latency(&mut self, name: &str, distribution: &Distribution) {
+        self.set(&Statistic::Mean.key(name), distribution.avg);
+        self.set(&Statistic::Median.key(name), distribution.percentile(50.0));
+        self.set(&Statistic::Std.key(name), distribution.std);
+        for &percent in &self.slicing.percentiles {
+            self.set(&Statistic::Percentile(percent).key(name), distribution.percentile(percent));
+        }
+    }
+
+    fn distribution(&self, rows: &[usize], value_ms: impl Fn(usize) -> Option<f64>) -> Distribution {
+        let percents = [self.slicing.percentiles.as_slice(), &[50.0, 99.0]].concat();
+        Distribution::of(rows.iter().filter_map(|&row| value_ms(row)), &percents)
+    }
+
+    fn add_latency(&mut self, name: &str, value_ms: impl Fn(usize) -> Option<f64>) {
+        self.set_latency(name, &self.distribution(&self.successes, value_ms));
+    }
+
+    /// What the wait for a free slot hides from vLLM's figures.
+    fn schedule(&mut self) {
+        let Self { columns, header, .. } = *self;
+        let asked = |name: &str| header.options.percentile_metrics.iter().any(|asked| asked == name);
+        let queued_ms = |row: usize| ms(columns.details[row].admitted_ns - columns.scheduled_ns[row]);
+        if asked("client_queue_time") {
+            self.add_latency("client_queue_time", |row| Some(queued_ms(row)));
+        }
+        if asked("e2el_including_client_queue") {
+            self.add_latency("e2el_including_client_queue", |row| {
+                Some(queued_ms(row) + columns.e2el_ms(row, Clock::Sent))
+            });
+        }
+        let (mut offered, mut achieved) = (None, None);
+        if self.slicing.paced {
+            self.add_latency("ttft_from_schedule", |row| Some(columns.ttft_ms(row, Clock::Scheduled)));
+            self.add_latency("e2el_from_schedule", |row| Some(columns.e2el_ms(row, Clock::Scheduled)));
+            // A later turn waits for the server, so only first turns are arrivals. One at zero ends no gap.
+            let arrivals =
+                || self.rows.iter().filter(|&&row| columns.details[row].turn == 0 && columns.scheduled_ns[row] > 0);
+            let rate = |times: &ndarray::Array1<i64>| {
+                quotient(arrivals().count() as f64, seconds(arrivals().map(|&row| times[row]).max()?))
+            };
+            (offered, achieved) = (rate(&columns.scheduled_ns), rate(&columns.sent_ns));
+        }
+        self.set("offered_request_rate", offered);
+        self.set("achieved_request_rate", achieved);
+    }
+
+    /// What only this project's client observes.
+    fn native_client(&mut self) {
+        let columns = self.columns;
+        let lag = self.distribution(&self.rows, |row| Some(ms(columns.details[row].lag_ns)));
+        self.set_latency("client_lag", &lag);
+        self.set(&Statistic::Percentile(99.0).key("client_lag"), lag.percentile(99.0));
+        self.set("clock_skew_bound_ms", self.header.clock_skew_bound_ns.map(ms));
+
+        self.add_unless_ttft("first_chunk", |details| details.first_chunk_ns);
+        self.add_unless_ttft("first_answer", |details| details.first_answer_ns);
+
+        let counted = |tokens: fn(&Details) -> u32| {
+            self.total(|details| if details.tokens_estimated { 0 } else { tokens(details) }) as f64
+        };
+        let (requested, served) =
+            (counted(|details| details.requested_input_tokens), counted(|details| details.input_tokens));
+        self.set("input_length_drift", quotient(served - requested, requested));
+        self.set("requests_with_estimated_tokens", self.total(|details| details.tokens_estimated.into()));
+
+        // vLLM leaves the count out where it is 0, so one report shows that the server reports at all.
+        let reported = self.successes.iter().any(|&row| columns.details[row].cached_tokens.is_some());
+        let cached = reported.then(|| self.total(|details| details.cached_tokens.unwrap_or(0)));
+        let input_tokens = self.total(|details| details.input_tokens) as f64;
+        self.set("total_cached_tokens", cached);
+        self.set("cached_token_share", cached.and_then(|cached| quotient(cached as f64, input_tokens)));
+    }
+
+    /// Reports the time to some other first event, where that is not simply the first token.
+    fn add_unless_ttft(&mut self, name: &str, time: fn(&Details) -> Option<i64>) {
+        let columns = self.columns;
+        if self.successes.iter().any(|&row| time(&columns.details[row]) != Some(columns.first_token_ns[row])) {
+            self.add_latency(name, |row| time(&columns.details[row]).map(|time| ms(time - columns.sent_ns[row])));
+        }
+    }
+
+    fn errors(&mut self) {
+        let mut by_class = BTreeMap::<_, u64>::new();
+        let mut by_message = BTreeMap::<_, u64>::new();
+        for failure in self.rows.iter().filter_map(|row| self.columns.failures.get(row)) {
+            // The cause is on the last line of the Python tracebacks that vLLM keeps.
+            let is_traceback = failure.message.starts_with("Traceback");
+            let message =
+                failure.message.trim().lines().next_back().filter(|_| is_traceback).unwrap_or(&failure.message);
+            *by_class.entry(failure.class).or_default() += 1;
+            *by_message.entry((failure.class, message.chars().take(ERROR_CHARS).collect::<String>())).or_default() += 1;
+        }
+        let mut commonest: Vec<_> = by_message.into_iter().collect();
+        commonest.sort_by_key(|(_, count)| Reverse(*count));
+        commonest.truncate(LISTED_ERRORS);
+        let listed = commonest
+            .into_iter()
+            .map(|((class, message), count)| json!({"class": class, "message": message, "count": count}));
+
+        self.set("error_rate", quotient(self.slices.overall.error_count as f64, self.rows.len() as f64));
+        // A result file of ours has the classes, which its arrays lack.
+        if !self.metrics.get("errors_by_class").is_some_and(Value::is_object) {
+            self.set("errors_by_class", by_class);
+            self.set("error_messages", listed.collect::<Vec<_>>());
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! A run cut into windows of time: `timeslices.json` and `timeslices.csv`.
+//!
+//! There are two ways to fill a window. The mask path is the plain definition, and reads all values for every window.
+//! The indexed path reads only a window's own. They must export the same bytes.
+
+mod export;
+mod indexed;
+mod mask;
+
+use anyhow::{Result, ensure};
+use brixbench_model::options::Limit;
+use brixbench_model::record::Phase;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::indexed::arrivals;
+use crate::columns::{Clock, Columns, seconds};
+pub use crate::distribution::Distribution;
+
+const PERCENTS: [f64; 9] = [1.0, 5.0, 10.0, 25.0, 50.0, 75.0, 90.0, 95.0, 99.0];
+const MAX_SLICES: i64 = 500_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Timeslices {
+    pub simulated: bool,
+    pub slice_duration_s: f64,
+    pub overall: Window,
+    /// From one median E2EL after the first start until the last start. `None` where that leaves no time.
+    pub steady_state: Option<Window>,
+    pub timeslices: Vec<Window>,
+}
+
+/// `[start_s, end_s)`, in seconds from the first request's start.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Window {
+    pub start_s: f64,
+    pub end_s: f64,
+    /// False for a last slice that the end of the run cut short.
+    pub is_complete: bool,
+    /// Attempts that started here.
+    pub request_count: usize,
+    /// Those of them that failed.
+    pub error_count: usize,
+    /// Successes that ended here.
+    pub completed_count: usize,
+    /// Tokens of successes that arrived here.
+    pub output_tokens: u64,
+    /// The events that carried them.
+    pub output_chunks: u64,
+    pub request_throughput: f64,
+    pub output_throughput: f64,
+    /// Requests that started here and met every limit, per second. `None` without limits.
+    pub goodput: Option<f64>,
+    /// The same, with latency counted from the schedule where there is one.
+    pub goodput_from_schedule: Option<f64>,
+    /// Attempts in flight, weighted by time.
+    pub avg_concurrency: f64,
+    pub max_concurrency: u64,
+    /// Of the successes that started here.
+    pub metrics: Latencies,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Latencies {
+    pub ttft_ms: Distribution,
+    pub tpot_ms: Distribution,
+    pub itl_ms: Distribution,
+    pub e2el_ms: Distribution,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Slicing {
+    /// `None` takes every record, warm-up included.
+    pub phase: Option<Phase>,
+    pub slice_duration_s: f64,
+    /// On top of the nine that are always there.
+    pub percentiles: Vec<f64>,
+    pub limits: Vec<Limit>,
+    /// Requests had times of their own to be sent at.
+    pub paced: bool,
+    pub simulated: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Method {
+    Indexed,
+    Mask,
+}
+
+pub fn check_slice_duration(seconds: f64) -> Result<()> {
+    ensure!(
+        seconds > 0.0 && seconds.is_finite(),
+        "the slice duration must be a number of seconds over 0, not {seconds}"
+    );
+    Ok(())
+}
+
+impl Timeslices {
+    pub fn new(columns: &Columns, slicing: &Slicing, method: Method) -> Result<Self> {
+        let run = Run::new(columns, slicing)?;
+        let edges = run.slice_edges()?;
+        let index = matches!(method, Method::Indexed).then(|| indexed::Index::new(&run));
+        let windows = |edges: &[i64]| match &index {
+            Some(index) => index.windows(edges),
+            None => mask::windows(&run, edges),
+        };
+        let overall = windows(&[run.start, run.end]).remove(0);
+        let steady_state = overall.metrics.e2el_ms.percentile(50.0).and_then(|median_ms| {
+            let start = run.start + (median_ms * 1e6) as i64;
+            (start < run.last_start).then(|| windows(&[start, run.last_start]).remove(0))
+        });
+        let mut timeslices = if run.rows.is_empty() { Vec::new() } else { windows(&edges) };
+        if let Some(last) = timeslices.last_mut() {
+            last.is_complete = (run.end - run.start) % run.slice_ns == 0;
+        }
+        let Slicing { simulated, slice_duration_s, .. } = *slicing;
+        Ok(Self { simulated, slice_duration_s, overall, steady_state, timeslices })
+    }
+
+    /// Only every `step`th slice, by the mask path, which is too slow for all of a long run.
+    pub fn sample_by_mask(columns: &Columns, slicing: &Slicing, step: usize) -> Result<Vec<Window>> {
+        let run = Run::new(columns, slicing)?;
+        Ok(run.slice_edges()?.windows(2).step_by(step).flat_map(|edges| mask::windows(&run, edges)).collect())
+    }
+}
+
+/// The records in scope and the time that they span.
+struct Run<'a> {
+    columns: &'a Columns,
+    slicing: &'a Slicing,
+    rows: Vec<usize>,
+    percents: Vec<f64>,
+    slice_ns: i64,
+    start: i64,
+    last_start: i64,
+    end: i64,
+}
+
+/// What happened within a window, whenever the requests began.
+#[derive(Clone, Copy, Default)]
+struct Traffic {
+    completed: usize,
+    arrived: Arrived,
+    /// The time in flight, summed over attempts.
+    busy_ns: i128,
+    peak: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Arrived {
+    pub tokens: u64,
+    pub chunks: u64,
+}
+
+impl<'a> Run<'a> {
+    fn new(columns: &'a Columns, slicing: &'a Slicing) -> Result<Self> {
+        check_slice_duration(slicing.slice_duration_s)?;
+        if let Some(percent) = slicing.percentiles.iter().find(|percent| !(0.0..=100.0).contains(*percent)) {
+            anyhow::bail!("a percentile must be between 0 and 100, not {percent}");
+        }
+        let mut percents = [&PERCENTS, slicing.percentiles.as_slice()].concat();
+        percents.sort_by(f64::total_cmp);
+        percents.dedup();
+
+        let rows = columns.rows(slicing.phase);
+        let starts = || rows.iter().map(|&row| columns.sent_ns[row]);
+        let (start, last_start) = (starts().min().unwrap_or(0), starts().max().unwrap_or(0));
+        let end = rows.iter().map(|&row| columns.end_ns[row]).fold(last_start + 1, i64::max);
+        let slice_ns = ((slicing.slice_duration_s * 1e9).round() as i64).max(1);
+        Ok(Self { columns, slicing, rows, percents, slice_ns, start, last_start, end })
+    }
+
+    fn slice_edges(&self) -> Result<Vec<i64>> {
+        let span = self.end - self.start;
+        let slices = (span - 1) / self.slice_ns + 1;
+        ensure!(
+            slices <= MAX_SLICES,
+            "a slice duration of {} s would cut this run of {:.1} s into {slices} slices, and the limit is \
+             {MAX_SLICES}; use {} s or more",
+            self.slicing.slice_duration_s,
+            seconds(span),
+            (seconds(span) / MAX_SLICES as f64 * 1e3).ceil() / 1e3
+        );
+        Ok((0..slices).map(|slice| self.start + slice * self.slice_ns).chain([self.end]).collect())
+    }
+
+    /// What happens at the very end of the run belongs to its last window.
+    fn last_instant(&self) -> i64 {
+        self.end - 1
+    }
+
+    fn window(&self, edges: &[i64], started: &[usize], itl_ms: Distribution, traffic: Traffic) -> Window {
+        let Self { columns, slicing, percents, .. } = self;
+        let length_ns = edges[1] - edges[0];
+        let per_second = |count: f64| count / seconds(length_ns);
+        let successes = columns.successes(started);
+        let goodput = |clock| columns.good(&successes, &slicing.limits, clock).map(|good| per_second(good as f64));
+        Window {
+            start_s: seconds(edges[0] - self.start),
+            end_s: seconds(edges[1] - self.start),
+            is_complete: true,
+            request_count: started.len(),
+            error_count: started.len() - successes.len(),
+            completed_count: traffic.completed,
+            output_tokens: traffic.arrived.tokens,
+            output_chunks: traffic.arrived.chunks,
+            request_throughput: per_second(traffic.completed as f64),
+            output_throughput: per_second(traffic.arrived.tokens as f64),
+            goodput: goodput(Clock::Sent),
+            goodput_from_schedule: goodput(slicing.slo_clock()),
+            avg_concurrency: traffic.busy_ns as f64 / length_ns as f64,
+            max_concurrency: traffic.peak,
+            metrics: Latencies {
+                ttft_ms: Distribution::of(successes.iter().map(|&row| columns.ttft_ms(row, Clock::Sent)), percents),
+                tpot_ms: Distribution::of(successes.iter().filter_map(|&row| columns.tpot_ms(row)), percents),
+                itl_ms,
+                e2el_ms: Distribution::of(successes.iter().map(|&row| columns.e2el_ms(row, Clock::Sent)), percents),
+            },
+        }
+    }
+}
+
+impl Slicing {
+    /// Without a schedule every request is due at once, and its wait says nothing about the server.
+    pub(crate) fn slo_clock(&self) -> Clock {
+        if self.paced { Clock::Scheduled } else { Clock::Sent }
+    }
+}
+
+impl Latencies {
+    /// By their names in `bench_results.json`.
+    pub fn named(&self) -> [(&'static str, &Distribution); 4] {
+        [("ttft", &self.ttft_ms), ("tpot", &self.tpot_ms), ("itl", &self.itl_ms), ("e2el", &self.e2el_ms)]
+    }
+}

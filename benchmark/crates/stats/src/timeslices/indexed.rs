@@ -1,0 +1,123 @@
+//! The fast path: records are put in order of their start once, so that a window's own are a range of that order.
+
+use rayon::prelude::*;
+
+use super::{Arrived, Run, Traffic, Window};
+use crate::columns::Columns;
+use crate::counting;
+
+pub(super) struct Index<'a> {
+    run: &'a Run<'a>,
+    by_start: Vec<usize>,
+    /// The times of `by_start`.
+    starts: Vec<i64>,
+    /// Ascending, each with whether the attempt succeeded.
+    ends: Vec<(i64, bool)>,
+}
+
+impl<'a> Index<'a> {
+    pub fn new(run: &'a Run) -> Self {
+        let columns = run.columns;
+        let mut starts: Vec<_> = run.rows.iter().map(|&row| (columns.sent_ns[row], row)).collect();
+        let mut ends: Vec<_> = run.rows.iter().map(|&row| (columns.end_ns[row], columns.succeeded[row])).collect();
+        rayon::join(|| starts.sort_unstable_by_key(|start| start.0), || ends.sort_unstable_by_key(|end| end.0));
+        let (starts, by_start) = starts.into_iter().unzip();
+        Self { run, by_start, starts, ends }
+    }
+
+    pub fn windows(&self, edges: &[i64]) -> Vec<Window> {
+        let Run { columns, rows, percents, .. } = self.run;
+        let arrivals = arrivals(columns, rows, edges, self.run.last_instant());
+        let window = |(edges, arrived): (&[i64], Arrived)| {
+            let started = &self.by_start[self.started_before(edges[0])..self.started_before(edges[1])];
+            let lists: Vec<_> = columns.successes(started).into_iter().map(|row| columns.itl_us.list(row)).collect();
+            let traffic = Traffic { arrived, ..self.requests_between(edges[0], edges[1]) };
+            self.run.window(edges, started, counting::distribution(&lists, percents), traffic)
+        };
+        edges.par_windows(2).zip(arrivals).map(window).collect()
+    }
+
+    fn started_before(&self, time: i64) -> usize {
+        self.starts.partition_point(|&start| start < time)
+    }
+
+    /// Steps through the starts and ends within one window.
+    fn requests_between(&self, from: i64, to: i64) -> Traffic {
+        let ended_before = |time| self.ends.partition_point(|end| end.0.min(self.run.last_instant()) < time);
+        let (started, ended) = (self.started_before(from), ended_before(from));
+        let ends = &self.ends[ended..ended_before(to)];
+        let mut traffic = Traffic { completed: ends.iter().filter(|end| end.1).count(), ..Traffic::default() };
+
+        let mut starts = self.starts[started..self.started_before(to)].iter().copied().peekable();
+        let mut ends = ends.iter().map(|end| end.0).peekable();
+        let (mut now, mut in_flight) = (from, (started - ended) as u64);
+        while now < to {
+            while starts.next_if_eq(&now).is_some() {
+                in_flight += 1;
+            }
+            while ends.next_if_eq(&now).is_some() {
+                in_flight -= 1;
+            }
+            let next = *starts.peek().unwrap_or(&to).min(ends.peek().unwrap_or(&to));
+            traffic.peak = traffic.peak.max(in_flight);
+            traffic.busy_ns += i128::from(in_flight) * i128::from(next - now);
+            now = next;
+        }
+        traffic
+    }
+}
+
+/// What the successes among `rows` delivered between each two edges. Nothing counts as later than `last_instant`.
+pub(crate) fn arrivals(columns: &Columns, rows: &[usize], edges: &[i64], last_instant: i64) -> Vec<Arrived> {
+    // Tally `i` is of the time up to `ends[i]`, so the first and the last are of no window.
+    let ends = [edges, &[i64::MAX]].concat();
+    let tally = |rows: &[usize]| {
+        let mut tallies = vec![Arrived::default(); ends.len()];
+        for &row in rows.iter().filter(|&&row| columns.succeeded[row]) {
+            credit(columns, row, &ends, last_instant, &mut tallies);
+        }
+        tallies
+    };
+    let add = |mut tallies: Vec<Arrived>, more: Vec<Arrived>| {
+        for (tally, more) in tallies.iter_mut().zip(more) {
+            tally.tokens += more.tokens;
+            tally.chunks += more.chunks;
+        }
+        tallies
+    };
+    let per_task = rows.len().div_ceil(rayon::current_num_threads()).max(1);
+    let tallies = rows.par_chunks(per_task).map(tally).reduce_with(add).unwrap_or_else(|| tally(&[]));
+    tallies[1..edges.len()].to_vec()
+}
+
+/// Shares one reply among the tallies. Its gaps are read only as long as an edge lies ahead within it.
+fn credit(columns: &Columns, row: usize, ends: &[i64], last_instant: i64, tallies: &mut [Arrived]) {
+    let last = columns.last_token_ns[row].min(last_instant);
+    let mut time = columns.first_token_ns[row].min(last);
+    let mut at = ends.partition_point(|&end| end <= time);
+    let mut credited = Arrived::default();
+    let mut credit_first = |chunks: u64, tally: &mut Arrived| {
+        let tokens = columns.tokens_in_first(row, chunks);
+        tally.chunks += chunks - credited.chunks;
+        tally.tokens += tokens - credited.tokens;
+        credited = Arrived { tokens, chunks };
+    };
+    if ends[at] <= last {
+        let mut end = ends[at];
+        for (chunks_before, &gap) in (1..).zip(columns.itl_us.list(row)) {
+            time += i64::from(gap) * 1000;
+            if time >= end {
+                credit_first(chunks_before, &mut tallies[at]);
+                at += 1;
+                if ends[at] <= time.min(last) {
+                    at = ends.partition_point(|&end| end <= time.min(last));
+                }
+                end = ends[at];
+                if end > last {
+                    break;
+                }
+            }
+        }
+    }
+    credit_first(columns.chunks(row), &mut tallies[at]);
+}

@@ -1,0 +1,270 @@
+//! Result files of `vllm bench serve`, and the records that a `--save-detailed` one holds.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use brixbench_model::metric::{self, Statistic};
+use brixbench_model::options::{LoadOptions, Rate};
+use brixbench_model::record::{Failure, FailureClass, Imported, Record, RecordsHeader};
+use brixbench_model::records_file::Writer;
+use brixbench_model::run::Metrics;
+use brixbench_model::text;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+use jiff::{SignedDuration, Timestamp};
+use regex::{Captures, Regex};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::validity;
+
+pub(crate) const DATE_FORMAT: &str = "%Y%m%d-%H%M%S";
+const MAX_BYTES: u64 = 2048 * text::MIB;
+
+/// What could be made of a result file.
+#[derive(Debug)]
+pub enum Import {
+    /// The records were written, and can be analysed like any others.
+    Records,
+    SummaryOnly {
+        metrics: Metrics,
+        invalid: Vec<String>,
+        /// Why there are no records.
+        reason: String,
+    },
+}
+
+/// Turns the result of a run with these options into a records file.
+pub fn import_vllm(result_file: &Path, options: &LoadOptions, records_out: &Path) -> Result<Import> {
+    let result = read_one(result_file)?;
+    if let Some(reason) = result.why_no_records() {
+        let mut metrics = result.summary;
+        let findings = validity::check(&metrics, options.max_error_rate);
+        findings.add_to(&mut metrics);
+        return Ok(Import::SummaryOnly { metrics, invalid: findings.invalid, reason });
+    }
+    let (header, records) = result.into_records(options.redacted(), result_file)?;
+    let mut writer = Writer::create(records_out, &header)?;
+    writer.append(&records)?;
+    writer.finish()?;
+    Ok(Import::Records)
+}
+
+/// The records of a result file, under the options that the file itself shows.
+pub(crate) fn read_records(path: &Path) -> Result<(RecordsHeader, Vec<Record>)> {
+    let result = read_one(path)?;
+    if let Some(reason) = result.why_no_records() {
+        bail!("cannot analyse {}: {reason}", path.display());
+    }
+    let options = result.options();
+    result.into_records(options, path)
+}
+
+fn read_one(path: &Path) -> Result<ResultFile> {
+    let mut results = read(path)?;
+    let count = results.len();
+    ensure!(
+        count == 1,
+        "{} holds {count} results, one a line; put the one to analyse in a file of its own",
+        path.display()
+    );
+    Ok(results.remove(0))
+}
+
+/// One result, or several from `--append-result`.
+pub(crate) fn read(path: &Path) -> Result<Vec<ResultFile>> {
+    let text = text::read(path, MAX_BYTES)?;
+    let parse =
+        |text: &str| serde_json::Deserializer::from_str(text).into_iter().collect::<Result<Vec<ResultFile>, _>>();
+    let mut results = parse(&text)
+        .or_else(|_| parse(&without_python_numbers(&text)))
+        .with_context(|| format!("{} is not a result file of `vllm bench serve`", path.display()))?;
+    ensure!(!results.is_empty(), "{} is empty", path.display());
+    for result in &mut results {
+        result.normalise().with_context(|| format!("{} is not a result file of `vllm bench serve`", path.display()))?;
+    }
+    Ok(results)
+}
+
+/// Python writes `NaN` and `Infinity`, which are not JSON.
+fn without_python_numbers(text: &str) -> std::borrow::Cow<'_, str> {
+    let token = Regex::new(r#""(?:[^"\\]|\\.)*"|-?Infinity|NaN"#).expect("the pattern is valid");
+    token.replace_all(text, |found: &Captures| match &found[0] {
+        "Infinity" => "\"inf\"".to_owned(),
+        "-Infinity" | "NaN" => "null".to_owned(),
+        string => string.to_owned(),
+    })
+}
+
+/// Times are in seconds.
+#[derive(Deserialize)]
+#[serde(expecting = "a JSON object")]
+pub(crate) struct ResultFile {
+    input_lens: Option<Vec<u32>>,
+    output_lens: Option<Vec<u32>>,
+    ttfts: Option<Vec<f64>>,
+    itls: Option<Vec<Vec<f64>>>,
+    start_times: Option<Vec<f64>>,
+    latencies: Option<Vec<f64>>,
+    queue_times: Option<Vec<f64>>,
+    generated_texts: Option<Vec<Option<String>>>,
+    errors: Option<Vec<Option<String>>>,
+    #[serde(flatten)]
+    pub summary: Metrics,
+}
+
+impl ResultFile {
+    fn number(&self, key: &str) -> Option<f64> {
+        self.summary.get(key)?.as_f64()
+    }
+
+    /// Brings the summary of any vLLM release to one form.
+    fn normalise(&mut self) -> Result<()> {
+        let completed =
+            self.summary.get("completed").and_then(Value::as_u64).context("it has no count of `completed`")?;
+        self.summary.retain(|key, _| !matches!(key.as_str(), "server_queue_times" | "server_ttfts"));
+        if !self.summary.contains_key("failed") {
+            let attempts = self.errors.as_ref().map(|errors| errors.len() as u64);
+            let attempts = attempts.or_else(|| self.summary.get("num_prompts")?.as_u64()).unwrap_or(completed);
+            self.summary.insert("failed".into(), attempts.saturating_sub(completed).into());
+        }
+        // vLLM reports a latency without samples as 0.
+        let unsampled = |latency: &&str| self.number(&Statistic::Mean.key(latency)) == Some(0.0);
+        let unsampled: Vec<_> = ["ttft", "tpot", "itl", "e2el"].into_iter().filter(unsampled).collect();
+        for (key, value) in self.summary.iter_mut().filter(|(key, _)| key.ends_with("_ms")) {
+            if latency_parts(key).is_some_and(|(_, latency)| unsampled.contains(&latency)) {
+                *value = Value::Null;
+            }
+        }
+        Ok(())
+    }
+
+    fn why_no_records(&self) -> Option<String> {
+        if self.ttfts.is_none() {
+            Some("the result file has no per-request arrays; run the client with --save-detailed".into())
+        } else if self.start_times.is_none() {
+            Some(
+                "the result file has no `start_times`, so it cannot be cut into timeslices; use a newer vLLM client"
+                    .into(),
+            )
+        } else {
+            None
+        }
+    }
+
+    fn options(&self) -> LoadOptions {
+        let mut options = LoadOptions { save_detailed: true, ..LoadOptions::default() };
+        options.request_rate =
+            self.number("request_rate").filter(|rate| *rate > 0.0).map_or(options.request_rate, Rate);
+        options.ramp_up_strategy =
+            self.summary.get("ramp_up_strategy").and_then(|name| Deserialize::deserialize(name).ok());
+        let mut percents = Vec::new();
+        for (statistic, latency) in self.summary.keys().filter_map(|key| latency_parts(key)) {
+            match statistic {
+                Statistic::Percentile(percent) if latency != "client_lag" && !percents.contains(&percent) => {
+                    percents.push(percent);
+                }
+                _ => {}
+            }
+        }
+        if !percents.is_empty() {
+            options.metric_percentiles = percents;
+        }
+        options
+    }
+
+    fn into_records(self, options: LoadOptions, path: &Path) -> Result<(RecordsHeader, Vec<Record>)> {
+        let attempt = || -> Result<_> {
+            let duration =
+                self.number("duration").filter(|seconds| *seconds > 0.0).context("it has no `duration` over 0")?;
+            let simulation = self.summary.get("simulation").map(Deserialize::deserialize).transpose()?.flatten();
+            Ok((duration, simulation, self.records()?))
+        };
+        let (duration, simulation, records) =
+            attempt().with_context(|| format!("cannot analyse {}", path.display()))?;
+        // The date is that of the run's end, by the client's local time, which in a pod is UTC.
+        let date = self.summary.get("date").and_then(Value::as_str);
+        let origin = date.and_then(|date| {
+            let ended = Offset::UTC.to_timestamp(DateTime::strptime(DATE_FORMAT, date).ok()?).ok()?;
+            ended.checked_sub(SignedDuration::try_from_secs_f64(duration).ok()?).ok()
+        });
+        let header = RecordsHeader {
+            origin: origin.unwrap_or(Timestamp::UNIX_EPOCH),
+            options,
+            planned: None,
+            simulation,
+            clock_skew_bound_ns: None,
+            imported: Some(Imported { has_queue_times: self.queue_times.is_some(), summary: self.summary }),
+        };
+        Ok((header, records))
+    }
+
+    fn records(&self) -> Result<Vec<Record>> {
+        let count = self.ttfts.as_ref().map_or(0, Vec::len);
+        let (ttfts, itls) = (required("ttfts", &self.ttfts, count)?, required("itls", &self.itls, count)?);
+        let starts = required("start_times", &self.start_times, count)?;
+        let input_lens = required("input_lens", &self.input_lens, count)?;
+        let output_lens = required("output_lens", &self.output_lens, count)?;
+        let latencies = optional("latencies", &self.latencies, count)?;
+        let queue_times = optional("queue_times", &self.queue_times, count)?;
+        let texts = optional("generated_texts", &self.generated_texts, count)?;
+        let errors = optional("errors", &self.errors, count)?;
+
+        let error = |at: usize| errors.and_then(|errors| errors[at].as_deref()).filter(|error| !error.is_empty());
+        let failed = |at: usize| error(at).is_some() || output_lens[at] == 0;
+        let queued = |at: usize| queue_times.map_or(0.0, |times| times[at]);
+        // A request that failed before it was sent has a start of 0.
+        let was_sent = |at: &usize| starts[*at] != 0.0 || !failed(*at);
+        let zero = (0..count).filter(was_sent).map(|at| starts[at] - queued(at)).reduce(f64::min).unwrap_or(0.0);
+
+        let record = |at: usize| -> Result<Record> {
+            let sent_ns = if was_sent(&at) { nanoseconds("start_times", starts[at] - zero)? } else { 0 };
+            let latency = latencies.map_or_else(|| ttfts[at] + itls[at].iter().sum::<f64>(), |latencies| latencies[at]);
+            let first_token_ns = sent_ns + nanoseconds("ttfts", ttfts[at])?;
+            let end_ns = first_token_ns.max(sent_ns + nanoseconds("latencies", latency)?);
+            let gap_us = |&gap: &f64| {
+                let microseconds = (nanoseconds("itls", gap)? + 500) / 1000;
+                u32::try_from(microseconds)
+                    .map_err(|_| anyhow!("`itls` holds a gap of {gap} s, over the limit of 71 minutes"))
+            };
+            let message = error(at).unwrap_or("no output").to_owned();
+            Ok(Record {
+                id: at as u64,
+                scheduled_ns: sent_ns - nanoseconds("queue_times", queued(at))?,
+                admitted_ns: sent_ns,
+                sent_ns,
+                first_token_ns: (!failed(at)).then_some(first_token_ns),
+                last_token_ns: (!failed(at)).then_some(end_ns),
+                end_ns,
+                itl_us: itls[at].iter().map(gap_us).collect::<Result<_>>()?,
+                requested_input_tokens: input_lens[at],
+                input_tokens: input_lens[at],
+                output_tokens: output_lens[at],
+                failure: failed(at).then_some(Failure { class: FailureClass::Unknown, message }),
+                text: texts.and_then(|texts| texts[at].clone()),
+                ..Record::default()
+            })
+        };
+        (0..count).map(|at| record(at).with_context(|| format!("request {at}"))).collect()
+    }
+}
+
+fn latency_parts(key: &str) -> Option<(Statistic, &'static str)> {
+    key.ends_with("_ms").then(|| metric::lookup(key).ok()?.latency).flatten()
+}
+
+fn optional<'a, T>(key: &str, array: &'a Option<Vec<T>>, count: usize) -> Result<Option<&'a [T]>> {
+    match array {
+        Some(array) if array.len() != count => bail!("`{key}` has {} entries, but `ttfts` has {count}", array.len()),
+        array => Ok(array.as_deref()),
+    }
+}
+
+fn required<'a, T>(key: &str, array: &'a Option<Vec<T>>, count: usize) -> Result<&'a [T]> {
+    optional(key, array, count)?.with_context(|| format!("it has no `{key}`"))
+}
+
+fn nanoseconds(key: &str, seconds: f64) -> Result<i64> {
+    ensure!((0.0..1e9).contains(&seconds), "`{key}` gives a time of {seconds} s");
+    Ok((seconds * 1e9).round() as i64)
+}
