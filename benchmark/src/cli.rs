@@ -20,6 +20,12 @@ Exit codes: 0 passed, 1 a case failed or regressed, 2 bad input or nothing valid
 #[command(name = "brixbench", version, after_help = EXAMPLES)]
 pub enum Command {
     Sim(brixbench_sim::SimArgs),
+    /// Compute results and timeslices again, from records or a vLLM result file
+    Analyze(commands::analyze::Args),
+    /// Judge a candidate against a baseline, from stored runs or result files
+    Compare(commands::compare::Args),
+    /// Gate one KV-transfer backend against another, from TensorRT-LLM's results CSV
+    CompareBackends(commands::compare_backends::Args),
     /// Print a completion script for a shell
     Completions(commands::completions::Args),
 }
@@ -30,6 +36,9 @@ pub fn main() -> ExitCode {
     let _ = rustls::crypto::ring::default_provider().install_default();
     brixbench_client::exit_code(match Command::parse() {
         Command::Sim(args) => brixbench_sim::run(args),
+        Command::Analyze(args) => commands::analyze::run(args),
+        Command::Compare(args) => commands::compare::run(args),
+        Command::CompareBackends(args) => commands::compare_backends::run(args),
         Command::Completions(args) => commands::completions::run(args),
     })
 }

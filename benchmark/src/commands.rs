@@ -1,3 +1,6 @@
 //! One module for each command of the binary.
 
+pub mod analyze;
+pub mod compare;
+pub mod compare_backends;
 pub mod completions;

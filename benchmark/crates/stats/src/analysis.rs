@@ -24,7 +24,6 @@ pub struct AnalyzeOptions {
     pub slice_duration: Option<f64>,
     pub goodput: Option<Vec<Limit>>,
     pub percentiles: Option<Vec<f64>>,
-    pub max_error_rate: Option<f64>,
 }
 
 #[derive(Debug)]
@@ -50,7 +49,6 @@ pub fn analyze(input: &Path, options: &AnalyzeOptions) -> Result<Analysis> {
     let mut header = source.header.clone();
     let stored = &mut header.options;
     stored.slice_duration = options.slice_duration.unwrap_or(stored.slice_duration);
-    stored.max_error_rate = options.max_error_rate.unwrap_or(stored.max_error_rate);
     stored.goodput = options.goodput.as_ref().unwrap_or(&stored.goodput).clone();
     stored.metric_percentiles = options.percentiles.as_ref().unwrap_or(&stored.metric_percentiles).clone();
 

@@ -1,5 +1,11 @@
 //! Numbers and foreign text as people read them.
 
+use std::ops::Range;
+
+use comfy_table::{CellAlignment, Table, presets};
+
+pub(crate) const SIMULATED: &str = "SIMULATED: these figures come from the simulator, not from a real engine.";
+
 /// At least four significant digits, whole numbers as they are, and a dash for no value.
 pub(crate) fn number(value: Option<f64>) -> String {
     match value {
@@ -12,4 +18,32 @@ pub(crate) fn number(value: Option<f64>) -> String {
 /// A server's or a user's text without the characters that would break a line or steer a terminal.
 pub(crate) fn one_line(text: &str) -> String {
     text.replace(char::is_control, " ")
+}
+
+pub(crate) fn signed_percent(percent: Option<f64>) -> String {
+    match percent {
+        None => "-".into(),
+        Some(percent) if percent >= 1e4 => "over +9999%".into(),
+        Some(percent) => format!("{percent:+.1}%"),
+    }
+}
+
+/// Such as `1 pair` and `5 pairs`.
+pub(crate) fn count(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A table for a terminal, with the columns in `numeric` set to the right.
+pub(crate) fn table<const N: usize>(
+    header: [&str; N],
+    numeric: Range<usize>,
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(header).add_rows(rows.map(|row| row.map(|cell| one_line(&cell))));
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        column.set_cell_alignment(if numeric.contains(&index) { CellAlignment::Right } else { CellAlignment::Left });
+    }
+    table.trim_fmt() + "\n"
 }

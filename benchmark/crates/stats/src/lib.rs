@@ -3,6 +3,7 @@
 //! Internal to brixbench: this API may change in any release.
 
 mod analysis;
+pub mod backends;
 mod columns;
 mod counting;
 mod display;
@@ -13,6 +14,7 @@ mod records;
 mod results;
 pub mod timeslices;
 mod validity;
+pub mod verdict;
 mod vllm;
 
 pub use analysis::{Analysis, AnalyzeOptions, analyze};

@@ -30,7 +30,7 @@ pub(crate) fn summary(analysis: &Analysis) -> String {
     let number = |key: &str| metrics.get(key).and_then(Value::as_f64);
     let mut lines = Vec::new();
     if header.simulation.is_some() {
-        lines.push("SIMULATED: these figures come from the simulator, not from a real engine.".to_owned());
+        lines.push(display::SIMULATED.to_owned());
     }
     for (label, key) in TOTALS {
         if let (Some(value), Ok(metric)) = (number(key), metric::lookup(key)) {

@@ -1,0 +1,277 @@
+//! The gate between two KV-transfer backends, on the results CSV of TensorRT-LLM's performance tests.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use brixbench_model::files;
+use brixbench_model::metric::{self, Direction};
+use brixbench_model::table::{Row, Table};
+use brixbench_model::text::csv_cell;
+use regex::Regex;
+
+use crate::display;
+use crate::verdict::{check_threshold, is_past_threshold};
+
+const REQUIRED: [&str; 4] = ["test_name", "network_name", "metric_type", "perf_metric"];
+const COLUMNS: [&str; 8] = [
+    "test_case_name_default",
+    "test_case_name_ucx",
+    "metric_type",
+    "default_value",
+    "ucx_value",
+    "diff_pct",
+    "regression_pct",
+    "status",
+];
+
+#[derive(Clone, Debug)]
+pub struct BackendOptions {
+    pub threshold_pct: f64,
+    pub default_backend: String,
+    pub baseline_backend: String,
+    /// Only rows whose `test_name` holds this are read.
+    pub name_filter: String,
+    /// Its first group is the backend within a `test_name`.
+    pub backend_pattern: Regex,
+    /// For metrics whose names do not tell.
+    pub directions: Vec<(String, Direction)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct BackendComparison {
+    pub threshold_pct: f64,
+    pub default_backend: String,
+    pub baseline_backend: String,
+    /// By masked name, then metric.
+    pub pairs: Vec<Pair>,
+    /// Each case and metric that lacks one of the two backends.
+    pub skipped: Vec<String>,
+    pub notices: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pair {
+    pub default_name: String,
+    pub baseline_name: String,
+    pub metric_type: String,
+    pub direction: Option<Direction>,
+    /// The mean of the backend's rows; `None` if one of them holds no usable number. So is the next.
+    pub default_value: Option<f64>,
+    pub baseline_value: Option<f64>,
+    /// (default - baseline) / baseline x 100, whichever way is better. It is infinite against a baseline of 0.
+    pub regression_pct: Option<f64>,
+    pub passed: bool,
+    /// What the numbers alone do not show.
+    pub note: Option<String>,
+}
+
+impl BackendComparison {
+    /// A comparison of no rows.
+    pub fn new(options: &BackendOptions) -> Result<Self> {
+        check_threshold(options.threshold_pct)?;
+        ensure!(options.backend_pattern.captures_len() > 1, "the backend pattern needs a group, as in ccb-([a-z]+)");
+        let (default_backend, baseline_backend) =
+            (options.default_backend.to_uppercase(), options.baseline_backend.to_uppercase());
+        let differ = baseline_backend != default_backend && baseline_backend != "DEFAULT";
+        ensure!(
+            differ,
+            "the default and the baseline backend are both {default_backend}, so nothing would be compared"
+        );
+        Ok(Self { threshold_pct: options.threshold_pct, default_backend, baseline_backend, ..Self::default() })
+    }
+
+    pub fn read(path: &Path, options: &BackendOptions) -> Result<Self> {
+        let mut comparison = Self::new(options)?;
+        let table = Table::read(path, &REQUIRED)?;
+        let (kept, filtered): (Vec<_>, Vec<_>) =
+            table.rows().partition(|row| row.text("test_name").contains(&options.name_filter));
+
+        let mut cases = BTreeMap::<_, BTreeMap<String, Vec<Row>>>::new();
+        let mut without_backend = 0;
+        for row in kept {
+            let name = row.text("test_name");
+            let Some(backend) = options.backend_pattern.captures(name).and_then(|found| found.get(1)) else {
+                without_backend += 1;
+                continue;
+            };
+            let masked = format!("{}BACKEND{}", &name[..backend.start()], &name[backend.end()..]);
+            let backend = match backend.as_str().to_uppercase() {
+                alias if alias == "DEFAULT" => comparison.default_backend.clone(),
+                backend => backend,
+            };
+            cases.entry((masked, row.text("metric_type"))).or_default().entry(backend).or_default().push(row);
+        }
+
+        let mut others = BTreeSet::new();
+        for ((name, metric_type), by_backend) in &cases {
+            let compared = [&comparison.default_backend, &comparison.baseline_backend];
+            others.extend(
+                by_backend.keys().map(String::as_str).filter(|backend| compared.iter().all(|name| name != backend)),
+            );
+            if let [Some(default), Some(baseline)] = compared.map(|backend| by_backend.get(backend)) {
+                comparison.pairs.push(Pair::new(default, baseline, options)?);
+            } else {
+                let present: Vec<_> = by_backend.keys().map(String::as_str).collect();
+                comparison.skipped.push(format!("{name} {metric_type}: only {}", present.join(", ")));
+            }
+        }
+
+        let Self { default_backend, baseline_backend, pairs, notices, .. } = &mut comparison;
+        let rows = |count| display::count(count, "row");
+        if table.rows().len() == 0 {
+            notices.push(format!("{} has no rows, so nothing was compared", path.display()));
+        } else if pairs.is_empty() {
+            notices.push(format!("no case has both {default_backend} and {baseline_backend}, so nothing was compared"));
+        }
+        if !filtered.is_empty() {
+            notices.push(format!(
+                "left out {} without `{}` in the test_name",
+                rows(filtered.len()),
+                options.name_filter
+            ));
+        }
+        if without_backend > 0 {
+            notices.push(format!("left out {} whose test_name names no backend", rows(without_backend)));
+        }
+        if !others.is_empty() {
+            notices.push(format!("left out the rows of other backends: {}", Vec::from_iter(others).join(", ")));
+        }
+        Ok(comparison)
+    }
+
+    pub fn passed(&self) -> usize {
+        self.pairs.iter().filter(|pair| pair.passed).count()
+    }
+
+    pub fn failed(&self) -> usize {
+        self.pairs.len() - self.passed()
+    }
+
+    pub fn write_csv(&self, path: &Path) -> Result<()> {
+        files::write_with(path, |file| {
+            let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(file);
+            csv.write_record(COLUMNS)?;
+            for pair in &self.pairs {
+                csv.serialize((pair.names().map(csv_cell), pair.numbers(), pair.status()))?;
+            }
+            csv.flush()
+        })
+    }
+
+    /// The CSV's columns, for a terminal.
+    pub fn table(&self) -> String {
+        let row = |pair: &Pair| {
+            let [default_name, baseline_name, metric] = pair.names().map(String::from);
+            let [default, baseline, diff, regression] = pair.numbers();
+            let percent = |percent: Option<f64>| percent.map_or("-".into(), |percent| format!("{percent:.2}"));
+            let (default, baseline) = (display::number(default), display::number(baseline));
+            [
+                default_name,
+                baseline_name,
+                metric,
+                default,
+                baseline,
+                percent(diff),
+                percent(regression),
+                pair.status().into(),
+            ]
+        };
+        display::table(COLUMNS, 3..7, self.pairs.iter().map(row))
+    }
+
+    /// Every failure, remark and skipped case, and then the counts.
+    pub fn summary(&self) -> String {
+        let remarkable = self.pairs.iter().filter(|pair| !pair.passed || pair.note.is_some());
+        let remark = |pair: &Pair| {
+            let note = pair.note.as_ref().map_or(String::new(), |note| format!(" ({note})"));
+            let change = pair.regression_pct.filter(|percent| percent.is_finite());
+            let change = change.map_or(String::new(), |percent| format!(" {percent:+.2}%"));
+            format!("{}: {} {}{change}{note}", pair.status(), pair.default_name, pair.metric_type)
+        };
+        let mut lines: Vec<_> = remarkable.map(remark).collect();
+        lines.extend(self.skipped.iter().map(|case| format!("Skipped: {case}")));
+        lines.extend(self.notices.iter().map(|notice| format!("Notice: {notice}")));
+        let Self { default_backend, baseline_backend, threshold_pct, pairs, skipped, .. } = self;
+        lines.push(format!(
+            "{default_backend} against {baseline_backend} at {threshold_pct}%: {}, {} skipped, {} passed, {} failed",
+            display::count(pairs.len(), "pair"),
+            skipped.len(),
+            self.passed(),
+            self.failed()
+        ));
+        lines.iter().map(|line| display::one_line(line) + "\n").collect()
+    }
+}
+
+impl Pair {
+    fn new(default: &[Row], baseline: &[Row], options: &BackendOptions) -> Result<Self> {
+        let metric_type = default[0].text("metric_type");
+        let stated = options.directions.iter().find(|(metric, _)| metric.eq_ignore_ascii_case(metric_type));
+        let direction = stated.map(|(_, direction)| *direction).or_else(|| metric::direction_by_words(metric_type));
+        let mut notes = Vec::new();
+        let (default_values, baseline_values) = (values(default, &mut notes)?, values(baseline, &mut notes)?);
+        let mean = |values: &Option<Vec<f64>>| {
+            values.as_ref().map(|all| all.iter().map(|value| value / all.len() as f64).sum::<f64>())
+        };
+        let (default_value, baseline_value) = (mean(&default_values), mean(&baseline_values));
+        let change = |(new, old): (f64, f64)| if new == old { 0.0 } else { (new - old) / old * 100.0 };
+        let regression_pct = default_value.zip(baseline_value).map(change);
+
+        let all = || default_values.iter().chain(&baseline_values).flatten();
+        let is_past =
+            |direction| regression_pct.is_none_or(|pct| is_past_threshold(pct, direction, options.threshold_pct));
+        let passed = if all().any(|value| *value == 0.0) {
+            let all_zero = all().all(|value| *value == 0.0);
+            notes.push(if all_zero { "every value is 0" } else { "a value of 0 stands against a real one" }.into());
+            all_zero && regression_pct.is_some()
+        } else if let Some(direction) = direction {
+            !is_past(direction)
+        } else {
+            notes.push(format!(
+                "its direction is unknown, so either way can fail; give --direction {metric_type}=lower or higher"
+            ));
+            !is_past(Direction::LowerIsBetter) && !is_past(Direction::HigherIsBetter)
+        };
+        Ok(Self {
+            default_name: default[0].text("network_name").into(),
+            baseline_name: baseline[0].text("network_name").into(),
+            metric_type: metric_type.into(),
+            direction,
+            default_value,
+            baseline_value,
+            regression_pct,
+            passed,
+            note: (!notes.is_empty()).then(|| notes.join("; ")),
+        })
+    }
+
+    fn names(&self) -> [&str; 3] {
+        [&self.default_name, &self.baseline_name, &self.metric_type]
+    }
+
+    fn numbers(&self) -> [Option<f64>; 4] {
+        [self.default_value, self.baseline_value, self.regression_pct.map(f64::abs), self.regression_pct]
+    }
+
+    fn status(&self) -> &'static str {
+        if self.passed { "Pass" } else { "Fail" }
+    }
+}
+
+/// The values of one backend's rows, if each has a usable one.
+fn values(rows: &[Row], notes: &mut Vec<String>) -> Result<Option<Vec<f64>>> {
+    let mut values = Vec::new();
+    for row in rows {
+        match row.number("perf_metric")? {
+            Some(value) if value.is_finite() && value >= 0.0 => values.push(value),
+            Some(value) => notes.push(format!("line {} has the value {value}", row.line)),
+            None => notes.push(format!("line {} has no value", row.line)),
+        }
+    }
+    if rows.len() > 1 {
+        let lines: Vec<_> = rows.iter().map(|row| row.line.to_string()).collect();
+        notes.push(format!("the mean of {} repeated rows, on lines {}", rows.len(), lines.join(", ")));
+    }
+    Ok((values.len() == rows.len()).then_some(values))
+}

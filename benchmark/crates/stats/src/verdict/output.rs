@@ -1,0 +1,120 @@
+//! Verdicts as files and for a terminal.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::Result;
+use brixbench_model::files;
+use brixbench_model::metric::Direction;
+use brixbench_model::text::csv_cell;
+
+use super::{Difference, MetricVerdict, Verdict, Verdicts};
+use crate::display::{self, SIMULATED, one_line, signed_percent};
+
+const COLUMNS: [&str; 7] = ["Metric", "Baseline", "Candidate", "Change", "Bounds", "Threshold", "Outcome"];
+const CSV_HEADER: &str = "comparison,baseline,candidate,simulated,metric,unit,direction,threshold_pct,pairs,\
+                          baseline_value,candidate_value,change_pct,lower_pct,upper_pct,improved,repeats_needed,\
+                          outcome,reason";
+
+impl Verdicts {
+    /// Writes `comparison.json`, `comparison.csv` and `comparison.md`.
+    pub fn write(&self, dir: &Path) -> Result<()> {
+        files::write_json(&dir.join(files::COMPARISON_JSON), self)?;
+        files::write_with(&dir.join(files::COMPARISON_CSV), |file| self.write_csv(file))?;
+        files::write(&dir.join(files::COMPARISON_MARKDOWN), self.markdown())
+    }
+
+    /// For a terminal.
+    pub fn table(&self) -> String {
+        let block = |verdict: &Verdict| {
+            let mut text = one_line(&format!("{}: {} ({})", verdict.name, verdict.outcome, verdict.arms())) + "\n";
+            if !verdict.metrics.is_empty() {
+                text += &display::table(COLUMNS, 1..6, verdict.metrics.iter().map(cells));
+            }
+            let differences = verdict.differences.iter().map(|difference| format!("differs: {}", sentence(difference)));
+            let notes = verdict.notes.iter().map(|note| format!("note: {note}"));
+            let lines = [verdict.reason.clone()].into_iter().chain(differences).chain(notes);
+            text.extend(lines.chain(verdict.simulated.then(|| SIMULATED.into())).map(|line| one_line(&line) + "\n"));
+            text
+        };
+        self.comparisons.iter().map(block).collect::<Vec<_>>().join("\n")
+    }
+
+    /// For a pull request.
+    pub fn markdown(&self) -> String {
+        let section = |verdict: &Verdict| {
+            let mut parts = vec![format!("### {}: {}\n", escape(&verdict.name), verdict.outcome)];
+            parts.extend(verdict.simulated.then(|| format!("**{SIMULATED}**\n")));
+            parts.push(format!("Compared {}: {}.\n", escape(&verdict.arms()), escape(&verdict.reason)));
+            if !verdict.metrics.is_empty() {
+                let row = |metric| format!("| {} |\n", cells(metric).map(|cell| escape(&cell)).join(" | "));
+                let rows: String = verdict.metrics.iter().map(row).collect();
+                parts.push(format!("| {} |\n|---|--:|--:|--:|--:|--:|---|\n{rows}", COLUMNS.join(" | ")));
+            }
+            let differences = verdict.differences.iter().map(|difference| format!("Differs: {}", sentence(difference)));
+            let notes = verdict.notes.iter().map(|note| format!("Note: {note}"));
+            parts.push(differences.chain(notes).map(|item| format!("- {}\n", escape(&item))).collect());
+            parts.join("\n").trim_end().to_owned() + "\n"
+        };
+        self.comparisons.iter().map(section).collect::<Vec<_>>().join("\n")
+    }
+
+    /// One row a metric, and one for each comparison that was invalid as a whole.
+    fn write_csv(&self, out: &mut impl Write) -> io::Result<()> {
+        let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(out);
+        csv.write_record(CSV_HEADER.split(','))?;
+        for verdict in &self.comparisons {
+            let arms =
+                ([&verdict.name, &verdict.baseline, &verdict.candidate].map(|name| csv_cell(name)), verdict.simulated);
+            for m in &verdict.metrics {
+                let gate = (csv_cell(&m.metric), &m.unit, m.direction, m.threshold_pct, m.pairs);
+                let figures = [m.baseline, m.candidate, m.change_pct, m.lower_pct, m.upper_pct];
+                csv.serialize((&arms, gate, figures, m.improved, m.repeats_needed, m.outcome, csv_cell(&m.reason)))?;
+            }
+            if verdict.metrics.is_empty() {
+                csv.serialize((&arms, [""; 4], verdict.pairs, [""; 7], verdict.outcome, csv_cell(&verdict.reason)))?;
+            }
+        }
+        csv.flush()
+    }
+}
+
+fn cells(metric: &MetricVerdict) -> [String; 7] {
+    let value = |value: Option<f64>| format!("{} {}", display::number(value), value.map_or("", |_| &metric.unit));
+    let bounds = match metric.lower_pct {
+        Some(_) => format!("{} to {}", signed_percent(metric.lower_pct), signed_percent(metric.upper_pct)),
+        None => "-".into(),
+    };
+    let sign = if metric.direction == Direction::LowerIsBetter { '+' } else { '-' };
+    [
+        metric.metric.clone(),
+        value(metric.baseline).trim_end().into(),
+        value(metric.candidate).trim_end().into(),
+        signed_percent(metric.change_pct),
+        bounds,
+        format!("{sign}{}%", metric.threshold_pct),
+        format!("{}{}", metric.outcome, if metric.improved { " (improved)" } else { "" }),
+    ]
+}
+
+fn sentence(difference: &Difference) -> String {
+    format!(
+        "{} is {} in the baseline and {} in the candidate",
+        difference.aspect, difference.baseline, difference.candidate
+    )
+}
+
+/// Keeps names and messages as text. An underscore within a word is no markup, and is left readable.
+fn escape(text: &str) -> String {
+    let characters: Vec<_> = one_line(text).chars().collect();
+    let is_word = |at: Option<usize>| at.and_then(|at| characters.get(at)).is_some_and(|c| c.is_alphanumeric());
+    let mut escaped = String::new();
+    for (at, &character) in characters.iter().enumerate() {
+        let within_word = is_word(at.checked_sub(1)) && is_word(Some(at + 1));
+        if "\\`*[]<>|~&#$@".contains(character) || (character == '_' && !within_word) {
+            escaped.push('\\');
+        }
+        escaped.push(character);
+    }
+    escaped
+}

@@ -1,0 +1,173 @@
+//! Comparisons of what is on disk: runs, folders of single cases, and result files.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use brixbench_model::run::{CaseResult, RunFolder, Status};
+use brixbench_model::{files, text};
+use serde::Deserialize;
+
+use super::{Arm, Comparison, Gate, Outcome, Verdicts};
+use crate::vllm;
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub baseline: Vec<PathBuf>,
+    pub candidate: Vec<PathBuf>,
+    /// The cases to take from runs; empty takes all.
+    pub cases: Vec<String>,
+    pub gates: Vec<Gate>,
+    /// Leaves out, with a note, a gate whose metric no result holds. It suits gates that nobody asked for by name.
+    pub skip_absent: bool,
+    pub announced: Vec<String>,
+}
+
+/// One run of a case. A lone result has no case name to be matched by.
+struct Entry {
+    case: Option<String>,
+    result: CaseResult,
+}
+
+pub fn compare(request: &Request) -> Result<Verdicts> {
+    let (mut baseline, mut candidate) = (read_all(&request.baseline)?, read_all(&request.candidate)?);
+    let known: Vec<_> = baseline.iter().chain(&candidate).filter_map(|entry| entry.case.as_deref()).collect();
+    if let Some(case) = request.cases.iter().find(|case| !known.contains(&case.as_str())) {
+        let known: Vec<_> = known.into_iter().collect::<BTreeSet<_>>().into_iter().collect();
+        bail!("no run has a case named `{case}`{}", text::suggestion(case, &known));
+    }
+    for entries in [&mut baseline, &mut candidate] {
+        entries.retain(|entry| {
+            request.cases.is_empty() || entry.case.as_ref().is_none_or(|case| request.cases.contains(case))
+        });
+    }
+
+    let mut comparisons: Vec<_> =
+        match_arms(baseline, candidate)?.into_iter().map(|arms| request.comparison(arms)).collect();
+    let family = comparisons.iter().map(|comparison| comparison.gates.len()).sum();
+    let verdicts = comparisons.iter_mut().map(|comparison| {
+        comparison.family = family;
+        let mut verdict = comparison.judge();
+        if verdict.outcome != Outcome::Invalid {
+            let skipped = request.gates.iter().filter(|gate| !comparison.gates.contains(gate));
+            verdict
+                .notes
+                .extend(skipped.map(|gate| format!("no result holds {}, so it was not compared", gate.metric)));
+            verdict.notes.extend(request.repeated_input());
+        }
+        verdict
+    });
+    Ok(Verdicts::new(verdicts.collect()))
+}
+
+impl Request {
+    fn comparison(&self, (name, baseline, candidate): (String, Arm, Arm)) -> Comparison {
+        let is_held =
+            |gate: &&Gate| baseline.runs.iter().chain(&candidate.runs).any(|run| run.metric(&gate.metric).is_some());
+        let gates: Vec<_> = self.gates.iter().filter(|gate| !self.skip_absent || is_held(gate)).cloned().collect();
+        let pairs = baseline.runs.len();
+        Comparison {
+            name,
+            baseline,
+            candidate,
+            family: gates.len(),
+            gates,
+            announced: self.announced.clone(),
+            looks: pairs..=pairs,
+        }
+    }
+
+    fn repeated_input(&self) -> Option<String> {
+        let mut seen = BTreeSet::new();
+        let repeated =
+            self.baseline.iter().chain(&self.candidate).find(|path| !seen.insert(path.canonicalize().ok()))?;
+        Some(format!(
+            "{} is given more than once, so the runs are not independent and their noise is understated",
+            repeated.display()
+        ))
+    }
+}
+
+/// Arms match by case name, unless each side has just one.
+fn match_arms(baseline: Vec<Entry>, candidate: Vec<Entry>) -> Result<Vec<(String, Arm, Arm)>> {
+    let names = |entries: &[Entry]| entries.iter().filter_map(|entry| entry.case.clone()).collect::<BTreeSet<_>>();
+    let (old_names, new_names) = (names(&baseline), names(&candidate));
+    if old_names.len() <= 1 && new_names.len() <= 1 {
+        let whole = |entries: Vec<Entry>| Arm {
+            name: entries
+                .first()
+                .map_or("that case", |first| first.case.as_ref().unwrap_or(&first.result.testcase))
+                .into(),
+            runs: entries.into_iter().map(|entry| entry.result).collect(),
+        };
+        let name = new_names.into_iter().chain(old_names).next().unwrap_or_else(|| "comparison".into());
+        return Ok(vec![(name, whole(baseline), whole(candidate))]);
+    }
+    if let Some(lone) = baseline.iter().chain(&candidate).find(|entry| entry.case.is_none()) {
+        bail!("{} is one result, but a run beside it has several cases; choose one with --case", lone.result.testcase);
+    }
+    let arm = |entries: &[Entry], name: &String| Arm {
+        name: name.clone(),
+        runs: entries
+            .iter()
+            .filter(|entry| entry.case.as_ref() == Some(name))
+            .map(|entry| entry.result.clone())
+            .collect(),
+    };
+    Ok(old_names.union(&new_names).map(|name| (name.clone(), arm(&baseline, name), arm(&candidate, name))).collect())
+}
+
+fn read_all(paths: &[PathBuf]) -> Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for path in paths {
+        entries.extend(read(path)?);
+    }
+    Ok(entries)
+}
+
+fn read(path: &Path) -> Result<Vec<Entry>> {
+    if path.ends_with(files::SUMMARY_JSON) {
+        return read_run(path.parent().unwrap_or(path));
+    }
+    if !path.is_dir() {
+        return read_result_file(path);
+    }
+    if path.join(files::SUMMARY_JSON).exists() {
+        return read_run(path);
+    }
+    // A case's folder. Only its run knows whether it failed, and on what hardware it ran.
+    let folder = path.canonicalize()?;
+    if let Some(run) = folder.parent().filter(|run| run.join(files::SUMMARY_JSON).exists()) {
+        let run = RunFolder::open(run)?;
+        if let Some(result) = run.summary.results.iter().find(|result| run.case_dir(&result.testcase) == folder) {
+            return Ok(vec![Entry { case: None, result: result.clone() }]);
+        }
+    }
+    let results = path.join(files::BENCH_RESULTS);
+    ensure!(results.exists(), "{} holds neither {} nor {}", path.display(), files::SUMMARY_JSON, files::BENCH_RESULTS);
+    read_result_file(&results)
+}
+
+fn read_run(path: &Path) -> Result<Vec<Entry>> {
+    let mut results = RunFolder::open(path)?.summary.results;
+    ensure!(!results.is_empty(), "the run {} has no results", path.display());
+    results.sort_by_key(|result| result.started_at);
+    let case = |result: &CaseResult| result.repeat_of.as_ref().unwrap_or(&result.testcase).clone();
+    Ok(results.into_iter().map(|result| Entry { case: Some(case(&result)), result }).collect())
+}
+
+fn read_result_file(path: &Path) -> Result<Vec<Entry>> {
+    let entry = |file: vllm::ResultFile| {
+        let metrics = file.summary;
+        let result = CaseResult {
+            testcase: path.display().to_string(),
+            status: Status::Passed,
+            simulated: metrics.get("simulated").is_some_and(|simulated| simulated == true),
+            simulation: metrics.get("simulation").and_then(|simulation| Deserialize::deserialize(simulation).ok()),
+            metrics,
+            ..CaseResult::default()
+        };
+        Entry { case: None, result }
+    };
+    Ok(vllm::read(path)?.into_iter().map(entry).collect())
+}

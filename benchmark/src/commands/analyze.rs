@@ -1,0 +1,141 @@
+//! `brixbench analyze`: results and timeslices again, offline.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Result, bail, ensure};
+use brixbench_model::options::Limit;
+use brixbench_model::run::{CaseResult, RunFolder, Status, Summary};
+use brixbench_model::{files, text};
+use brixbench_stats::{Analysis, AnalyzeOptions, RecordsFormat};
+
+const EXAMPLES: &str = "\
+Examples:
+  brixbench analyze testdata/logs/RUN --slice-duration 10 --out again
+  brixbench analyze records.arrow --records csv --out again
+  brixbench analyze vllm-detailed.json --goodput ttft:600 tpot:80 --out again
+
+A setting that is not given stays as it was in the run. The exit code is 1 when a result is invalid, such as
+a partial run; its files are written all the same.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, allow_negative_numbers = true)]
+pub struct Args {
+    /// A run, a case's folder, a records.arrow, or a result file of `vllm bench serve --save-detailed`
+    input: PathBuf,
+    /// Where to write bench_results.json and the timeslices [default: only print the figures]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// The length of a timeslice
+    #[arg(long, value_name = "SECONDS")]
+    slice_duration: Option<f64>,
+    /// Limits in milliseconds that a good request meets, such as ttft:500 tpot:50
+    #[arg(long, num_args = 1.., value_name = "METRIC:MS")]
+    goodput: Option<Vec<Limit>>,
+    /// The percentiles to report, such as 50,99,99.9
+    #[arg(long, value_delimiter = ',', value_name = "PERCENTS")]
+    metric_percentiles: Option<Vec<f64>>,
+    /// Also write every record, as records.csv or records.jsonl
+    #[arg(long, value_enum, value_name = "FORMAT", requires = "out")]
+    records: Option<Format>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Csv,
+    Jsonl,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    args.slice_duration.map_or(Ok(()), brixbench_stats::check_slice_duration)?;
+    let input = &args.input;
+    let code = if input.join(files::SUMMARY_JSON).exists() {
+        args.analyze_run(RunFolder::open(input)?)?
+    } else {
+        let file = if input.is_dir() { file_of_case(input)? } else { input.clone() };
+        u8::from(!args.analyze(&file, args.out.as_deref())?.invalid.is_empty())
+    };
+    match &args.out {
+        Some(out) => eprintln!("\nWritten to {}", out.display()),
+        None => eprintln!("\nNothing was written; --out DIR gives the files."),
+    }
+    Ok(code.into())
+}
+
+fn file_of_case(dir: &Path) -> Result<PathBuf> {
+    let [records, results] = [files::RECORDS, files::BENCH_RESULTS];
+    match [records, results].map(|name| dir.join(name)).into_iter().find(|file| file.exists()) {
+        Some(file) => Ok(file),
+        None => bail!("{} holds none of {}, {records} and {results}", dir.display(), files::SUMMARY_JSON),
+    }
+}
+
+impl Args {
+    fn analyze(&self, input: &Path, out: Option<&Path>) -> Result<Analysis> {
+        let options = AnalyzeOptions {
+            slice_duration: self.slice_duration,
+            goodput: self.goodput.clone(),
+            percentiles: self.metric_percentiles.clone(),
+        };
+        let analysis = brixbench_stats::analyze(input, &options)?;
+        if let Some(out) = out {
+            let replaces_input = out.join(files::BENCH_RESULTS).canonicalize().ok() == Some(input.canonicalize()?);
+            ensure!(!replaces_input, "{} is the input and would be replaced; choose another --out", input.display());
+            analysis.write(out)?;
+            match self.records {
+                Some(Format::Csv) => {
+                    brixbench_stats::export_records(input, RecordsFormat::Csv, &out.join("records.csv"))?
+                }
+                Some(Format::Jsonl) => {
+                    brixbench_stats::export_records(input, RecordsFormat::JsonLines, &out.join("records.jsonl"))?;
+                }
+                None => {}
+            }
+        }
+        print!("{}", analysis.summary());
+        Ok(analysis)
+    }
+
+    /// The output is a run again, so that `plot` and `compare` take it. Gives the exit code.
+    fn analyze_run(&self, run: RunFolder) -> Result<u8> {
+        let mut results = run.summary.results.clone();
+        let (mut analysed, mut code) = (0, 0);
+        for result in &mut results {
+            println!("\n== {}", result.testcase.escape_debug());
+            let Ok(file) = file_of_case(&run.case_dir(&result.testcase)) else {
+                println!("No records: the case never reached its load.");
+                code = code.max(1);
+                continue;
+            };
+            let out = self.out.as_ref().map(|out| out.join(text::slug(&result.testcase)));
+            match self.analyze(&file, out.as_deref()) {
+                Ok(analysis) => {
+                    analysed += 1;
+                    code = code.max(u8::from(!analysis.invalid.is_empty()));
+                    update(result, analysis);
+                }
+                Err(error) => {
+                    eprintln!("error: {error:#}");
+                    code = 2;
+                }
+            }
+        }
+        ensure!(analysed > 0, "no case of {} could be analysed", run.path.display());
+        if let Some(out) = &self.out {
+            files::write_json(&out.join(files::METADATA), &run.metadata)?;
+            let summary = Summary::new(&run.summary.scenario, results, run.summary.generated_at);
+            files::write_json(&out.join(files::SUMMARY_JSON), &summary)?;
+        }
+        Ok(code)
+    }
+}
+
+/// A case that failed stays failed, since records do not show every cause.
+fn update(result: &mut CaseResult, analysis: Analysis) {
+    if result.status == Status::Passed && !analysis.invalid.is_empty() {
+        result.status = Status::Failed;
+        result.error = Some(analysis.invalid.join("; "));
+    }
+    result.slo_ms = analysis.header.options.goodput.iter().map(|limit| (limit.metric.to_string(), limit.ms)).collect();
+    result.metrics = analysis.metrics;
+}
