@@ -1,3 +1,25 @@
-//! Prompts, the arrival schedule and the streaming client.
+//! The native load client: prompts, the arrival schedule and the streaming requests.
+//!
+//! [`prepare`] does everything that can fail or take time, and [`Prepared::run`] sends the measured schedule. Both
+//! block, and bring their own threads. The client computes no statistic: it writes records.
 //!
 //! Internal to brixbench: this API may change in any release.
+
+mod clock;
+mod control;
+mod engine;
+mod limits;
+mod recorder;
+mod request;
+pub mod response;
+mod run;
+pub mod schedule;
+mod seed;
+mod target;
+mod tls;
+pub mod tokenizer;
+mod workload;
+
+pub use self::control::Control;
+pub use self::run::{Prepared, prepare};
+pub use self::tls::install_tls;

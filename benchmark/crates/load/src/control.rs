@@ -1,0 +1,87 @@
+//! How another thread watches and stops a run.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use brixbench_model::job::Progress;
+use brixbench_model::record::{Phase, Record};
+use tokio_util::sync::CancellationToken;
+
+use crate::clock;
+
+/// A handle on one run. Clones share it.
+#[derive(Clone, Default)]
+pub struct Control {
+    pub(crate) stop: CancellationToken,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    progress: Progress,
+    zero: Option<i64>,
+    ttft_sum_ms: f64,
+    ttft_count: u64,
+    notes: Vec<String>,
+}
+
+impl Control {
+    /// Ends the run. Requests in flight are recorded as cancelled.
+    pub fn stop(&self) {
+        self.stop.cancel();
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.stop.is_cancelled()
+    }
+
+    /// This client's counts. With several clients, they add up to the run's.
+    pub fn progress(&self) -> Progress {
+        let state = self.state();
+        Progress {
+            elapsed_s: state.zero.map_or(0.0, |zero| (clock::now() - zero).max(0) as f64 / 1e9),
+            mean_ttft_ms: (state.ttft_count > 0).then(|| state.ttft_sum_ms / state.ttft_count as f64),
+            ..state.progress
+        }
+    }
+
+    /// Lines for the user since the last call. Warnings begin with `warning: `.
+    pub fn take_notes(&self) -> Vec<String> {
+        std::mem::take(&mut self.state().notes)
+    }
+
+    pub(crate) fn note(&self, note: impl Into<String>) {
+        self.state().notes.push(note.into());
+    }
+
+    pub(crate) fn warn(&self, warning: impl std::fmt::Display) {
+        self.note(format!("warning: {warning}"));
+    }
+
+    pub(crate) fn begin(&self, zero: i64, planned: Option<u64>) {
+        let mut state = self.state();
+        state.zero = Some(zero);
+        state.progress.planned = planned;
+    }
+
+    pub(crate) fn count_start(&self, record: &Record) {
+        self.state().progress.in_flight += u64::from(record.phase == Phase::Measured);
+    }
+
+    pub(crate) fn count_end(&self, record: &Record) {
+        if record.phase != Phase::Measured {
+            return;
+        }
+        let mut state = self.state();
+        state.progress.in_flight -= 1;
+        state.progress.finished += 1;
+        state.progress.failed += u64::from(record.failure.is_some());
+        if let (None, Some(first_token)) = (&record.failure, record.first_token_ns) {
+            state.ttft_sum_ms += (first_token - record.sent_ns) as f64 / 1e6;
+            state.ttft_count += 1;
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

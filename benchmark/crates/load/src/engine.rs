@@ -1,0 +1,172 @@
+//! Sends a plan of conversations on time and within the concurrency cap.
+//!
+//! The calling thread keeps the schedule: it makes each prompt ahead of its time, sleeps, waits for a slot and hands
+//! the conversation to a lane. A lane is a thread with its own event loop and connections, and shares no socket.
+
+mod connection;
+mod exchange;
+mod lane;
+mod pulse;
+mod socket;
+
+use std::num::NonZero;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use brixbench_model::record::{Phase, Record};
+use tokio_util::sync::CancellationToken;
+
+use self::lane::{Admission, Freed, Lane};
+use crate::request::Template;
+use crate::response::Texts;
+use crate::target::Target;
+use crate::workload::Turn;
+use crate::{Control, clock};
+
+const MAX_LANES: usize = 8;
+/// One lane serves this many streams with ease, and fewer threads wake less often.
+const STREAMS_PER_LANE: u64 = 256;
+/// Conversations that are made but not yet started, in each lane.
+const LANE_BACKLOG: usize = 64;
+/// How soon a waiting dispatcher notices a stop.
+const STOP_POLL: Duration = Duration::from_millis(50);
+
+/// What is the same for every request of a job.
+pub struct Settings {
+    pub target: Target,
+    pub template: Template,
+    pub keep_headers: Arc<[String]>,
+    pub stall_timeout_ns: i64,
+    pub think_ns: i64,
+    pub client: u32,
+    /// This client's share of `--max-concurrency`.
+    pub cap: Option<u64>,
+    pub control: Control,
+}
+
+struct Shared {
+    settings: Settings,
+    /// Which of the target's addresses answered last.
+    good_address: AtomicUsize,
+    resent: AtomicU64,
+}
+
+pub struct Arrival {
+    pub id: u64,
+    pub time_ns: i64,
+    pub turns: Vec<Turn>,
+}
+
+/// What the times of a plan mean.
+#[derive(Clone, Copy)]
+pub enum Pacing {
+    /// Each arrival is due at its time.
+    Timed,
+    /// All wait from the start, and go as slots come free.
+    AllAtOnce,
+    /// One arrives whenever a slot is free, until this time.
+    Until(i64),
+}
+
+/// A record whose times are still those of [`clock`].
+pub struct Finished {
+    pub record: Record,
+    pub texts: Texts,
+}
+
+pub struct Engine {
+    shared: Arc<Shared>,
+    lanes: Vec<Lane>,
+}
+
+impl Engine {
+    pub fn new(settings: Settings) -> Result<Self> {
+        let cores = thread::available_parallelism().map_or(1, NonZero::get);
+        let wanted = settings.cap.map_or(MAX_LANES, |cap| cap.div_ceil(STREAMS_PER_LANE) as usize);
+        let shared = Arc::new(Shared { settings, good_address: AtomicUsize::new(0), resent: AtomicU64::new(0) });
+        let lanes = (0..wanted.min(cores).min(MAX_LANES)).map(|index| Lane::new(index, shared.clone()));
+        Ok(Self { lanes: lanes.collect::<Result<_>>()?, shared })
+    }
+
+    /// Requests that went out again because the server had closed the kept connection that they were put on.
+    pub fn resent(&self) -> u64 {
+        self.shared.resent.load(Ordering::Relaxed)
+    }
+
+    /// Returns when every request has ended, each with one message to `finished`.
+    pub fn send(
+        &self,
+        phase: Phase,
+        pacing: Pacing,
+        plan: impl Iterator<Item = Arrival>,
+        finished: Sender<Finished>,
+        stop: &CancellationToken,
+    ) {
+        let (free, freed) = mpsc::channel();
+        let cap = self.shared.settings.cap;
+        let mut slots = Slots { unused: cap.unwrap_or(u64::MAX), freed, lanes: self.lanes.len() };
+        thread::scope(|scope| {
+            let start = |lane| {
+                let (admit, admissions) = tokio::sync::mpsc::channel(LANE_BACKLOG);
+                let (finished, free) = (finished.clone(), cap.map(|_| free.clone()));
+                (admit, scope.spawn(move || Lane::serve(lane, phase, admissions, finished, free, stop)))
+            };
+            let lanes: Vec<_> = self.lanes.iter().map(start).collect();
+            for Arrival { id, time_ns, turns } in plan {
+                let Some((lane, freed_ns)) = wait_until(time_ns, stop).and_then(|()| slots.take(stop)) else { break };
+                let admitted_ns = match pacing {
+                    Pacing::Timed => Some(freed_ns.map_or(time_ns, |freed_ns| freed_ns.max(time_ns))),
+                    Pacing::Until(end_ns) if freed_ns.unwrap_or_else(clock::now) >= end_ns => break,
+                    Pacing::Until(_) | Pacing::AllAtOnce => freed_ns,
+                };
+                let scheduled_ns = (!matches!(pacing, Pacing::Until(_))).then_some(time_ns);
+                let (admit, thread) = &lanes[lane];
+                if admit.blocking_send(Admission { id, scheduled_ns, admitted_ns, turns }).is_err() {
+                    break;
+                }
+                thread.thread().unpark();
+            }
+        });
+    }
+}
+
+/// The concurrency cap. A slot stays with its lane, so there are never more connections than slots.
+struct Slots {
+    unused: u64,
+    freed: Receiver<Freed>,
+    lanes: usize,
+}
+
+impl Slots {
+    /// Gives a lane, and when the slot came free if it has been used before. `None` once stopped.
+    fn take(&mut self, stop: &CancellationToken) -> Option<(usize, Option<i64>)> {
+        if self.unused > 0 {
+            self.unused -= 1;
+            return Some(((self.unused % self.lanes as u64) as usize, None));
+        }
+        loop {
+            let freed = self.freed.recv_timeout(STOP_POLL);
+            if stop.is_cancelled() {
+                return None;
+            }
+            if let Ok(Freed { lane, at_ns }) = freed {
+                return Some((lane, Some(at_ns)));
+            }
+        }
+    }
+}
+
+/// A thread's sleep is far finer than an event loop's timer. `None` once stopped.
+pub fn wait_until(time_ns: i64, stop: &CancellationToken) -> Option<()> {
+    while !stop.is_cancelled() {
+        match clock::until(time_ns) {
+            Duration::ZERO => return Some(()),
+            left => thread::sleep(left.min(STOP_POLL)),
+        }
+    }
+    None
+}

@@ -1,0 +1,164 @@
+//! One request and its response, on the wire and against the clock.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io;
+use std::sync::PoisonError;
+use std::sync::atomic::Ordering;
+use std::task::{Context, Poll, ready};
+
+use brixbench_model::record::{Failure, FailureClass, Record};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::connection::Connection;
+use super::lane::LaneState;
+use crate::clock::{self, MS};
+use crate::response::{Response, Stage, Texts, failure};
+
+/// How long after `[DONE]` the end of the body is awaited, for the sake of keeping the connection.
+const TRAILING_NS: i64 = 100 * MS;
+/// A kept connection that ends this soon, without a byte, was closed before the request reached the server.
+const STALE_NS: i64 = 250 * MS;
+
+thread_local! {
+    /// One for all of a lane's streams, since bytes are parsed as soon as they are read.
+    static READ_BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 64 << 10]);
+}
+
+struct Exchange<'a> {
+    lane: &'a LaneState,
+    response: Response,
+    /// Kept until the response begins, in case it must go out again.
+    request: Option<Vec<u8>>,
+    sent_ns: i64,
+    /// When the last bytes arrived.
+    read_ns: i64,
+    /// How far a stall of the client may have moved the request's departure, its first token and its last.
+    doubt_ns: [i64; 3],
+}
+
+/// Sends `request` and fills in the rest of `record`.
+pub async fn run(lane: &LaneState, request: Vec<u8>, record: &mut Record, stop: &CancellationToken) -> Texts {
+    let _stream = lane.pulse.stream();
+    let response = Response::new(lane.shared.settings.keep_headers.clone());
+    let sent_ns = clock::now();
+    let mut exchange = Exchange { lane, response, request: Some(request), sent_ns, read_ns: sent_ns, doubt_ns: [0; 3] };
+    let outcome = tokio::select! {
+        biased;
+        outcome = exchange.run() => outcome,
+        () = stop.cancelled() => Err(failure(FailureClass::Cancelled, "the run was stopped")),
+    };
+    record.sent_ns = sent_ns;
+    record.end_ns = outcome.as_ref().map_or_else(|_| clock::now(), |end_ns| *end_ns);
+    let [departure, first_token, last_token] = exchange.doubt_ns;
+    record.lag_ns = (sent_ns - record.admitted_ns).max(0) + departure + first_token.max(last_token);
+    if let Err(failure) = outcome {
+        exchange.response.fail(failure);
+    }
+    exchange.response.finish(record)
+}
+
+impl Exchange<'_> {
+    /// Gives the time at which the response ended.
+    async fn run(&mut self) -> Result<i64, Failure> {
+        let idle = || self.lane.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kept = std::iter::from_fn(|| idle().pop()).find_map(|mut kept| kept.is_quiet().then_some(kept));
+        loop {
+            let may_be_stale = kept.is_some();
+            let left = clock::until(self.deadline_ns());
+            let mut connection = timeout(left, self.send(kept.take())).await.map_err(|_| self.stalled())??;
+            let closed = match self.receive(&mut connection).await? {
+                Ok(()) if self.response.stage() == Stage::Ended => {
+                    if self.response.is_reusable() {
+                        idle().push(connection);
+                    }
+                    return Ok(self.read_ns);
+                }
+                closed => closed,
+            };
+            // llama.cpp, for one, offers to keep the connection and then closes it.
+            if may_be_stale && self.request.is_some() && clock::now() - self.sent_ns < STALE_NS {
+                self.lane.shared.resent.fetch_add(1, Ordering::Relaxed);
+                continue;
+            }
+            closed.map_err(|error| failure(FailureClass::Cut, format!("the connection broke: {error}")))?;
+            self.response.close();
+            return Ok(clock::now());
+        }
+    }
+
+    async fn send(&mut self, kept: Option<Connection>) -> Result<Connection, Failure> {
+        let _sending = self.lane.pulse.sending();
+        let mut connection = match kept {
+            Some(connection) => connection,
+            None => Connection::open(&self.lane.shared).await?,
+        };
+        // A server may answer before it has read the request, as with 413, so the read decides what a failure means.
+        let _ = connection.write(self.request.as_deref().unwrap_or_default()).await;
+        let now = clock::now();
+        self.doubt_ns[0] = self.lane.pulse.stalled_at(now).min(now - self.sent_ns);
+        Ok(connection)
+    }
+
+    /// Reads until the response or the connection ends. The timer is not moved at each token, only when it fires.
+    async fn receive(&mut self, connection: &mut Connection) -> Result<io::Result<()>, Failure> {
+        loop {
+            let stage = self.response.stage();
+            let left = clock::until(self.deadline_ns());
+            match timeout(left, poll_fn(|cx| self.poll_stage(cx, connection, stage))).await {
+                Ok(Ok(Some(Stage::Trailing))) => {}
+                Ok(outcome) => return Ok(outcome.map(drop)),
+                Err(_) if clock::now() >= self.deadline_ns() => return Err(self.stalled()),
+                Err(_) => {}
+            }
+        }
+    }
+
+    /// Ready with the next stage, or with `None` at the end of the connection.
+    fn poll_stage(
+        &mut self,
+        cx: &mut Context,
+        connection: &mut Connection,
+        stage: Stage,
+    ) -> Poll<io::Result<Option<Stage>>> {
+        READ_BUFFER.with_borrow_mut(|buffer| {
+            while self.response.stage() == stage {
+                match ready!(connection.poll_read(cx, buffer))? {
+                    0 => return Poll::Ready(Ok(None)),
+                    length => self.take(&buffer[..length], connection.arrived_ns()),
+                }
+            }
+            Poll::Ready(Ok(Some(self.response.stage())))
+        })
+    }
+
+    fn take(&mut self, bytes: &[u8], arrived_ns: Option<i64>) {
+        self.request = None;
+        // A step of the wall clock could put a stamp before the one before it.
+        self.read_ns = arrived_ns.unwrap_or_else(clock::now).max(self.read_ns);
+        let (events, last_token_ns) = (self.response.events(), self.response.last_token_ns());
+        self.response.feed(bytes, self.read_ns);
+        if arrived_ns.is_some() {
+            self.lane.pulse.count_stamped_read();
+        }
+        if self.response.last_token_ns() != last_token_ns {
+            // A stamp is the last packet's, so it is exact for an event that was read alone.
+            let is_exact = arrived_ns.is_some() && self.response.events() == events + 1;
+            let doubt_ns = if is_exact { 0 } else { self.lane.pulse.stalled_at(self.read_ns) };
+            self.doubt_ns[if last_token_ns.is_none() { 1 } else { 2 }] = doubt_ns.min(self.read_ns - self.sent_ns);
+        }
+    }
+
+    /// Only tokens put it off, or keep-alive comments could hold a dead request forever.
+    fn deadline_ns(&self) -> i64 {
+        let progress_ns = self.response.last_token_ns().unwrap_or(self.sent_ns);
+        let stall_ns = progress_ns + self.lane.shared.settings.stall_timeout_ns;
+        if self.response.stage() == Stage::Trailing { stall_ns.min(self.read_ns + TRAILING_NS) } else { stall_ns }
+    }
+
+    fn stalled(&self) -> Failure {
+        let seconds = self.lane.shared.settings.stall_timeout_ns as f64 / 1e9;
+        failure(FailureClass::Timeout, format!("no token for {seconds} s (--stall-timeout-sec)"))
+    }
+}

@@ -1,0 +1,74 @@
+//! Completes finished requests and appends them to the records file, away from the threads that read streams.
+
+use std::collections::BTreeSet;
+use std::sync::mpsc::{Receiver, TryRecvError};
+use std::time::Duration;
+
+use anyhow::Result;
+use brixbench_model::options::REDACTED;
+use brixbench_model::record::{FailureClass, Record};
+use brixbench_model::records_file::Writer;
+
+use crate::Control;
+use crate::engine::Finished;
+use crate::tokenizer::Tokenizer;
+
+const FLUSH_EVERY: Duration = Duration::from_millis(200);
+
+pub struct Recorder {
+    pub tokenizer: Tokenizer,
+    pub keeps_text: bool,
+    pub secrets: Vec<String>,
+    pub control: Control,
+}
+
+impl Recorder {
+    /// Runs until every sender has gone. Unparking the thread makes it look at once.
+    pub fn drain(&self, finished: &Receiver<Finished>, zero_ns: i64, writer: &mut Writer) -> Result<()> {
+        let mut seen = BTreeSet::from([FailureClass::Cancelled]);
+        let mut batch = Vec::new();
+        loop {
+            match finished.try_recv() {
+                Ok(finished) => {
+                    let record = self.complete(finished, zero_ns);
+                    if let Some(failure) = record.failure.as_ref().filter(|failure| seen.insert(failure.class)) {
+                        self.control.warn(format!("request {} failed: {}", record.id, failure.message));
+                    }
+                    batch.push(record);
+                    if batch.len() == 4096 {
+                        writer.append(&std::mem::take(&mut batch))?;
+                    }
+                }
+                Err(TryRecvError::Empty) => {
+                    writer.append(&std::mem::take(&mut batch))?;
+                    std::thread::park_timeout(FLUSH_EVERY);
+                }
+                Err(TryRecvError::Disconnected) => return writer.append(&batch),
+            }
+        }
+    }
+
+    pub fn complete(&self, finished: Finished, zero_ns: i64) -> Record {
+        let Finished { mut record, texts } = finished;
+        if record.tokens_estimated && record.first_token_ns.is_some() {
+            record.output_tokens = self.tokenizer.estimate_reply(&texts, record.itl_us.len() as u32 + 1);
+        }
+        record.text = self.keeps_text.then_some(texts.answer);
+        if let Some(failure) = &mut record.failure {
+            for secret in &self.secrets {
+                failure.message = failure.message.replace(secret, REDACTED);
+            }
+        }
+        let always = [&mut record.scheduled_ns, &mut record.admitted_ns, &mut record.sent_ns, &mut record.end_ns];
+        let streamed = [
+            &mut record.first_chunk_ns,
+            &mut record.first_token_ns,
+            &mut record.first_answer_ns,
+            &mut record.last_token_ns,
+        ];
+        for time_ns in always.into_iter().chain(streamed.into_iter().flatten()) {
+            *time_ns -= zero_ns;
+        }
+        record
+    }
+}

@@ -1,0 +1,163 @@
+//! One streamed response, from its bytes to its record.
+//!
+//! Nothing here does I/O or reads a clock, and the result does not depend on how the bytes are split.
+
+mod chunk;
+mod http;
+mod reply;
+mod sse;
+
+use std::sync::Arc;
+
+use brixbench_model::record::{Failure, FailureClass, Record};
+
+use self::http::{Http, Part};
+use self::reply::Reply;
+pub use self::reply::Texts;
+use self::sse::Events;
+
+/// How much of an error's body is read.
+const MAX_ERROR_BYTES: usize = 4096;
+const MAX_MESSAGE_CHARS: usize = 500;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Streaming,
+    /// `[DONE]` has come, but not yet the end of the HTTP body.
+    Trailing,
+    Ended,
+}
+
+pub struct Response {
+    http: Http,
+    events: Events,
+    reply: Reply,
+    stage: Stage,
+    error_body: Vec<u8>,
+    failure: Option<Failure>,
+    reusable: bool,
+}
+
+impl Response {
+    /// `keep_headers` are the lower-case names of the headers to record.
+    pub fn new(keep_headers: Arc<[String]>) -> Self {
+        Self {
+            http: Http::new(keep_headers),
+            events: Events::default(),
+            reply: Reply::default(),
+            stage: Stage::Streaming,
+            error_body: Vec::new(),
+            failure: None,
+            reusable: false,
+        }
+    }
+
+    /// Takes bytes that arrived at `at_ns`.
+    pub fn feed(&mut self, mut bytes: &[u8], at_ns: i64) -> Stage {
+        while self.stage != Stage::Ended {
+            let outcome = match self.http.next(&mut bytes) {
+                Ok(None) => break,
+                Ok(Some(Part::Body(body))) => self.take_body(body, at_ns),
+                Ok(Some(Part::End)) => {
+                    self.reusable = self.http.keeps_alive() && bytes.is_empty();
+                    self.end_body()
+                }
+                Err(reason) => Err(failure(FailureClass::Malformed, reason)),
+            };
+            outcome.unwrap_or_else(|failure| self.fail(failure));
+        }
+        self.stage
+    }
+
+    /// The server closed the connection.
+    pub fn close(&mut self) {
+        let outcome = match self.http.status() {
+            _ if self.stage == Stage::Ended => Ok(()),
+            Some(_) if self.http.ends_with_connection() => self.end_body(),
+            Some(_) => Err(failure(FailureClass::Cut, "the connection closed in mid-stream")),
+            None => Err(failure(FailureClass::Cut, "the connection closed before a response")),
+        };
+        outcome.unwrap_or_else(|failure| self.fail(failure));
+    }
+
+    /// Ends the response. After `[DONE]` it has succeeded all the same.
+    pub fn fail(&mut self, failure: Failure) {
+        if self.stage == Stage::Streaming {
+            self.failure = Some(failure);
+        }
+        self.stage = Stage::Ended;
+    }
+
+    pub fn stage(&self) -> Stage {
+        self.stage
+    }
+
+    /// Whether the connection can carry another request.
+    pub fn is_reusable(&self) -> bool {
+        self.reusable
+    }
+
+    pub fn last_token_ns(&self) -> Option<i64> {
+        self.reply.last_token_ns
+    }
+
+    /// The events so far, of any kind.
+    pub fn events(&self) -> u64 {
+        self.reply.events
+    }
+
+    /// Fills in all that the response says. Counts that the server left out are marked, for the caller to estimate.
+    pub fn finish(self, record: &mut Record) -> Texts {
+        record.http_status = self.http.status();
+        record.failure = match (record.http_status, self.failure) {
+            (Some(status), _) if status != 200 => {
+                let message = chunk::error_in(&self.error_body).unwrap_or_else(|| lossy(&self.error_body));
+                Some(failure(FailureClass::Http, format!("HTTP {status}: {message}").trim_end_matches([':', ' '])))
+            }
+            // Proxies write a bare JSON error where an event should be.
+            (_, cause) => match chunk::error_in(self.events.stray()) {
+                Some(message) => Some(failure(FailureClass::Server, message)),
+                None => cause.or_else(|| self.reply.emptiness()),
+            },
+        };
+        record.headers = self.http.into_headers();
+        self.reply.finish(record)
+    }
+
+    fn take_body(&mut self, mut body: &[u8], at_ns: i64) -> Result<(), Failure> {
+        if self.http.status() != Some(200) {
+            self.error_body.extend(body.iter().take(MAX_ERROR_BYTES - self.error_body.len()));
+            if self.error_body.len() == MAX_ERROR_BYTES {
+                self.stage = Stage::Ended;
+            }
+            return Ok(());
+        }
+        while self.stage == Stage::Streaming
+            && let Some(event) = self.events.next(&mut body)?
+        {
+            if self.reply.take(event, at_ns)?.is_break() {
+                self.stage = Stage::Trailing;
+            }
+        }
+        Ok(())
+    }
+
+    fn end_body(&mut self) -> Result<(), Failure> {
+        if self.stage == Stage::Streaming {
+            self.reply.check_end(self.events.unfinished())?;
+        }
+        self.stage = Stage::Ended;
+        Ok(())
+    }
+}
+
+/// The message becomes one short line, since it is often the server's own text.
+pub fn failure(class: FailureClass, message: impl AsRef<str>) -> Failure {
+    let words = message.as_ref().split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
+    let message = words.flat_map(|word| std::iter::once(' ').chain(word.chars())).skip(1);
+    Failure { class, message: message.take(MAX_MESSAGE_CHARS).collect() }
+}
+
+fn lossy(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}

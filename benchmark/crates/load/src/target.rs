@@ -1,0 +1,71 @@
+//! The server under load: its addresses, and the models that it lists.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use brixbench_model::options::LoadOptions;
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use serde::Deserialize;
+use url::{Host, Url};
+
+use crate::tls::{self, Trust};
+
+pub struct Target {
+    /// Looked up once, so that no request's time holds a lookup.
+    pub addresses: Vec<SocketAddr>,
+    /// Set for HTTPS.
+    pub tls_name: Option<ServerName<'static>>,
+    pub tls: Arc<ClientConfig>,
+}
+
+#[derive(Deserialize)]
+pub struct ListedModel {
+    pub id: String,
+    /// vLLM's name for the weights behind `id`.
+    pub root: Option<String>,
+}
+
+impl Target {
+    pub fn resolve(options: &LoadOptions) -> Result<Self> {
+        let url = Url::parse(&options.server())?;
+        let host = url.host().context("the server's address has no host")?;
+        let addresses = url.socket_addrs(|| None).with_context(|| format!("cannot find the host {host}"))?;
+        let tls_name = match host {
+            _ if url.scheme() != "https" => None,
+            Host::Domain(name) => Some(name.to_owned().try_into()?),
+            Host::Ipv4(address) => Some(ServerName::IpAddress(address.into())),
+            Host::Ipv6(address) => Some(ServerName::IpAddress(address.into())),
+        };
+        let trust = match tls_name {
+            None => Trust::Nobody,
+            Some(_) if options.insecure => Trust::Anybody,
+            Some(_) => Trust::System,
+        };
+        Ok(Self { addresses, tls_name, tls: Arc::new(tls::config(trust)?) })
+    }
+
+    pub async fn first_model(&self, options: &LoadOptions, headers: &[(String, String)]) -> Result<ListedModel> {
+        #[derive(Deserialize)]
+        struct List {
+            data: Vec<ListedModel>,
+        }
+
+        let url = format!("{}/v1/models", options.redacted().server());
+        let attempt = async {
+            let client = reqwest::Client::builder()
+                .tls_backend_preconfigured(ClientConfig::clone(&self.tls))
+                .redirect(reqwest::redirect::Policy::none())
+                .no_proxy()
+                .timeout(Duration::from_secs(30))
+                .build()?;
+            let request = headers.iter().fold(client.get(&url), |request, (name, value)| request.header(name, value));
+            let response = request.send().await.and_then(reqwest::Response::error_for_status);
+            let body = response.map_err(reqwest::Error::without_url)?.bytes().await?;
+            serde_json::from_slice::<List>(&body)?.data.into_iter().next().context("the list is empty")
+        };
+        attempt.await.with_context(|| format!("no --model was given, and {url} names none"))
+    }
+}

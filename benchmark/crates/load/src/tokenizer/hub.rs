@@ -1,0 +1,84 @@
+//! A tokenizer from the Hugging Face hub, under the variables that its own clients read.
+
+use std::env;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use brixbench_model::files;
+use reqwest::StatusCode;
+
+use super::{FILE, MAX_BYTES};
+use crate::tls::{self, Trust};
+
+/// `name` or `owner/name`, which is also safe in a path and a URL.
+pub fn is_repository(name: &str) -> bool {
+    let is_part = |part: &str| {
+        part.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    name.split('/').count() <= 2 && name.split('/').all(is_part) && !name.ends_with(".json")
+}
+
+pub fn fetch(repository: &str) -> Result<PathBuf> {
+    let caches = variable("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
+    let caches = caches.unwrap_or_else(env::temp_dir);
+    let home = variable("HF_HOME").map_or_else(|| caches.join("huggingface"), PathBuf::from);
+    let folder = format!("models--{}", repository.replace('/', "--"));
+
+    let in_hub_cache = variable("HF_HUB_CACHE").map_or_else(|| home.join("hub"), PathBuf::from).join(&folder);
+    let revision = std::fs::read_to_string(in_hub_cache.join("refs/main")).unwrap_or_default();
+    let theirs = in_hub_cache.join("snapshots").join(revision.trim()).join(FILE);
+    // The hub's cache has a layout and locks of its own, so it is read and never written.
+    let ours = caches.join("brixbench/tokenizers").join(&folder).join(FILE);
+    if let Some(cached) = [&theirs, &ours].into_iter().find(|path| path.is_file()) {
+        return Ok(cached.clone());
+    }
+
+    let offline =
+        variable("HF_HUB_OFFLINE").is_some_and(|on| ["1", "on", "yes", "true"].contains(&&*on.to_lowercase()));
+    ensure!(!offline, "it is not cached, and HF_HUB_OFFLINE is set");
+    let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
+    let url = format!("{}/{repository}/resolve/main/{FILE}", endpoint.trim_end_matches('/'));
+    let token = variable("HF_TOKEN").or_else(|| std::fs::read_to_string(home.join("token")).ok());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let body = runtime.block_on(download(&url, token.as_deref().map(str::trim)));
+    // A lookup that hangs must not hold up the caller.
+    runtime.shutdown_background();
+    files::write(&ours, body?)?;
+    Ok(ours)
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+async fn download(url: &str, token: Option<&str>) -> Result<Vec<u8>> {
+    let tls = match tls::config(Trust::System) {
+        Err(_) if url.starts_with("http:") => tls::config(Trust::Nobody)?,
+        tls => tls?,
+    };
+    let client = reqwest::Client::builder()
+        .tls_backend_preconfigured(tls)
+        .connect_timeout(Duration::from_secs(10))
+        .read_timeout(Duration::from_secs(60))
+        .build()?;
+    let request = token.into_iter().fold(client.get(url), reqwest::RequestBuilder::bearer_auth);
+    let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+    match response.status() {
+        StatusCode::OK => {}
+        status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
+            bail!("{status}: the name is wrong, or the model is private or gated and needs HF_TOKEN")
+        }
+        StatusCode::NOT_FOUND => bail!("there is no such model, or it has no {FILE}"),
+        status => bail!("{status}"),
+    }
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
+        body.extend_from_slice(&chunk);
+        ensure!(body.len() as u64 <= MAX_BYTES, "the file is over the limit of {} MiB", MAX_BYTES >> 20);
+    }
+    // A proxy's login page must not be cached.
+    serde_json::from_slice::<serde::de::IgnoredAny>(&body).context("the answer is not JSON")?;
+    Ok(body)
+}

@@ -1,0 +1,54 @@
+//! Random text of an exact length, and the salt that keeps one run from finding another's prompts in a cache.
+
+use rand::Rng;
+
+use super::Turn;
+use crate::seed::{self, Purpose};
+use crate::tokenizer::Words;
+
+/// Enough that no two salts begin alike, and fewer than any cache's block.
+const SALTED_WORDS: u32 = 4;
+
+/// No prompt of one pass begins like a prompt of another.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pass {
+    Measured,
+    Warmup,
+    ReadyCheck,
+}
+
+pub struct Prose {
+    words: Words,
+    seed: u64,
+    salt: u64,
+}
+
+impl Prose {
+    pub fn new(words: Words, seed: u64, salt: u64) -> Self {
+        Self { words, seed, salt }
+    }
+
+    /// Adds `tokens` words, which are the same for the same `purpose` and `key`. Those that open `text` are salted.
+    pub fn write(&self, pass: Pass, purpose: Purpose, key: [u64; 2], tokens: u32, text: &mut String) {
+        let mut words = seed::rng(purpose, &[self.seed, pass as u64, key[0], key[1]]);
+        let salted = if text.is_empty() { SALTED_WORDS.min(tokens) } else { 0 };
+        let mut salt = seed::rng(Purpose::Salt, &[self.salt]);
+        text.reserve(tokens as usize * 6);
+        for _ in 0..salted {
+            self.words.push(words.next_u32() ^ salt.next_u32(), text);
+        }
+        for _ in salted..tokens {
+            self.words.push(words.next_u32(), text);
+        }
+    }
+
+    /// Puts the same few words before each written prompt, unless it is measured without a salt.
+    pub fn tag(&self, pass: Pass, turn: &mut Turn) {
+        if pass != Pass::Measured || self.salt != 0 {
+            let mut tag = String::new();
+            self.write(pass, Purpose::Prefix, [0, 0], SALTED_WORDS, &mut tag);
+            turn.text = format!("{tag} {}", turn.text);
+            turn.tokens += SALTED_WORDS;
+        }
+    }
+}
