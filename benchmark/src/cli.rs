@@ -19,6 +19,7 @@ Exit codes: 0 passed, 1 a case failed or regressed, 2 bad input or nothing valid
 #[derive(Parser)]
 #[command(name = "brixbench", version, after_help = EXAMPLES)]
 pub enum Command {
+    Load(brixbench_client::load::LoadArgs),
     Sim(brixbench_sim::SimArgs),
     /// Compute results and timeslices again, from records or a vLLM result file
     Analyze(commands::analyze::Args),
@@ -35,6 +36,7 @@ pub fn main() -> ExitCode {
     // An error means that a provider is installed already.
     let _ = rustls::crypto::ring::default_provider().install_default();
     brixbench_client::exit_code(match Command::parse() {
+        Command::Load(args) => brixbench_client::load::run(args),
         Command::Sim(args) => brixbench_sim::run(args),
         Command::Analyze(args) => commands::analyze::run(args),
         Command::Compare(args) => commands::compare::run(args),

@@ -2,6 +2,8 @@
 //!
 //! Internal to brixbench: this API may change in any release.
 
+pub mod load;
+
 use std::io::Write;
 use std::process::ExitCode;
 
