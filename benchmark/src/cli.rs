@@ -27,6 +27,8 @@ pub enum Command {
     Compare(commands::compare::Args),
     /// Gate one KV-transfer backend against another, from TensorRT-LLM's results CSV
     CompareBackends(commands::compare_backends::Args),
+    /// Draw the figures and the report of a run again, or a trend over several runs
+    Plot(commands::plot::Args),
     /// Print a completion script for a shell
     Completions(commands::completions::Args),
 }
@@ -41,6 +43,7 @@ pub fn main() -> ExitCode {
         Command::Analyze(args) => commands::analyze::run(args),
         Command::Compare(args) => commands::compare::run(args),
         Command::CompareBackends(args) => commands::compare_backends::run(args),
+        Command::Plot(args) => commands::plot::run(args),
         Command::Completions(args) => commands::completions::run(args),
     })
 }

@@ -4,3 +4,4 @@ pub mod analyze;
 pub mod compare;
 pub mod compare_backends;
 pub mod completions;
+pub mod plot;

@@ -83,6 +83,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         None if comparison.pairs.is_empty() => {}
         None => println!("{}", comparison.table()),
     }
+    if let Some(path) = &args.html {
+        brixbench_model::files::write(path, brixbench_report::backends_page(&comparison)?)?;
+    }
     print!("{}", comparison.summary());
 
     let outcome = if comparison.failed() > 0 {

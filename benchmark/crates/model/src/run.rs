@@ -36,6 +36,8 @@ pub struct Metadata {
     pub command: String,
     /// The tests that the run set out to do.
     pub selected: Vec<String>,
+    /// The comparisons whose tests pass when they are inconclusive.
+    pub may_be_inconclusive: Vec<String>,
     /// The harness's time, by case.
     pub timings: BTreeMap<String, Vec<PhaseTime>>,
 }

@@ -63,7 +63,10 @@ impl Table {
             }
             let place = format!("{}:{line}", path.display());
             let swallows_the_rest = records.peek().is_none() && rest.trim_end().contains('\n');
-            ensure!(!swallows_the_rest || rest.matches('"').count() % 2 == 0, "{place}: a quote is never closed");
+            ensure!(
+                !swallows_the_rest || rest.matches('"').count().is_multiple_of(2),
+                "{place}: a quote is never closed"
+            );
             ensure!(
                 used <= table.columns.len() && cells.len() > last_required,
                 "{place}: the row has {} cells and the header has {}",

@@ -1,3 +1,22 @@
-//! Tables, figures, HTML and exports.
+//! Tables, figures, HTML and exports. Everything here is drawn from a run's stored files, and can be drawn again.
 //!
 //! Internal to brixbench: this API may change in any release.
+
+mod cases;
+mod chart;
+mod conclusion;
+mod figures;
+mod format;
+mod grid;
+mod junit;
+mod page;
+pub mod pushgateway;
+mod render;
+mod run;
+mod summary_csv;
+
+pub use cases::case_table;
+pub use page::backends::backends_page;
+pub use render::{append_step_summary, plot, render};
+pub use run::newest_run;
+pub use summary_csv::summary_csv;

@@ -29,6 +29,9 @@ pub struct Wire {
     output: Vec<u8>,
 }
 
+/// Once complete, how many bytes were used and what they said.
+type Parsed<T> = io::Result<httparse::Status<(usize, T)>>;
+
 fn invalid(message: impl ToString) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, message.to_string())
 }
@@ -62,7 +65,7 @@ impl Wire {
         Ok(request)
     }
 
-    async fn read_head<T>(&mut self, parse: fn(&[u8]) -> io::Result<httparse::Status<(usize, T)>>) -> io::Result<T> {
+    async fn read_head<T>(&mut self, parse: fn(&[u8]) -> Parsed<T>) -> io::Result<T> {
         loop {
             if let httparse::Status::Complete((length, head)) = parse(&self.input)? {
                 self.input.advance(length);
@@ -142,7 +145,7 @@ impl Wire {
     }
 }
 
-fn parse_request(input: &[u8]) -> io::Result<httparse::Status<(usize, Request)>> {
+fn parse_request(input: &[u8]) -> Parsed<Request> {
     let mut headers = [httparse::EMPTY_HEADER; 100];
     let mut head = httparse::Request::new(&mut headers);
     let httparse::Status::Complete(length) = head.parse(input).map_err(invalid)? else {

@@ -1,0 +1,80 @@
+//! Charts as SVG and PNG. A plotting library would not tell the page where its marks are, which hovering needs.
+
+mod canvas;
+pub mod lines;
+pub mod rows;
+mod scale;
+mod style;
+mod text;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use resvg::tiny_skia::{Pixmap, Transform};
+use resvg::usvg::{FontdbResolver, Options, Resolvers, Tree, fontdb};
+
+use self::canvas::{Anchor, Canvas, Font};
+pub use self::style::Style;
+use self::style::{ALERT, INK, MUTED};
+
+const WIDTH: f64 = 1100.0;
+const MARGIN: f64 = 20.0;
+const PNG_SCALE: f32 = 1.5;
+/// A figure of hundreds of cases is drawn smaller instead of growing without bound.
+const MAX_PNG_HEIGHT: f32 = 16_000.0;
+
+pub struct Figure {
+    pub title: String,
+    /// How to read it.
+    pub note: String,
+    pub chart: Chart,
+}
+
+pub enum Chart {
+    Rows(rows::RowChart),
+    Lines(lines::LineChart),
+}
+
+pub struct Drawing {
+    pub svg: String,
+    /// JSON for the page's script: where the values are.
+    pub hover: String,
+}
+
+impl Figure {
+    pub fn draw(&self, notice: Option<&str>) -> Drawing {
+        let mut canvas = Canvas::default();
+        canvas.text((MARGIN, 26.0), &self.title, Font::new(17.0, INK).bold());
+        if let Some(notice) = notice {
+            canvas.text((WIDTH - MARGIN, 26.0), notice, Font::new(13.0, ALERT).bold().anchored(Anchor::End));
+        }
+        let mut y = 50.0;
+        for line in text::wrap(&self.note, 12.0, WIDTH - 2.0 * MARGIN, 3) {
+            canvas.text((MARGIN, y), &line, Font::new(12.0, MUTED));
+            y += 16.0;
+        }
+        let bottom = match &self.chart {
+            Chart::Rows(chart) => chart.draw(&mut canvas, y),
+            Chart::Lines(chart) => chart.draw(&mut canvas, y),
+        };
+        canvas.finish(&self.title, bottom + MARGIN / 2.0)
+    }
+}
+
+impl Drawing {
+    pub fn png(&self) -> Result<Vec<u8>> {
+        let font = FontdbResolver::new(|| {
+            let mut fonts = fontdb::Database::new();
+            for face in [dejavu::sans::regular(), dejavu::sans::bold()] {
+                fonts.load_font_source(fontdb::Source::Binary(Arc::new(face)));
+            }
+            fonts
+        });
+        let tree = Tree::from_str(&self.svg, &Options::default(), &Resolvers { font: &font, ..Resolvers::default() })?;
+        let scale = PNG_SCALE.min(MAX_PNG_HEIGHT / tree.size().height());
+        let size = tree.size().to_int_size().scale_by(scale).context("the figure has no area")?;
+        let mut pixels = Pixmap::new(size.width(), size.height()).context("the figure is too large")?;
+        resvg::render(&tree, Transform::from_scale(scale, scale), &mut pixels.as_mut());
+        Ok(pixels.encode_png()?)
+    }
+}

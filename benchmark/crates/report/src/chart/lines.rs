@@ -1,0 +1,215 @@
+//! Panels of overlaid lines, stacked over one horizontal axis.
+
+use jiff::Timestamp;
+
+use super::canvas::{Anchor, Canvas, Font, Pen};
+use super::scale::Scale;
+use super::style::{ALERT, GRID, INK, MUTED, SHADE, Style, WHITE};
+use super::{MARGIN, WIDTH, text};
+use crate::format;
+
+const LEFT: f64 = 70.0;
+const RIGHT: f64 = WIDTH - 2.0 * MARGIN;
+const SMALL: f64 = 11.0;
+/// Up to this many points, a line shows each as a dot.
+const MAX_DOTS: usize = 40;
+/// With more markers than this in a panel, their labels would cover each other.
+const MAX_LABELLED_MARKERS: usize = 16;
+
+pub struct LineChart {
+    pub axis: Axis,
+    /// A shaded stretch of the axis.
+    pub band: Option<(f64, f64)>,
+    pub panels: Vec<Panel>,
+    pub legend: Vec<(String, Style)>,
+}
+
+pub enum Axis {
+    /// From zero to at least `reaches`.
+    Linear { title: &'static str, unit: &'static str, reaches: f64 },
+    /// Seconds since 1970.
+    Calendar,
+}
+
+pub struct Panel {
+    pub title: String,
+    pub unit: &'static str,
+    pub series: Vec<Series>,
+    /// Labelled horizontal lines.
+    pub limits: Vec<(f64, String)>,
+}
+
+pub struct Series {
+    pub label: String,
+    pub style: Style,
+    pub points: Vec<Point>,
+    /// The line is pale outside this stretch.
+    pub emphasis: Option<(f64, f64)>,
+}
+
+pub struct Point {
+    pub x: f64,
+    /// `None` breaks the line.
+    pub y: Option<f64>,
+    pub marker: Option<Marker>,
+}
+
+pub struct Marker {
+    pub label: String,
+    pub style: Style,
+    /// Drawn as a cross; above the panel where there is no value, so that it cannot be taken for zero.
+    pub has_failed: bool,
+}
+
+struct Frame<'a> {
+    x: &'a Scale,
+    y: Scale,
+    top: f64,
+    pen_width: f64,
+    labels_markers: bool,
+}
+
+impl Panel {
+    pub fn has_values(&self) -> bool {
+        self.points().any(|point| point.y.is_some())
+    }
+
+    fn points(&self) -> impl Iterator<Item = &Point> {
+        self.series.iter().flat_map(|series| &series.points)
+    }
+}
+
+impl LineChart {
+    /// Returns its lower edge.
+    pub fn draw(&self, canvas: &mut Canvas, top: f64) -> f64 {
+        let mut values: Vec<_> = self.panels.iter().flat_map(Panel::points).map(|point| point.x).collect();
+        let (x, title) = match self.axis {
+            Axis::Linear { title, unit, reaches } => {
+                values.push(reaches);
+                (Scale::linear(&values, (LEFT, RIGHT), 70.0), format!("{title} ({unit})"))
+            }
+            Axis::Calendar => (Scale::calendar(&values, (LEFT, RIGHT)), "Start of the run (UTC)".into()),
+        };
+        let mut y = top;
+        for panel in &self.panels {
+            y = self.draw_panel(canvas, panel, &x, y);
+        }
+        canvas.text(((LEFT + RIGHT) / 2.0, y + 8.0), &title, Font::new(12.0, INK).anchored(Anchor::Middle));
+        self.draw_legend(canvas, y + 24.0)
+    }
+
+    fn draw_panel(&self, canvas: &mut Canvas, panel: &Panel, x: &Scale, top: f64) -> f64 {
+        let is_crowded = panel.series.len() > 8;
+        let top = top + 28.0;
+        let bottom = top + if is_crowded { 220.0 } else { 140.0 };
+        let values = panel.points().filter_map(|point| point.y).chain(panel.limits.iter().map(|(limit, _)| *limit));
+        let y = Scale::fitting(&values.collect::<Vec<_>>(), (bottom, top + 16.0), 22.0);
+
+        canvas.text((LEFT, top - 14.0), &y.title(&panel.title, panel.unit), Font::new(12.0, INK).bold());
+        if let Some((start, end)) = self.band {
+            canvas.rect((x.at(start), top), (x.at(end), bottom), SHADE, None);
+        }
+        for (value, label) in &y.ticks {
+            canvas.line((LEFT, y.at(*value)), (RIGHT, y.at(*value)), Pen::solid(GRID, 1.0));
+            canvas.text((LEFT - 8.0, y.at(*value)), label, Font::new(SMALL, MUTED).anchored(Anchor::End));
+        }
+        canvas.line((LEFT, bottom), (RIGHT, bottom), Pen::solid(MUTED, 1.0));
+        for (value, label) in &x.ticks {
+            canvas.line((x.at(*value), bottom), (x.at(*value), bottom + 4.0), Pen::solid(MUTED, 1.0));
+            canvas.text((x.at(*value), bottom + 13.0), label, Font::new(SMALL, MUTED).anchored(Anchor::Middle));
+        }
+        for (limit, label) in &panel.limits {
+            canvas.line((LEFT, y.at(*limit)), (RIGHT, y.at(*limit)), Pen { colour: ALERT, width: 1.5, dashes: "6 4" });
+            canvas.text((LEFT + 6.0, y.at(*limit) - 9.0), label, Font::new(SMALL, ALERT));
+        }
+        let labels_markers = panel.points().filter(|point| point.marker.is_some()).count() <= MAX_LABELLED_MARKERS;
+        let frame = Frame { x, y, top, pen_width: if is_crowded { 1.2 } else { 2.0 }, labels_markers };
+        for series in &panel.series {
+            canvas.group(series.style, &series.label, |canvas| {
+                frame.draw_line(canvas, series);
+                for point in &series.points {
+                    frame.draw_point(canvas, point, self.describe(point, panel.unit));
+                }
+            });
+        }
+        bottom + 20.0
+    }
+
+    fn describe(&self, point: &Point, unit: &str) -> String {
+        let place = match self.axis {
+            Axis::Linear { unit, .. } => format::quantity(point.x, unit),
+            Axis::Calendar => format::utc(Timestamp::from_second(point.x as i64).unwrap_or_default()),
+        };
+        let value = point.y.map_or("failed".into(), |y| format::quantity(y, unit));
+        match point.marker.as_ref().filter(|marker| !marker.label.is_empty()) {
+            Some(marker) => format!("{value} at {place} ({})", marker.label),
+            None => format!("{value} at {place}"),
+        }
+    }
+
+    fn draw_legend(&self, canvas: &mut Canvas, top: f64) -> f64 {
+        const SAMPLE: f64 = 42.0;
+        let widest = self.legend.iter().map(|(label, _)| text::width(label, 12.0)).fold(0.0, f64::max);
+        let columns = ((RIGHT - LEFT) / (SAMPLE + widest + 20.0)).floor().max(2.0);
+        let column_width = (RIGHT - LEFT) / columns;
+        let wrapped = |(label, _): &(String, Style)| text::wrap(label, 12.0, column_width - SAMPLE - 16.0, 2);
+        let labels: Vec<_> = self.legend.iter().map(wrapped).collect();
+        let row_height = if labels.iter().any(|lines| lines.len() > 1) { 33.0 } else { 19.0 };
+        let rows = self.legend.len().div_ceil(columns as usize);
+        for (index, ((_, style), lines)) in self.legend.iter().zip(&labels).enumerate() {
+            let (x, y) = (LEFT + column_width * (index / rows) as f64, top + 10.0 + row_height * (index % rows) as f64);
+            canvas.group(*style, "", |canvas| {
+                canvas.line(
+                    (x, y),
+                    (x + SAMPLE - 8.0, y),
+                    Pen { colour: style.colour, width: 3.0, dashes: style.dashes },
+                );
+                for (number, line) in lines.iter().enumerate() {
+                    canvas.text((x + SAMPLE, y + 14.0 * number as f64), line, Font::new(12.0, INK));
+                }
+            });
+        }
+        top + row_height * rows as f64 + 4.0
+    }
+}
+
+impl Frame<'_> {
+    fn draw_line(&self, canvas: &mut Canvas, series: &Series) {
+        let Style { colour, dashes, .. } = series.style;
+        let mut draw = |colour, (start, end): (f64, f64)| {
+            let place = |point: &Point| {
+                point.y.filter(|_| (start..=end).contains(&point.x)).map(|y| (self.x.at(point.x), self.y.at(y)))
+            };
+            let places: Vec<_> = series.points.iter().map(place).collect();
+            let stretches: Vec<Vec<_>> =
+                places.split(Option::is_none).map(|stretch| stretch.iter().flatten().copied().collect()).collect();
+            let lines = stretches.iter().filter(|stretch| stretch.len() > 1).map(Vec::as_slice);
+            canvas.lines(lines, Pen { colour, width: self.pen_width, dashes });
+            for point in stretches.iter().filter(|stretch| stretch.len() == 1 || places.len() <= MAX_DOTS).flatten() {
+                canvas.dot(*point, self.pen_width + 0.5, colour);
+            }
+        };
+        let everywhere = (f64::NEG_INFINITY, f64::INFINITY);
+        if series.emphasis.is_some() {
+            draw(colour.mixed(WHITE, 0.55), everywhere);
+        }
+        draw(colour, series.emphasis.unwrap_or(everywhere));
+    }
+
+    fn draw_point(&self, canvas: &mut Canvas, point: &Point, description: String) {
+        if point.y.is_none() && !point.marker.as_ref().is_some_and(|marker| marker.has_failed) {
+            return;
+        }
+        let (x, y) = (self.x.at(point.x), point.y.map_or(self.top, |y| self.y.at(y)));
+        canvas.spot((x, x), y, description);
+        let Some(marker) = &point.marker else { return };
+        if marker.has_failed {
+            canvas.cross((x, y), marker.style.colour);
+        } else {
+            canvas.dot((x, y), 5.0, marker.style.colour);
+        }
+        if self.labels_markers && !marker.label.is_empty() {
+            canvas.text((x - 6.0, y - 11.0), &marker.label, Font::new(SMALL, INK).anchored(Anchor::End));
+        }
+    }
+}

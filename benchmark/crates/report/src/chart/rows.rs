@@ -1,0 +1,211 @@
+//! One labelled row for each case, across panels that each have one unit. It grows downwards with the cases.
+
+use super::canvas::{Anchor, Canvas, Font, Pen};
+use super::scale::Scale;
+use super::style::{ALERT, Colour, GRID, INK, MUTED, SHADE, Style, WHITE};
+use super::{MARGIN, WIDTH, text};
+use crate::format;
+
+const LABEL_SIZE: f64 = 12.0;
+const MAX_LABEL_WIDTH: f64 = 340.0;
+const SMALL: f64 = 11.0;
+const GUTTER: f64 = 22.0;
+const HALF_BAR: f64 = 7.0;
+
+pub struct RowChart {
+    /// Each one's title and unit.
+    pub panels: Vec<(String, &'static str)>,
+    pub panels_share_a_scale: bool,
+    pub rows: Vec<Row>,
+}
+
+pub struct Row {
+    pub label: String,
+    pub style: Style,
+    /// Its marks are hollow, and it says so.
+    pub has_failed: bool,
+    /// One for each panel.
+    pub marks: Vec<Option<Mark>>,
+    /// Words at the right.
+    pub remark: String,
+}
+
+pub enum Mark {
+    Bar(f64),
+    /// The values of [`SPREAD`].
+    Spread([f64; 7]),
+    /// Values beyond the threshold, as seen from the other side, are shaded.
+    Change {
+        estimate: f64,
+        bounds: Option<(f64, f64)>,
+        threshold: f64,
+        higher_is_worse: bool,
+    },
+    /// Named counts, drawn as percentages of their sum.
+    Shares(Vec<(String, u64)>),
+}
+
+const SPREAD: [&str; 7] = ["p1", "p25", "median", "p75", "p95", "p99", "max"];
+
+/// Where one mark goes.
+struct Slot<'a> {
+    scale: &'a Scale,
+    edges: (f64, f64),
+    y: f64,
+    title: &'a str,
+    unit: &'a str,
+}
+
+impl RowChart {
+    /// Returns its lower edge.
+    pub fn draw(&self, canvas: &mut Canvas, top: f64) -> f64 {
+        let labels: Vec<_> =
+            self.rows.iter().map(|row| text::wrap(&row.label, LABEL_SIZE, MAX_LABEL_WIDTH, 2)).collect();
+        let label_width = widest(labels.iter().flatten(), LABEL_SIZE);
+        let remark_width = widest(self.rows.iter().map(|row| &row.remark), SMALL);
+        let row_height = if labels.iter().any(|lines| lines.len() > 1) { 34.0 } else { 26.0 };
+        let (rows_top, left) = (top + 24.0, MARGIN + 18.0 + label_width + GUTTER);
+        let rows_bottom = rows_top + row_height * self.rows.len() as f64;
+        let middle = |index: usize| rows_top + row_height * (index as f64 + 0.5);
+        let panel_width = (WIDTH - MARGIN - remark_width - left) / self.panels.len() as f64;
+
+        for (index, (row, lines)) in self.rows.iter().zip(&labels).enumerate() {
+            let y = middle(index);
+            if index % 2 == 0 {
+                canvas.rect(
+                    (MARGIN - 6.0, y - row_height / 2.0),
+                    (WIDTH - MARGIN + 6.0, y + row_height / 2.0),
+                    SHADE,
+                    None,
+                );
+            }
+            canvas.rect((MARGIN, y - 5.0), (MARGIN + 10.0, y + 5.0), row.style.colour, None);
+            for (number, line) in lines.iter().enumerate() {
+                let offset = 14.0 * (number as f64 - (lines.len() - 1) as f64 / 2.0);
+                let colour = if row.has_failed { ALERT } else { INK };
+                canvas.text((MARGIN + 18.0, y + offset), line, Font::new(LABEL_SIZE, colour));
+            }
+            if !row.remark.is_empty() {
+                canvas.text((WIDTH - MARGIN - remark_width, y), &row.remark, Font::new(SMALL, INK));
+            }
+        }
+        for (panel, (title, unit)) in self.panels.iter().enumerate() {
+            let start = left + panel_width * panel as f64;
+            let edges = (start, start + panel_width - GUTTER);
+            let scale = self.scale(panel, edges);
+            canvas.text((start, top + 10.0), &scale.title(title, unit), Font::new(SMALL, INK).bold());
+            for (value, label) in &scale.ticks {
+                let (x, colour) = (scale.at(*value), if *value == 0.0 { MUTED } else { GRID });
+                canvas.line((x, rows_top), (x, rows_bottom + 3.0), Pen::solid(colour, 1.0));
+                canvas.text((x, rows_bottom + 13.0), label, Font::new(SMALL, MUTED).anchored(Anchor::Middle));
+            }
+            for (index, row) in self.rows.iter().enumerate() {
+                let slot = Slot { scale: &scale, edges, y: middle(index), title, unit };
+                canvas.group(row.style, &row.label, |canvas| slot.draw(canvas, row, row.marks[panel].as_ref()));
+            }
+        }
+        rows_bottom + 24.0
+    }
+
+    fn scale(&self, panel: usize, (left, right): (f64, f64)) -> Scale {
+        let panels = if self.panels_share_a_scale { 0..self.panels.len() } else { panel..panel + 1 };
+        let (mut values, mut label_room, mut may_be_log) = (Vec::new(), 0.0_f64, false);
+        for row in &self.rows {
+            for mark in row.marks[panels.clone()].iter().flatten() {
+                match mark {
+                    Mark::Bar(value) => {
+                        values.push(*value);
+                        label_room = label_room.max(text::width(&bar_label(*value, row), SMALL));
+                    }
+                    Mark::Spread(spread) => {
+                        values.extend(spread);
+                        may_be_log = true;
+                    }
+                    Mark::Change { estimate, bounds, threshold, .. } => {
+                        let (lower, upper) = bounds.unwrap_or((*estimate, *estimate));
+                        values.extend([lower * 1.08, upper * 1.08, threshold * 1.5, threshold * -1.5]);
+                    }
+                    Mark::Shares(_) => values.push(100.0),
+                }
+            }
+        }
+        let pixels = (left, right - label_room.min((right - left) * 0.6));
+        if may_be_log { Scale::fitting(&values, pixels, 40.0) } else { Scale::linear(&values, pixels, 44.0) }
+    }
+}
+
+impl Slot<'_> {
+    fn draw(&self, canvas: &mut Canvas, row: &Row, mark: Option<&Mark>) {
+        let (y, colour) = (self.y, row.style.colour);
+        let fill = if row.has_failed { WHITE } else { colour };
+        match mark {
+            None if row.has_failed => canvas.text((self.edges.0 + 4.0, y), "failed", Font::new(SMALL, ALERT).bold()),
+            None => canvas.text((self.edges.0 + 4.0, y), "no data", Font::new(SMALL, MUTED)),
+            Some(Mark::Bar(value)) => {
+                let (start, end) = (self.scale.at(0.0), self.scale.at(*value));
+                canvas.rect((start, y - HALF_BAR), (end, y + HALF_BAR), fill, Some(colour));
+                let font = Font::new(SMALL, if row.has_failed { ALERT } else { INK });
+                canvas.text((end.max(start) + 5.0, y), &bar_label(*value, row), font);
+                canvas.spot((start, end), y, format!("{}: {}", self.title, format::quantity(*value, self.unit)));
+            }
+            Some(Mark::Spread(values)) => self.spread(canvas, values, colour, fill),
+            Some(&Mark::Change { estimate, bounds, threshold, higher_is_worse }) => {
+                let (limit, edge) =
+                    (self.scale.at(threshold), if higher_is_worse { self.edges.1 } else { self.edges.0 });
+                canvas.rect((limit, y - 11.0), (edge, y + 11.0), ALERT.mixed(WHITE, 0.88), None);
+                canvas.line((limit, y - 11.0), (limit, y + 11.0), Pen::solid(ALERT, 1.5));
+                canvas.spot((limit, limit), y, format!("threshold: {}", format::signed_percent(threshold)));
+                self.interval(canvas, estimate, bounds, colour);
+            }
+            Some(Mark::Shares(counts)) => self.shares(canvas, counts, colour),
+        }
+    }
+
+    fn spread(&self, canvas: &mut Canvas, values: &[f64; 7], colour: Colour, fill: Colour) {
+        let y = self.y;
+        let positions @ [p1, p25, median, p75, p95, p99, max] = values.map(|value| self.scale.at(value));
+        canvas.line((p1, y), (p99, y), Pen::solid(colour, 1.5));
+        canvas.line((p75, y), (p95, y), Pen::solid(colour, 4.0));
+        canvas.rect((p25, y - HALF_BAR), (p75, y + HALF_BAR), fill.mixed(WHITE, 0.35), Some(colour));
+        canvas.line((median, y - HALF_BAR), (median, y + HALF_BAR), Pen::solid(INK, 1.5));
+        canvas.dot((max, y), 2.0, colour);
+        for ((name, value), x) in SPREAD.iter().zip(values).zip(positions) {
+            canvas.spot((x, x), y, format!("{} {name}: {}", self.title, format::quantity(*value, self.unit)));
+        }
+    }
+
+    fn interval(&self, canvas: &mut Canvas, estimate: f64, bounds: Option<(f64, f64)>, colour: Colour) {
+        let (lower, upper) = bounds.unwrap_or((estimate, estimate));
+        let (left, right) = (self.scale.at(lower), self.scale.at(upper));
+        canvas.line((left, self.y), (right, self.y), Pen::solid(colour, 3.0));
+        canvas.dot((self.scale.at(estimate), self.y), 5.0, colour);
+        let [estimate, lower, upper] = [estimate, lower, upper].map(format::signed_percent);
+        let value = if bounds.is_some() { format!("{estimate} ({lower} to {upper})") } else { estimate };
+        canvas.spot((left, right), self.y, value);
+    }
+
+    fn shares(&self, canvas: &mut Canvas, counts: &[(String, u64)], colour: Colour) {
+        let total: f64 = counts.iter().map(|(_, count)| *count as f64).sum();
+        let mut so_far = 0.0;
+        for (index, (name, count)) in counts.iter().enumerate() {
+            let share = *count as f64 / total.max(1.0) * 100.0;
+            let (left, right) = (self.scale.at(so_far), self.scale.at(so_far + share));
+            so_far += share;
+            let fill = colour.mixed(WHITE, if index % 2 == 0 { 0.5 } else { 0.75 });
+            canvas.rect((left, self.y - 9.0), (right, self.y + 9.0), fill, Some(colour));
+            let labels = [format!("{name}: {count}"), count.to_string()];
+            if let Some(label) = labels.iter().find(|label| text::width(label, SMALL) + 4.0 < right - left) {
+                canvas.text(((left + right) / 2.0, self.y), label, Font::new(SMALL, INK).anchored(Anchor::Middle));
+            }
+            canvas.spot((left, right), self.y, format!("{name}: {count} ({share:.1}%)"));
+        }
+    }
+}
+
+fn bar_label(value: f64, row: &Row) -> String {
+    format::number(value) + if row.has_failed { " (failed)" } else { "" }
+}
+
+fn widest<'a>(texts: impl Iterator<Item = &'a String>, size: f64) -> f64 {
+    texts.map(|text| text::width(text, size)).fold(0.0, f64::max)
+}

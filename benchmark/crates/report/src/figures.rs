@@ -1,0 +1,46 @@
+//! What each figure shows.
+
+mod by_case;
+mod comparisons;
+mod engines;
+mod over_time;
+mod sweep;
+pub mod trend;
+
+use brixbench_model::metric::{self, Statistic};
+
+use crate::chart::Figure;
+use crate::run::Run;
+
+/// Each figure's file name; `None` where the run has nothing for it. The first three names are the Go brixbench's.
+pub fn of_run(run: &Run) -> Vec<(&'static str, Option<Figure>)> {
+    vec![
+        ("01-throughput-and-mean-latency", by_case::overview(run)),
+        ("02-ttft-latency", by_case::percentiles(run, "ttft", "Time to first token")),
+        ("03-tpot-latency", by_case::percentiles(run, "tpot", "Time per output token")),
+        ("04-itl-latency", by_case::percentiles(run, "itl", "Inter-token latency")),
+        ("05-e2el-latency", by_case::percentiles(run, "e2el", "End-to-end latency")),
+        ("06-latency-distributions", by_case::distributions(run)),
+        ("07-latency-over-time", over_time::latency(run)),
+        ("08-load-over-time", over_time::load(run)),
+        ("09-engines-over-time", engines::figure(run)),
+        ("10-latency-against-throughput", sweep::figure(run)),
+        ("11-comparisons", comparisons::figure(run)),
+        ("12-requests-per-pod", by_case::requests_per_pod(run)),
+    ]
+}
+
+/// The percentiles above the median that some case reports for `latency`, in rising order.
+fn tail_percentiles(run: &Run, latency: &str) -> Vec<f64> {
+    let keys = run.cases.iter().flat_map(|case| case.result.metrics.keys());
+    let candidates = keys.filter(|key| key.starts_with('p') && key.ends_with("_ms"));
+    let mut percents: Vec<_> = candidates
+        .filter_map(|key| match metric::lookup(key).ok()?.latency? {
+            (Statistic::Percentile(percent), name) if name == latency && percent > 50.0 => Some(percent),
+            _ => None,
+        })
+        .collect();
+    percents.sort_by(f64::total_cmp);
+    percents.dedup();
+    percents
+}

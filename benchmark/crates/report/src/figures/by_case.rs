@@ -1,0 +1,101 @@
+//! Figures with a row for each case.
+
+use brixbench_model::metric::Statistic;
+use brixbench_stats::timeslices::{Distribution, Latencies};
+
+use super::tail_percentiles;
+use crate::chart::rows::{Mark, Row, RowChart};
+use crate::chart::{Chart, Figure};
+use crate::format;
+use crate::run::{Case, Run};
+
+fn row(case: &Case, marks: Vec<Option<Mark>>) -> Row {
+    Row { label: case.label.clone(), style: case.style, has_failed: case.has_failed(), marks, remark: String::new() }
+}
+
+/// Takes each panel's metric, title and unit.
+fn bars(run: &Run, panels: Vec<(String, String, &'static str)>, panels_share_a_scale: bool) -> Chart {
+    let marks = |case: &Case| panels.iter().map(|(key, ..)| case.metric(key).map(Mark::Bar)).collect();
+    let rows = run.cases.iter().map(|case| row(case, marks(case))).collect();
+    let panels = panels.into_iter().map(|(_, title, unit)| (title, unit)).collect();
+    Chart::Rows(RowChart { panels, panels_share_a_scale, rows })
+}
+
+/// Drawn even where every case failed, so that a run always has a figure.
+pub fn overview(run: &Run) -> Option<Figure> {
+    let panels = [
+        ("request_throughput", "Requests", "req/s"),
+        ("output_throughput", "Output", "tok/s"),
+        ("mean_ttft_ms", "Mean TTFT", "ms"),
+        ("mean_tpot_ms", "Mean TPOT", "ms"),
+    ];
+    (!run.cases.is_empty()).then(|| Figure {
+        title: "Throughput and mean latency".into(),
+        note: "Successful requests over the whole run. Higher throughput and lower latency are better.".into(),
+        chart: bars(run, panels.map(|(key, title, unit)| (key.into(), title.into(), unit)).into(), false),
+    })
+}
+
+pub fn percentiles(run: &Run, latency: &str, title: &str) -> Option<Figure> {
+    let tail = tail_percentiles(run, latency);
+    let highest = tail[tail.len().saturating_sub(2)..].iter();
+    let statistics = [(Statistic::Mean, "Mean".into()), (Statistic::Median, "Median".into())]
+        .into_iter()
+        .chain(highest.map(|&percent| (Statistic::Percentile(percent), format!("p{percent}"))));
+    let panels: Vec<_> = statistics
+        .map(|(statistic, title)| (statistic.key(latency), title, "ms"))
+        .filter(|(key, ..)| run.cases.iter().any(|case| case.metric(key).is_some()))
+        .collect();
+    (!panels.is_empty()).then(|| Figure {
+        title: format!("{title} ({})", latency.to_uppercase()),
+        note: "Successful requests; lower is better. The panels share one scale.".into(),
+        chart: bars(run, panels, true),
+    })
+}
+
+pub fn distributions(run: &Run) -> Option<Figure> {
+    let spread = |distribution: &Distribution| {
+        let at = |percent| distribution.percentile(percent);
+        Some(Mark::Spread([at(1.0)?, at(25.0)?, at(50.0)?, at(75.0)?, at(95.0)?, at(99.0)?, distribution.max?]))
+    };
+    let marks = |case: &Case| match case.timeslices.as_ref().map(|timeslices| &timeslices.overall.metrics) {
+        Some(Latencies { ttft_ms, tpot_ms, itl_ms, e2el_ms }) => [ttft_ms, tpot_ms, itl_ms, e2el_ms].map(spread),
+        None => Default::default(),
+    };
+    run.cases.iter().any(|case| marks(case).iter().any(Option::is_some)).then(|| Figure {
+        title: "Latency distributions".into(),
+        note:
+            "The box spans p25 to p75, with the median in black. The line runs from p1 to p99 and is thick up to p95. \
+               The dot is the maximum."
+                .into(),
+        chart: Chart::Rows(RowChart {
+            panels: ["TTFT", "TPOT", "ITL", "E2EL"].map(|title| (title.into(), "ms")).into(),
+            panels_share_a_scale: false,
+            rows: run.cases.iter().map(|case| row(case, marks(case).into())).collect(),
+        }),
+    })
+}
+
+pub fn requests_per_pod(run: &Run) -> Option<Figure> {
+    let shares = |case: &Case| {
+        let mut counts: Vec<_> = case.result.provenance.requests_per_pod.clone().into_iter().collect();
+        counts.sort_by_cached_key(|(pod, _)| format::natural_key(pod));
+        let total: f64 = counts.iter().map(|(_, count)| *count as f64).sum();
+        let remark = match counts.iter().map(|(_, count)| *count as f64).reduce(f64::max) {
+            Some(most) if counts.len() > 1 => {
+                format!("{} pods, busiest {:.2}× the mean", counts.len(), most * counts.len() as f64 / total.max(1.0))
+            }
+            _ => String::new(),
+        };
+        Row { remark, ..row(case, vec![(!counts.is_empty()).then_some(Mark::Shares(counts))]) }
+    };
+    run.cases.iter().any(|case| !case.result.provenance.requests_per_pod.is_empty()).then(|| Figure {
+        title: "Requests per pod".into(),
+        note: "By the target-pod response header. A pod that served no request does not appear.".into(),
+        chart: Chart::Rows(RowChart {
+            panels: vec![("Share of the case's requests".into(), "%")],
+            panels_share_a_scale: false,
+            rows: run.cases.iter().map(shares).collect(),
+        }),
+    })
+}

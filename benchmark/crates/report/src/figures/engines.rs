@@ -1,0 +1,74 @@
+//! What the engines said about themselves, on the time axis of the timeslices.
+
+use brixbench_model::engine_metrics::{EngineSample, EngineSeries};
+
+use super::over_time::{Merge, Timeline};
+use crate::chart::Figure;
+use crate::chart::lines::Panel;
+use crate::run::{Case, Run};
+
+/// The engines' samples at one time.
+struct Moment<'a> {
+    time_s: f64,
+    samples: Vec<&'a EngineSample>,
+}
+
+impl Moment<'_> {
+    fn fold(&self, value: fn(&EngineSample) -> Option<f64>, combine: fn(f64, f64) -> f64) -> Option<f64> {
+        self.samples.iter().filter_map(|sample| value(sample)).reduce(combine)
+    }
+
+    fn sum(&self, value: fn(&EngineSample) -> Option<f64>) -> Option<f64> {
+        self.fold(value, |a, b| a + b)
+    }
+
+    fn hit_percent_since(&self, earlier: &Self) -> Option<f64> {
+        let rise = |counter: fn(&EngineSample) -> Option<f64>| Some(self.sum(counter)? - earlier.sum(counter)?);
+        let (hits, queries) = (rise(|sample| sample.prefix_cache_hits)?, rise(|sample| sample.prefix_cache_queries)?);
+        // Counters fall when an engine restarts.
+        (queries > 0.0 && (0.0..=queries).contains(&hits)).then(|| hits / queries * 100.0)
+    }
+}
+
+/// Engines are not sampled at quite the same times, so each gives its nearest sample.
+fn moments(case: &Case) -> Vec<Moment<'_>> {
+    let engines = case.engine_metrics.as_ref().map_or(&[][..], |metrics| &metrics.engines);
+    let most_sampled = engines.iter().max_by_key(|engine| engine.samples.len());
+    let times = most_sampled.into_iter().flat_map(|engine| &engine.samples).map(|sample| sample.time_s);
+    times
+        .map(|time_s| Moment { time_s, samples: engines.iter().filter_map(|engine| nearest(engine, time_s)).collect() })
+        .collect()
+}
+
+fn nearest(engine: &EngineSeries, time_s: f64) -> Option<&EngineSample> {
+    let next = engine.samples.partition_point(|sample| sample.time_s < time_s);
+    let neighbours = engine.samples.iter().skip(next.saturating_sub(1)).take(2);
+    neighbours.min_by(|a, b| (a.time_s - time_s).abs().total_cmp(&(b.time_s - time_s).abs()))
+}
+
+pub fn figure(run: &Run) -> Option<Figure> {
+    let timeline = Timeline::new(run);
+    let panel = |title, unit, merge, value: fn(&Moment, &Moment) -> Option<f64>| {
+        timeline.panel(title, unit, merge, |case| {
+            let moments = moments(case);
+            let with_earlier = moments.iter().zip(moments.first().into_iter().chain(&moments));
+            let measured = with_earlier.filter(|(now, _)| now.time_s >= 0.0);
+            measured.map(|(now, earlier)| (now.time_s, value(now, earlier))).collect()
+        })
+    };
+    let mut panels = vec![
+        panel("Waiting, all engines", "requests", Merge::Worst, |now, _| now.sum(|sample| sample.waiting)),
+        panel("Running, all engines", "requests", Merge::Mean, |now, _| now.sum(|sample| sample.running)),
+        panel("KV cache in use, fullest engine", "%", Merge::Worst, |now, _| {
+            Some(now.fold(|sample| sample.kv_cache_usage, f64::max)? * 100.0)
+        }),
+        panel("Prefix-cache hits", "% of prompt tokens", Merge::Mean, |now, earlier| now.hit_percent_since(earlier)),
+    ];
+    if !panels.iter().any(Panel::has_values) {
+        return None;
+    }
+    let ttft = timeline
+        .slice_panel("p99 TTFT at the client", "ms", Merge::Worst, |slice| slice.metrics.ttft_ms.percentile(99.0));
+    panels.insert(0, ttft);
+    timeline.figure("The engines' side", "Sampled from each engine's /metrics.", panels)
+}

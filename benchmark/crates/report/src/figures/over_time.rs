@@ -1,0 +1,142 @@
+//! Timeslices, with the cases overlaid.
+
+use brixbench_stats::timeslices::{Timeslices, Window};
+
+use crate::chart::lines::{Axis, LineChart, Panel, Point, Series};
+use crate::chart::{Chart, Figure};
+use crate::format;
+use crate::run::{Case, Run};
+
+/// Lines of more points than these are a smear.
+const MAX_POINTS: usize = 240;
+const MAX_POINTS_AMONG_MANY_CASES: usize = 90;
+
+/// How neighbouring values become one point.
+#[derive(Clone, Copy)]
+pub enum Merge {
+    Mean,
+    /// Keeps a spike that a mean would hide.
+    Worst,
+}
+
+/// The time axis that all these figures share.
+pub struct Timeline<'a> {
+    run: &'a Run,
+    end_s: f64,
+    /// The stretch that one point stands for, where slices are merged.
+    merged_s: Option<f64>,
+}
+
+impl<'a> Timeline<'a> {
+    pub fn new(run: &'a Run) -> Self {
+        let sliced = || run.cases.iter().filter_map(|case| case.timeslices.as_ref());
+        let engines = run.cases.iter().flat_map(|case| &case.engine_metrics).flat_map(|metrics| &metrics.engines);
+        let last_samples = engines.filter_map(|engine| Some(engine.samples.last()?.time_s));
+        let end_s = sliced().map(|slices| slices.overall.end_s).chain(last_samples).fold(0.0, f64::max);
+        let slice_s = sliced().map(|slices| slices.slice_duration_s).reduce(f64::min).unwrap_or(1.0);
+        let points = if run.cases.len() > 8 { MAX_POINTS_AMONG_MANY_CASES } else { MAX_POINTS };
+        let slices_per_point = (end_s / slice_s / points as f64).ceil();
+        Self { run, end_s, merged_s: (slices_per_point > 1.0).then_some(slices_per_point * slice_s) }
+    }
+
+    /// `values` gives a case's times and values, in order.
+    pub fn panel(
+        &self,
+        title: &str,
+        unit: &'static str,
+        merge: Merge,
+        values: impl Fn(&Case) -> Vec<(f64, Option<f64>)>,
+    ) -> Panel {
+        let series = self.run.cases.iter().map(|case| Series {
+            label: case.label.clone(),
+            style: case.style,
+            points: self.points(&values(case), merge),
+            emphasis: steady_state(case),
+        });
+        let title = match (self.merged_s, merge) {
+            (Some(seconds), Merge::Mean) => format!("{title}, mean over {}", format::quantity(seconds, "s")),
+            (Some(seconds), Merge::Worst) => format!("{title}, highest in {}", format::quantity(seconds, "s")),
+            (None, _) => title.into(),
+        };
+        Panel { title, unit, series: series.filter(|series| !series.points.is_empty()).collect(), limits: Vec::new() }
+    }
+
+    pub fn slice_panel(
+        &self,
+        title: &str,
+        unit: &'static str,
+        merge: Merge,
+        value: fn(&Window) -> Option<f64>,
+    ) -> Panel {
+        let values = |slices: &Timeslices| {
+            slices.timeslices.iter().map(|slice| ((slice.start_s + slice.end_s) / 2.0, value(slice))).collect()
+        };
+        self.panel(title, unit, merge, |case| case.timeslices.as_ref().map(values).unwrap_or_default())
+    }
+
+    fn points(&self, values: &[(f64, Option<f64>)], merge: Merge) -> Vec<Point> {
+        let together = |a: f64, b: f64| self.merged_s.is_some_and(|span| (a / span).floor() == (b / span).floor());
+        let point = |values: &[(f64, Option<f64>)]| {
+            let known: Vec<_> = values.iter().filter_map(|(_, value)| *value).collect();
+            let y = match merge {
+                Merge::Mean => (!known.is_empty()).then(|| known.iter().sum::<f64>() / known.len() as f64),
+                Merge::Worst => known.into_iter().reduce(f64::max),
+            };
+            Point { x: (values[0].0 + values[values.len() - 1].0) / 2.0, y, marker: None }
+        };
+        values.chunk_by(|a, b| together(a.0, b.0)).map(point).collect()
+    }
+
+    pub fn figure(&self, title: &str, note: &str, mut panels: Vec<Panel>) -> Option<Figure> {
+        panels.retain(Panel::has_values);
+        let steady: Vec<_> = self.run.cases.iter().filter_map(steady_state).collect();
+        let common =
+            steady.iter().copied().reduce(|a, b| (a.0.max(b.0), a.1.min(b.1))).filter(|(start, end)| start < end);
+        let steady_note = match (steady.len(), common) {
+            (0, _) => "No case reached a steady state.",
+            (_, None) => "A line is pale outside its case's steady state.",
+            (_, Some(_)) => "A line is pale outside its case's steady state; grey is where the steady states overlap.",
+        };
+        let originals = self.run.cases.iter().filter(|case| case.result.repeat_of.is_none());
+        let legend = originals
+            .map(|case| (format!("{}{}", case.label, if case.has_failed() { " (failed)" } else { "" }), case.style));
+        (!panels.is_empty()).then(|| Figure {
+            title: title.into(),
+            note: format!("{note} {steady_note}"),
+            chart: Chart::Lines(LineChart {
+                axis: Axis::Linear { title: "Time since the first measured request", unit: "s", reaches: self.end_s },
+                band: common,
+                panels,
+                legend: legend.collect(),
+            }),
+        })
+    }
+}
+
+fn steady_state(case: &Case) -> Option<(f64, f64)> {
+    case.timeslices.as_ref()?.steady_state.as_ref().map(|window| (window.start_s, window.end_s))
+}
+
+pub fn latency(run: &Run) -> Option<Figure> {
+    let timeline = Timeline::new(run);
+    let panels = vec![
+        timeline.slice_panel("Median TTFT", "ms", Merge::Mean, |slice| slice.metrics.ttft_ms.percentile(50.0)),
+        timeline.slice_panel("p99 TTFT", "ms", Merge::Worst, |slice| slice.metrics.ttft_ms.percentile(99.0)),
+        timeline.slice_panel("Median TPOT", "ms", Merge::Mean, |slice| slice.metrics.tpot_ms.percentile(50.0)),
+        timeline.slice_panel("p99 ITL", "ms", Merge::Worst, |slice| slice.metrics.itl_ms.percentile(99.0)),
+        timeline.slice_panel("Median E2EL", "ms", Merge::Mean, |slice| slice.metrics.e2el_ms.percentile(50.0)),
+    ];
+    timeline.figure("Latency over time", "A request counts in the slice in which it started.", panels)
+}
+
+pub fn load(run: &Run) -> Option<Figure> {
+    let timeline = Timeline::new(run);
+    // A sliver of a last slice would give a wild rate.
+    let throughput = |slice: &Window| (slice.is_complete || slice.start_s == 0.0).then_some(slice.output_throughput);
+    let panels = vec![
+        timeline.slice_panel("Output throughput", "tok/s", Merge::Mean, throughput),
+        timeline.slice_panel("Concurrency", "requests", Merge::Mean, |slice| Some(slice.avg_concurrency)),
+        timeline.slice_panel("Errors per slice", "requests", Merge::Worst, |slice| Some(slice.error_count as f64)),
+    ];
+    timeline.figure("Throughput, concurrency and errors over time", "A token counts when it arrived.", panels)
+}

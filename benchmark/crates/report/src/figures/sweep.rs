@@ -1,0 +1,88 @@
+//! Latency against throughput, along a matrix or a capacity search.
+
+use std::collections::BTreeMap;
+
+use brixbench_model::metric::Statistic;
+use brixbench_model::run::SweepPoint;
+
+use super::tail_percentiles;
+use crate::chart::lines::{Axis, LineChart, Marker, Panel, Point, Series};
+use crate::chart::{Chart, Figure, Style};
+use crate::format;
+use crate::run::{Case, Run};
+
+const THROUGHPUT: &str = "output_throughput";
+const LOAD_KEYS: [&str; 3] = ["request-rate", "max-concurrency", "concurrency"];
+
+/// The cases of one line, each with its load, in rising order.
+type Curve<'a> = Vec<(&'a str, &'a Case)>;
+
+pub fn figure(run: &Run) -> Option<Figure> {
+    let mut curves = BTreeMap::<_, Curve>::new();
+    for case in &run.cases {
+        if let Some((name, load)) = case.result.sweep.as_ref().and_then(place) {
+            curves.entry(format::natural_key(&name)).or_default().push((load, case));
+        }
+    }
+    let load = |text: &str| text.parse().unwrap_or(f64::INFINITY);
+    for curve in curves.values_mut() {
+        curve.sort_by(|a, b| load(a.0).total_cmp(&load(b.0)));
+    }
+    let curves: Vec<_> = curves.into_iter().map(|((_, name), curve)| (name, curve)).collect();
+    let panels = ["ttft", "tpot", "e2el"].into_iter().map(|latency| panel(run, &curves, latency));
+    let panels: Vec<_> = panels.filter(Panel::has_values).collect();
+
+    let cases = curves.iter().flat_map(|(_, curve)| curve).map(|(_, case)| case);
+    let absent: Vec<_> =
+        cases.filter(|case| case.metric(THROUGHPUT).is_none()).map(|case| case.label.as_str()).collect();
+    let mut note =
+        String::from("Each point is a case, in its colour and labelled with its load. A cross is a failed case.");
+    if !absent.is_empty() {
+        note += &format!(" Failed without a result: {}.", absent.join(", "));
+    }
+    (!panels.is_empty()).then(|| Figure {
+        title: "Latency against throughput".into(),
+        note,
+        chart: Chart::Lines(LineChart {
+            axis: Axis::Linear { title: "Output throughput", unit: "tok/s", reaches: 0.0 },
+            band: None,
+            panels,
+            legend: curves.iter().enumerate().map(|(index, (name, _))| (name.clone(), Style::neutral(index))).collect(),
+        }),
+    })
+}
+
+/// The name of the point's line, and its load. `None` for a matrix that does not vary the load.
+fn place(point: &SweepPoint) -> Option<(String, &str)> {
+    let (load_key, load) = LOAD_KEYS.iter().find_map(|key| point.values.get_key_value(*key))?;
+    let others = point.values.iter().filter(|(key, _)| *key != load_key);
+    let others: String = others.map(|(key, value)| format!(", {key} {value}")).collect();
+    Some((format!("{}{others}, by {load_key}", point.case), load))
+}
+
+fn panel(run: &Run, curves: &[(String, Curve)], latency: &str) -> Panel {
+    let (statistic, name) = match tail_percentiles(run, latency).last() {
+        Some(&percent) => (Statistic::Percentile(percent), format!("p{percent}")),
+        None => (Statistic::Median, "Median".into()),
+    };
+    let point = |&(load, case): &(&str, &Case)| {
+        let marker = Marker { label: load.into(), style: case.style, has_failed: case.has_failed() };
+        Some(Point { x: case.metric(THROUGHPUT)?, y: case.metric(&statistic.key(latency)), marker: Some(marker) })
+    };
+    let series = curves.iter().enumerate().map(|(index, (label, curve))| Series {
+        label: label.clone(),
+        style: Style::neutral(index),
+        points: curve.iter().filter_map(point).collect(),
+        emphasis: None,
+    });
+    let cases = curves.iter().flat_map(|(_, curve)| curve);
+    let mut limits: Vec<_> = cases.filter_map(|(_, case)| case.result.slo_ms.get(latency).copied()).collect();
+    limits.sort_by(f64::total_cmp);
+    limits.dedup();
+    Panel {
+        title: format!("{name} {}", latency.to_uppercase()),
+        unit: "ms",
+        series: series.collect(),
+        limits: limits.into_iter().map(|limit| (limit, format!("SLO {}", format::quantity(limit, "ms")))).collect(),
+    }
+}

@@ -1,0 +1,98 @@
+//! A table that can be shown in a terminal, in Markdown or on a page.
+
+use comfy_table::{CellAlignment, presets};
+
+use crate::format;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Tone {
+    #[default]
+    Plain,
+    Good,
+    Unsure,
+    Bad,
+}
+
+impl Tone {
+    pub fn class(self) -> &'static str {
+        match self {
+            Self::Plain => "plain",
+            Self::Good => "good",
+            Self::Unsure => "unsure",
+            Self::Bad => "bad",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Cell {
+    pub text: String,
+    /// What a numeric cell sorts by.
+    pub value: Option<f64>,
+    pub is_numeric: bool,
+    pub tone: Tone,
+}
+
+impl Cell {
+    pub fn text(text: impl AsRef<str>) -> Self {
+        Self { text: format::printable(text.as_ref()), ..Self::default() }
+    }
+
+    pub fn number(value: Option<f64>) -> Self {
+        Self::shown(value, format::number)
+    }
+
+    pub fn shown(value: Option<f64>, show: impl FnOnce(f64) -> String) -> Self {
+        let value = value.filter(|value| value.is_finite());
+        Self { text: value.map_or("-".into(), show), value, is_numeric: true, tone: Tone::Plain }
+    }
+
+    pub fn toned(self, tone: Tone) -> Self {
+        Self { tone, ..self }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Grid {
+    pub columns: Vec<String>,
+    pub rows: Vec<Vec<Cell>>,
+}
+
+impl Grid {
+    pub fn new(columns: &[&str], rows: impl IntoIterator<Item = Vec<Cell>>) -> Self {
+        Self { columns: columns.iter().map(|column| column.to_string()).collect(), rows: rows.into_iter().collect() }
+    }
+
+    pub fn is_numeric(&self, column: usize) -> bool {
+        self.rows.first().is_some_and(|row| row[column].is_numeric)
+    }
+
+    pub fn terminal(&self) -> String {
+        let mut table = comfy_table::Table::new();
+        table.load_preset(presets::NOTHING).set_header(&self.columns);
+        table.add_rows(self.rows.iter().map(|row| row.iter().map(|cell| format::one_line(&cell.text))));
+        for (index, column) in table.column_iter_mut().enumerate() {
+            column.set_padding((0, 2));
+            column.set_cell_alignment(if self.is_numeric(index) { CellAlignment::Right } else { CellAlignment::Left });
+        }
+        table.trim_fmt()
+    }
+
+    pub fn markdown(&self) -> String {
+        let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
+        let rule = (0..self.columns.len()).map(|index| if self.is_numeric(index) { "--:" } else { "---" }.into());
+        let rows = self.rows.iter().map(|row| line(row.iter().map(|cell| markdown_text(&cell.text)).collect()));
+        [line(self.columns.clone()), line(rule.collect())].into_iter().chain(rows).collect()
+    }
+}
+
+pub fn markdown_text(text: &str) -> String {
+    let mut escaped = String::new();
+    for c in format::one_line(text).chars() {
+        if r"\`*_[]<>|&~#!$@".contains(c) {
+            escaped.push('\\');
+        }
+        escaped.push(c);
+    }
+    escaped
+}

@@ -1,0 +1,144 @@
+//! What really ran, and how the cases differed in it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use brixbench_model::run::{CaseResult, Metadata, PodFacts};
+
+use super::Block;
+use crate::format;
+use crate::grid::{Cell, Grid, Tone};
+use crate::run::Run;
+
+/// How a case was set up, by aspect. Names of pods and nodes are left out, since they always differ.
+fn setup(result: &CaseResult) -> BTreeMap<String, String> {
+    let provenance = &result.provenance;
+    let topology = provenance.topology.as_ref();
+    let distinct = |values: BTreeSet<String>| Some(Vec::from_iter(values).join(", "));
+    let pods = || provenance.pods.iter();
+    let gpus: u64 = pods().map(|pod| u64::from(pod.gpus)).sum();
+    let named = [
+        ("provider", Some(result.provider.clone())),
+        ("version", result.version.clone()),
+        ("commit", result.commit.clone().or_else(|| result.resolved_commit.clone())),
+        ("client", result.benchmark_kind.clone()),
+        ("model", topology.and_then(|topology| topology.model.clone())),
+        ("routing", topology.and_then(|topology| topology.routing.clone())),
+        ("GPUs", (gpus > 0).then(|| gpus.to_string())),
+        ("GPU type", distinct(pods().filter_map(|pod| pod.gpu_type.clone()).collect())),
+        ("images", distinct(pods().flat_map(|pod| pod.images.keys().cloned()).collect())),
+        ("workload hash", Some(provenance.workload_hash.clone())),
+        (
+            "simulation",
+            result
+                .simulation
+                .map(|it| format!("{} of {} requests, at {}× speed", it.requests, it.original_requests, it.speedup)),
+        ),
+    ];
+    let roles = topology.into_iter().flat_map(|topology| &topology.roles).map(|role| {
+        let details = [
+            Some(format!("{} × tensor parallel {}", role.replicas, role.tensor_parallel)),
+            role.max_batch.map(|batch| format!("batch of up to {batch}")),
+            (!role.prefix_caching).then(|| "no prefix caching".into()),
+            role.kv_backend.as_ref().map(|backend| format!("KV backend {backend}")),
+            (result.simulated && role.simulated_slowdown != 1.0)
+                .then(|| format!("slowed {}×", role.simulated_slowdown)),
+        ];
+        (format!("role {}", role.name), details.into_iter().flatten().collect::<Vec<_>>().join(", "))
+    });
+    let workload = provenance.workload.iter().filter(|(_, value)| !value.is_null());
+    let workload = workload.map(|(key, value)| {
+        (format!("workload.{key}"), value.as_str().map_or_else(|| value.to_string(), String::from))
+    });
+    let named = named.into_iter().filter_map(|(aspect, value)| Some((aspect.to_string(), value?)));
+    named.chain(roles).chain(workload).chain(provenance.stack.clone()).filter(|(_, value)| !value.is_empty()).collect()
+}
+
+pub fn differences(run: &Run) -> Vec<Block> {
+    let originals = run.cases.iter().map(|case| &case.result).filter(|result| result.repeat_of.is_none());
+    let setups: Vec<_> = originals.map(|result| (result.testcase.as_str(), setup(result))).collect();
+    if setups.len() < 2 {
+        return Vec::new();
+    }
+    let mut rows = Vec::new();
+    for aspect in setups.iter().flat_map(|(_, setup)| setup.keys()).collect::<BTreeSet<_>>() {
+        let mut cases_by_value = BTreeMap::<_, Vec<_>>::new();
+        for (name, setup) in &setups {
+            cases_by_value.entry(setup.get(aspect).map(|value| format::natural_key(value))).or_default().push(*name);
+        }
+        if cases_by_value.len() > 1 {
+            rows.extend(cases_by_value.iter().map(|(value, names)| {
+                [aspect.as_str(), value.as_ref().map_or("(none recorded)", |(_, value)| value), &names.join(", ")]
+                    .map(Cell::text)
+                    .into()
+            }));
+        }
+    }
+    let among_cases = match rows.len() {
+        0 => Block::Text("Nothing that was recorded differs between the cases.".into()),
+        1..=30 => Block::Table(Grid::new(&["Aspect", "Value", "Cases"], rows)),
+        _ => Block::Folded("Among all cases".into(), Grid::new(&["Aspect", "Value", "Cases"], rows)),
+    };
+    Block::table_unless_empty(between_arms(run)).into_iter().chain([among_cases]).collect()
+}
+
+fn between_arms(run: &Run) -> Grid {
+    let rows = run.verdicts.comparisons.iter().flat_map(|verdict| {
+        verdict.differences.iter().map(|difference| {
+            let effect = if difference.invalidates {
+                Cell::text("not comparable").toned(Tone::Bad)
+            } else {
+                Cell::text("allowed")
+            };
+            let texts = [&verdict.name, &difference.aspect, &difference.baseline, &difference.candidate];
+            texts.into_iter().map(Cell::text).chain([effect]).collect()
+        })
+    });
+    Grid::new(&["Comparison", "Aspect", "Baseline", "Candidate", "Effect"], rows)
+}
+
+pub fn blocks(run: &Run) -> Vec<Block> {
+    let of_run = run.metadata.as_ref().map(|metadata| Block::Table(fact_grid(run_facts(metadata))));
+    let of_cases = run.cases.iter().map(|case| {
+        let pods = case
+            .result
+            .provenance
+            .pods
+            .iter()
+            .map(|pod| (format!("pod {}/{}", pod.namespace, pod.name), pod_facts(pod)));
+        let timings = run.metadata.as_ref().and_then(|metadata| metadata.timings.get(&case.result.testcase));
+        let phases: Vec<_> =
+            timings.into_iter().flatten().map(|time| format!("{} {:.1} s", time.phase, time.seconds)).collect();
+        let facts = setup(&case.result).into_iter().chain(pods).chain([("phases".into(), phases.join(", "))]);
+        (case.label.clone(), fact_grid(facts))
+    });
+    let of_cases = of_cases.filter(|(_, grid)| !grid.rows.is_empty()).map(|(label, grid)| Block::Folded(label, grid));
+    of_run.into_iter().chain(of_cases).collect()
+}
+
+fn fact_grid(facts: impl IntoIterator<Item = (impl AsRef<str>, String)>) -> Grid {
+    let known = facts.into_iter().filter(|(_, value)| !value.is_empty());
+    Grid::new(&["Fact", "Value"], known.map(|(fact, value)| vec![Cell::text(fact), Cell::text(value)]))
+}
+
+fn run_facts(metadata: &Metadata) -> [(&'static str, String); 6] {
+    [
+        ("run", metadata.run_id.clone()),
+        ("scenario file", metadata.scenario_path.display().to_string()),
+        ("target", metadata.target.clone()),
+        ("started", format::utc(metadata.started_at)),
+        ("finished", metadata.finished_at.map(format::utc).unwrap_or_default()),
+        ("brixbench", metadata.brixbench_version.clone()),
+    ]
+}
+
+fn pod_facts(pod: &PodFacts) -> String {
+    let node = pod.node.as_ref().map(|node| format!("node {node}"));
+    let gpus = (pod.gpus > 0).then(|| format!("{} × {}", pod.gpus, pod.gpu_type.as_deref().unwrap_or("GPU")));
+    let images = pod.images.iter().map(|(image, digest)| format!("{image} = {digest}"));
+    node.into_iter()
+        .chain(gpus)
+        .chain([format::count(pod.restarts as usize, "restart")])
+        .chain(images)
+        .collect::<Vec<_>>()
+        .join("\n")
+}

@@ -1,0 +1,100 @@
+//! A run's `report.html`.
+
+use anyhow::Result;
+use brixbench_stats::verdict::{MetricVerdict, Verdict};
+use serde_json::Value;
+
+use super::{Block, Page, provenance};
+use crate::chart::Drawing;
+use crate::conclusion::{self, Conclusion};
+use crate::grid::{Cell, Grid, Tone};
+use crate::run::{Case, Run};
+use crate::{cases, format};
+
+pub fn html(run: &Run, drawings: Vec<Drawing>) -> Result<String> {
+    let metadata = run.metadata.as_ref();
+    let subtitle = metadata.map(|metadata| [metadata.run_id.as_str(), &metadata.target]).unwrap_or_default();
+    let command = metadata.map(|metadata| metadata.command.clone()).filter(|command| !command.is_empty());
+    let figures = drawings.into_iter().map(Block::Figure).chain(run.unreadable.iter().cloned().map(Block::Text));
+    let page = Page {
+        title: run.name().into(),
+        subtitle: subtitle.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" · "),
+        simulation_notice: run.simulation_notice(),
+        conclusion: Some(Conclusion::of(run)),
+        sections: vec![
+            ("Comparisons", run.verdicts.comparisons.iter().flat_map(comparison).collect()),
+            (
+                "Cases",
+                [cases::grid(&run.summary), remarks(run)].into_iter().filter_map(Block::table_unless_empty).collect(),
+            ),
+            ("Figures", figures.collect()),
+            ("What differed", provenance::differences(run)),
+            ("Errors by class", vec![errors(run)]),
+            ("Provenance", provenance::blocks(run)),
+            ("Repeat this run", command.into_iter().map(Block::Code).collect()),
+        ],
+    };
+    page.html()
+}
+
+fn comparison(verdict: &Verdict) -> Vec<Block> {
+    let Verdict { name, baseline, candidate, .. } = verdict;
+    let pairs = format::count(verdict.pairs, "pair");
+    let row = |metric: &MetricVerdict| {
+        let value = |value| Cell::shown(value, |value| format::quantity(value, &metric.unit));
+        let percent = |percent| Cell::shown(percent, format::signed_percent);
+        vec![
+            Cell::text(&metric.metric),
+            Cell::text(metric.outcome.to_string()).toned(conclusion::tone(metric.outcome)),
+            value(metric.baseline),
+            value(metric.candidate),
+            percent(metric.change_pct),
+            percent(metric.lower_pct),
+            percent(metric.upper_pct),
+            Cell::shown(Some(metric.threshold_pct), |threshold| format!("{threshold}%")),
+            Cell::text(&metric.reason),
+        ]
+    };
+    let columns = ["Metric", "Outcome", "Baseline", "Candidate", "Change", "Lower", "Upper", "Threshold", "Why"];
+    let heading = Block::Text(format!("{name}: {candidate} against the baseline {baseline}, in {pairs} of runs."));
+    let table = Block::table_unless_empty(Grid::new(&columns, verdict.metrics.iter().map(row)));
+    std::iter::once(heading).chain(table).chain(verdict.notes.iter().cloned().map(Block::Text)).collect()
+}
+
+fn remarks(run: &Run) -> Grid {
+    let mut rows = Vec::new();
+    for Case { result, .. } in &run.cases {
+        let row =
+            |kind, tone, text: &str| vec![Cell::text(&result.testcase), Cell::text(kind).toned(tone), Cell::text(text)];
+        if cases::has_failed(result) {
+            rows.push(row("failure", Tone::Bad, cases::failure_reason(result)));
+        }
+        rows.extend(result.warnings.iter().map(|warning| row("warning", Tone::Unsure, warning)));
+    }
+    Grid::new(&["Case", "Kind", "Message"], rows)
+}
+
+fn errors(run: &Run) -> Block {
+    let rows = run.cases.iter().flat_map(error_rows);
+    let table = Block::table_unless_empty(Grid::new(&["Case", "Class", "Requests", "Messages"], rows));
+    table.unwrap_or_else(|| Block::Text("No failed request was recorded.".into()))
+}
+
+fn error_rows(case: &Case) -> Vec<Vec<Cell>> {
+    let metrics = &case.result.metrics;
+    let row = |class: &str, count: Option<f64>| {
+        let all = metrics.get("error_messages").and_then(Value::as_array).into_iter().flatten();
+        let line = |entry: &Value| format!("{} × {}", entry["count"], entry["message"].as_str().unwrap_or_default());
+        let messages: Vec<_> = all.filter(|entry| entry["class"] == class).map(line).collect();
+        vec![Cell::text(&case.result.testcase), Cell::text(class), Cell::number(count), Cell::text(messages.join("\n"))]
+    };
+    match metrics.get("errors_by_class").and_then(Value::as_object) {
+        Some(classes) => classes.iter().map(|(class, count)| row(class, count.as_f64())).collect(),
+        None => case
+            .metric("failed")
+            .filter(|count| *count > 0.0)
+            .map(|count| row("unknown", Some(count)))
+            .into_iter()
+            .collect(),
+    }
+}

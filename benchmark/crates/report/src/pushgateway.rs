@@ -1,0 +1,115 @@
+//! A case's figures in a Prometheus Pushgateway.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE;
+use brixbench_model::metric::{self, Metric, Unit};
+use brixbench_model::run::CaseResult;
+use reqwest::{Client, StatusCode};
+use url::Url;
+
+use crate::{cases, format};
+
+const PAUSES_BETWEEN_TRIES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// All that a failed case exports, so that a crash cannot look like a speed-up on a dashboard.
+const COUNTS: [&str; 3] = ["completed", "failed", "error_rate"];
+
+#[derive(Clone)]
+pub struct Pushgateway {
+    url: Url,
+    job: String,
+}
+
+impl Pushgateway {
+    /// Checks the settings without sending anything. The scheme defaults to `http`; credentials are basic auth.
+    pub fn new(url: &str, job: &str) -> Result<Self> {
+        let url = if url.contains("://") { url.into() } else { format!("http://{url}") };
+        let url = Url::parse(&url).context("BENCHMARK_PUSHGATEWAY_URL is not a URL")?;
+        ensure!(matches!(url.scheme(), "http" | "https"), "BENCHMARK_PUSHGATEWAY_URL must be http or https");
+        ensure!(!job.is_empty(), "BENCHMARK_PUSHGATEWAY_JOB is empty");
+        Ok(Self { url, job: job.into() })
+    }
+
+    /// Replaces the case's group, so that none of an earlier run's figures stay. Needs a rustls provider installed.
+    pub async fn push(&self, scenario: &str, result: &CaseResult) -> Result<()> {
+        let mut path = format!("{}/metrics", self.url.path().trim_end_matches('/').trim_end_matches("/metrics"));
+        for (label, value) in [("job", self.job.as_str()), ("scenario", scenario), ("case", &result.testcase)] {
+            // Only base64 carries a slash through the gateway's router, and it spells an empty value `=`.
+            let encoded = if value.is_empty() { "=".into() } else { URL_SAFE.encode(value) };
+            path += &format!("/{label}@base64/{encoded}");
+        }
+        let mut url = self.url.clone();
+        url.set_path(&path);
+        let gateway = self.url.origin().ascii_serialization();
+        put(url, exposition(result)).await.with_context(|| format!("cannot push {} to {gateway}", result.testcase))
+    }
+}
+
+async fn put(url: Url, body: String) -> Result<()> {
+    // Following a redirect, to a login page say, would turn a lost push into a 200.
+    let client = Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none()).build()?;
+    let mut pauses = PAUSES_BETWEEN_TRIES.into_iter();
+    loop {
+        let request = client.put(url.clone()).header("content-type", "text/plain; version=0.0.4").body(body.clone());
+        let error = match request.send().await {
+            Ok(response) if response.status().is_success() => return Ok(()),
+            Ok(response) => {
+                let status = response.status();
+                let reason: String = response.text().await.unwrap_or_default().chars().take(300).collect();
+                let message = format!("{status}: {}", format::one_line(reason.trim()));
+                if !status.is_server_error() && status != StatusCode::TOO_MANY_REQUESTS {
+                    bail!(message);
+                }
+                anyhow::anyhow!(message)
+            }
+            Err(error) => error.without_url().into(),
+        };
+        match pauses.next() {
+            Some(pause) => tokio::time::sleep(pause).await,
+            None => return Err(error.context(format!("{} tries failed", PAUSES_BETWEEN_TRIES.len() + 1))),
+        }
+    }
+}
+
+fn exposition(result: &CaseResult) -> String {
+    let version = [&result.version, &result.resolved_commit, &result.commit].into_iter().flatten().next();
+    let version = version.map_or("", String::as_str).replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    let target = match result.provider.as_str() {
+        _ if result.simulated => "simulated",
+        outside_a_cluster @ ("process" | "endpoint") => outside_a_cluster,
+        _ => "cluster",
+    };
+    let mut families = BTreeMap::<String, String>::new();
+    let mut add = |name: &str, more_labels: &str, value: f64| {
+        let family = families.entry(name.into()).or_insert_with(|| format!("# TYPE brixbench_{name} gauge\n"));
+        *family += &format!("brixbench_{name}{{version=\"{version}\",target=\"{target}\"{more_labels}}} {value}\n");
+    };
+
+    let passed = !cases::has_failed(result);
+    add("case_passed", "", f64::from(passed));
+    for key in result.metrics.keys().filter(|key| passed || COUNTS.contains(&key.as_str())) {
+        let Some((value, metric)) = result.metric(key).zip(metric::lookup(key).ok()) else { continue };
+        let value = if metric.unit == Unit::Milliseconds { value / 1e3 } else { value };
+        let statistic = metric.latency.and(key.split_once('_')).map(|(statistic, _)| format!(",stat=\"{statistic}\""));
+        add(&prometheus_name(key, metric), &statistic.unwrap_or_default(), value);
+    }
+    families.into_values().collect()
+}
+
+/// The key with its base unit at the end, and without its statistic.
+fn prometheus_name(key: &str, metric: Metric) -> String {
+    let stem = metric.latency.map_or(key, |(_, latency)| latency).trim_end_matches("_ms").trim_end_matches("_per_s");
+    let counted = |noun: &str| if stem.contains(noun) { stem.into() } else { format!("{stem}_{noun}s") };
+    match metric.unit {
+        Unit::Milliseconds | Unit::Seconds => format!("{stem}_seconds"),
+        Unit::Requests => counted("request"),
+        Unit::Tokens => counted("token"),
+        Unit::RequestsPerSecond => counted("request") + "_per_second",
+        Unit::TokensPerSecond => counted("token") + "_per_second",
+        Unit::Ratio => format!("{stem}_ratio"),
+    }
+}

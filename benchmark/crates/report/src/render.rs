@@ -1,0 +1,81 @@
+//! Writing figures, pages and CI summaries to disk.
+
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use brixbench_model::files;
+use rayon::prelude::*;
+
+use crate::chart::{Drawing, Figure};
+use crate::conclusion::Conclusion;
+use crate::figures::trend::Trend;
+use crate::grid::markdown_text;
+use crate::run::Run;
+use crate::{cases, figures, junit, page};
+
+/// Draws a run's figures, `report.html` and `junit.xml` into its folder, and returns the report's path.
+pub fn render(run_dir: &Path) -> Result<PathBuf> {
+    plot(&[run_dir.into()], None)
+}
+
+/// Draws one run or `summary.csv`, or the trend over several, and returns the page's path.
+///
+/// Without `out`, a run's files go into its own folder, and a trend's into `trend` beside the newest run.
+pub fn plot(inputs: &[PathBuf], out: Option<&Path>) -> Result<PathBuf> {
+    let runs = inputs.iter().map(|input| Run::open(input)).collect::<Result<Vec<_>>>()?;
+    let (out, html) = match <[Run; 1]>::try_from(runs) {
+        Ok([mut run]) => {
+            run.read_case_files();
+            let out = out.map_or_else(|| run.folder.clone(), PathBuf::from);
+            if run.metadata.is_some() {
+                files::write(&out.join(files::JUNIT), junit::xml(&run)?)?;
+            }
+            let drawings = write_figures(&out, figures::of_run(&run), run.simulation_notice())?;
+            (out, page::run::html(&run, drawings)?)
+        }
+        Err(runs) => {
+            let trend = Trend::new(runs)?;
+            let out = out.map_or_else(|| trend.default_folder(), |out| Ok(out.into()))?;
+            let drawings = write_figures(&out, vec![("trend", trend.figure())], trend.simulation_notice())?;
+            (out, page::trend::html(&trend, drawings)?)
+        }
+    };
+    let report = out.join(files::REPORT);
+    files::write(&report, html)?;
+    Ok(report)
+}
+
+fn write_figures(out: &Path, figures: Vec<(&str, Option<Figure>)>, notice: Option<String>) -> Result<Vec<Drawing>> {
+    let written = figures.into_par_iter().map(|(name, figure)| {
+        let [svg, png] = ["svg", "png"].map(|extension| out.join(files::FIGURES).join(format!("{name}.{extension}")));
+        let Some(figure) = figure else {
+            // One that an earlier drawing left would pass for this run's.
+            let _ = (std::fs::remove_file(svg), std::fs::remove_file(png));
+            return Ok(None);
+        };
+        let drawing = figure.draw(notice.as_deref());
+        files::write(&svg, &drawing.svg)?;
+        files::write(&png, drawing.png().with_context(|| format!("cannot draw {}", png.display()))?)?;
+        Ok(Some(drawing))
+    });
+    written.filter_map(Result::transpose).collect()
+}
+
+/// Appends the run's verdict and cases, as Markdown, to the file that `GITHUB_STEP_SUMMARY` names.
+pub fn append_step_summary(run_dir: &Path, file: &Path) -> Result<()> {
+    let run = Run::open(run_dir)?;
+    let Conclusion { headline, reasons, .. } = Conclusion::of(&run);
+    let mut parts = vec![format!("## brixbench {}: {headline}\n", markdown_text(run.name()))];
+    parts.extend(run.simulation_notice().map(|notice| format!("**{notice}.** {}\n", page::SIMULATION_CAVEAT)));
+    parts.push(reasons.iter().map(|reason| format!("- {}\n", markdown_text(reason))).collect());
+    parts.push(cases::grid(&run.summary).markdown());
+    if !run.verdicts.comparisons.is_empty() {
+        parts.push(run.verdicts.markdown());
+    }
+    let appended = OpenOptions::new().append(true).create(true).open(file);
+    appended
+        .and_then(|mut file| file.write_all(format!("\n{}", parts.join("\n")).as_bytes()))
+        .with_context(|| format!("cannot append to {}", file.display()))
+}

@@ -1,0 +1,4 @@
+mod figures;
+mod fixture;
+mod pages;
+mod tables;

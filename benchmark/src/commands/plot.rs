@@ -1,0 +1,44 @@
+//! `brixbench plot`
+
+use std::env;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use brixbench_model::files;
+
+const EXAMPLES: &str = "\
+Examples:
+  brixbench plot                                 the newest run
+  brixbench plot old/summary.csv --out redrawn   a lone table, also one of the Go brixbench
+  brixbench plot testdata/logs/*-nightly         a trend over several runs";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Run folders or summary.csv files [default: the newest run under BENCHMARK_LOG_DIR or testdata/logs]
+    #[arg(value_name = "RUN")]
+    runs: Vec<PathBuf>,
+    /// Where to write [default: the run's folder, or `trend` beside the newest of several]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+pub fn run(Args { mut runs, out }: Args) -> Result<ExitCode> {
+    if runs.is_empty() {
+        runs.push(brixbench_report::newest_run(&log_dir())?);
+    }
+    let report = brixbench_report::plot(&runs, out.as_deref())?;
+    let figures = report.with_file_name(files::FIGURES);
+    if figures.exists() {
+        writeln!(io::stdout(), "Figures: {}", figures.display())?;
+    }
+    writeln!(io::stdout(), "Report:  {}", report.display())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn log_dir() -> PathBuf {
+    let log_dir = env::var_os("BENCHMARK_LOG_DIR").filter(|dir| !dir.is_empty()).unwrap_or("testdata/logs".into());
+    Path::new(&env::var_os("BRIXBENCH_WORKSPACE_ROOT").unwrap_or_default()).join(log_dir)
+}
