@@ -58,6 +58,16 @@ pub fn model() -> Result<PathBuf> {
     })
 }
 
+/// A Python that has numpy.
+pub fn python_with_numpy() -> Result<PathBuf> {
+    let packages = ["numpy==2.4.6"];
+    let venv = cached("numpy", &packages, |venv| {
+        Command::new("python3").args(["-m", "venv"]).arg(venv).read()?;
+        Command::new(venv.join("bin/pip")).args(["install", "--quiet"]).args(packages).read().map(drop)
+    })?;
+    Ok(venv.join("bin/python"))
+}
+
 /// `PATH` with kubectl, helm, weed, prometheus-pushgateway, buildah and chromium on it.
 pub fn path_with_tools() -> Result<OsString> {
     system(&[("buildah", "buildah"), ("chromium", "chromium")])?;

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
+mod bench;
 mod cluster;
 mod dist;
 mod e2e;
@@ -25,6 +26,8 @@ enum Task {
     Cluster(cluster::Action),
     /// Install and start the real parts, and run the tests that need them
     E2e(e2e::Args),
+    /// Measure this project's speed beside its baselines
+    Bench(bench::Args),
     /// Build an image of the native client, without Docker
     Image(image::Args),
     /// Build a release archive in target/dist
@@ -43,6 +46,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Plot(args) => plot::run(args),
         Task::Cluster(action) => cluster::run(action),
         Task::E2e(args) => e2e::run(args),
+        Task::Bench(args) => bench::run(args),
         Task::Image(args) => image::run(args),
         Task::Dist => dist::run(),
     }

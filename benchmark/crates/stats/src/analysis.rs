@@ -16,7 +16,8 @@ use jiff::{SignedDuration, Timestamp};
 use crate::columns::Columns;
 use crate::records::Source;
 use crate::timeslices::{Method, Slicing, Timeslices};
-use crate::{json, results, validity};
+use crate::validity::{self, Findings};
+use crate::{json, results};
 
 /// Each setting that is given beats the one stored with the records.
 #[derive(Clone, Debug, Default)]
@@ -38,41 +39,42 @@ pub struct Analysis {
     /// The wall-clock time at which the timeslices begin.
     pub time_zero: Timestamp,
     /// Measured requests by response header and its value.
-    pub header_counts: BTreeMap<String, BTreeMap<String, u64>>,
+    pub header_counts: HeaderCounts,
     pub timeslices: Timeslices,
     columns: Columns,
 }
 
+/// A file of records, read into memory.
+#[derive(Debug)]
+pub struct Measurements {
+    pub columns: Columns,
+    header: RecordsHeader,
+    tail: Tail,
+    header_counts: HeaderCounts,
+}
+
+type HeaderCounts = BTreeMap<String, BTreeMap<String, u64>>;
+
 /// Reads `records.arrow`, or a result file of `vllm bench serve --save-detailed`.
 pub fn analyze(input: &Path, options: &AnalyzeOptions) -> Result<Analysis> {
-    let mut source = Source::open(input)?;
-    let mut header = source.header.clone();
-    let stored = &mut header.options;
-    stored.slice_duration = options.slice_duration.unwrap_or(stored.slice_duration);
-    stored.goodput = options.goodput.as_ref().unwrap_or(&stored.goodput).clone();
-    stored.metric_percentiles = options.percentiles.as_ref().unwrap_or(&stored.metric_percentiles).clone();
-
-    let mut header_counts = BTreeMap::new();
-    let records = source.by_ref().map(|record| count_headers(record, &mut header_counts));
-    let columns = Columns::from_records(records).with_context(|| format!("cannot analyse {}", input.display()))?;
-    let tail = source.finish()?;
-    let analysis =
-        Analysis::new(header, columns, &tail).with_context(|| format!("cannot analyse {}", input.display()))?;
-    Ok(Analysis { header_counts, ..analysis })
+    Measurements::read(input)?.analyze(options).with_context(|| format!("cannot analyse {}", input.display()))
 }
 
-fn count_headers(mut record: Record, counts: &mut BTreeMap<String, BTreeMap<String, u64>>) -> Record {
-    if record.phase == Phase::Measured {
-        for (name, value) in record.headers.drain(..) {
-            *counts.entry(name).or_default().entry(value).or_default() += 1;
-        }
+impl Measurements {
+    pub fn read(input: &Path) -> Result<Self> {
+        let mut source = Source::open(input)?;
+        let mut header_counts = HeaderCounts::new();
+        let records = source.by_ref().map(|record| count_headers(record, &mut header_counts));
+        let columns = Columns::from_records(records).with_context(|| format!("cannot analyse {}", input.display()))?;
+        Ok(Self { columns, header: source.header.clone(), tail: source.finish()?, header_counts })
     }
-    record
-}
 
-impl Analysis {
-    pub fn new(header: RecordsHeader, columns: Columns, tail: &Tail) -> Result<Self> {
-        let options = &header.options;
+    pub fn analyze(self, overrides: &AnalyzeOptions) -> Result<Analysis> {
+        let Self { columns, mut header, tail, header_counts } = self;
+        let options = &mut header.options;
+        options.slice_duration = overrides.slice_duration.unwrap_or(options.slice_duration);
+        options.goodput = overrides.goodput.as_ref().unwrap_or(&options.goodput).clone();
+        options.metric_percentiles = overrides.percentiles.as_ref().unwrap_or(&options.metric_percentiles).clone();
         let slicing = Slicing {
             phase: Some(Phase::Measured),
             slice_duration_s: options.slice_duration,
@@ -83,20 +85,23 @@ impl Analysis {
         };
         let timeslices = Timeslices::new(&columns, &slicing, Method::Indexed)?;
         let mut metrics = results::metrics(&header, &columns, &slicing, &timeslices);
-        let findings = validity::record(&mut metrics, &header, tail);
+        let Findings { invalid, warnings } = validity::record(&mut metrics, &header, &tail);
         let first_start = columns.rows(slicing.phase).into_iter().map(|row| columns.sent_ns[row]).min().unwrap_or(0);
-        Ok(Self {
-            metrics,
-            invalid: findings.invalid,
-            warnings: findings.warnings,
-            time_zero: header.origin.checked_add(SignedDuration::from_nanos(first_start))?,
-            header,
-            header_counts: BTreeMap::new(),
-            timeslices,
-            columns,
-        })
+        let time_zero = header.origin.checked_add(SignedDuration::from_nanos(first_start))?;
+        Ok(Analysis { metrics, invalid, warnings, header, time_zero, header_counts, timeslices, columns })
     }
+}
 
+fn count_headers(mut record: Record, counts: &mut HeaderCounts) -> Record {
+    if record.phase == Phase::Measured {
+        for (name, value) in record.headers.drain(..) {
+            *counts.entry(name).or_default().entry(value).or_default() += 1;
+        }
+    }
+    record
+}
+
+impl Analysis {
     /// Writes `bench_results.json` and the timeslices into a case's folder.
     pub fn write(&self, dir: &Path) -> Result<()> {
         self.replace_results(&dir.join(files::BENCH_RESULTS))?;

@@ -17,7 +17,7 @@ mod validity;
 pub mod verdict;
 mod vllm;
 
-pub use analysis::{Analysis, AnalyzeOptions, analyze};
+pub use analysis::{Analysis, AnalyzeOptions, Measurements, analyze};
 pub use columns::Columns;
 pub use records::{RecordsFormat, export_records};
 pub use timeslices::check_slice_duration;
