@@ -3,5 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod compare_backends;
 mod help;
 mod sim;
+mod stored;

@@ -1,0 +1,6 @@
+mod results;
+mod simulation;
+mod support;
+mod timeslices;
+mod verdict;
+mod vllm;
