@@ -19,8 +19,8 @@ Exit codes: 0 passed, 1 a case failed or regressed, 2 bad input or nothing valid
 #[derive(Parser)]
 #[command(name = "brixbench", version, after_help = EXAMPLES)]
 pub enum Command {
-    Load(brixbench_client::load::LoadArgs),
-    Sim(brixbench_sim::SimArgs),
+    #[command(flatten)]
+    Client(brixbench_client::Command),
     /// Compute results and timeslices again, from records or a vLLM result file
     Analyze(commands::analyze::Args),
     /// Judge a candidate against a baseline, from stored runs or result files
@@ -35,11 +35,9 @@ pub enum Command {
 
 /// The whole of the binary. Not part of the public API.
 pub fn main() -> ExitCode {
-    // An error means that a provider is installed already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    brixbench_load::install_tls();
     brixbench_client::exit_code(match Command::parse() {
-        Command::Load(args) => brixbench_client::load::run(args),
-        Command::Sim(args) => brixbench_sim::run(args),
+        Command::Client(command) => command.run(),
         Command::Analyze(args) => commands::analyze::run(args),
         Command::Compare(args) => commands::compare::run(args),
         Command::CompareBackends(args) => commands::compare_backends::run(args),

@@ -2,13 +2,42 @@
 //!
 //! Internal to brixbench: this API may change in any release.
 
-pub mod load;
+mod agent;
+mod load;
 
 use std::io::Write;
 use std::process::ExitCode;
 
+use anyhow::Result;
+use clap::Parser;
+
+/// The part of brixbench that runs beside a server.
+#[derive(Parser)]
+#[command(name = "brixbench-client", version)]
+pub enum Command {
+    Load(Box<load::LoadArgs>),
+    Sim(brixbench_sim::SimArgs),
+    #[command(hide = true)]
+    Agent(agent::AgentArgs),
+}
+
+impl Command {
+    pub fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Load(args) => load::run(*args),
+            Self::Sim(args) => brixbench_sim::run(args),
+            Self::Agent(args) => agent::run(args),
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    brixbench_load::install_tls();
+    exit_code(Command::parse().run())
+}
+
 /// The end of every `main`: an error is printed, and counts as bad input.
-pub fn exit_code(outcome: anyhow::Result<ExitCode>) -> ExitCode {
+pub fn exit_code(outcome: Result<ExitCode>) -> ExitCode {
     outcome.unwrap_or_else(|error| {
         let _ = writeln!(std::io::stderr(), "error: {error:#}");
         ExitCode::from(2)

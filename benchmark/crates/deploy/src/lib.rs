@@ -1,3 +1,51 @@
-//! Serving paths on Kubernetes and as local processes.
+//! Serving paths on Kubernetes and as local processes. Only this crate talks to a cluster.
 //!
 //! Internal to brixbench: this API may change in any release.
+
+pub mod client;
+pub mod cluster;
+mod deployment;
+mod http;
+pub mod local;
+pub mod metrics;
+mod probe;
+mod providers;
+mod site;
+
+use std::sync::Arc;
+
+use brixbench_model::job::Progress;
+pub use deployment::{Deployment, Observed};
+pub use site::Site;
+
+/// Set for a copy of the running executable that is to act as the simulator or the client's agent.
+pub const INTERNAL_COMMAND: &str = "BRIXBENCH_INTERNAL_COMMAND";
+
+/// Where progress goes.
+pub trait Reporter: Send + Sync {
+    /// Ends the current phase and begins this one.
+    fn phase(&self, name: &str);
+    fn note(&self, text: &str);
+    /// Also stored with the case's result.
+    fn warn(&self, text: &str);
+    fn progress(&self, progress: &Progress);
+
+    fn client_said(&self, text: &str) {
+        text.strip_prefix("warning: ").map_or_else(|| self.note(text), |warning| self.warn(warning));
+    }
+}
+
+pub type Ui = Arc<dyn Reporter>;
+
+/// The errors of steps that all had to be tried, as one.
+fn all_ok(results: impl IntoIterator<Item = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let errors: Vec<_> = results.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect();
+    if errors.is_empty() { Ok(()) } else { Err(anyhow::anyhow!(errors.join("\n"))) }
+}
+
+/// The end of a log, indented to stand under an error.
+fn last_lines(log: &str) -> String {
+    let lines: Vec<_> = log.lines().filter(|line| !line.trim().is_empty()).collect();
+    let tail = lines[lines.len().saturating_sub(12)..].iter();
+    tail.map(|line| format!("\n  | {}", line.chars().take(300).collect::<String>())).collect()
+}

@@ -33,6 +33,34 @@ pub const CLIENT_POD: &str = "vllm-bench-pod.yaml";
 pub const ENGINE_LOGS: &str = "engine-logs";
 pub const RESOURCE_YAML: &str = "resource-yaml";
 
+/// What stands between a case's name and a number in the names of its further runs.
+pub const REPEAT: &str = ".repeat-";
+pub const STEP: &str = ".step-";
+pub const ATTEMPT: &str = ".attempt-";
+
+/// Whether a case's folder of this name would meet something else in the run's folder.
+pub fn is_reserved(folder: &str) -> bool {
+    let comparisons = [COMPARISON_JSON, COMPARISON_CSV, COMPARISON_MARKDOWN];
+    [METADATA, SUMMARY_JSON, SUMMARY_CSV, RUN_LOG, REPORT, JUNIT, FIGURES, INPUTS].contains(&folder)
+        || comparisons.contains(&folder)
+        || [REPEAT, STEP, ATTEMPT].iter().any(|infix| folder.contains(infix))
+}
+
+pub fn is_case_file(name: &str) -> bool {
+    [
+        RECORDS,
+        TIMESLICES_JSON,
+        TIMESLICES_CSV,
+        ENGINE_METRICS,
+        CLIENT_LOG,
+        CLIENT_POD,
+        ENGINE_LOGS,
+        RESOURCE_YAML,
+        INPUTS,
+    ]
+    .contains(&name)
+}
+
 const MAX_JSON_BYTES: u64 = 1024 * text::MIB;
 
 /// Replaces a file by rename, so that a kill or a full disk never leaves half of one. Makes its folder.

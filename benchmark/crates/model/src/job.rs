@@ -40,6 +40,26 @@ pub struct Progress {
     pub mean_ttft_ms: Option<f64>,
 }
 
+impl Progress {
+    /// Of several clients that share a schedule.
+    pub fn sum(parts: impl IntoIterator<Item = Self>) -> Self {
+        let add = |a: Self, b: Self| {
+            let weighted =
+                [a, b].into_iter().filter_map(|part| Some((part.mean_ttft_ms?, part.finished.max(1) as f64)));
+            let (sum, weight) = weighted.fold((0.0, 0.0), |(sum, total), (mean, n)| (sum + mean * n, total + n));
+            Self {
+                planned: a.planned.zip(b.planned).map(|(a, b)| a + b),
+                finished: a.finished + b.finished,
+                failed: a.failed + b.failed,
+                in_flight: a.in_flight + b.in_flight,
+                elapsed_s: a.elapsed_s.max(b.elapsed_s),
+                mean_ttft_ms: (weight > 0.0).then(|| sum / weight),
+            }
+        };
+        parts.into_iter().reduce(add).unwrap_or_default()
+    }
+}
+
 impl std::fmt::Display for Progress {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let rate = if self.elapsed_s > 0.0 { self.finished as f64 / self.elapsed_s } else { 0.0 };

@@ -2,6 +2,7 @@
 //!
 //! Internal to brixbench: this API may change in any release.
 
+pub mod agent;
 pub mod engine_metrics;
 pub mod files;
 pub mod job;
@@ -9,6 +10,7 @@ pub mod metric;
 pub mod options;
 pub mod record;
 pub mod records_file;
+pub mod redact;
 pub mod run;
 pub mod table;
 pub mod text;

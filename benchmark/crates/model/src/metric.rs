@@ -51,6 +51,10 @@ pub struct UnknownMetric {
     suggestion: String,
 }
 
+/// What a comparison judges unless it is told otherwise, and how much worse each may get.
+pub const DEFAULT_COMPARED: [&str; 4] = ["median_ttft_ms", "median_tpot_ms", "median_e2el_ms", "output_throughput"];
+pub const DEFAULT_THRESHOLD_PCT: f64 = 5.0;
+
 /// Each is reported as `<statistic>_<name>_ms`.
 pub const LATENCIES: &[&str] = &[
     "ttft",

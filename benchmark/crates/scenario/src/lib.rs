@@ -1,3 +1,22 @@
 //! Scenario YAML and settings in, a validated plan out.
 //!
 //! Internal to brixbench: this API may change in any release.
+
+mod case;
+mod compare;
+mod expect;
+mod format;
+mod locate;
+pub mod manifest;
+mod matrix;
+mod plan;
+mod read;
+mod serving;
+pub mod settings;
+mod workload;
+pub mod yaml;
+
+pub use format::{scenario_schema, workload_schema};
+pub use plan::*;
+pub use read::{read, scenario_files};
+pub use workload::{ClientKind, ClientPod, Flag, Workload};

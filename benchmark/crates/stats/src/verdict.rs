@@ -9,11 +9,12 @@ pub mod stored;
 use std::fmt;
 use std::ops::RangeInclusive;
 
+pub use brixbench_model::metric::DEFAULT_THRESHOLD_PCT;
 use brixbench_model::metric::Direction;
 use brixbench_model::run::{CaseResult, Status};
 use serde::{Deserialize, Serialize};
 
-pub use self::gate::{DEFAULT_THRESHOLD_PCT, Gate};
+pub use self::gate::Gate;
 pub(crate) use self::gate::{check_threshold, is_past_threshold};
 use crate::{display, validity};
 

@@ -7,8 +7,6 @@ use super::bounds::{MAX_REPEATS, Test};
 use super::{Arm, Comparison, MetricVerdict, Outcome};
 use crate::display;
 
-pub const DEFAULT_THRESHOLD_PCT: f64 = 5.0;
-const DEFAULT_METRICS: [&str; 4] = ["median_ttft_ms", "median_tpot_ms", "median_e2el_ms", "output_throughput"];
 /// Keeps a change of exactly the threshold from failing through rounding.
 const SLACK_PCT: f64 = 1e-9;
 
@@ -61,7 +59,7 @@ impl Gate {
 
     /// Median TTFT, TPOT and E2EL, and output throughput.
     pub fn defaults(threshold_pct: f64) -> Result<Vec<Self>> {
-        DEFAULT_METRICS.iter().map(|metric| Self::new(metric, threshold_pct, None)).collect()
+        metric::DEFAULT_COMPARED.iter().map(|metric| Self::new(metric, threshold_pct, None)).collect()
     }
 
     pub(super) fn judge(&self, comparison: &Comparison) -> MetricVerdict {

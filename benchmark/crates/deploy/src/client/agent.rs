@@ -1,0 +1,163 @@
+//! The harness's side of one pod's agent. Every request is safe to repeat, so a dropped connection costs nothing.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use brixbench_model::agent::{self, State, Status};
+use brixbench_model::job::{LoadJob, Progress};
+use bytes::Bytes;
+use http::Method;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use tokio::time::sleep;
+
+use crate::Ui;
+use crate::cluster::pod_watch::{name_of, namespace_of};
+use crate::cluster::{Cluster, MAX_OUTAGE};
+use crate::http::{Connection, Request};
+
+pub struct Agent {
+    pub name: String,
+    pub progress: Progress,
+    pub is_done: bool,
+    connection: Connection,
+    notes_seen: usize,
+    copy: Option<RecordsCopy>,
+    ui: Ui,
+}
+
+struct RecordsCopy {
+    path: PathBuf,
+    file: File,
+    length: u64,
+    hash: Sha256,
+}
+
+/// How far a pod's clock is ahead of ours, give or take `error`.
+#[derive(Clone, Copy)]
+pub struct Clock {
+    pub ahead: SignedDuration,
+    pub error: SignedDuration,
+}
+
+impl Agent {
+    pub async fn connect(cluster: &Cluster, pod: &Value) -> Result<Self> {
+        let mut agent = Self {
+            name: name_of(pod).into(),
+            progress: Progress::default(),
+            is_done: false,
+            connection: Connection::to_pod(cluster, namespace_of(pod), name_of(pod), agent::PORT),
+            notes_seen: 0,
+            copy: None,
+            ui: cluster.ui.clone(),
+        };
+        let theirs =
+            serde_json::from_slice::<Value>(&agent.send(Request::get(agent::STATUS)).await?)?["version"].take();
+        let ours = env!("CARGO_PKG_VERSION");
+        ensure!(theirs == ours, "the client in pod {} is version {theirs}, and this harness is {ours}", agent.name);
+        Ok(agent)
+    }
+
+    /// Copies a file into the pod, and gives its path there.
+    pub async fn upload(&mut self, path: &Path) -> Result<PathBuf> {
+        let bytes = Bytes::from(std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?);
+        let name = brixbench_model::text::slug(&path.file_name().unwrap_or_default().to_string_lossy());
+        for offset in (0..bytes.len().max(1)).step_by(agent::CHUNK) {
+            let part = bytes.slice(offset..bytes.len().min(offset + agent::CHUNK));
+            self.send(Request::new(Method::PUT, format!("{}{name}?offset={offset}", agent::FILES), part)).await?;
+        }
+        Ok(Path::new(super::SCRATCH).join(agent::FILES.trim_matches('/')).join(name))
+    }
+
+    /// Hands over the job and waits out its prompts, ready check and warm-up.
+    pub async fn prepare(&mut self, job: &LoadJob) -> Result<()> {
+        self.send(Request::new(Method::POST, agent::JOB, serde_json::to_vec(job)?)).await?;
+        let started = Instant::now();
+        loop {
+            match self.status().await?.state {
+                State::Ready => return Ok(()),
+                State::Done { error, .. } => bail!("the client in pod {}: {}", self.name, error.unwrap_or_default()),
+                _ => sleep(pause(started)).await,
+            }
+        }
+    }
+
+    /// The quickest of a few round trips bounds the error best.
+    pub async fn clock(&mut self) -> Result<Clock> {
+        let mut best = Clock { ahead: SignedDuration::ZERO, error: SignedDuration::MAX };
+        for _ in 0..8 {
+            let asked = Timestamp::now();
+            let theirs = self.status().await?.now;
+            let error = Timestamp::now().duration_since(asked) / 2;
+            if error < best.error {
+                best = Clock { ahead: theirs.duration_since(asked) - error, error };
+            }
+        }
+        Ok(best)
+    }
+
+    /// `origin` is by the pod's clock. The records are copied to `path`.
+    pub async fn start(&mut self, origin: Option<Timestamp>, path: &Path) -> Result<()> {
+        let file = File::create(path).with_context(|| format!("cannot write {}", path.display()))?;
+        self.copy = Some(RecordsCopy { path: path.into(), file, length: 0, hash: Sha256::new() });
+        self.send(Request::new(Method::POST, agent::START, serde_json::to_vec(&origin)?)).await.map(drop)
+    }
+
+    pub async fn stop(&mut self) -> Result<()> {
+        self.send(Request::new(Method::POST, agent::STOP, "")).await.map(drop)
+    }
+
+    /// Fetches the records that are new. After the last of them it checks the whole copy against the pod's checksum.
+    pub async fn poll(&mut self) -> Result<()> {
+        let status = self.status().await?;
+        while let Some(offset) =
+            self.copy.as_ref().map(|copy| copy.length).filter(|length| *length < status.records_bytes)
+        {
+            let part = self.send(Request::get(format!("{}?offset={offset}", agent::RECORDS))).await?;
+            let Some(copy) = self.copy.as_mut().filter(|_| !part.is_empty()) else { break };
+            copy.file.write_all(&part).with_context(|| format!("cannot write {}", copy.path.display()))?;
+            copy.hash.update(&part);
+            copy.length += part.len() as u64;
+        }
+        if let State::Done { error, sha256 } = status.state {
+            self.is_done = true;
+            if let Some(error) = error {
+                bail!("the client in pod {}: {error}", self.name);
+            }
+            let copied = self.copy.as_ref().map(|copy| hex::encode(copy.hash.clone().finalize()));
+            ensure!(copied.as_ref() == Some(&sha256), "the records of pod {} do not match their checksum", self.name);
+            self.ui.note(&format!("the records of pod {} are whole (SHA-256 {})", self.name, &sha256[..12]));
+        }
+        Ok(())
+    }
+
+    async fn status(&mut self) -> Result<Status> {
+        let status: Status = serde_json::from_slice(&self.send(Request::get(agent::STATUS)).await?)?;
+        status.notes.iter().skip(self.notes_seen).for_each(|note| self.ui.client_said(note));
+        (self.notes_seen, self.progress) = (status.notes.len(), status.progress);
+        Ok(status)
+    }
+
+    async fn send(&mut self, request: Request) -> Result<Bytes> {
+        let started = Instant::now();
+        loop {
+            match self.connection.send(&request, Duration::from_secs(30)).await {
+                Ok((status, body)) if status.is_success() => return Ok(body),
+                Ok((_, body)) => bail!("the client in pod {}: {}", self.name, String::from_utf8_lossy(&body)),
+                Err(error) if started.elapsed() > MAX_OUTAGE => {
+                    return Err(error.context(format!("lost pod {}", self.name)));
+                }
+                Err(_) => sleep(pause(started)).await,
+            }
+        }
+    }
+}
+
+/// Short while something may end any moment, and longer as it goes on.
+pub fn pause(started: Instant) -> Duration {
+    (started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(500))
+}

@@ -1,0 +1,248 @@
+//! `vllm bench serve` in a pod.
+//!
+//! Warm-up and measurement are containers of their own, so their arguments stay lists. A third keeps the volume
+//! open afterwards, so that the result is fetched as a file and never travels in a log.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use brixbench_model::options::OWN_FLAGS;
+use brixbench_model::redact::Redactor;
+use brixbench_scenario::manifest::Object;
+use brixbench_scenario::{Flag, Workload};
+use kube::api::DeleteParams;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::{LABEL, SCRATCH, literal, pod_name, pods_called, store_evidence, volumes};
+use crate::Site;
+use crate::cluster::MAX_OUTAGE;
+use crate::cluster::exec::Refused;
+use crate::cluster::objects::ObjectRef;
+use crate::cluster::pod_watch::{Crashes, is_leaving};
+use crate::cluster::readiness::{Check, Trouble, container_statuses, trouble};
+
+const CLIENT: &str = "vllm-bench";
+const HOLDER: &str = "results";
+const RESULT: &str = "result.json";
+/// Some images put vLLM on the path only in a login shell, and have no `vllm` command.
+const LAUNCH: &str = r#"command -v vllm >/dev/null && exec vllm "$@"
+exec bash -lc 'exec python3 -m vllm.entrypoints.cli.main "$@"' bash "$@""#;
+/// Moves the warm-up's seed far from any that a measured run gets.
+const WARMUP_SEED_SHIFT: u64 = 1 << 31;
+const NO_DEADLINE: Duration = Duration::from_secs(365 * 86_400);
+
+/// What a client takes. Releases and vendors' builds differ, and only a refusal tells.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Dialect {
+    /// Old releases choose the API by `--endpoint-type`; new ones refuse that flag.
+    pub endpoint_type: bool,
+    /// Otherwise `routing-strategy` goes as a flag of its own.
+    pub header: bool,
+}
+
+/// The arguments after `vllm bench serve`.
+pub fn arguments(workload: &Workload, url: &str, seed: u64, dialect: Dialect) -> Vec<String> {
+    const REPLACED: [&str; 10] = [
+        "append-result",
+        "base-url",
+        "host",
+        "num-warmups",
+        "port",
+        "result-dir",
+        "result-filename",
+        "save-detailed",
+        "save-result",
+        "seed",
+    ];
+    let passes = |name: &str| match name {
+        "endpoint-type" => dialect.endpoint_type,
+        "routing-strategy" => !dialect.header,
+        name => !OWN_FLAGS.contains(&name) && !REPLACED.contains(&name),
+    };
+    let mut flags: Vec<_> = workload.flags.iter().filter(|flag| passes(&flag.name)).cloned().collect();
+    if let Some(strategy) = workload.options.routing_strategy.as_ref().filter(|_| dialect.header) {
+        let header = format!("routing-strategy={strategy}");
+        match flags.iter_mut().find(|flag| flag.name == "header") {
+            Some(flag) => flag.values.push(header),
+            None => flags.push(Flag::new("header", header)),
+        }
+    }
+    flags.extend([Flag::new("base-url", url), Flag::new("seed", seed)]);
+    flags.iter().flat_map(Flag::words).chain(workload.extra_args.iter().cloned()).collect()
+}
+
+pub struct VllmPod<'a> {
+    site: &'a Site,
+    workload: &'a Workload,
+    place: ObjectRef,
+}
+
+impl<'a> VllmPod<'a> {
+    pub fn new(site: &'a Site, workload: &'a Workload, run: &str) -> Self {
+        Self { site, workload, place: ObjectRef::new("v1", "Pod", &site.stack.namespace, &pod_name(CLIENT, run, 63)) }
+    }
+
+    /// Runs the client to its end and copies its result file to `result`.
+    pub async fn run(&self, url: &str, seed: u64, result: &Path) -> Result<()> {
+        let mut dialect = Dialect { endpoint_type: true, header: true };
+        loop {
+            let (pod, failure) = self.run_once(url, seed, dialect).await?;
+            let Some(cause) = failure else { return self.fetch(&pod, result).await };
+            let log = self.site.cluster.whole_log(&pod).await.unwrap_or_default();
+            let refused = log.lines().find(|line| line.contains("unrecognized arguments")).unwrap_or_default();
+            let older = Dialect {
+                endpoint_type: dialect.endpoint_type && !refused.contains("--endpoint-type"),
+                header: dialect.header && !refused.contains("--header routing-strategy="),
+            };
+            if older == dialect {
+                return Err(self.site.cluster.explain(&pod, &cause).await);
+            }
+            self.site.cluster.ui.note(&format!("trying again in this client's spelling, after: {refused}"));
+            dialect = older;
+        }
+    }
+
+    /// Stores the pod's YAML and log, and deletes it.
+    pub async fn finish(self, folder: &Path, redactor: &mut Redactor) -> Result<()> {
+        let Some(pod) = self.site.cluster.get(&self.place).await? else { return Ok(()) };
+        let stored = store_evidence(&self.site.cluster, &[pod], folder, redactor).await;
+        self.site.cluster.delete(&self.place, &DeleteParams::background()).await.and(stored)
+    }
+
+    /// Gives the pod as it ended, and why it failed if it did.
+    async fn run_once(&self, url: &str, seed: u64, dialect: Dialect) -> Result<(Value, Option<String>)> {
+        let cluster = &self.site.cluster;
+        if cluster.get(&self.place).await?.is_some_and(|namesake| namesake["metadata"]["labels"][LABEL].is_string()) {
+            cluster.delete(&self.place, &DeleteParams::background()).await?;
+            cluster.await_gone(&self.place).await?;
+        }
+        self.site.apply(&[self.object(url, seed, dialect)?], &self.place.namespace).await?;
+        let selection = [pods_called(&self.place.namespace, &self.place.name)];
+        let reached = |wanted: &'static str| {
+            move |pod: Option<&Value>| {
+                let pod =
+                    pod.filter(|pod| !is_leaving(pod)).ok_or_else(|| anyhow!("it was deleted during the load"))?;
+                let state = |name: &str| {
+                    container_statuses(pod).find(|c| c["name"] == name).map_or(&Value::Null, |c| &c["state"])
+                };
+                let has_ended = state(CLIENT)["terminated"].is_object() && state(HOLDER)["running"].is_object();
+                Ok(match trouble(pod, 0) {
+                    Some(Trouble::Crashed(cause)) => Check::Ready((pod.clone(), Some(cause))),
+                    _ if has_ended || (wanted == "running" && state(CLIENT)[wanted].is_object()) => {
+                        Check::Ready((pod.clone(), None))
+                    }
+                    _ if wanted == "running" => Check::Waiting("it is starting or warming up".into()),
+                    _ => Check::Waiting(format!(
+                        "follow it with `kubectl logs -f -n {} {}`",
+                        self.place.namespace, self.place.name
+                    )),
+                })
+            }
+        };
+        let wait = async {
+            cluster.wait_for(&self.place, cluster.settings.ready_timeout, reached("running")).await?;
+            cluster.ui.phase("load");
+            cluster.wait_for(&self.place, NO_DEADLINE, reached("terminated")).await
+        };
+        cluster.watching(&selection, Crashes::Allow, wait).await
+    }
+
+    /// Copies by offset until the length is right, then checks the checksum: a transfer can end early without an error.
+    async fn fetch(&self, pod: &Value, path: &Path) -> Result<()> {
+        let (cluster, remote) = (&self.site.cluster, format!("{SCRATCH}/{RESULT}"));
+        let (mut facts, mut bytes, mut progressed) = (Vec::new(), Vec::new(), Instant::now());
+        loop {
+            let before = bytes.len();
+            let attempt = async {
+                facts.clear();
+                cluster
+                    .exec(pod, HOLDER, &["sh", "-c", "wc -c <\"$0\" && sha256sum \"$0\"", &remote], &[], &mut facts)
+                    .await?;
+                cluster
+                    .exec(pod, HOLDER, &["tail", "-c", &format!("+{}", before + 1), &remote], &[], &mut bytes)
+                    .await?;
+                let facts = String::from_utf8_lossy(&facts);
+                let mut facts = facts.split_whitespace();
+                ensure!(facts.next() == Some(&bytes.len().to_string()), "the transfer ended early");
+                Ok(facts.next() == Some(&hex::encode(Sha256::digest(&bytes))))
+            };
+            match attempt.await {
+                Ok(is_whole) => {
+                    ensure!(is_whole, "the client's result does not match its checksum");
+                    return brixbench_model::files::write(path, bytes);
+                }
+                Err(error) if error.is::<Refused>() || progressed.elapsed() > MAX_OUTAGE => {
+                    return Err(error).context("cannot fetch the client's result");
+                }
+                Err(_) if bytes.len() > before => progressed = Instant::now(),
+                Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
+            }
+        }
+    }
+
+    fn object(&self, url: &str, seed: u64, dialect: Dialect) -> Result<Object> {
+        let (pod, options) = (&self.workload.pod, &self.workload.options);
+        let (mut volumes, mut mounts) = volumes(self.workload);
+        volumes.push(json!({"name": "shared-mem", "emptyDir": {"medium": "Memory"}}));
+        mounts.push(json!({"name": "shared-mem", "mountPath": "/dev/shm"}));
+        let mut env = Vec::new();
+        if mounts.iter().any(|mount| mount["name"] == "root") {
+            // The node's /root is read-only here, so what would be cached under it goes to the pod's own volume.
+            env.push(json!({"name": "HOME", "value": SCRATCH}));
+            if !options.tokenizer.as_ref().or(options.model.as_ref()).is_some_and(|name| name.starts_with('/')) {
+                // A tokenizer by name comes from the node's hub cache, which needs its lock files.
+                let cache = ".cache/huggingface";
+                mounts.push(json!({"name": "root", "subPath": cache, "mountPath": format!("{SCRATCH}/{cache}")}));
+            }
+        }
+        let client = |name: &str, seed: u64, more: &[&str]| {
+            let arguments = arguments(self.workload, url, seed % (1 << 32), dialect);
+            let words =
+                ["bench", "serve"].into_iter().chain(arguments.iter().map(String::as_str)).chain(more.iter().copied());
+            json!({
+                "name": name,
+                "image": pod.image,
+                "command": ["sh", "-c", literal(LAUNCH), "sh"],
+                "args": words.map(literal).collect::<Vec<_>>(),
+                "env": env,
+                "resources": pod.resources.clone().unwrap_or(json!({})),
+                "securityContext": {"capabilities": {"add": ["IPC_LOCK"]}},
+                "volumeMounts": mounts,
+            })
+        };
+        // The last of two equal flags wins. vLLM refuses more prefixes than prompts.
+        let (count, prefixes) =
+            (options.num_warmups, options.num_warmups.min(options.prefix_repetition_num_prefixes.into()));
+        let (count, prefixes) = (count.to_string(), prefixes.to_string());
+        let mut fewer = vec!["--num-prompts", &count];
+        if options.dataset_name == brixbench_model::options::Dataset::PrefixRepetition {
+            fewer.extend(["--prefix-repetition-num-prefixes", &prefixes]);
+        }
+        let warmup = (options.num_warmups > 0).then(|| client("warmup", seed.wrapping_add(WARMUP_SEED_SHIFT), &fewer));
+        let saved = ["--save-result", "--save-detailed", "--result-dir", SCRATCH, "--result-filename", RESULT];
+        let holder = json!({
+            "name": HOLDER,
+            "image": pod.image,
+            "command": ["sh", "-c", "trap exit TERM; while :; do sleep 3600 & wait; done"],
+            "volumeMounts": [mounts[0]],
+        });
+        Object::new(json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": self.place.name, "labels": {LABEL: self.place.name}},
+            "spec": {
+                "restartPolicy": "Never",
+                "terminationGracePeriodSeconds": 2,
+                "automountServiceAccountToken": false,
+                // As in the Go brixbench, so that the figures of the two compare.
+                "hostNetwork": true,
+                "dnsPolicy": "ClusterFirstWithHostNet",
+                "volumes": volumes,
+                "initContainers": Vec::from_iter(warmup),
+                "containers": [client(CLIENT, seed, &saved), holder],
+            },
+        }))
+    }
+}

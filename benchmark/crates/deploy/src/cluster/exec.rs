@@ -1,0 +1,80 @@
+//! Running a program in a container.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use kube::api::AttachParams;
+use serde_json::Value;
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::pod_watch::{name_of, namespace_of};
+use super::{Cluster, plain};
+
+const BUFFER: usize = 256 << 10;
+/// A connection that is silent for this long is taken as dropped.
+const SILENCE: Duration = Duration::from_secs(120);
+
+/// The program ran and failed, or was refused, so another try is no use.
+#[derive(Debug)]
+pub struct Refused(String);
+
+impl std::fmt::Display for Refused {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for Refused {}
+
+impl Cluster {
+    /// The program must know how much input to read, since older API servers cannot pass on its end.
+    pub(crate) async fn exec(
+        &self,
+        pod: &Value,
+        container: &str,
+        command: &[&str],
+        input: &[u8],
+        output: &mut (impl AsyncWrite + Unpin),
+    ) -> Result<()> {
+        let params = AttachParams::default().container(container).stdin(!input.is_empty());
+        let params = params.max_stdin_buf_size(BUFFER).max_stdout_buf_size(BUFFER);
+        let mut process =
+            match timeout(SILENCE, self.pod_api(namespace_of(pod)).exec(name_of(pod), command.to_vec(), &params))
+                .await?
+            {
+                Err(error) if error.to_string().contains("403") => {
+                    Err(anyhow!(Refused("exec into pods is forbidden".into())))
+                }
+                process => process.map_err(plain),
+            }?;
+        let (mut stdin, status) = (process.stdin(), process.take_status().context("no status stream")?);
+        let (mut stdout, mut stderr) = process.stdout().zip(process.stderr()).context("no output streams")?;
+        let write = async {
+            if let Some(stdin) = &mut stdin {
+                for part in input.chunks(BUFFER) {
+                    timeout(SILENCE, stdin.write_all(part)).await??;
+                }
+            }
+            anyhow::Ok(())
+        };
+        let read = async {
+            let mut buffer = vec![0; BUFFER];
+            loop {
+                match timeout(SILENCE, stdout.read(&mut buffer)).await?? {
+                    0 => return anyhow::Ok(output.flush().await?),
+                    count => output.write_all(&buffer[..count]).await?,
+                }
+            }
+        };
+        let mut errors = Vec::new();
+        let finish = async { tokio::try_join!(read, async { Ok(stderr.read_to_end(&mut errors).await?) }) };
+        // A program that fails early stops reading, and its own message says more than the broken pipe.
+        let (_, finished) = tokio::join!(write, finish);
+        finished?;
+        let status = status.await.context("the connection was dropped")?;
+        let said = format!("{} {}", String::from_utf8_lossy(&errors).trim(), status.message.unwrap_or_default());
+        ensure!(status.status.as_deref() == Some("Success"), Refused(said.trim().into()));
+        Ok(())
+    }
+}

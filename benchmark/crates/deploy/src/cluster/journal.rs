@@ -1,0 +1,199 @@
+//! The undo journal. Each change is written down in the cluster before it is made, so teardown, the next reset and
+//! `brixbench clean` are one mechanism, and a kill at any moment loses nothing.
+
+use anyhow::{Context, Result, bail};
+use brixbench_scenario::manifest::Object;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{DeleteParams, DynamicObject, PostParams};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::namespace::was_created_by_us;
+use super::objects::ObjectRef;
+use super::{Cluster, has_code, plain};
+use crate::all_ok;
+
+const LABEL: &str = "brixbench.aibrix.ai/journal";
+const KEY: &str = "journal.json";
+
+/// Another release may read these, so variants and fields keep their names.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Undo {
+    /// Delete a namespace, if it is ours.
+    Namespace(String),
+    /// Delete an object that we created.
+    Delete(ObjectRef),
+    /// Put back an object that was there before.
+    Restore { target: ObjectRef, saved: Value },
+}
+
+/// Of the cases in one namespace. It is a Secret, because a saved object may hold one.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Journal {
+    pub namespace: String,
+    /// The namespaces of the control planes that its cases changed.
+    pub shared: Vec<String>,
+    /// Undone last to first.
+    steps: Vec<Undo>,
+}
+
+impl Undo {
+    fn target(&self) -> Option<&ObjectRef> {
+        match self {
+            Self::Delete(target) | Self::Restore { target, .. } => Some(target),
+            Self::Namespace(_) => None,
+        }
+    }
+}
+
+impl Journal {
+    pub fn new(namespace: &str) -> Self {
+        Self { namespace: namespace.into(), ..Self::default() }
+    }
+
+    pub async fn all(cluster: &Cluster) -> Result<Vec<Self>> {
+        let read = |secret: Value| {
+            let secret: Secret = serde_json::from_value(secret)?;
+            let bytes = secret.data.and_then(|mut data| data.remove(KEY)).unwrap_or_default();
+            let name = secret.metadata.name.unwrap_or_default();
+            serde_json::from_slice(&bytes.0)
+                .with_context(|| format!("cannot read Secret {name}; a newer brixbench may have written it"))
+        };
+        cluster.list("v1", "Secret", &cluster.settings.state_namespace, LABEL).await?.into_iter().map(read).collect()
+    }
+
+    /// The first word on an object stands, since that is how it was found.
+    pub async fn record(&mut self, cluster: &Cluster, steps: impl IntoIterator<Item = Undo>) -> Result<()> {
+        let before = self.steps.len();
+        for step in steps {
+            if !self
+                .steps
+                .iter()
+                .any(|known| *known == step || (step.target().is_some() && known.target() == step.target()))
+            {
+                self.steps.push(step);
+            }
+        }
+        if self.steps.len() > before { self.store(cluster).await } else { Ok(()) }
+    }
+
+    /// Undoes only what touched a shared control plane.
+    pub async fn restore_shared(&mut self, cluster: &Cluster) -> Result<()> {
+        let is_shared = |step: &Undo| step.target().is_some_and(|target| self.shared.contains(&target.namespace));
+        let (shared, rest): (Vec<_>, Vec<_>) = self.steps.iter().cloned().partition(is_shared);
+        if shared.is_empty() {
+            return Ok(());
+        }
+        replay(cluster, &shared, || {}).await?;
+        self.steps = rest;
+        self.store(cluster).await
+    }
+
+    /// Undoes everything and checks that it went. After an error the journal stays, for another try.
+    ///
+    /// `only_namespaces_left` is called when the rest is done, since a namespace takes its own time.
+    pub async fn undo(&mut self, cluster: &Cluster, only_namespaces_left: impl FnOnce()) -> Result<()> {
+        replay(cluster, &self.steps, only_namespaces_left).await?;
+        self.steps.clear();
+        cluster.delete(&self.place(cluster), &DeleteParams::default()).await
+    }
+
+    fn place(&self, cluster: &Cluster) -> ObjectRef {
+        ObjectRef::new(
+            "v1",
+            "Secret",
+            &cluster.settings.state_namespace,
+            &format!("brixbench-journal.{}", self.namespace),
+        )
+    }
+
+    async fn store(&self, cluster: &Cluster) -> Result<()> {
+        let place = self.place(cluster);
+        let data = k8s_openapi::ByteString(serde_json::to_vec(self)?);
+        let metadata = json!({"name": place.name, "labels": {LABEL: "true"}});
+        let secret =
+            Object::new(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": {KEY: data}}))?;
+        cluster.apply(&secret, &place.namespace).await.map(drop)
+    }
+}
+
+/// Custom resources are seen off at once, while their controller still runs. The rest is awaited at the end, since
+/// one deletion may wait on a later one, as a volume does on its pod.
+async fn replay(cluster: &Cluster, steps: &[Undo], only_namespaces_left: impl FnOnce()) -> Result<()> {
+    let goes_whole = |namespace: &str| steps.contains(&Undo::Namespace(namespace.into()));
+    let (mut results, mut leaving, mut rolling, mut namespaces) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for step in steps.iter().rev() {
+        let result = async {
+            match step {
+                Undo::Namespace(name) => {
+                    if cluster.delete_own_namespace(name).await? {
+                        namespaces.push(ObjectRef::namespace(name));
+                    }
+                }
+                Undo::Delete(target) if goes_whole(&target.namespace) => {
+                    cluster.delete(target, &DeleteParams::background()).await?;
+                    if target.is_custom() {
+                        cluster.await_gone(target).await?;
+                    }
+                }
+                Undo::Delete(target) => {
+                    // Someone may have put an object of their own in its place.
+                    if cluster.get(target).await?.is_some_and(|object| was_created_by_us(&object)) {
+                        cluster.delete(target, &DeleteParams::foreground()).await?;
+                        if target.is_custom() { cluster.await_gone(target).await? } else { leaving.push(target) }
+                    }
+                }
+                Undo::Restore { target, saved } => {
+                    if restore(cluster, target, saved).await? {
+                        rolling.push(target);
+                    }
+                }
+            }
+            Ok(())
+        };
+        results.push(result.await);
+    }
+    for target in rolling {
+        results.push(await_restored(cluster, target).await);
+    }
+    for target in leaving {
+        results.push(cluster.await_gone(target).await);
+    }
+    only_namespaces_left();
+    for namespace in &namespaces {
+        results.push(cluster.await_gone(namespace).await);
+    }
+    all_ok(results)
+}
+
+/// Says whether there was anything to restore.
+async fn restore(cluster: &Cluster, target: &ObjectRef, saved: &Value) -> Result<bool> {
+    // A conflict means that a controller wrote between the read and the write.
+    for _ in 0..20 {
+        let current =
+            cluster.get(target).await?.filter(|current| current["metadata"]["uid"] == saved["metadata"]["uid"]);
+        let Some(current) = current else {
+            cluster.ui.note(&format!("{target} was removed or reinstalled since it was saved, so it is left alone"));
+            return Ok(false);
+        };
+        let mut object: DynamicObject = serde_json::from_value(saved.clone())?;
+        object.metadata.resource_version = current["metadata"]["resourceVersion"].as_str().map(Into::into);
+        let (api, params) = (cluster.api(target).await?, PostParams::default());
+        match cluster.retry(|| api.replace(&target.name, &params, &object)).await {
+            Err(error) if has_code(&error, 409) => {}
+            replaced => {
+                replaced.map_err(plain).with_context(|| format!("cannot restore {target}"))?;
+                cluster.ui.note(&format!("restored {target}"));
+                return Ok(true);
+            }
+        }
+    }
+    bail!("cannot restore {target}: something keeps changing it")
+}
+
+async fn await_restored(cluster: &Cluster, target: &ObjectRef) -> Result<()> {
+    cluster
+        .wait_for(target, cluster.settings.teardown_timeout, |object| super::readiness::of(&target.kind, object))
+        .await
+}

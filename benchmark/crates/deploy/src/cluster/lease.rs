@@ -1,0 +1,172 @@
+//! A Lease for each namespace that a run uses, which keeps two runs apart.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::api::{Api, DeleteParams, ObjectMeta, PostParams, Preconditions};
+use rustix::process::{Pid, test_kill_process};
+use tokio::task::JoinSet;
+
+use super::{Cluster, MAX_OUTAGE, has_code, plain};
+
+pub(super) const LABEL: &str = "brixbench.aibrix.ai/lock";
+pub(super) const PREFIX: &str = "brixbench-lock.";
+/// Names the holder's process table, within which its pid can be checked.
+const MACHINE: &str = "brixbench.aibrix.ai/machine";
+const PID: &str = "brixbench.aibrix.ai/pid";
+const RENEW_EVERY: Duration = Duration::from_secs(10);
+
+/// Held until released. A killed holder's lapse, or are taken over at once from the same machine.
+pub struct Locks {
+    cluster: Cluster,
+    holder: String,
+    held: Vec<String>,
+    renewals: JoinSet<()>,
+    lost: Arc<AtomicBool>,
+}
+
+impl Locks {
+    pub fn new(cluster: &Cluster, purpose: &str) -> Self {
+        let user = std::env::var("USER").unwrap_or_else(|_| "someone".into());
+        let holder = format!("{user}@{}, pid {} ({purpose})", hostname(), std::process::id());
+        Self { cluster: cluster.clone(), holder, held: Vec::new(), renewals: JoinSet::new(), lost: Arc::default() }
+    }
+
+    pub async fn acquire(&mut self, namespace: &str) -> Result<()> {
+        if self.held.iter().any(|held| held == namespace) {
+            return Ok(());
+        }
+        claim(&self.cluster, namespace, &self.holder).await?;
+        let (cluster, holder, lost, name) =
+            (self.cluster.clone(), self.holder.clone(), self.lost.clone(), namespace.to_owned());
+        self.renewals.spawn(async move {
+            loop {
+                tokio::time::sleep(RENEW_EVERY).await;
+                if claim(&cluster, &name, &holder).await.is_err_and(|error| error.is::<Held>()) {
+                    return lost.store(true, Ordering::Relaxed);
+                }
+            }
+        });
+        self.held.push(namespace.into());
+        Ok(())
+    }
+
+    /// Fails where a lock lapsed, as when a laptop sleeps, and another run took it. What is there is then theirs.
+    pub async fn verify(&self) -> Result<()> {
+        for namespace in &self.held {
+            claim(&self.cluster, namespace, &self.holder).await.context("this run has lost its lock")?;
+        }
+        anyhow::ensure!(!self.lost.load(Ordering::Relaxed), "another run took this run's lock for a while");
+        Ok(())
+    }
+
+    pub async fn release(mut self) {
+        self.renewals.shutdown().await;
+        let api = api(&self.cluster);
+        for namespace in self.held {
+            let name = format!("{PREFIX}{namespace}");
+            let release = async {
+                let lease = api.get_opt(&name).await?.filter(|lease| holder_of(lease) == self.holder);
+                let Some(lease) = lease else { return Ok(()) };
+                let preconditions = Preconditions { uid: lease.metadata.uid, resource_version: None };
+                api.delete(&name, &DeleteParams::default().preconditions(preconditions)).await.map(drop)
+            };
+            if !matches!(tokio::time::timeout(Duration::from_secs(10), release).await, Ok(Ok(()))) {
+                self.cluster.ui.warn(&format!("cannot release Lease {name}; it will lapse by itself"));
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Held(String);
+
+impl std::fmt::Display for Held {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for Held {}
+
+fn api(cluster: &Cluster) -> Api<Lease> {
+    Api::namespaced(cluster.client.clone(), &cluster.settings.state_namespace)
+}
+
+/// Takes or renews the lease. The API server's conflict check decides a race.
+async fn claim(cluster: &Cluster, namespace: &str, holder: &str) -> Result<()> {
+    let (api, name, params) = (api(cluster), format!("{PREFIX}{namespace}"), PostParams::default());
+    let cannot = || format!("cannot take Lease {}/{name}", cluster.settings.state_namespace);
+    for _ in 0..5 {
+        let found = cluster.retry(|| api.get_opt(&name)).await.map_err(plain).with_context(cannot)?;
+        let (ours, now) = (found.as_ref().filter(|lease| holder_of(lease) == holder), Timestamp::now());
+        if let Some(other) = found.as_ref().filter(|lease| ours.is_none() && is_alive(lease, now)) {
+            let since = other.spec.as_ref().and_then(|spec| spec.acquire_time.as_ref()).map_or(now, |time| time.0);
+            bail!(Held(format!(
+                "namespace {namespace} is in use by {}, since {since:.0}; if that run is dead, its lock lapses within {} s",
+                holder_of(other),
+                MAX_OUTAGE.as_secs()
+            )));
+        }
+        let lease = Lease {
+            metadata: ObjectMeta {
+                name: Some(name.clone()),
+                labels: Some(BTreeMap::from([(LABEL.into(), "true".into())])),
+                annotations: Some(BTreeMap::from([
+                    (MACHINE.into(), machine()),
+                    (PID.into(), std::process::id().to_string()),
+                ])),
+                resource_version: found.as_ref().and_then(|lease| lease.metadata.resource_version.clone()),
+                ..Default::default()
+            },
+            spec: Some(LeaseSpec {
+                holder_identity: Some(holder.into()),
+                acquire_time: ours.and_then(|lease| lease.spec.clone()?.acquire_time).or(Some(MicroTime(now))),
+                renew_time: Some(MicroTime(now)),
+                lease_duration_seconds: Some(MAX_OUTAGE.as_secs() as i32),
+                ..Default::default()
+            }),
+        };
+        let write = || async {
+            if found.is_some() { api.replace(&name, &params, &lease).await } else { api.create(&params, &lease).await }
+        };
+        match cluster.retry(write).await {
+            Err(error) if has_code(&error, 409) => {}
+            written => return written.map(drop).map_err(plain).with_context(cannot),
+        }
+    }
+    bail!("{}: it keeps changing", cannot())
+}
+
+fn holder_of(lease: &Lease) -> &str {
+    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
+}
+
+fn is_alive(lease: &Lease, now: Timestamp) -> bool {
+    let annotation = |key: &str| lease.metadata.annotations.as_ref()?.get(key);
+    let local_pid =
+        annotation(PID).filter(|_| annotation(MACHINE) == Some(&machine())).and_then(|pid| pid.parse::<u32>().ok());
+    let local_pid = local_pid.and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
+    let is_dead = local_pid.is_some_and(|pid| test_kill_process(pid) == Err(rustix::io::Errno::SRCH));
+    let is_current = |spec: &LeaseSpec| {
+        let age = spec.renew_time.as_ref().map(|renewed| now.duration_since(renewed.0).as_secs());
+        age.is_some_and(|age| age < spec.lease_duration_seconds.unwrap_or(0).into())
+    };
+    !is_dead && lease.spec.as_ref().is_some_and(is_current)
+}
+
+fn hostname() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+fn machine() -> String {
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let pids = std::fs::read_link("/proc/self/ns/pid").unwrap_or_default();
+    format!("{} {} {}", hostname(), boot.trim(), pids.display())
+}

@@ -1,0 +1,146 @@
+//! Waiting, written once: a watch that resumes, a predicate, a deadline, and the last state seen.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use kube::runtime::watcher::{self, Event, watcher};
+use kube::{Api, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::objects::{ObjectRef, to_json};
+use super::readiness::{self, Check};
+use super::{Cluster, Outage, RETRY_PAUSE, plain};
+use crate::Ui;
+
+/// A wait that ends sooner says nothing.
+const QUIET_FOR: Duration = Duration::from_secs(8);
+
+/// The current objects of one selection.
+pub struct Watch<K> {
+    events: BoxStream<'static, watcher::Result<Event<K>>>,
+    objects: BTreeMap<String, K>,
+    relisted: BTreeMap<String, K>,
+    outage: Outage,
+    resume_at: Instant,
+    ui: Ui,
+}
+
+impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watch<K> {
+    pub fn new(cluster: &Cluster, api: Api<K>, config: watcher::Config) -> Self {
+        Self {
+            events: watcher(api, config).boxed(),
+            objects: BTreeMap::new(),
+            relisted: BTreeMap::new(),
+            outage: Outage::default(),
+            resume_at: Instant::now(),
+            ui: cluster.ui.clone(),
+        }
+    }
+
+    /// Returns once the objects are first known, and then at each change. It is safe to cancel.
+    pub async fn changed(&mut self) -> Result<()> {
+        loop {
+            sleep_until(self.resume_at).await;
+            // A resumed watch says nothing until an object changes, so silence ends an outage too.
+            let next = loop {
+                match tokio::time::timeout(Duration::from_secs(45), self.events.next()).await {
+                    Ok(next) => break next.ok_or_else(|| anyhow!("a watch ended"))?,
+                    Err(_) => self.outage = Outage::default(),
+                }
+            };
+            match next {
+                Ok(Event::Init) => self.relisted.clear(),
+                Ok(Event::InitApply(object)) => drop(self.relisted.insert(object.name_any(), object)),
+                Ok(Event::InitDone) => break self.objects = std::mem::take(&mut self.relisted),
+                Ok(Event::Apply(object)) => break drop(self.objects.insert(object.name_any(), object)),
+                Ok(Event::Delete(object)) => break drop(self.objects.remove(&object.name_any())),
+                Err(error) => self.survive(error)?,
+            }
+        }
+        self.outage = Outage::default();
+        Ok(())
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = &K> {
+        self.objects.values()
+    }
+
+    fn survive(&mut self, error: watcher::Error) -> Result<()> {
+        use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
+        let error = match error {
+            InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error,
+            WatchError(status) => kube::Error::Api(status),
+            NoResourceVersion => bail!("this kind cannot be watched"),
+        };
+        if !self.outage.may_pass(&error, &self.ui) {
+            return Err(plain(error).context("cannot watch the cluster"));
+        }
+        self.resume_at = Instant::now() + RETRY_PAUSE;
+        Ok(())
+    }
+}
+
+impl Cluster {
+    /// Waits on one object, which may be absent. An error from `check` ends the wait at once.
+    pub(crate) async fn wait_for<T>(
+        &self,
+        target: &ObjectRef,
+        limit: Duration,
+        check: impl Fn(Option<&Value>) -> Result<Check<T>>,
+    ) -> Result<T> {
+        let config = watcher::Config::default().fields(&format!("metadata.name={}", target.name));
+        self.wait(target, config, limit, |objects| check(objects.first())).await
+    }
+
+    /// Waits on the objects with `labels`. Of `like`, the kind and the namespace select; its name is for messages.
+    pub(crate) async fn wait_for_all<T>(
+        &self,
+        like: &ObjectRef,
+        labels: &str,
+        limit: Duration,
+        check: impl Fn(&[Value]) -> Result<Check<T>>,
+    ) -> Result<T> {
+        self.wait(like, watcher::Config::default().labels(labels), limit, check).await
+    }
+
+    /// Waits for a rollout, or whatever else [`readiness::of`] takes as ready for the kind.
+    pub(crate) async fn await_ready(&self, target: &ObjectRef) -> Result<()> {
+        self.wait_for(target, self.settings.ready_timeout, |object| readiness::of(&target.kind, object)).await
+    }
+
+    async fn wait<T>(
+        &self,
+        subject: &ObjectRef,
+        config: watcher::Config,
+        limit: Duration,
+        check: impl Fn(&[Value]) -> Result<Check<T>>,
+    ) -> Result<T> {
+        let mut watch = Watch::new(self, self.api(subject).await?, config);
+        let (deadline, speak_at) = (Instant::now() + limit, Instant::now() + QUIET_FOR);
+        let (mut state, mut said) = (String::from("no answer from the API server"), None);
+        loop {
+            let until = if Instant::now() < speak_at { speak_at.min(deadline) } else { deadline };
+            if let Ok(changed) = timeout_at(until, watch.changed()).await {
+                changed?;
+                let objects: Vec<_> = watch.objects().map(to_json).collect();
+                match check(&objects).map_err(|error| error.context(subject.to_string()))? {
+                    Check::Ready(value) => return Ok(value),
+                    Check::Waiting(reason) => state = reason,
+                }
+            }
+            if Instant::now() >= deadline {
+                bail!("gave up on {subject} after {}: {state}", humantime::format_duration(limit));
+            }
+            if Instant::now() >= speak_at && said.as_ref() != Some(&state) {
+                self.ui.note(&format!("waiting for {subject}: {state}"));
+                said = Some(state.clone());
+            }
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The local servers that were started, so that a later run can stop those that were kept or orphaned.
+//!
+//! A process id alone may by then be someone else's. So a server gets a locked file as its standard input, which
+//! stays locked exactly as long as it lives, and the harness holds a second lock while the server is in use.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use brixbench_scenario::settings::Settings;
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::Ui;
+
+const LIFELINE: &str = "server.lock";
+const OWNER: &str = "owner.lock";
+/// Holds the process id and the URL.
+const FACTS: &str = "server";
+const LOG: &str = "server.log";
+const GRACE: Duration = Duration::from_secs(10);
+
+pub struct Entry {
+    folder: PathBuf,
+    group: Option<Pid>,
+    _owner: File,
+}
+
+impl Entry {
+    /// Also gives the server's standard input and its log.
+    pub fn create(settings: &Settings) -> Result<(Self, File, File)> {
+        let parent = super::folder(settings);
+        let create = || -> std::io::Result<_> {
+            fs::create_dir_all(&parent)?;
+            let folder = tempfile::Builder::new().prefix("server-").tempdir_in(&parent)?.keep();
+            let locked = |name: &str| {
+                let file = File::options().read(true).write(true).create_new(true).open(folder.join(name))?;
+                file.lock().map(|()| file)
+            };
+            let (owner, lifeline, log) = (locked(OWNER)?, locked(LIFELINE)?, File::create(folder.join(LOG))?);
+            Ok((Self { folder, group: None, _owner: owner }, lifeline, log))
+        };
+        create().with_context(|| format!("cannot write to {}", parent.display()))
+    }
+
+    pub fn started(&mut self, pid: u32, url: &str) -> Result<()> {
+        self.group = group(&pid.to_string());
+        let written = brixbench_model::files::write(&self.folder.join(FACTS), format!("{pid} {url}\n"));
+        written.inspect_err(|_| self.signal(Signal::KILL))
+    }
+
+    pub fn log_path(&self) -> PathBuf {
+        self.folder.join(LOG)
+    }
+
+    /// `is_child_alive` covers a server of our own that closed its standard input.
+    pub async fn stop(&self, limit: Duration, mut is_child_alive: impl FnMut() -> bool) -> Result<()> {
+        let mut is_alive =
+            || is_child_alive() || File::open(self.folder.join(LIFELINE)).is_ok_and(|file| file.try_lock().is_err());
+        for signal in [Signal::TERM, Signal::KILL] {
+            if is_alive() {
+                self.signal(signal);
+            }
+            let sent = Instant::now();
+            while is_alive() && sent.elapsed() < limit.min(GRACE) {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        }
+        ensure!(!is_alive(), "the server of {} does not end", self.folder.display());
+        self.remove();
+        Ok(())
+    }
+
+    pub fn remove(&self) {
+        let _ = fs::remove_dir_all(&self.folder);
+    }
+
+    fn signal(&self, signal: Signal) {
+        // It may have ended just now.
+        let _ = self.group.map(|group| kill_process_group(group, signal));
+    }
+}
+
+/// Process group 1 would mean every process.
+fn group(pid: &str) -> Option<Pid> {
+    pid.parse().ok().filter(|pid| *pid > 1).and_then(Pid::from_raw)
+}
+
+/// Stops the servers that no live run is using, and gives their number.
+pub async fn stop_leftovers(settings: &Settings, ui: &Ui) -> Result<usize> {
+    let mut stopped = 0;
+    for folder in super::folder(settings).read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
+        let Ok(facts) = fs::read_to_string(folder.join(FACTS)) else { continue };
+        let Some(owner) = File::open(folder.join(OWNER)).ok().filter(|owner| owner.try_lock().is_ok()) else {
+            continue;
+        };
+        let (pid, url) = facts.trim().split_once(' ').unwrap_or_default();
+        Entry { folder, group: group(pid), _owner: owner }.stop(settings.teardown_timeout, || false).await?;
+        ui.note(&format!("stopped the server left at {url}"));
+        stopped += 1;
+    }
+    Ok(stopped)
+}

@@ -1,0 +1,67 @@
+//! One entry of `Tests`, to the cases that it stands for.
+
+use anyhow::Result;
+use brixbench_model::run::SweepPoint;
+
+use crate::format::CaseKeys;
+use crate::plan::{Case, Provider, Serving};
+use crate::workload::{self, Workload};
+use crate::yaml::Spot;
+use crate::{expect, locate, matrix, serving};
+
+pub fn read(keys: &CaseKeys, spot: &Spot) -> Result<Vec<Case>> {
+    let workload_path = locate::file(&spot.key("benchmark"))?;
+    let case_at = |point: matrix::Point| {
+        let mut warnings = Vec::new();
+        let serving = serving::read(keys, spot, &point, &mut warnings)?;
+        let mut overrides = spot.key("vllmArgs").entries()?;
+        overrides.extend(point.load());
+        let workload = workload::read(&workload_path, &overrides)?;
+        warnings.extend(contradictions(&serving, &workload).into_iter().map(|warning| spot.say(warning)));
+        let expect = expect::read(keys.expect.as_ref(), &spot.key("expect"), &serving)?;
+        let capacity =
+            keys.capacity.as_ref().map(|keys| expect::capacity(keys, &spot.key("capacity"), &expect, &workload));
+        Ok(Case {
+            name: format!("{}{}", keys.name, point.suffix()),
+            deployment_key: format!("{}\n{}", keys.name, point.deployment_key()),
+            sweep: Some(SweepPoint { case: keys.name.clone(), values: point.values() })
+                .filter(|s| !s.values.is_empty()),
+            engine_type: keys.engine.r#type.clone(),
+            capacity: capacity.transpose()?,
+            serving,
+            workload,
+            expect,
+            warnings,
+        })
+    };
+    matrix::points(&spot.key("matrix"))?.into_iter().map(case_at).collect()
+}
+
+/// Settings that are valid one by one, and would measure something else than they seem to.
+fn contradictions(serving: &Serving, workload: &Workload) -> Vec<String> {
+    let Some(stack) = serving.stack() else { return Vec::new() };
+    let mut found = Vec::new();
+    if let (Some(served), Some(asked)) = (&stack.topology.model, workload.model())
+        && served != asked
+        && workload.options.lora_modules.is_empty()
+    {
+        found.push(format!("the workload asks for the model `{asked}`, and the manifest serves `{served}`"));
+    }
+    let Provider::Aibrix(aibrix) = &stack.provider else { return found };
+    let algorithm = aibrix.gateway_env.get("ROUTING_ALGORITHM").cloned().flatten();
+    let header = workload.routing_strategy();
+    if let (Some(header), Some(algorithm)) = (&header, &algorithm)
+        && header != algorithm
+    {
+        found.push(format!(
+            "the workload's routing-strategy `{header}` contradicts ROUTING_ALGORITHM `{algorithm}`; the header wins"
+        ));
+    }
+    if header.or(algorithm).as_deref() == Some("pd") && !stack.topology.is_disaggregated() {
+        found.push(format!(
+            "routing `pd` needs prefill and decode roles, which {} lacks",
+            stack.manifest.path.display()
+        ));
+    }
+    found
+}

@@ -1,0 +1,111 @@
+//! One entry of `Compare`.
+
+use anyhow::Result;
+use brixbench_model::metric;
+use brixbench_model::text::suggestion;
+
+use crate::expect::known_metric;
+use crate::format::CompareKeys;
+use crate::plan::{Case, Comparison};
+use crate::workload::{flag_name, known_flags};
+use crate::yaml::Spot;
+
+const MAX_REPEAT: u32 = 100;
+
+/// Arms that are whole matrices give one comparison for each point.
+pub fn read(keys: &CompareKeys, spot: &Spot, cases: &[Case]) -> Result<Vec<Comparison>> {
+    let repeat = keys.repeat.unwrap_or(1);
+    let max_repeat = keys.max_repeat.unwrap_or(repeat);
+    if !(1..=MAX_REPEAT).contains(&repeat) {
+        return Err(spot.key("repeat").error(format!("expected 1 to {MAX_REPEAT}")));
+    }
+    if !(repeat..=MAX_REPEAT).contains(&max_repeat) || (repeat == 1 && max_repeat > 1) {
+        return Err(spot
+            .key("maxRepeat")
+            .error(format!("expected `repeat` to {MAX_REPEAT}, with a `repeat` of 2 or more")));
+    }
+    if keys.candidates.is_empty() {
+        return Err(spot.key("candidates").error("name at least one case"));
+    }
+    let (thresholds, differ) = (thresholds(keys, spot)?, differences(keys, spot)?);
+
+    let is_matrix = |case: &&Case| case.sweep.as_ref().is_some_and(|sweep| sweep.case == keys.baseline);
+    let mut suffixes: Vec<_> = cases.iter().filter(is_matrix).map(|case| &case.name[keys.baseline.len()..]).collect();
+    if suffixes.is_empty() {
+        suffixes.push("");
+    }
+    let comparison_at = |suffix: &str| {
+        let baseline = arm(&spot.key("baseline"), format!("{}{suffix}", keys.baseline), cases)?;
+        let mut candidates = Vec::new();
+        for (name, spot) in keys.candidates.iter().zip(spot.key("candidates").items()) {
+            let candidate = arm(&spot, format!("{name}{suffix}"), cases)?;
+            if candidate == baseline || candidates.contains(&candidate) {
+                return Err(spot.error(format!("`{candidate}` is already an arm of this comparison")));
+            }
+            candidates.push(candidate);
+        }
+        Ok(Comparison {
+            name: keys.name.as_ref().map_or_else(|| format!("compare-{baseline}"), |name| format!("{name}{suffix}")),
+            baseline,
+            candidates,
+            thresholds: thresholds.clone(),
+            repeat,
+            max_repeat,
+            allow_inconclusive: keys.allow_inconclusive,
+            differ: differ.clone(),
+        })
+    };
+    suffixes.into_iter().map(comparison_at).collect()
+}
+
+fn arm(spot: &Spot, name: String, cases: &[Case]) -> Result<String> {
+    match cases.iter().find(|case| case.name == name) {
+        Some(Case { capacity: Some(_), .. }) => {
+            Err(spot.error("a capacity search cannot be an arm, since its load varies"))
+        }
+        Some(_) => Ok(name),
+        None => {
+            let names: Vec<_> = cases.iter().map(|case| case.name.as_str()).collect();
+            Err(spot.error(format!("there is no case `{name}`{}", suggestion(&name, &names))))
+        }
+    }
+}
+
+fn thresholds(keys: &CompareKeys, spot: &Spot) -> Result<Vec<(String, f64)>> {
+    let percent = |spot: Spot, value: f64| {
+        if value > 0.0 { Ok(value) } else { Err(spot.error("expected a percentage over 0")) }
+    };
+    let judged = |spot: &Spot, name: &str| {
+        let name = known_metric(spot, name)?;
+        match metric::lookup(&name).ok().and_then(|metric| metric.direction) {
+            Some(_) => Ok(name),
+            None => Err(spot.error(format!("`{name}` is neither better when higher nor when lower"))),
+        }
+    };
+    let common = percent(spot.key("threshold"), keys.threshold.unwrap_or(metric::DEFAULT_THRESHOLD_PCT))?;
+    let mut thresholds = Vec::<(String, f64)>::new();
+    let mut set = |name: String, value: f64| match thresholds.iter_mut().find(|(known, _)| *known == name) {
+        Some(known) => known.1 = value,
+        None => thresholds.push((name, value)),
+    };
+    if keys.metrics.is_empty() {
+        metric::DEFAULT_COMPARED.iter().for_each(|name| set((*name).into(), common));
+    }
+    for (name, spot) in keys.metrics.iter().zip(spot.key("metrics").items()) {
+        set(judged(&spot, name)?, common);
+    }
+    for (name, &value) in &keys.thresholds {
+        let spot = spot.key("thresholds").key(name);
+        set(judged(&spot, name)?, percent(spot, value)?);
+    }
+    Ok(thresholds)
+}
+
+fn differences(keys: &CompareKeys, spot: &Spot) -> Result<Vec<String>> {
+    let known: Vec<_> = ["workload", "hardware"].into_iter().chain(known_flags()).collect();
+    let difference = |(typed, spot): (&String, Spot)| match flag_name(typed) {
+        name if known.contains(&name.as_str()) => Ok(name),
+        _ => Err(spot.error(format!("expected workload, hardware or a load option{}", suggestion(typed, &known)))),
+    };
+    keys.differ.iter().zip(spot.key("differ").items()).map(difference).collect()
+}

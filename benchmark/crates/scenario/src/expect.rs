@@ -1,0 +1,69 @@
+//! `expect:` and `capacity:`.
+
+use anyhow::Result;
+use brixbench_model::metric;
+use regex::Regex;
+
+use crate::format::{CapacityKeys, ExpectKeys};
+use crate::plan::{Bound, Capacity, Expectations, Serving};
+use crate::workload::Workload;
+use crate::yaml::Spot;
+
+pub fn read(keys: Option<&ExpectKeys>, spot: &Spot, serving: &Serving) -> Result<Expectations> {
+    let Some(keys) = keys else { return Ok(Expectations::default()) };
+    let mut expect = Expectations { counters: keys.counters.clone(), ..Default::default() };
+    for (name, bound) in &keys.metrics {
+        let spot = spot.key("metrics").key(name);
+        let metric = known_metric(&spot, name)?;
+        match (bound.min, bound.max) {
+            (None, None) => return Err(spot.error("give `min`, `max` or both")),
+            (Some(min), Some(max)) if min > max => return Err(spot.error("`min` is over `max`")),
+            (min, max) => expect.bounds.push(Bound { metric, min, max }),
+        }
+    }
+    for (pattern, spot) in keys.logs.iter().zip(spot.key("logs").items()) {
+        if matches!(serving, Serving::Endpoint(_)) {
+            return Err(spot.error("the log of an endpoint cannot be read"));
+        }
+        expect.logs.push(regex(&spot, pattern)?);
+    }
+    for (name, pattern) in &keys.headers {
+        let pattern = regex(&spot.key("headers").key(name), pattern.as_deref().unwrap_or(""))?;
+        expect.headers.push((name.to_lowercase(), pattern));
+    }
+    Ok(expect)
+}
+
+pub fn capacity(keys: &CapacityKeys, spot: &Spot, expect: &Expectations, workload: &Workload) -> Result<Capacity> {
+    let capacity = Capacity {
+        min_rate: keys.min_rate,
+        max_rate: keys.max_rate,
+        precision_pct: keys.precision.unwrap_or(5.0),
+        attainment_pct: keys.attainment.unwrap_or(99.0),
+    };
+    let options = &workload.options;
+    let problem = if capacity.min_rate <= 0.0 || capacity.max_rate <= capacity.min_rate {
+        "`minRate` must be over 0, and `maxRate` over `minRate`"
+    } else if !(0.5..=100.0).contains(&capacity.precision_pct) {
+        "`precision` is a percentage from 0.5 to 100"
+    } else if !(1.0..=100.0).contains(&capacity.attainment_pct) {
+        "`attainment` is a percentage from 1 to 100"
+    } else if expect.bounds.is_empty() && options.goodput.is_empty() {
+        "there is no SLO to meet; give the workload `goodput` limits, or the case `expect.metrics`"
+    } else if options.ramp_up_strategy.is_some() || options.follows_trace_times() {
+        "the search sets the rate, which a ramp or a trace's own times would override"
+    } else {
+        return Ok(capacity);
+    };
+    Err(spot.error(problem))
+}
+
+pub fn known_metric(spot: &Spot, name: &str) -> Result<String> {
+    let name = name.trim().to_lowercase();
+    metric::lookup(&name).map_err(|unknown| spot.error(unknown))?;
+    Ok(name)
+}
+
+fn regex(spot: &Spot, pattern: &str) -> Result<Regex> {
+    Regex::new(pattern).map_err(|error| spot.error(error))
+}

@@ -1,0 +1,261 @@
+//! The keys of scenario and workload files. The comments here become the editor's schema.
+#![expect(dead_code, reason = "some keys have no effect, and some are read where their line numbers are known")]
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::workload::ClientKind;
+
+pub fn scenario_schema() -> Value {
+    schemars::schema_for!(ScenarioFile).to_value()
+}
+
+pub fn workload_schema() -> Value {
+    schemars::schema_for!(WorkloadFile).to_value()
+}
+
+/// Text that people also write without quotes, as a number or a boolean.
+struct Scalar;
+
+impl JsonSchema for Scalar {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Scalar".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"type": ["string", "number", "boolean"]})
+    }
+}
+
+/// A brixbench scenario.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "PascalCase")]
+pub struct ScenarioFile {
+    /// Its name, which begins the name of each test.
+    pub scenario: String,
+    /// The cases, which run in this order.
+    pub tests: Vec<CaseKeys>,
+    /// Verdicts on the cases.
+    #[serde(default)]
+    pub compare: Vec<CompareKeys>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("required" = ["name", "provider", "engine", "benchmark"]))]
+pub struct CaseKeys {
+    pub name: String,
+    /// The serving path; null is a plain manifest.
+    pub provider: Option<ProviderName>,
+    pub engine: EngineKeys,
+    /// The workload file.
+    pub benchmark: String,
+    /// Load options that beat the workload's.
+    #[serde(default)]
+    pub vllm_args: BTreeMap<String, Value>,
+    /// AIBrix: reinstall the whole control plane.
+    #[serde(default)]
+    pub fullstack: bool,
+    /// AIBrix: apply the vke-dev overlays; needs fullstack.
+    #[serde(default)]
+    pub vke_dev: bool,
+    /// A release of the provider.
+    pub version: Option<String>,
+    /// AIBrix: any git revision.
+    #[schemars(with = "Option<Scalar>")]
+    pub commit: Option<String>,
+    /// AIBrix: a checkout, with its uncommitted edits.
+    pub local_path: Option<String>,
+    /// llm-d: Helm values of the router, in order.
+    #[serde(default)]
+    pub controlplane: Vec<String>,
+    pub platform: Option<PlatformKeys>,
+    pub gateway: Option<GatewayKeys>,
+    /// Values for `${NAME}` in the manifest or in engine.command.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Scalar>")]
+    pub variables: BTreeMap<String, String>,
+    /// One test for each combination. A key is a load option, `variables.NAME` or `gateway.env.NAME`.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Vec<Scalar>>")]
+    pub matrix: BTreeMap<String, Vec<String>>,
+    pub expect: Option<ExpectKeys>,
+    pub capacity: Option<CapacityKeys>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ProviderName {
+    Aibrix,
+    Dynamo,
+    Llmd,
+    Process,
+    Endpoint,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EngineKeys {
+    /// Such as vllm.
+    pub r#type: Option<String>,
+    /// The Kubernetes objects of the engine.
+    pub manifest: Option<String>,
+    /// A plain manifest: the Service to load, as NAME or NAME:PORT, where there are several.
+    pub service: Option<String>,
+    /// process: the server's program and arguments, with {port}. No shell reads them.
+    #[serde(default)]
+    #[schemars(extend("type" = ["array", "string"], "items" = {}))]
+    pub command: Vec<String>,
+    /// process: variables to add to its environment.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Scalar>")]
+    pub env: BTreeMap<String, String>,
+    /// endpoint: the address of the server.
+    pub url: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct PlatformKeys {
+    /// Dynamo: Helm values of the platform chart.
+    pub values_file: Option<String>,
+}
+
+/// AIBrix: changes to the gateway, which are undone after the case.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GatewayKeys {
+    /// Null unsets a variable.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Option<Scalar>>")]
+    pub env: BTreeMap<String, Option<String>>,
+    /// Files of objects to apply, or of patches with a patchTarget.
+    #[serde(default)]
+    pub resources: Vec<String>,
+    pub image: Option<GatewayImageKeys>,
+}
+
+/// How a gateway is built from source.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct GatewayImageKeys {
+    pub base_image: Option<String>,
+    pub output_repository: Option<String>,
+}
+
+/// What must hold for the case to pass.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ExpectKeys {
+    /// Bounds on keys of bench_results.json.
+    #[serde(default)]
+    pub metrics: BTreeMap<String, BoundKeys>,
+    /// Regular expressions that some engine's log must match.
+    #[serde(default)]
+    pub logs: Vec<String>,
+    /// Counters of the engines' /metrics that must rise during the load.
+    #[serde(default)]
+    pub counters: Vec<String>,
+    /// Response headers that every successful request must carry, each with a regular expression or null.
+    #[serde(default)]
+    pub headers: BTreeMap<String, Option<String>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BoundKeys {
+    pub min: Option<f64>,
+    pub max: Option<f64>,
+}
+
+/// A search for the highest rate that meets expect.metrics and the workload's goodput limits.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct CapacityKeys {
+    pub min_rate: f64,
+    pub max_rate: f64,
+    /// Stop when the passing and the failing rate are within this many percent (default 5).
+    pub precision: Option<f64>,
+    /// The percentage of requests that must meet the goodput limits (default 99).
+    pub attainment: Option<f64>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct CompareKeys {
+    /// The test's name (default compare-BASELINE).
+    pub name: Option<String>,
+    pub baseline: String,
+    pub candidates: Vec<String>,
+    /// Keys of bench_results.json (default: median TTFT, TPOT and E2EL, and output throughput).
+    #[serde(default)]
+    pub metrics: Vec<String>,
+    /// How many percent worse is a regression (default 5).
+    pub threshold: Option<f64>,
+    /// Thresholds of single metrics.
+    #[serde(default)]
+    pub thresholds: BTreeMap<String, f64>,
+    /// Runs of each arm (default 1).
+    pub repeat: Option<u32>,
+    /// More runs while the verdict is undecided, up to this many.
+    pub max_repeat: Option<u32>,
+    #[serde(default)]
+    pub allow_inconclusive: bool,
+    /// What may differ between the arms: workload, hardware, or single load options.
+    #[serde(default)]
+    pub differ: Vec<String>,
+}
+
+/// A brixbench workload.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkloadFile {
+    /// The client.
+    pub kind: ClientKind,
+    /// Flags of `vllm bench serve`, without their dashes.
+    pub vllm_args: BTreeMap<String, Value>,
+    /// vllm-bench: arguments to pass on unchecked.
+    #[serde(default)]
+    #[schemars(with = "Vec<Scalar>")]
+    pub extra_args: Vec<String>,
+    /// The image of the client's pod.
+    pub image: Option<String>,
+    /// The `resources` of the client's container.
+    pub pod_resources: Option<Value>,
+    /// native: how many pods share the load (default 1).
+    pub clients: Option<u32>,
+    /// Unmeasured requests to send first.
+    pub warmup_requests: Option<u32>,
+    /// The length of a timeslice, such as 1s or 250ms; a number is seconds.
+    #[schemars(with = "Option<Scalar>")]
+    pub slice_duration: Option<String>,
+    /// A folder of the node, mounted read-only at the same path.
+    pub model_host_path: Option<String>,
+    /// A folder of the node, mounted read-only at /root.
+    pub root_host_path: Option<String>,
+    pub artifacts: Option<ArtifactKeys>,
+    /// Has no effect.
+    pub execution: Option<Execution>,
+    /// Has no effect.
+    pub namespace: Option<String>,
+    /// Has no effect.
+    pub pod_name: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Execution {
+    Cluster,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ArtifactKeys {
+    /// A second name for bench_results.json.
+    pub result_filename: Option<String>,
+    /// Has no effect.
+    pub log_dir: Option<String>,
+}

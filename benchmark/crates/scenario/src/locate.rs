@@ -1,0 +1,50 @@
+//! Finding the files that a scenario names.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use brixbench_model::text::closest;
+
+use crate::yaml::Spot;
+
+/// Tries the folder of the file that names it, then that folder's ancestors, then the working directory.
+pub fn find(spot: &Spot, typed: &str) -> Option<PathBuf> {
+    candidates(spot, typed).into_iter().find(|path| path.exists())
+}
+
+/// The file at the path that `spot` holds.
+pub fn file(spot: &Spot) -> Result<PathBuf> {
+    let typed = spot.text()?;
+    let tried = candidates(spot, typed);
+    if let Some(path) = tried.iter().find(|path| path.is_file()) {
+        return Ok(path.clone());
+    }
+    let hint = tried.iter().find_map(|path| similar_sibling(path)).map(|name| format!("; did you mean `{name}`?"));
+    let tried: String = tried.iter().map(|path| format!("\n  tried {}", path.display())).collect();
+    Err(spot.error(format!("there is no file `{typed}`{}{tried}", hint.unwrap_or_default())))
+}
+
+pub fn expand_home(typed: &str) -> PathBuf {
+    match (Path::new(typed).strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => typed.into(),
+    }
+}
+
+fn candidates(spot: &Spot, typed: &str) -> Vec<PathBuf> {
+    // Backslashes come from editing on Windows.
+    let path = expand_home(&typed.trim().replace('\\', "/"));
+    if path.is_absolute() {
+        return vec![path];
+    }
+    let naming = spot.file().canonicalize().unwrap_or_else(|_| spot.file().into());
+    let mut candidates: Vec<_> = naming.ancestors().skip(1).map(|folder| folder.join(&path)).collect();
+    candidates.extend(std::path::absolute(&path).ok().filter(|here| !candidates.contains(here)));
+    candidates
+}
+
+fn similar_sibling(path: &Path) -> Option<String> {
+    let entries = path.parent()?.read_dir().ok()?.flatten().filter(|entry| entry.path().is_file());
+    let names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    closest(path.file_name()?.to_str()?, names.iter().map(String::as_str)).map(Into::into)
+}

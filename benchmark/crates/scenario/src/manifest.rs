@@ -1,0 +1,159 @@
+//! Kubernetes objects from a file, and what can be told about them offline.
+
+mod topology;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use brixbench_model::text::suggestion;
+use serde_json::Value;
+
+pub(crate) use self::topology::topology;
+use crate::plan::ServicePort;
+use crate::yaml::{self, Spot};
+
+#[derive(Clone, Debug)]
+pub struct Manifest {
+    pub path: PathBuf,
+    pub objects: Vec<Object>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Object {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub namespace: Option<String>,
+    /// The whole object.
+    pub body: Value,
+    /// `file:line`, where it came from a file.
+    pub origin: Option<String>,
+}
+
+impl Object {
+    pub fn new(body: Value) -> Result<Self> {
+        let text = |pointer: &str| {
+            body.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty()).map(String::from)
+        };
+        let required = |pointer: &str| match text(pointer) {
+            Some(text) => Ok(text),
+            None => bail!("this is no Kubernetes object: it lacks `{}`", pointer[1..].replace('/', ".")),
+        };
+        let (api_version, kind, name) = (required("/apiVersion")?, required("/kind")?, required("/metadata/name")?);
+        let namespace = text("/metadata/namespace");
+        // They become parts of a request's path.
+        for name in namespace.iter().chain([&name]) {
+            ensure!(
+                !name.contains(['/', '%', '?', '#', ' ']) && !name.starts_with('.'),
+                "`{name}` is not a valid name"
+            );
+        }
+        Ok(Self { api_version, kind, name, namespace, body, origin: None })
+    }
+
+    /// The object of a document, or those of a `List`.
+    pub(crate) fn all_in(document: &Spot, mut body: Value) -> Result<Vec<Self>> {
+        let is_list = body["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) && body["items"].is_array();
+        let bodies = match is_list.then(|| body["items"].take()) {
+            Some(Value::Array(items)) => items,
+            _ => vec![body],
+        };
+        let origin = Some(format!("{}:{}", document.file().display(), document.line()));
+        let object =
+            |body| Ok(Self { origin: origin.clone(), ..Self::new(body).map_err(|error| document.error(error))? });
+        bodies.into_iter().map(object).collect()
+    }
+
+    /// Whether it makes pods that serve.
+    pub fn is_workload(&self) -> bool {
+        !topology::groups(self).is_empty()
+    }
+}
+
+impl Manifest {
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::read_with(path, &mut |_| None)
+    }
+
+    pub(crate) fn read_with(path: &Path, rewrite: &mut dyn FnMut(&str) -> Option<String>) -> Result<Self> {
+        let manifest = Self::of(path, &yaml::File::read(path)?, rewrite)?;
+        ensure!(!manifest.objects.is_empty(), "{}:1: the manifest holds no object", path.display());
+        Ok(manifest)
+    }
+
+    /// From a program's output, which `name` stands for in errors.
+    pub fn parse(name: &Path, text: &str) -> Result<Self> {
+        Self::of(name, &yaml::File::parse(name, text)?, &mut |_| None)
+    }
+
+    fn of(path: &Path, file: &yaml::File, rewrite: &mut dyn FnMut(&str) -> Option<String>) -> Result<Self> {
+        let mut objects = Vec::new();
+        for document in file.documents() {
+            objects.extend(Object::all_in(&document, document.to_json_with(rewrite))?);
+        }
+        Ok(Self { path: path.into(), objects })
+    }
+
+    pub fn of_kind(&self, kind: &str) -> impl Iterator<Item = &Object> {
+        self.objects.iter().filter(move |object| object.kind == kind)
+    }
+
+    pub(crate) fn workload_namespace(&self) -> Option<&str> {
+        let of_workload = self.objects.iter().filter(|object| object.is_workload());
+        of_workload.chain(self.of_kind("Service")).find_map(|object| object.namespace.as_deref())
+    }
+
+    /// The Service to load: the one that `wanted` (`NAME` or `NAME:PORT`) names, or else the only likely one.
+    pub(crate) fn service(&self, wanted: Option<&str>, default_namespace: &str) -> Result<ServicePort> {
+        let (name, port) = wanted.map_or((None, None), |wanted| match wanted.split_once(':') {
+            Some((name, port)) => (Some(name), Some(port)),
+            None => (Some(wanted), None),
+        });
+        let mut services: Vec<_> = self.of_kind("Service").collect();
+        let names: Vec<_> = services.iter().map(|service| service.name.as_str()).collect();
+        let has_address = |service: &&Object| service.body["spec"]["clusterIP"] != "None";
+        match name {
+            Some(name) => services.retain(|service| service.name == name),
+            None if services.iter().any(has_address) => services.retain(has_address),
+            None => {}
+        }
+        let service = match (&services[..], name) {
+            ([service], _) => service,
+            ([], Some(name)) => bail!("the manifest has no Service `{name}`{}", suggestion(name, &names)),
+            ([], None) => bail!("{} has no Service, so there is no address to send the load to", self.path.display()),
+            _ => bail!("the manifest has several Services ({}); name one in `engine.service`", names.join(", ")),
+        };
+        let ports = service.body["spec"]["ports"].as_array().map_or(&[][..], Vec::as_slice);
+        let called = |name: &str| {
+            ports.iter().find(|port| port["name"] == name || name.parse::<u64>().is_ok_and(|n| port["port"] == n))
+        };
+        let chosen = match (port, ports) {
+            (Some(port), _) => called(port),
+            (None, [only]) => Some(only),
+            (None, _) => ["http", "8000", "80"].into_iter().find_map(called),
+        };
+        let Some(port) = chosen.and_then(|port| u16::try_from(port["port"].as_u64()?).ok()) else {
+            bail!(
+                "cannot tell the port of Service {0}; write `engine.service: {0}:PORT` with one that it has",
+                service.name
+            );
+        };
+        let namespace = service.namespace.as_deref().unwrap_or(default_namespace).into();
+        Ok(ServicePort { namespace, name: service.name.clone(), port })
+    }
+
+    pub(crate) fn check_dynamo_graph(&self, namespace: &str) -> Result<()> {
+        let Some(graph) = self.of_kind("DynamoGraphDeployment").next() else {
+            bail!("{} has no DynamoGraphDeployment", self.path.display());
+        };
+        ensure!(
+            graph.namespace.as_deref().is_none_or(|named| named == namespace),
+            "DynamoGraphDeployment {} must name no namespace, or {namespace}",
+            graph.name
+        );
+        let has_worker =
+            graph.body["spec"]["services"].as_object().is_some_and(|s| s.keys().any(|name| name != "Frontend"));
+        ensure!(has_worker, "DynamoGraphDeployment {} has no service besides Frontend", graph.name);
+        Ok(())
+    }
+}

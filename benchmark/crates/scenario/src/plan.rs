@@ -1,0 +1,218 @@
+//! A scenario with every file read and checked. Nothing after this point meets bad input.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use brixbench_model::run::SweepPoint;
+use brixbench_model::topology::Topology;
+use regex::Regex;
+use serde_json::Value;
+use url::Url;
+
+use crate::manifest::{Manifest, Object};
+use crate::workload::Workload;
+
+/// The namespaces that are ours by convention: of plain and AIBrix cases, of Dynamo's and of llm-d's.
+pub const OWN_NAMESPACES: [&str; 3] = ["brixbench-adhoc", "brixbench-dynamo", "brixbench-llmd"];
+
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub name: String,
+    pub path: PathBuf,
+    /// In file order, with each matrix expanded.
+    pub cases: Vec<Case>,
+    pub comparisons: Vec<Comparison>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Case {
+    pub name: String,
+    pub serving: Serving,
+    pub engine_type: Option<String>,
+    pub workload: Workload,
+    pub expect: Expectations,
+    pub capacity: Option<Capacity>,
+    pub sweep: Option<SweepPoint>,
+    /// Equal for the points of a matrix that differ only in their load, and so can share a deployment.
+    pub deployment_key: String,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Serving {
+    Kubernetes(Box<Stack>),
+    Process(Process),
+    Endpoint(Url),
+}
+
+#[derive(Clone, Debug)]
+pub struct Process {
+    /// Some word holds `{port}`.
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Stack {
+    pub provider: Provider,
+    pub manifest: Manifest,
+    /// Of the client, and of the objects that name none.
+    pub namespace: String,
+    pub topology: Topology,
+}
+
+#[derive(Clone, Debug)]
+pub enum Provider {
+    Plain(ServicePort),
+    Aibrix(Aibrix),
+    Dynamo(Dynamo),
+    Llmd(Llmd),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ServicePort {
+    pub namespace: String,
+    pub name: String,
+    pub port: u16,
+}
+
+#[derive(Clone, Debug)]
+pub struct Aibrix {
+    pub source: Source,
+    pub fullstack: bool,
+    pub vke_dev: bool,
+    /// `None` unsets.
+    pub gateway_env: BTreeMap<String, Option<String>>,
+    pub gateway_resources: Vec<GatewayFile>,
+    pub base_image: Option<String>,
+    pub output_repository: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    Version(String),
+    Commit(String),
+    /// May not exist on this machine.
+    LocalPath(PathBuf),
+}
+
+#[derive(Clone, Debug)]
+pub struct GatewayFile {
+    pub path: PathBuf,
+    pub changes: Vec<Change>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Change {
+    Apply(Object),
+    Patch(Patch),
+}
+
+#[derive(Clone, Debug)]
+pub struct Patch {
+    /// In any case, as kubectl takes it.
+    pub kind: String,
+    pub name: String,
+    pub namespace: Option<String>,
+    /// Otherwise a JSON merge patch.
+    pub strategic: bool,
+    pub body: Value,
+}
+
+#[derive(Clone, Debug)]
+pub struct Dynamo {
+    /// `vX.Y.Z`.
+    pub version: String,
+    pub values: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Llmd {
+    /// `vX.Y.Z`.
+    pub version: String,
+    pub values: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Expectations {
+    pub bounds: Vec<Bound>,
+    pub logs: Vec<Regex>,
+    pub counters: Vec<String>,
+    /// By lower-case name.
+    pub headers: Vec<(String, Regex)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Bound {
+    pub metric: String,
+    pub min: Option<f64>,
+    pub max: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    pub min_rate: f64,
+    pub max_rate: f64,
+    pub precision_pct: f64,
+    pub attainment_pct: f64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Comparison {
+    pub name: String,
+    pub baseline: String,
+    pub candidates: Vec<String>,
+    /// Each metric with its threshold in percent.
+    pub thresholds: Vec<(String, f64)>,
+    pub repeat: u32,
+    pub max_repeat: u32,
+    pub allow_inconclusive: bool,
+    pub differ: Vec<String>,
+}
+
+impl Scenario {
+    pub fn case(&self, name: &str) -> Option<&Case> {
+        self.cases.iter().find(|case| case.name == name)
+    }
+}
+
+impl Comparison {
+    pub fn arms(&self) -> impl DoubleEndedIterator<Item = &str> {
+        std::iter::once(&self.baseline).chain(&self.candidates).map(String::as_str)
+    }
+}
+
+impl Serving {
+    pub fn stack(&self) -> Option<&Stack> {
+        match self {
+            Self::Kubernetes(stack) => Some(stack),
+            Self::Process(_) | Self::Endpoint(_) => None,
+        }
+    }
+
+    /// As results record it.
+    pub fn provider_name(&self) -> &'static str {
+        match self {
+            Self::Process(_) => "process",
+            Self::Endpoint(_) => "endpoint",
+            Self::Kubernetes(stack) => match stack.provider {
+                Provider::Plain(_) => "vllm",
+                Provider::Aibrix(_) => "aibrix",
+                Provider::Dynamo(_) => "dynamo",
+                Provider::Llmd(_) => "llmd",
+            },
+        }
+    }
+}
+
+impl Provider {
+    /// The release that the scenario asks for.
+    pub fn version(&self) -> Option<&str> {
+        match self {
+            Self::Aibrix(Aibrix { source: Source::Version(version), .. })
+            | Self::Dynamo(Dynamo { version, .. })
+            | Self::Llmd(Llmd { version, .. }) => Some(version),
+            Self::Aibrix(_) | Self::Plain(_) => None,
+        }
+    }
+}

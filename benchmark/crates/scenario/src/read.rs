@@ -1,0 +1,110 @@
+//! A scenario file as a whole.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use brixbench_model::metric::{self, Metric, Statistic};
+use brixbench_model::{files, text};
+
+use crate::format::ScenarioFile;
+use crate::plan::{Case, Comparison, Scenario};
+use crate::yaml::{self, Spot};
+use crate::{case, compare};
+
+const MAX_CASES: usize = 1024;
+
+/// Reads a scenario and every file that it names.
+pub fn read(path: &Path) -> Result<Scenario> {
+    let file = yaml::File::read(path)?;
+    let root = file.only_document()?;
+    let spots = root.key("Tests").items();
+    if let Some(retired) = spots.iter().map(|spot| spot.key("deployer")).find(Spot::is_present) {
+        return Err(retired.error("this key is retired; use `provider`"));
+    }
+    let keys: ScenarioFile = root.read()?;
+    check_name(&root.key("Scenario"), &keys.scenario)?;
+    if keys.tests.is_empty() {
+        return Err(root.key("Tests").error("the scenario has no cases"));
+    }
+
+    let mut names = Names::default();
+    let mut cases = Vec::new();
+    for (keys, spot) in keys.tests.iter().zip(&spots) {
+        for case in case::read(keys, spot)? {
+            names.claim(&spot.key("name"), &case.name)?;
+            cases.push(case);
+        }
+        if cases.len() > MAX_CASES {
+            return Err(spot.error(format!("the scenario is over the limit of {MAX_CASES} cases")));
+        }
+    }
+    let mut comparisons = Vec::new();
+    for (keys, spot) in keys.compare.iter().zip(root.key("Compare").items()) {
+        for comparison in compare::read(keys, &spot, &cases)? {
+            names.claim(&spot.key("name"), &comparison.name)?;
+            comparisons.push(comparison);
+        }
+    }
+    for case in &mut cases {
+        report_judged_percentiles(case, &comparisons);
+    }
+    Ok(Scenario { name: keys.scenario, path: path.into(), cases, comparisons })
+}
+
+/// A percentile is in the results only where the workload asks for it.
+fn report_judged_percentiles(case: &mut Case, comparisons: &[Comparison]) {
+    let judging = comparisons.iter().filter(|comparison| comparison.arms().any(|arm| arm == case.name));
+    let compared = judging.flat_map(|comparison| &comparison.thresholds).map(|(metric, _)| metric);
+    let reported = &mut case.workload.options.metric_percentiles;
+    for name in compared.chain(case.expect.bounds.iter().map(|bound| &bound.metric)) {
+        if let Ok(Metric { latency: Some((Statistic::Percentile(percent), _)), .. }) = metric::lookup(name)
+            && !reported.contains(&percent)
+        {
+            reported.push(percent);
+        }
+    }
+}
+
+/// The YAML files of a folder, by name.
+pub fn scenario_files(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let mut paths: Vec<_> = (entries.with_context(|| format!("cannot list {}", folder.display()))?.iter())
+        // Editors and macOS leave hidden twins beside a file.
+        .filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'))
+        .map(|entry| entry.path())
+        .filter(|path| {
+            path.extension().is_some_and(|e| e.eq_ignore_ascii_case("yaml") || e.eq_ignore_ascii_case("yml"))
+        })
+        .collect();
+    paths.sort();
+    Ok(paths)
+}
+
+fn check_name(spot: &Spot, name: &str) -> Result<()> {
+    if name.trim().is_empty() || name.chars().any(char::is_control) {
+        return Err(spot.error("a name must be one line of text"));
+    }
+    Ok(())
+}
+
+/// The names of a scenario's tests, by the folder that each gets.
+#[derive(Default)]
+struct Names(HashMap<String, (String, usize)>);
+
+impl Names {
+    fn claim(&mut self, spot: &Spot, name: &str) -> Result<()> {
+        check_name(spot, name)?;
+        let folder = text::slug(name);
+        if files::is_reserved(&folder) {
+            return Err(spot.error(format!("a run's folder needs the name `{folder}` for itself; choose another")));
+        }
+        match self.0.insert(folder.clone(), (name.into(), spot.line())) {
+            None => Ok(()),
+            Some((other, line)) if other == name => Err(spot.error(format!("`{name}` is already used on line {line}"))),
+            Some((other, line)) => {
+                Err(spot.error(format!("`{name}` and `{other}` (line {line}) would share the folder `{folder}`")))
+            }
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! A case's `provider`, and the keys that belong to it.
+
+mod aibrix;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use url::Url;
+
+use crate::format::{CaseKeys, ProviderName};
+use crate::locate;
+use crate::manifest::{self, Manifest};
+use crate::matrix::Point;
+use crate::plan::{Dynamo, Llmd, OWN_NAMESPACES, Process, Provider, Serving, Stack};
+use crate::yaml::{self, Spot};
+
+pub fn read(keys: &CaseKeys, spot: &Spot, point: &Point, warnings: &mut Vec<String>) -> Result<Serving> {
+    if !spot.key("provider").is_present() {
+        return Err(spot.error(
+            "the key `provider` is missing; write aibrix, dynamo, llmd, process, endpoint, or null for a plain manifest",
+        ));
+    }
+    refuse_foreign_keys(keys, spot, point)?;
+    let mut variables = Variables::default();
+    for (name, spot) in spot.key("variables").entries()?.into_iter().chain(point.variables()) {
+        variables.values.insert(name, (spot.text()?, spot));
+    }
+    let serving = match keys.provider {
+        Some(ProviderName::Process) => Serving::Process(process(keys, &spot.key("engine"), &mut variables)?),
+        Some(ProviderName::Endpoint) => Serving::Endpoint(url(&spot.key("engine").key("url"), &mut variables)?),
+        _ => Serving::Kubernetes(Box::new(stack(keys, spot, point, &mut variables, warnings)?)),
+    };
+    // Otherwise two arms with different labels would run the same thing.
+    match variables.values.iter().find(|(name, _)| !variables.used.contains(*name)) {
+        Some((name, (_, spot))) => Err(spot.error(format!("`${{{name}}}` stands nowhere in the engine's definition"))),
+        None => Ok(serving),
+    }
+}
+
+#[derive(Default)]
+struct Variables<'a> {
+    values: BTreeMap<&'a str, (&'a str, Spot<'a>)>,
+    used: BTreeSet<&'a str>,
+}
+
+impl Variables<'_> {
+    /// Replaces declared names only, so that a script's own `${VAR}` stays.
+    fn fill(&mut self, text: &str) -> String {
+        let mut parts = text.split("${");
+        let mut filled = String::from(parts.next().unwrap_or_default());
+        for part in parts {
+            match part.split_once('}').and_then(|(name, rest)| Some((self.values.get_key_value(name)?, rest))) {
+                Some(((name, (value, _)), rest)) => {
+                    self.used.insert(name);
+                    filled.extend([value, rest]);
+                }
+                None => filled.extend(["${", part]),
+            }
+        }
+        filled
+    }
+}
+
+/// A key that the provider would ignore promises something that the case does not do.
+fn refuse_foreign_keys(keys: &CaseKeys, spot: &Spot, point: &Point) -> Result<()> {
+    use ProviderName::{Aibrix, Dynamo, Endpoint, Llmd, Process};
+    let engine = spot.key("engine");
+    let switch = |key: &str, on: bool| on.then(|| spot.key(key));
+    let set = |spot: Spot<'_>| !spot.items().is_empty();
+    let owners: [(Option<Spot>, &[Option<ProviderName>]); 14] = [
+        (switch("fullstack", keys.fullstack), &[Some(Aibrix)]),
+        (switch("vkeDev", keys.vke_dev), &[Some(Aibrix)]),
+        (Some(spot.key("commit")), &[Some(Aibrix)]),
+        (Some(spot.key("localPath")), &[Some(Aibrix)]),
+        (Some(spot.key("gateway")), &[Some(Aibrix)]),
+        (point.gateway_env().next().map(|(_, spot)| spot), &[Some(Aibrix)]),
+        (Some(spot.key("version")), &[Some(Aibrix), Some(Dynamo), Some(Llmd)]),
+        (Some(spot.key("controlplane")), &[Some(Llmd)]),
+        (Some(spot.key("platform").key("valuesFile")), &[Some(Dynamo), Some(Aibrix)]),
+        (Some(engine.key("manifest")), &[None, Some(Aibrix), Some(Dynamo), Some(Llmd)]),
+        (Some(engine.key("service")), &[None]),
+        (Some(engine.key("command")), &[Some(Process)]),
+        (Some(engine.key("env")), &[Some(Process)]),
+        (Some(engine.key("url")), &[Some(Endpoint)]),
+    ];
+    for (key, providers) in owners {
+        if let Some(key) = key.filter(|key| set(key.clone()) && !providers.contains(&keys.provider)) {
+            let provider = spot.key("provider").text().unwrap_or("null");
+            return Err(key.error(format!("provider {provider} has no use for this key; remove it")));
+        }
+    }
+    Ok(())
+}
+
+fn process(keys: &CaseKeys, engine: &Spot, variables: &mut Variables) -> Result<Process> {
+    let spot = engine.key("command");
+    let words = match &keys.engine.command[..] {
+        [line] if !spot.is_list() => shlex::split(line).ok_or_else(|| spot.error("a quote is not closed"))?,
+        words => words.to_vec(),
+    };
+    let mut command: Vec<_> = words.iter().map(|word| variables.fill(word)).collect();
+    let env: BTreeMap<_, _> =
+        keys.engine.env.iter().map(|(name, value)| (name.clone(), variables.fill(value))).collect();
+    if command.is_empty() || !command.iter().chain(env.values()).any(|word| word.contains("{port}")) {
+        return Err(spot.error("expected the server's command, with `{port}` where its port goes"));
+    }
+    if let Some(program) = command[0].contains('/').then(|| locate::find(&spot, &command[0])).flatten() {
+        command[0] = program.to_string_lossy().into_owned();
+    }
+    Ok(Process { command, env })
+}
+
+fn url(spot: &Spot, variables: &mut Variables) -> Result<Url> {
+    let url = spot.text().ok().and_then(|text| Url::parse(variables.fill(text).trim()).ok());
+    url.filter(|url| matches!(url.scheme(), "http" | "https") && url.has_host())
+        .ok_or_else(|| spot.expected("an address such as http://127.0.0.1:8000"))
+}
+
+fn stack(
+    keys: &CaseKeys,
+    spot: &Spot,
+    point: &Point,
+    variables: &mut Variables,
+    warnings: &mut Vec<String>,
+) -> Result<Stack> {
+    let engine = spot.key("engine");
+    if let Some(missing) = ["type", "manifest"].into_iter().find(|key| engine.key(key).is_null()) {
+        return Err(engine.error(format!("the key `{missing}` is missing")));
+    }
+    let manifest_spot = engine.key("manifest");
+    let manifest = Manifest::read_with(&locate::file(&manifest_spot)?, &mut |text| Some(variables.fill(text)))?;
+    let mut topology = manifest::topology(&manifest).map_err(|error| manifest_spot.error(error))?;
+    let [adhoc, dynamo, llmd] = OWN_NAMESPACES;
+    let chosen = manifest.workload_namespace().unwrap_or(adhoc);
+    let (provider, namespace) = match keys.provider {
+        Some(ProviderName::Aibrix) => {
+            let aibrix = aibrix::read(keys, spot, point, warnings)?;
+            topology.routing = aibrix.gateway_env.get("ROUTING_ALGORITHM").cloned().flatten();
+            (Provider::Aibrix(aibrix), chosen)
+        }
+        Some(ProviderName::Dynamo) => {
+            manifest.check_dynamo_graph(dynamo).map_err(|error| manifest_spot.error(error))?;
+            let values = spot.key("platform").key("valuesFile");
+            let values = (!values.is_null()).then(|| values_file(&values)).transpose()?;
+            (Provider::Dynamo(Dynamo { version: release(&spot.key("version"))?, values }), dynamo)
+        }
+        Some(ProviderName::Llmd) => {
+            let values = spot.key("controlplane").items().iter().map(values_file).collect::<Result<Vec<_>>>()?;
+            if values.is_empty() {
+                return Err(spot.key("controlplane").error("llm-d needs at least one file of router values"));
+            }
+            topology.routing = Some(llmd_routing(&values, topology.is_disaggregated()).into());
+            (Provider::Llmd(Llmd { version: release(&spot.key("version"))?, values }), llmd)
+        }
+        _ => {
+            let spot = if keys.engine.service.is_some() { engine.key("service") } else { manifest_spot };
+            let service =
+                manifest.service(keys.engine.service.as_deref(), chosen).map_err(|error| spot.error(error))?;
+            (Provider::Plain(service), chosen)
+        }
+    };
+    Ok(Stack { provider, namespace: namespace.into(), manifest, topology })
+}
+
+fn release(spot: &Spot) -> Result<String> {
+    let number = spot.text().map(|text| text.trim().trim_start_matches(['v', 'V'])).unwrap_or_default();
+    let parts: Vec<_> = number.split('.').collect();
+    if parts.len() == 3 && parts.iter().all(|part| part.parse::<u32>().is_ok()) {
+        return Ok(format!("v{number}"));
+    }
+    Err(spot.expected("a release such as v1.2.1"))
+}
+
+fn values_file(spot: &Spot) -> Result<PathBuf> {
+    let path = locate::file(spot)?;
+    yaml::File::read(&path)?;
+    Ok(path)
+}
+
+/// The simulator's nearest algorithm to the router's plugins.
+fn llmd_routing(values: &[PathBuf], disaggregated: bool) -> &'static str {
+    let mentions = |path: &Path, plugin: &str| {
+        yaml::File::read(path).is_ok_and(|file| file.documents().any(|d| d.to_json().to_string().contains(plugin)))
+    };
+    let uses = |plugin: &str| values.iter().any(|path| mentions(path, plugin));
+    match () {
+        () if disaggregated => "pd",
+        () if uses("prefix-cache-scorer") => "prefix-cache",
+        () if uses("random-picker") => "random",
+        () => "least-request",
+    }
+}

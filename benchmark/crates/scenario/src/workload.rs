@@ -1,0 +1,159 @@
+//! A workload file: the client, its pod, and the load.
+
+mod flags;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use brixbench_model::options::{LoadOptions, Rate};
+use brixbench_model::{files, text};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+pub use self::flags::Flag;
+pub(crate) use self::flags::{flag_name, known_flags};
+use crate::format::WorkloadFile;
+use crate::settings;
+use crate::yaml::{self, Spot};
+
+const MAX_CLIENTS: u32 = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ClientKind {
+    VllmBench,
+    Native,
+}
+
+impl ClientKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::VllmBench => "vllm-bench",
+            Self::Native => "native",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Workload {
+    pub path: PathBuf,
+    pub kind: ClientKind,
+    /// The load, as far as the native client understands it.
+    pub options: LoadOptions,
+    /// The load as written, with the defaults filled in, for `vllm bench serve`.
+    pub flags: Vec<Flag>,
+    pub extra_args: Vec<String>,
+    /// Why the native client cannot send this load.
+    pub not_native: Option<String>,
+    /// The slice duration was given, and is not the default.
+    pub has_slice_duration: bool,
+    pub clients: u32,
+    pub pod: ClientPod,
+    pub result_filename: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ClientPod {
+    pub image: Option<String>,
+    pub resources: Option<Value>,
+    pub model_host_path: Option<String>,
+    pub root_host_path: Option<String>,
+}
+
+impl Workload {
+    /// The name that requests give.
+    pub fn model(&self) -> Option<&str> {
+        self.options.served_model_name.as_deref().or(self.options.model.as_deref())
+    }
+
+    pub fn routing_strategy(&self) -> Option<String> {
+        let headers = self.options.header.iter().filter_map(|header| header.split_once('='));
+        let mut named = headers.filter(|(name, _)| name.trim().eq_ignore_ascii_case("routing-strategy"));
+        self.options.routing_strategy.clone().or_else(|| named.next().map(|(_, value)| value.trim().into()))
+    }
+
+    pub fn at_rate(&self, rate: f64) -> Self {
+        let mut workload = self.clone();
+        workload.options.request_rate = Rate(rate);
+        workload.flags.retain(|flag| flag.name != "request-rate");
+        workload.flags.push(Flag::new("request-rate", rate));
+        workload
+    }
+
+    /// What decides the load on the server when it is sent with `options`, and the hash of that.
+    pub fn shape(&self, options: &LoadOptions) -> (BTreeMap<String, Value>, String) {
+        let mut shape = options.load_shape();
+        shape.extend(
+            self.flags.iter().filter(|flag| !flag.native).map(|flag| (flag.name.clone(), flag.values.clone().into())),
+        );
+        if !self.extra_args.is_empty() {
+            shape.insert("extra-args".into(), brixbench_model::redact::words(&self.extra_args).into());
+        }
+        let hash = Sha256::digest(Value::from_iter(shape.clone()).to_string());
+        (shape, hex::encode(&hash[..8]))
+    }
+}
+
+/// `overrides` are a case's own load options; later ones win.
+pub(crate) fn read(path: &Path, overrides: &[(&str, Spot)]) -> Result<Workload> {
+    let file = yaml::File::read(path)?;
+    let root = file.only_document()?;
+    let keys: WorkloadFile = root.read()?;
+    let load = flags::read(keys.kind, &root.key("vllmArgs"), overrides)?;
+    let mut options = load.options;
+
+    if keys.slice_duration.is_some() {
+        let spot = root.key("sliceDuration");
+        options.slice_duration = settings::duration(spot.text()?).map_err(|error| spot.error(error))?.as_secs_f64();
+        options.validate().map_err(|invalid| spot.error(invalid.reason))?;
+    }
+    options.num_warmups = keys.warmup_requests.filter(|count| *count > 0).map_or(options.num_warmups, u64::from);
+    let clients = keys.clients.unwrap_or(1);
+    if !(1..=MAX_CLIENTS).contains(&clients) {
+        return Err(root.key("clients").error(format!("expected 1 to {MAX_CLIENTS}")));
+    }
+    match keys.kind {
+        ClientKind::VllmBench if clients > 1 => return Err(root.key("clients").error("this needs `kind: native`")),
+        ClientKind::Native if !keys.extra_args.is_empty() => {
+            return Err(root.key("extraArgs").error("this needs `kind: vllm-bench`"));
+        }
+        _ => {}
+    }
+    let result_filename =
+        keys.artifacts.and_then(|keys| keys.result_filename).filter(|name| name != files::BENCH_RESULTS);
+    if let Some(name) = &result_filename
+        && (text::slug(name) != name.to_lowercase() || files::is_case_file(name))
+    {
+        return Err(root
+            .key("artifacts")
+            .key("resultFilename")
+            .expected("a plain file name that a case does not use yet"));
+    }
+    for key in ["modelHostPath", "rootHostPath"].map(|key| root.key(key)) {
+        if key.text().is_ok_and(|path| !path.starts_with('/')) {
+            return Err(key.expected("an absolute path"));
+        }
+    }
+    let extra = (!keys.extra_args.is_empty()).then(|| root.key("extraArgs").say("only `vllm bench serve` takes these"));
+    Ok(Workload {
+        path: path.into(),
+        kind: keys.kind,
+        has_slice_duration: keys.slice_duration.is_some()
+            || load.flags.iter().any(|flag| flag.name == "slice-duration"),
+        options,
+        flags: load.flags,
+        extra_args: keys.extra_args,
+        not_native: load.not_native.or(extra),
+        clients,
+        pod: ClientPod {
+            image: keys.image,
+            resources: keys.pod_resources,
+            model_host_path: keys.model_host_path,
+            root_host_path: keys.root_host_path,
+        },
+        result_filename,
+    })
+}

@@ -1,0 +1,205 @@
+//! `vllmArgs` to flags. Both clients take the same ones, so the native client's parser checks them for both.
+
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use brixbench_model::options::{LoadOptions, OWN_FLAGS, VLLM_ONLY_FLAGS};
+use brixbench_model::text::suggestion;
+use clap::{Command, CommandFactory, FromArgMatches};
+
+use super::ClientKind;
+use crate::locate;
+use crate::yaml::{self, Spot, same_key};
+
+static PARSER: LazyLock<Command> = LazyLock::new(|| {
+    let mut parser = LoadOptions::command().no_binary_name(true).disable_help_flag(true);
+    parser.build();
+    parser
+});
+
+/// The Go brixbench's, apart from those that depend on other flags.
+const DEFAULTS: [(&str, &str); 10] = [
+    ("num-prompts", "1000"),
+    ("max-concurrency", "16"),
+    ("dataset-name", "random"),
+    ("random-prefix-len", "512"),
+    ("random-input-len", "8192"),
+    ("random-output-len", "256"),
+    ("seed", "1"),
+    ("ready-check-timeout-sec", "30"),
+    ("metric-percentiles", "50,90,95,99"),
+    ("percentile-metrics", "ttft,tpot,itl,e2el"),
+];
+/// Flags of ours that work with `vllm bench serve` too, because the harness acts on them.
+const HARNESS_FLAGS: [&str; 4] = ["endpoint-type", "max-error-rate", "routing-strategy", "slice-duration"];
+/// Values that only `vllm bench serve` has.
+const VLLM_ONLY_VALUES: [(&str, &[&str]); 2] = [
+    ("backend", &["openai-responses", "openai-audio"]),
+    ("dataset-name", &["burstgpt", "custom_mm", "hf", "random-mm", "sonnet", "spec_bench", "speed_bench"]),
+];
+
+/// `--name value...`
+#[derive(Clone, Debug, PartialEq)]
+pub struct Flag {
+    pub name: String,
+    pub values: Vec<String>,
+    /// The native client takes it.
+    pub(super) native: bool,
+}
+
+impl Flag {
+    pub fn new(name: &str, value: impl ToString) -> Self {
+        Self { name: name.into(), values: vec![value.to_string()], native: true }
+    }
+
+    pub fn words(&self) -> Vec<String> {
+        match &self.values[..] {
+            [value] if value.starts_with('-') => vec![format!("--{}={value}", self.name)],
+            values => std::iter::once(format!("--{}", self.name)).chain(values.iter().cloned()).collect(),
+        }
+    }
+}
+
+pub struct Load {
+    pub options: LoadOptions,
+    pub flags: Vec<Flag>,
+    pub not_native: Option<String>,
+}
+
+pub fn known_flags() -> impl Iterator<Item = &'static str> {
+    PARSER.get_arguments().filter_map(clap::Arg::get_long).chain(VLLM_ONLY_FLAGS.iter().copied())
+}
+
+/// The flag that a key stands for, or the key itself.
+pub fn flag_name(key: &str) -> String {
+    let aliases = [("concurrency", "max-concurrency"), ("rate", "request-rate"), ("routing", "routing-strategy")];
+    let mut names = aliases.into_iter().chain(known_flags().map(|flag| (flag, flag)));
+    names.find(|(spelling, _)| same_key(spelling, key)).map_or(key, |(_, flag)| flag).into()
+}
+
+pub fn read(kind: ClientKind, args: &Spot, overrides: &[(&str, Spot)]) -> Result<Load> {
+    let mut given = Vec::<(String, Spot)>::new();
+    for (key, spot) in args.entries()? {
+        let name = flag_name(key);
+        if let Some((_, first)) = given.iter().find(|(known, _)| *known == name) {
+            return Err(spot.error(format!("--{name} is already set on line {}", first.line())));
+        }
+        given.push((name, spot));
+    }
+    for (key, spot) in overrides {
+        let name = flag_name(key);
+        given.retain(|(known, _)| *known != name);
+        given.push((name, spot.clone()));
+    }
+    let spot_of = |name: &str| given.iter().find(|(known, _)| known == name).map(|(_, spot)| spot);
+    if spot_of("model").is_none() {
+        return Err(args.error("the key `model` is missing"));
+    }
+
+    let (mut flags, mut not_native) = (Vec::new(), None);
+    for (name, spot) in &given {
+        let Some(flag) = flag(name, spot)? else { continue };
+        if !flag.native {
+            let refusal = spot.say("the native client does not support this; it needs `kind: vllm-bench` on a cluster");
+            anyhow::ensure!(kind == ClientKind::VllmBench, refusal);
+            not_native.get_or_insert(refusal);
+        } else if kind == ClientKind::VllmBench && OWN_FLAGS.contains(&&**name) && !HARNESS_FLAGS.contains(&&**name) {
+            return Err(spot.error("`vllm bench serve` has no such flag; it needs `kind: native`"));
+        }
+        flags.push(flag);
+    }
+    let defaults = defaults(&flags).into_iter().filter(|(name, _)| spot_of(name).is_none());
+    flags.extend(defaults.map(|(name, value)| Flag::new(name, value)));
+
+    let mut options = parse(&flags).map_err(|message| {
+        let alone = |flag: &Flag| Some((spot_of(&flag.name)?, parse(std::slice::from_ref(flag)).err()?));
+        let (spot, message) = flags.iter().find_map(alone).unwrap_or((args, message));
+        spot.error(message)
+    })?;
+    if not_native.is_none() {
+        options.validate().map_err(|invalid| match spot_of(invalid.flag) {
+            Some(spot) => spot.error(invalid.reason),
+            None => args.error(invalid),
+        })?;
+    }
+    // What is not on this machine may be a hub's name, or a path on the client's node.
+    let local = |name: &str| spot_of(name).and_then(|spot| locate::find(spot, spot.text().ok()?));
+    options.dataset_path = local("dataset-path").or(options.dataset_path);
+    options.tokenizer = local("tokenizer").map(|path| path.to_string_lossy().into_owned()).or(options.tokenizer);
+    Ok(Load { options, flags, not_native })
+}
+
+fn defaults(flags: &[Flag]) -> Vec<(&'static str, &'static str)> {
+    let value = |name: &str| flags.iter().find(|flag| flag.name == name).and_then(|flag| flag.values.first());
+    let chat = match (value("backend").or(value("endpoint-type")), value("endpoint")) {
+        (Some(backend), _) => backend == "openai-chat",
+        (None, Some(endpoint)) => endpoint.contains("chat/completions"),
+        (None, None) => true,
+    };
+    let mut defaults = vec![
+        ("backend", if chat { "openai-chat" } else { "openai" }),
+        ("endpoint", if chat { "/v1/chat/completions" } else { "/v1/completions" }),
+    ];
+    if value("ramp-up-strategy").is_none() && value("dataset-name").is_none_or(|name| name != "timed_trace") {
+        defaults.push(("request-rate", "8"));
+    }
+    defaults.extend(DEFAULTS);
+    defaults
+}
+
+/// `None` where the value switches the flag off.
+fn flag(name: &str, spot: &Spot) -> Result<Option<Flag>> {
+    let arg = PARSER.get_arguments().find(|arg| arg.get_long() == Some(name));
+    if arg.is_none() && !VLLM_ONLY_FLAGS.contains(&name) {
+        let known: Vec<_> = known_flags().chain(["concurrency"]).collect();
+        return Err(spot.error(format!("unknown load option{}", suggestion(name, &known))));
+    }
+    let takes_many = arg.is_some_and(|arg| arg.get_num_args().is_some_and(|count| count.max_values() > 1));
+    let is_switch = arg.is_some_and(|arg| !arg.get_action().takes_values());
+    let values = match spot.to_json() {
+        serde_json::Value::Bool(false) => return Ok(None),
+        _ if spot.is_null() || spot.text().is_ok_and(str::is_empty) => Vec::new(),
+        _ if is_switch => match spot.text().ok().and_then(yaml::boolean) {
+            Some(on) => return Ok(on.then(|| Flag { name: name.into(), values: Vec::new(), native: true })),
+            None => return Err(spot.expected("true or false")),
+        },
+        serde_json::Value::Bool(true) if arg.is_none() => Vec::new(),
+        _ if spot.is_map() && takes_many => {
+            let separator = if name == "goodput" { ':' } else { '=' };
+            let pairs =
+                spot.entries()?.into_iter().map(|(key, value)| Ok(format!("{key}{separator}{}", value.text()?)));
+            pairs.collect::<Result<_>>()?
+        }
+        json if spot.is_map() => vec![json.to_string()],
+        _ => {
+            let items = spot.items().iter().map(Spot::text).collect::<Result<Vec<_>>>()?;
+            match arg.and_then(clap::Arg::get_value_delimiter) {
+                Some(_) => vec![items.join(",").replace(' ', "")],
+                None if name == "goodput" => items
+                    .join(" ")
+                    .replace(": ", ":")
+                    .split([' ', '\n'])
+                    .filter(|w| !w.is_empty())
+                    .map(Into::into)
+                    .collect(),
+                None => items.into_iter().map(|item| if item == ".inf" { "inf" } else { item }.into()).collect(),
+            }
+        }
+    };
+    let vllm_only =
+        |value: &String| VLLM_ONLY_VALUES.iter().any(|(flag, only)| *flag == name && only.contains(&&**value));
+    Ok(Some(Flag { name: name.into(), native: arg.is_some() && !values.iter().any(vllm_only), values }))
+}
+
+fn parse(flags: &[Flag]) -> Result<LoadOptions, String> {
+    let words = flags.iter().filter(|flag| flag.native).flat_map(Flag::words);
+    let parsed = PARSER.clone().try_get_matches_from(words).and_then(|matches| LoadOptions::from_arg_matches(&matches));
+    parsed.map_err(|error| {
+        let text = error.to_string();
+        let lines = text.trim_start_matches("error: ").lines().map(str::trim).filter(|line| !line.is_empty());
+        lines
+            .take_while(|line| !line.starts_with("Usage") && !line.starts_with("For more"))
+            .collect::<Vec<_>>()
+            .join(" ")
+    })
+}

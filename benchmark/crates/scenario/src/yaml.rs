@@ -1,0 +1,92 @@
+//! The one YAML reader. It keeps line numbers through anchors and merge keys, which `serde_yaml` cannot, and bounds
+//! what a file may expand to.
+
+mod de;
+mod json;
+mod parse;
+mod spot;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use brixbench_model::text;
+
+pub use self::spot::Spot;
+
+const MAX_BYTES: u64 = 16 * text::MIB;
+
+/// A parsed file.
+pub struct File {
+    path: PathBuf,
+    documents: Vec<Node>,
+}
+
+#[derive(Clone, Debug)]
+struct Node {
+    line: usize,
+    anchored: bool,
+    value: Value,
+}
+
+#[derive(Clone, Debug)]
+enum Value {
+    /// Only plain (unquoted) text can be a null.
+    Scalar {
+        text: String,
+        plain: bool,
+    },
+    List(Vec<Node>),
+    Map(Vec<Entry>),
+}
+
+#[derive(Clone, Debug)]
+struct Entry {
+    key: String,
+    line: usize,
+    node: Node,
+}
+
+impl File {
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::parse(path, &text::read(path, MAX_BYTES)?)
+    }
+
+    /// `path` only names the text in errors.
+    pub fn parse(path: &Path, text: &str) -> Result<Self> {
+        match parse::documents(text) {
+            Ok(documents) => Ok(Self { path: path.into(), documents }),
+            Err(parse::Error { line, message }) => bail!("{}:{line}: {message}", path.display()),
+        }
+    }
+
+    /// The documents that hold something.
+    pub fn documents(&self) -> impl Iterator<Item = Spot<'_>> {
+        self.documents.iter().map(|node| Spot::root(&self.path, node)).filter(|spot| !spot.is_null())
+    }
+
+    pub fn only_document(&self) -> Result<Spot<'_>> {
+        let mut documents = self.documents();
+        match (documents.next(), documents.next()) {
+            (Some(only), None) => Ok(only),
+            (_, Some(second)) => Err(second.error("expected one YAML document, and a second starts here")),
+            (None, _) => bail!("{}:1: the file is empty", self.path.display()),
+        }
+    }
+}
+
+/// The words for true and false, in YAML and in the environment alike.
+pub fn boolean(text: &str) -> Option<bool> {
+    match text.trim().to_lowercase().as_str() {
+        "1" | "t" | "true" | "on" | "yes" | "y" => Some(true),
+        "0" | "f" | "false" | "off" | "no" | "n" => Some(false),
+        _ => None,
+    }
+}
+
+/// Whether two keys differ at most in case, dashes and underscores.
+pub(crate) fn same_key(a: &str, b: &str) -> bool {
+    fn letters(key: &str) -> impl Iterator<Item = char> {
+        key.trim().chars().filter(|c| !matches!(c, '-' | '_')).map(|c| c.to_ascii_lowercase())
+    }
+    letters(a).eq(letters(b))
+}

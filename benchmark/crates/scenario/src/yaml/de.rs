@@ -1,0 +1,168 @@
+//! Serde over a [`Spot`], by the type asked for and not by how the value was quoted.
+
+use std::fmt;
+use std::str::FromStr;
+
+use brixbench_model::text::suggestion;
+use serde::de::{self, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
+
+use super::{Spot, boolean, same_key};
+
+#[derive(Debug)]
+pub enum Error {
+    /// From serde, which knows no places.
+    Unplaced(String),
+    Placed(anyhow::Error),
+}
+
+impl Error {
+    pub fn placed_at(self, spot: &Spot) -> Self {
+        match self {
+            Self::Unplaced(message) => Self::Placed(spot.error(message)),
+            placed => placed,
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unplaced(message) => message.fmt(f),
+            Self::Placed(error) => error.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<anyhow::Error> for Error {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Placed(error)
+    }
+}
+
+impl de::Error for Error {
+    fn custom<T: fmt::Display>(message: T) -> Self {
+        Self::Unplaced(message.to_string())
+    }
+
+    fn missing_field(field: &'static str) -> Self {
+        Self::Unplaced(format!("the key `{field}` is missing"))
+    }
+
+    fn duplicate_field(field: &'static str) -> Self {
+        Self::Unplaced(format!("the key `{field}` stands twice, in different spellings"))
+    }
+}
+
+impl Spot<'_> {
+    fn parsed<T: FromStr>(&self, what: &str) -> Result<T, Error> {
+        Ok(self.text().ok().and_then(|text| text.trim().parse().ok()).ok_or_else(|| self.expected(what))?)
+    }
+}
+
+impl<'de> Deserializer<'de> for Spot<'_> {
+    type Error = Error;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.to_json().deserialize_any(visitor).map_err(de::Error::custom)
+    }
+
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_bool(self.text().ok().and_then(boolean).ok_or_else(|| self.expected("true or false"))?)
+    }
+
+    fn deserialize_u32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_u32(self.parsed("a whole number")?)
+    }
+
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        const NUMBER: &str = "a number such as 0.5";
+        let number: f64 = self.parsed(NUMBER)?;
+        if number.is_finite() { visitor.visit_f64(number) } else { Err(self.expected(NUMBER).into()) }
+    }
+
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_str(self.text()?)
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        if self.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_seq(Items(self.items().into_iter()))
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_map(Entries { rest: self.entries()?.into_iter(), value: self })
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _name: &'static str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        let mut known = Vec::new();
+        for (key, value) in self.entries()? {
+            match fields.iter().find(|field| same_key(field, key)) {
+                Some(field) => known.push((*field, value)),
+                None if self.is_root() && (key.starts_with("x-") || value.is_anchor_holder()) => {}
+                None => return Err(value.error(format!("unknown key{}", suggestion(key, fields))).into()),
+            }
+        }
+        visitor.visit_map(Entries { rest: known.into_iter(), value: self })
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _name: &'static str,
+        variants: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        let text = self.text()?;
+        match variants.iter().find(|variant| same_key(variant, text)) {
+            Some(variant) => visitor.visit_enum(variant.into_deserializer()),
+            None => Err(self.error(format!("unknown value `{text}`{}", suggestion(text, variants))).into()),
+        }
+    }
+
+    serde::forward_to_deserialize_any! {
+        i8 i16 i32 i64 u8 u16 u64 f32 char str bytes byte_buf unit unit_struct newtype_struct tuple tuple_struct
+        identifier ignored_any
+    }
+}
+
+fn read<'de, S: DeserializeSeed<'de>>(seed: S, spot: &Spot) -> Result<S::Value, Error> {
+    seed.deserialize(spot.clone()).map_err(|error| error.placed_at(spot))
+}
+
+struct Items<'a>(std::vec::IntoIter<Spot<'a>>);
+
+impl<'de> de::SeqAccess<'de> for Items<'_> {
+    type Error = Error;
+
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
+        self.0.next().map(|item| read(seed, &item)).transpose()
+    }
+}
+
+struct Entries<'a> {
+    rest: std::vec::IntoIter<(&'a str, Spot<'a>)>,
+    value: Spot<'a>,
+}
+
+impl<'de> de::MapAccess<'de> for Entries<'_> {
+    type Error = Error;
+
+    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
+        let Some((key, value)) = self.rest.next() else { return Ok(None) };
+        self.value = value;
+        seed.deserialize(key.into_deserializer()).map(Some)
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
+        read(seed, &self.value)
+    }
+}

@@ -1,0 +1,152 @@
+//! A value together with where it stands, so that every error can name file, line and key.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use serde::de::DeserializeOwned;
+
+use super::{Entry, Node, Value, same_key};
+
+#[derive(Clone)]
+pub struct Spot<'a> {
+    file: &'a Path,
+    line: usize,
+    /// Such as `Tests[0].engine`.
+    trail: String,
+    /// `None` for a key that is absent.
+    pub(super) node: Option<&'a Node>,
+}
+
+impl<'a> Spot<'a> {
+    pub(super) fn root(file: &'a Path, node: &'a Node) -> Self {
+        Self { file, line: node.line, trail: String::new(), node: Some(node) }
+    }
+
+    /// The value of a key, in any spelling. An absent key has its parent's line.
+    pub fn key(&self, key: &str) -> Self {
+        match self.raw_entries().iter().find(|entry| same_key(&entry.key, key)) {
+            Some(entry) => self.child(entry),
+            None => Self { trail: self.trail_to(key), node: None, ..*self },
+        }
+    }
+
+    /// The items of a list. A lone value counts as a list of one.
+    pub fn items(&self) -> Vec<Self> {
+        match self.node.map(|node| &node.value) {
+            Some(Value::List(items)) => (items.iter().enumerate())
+                .map(|(index, item)| Self {
+                    line: item.line,
+                    trail: format!("{}[{index}]", self.trail),
+                    node: Some(item),
+                    ..*self
+                })
+                .collect(),
+            _ if self.is_null() => Vec::new(),
+            _ => vec![self.clone()],
+        }
+    }
+
+    /// The entries of a map in file order. A key that stands twice is an error.
+    pub fn entries(&self) -> Result<Vec<(&'a str, Self)>> {
+        if !self.is_map() && !self.is_null() {
+            return Err(self.expected("keys with values"));
+        }
+        let mut lines = HashMap::new();
+        (self.raw_entries().iter())
+            .map(|entry| match lines.insert(&entry.key, entry.line) {
+                Some(first) => Err(self.child(entry).error(format!("this key is already set on line {first}"))),
+                None => Ok((entry.key.as_str(), self.child(entry))),
+            })
+            .collect()
+    }
+
+    /// A scalar as it was typed, so that `1.20` and `007` keep their zeros.
+    pub fn text(&self) -> Result<&'a str> {
+        match self.node.map(|node| &node.value) {
+            Some(Value::Scalar { text, .. }) if !self.is_null() => Ok(text),
+            _ => Err(self.expected("a value")),
+        }
+    }
+
+    /// Reads a type leniently: keys and choices in any case, quoted numbers, `yes` and `no`.
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
+        T::deserialize(self.clone()).map_err(|error| error.placed_at(self).into())
+    }
+
+    pub fn is_present(&self) -> bool {
+        self.node.is_some()
+    }
+
+    /// Absent, empty or null.
+    pub fn is_null(&self) -> bool {
+        self.node.is_none_or(|node| {
+            matches!(&node.value, Value::Scalar { text, plain: true } if matches!(text.as_str(), "" | "~" | "null" | "Null" | "NULL"))
+        })
+    }
+
+    pub fn is_map(&self) -> bool {
+        matches!(self.node, Some(Node { value: Value::Map(_), .. }))
+    }
+
+    pub fn is_list(&self) -> bool {
+        matches!(self.node, Some(Node { value: Value::List(_), .. }))
+    }
+
+    /// Whether it only holds anchors for the rest of the file, as `defaults: &defaults` does.
+    pub(super) fn is_anchor_holder(&self) -> bool {
+        let anchored = |node: &Node| node.anchored;
+        let entries = self.raw_entries();
+        self.node.is_some_and(anchored) || (!entries.is_empty() && entries.iter().all(|entry| anchored(&entry.node)))
+    }
+
+    pub(super) fn is_root(&self) -> bool {
+        self.trail.is_empty()
+    }
+
+    pub fn file(&self) -> &'a Path {
+        self.file
+    }
+
+    pub fn line(&self) -> usize {
+        self.line
+    }
+
+    /// `file:line: key: message`.
+    pub fn say(&self, message: impl Display) -> String {
+        let separator = if self.trail.is_empty() { "" } else { ": " };
+        format!("{}:{}: {}{separator}{message}", self.file.display(), self.line, self.trail)
+    }
+
+    pub fn error(&self, message: impl Display) -> anyhow::Error {
+        anyhow!(self.say(message))
+    }
+
+    pub(crate) fn expected(&self, what: &str) -> anyhow::Error {
+        let found = match self.node.map(|node| &node.value) {
+            Some(Value::List(_)) => "a list".into(),
+            Some(Value::Map(_)) => "keys with values".into(),
+            Some(Value::Scalar { text, .. }) if !self.is_null() => {
+                format!("`{}`", text.chars().take(60).collect::<String>())
+            }
+            _ => "nothing".into(),
+        };
+        self.error(format!("expected {what}, found {found}"))
+    }
+
+    pub(super) fn raw_entries(&self) -> &'a [Entry] {
+        match self.node.map(|node| &node.value) {
+            Some(Value::Map(entries)) => entries,
+            _ => &[],
+        }
+    }
+
+    fn child(&self, entry: &'a Entry) -> Self {
+        Self { line: entry.line, trail: self.trail_to(&entry.key), node: Some(&entry.node), ..*self }
+    }
+
+    fn trail_to(&self, key: &str) -> String {
+        if self.trail.is_empty() { key.into() } else { format!("{}.{key}", self.trail) }
+    }
+}
