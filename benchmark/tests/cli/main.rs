@@ -5,5 +5,6 @@ mod support;
 
 mod compare_backends;
 mod help;
+mod load;
 mod sim;
 mod stored;

@@ -19,7 +19,7 @@ use crate::response::{Response, Stage, Texts, failure};
 /// How long after `[DONE]` the end of the body is awaited, for the sake of keeping the connection.
 const TRAILING_NS: i64 = 100 * MS;
 /// A kept connection that ends this soon, without a byte, was closed before the request reached the server.
-const STALE_NS: i64 = 250 * MS;
+const STALE_NS: i64 = 1000 * MS;
 
 thread_local! {
     /// One for all of a lane's streams, since bytes are parsed as soon as they are read.

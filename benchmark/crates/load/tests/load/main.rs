@@ -1,0 +1,11 @@
+//! The load client: its parser on bytes, its schedule as arithmetic, and the whole of it against scripted servers.
+
+mod datasets;
+mod fuzz;
+mod mock;
+mod network;
+mod prompts;
+mod requests;
+mod schedule;
+mod streams;
+mod support;

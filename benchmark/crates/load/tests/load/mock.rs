@@ -1,0 +1,99 @@
+//! A scripted HTTP server on loopback, with a thread for each connection.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use serde_json::{Value, json};
+
+pub const CHUNKED: &str = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n";
+pub const TOKEN: &str = "data: {\"choices\":[{\"delta\":{\"content\":\" a\"}}]}\n\n";
+pub const DONE: &str = "data: [DONE]\n\n";
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// Its place among all requests, and its connection's among all connections.
+    pub number: usize,
+    pub connection: usize,
+    pub head: String,
+    pub body: Value,
+}
+
+impl Request {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+    }
+}
+
+pub struct Mock {
+    pub port: u16,
+    requests: Arc<Mutex<Vec<Request>>>,
+}
+
+impl Mock {
+    /// An error from `answer` closes the connection.
+    pub fn start(answer: impl Fn(&Request, &mut dyn Write) -> io::Result<()> + Send + Sync + 'static) -> Self {
+        Self::wrapped(|socket| socket, answer)
+    }
+
+    pub fn wrapped<S: Read + Write + Send + 'static>(
+        wrap: impl Fn(TcpStream) -> S + Send + 'static,
+        answer: impl Fn(&Request, &mut dyn Write) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mock = Self { port: listener.local_addr().unwrap().port(), requests: Arc::default() };
+        let (requests, answer) = (mock.requests.clone(), Arc::new(answer));
+        thread::spawn(move || {
+            for (connection, socket) in listener.incoming().flatten().enumerate() {
+                socket.set_nodelay(true).unwrap();
+                let (mut stream, requests, answer) = (BufReader::new(wrap(socket)), requests.clone(), answer.clone());
+                thread::spawn(move || -> io::Result<()> {
+                    loop {
+                        let mut request = read_request(&mut stream, connection)?;
+                        let mut all = requests.lock().unwrap();
+                        request.number = all.len();
+                        all.push(request.clone());
+                        drop(all);
+                        answer(&request, stream.get_mut())?;
+                    }
+                });
+            }
+        });
+        mock
+    }
+
+    pub fn requests(&self) -> Vec<Request> {
+        self.requests.lock().unwrap().clone()
+    }
+}
+
+fn read_request(stream: &mut impl BufRead, connection: usize) -> io::Result<Request> {
+    let mut request = Request { number: 0, connection, head: String::new(), body: Value::Null };
+    while !request.head.ends_with("\r\n\r\n") {
+        if stream.read_line(&mut request.head)? == 0 {
+            return hang_up();
+        }
+    }
+    let mut body = vec![0; request.header("content-length").map_or(0, |length| length.parse().unwrap())];
+    stream.read_exact(&mut body)?;
+    Ok(Request { body: serde_json::from_slice(&body).unwrap_or_default(), ..request })
+}
+
+pub fn hang_up<T>() -> io::Result<T> {
+    Err(io::ErrorKind::ConnectionAborted.into())
+}
+
+pub fn chunk(text: &str) -> String {
+    format!("{:x}\r\n{text}\r\n", text.len())
+}
+
+/// A proper reply of two tokens.
+pub fn reply(_: &Request, out: &mut dyn Write) -> io::Result<()> {
+    let usage = format!("data: {}\n\n", json!({"choices": [], "usage": {"completion_tokens": 2}}));
+    out.write_all((CHUNKED.to_owned() + &[TOKEN, TOKEN, &usage, DONE, ""].map(chunk).concat()).as_bytes())
+}
+
+pub fn respond(out: &mut dyn Write, status: u16, body: &str) -> io::Result<()> {
+    out.write_all(format!("HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes())
+}
