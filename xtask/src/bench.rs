@@ -1,5 +1,7 @@
 //! `cargo xtask bench`: this project's speed beside its baselines, as ratios.
 
+#[cfg(target_os = "linux")]
+mod load;
 mod stats;
 
 use std::process::ExitCode;
@@ -11,16 +13,26 @@ pub struct Args {
     /// Measure only this part
     #[arg(value_enum)]
     part: Option<Part>,
+    #[cfg(target_os = "linux")]
+    #[command(flatten)]
+    load: load::LoadArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Part {
+    /// The load client beside a peer and a reader that only discards (five minutes, two idle cores)
+    #[cfg(target_os = "linux")]
+    Load,
     /// Timeslice statistics beside numpy (a minute, 4 GB of memory and 1.5 GB of disk)
     Stats,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let wanted = |part| args.part.is_none_or(|only| only == part);
+    #[cfg(target_os = "linux")]
+    if wanted(Part::Load) {
+        load::run(args.load)?;
+    }
     if wanted(Part::Stats) {
         stats::run()?;
     }
