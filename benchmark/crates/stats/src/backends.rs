@@ -177,7 +177,7 @@ impl BackendComparison {
                 pair.status().into(),
             ]
         };
-        display::table(COLUMNS, 3..7, self.pairs.iter().map(row))
+        display::table(&COLUMNS, 3..7, self.pairs.iter().map(|pair| row(pair).into()))
     }
 
     /// Every failure, remark and skipped case, and then the counts.

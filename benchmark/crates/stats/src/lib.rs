@@ -6,7 +6,7 @@ mod analysis;
 pub mod backends;
 mod columns;
 mod counting;
-mod display;
+pub mod display;
 mod distribution;
 mod json;
 mod ragged;

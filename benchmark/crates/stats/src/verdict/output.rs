@@ -9,7 +9,7 @@ use brixbench_model::metric::Direction;
 use brixbench_model::text::csv_cell;
 
 use super::{Difference, MetricVerdict, Verdict, Verdicts};
-use crate::display::{self, SIMULATED, one_line, signed_percent};
+use crate::display::{self, SIMULATED, markdown, one_line, signed_percent};
 
 const COLUMNS: [&str; 7] = ["Metric", "Baseline", "Candidate", "Change", "Bounds", "Threshold", "Outcome"];
 const CSV_HEADER: &str = "comparison,baseline,candidate,simulated,metric,unit,direction,threshold_pct,pairs,\
@@ -29,7 +29,7 @@ impl Verdicts {
         let block = |verdict: &Verdict| {
             let mut text = one_line(&format!("{}: {} ({})", verdict.name, verdict.outcome, verdict.arms())) + "\n";
             if !verdict.metrics.is_empty() {
-                text += &display::table(COLUMNS, 1..6, verdict.metrics.iter().map(cells));
+                text += &display::table(&COLUMNS, 1..6, verdict.metrics.iter().map(|metric| cells(metric).into()));
             }
             let differences = verdict.differences.iter().map(|difference| format!("differs: {}", sentence(difference)));
             let notes = verdict.notes.iter().map(|note| format!("note: {note}"));
@@ -43,17 +43,17 @@ impl Verdicts {
     /// For a pull request.
     pub fn markdown(&self) -> String {
         let section = |verdict: &Verdict| {
-            let mut parts = vec![format!("### {}: {}\n", escape(&verdict.name), verdict.outcome)];
+            let mut parts = vec![format!("### {}: {}\n", markdown(&verdict.name), verdict.outcome)];
             parts.extend(verdict.simulated.then(|| format!("**{SIMULATED}**\n")));
-            parts.push(format!("Compared {}: {}.\n", escape(&verdict.arms()), escape(&verdict.reason)));
+            parts.push(format!("Compared {}: {}.\n", markdown(&verdict.arms()), markdown(&verdict.reason)));
             if !verdict.metrics.is_empty() {
-                let row = |metric| format!("| {} |\n", cells(metric).map(|cell| escape(&cell)).join(" | "));
+                let row = |metric| format!("| {} |\n", cells(metric).map(|cell| markdown(&cell)).join(" | "));
                 let rows: String = verdict.metrics.iter().map(row).collect();
                 parts.push(format!("| {} |\n|---|--:|--:|--:|--:|--:|---|\n{rows}", COLUMNS.join(" | ")));
             }
             let differences = verdict.differences.iter().map(|difference| format!("Differs: {}", sentence(difference)));
             let notes = verdict.notes.iter().map(|note| format!("Note: {note}"));
-            parts.push(differences.chain(notes).map(|item| format!("- {}\n", escape(&item))).collect());
+            parts.push(differences.chain(notes).map(|item| format!("- {}\n", markdown(&item))).collect());
             parts.join("\n").trim_end().to_owned() + "\n"
         };
         self.comparisons.iter().map(section).collect::<Vec<_>>().join("\n")
@@ -102,19 +102,4 @@ fn sentence(difference: &Difference) -> String {
         "{} is {} in the baseline and {} in the candidate",
         difference.aspect, difference.baseline, difference.candidate
     )
-}
-
-/// Keeps names and messages as text. An underscore within a word is no markup, and is left readable.
-fn escape(text: &str) -> String {
-    let characters: Vec<_> = one_line(text).chars().collect();
-    let is_word = |at: Option<usize>| at.and_then(|at| characters.get(at)).is_some_and(|c| c.is_alphanumeric());
-    let mut escaped = String::new();
-    for (at, &character) in characters.iter().enumerate() {
-        let within_word = is_word(at.checked_sub(1)) && is_word(Some(at + 1));
-        if "\\`*[]<>|~&#$@".contains(character) || (character == '_' && !within_word) {
-            escaped.push('\\');
-        }
-        escaped.push(character);
-    }
-    escaped
 }
