@@ -37,6 +37,8 @@ pub struct Cluster {
     pub(crate) client: Client,
     pub(crate) settings: Arc<Settings>,
     pub(crate) ui: Ui,
+    /// `None` inside a pod.
+    pub(crate) context: Option<String>,
     description: String,
     kinds: Arc<Mutex<HashMap<(String, String), Kind>>>,
 }
@@ -50,15 +52,16 @@ impl Cluster {
 
     pub async fn connect(settings: Arc<Settings>, ui: Ui) -> Result<Self> {
         const HELP: &str = "set KUBECONFIG, or run the cases with BENCHMARK_TARGET=simulated";
-        let (context, config) = match (Kubeconfig::read(), Config::incluster()) {
+        let (named, config) = match (Kubeconfig::read(), Config::incluster()) {
             (Ok(kubeconfig), _) => {
                 let context = kubeconfig.current_context.clone().unwrap_or_default();
                 let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
-                (context, config.map_err(|error| anyhow!("no usable cluster: {error}; {HELP}"))?)
+                (Some(context), config.map_err(|error| anyhow!("no usable cluster: {error}; {HELP}"))?)
             }
-            (Err(_), Ok(config)) => ("in-cluster".into(), config),
+            (Err(_), Ok(config)) => (None, config),
             (Err(error), Err(_)) => bail!("no cluster is configured: {error}; {HELP}"),
         };
+        let context = named.as_deref().unwrap_or("in-cluster");
         let server = brixbench_model::redact::text(config.cluster_url.to_string().trim_end_matches('/'));
         let client = Client::try_from(config).with_context(|| format!("cannot use context {context}"))?;
         let version = match timeout(Duration::from_secs(20), client.apiserver_version()).await {
@@ -67,7 +70,7 @@ impl Cluster {
         };
         let version = version.with_context(|| format!("cannot reach context {context} at {server}"))?.git_version;
         let description = format!("context {context} at {server} (Kubernetes {version})");
-        Ok(Self { client, settings, ui, description, kinds: Arc::default() })
+        Ok(Self { client, settings, ui, context: named, description, kinds: Arc::default() })
     }
 
     pub fn description(&self) -> &str {

@@ -11,11 +11,13 @@ pub mod metrics;
 mod probe;
 mod providers;
 mod site;
+mod tools;
 
 use std::sync::Arc;
 
 use brixbench_model::job::Progress;
 pub use deployment::{Deployment, Observed};
+pub use providers::storm_service_readiness;
 pub use site::Site;
 
 /// Set for a copy of the running executable that is to act as the simulator or the client's agent.

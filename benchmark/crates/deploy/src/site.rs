@@ -21,11 +21,13 @@ use crate::cluster::objects::ObjectRef;
 use crate::cluster::pod_watch::{Crashes, Pods, name_of};
 use crate::cluster::route::Route;
 use crate::deployment::Observed;
+use crate::tools::Commands;
 use crate::{all_ok, client, providers};
 
 pub struct Site {
     pub(crate) cluster: Cluster,
     pub(crate) stack: Stack,
+    pub(crate) commands: Commands,
     /// Set once the engine's manifest is applied, so that the client's pod can start beside the engine's.
     pub(crate) engine_applied: SetOnce<()>,
     /// `None` until something is touched.
@@ -42,6 +44,9 @@ struct State {
     /// Pods of the serving path besides the engine's, each with the word that begins its evidence files.
     others: Vec<(&'static str, Pods)>,
     extra_yaml: Vec<(PathBuf, ObjectRef)>,
+    values: Vec<(PathBuf, Value)>,
+    /// Folders, each with a namespace to describe in it.
+    snapshots: Vec<(&'static str, String)>,
 }
 
 // What providers use.
@@ -107,6 +112,16 @@ impl Site {
         self.state().extra_yaml.push((path.into(), target));
     }
 
+    /// Keeps something that a provider generated, as YAML.
+    pub(crate) fn keep_value(&self, path: impl Into<PathBuf>, value: Value) {
+        self.state().values.push((path.into(), value));
+    }
+
+    /// Keeps what runs in a namespace as `<folder>/<namespace>.yaml`.
+    pub(crate) fn keep_snapshot(&self, folder: &'static str, namespace: &str) {
+        self.state().snapshots.push((folder, namespace.into()));
+    }
+
     /// Records what was really installed or set.
     pub(crate) fn fact(&self, name: impl Into<String>, value: impl Into<String>) {
         self.state().facts.insert(name.into(), value.into());
@@ -147,6 +162,7 @@ impl Site {
         Self {
             cluster: cluster.clone(),
             stack: stack.clone(),
+            commands: Commands::default(),
             engine_applied: SetOnce::new(),
             journal: Default::default(),
             state: Default::default(),
@@ -244,11 +260,18 @@ impl Site {
     pub(crate) async fn collect(&self, folder: &Path, redactor: &mut Redactor) -> (Observed, Result<()>) {
         let (cluster, state) = (&self.cluster, self.state().clone());
         let mut observed = Observed { stack: state.facts, resolved_commit: state.resolved_commit, pods: Vec::new() };
+        let mut results = vec![self.commands.save(&folder.join("commands"), redactor)];
         if self.journal.lock().await.is_none() {
-            return (observed, Ok(()));
+            return (observed, all_ok(results));
         }
         let yaml = Path::new(files::RESOURCE_YAML);
-        let mut results = Vec::new();
+        for (path, value) in state.values {
+            results.push(write_yaml(&folder.join(path), value, redactor));
+        }
+        for (name, namespace) in state.snapshots {
+            let path = folder.join(name).join(format!("{namespace}.yaml"));
+            results.push(cluster.snapshot(&namespace).await.and_then(|found| write_yaml(&path, found, redactor)));
+        }
         let of_manifest = state
             .applied
             .into_iter()

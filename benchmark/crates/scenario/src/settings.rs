@@ -84,6 +84,9 @@ pub struct Settings {
     pub gateway_endpoint: Option<String>,
     pub gateway_image: Option<String>,
     pub gateway_commit: Option<String>,
+    /// A program with Docker's `build`, `push` and `manifest inspect`.
+    pub image_builder: String,
+    pub mirrors: Mirrors,
 
     pub pushgateway_url: Option<String>,
     pub pushgateway_job: String,
@@ -91,6 +94,42 @@ pub struct Settings {
     pub publish_strict: bool,
 
     pub warnings: Vec<String>,
+}
+
+/// Where providers get their sources. A release's files are at `<releases>/<version>/<file>`.
+#[derive(Clone, Debug)]
+pub struct Mirrors {
+    pub aibrix_repository: String,
+    pub aibrix_releases: String,
+    pub dynamo_repository: String,
+    pub llmd_repository: String,
+    pub llmd_chart: String,
+    pub llmd_crd_releases: String,
+}
+
+impl Mirrors {
+    fn new(root: &Path, env: &mut Env) -> Result<Self> {
+        // Git runs in another folder, so a local repository needs its whole path.
+        let whole =
+            |text: String| if root.join(&text).exists() { root.join(text).to_string_lossy().into() } else { text };
+        let repository =
+            |text: Option<String>, name: &str| text.map_or(format!("https://github.com/{name}.git"), whole);
+        let releases =
+            |url: Option<String>, name: &str| url.unwrap_or(format!("https://github.com/{name}/releases/download"));
+        Ok(Self {
+            aibrix_repository: repository(env.text("AIBRIX_REPOSITORY"), "vllm-project/aibrix"),
+            aibrix_releases: releases(env.parsed("AIBRIX_RELEASES", http_url)?, "vllm-project/aibrix"),
+            dynamo_repository: repository(env.text("DYNAMO_REPOSITORY"), "ai-dynamo/dynamo"),
+            llmd_repository: repository(env.text("LLMD_REPOSITORY"), "llm-d/llm-d"),
+            llmd_chart: env
+                .text("LLMD_CHART")
+                .map_or("oci://ghcr.io/llm-d/charts/llm-d-router-standalone".into(), whole),
+            llmd_crd_releases: releases(
+                env.parsed("LLMD_CRD_RELEASES", http_url)?,
+                "kubernetes-sigs/gateway-api-inference-extension",
+            ),
+        })
+    }
 }
 
 impl Settings {
@@ -141,6 +180,8 @@ impl Settings {
                 anyhow::ensure!(text.len() == 40 && hex::decode(text).is_ok(), "expected 40 hex digits");
                 Ok(text.to_lowercase())
             })?,
+            image_builder: env.text("IMAGE_BUILDER").unwrap_or("docker".into()),
+            mirrors: Mirrors::new(root, &mut env)?,
 
             pushgateway_url: env.parsed("PUSHGATEWAY_URL", http_url)?,
             pushgateway_job: env.text("PUSHGATEWAY_JOB").unwrap_or("benchmark-suite".into()),

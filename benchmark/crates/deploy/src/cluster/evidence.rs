@@ -41,6 +41,14 @@ fn drop_managed_fields(object: &mut Value) {
 }
 
 impl Cluster {
+    /// What runs in a namespace, and how it is set up. Never its Secrets.
+    pub(crate) async fn snapshot(&self, namespace: &str) -> Result<Value> {
+        let core = ["ConfigMap", "Service", "Pod", "Event"].map(|kind| ("v1", kind));
+        let kinds = [("apps/v1", "Deployment"), ("apps/v1", "StatefulSet")].into_iter().chain(core);
+        let lists = kinds.map(|(api_version, kind)| self.list(api_version, kind, namespace, ""));
+        Ok(list_of(futures::future::try_join_all(lists).await?.concat()))
+    }
+
     /// Every container's log, and before it that of its last run, under headings where there are several.
     pub(crate) async fn whole_log(&self, pod: &Value) -> Result<String> {
         let mut parts = Vec::new();

@@ -10,8 +10,11 @@ use serde_json::{Value, json};
 
 use super::namespace::was_created_by_us;
 use super::objects::ObjectRef;
+use super::pod_watch::name_of;
 use super::{Cluster, has_code, plain};
 use crate::all_ok;
+use crate::tools::Commands;
+use crate::tools::helm::{Helm, Release};
 
 const LABEL: &str = "brixbench.aibrix.ai/journal";
 const KEY: &str = "journal.json";
@@ -26,6 +29,10 @@ pub enum Undo {
     Delete(ObjectRef),
     /// Put back an object that was there before.
     Restore { target: ObjectRef, saved: Value },
+    /// Uninstall a Helm release.
+    Release { namespace: String, name: String },
+    /// Delete all that an operator made of one kind in one namespace, and see them go. The name is unused.
+    Drain(ObjectRef),
 }
 
 /// Of the cases in one namespace. It is a Secret, because a saved object may hold one.
@@ -42,7 +49,7 @@ impl Undo {
     fn target(&self) -> Option<&ObjectRef> {
         match self {
             Self::Delete(target) | Self::Restore { target, .. } => Some(target),
-            Self::Namespace(_) => None,
+            Self::Namespace(_) | Self::Release { .. } | Self::Drain(_) => None,
         }
     }
 }
@@ -142,6 +149,16 @@ async fn replay(cluster: &Cluster, steps: &[Undo], only_namespaces_left: impl Fn
                     if cluster.get(target).await?.is_some_and(|object| was_created_by_us(&object)) {
                         cluster.delete(target, &DeleteParams::foreground()).await?;
                         if target.is_custom() { cluster.await_gone(target).await? } else { leaving.push(target) }
+                    }
+                }
+                Undo::Release { namespace, name } => {
+                    Helm { cluster, commands: &Commands::default() }.uninstall(Release { name, namespace }).await?;
+                }
+                Undo::Drain(like) => {
+                    for found in cluster.list(&like.api_version, &like.kind, &like.namespace, "").await? {
+                        let target = ObjectRef { name: name_of(&found).into(), ..like.clone() };
+                        cluster.delete(&target, &DeleteParams::background()).await?;
+                        cluster.await_gone(&target).await?;
                     }
                 }
                 Undo::Restore { target, saved } => {

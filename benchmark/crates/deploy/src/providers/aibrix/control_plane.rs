@@ -1,0 +1,152 @@
+//! `fullstack: true`: removing the control plane and installing the case's. It stays afterwards, like any other.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use brixbench_scenario::Aibrix;
+use brixbench_scenario::manifest::{Manifest, Object};
+use kube::api::DeleteParams;
+use tokio::process::Command;
+
+use super::source::{Fetched, Tree};
+use super::{ENVOY_SYSTEM, SYSTEM, gateway};
+use crate::Site;
+use crate::cluster::objects::ObjectRef;
+use crate::cluster::pod_watch::name_of;
+use crate::providers::shared::{await_workloads, helm};
+use crate::tools::helm::Release;
+use crate::tools::is_installed;
+
+const CHART: &str = "dist/chart";
+/// The kinds of which an install leaves objects outside its namespaces, with names that begin `aibrix-`.
+const CLUSTER_KINDS: [(&str, &str); 5] = [
+    ("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration"),
+    ("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration"),
+    ("gateway.networking.k8s.io/v1", "GatewayClass"),
+    ("rbac.authorization.k8s.io/v1", "ClusterRoleBinding"),
+    ("rbac.authorization.k8s.io/v1", "ClusterRole"),
+];
+
+/// Everything is read and rendered before anything is removed.
+pub struct ControlPlane {
+    dependencies: Vec<Object>,
+    core: Core,
+    overlays: Vec<Object>,
+}
+
+enum Core {
+    Released(Vec<Object>),
+    Chart { tree: Tree, values: &'static str },
+}
+
+pub fn kustomize() -> Result<Command> {
+    let found = [("kustomize", "build"), ("kubectl", "kustomize")].into_iter().find(|(name, _)| is_installed(name));
+    let (program, verb) =
+        found.context("it needs kustomize or kubectl for the source's overlays, and neither is on PATH")?;
+    let mut command = Command::new(program);
+    command.arg(verb);
+    Ok(command)
+}
+
+impl ControlPlane {
+    pub async fn read(site: &Site, case: &Aibrix, source: Fetched) -> Result<Self> {
+        let Some(tree) = source.tree else {
+            let release = source.release.context("there is no source to install")?;
+            let core = Core::Released(release.core.objects);
+            return Ok(Self { dependencies: release.dependencies.objects, core, overlays: Vec::new() });
+        };
+        let render = async |overlay: &str| {
+            let rendered = site.commands.run(kustomize()?.arg(overlay).current_dir(tree.path())).await?;
+            anyhow::Ok(Manifest::parse(Path::new(overlay), &rendered)?.objects)
+        };
+        let mut dependencies =
+            render(if case.vke_dev { "config/overlays/vke/dependency" } else { "config/dependency" }).await?;
+        // Helm would not update those that exist.
+        let crds = std::fs::read_dir(tree.path().join(CHART).join("crds"));
+        for file in crds.with_context(|| format!("the source has no {CHART}/crds"))? {
+            dependencies.extend(Manifest::read(&file?.path())?.objects);
+        }
+        let mut overlays = Vec::new();
+        for part in ["manager", "gpu-optimizer", "gateway-plugin"].into_iter().filter(|_| case.vke_dev) {
+            overlays.extend(render(&format!("config/overlays/vke-dev/{part}")).await?);
+        }
+        // The chart's defaults name nightly images, which change from run to run.
+        let values = if case.vke_dev { "vke.yaml" } else { "stable.yaml" };
+        ensure!(tree.path().join(CHART).join(values).exists(), "the source has no {CHART}/{values}");
+        Ok(Self { dependencies, core: Core::Chart { tree, values }, overlays })
+    }
+
+    pub async fn reinstall(self, site: &Site) -> Result<()> {
+        site.cluster.ui.phase("control plane");
+        remove(site).await?;
+        install(site, &self.dependencies).await?;
+        match &self.core {
+            Core::Released(objects) => install(site, objects).await?,
+            Core::Chart { tree, values } => {
+                let (chart, release) = (tree.path().join(CHART), Release { name: "aibrix", namespace: SYSTEM });
+                let installed = helm(site).install(release, &chart, &[chart.join(values)], &["--skip-crds"]).await?;
+                site.fact("aibrix.chart", installed.chart);
+                await_workloads(site, &installed.manifest.objects, SYSTEM).await?;
+            }
+        }
+        install(site, &self.overlays).await?;
+        // Only the gateway is built from a source, so the rest is whatever the chart or the release names.
+        for deployment in site.cluster.list("apps/v1", "Deployment", SYSTEM, "").await? {
+            let images: Vec<_> = gateway::containers(&deployment).iter().filter_map(|c| c["image"].as_str()).collect();
+            if name_of(&deployment) != gateway::NAME {
+                site.fact(format!("aibrix.image.{}", name_of(&deployment)), images.join(" "));
+            }
+        }
+        site.cluster.ui.phase("deploy");
+        Ok(())
+    }
+}
+
+/// Past the journal, since the control plane outlives the case.
+async fn install(site: &Site, objects: &[Object]) -> Result<()> {
+    let mut ordered: Vec<_> = objects.iter().collect();
+    ordered.sort_by_key(|object| !matches!(object.kind.as_str(), "Namespace" | "CustomResourceDefinition"));
+    for object in ordered {
+        site.cluster.apply(object, SYSTEM).await?;
+    }
+    await_workloads(site, objects, SYSTEM).await.map(drop)
+}
+
+/// A Helm release goes with its namespace. CRDs stay, because their deletion would take every user's objects along.
+async fn remove(site: &Site) -> Result<()> {
+    let cluster = &site.cluster;
+    let mut doomed = Vec::new();
+    for (api_version, kind) in CLUSTER_KINDS {
+        let found = cluster.list(api_version, kind, "", "").await?;
+        let names = found.iter().map(name_of).filter(|name| name.starts_with("aibrix-"));
+        doomed.extend(names.map(|name| ObjectRef::new(api_version, kind, "", name)));
+    }
+    doomed.push(ObjectRef::namespace(SYSTEM));
+    let other_proxies =
+        "gateway.envoyproxy.io/owning-gateway-name,gateway.envoyproxy.io/owning-gateway-namespace!=aibrix-system";
+    let envoy_is_shared = !cluster.list("v1", "Service", ENVOY_SYSTEM, other_proxies).await?.is_empty();
+    // Envoy Gateway goes last: it has to let its GatewayClass go.
+    let mut rounds = [doomed, Vec::from_iter((!envoy_is_shared).then(|| ObjectRef::namespace(ENVOY_SYSTEM)))];
+
+    for round in &mut rounds {
+        for target in std::mem::take(round) {
+            round.extend(cluster.get(&target).await?.map(|_| target));
+        }
+    }
+    let names: String = rounds.iter().flatten().map(|target| format!("\n  {target}")).collect();
+    if !names.is_empty() {
+        cluster.ui.note(&format!("`fullstack: true` now removes:{names}"));
+    }
+    if envoy_is_shared {
+        cluster.ui.warn(&format!("{ENVOY_SYSTEM} serves other Gateways too, so it is updated in place"));
+    }
+    for round in &rounds {
+        for target in round {
+            cluster.delete(target, &DeleteParams::background()).await?;
+        }
+        for target in round {
+            cluster.await_gone(target).await?;
+        }
+    }
+    Ok(())
+}

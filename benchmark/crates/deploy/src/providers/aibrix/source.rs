@@ -1,0 +1,181 @@
+//! From `version`, `commit` or `localPath` to files and a gateway image.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use brixbench_model::{files, text};
+use brixbench_scenario::manifest::Manifest;
+use brixbench_scenario::{Aibrix, Source};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use super::gateway;
+use crate::Site;
+use crate::tools::git::{self, Repository};
+use crate::tools::{download, scratch};
+
+const DOCKERFILE: &str = "build/container/Dockerfile.gateway";
+
+pub struct Fetched {
+    pub release: Option<Release>,
+    pub tree: Option<Tree>,
+}
+
+pub struct Release {
+    version: String,
+    /// In the order to apply them.
+    pub dependencies: Manifest,
+    pub core: Manifest,
+}
+
+/// A copy of the source, removed when it is dropped.
+pub struct Tree {
+    folder: TempDir,
+    /// Such as `v0.6.0-d41653b`. Uncommitted edits add their own hash.
+    identity: String,
+}
+
+impl Tree {
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+}
+
+pub async fn fetch(site: &Site, case: &Aibrix) -> Result<Fetched> {
+    let settings = &site.cluster.settings;
+    let claimed = settings.gateway_commit.as_deref();
+    let from_remote = async |revision: &str| {
+        let repository = Repository::cache(&site.commands, &settings.cache_dir().join("aibrix")).await?;
+        let commit = repository.fetch_revision(&settings.mirrors.aibrix_repository, revision).await?;
+        anyhow::Ok((export(site, &repository, &commit, false).await?, commit))
+    };
+    let (release, tree, commit) = match &case.source {
+        Source::Version(version) if case.vke_dev => {
+            let (tree, commit) = from_remote(version).await?;
+            (Some(Release::download(site, version).await?), Some(tree), Some(commit))
+        }
+        Source::Version(version) => {
+            (Some(Release::download(site, version).await?), None, release_commit(site, version).await)
+        }
+        Source::Commit(revision) => {
+            let (tree, commit) = from_remote(claimed.unwrap_or(revision)).await?;
+            (None, Some(tree), Some(commit))
+        }
+        Source::LocalPath(path) => {
+            let repository = Repository::existing(&site.commands, path);
+            let commit =
+                repository.commit("HEAD").await.with_context(|| format!("{} has no commit", path.display()))?;
+            (None, Some(export(site, &repository, &commit, true).await?), Some(commit))
+        }
+    };
+    if let Some(claimed) = claimed {
+        let commit = commit.as_deref().unwrap_or("unknown");
+        ensure!(claimed == commit, "BENCHMARK_GATEWAY_COMMIT is {claimed}, but the case's source is at {commit}");
+    }
+    if let Some(commit) = commit {
+        site.set_resolved_commit(commit);
+    }
+    Ok(Fetched { release, tree })
+}
+
+async fn export(site: &Site, repository: &Repository<'_>, commit: &str, with_edits: bool) -> Result<Tree> {
+    let folder = scratch(&site.cluster.settings.cache_dir())?;
+    let release = repository.nearest_release(commit).await.unwrap_or("v0.0.0".into());
+    let mut identity = format!("{}-{commit:.7}", text::slug(&release));
+    if !with_edits {
+        repository.export(commit, folder.path()).await?;
+    } else if let Some(edits) = repository.export_edited(commit, folder.path()).await? {
+        identity += &format!("-edited-{edits:.12}");
+    }
+    site.fact("aibrix.source", &identity);
+    Ok(Tree { folder, identity })
+}
+
+/// Kept beside the release's files. A release runs without git, so not knowing it is only a warning.
+async fn release_commit(site: &Site, version: &str) -> Option<String> {
+    let settings = &site.cluster.settings;
+    let path = settings.cache_dir().join("releases").join(version).join("commit");
+    let look_up = async {
+        if !path.exists() {
+            files::write(&path, git::remote_tag(&site.commands, &settings.mirrors.aibrix_repository, version).await?)?;
+        }
+        text::read(&path, text::MIB)
+    };
+    look_up
+        .await
+        .inspect_err(|error| site.cluster.ui.warn(&format!("the commit of {version} is not recorded: {error:#}")))
+        .ok()
+}
+
+impl Release {
+    async fn download(site: &Site, version: &str) -> Result<Self> {
+        let settings = &site.cluster.settings;
+        let folder = settings.cache_dir().join("releases");
+        let part = async |part: &str| {
+            let name = format!("aibrix-{part}-{version}.yaml");
+            download::manifest(&settings.mirrors.aibrix_releases, version, &name, &folder).await
+        };
+        let (core, mut dependencies) = (part("core").await?, part("dependency").await?);
+        // Since v0.7.0 they are a file of their own.
+        if core.of_kind("CustomResourceDefinition").all(|crd| !crd.name.ends_with(".aibrix.ai")) {
+            dependencies.objects.extend(part("core-crds").await?.objects);
+        }
+        site.fact("aibrix.source", version);
+        Ok(Self { version: version.into(), dependencies, core })
+    }
+
+    /// The tag is the version's own, whatever the manifest says: the overlay that v0.6.0's is made from names v0.5.0.
+    fn gateway_image(&self, case: &Aibrix) -> Result<String> {
+        let gateways = self.core.of_kind("Deployment").filter(|found| found.name == gateway::NAME);
+        let container =
+            gateways.flat_map(|found| gateway::containers(&found.body)).find(|c| c["name"] == gateway::CONTAINER);
+        let image = case.base_image.as_deref().or(container.and_then(|container| container["image"].as_str()));
+        let image = image.with_context(|| format!("{} has no gateway", self.core.path.display()))?;
+        let image = image.split('@').next().unwrap_or(image);
+        let repository = image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(image, |(name, _)| name);
+        Ok(format!("{repository}:{}", self.version))
+    }
+}
+
+impl Fetched {
+    pub async fn gateway_image(&self, site: &Site, case: &Aibrix) -> Result<String> {
+        let settings = &site.cluster.settings;
+        match (&settings.gateway_image, &self.release, &self.tree) {
+            (Some(image), ..) => {
+                if settings.gateway_commit.is_none() {
+                    site.cluster.ui.warn(&format!(
+                        "the gateway is {image}, which may not be of this case's source; \
+                         BENCHMARK_GATEWAY_COMMIT can say what it was built from"
+                    ));
+                }
+                Ok(image.clone())
+            }
+            (None, Some(release), _) => release.gateway_image(case),
+            (None, None, tree) => build(site, case, tree.as_ref().context("there is no source to build")?).await,
+        }
+    }
+}
+
+/// Builds with the source's own Dockerfile, unless the registry has the image.
+async fn build(site: &Site, case: &Aibrix, tree: &Tree) -> Result<String> {
+    let (base, repository) =
+        case.base_image.as_ref().zip(case.output_repository.as_ref()).context("no gateway.image")?;
+    let image = format!("{repository}:{}-benchmark", tree.identity);
+    let run = async |args: &[&str]| {
+        site.commands.run(Command::new(&site.cluster.settings.image_builder).args(args).current_dir(tree.path())).await
+    };
+    if run(&["manifest", "inspect", "--", &image]).await.is_ok() {
+        site.cluster.ui.note(&format!("the registry already has {image}"));
+        return Ok(image);
+    }
+    let dockerfile = text::read(&tree.path().join(DOCKERFILE), text::MIB).context("the source is not AIBrix's")?;
+    if !dockerfile.contains("RUNTIME_IMAGE") {
+        site.cluster.ui.warn(&format!("this source's {DOCKERFILE} chooses its own base, so {base} is not used"));
+    }
+    site.cluster.ui.phase("gateway image");
+    site.cluster.ui.note(&format!("building and pushing {image}"));
+    let base = format!("--build-arg=RUNTIME_IMAGE={base}");
+    run(&["build", "--file", DOCKERFILE, &base, &format!("--tag={image}"), "."]).await?;
+    run(&["push", "--", &image]).await?;
+    Ok(image)
+}

@@ -1,0 +1,75 @@
+//! AIBrix's own kind of workload.
+
+use anyhow::{Result, ensure};
+use futures::future::try_join_all;
+use serde_json::Value;
+
+use crate::Site;
+use crate::cluster::pod_watch::{name_of, namespace_of};
+use crate::cluster::readiness::{Check, condition};
+use crate::providers::shared::{items, notice_limit, replicas};
+
+/// A namespace does not isolate them: the gateway routes by model name across the cluster, and the controller finds a
+/// StormService's pods by its selector alone.
+pub async fn refuse_others(site: &Site) -> Result<()> {
+    let settings = &site.cluster.settings;
+    if settings.skip_stormservice_preflight {
+        return Ok(());
+    }
+    let all = site.cluster.list("orchestration.aibrix.ai/v1alpha1", "StormService", "", "").await?;
+    let others = all.iter().filter(|found| settings.reset || namespace_of(found) != site.stack.namespace);
+    let names: Vec<_> = others.map(|found| format!("{}/{}", namespace_of(found), name_of(found))).collect();
+    ensure!(
+        names.is_empty(),
+        "the cluster already has StormServices ({}). They share the gateway with this case, and deleting its own can \
+         take their pods too. Remove them, or set BENCHMARK_SKIP_STORMSERVICE_PREFLIGHT=true",
+        names.join(", ")
+    );
+    Ok(())
+}
+
+pub async fn await_all(site: &Site) -> Result<()> {
+    let cluster = &site.cluster;
+    let waits = site.stack.manifest.of_kind("StormService").map(async |object| {
+        let target = cluster.place(object, &site.stack.namespace).await?;
+        let has_status = |found: Option<&Value>| {
+            let seen = found.is_some_and(|found| found["status"].is_object());
+            Ok(if seen {
+                Check::Ready(())
+            } else {
+                Check::Waiting("it has no status; does AIBrix's controller run?".into())
+            })
+        };
+        cluster.wait_for(&target, notice_limit(site), has_status).await?;
+        cluster.wait_for(&target, cluster.settings.ready_timeout, |found| Ok(readiness(found))).await
+    });
+    try_join_all(waits).await.map(drop)
+}
+
+/// Whether every role of a StormService has all its pods ready, at the newest spec.
+pub fn readiness(service: Option<&Value>) -> Check<()> {
+    let Some(service) = service else { return Check::Waiting("it does not exist".into()) };
+    let (spec, status) = (&service["spec"], &service["status"]);
+    if status["observedGeneration"].as_u64() < service["metadata"]["generation"].as_u64() {
+        return Check::Waiting("its controller has not seen it yet".into());
+    }
+    // The controller reports a passing conflict this way too, so it is no reason to give up.
+    if let Some(failure) = condition(service, "ReplicaFailure") {
+        return Check::Waiting(failure.into());
+    }
+    let short = |name: &str, status: &Value, wanted: u64| {
+        let ready = status["updatedReadyReplicas"].as_u64().unwrap_or(0);
+        (ready < wanted).then(|| format!("{name} has {ready} of {wanted} ready"))
+    };
+    let of_role = |role: &Value| {
+        let found = items(&status["roleStatuses"]).iter().find(|found| found["name"] == role["name"]);
+        let wanted = replicas(spec).saturating_mul(replicas(role));
+        short(&format!("role {}", role["name"].as_str().unwrap_or_default()), found.unwrap_or(&Value::Null), wanted)
+    };
+    let waiting: Vec<_> = match status.get("roleStatuses") {
+        Some(_) => items(&spec["template"]["spec"]["roles"]).iter().filter_map(of_role).collect(),
+        // Older controllers count only whole RoleSets.
+        None => short("its set of RoleSets", status, replicas(spec)).into_iter().collect(),
+    };
+    if waiting.is_empty() { Check::Ready(()) } else { Check::Waiting(waiting.join(", ")) }
+}

@@ -1,0 +1,68 @@
+//! What providers need from outside the cluster: files from a web server, git and helm.
+
+pub mod download;
+pub mod git;
+pub mod helm;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result, ensure};
+use brixbench_model::redact::{self, Redactor};
+use brixbench_model::{files, text};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+const MAX_YAML_BYTES: u64 = 16 * text::MIB;
+
+/// Runs programs, never through a shell, and remembers what each said.
+#[derive(Debug, Default)]
+pub struct Commands(Mutex<BTreeMap<String, String>>);
+
+impl Commands {
+    /// Returns the standard output. Dropping the future ends the program.
+    pub async fn run(&self, command: &mut Command) -> Result<String> {
+        let output = command.stdin(Stdio::null()).kill_on_drop(true).output().await;
+        let command = command.as_std();
+        let program = Path::new(command.get_program()).file_name().unwrap_or_default().to_string_lossy();
+        let output = output.with_context(|| format!("cannot start {program}"))?;
+        let args: Vec<String> = command.get_args().map(|word| word.to_string_lossy().into()).collect();
+        let line = format!("{program} {}", redact::words(&args).join(" "));
+        // Standard output is left out: it is data, and helm's holds Secrets.
+        let said = redact::text(&String::from_utf8_lossy(&output.stderr));
+        *self.logs().entry(text::slug(&program)).or_default() += &format!("$ {line}\n{said}{}\n\n", output.status);
+        ensure!(output.status.success(), "`{line}` failed{}", crate::last_lines(&said));
+        Ok(String::from_utf8_lossy(&output.stdout).trim_end().into())
+    }
+
+    /// Writes a log for each program.
+    pub fn save(&self, folder: &Path, redactor: &Redactor) -> Result<()> {
+        let write = |(name, log): (_, &String)| files::write(&folder.join(format!("{name}.log")), redactor.scrub(log));
+        self.logs().iter().try_for_each(write)
+    }
+
+    fn logs(&self) -> MutexGuard<'_, BTreeMap<String, String>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A temporary folder in `cache`, from where a finished one can be renamed into place.
+pub fn scratch(cache: &Path) -> Result<TempDir> {
+    std::fs::create_dir_all(cache)
+        .and_then(|()| TempDir::with_prefix_in("scratch-", std::path::absolute(cache)?))
+        .with_context(|| format!("cannot write to {}", cache.display()))
+}
+
+/// Finds a missing program before any case runs.
+pub fn require(program: &str) -> Result<()> {
+    ensure!(is_installed(program), "it needs {program}, which is not on PATH");
+    Ok(())
+}
+
+pub fn is_installed(program: &str) -> bool {
+    // Joining keeps a whole path as it is.
+    let file = format!("{program}{}", std::env::consts::EXE_SUFFIX);
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(&file).is_file())
+}

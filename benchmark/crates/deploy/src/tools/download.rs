@@ -1,0 +1,49 @@
+//! Released manifests, downloaded once.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use brixbench_model::text::MIB;
+use brixbench_model::{files, redact};
+use brixbench_scenario::manifest::Manifest;
+use reqwest::StatusCode;
+
+use super::MAX_YAML_BYTES;
+
+const SILENCE: Duration = Duration::from_secs(60);
+
+/// The file `name` of the release `version`, from `folder/version/` or else from `releases/version/`. Only a whole
+/// and valid manifest reaches the folder.
+pub async fn manifest(releases: &str, version: &str, name: &str, folder: &Path) -> Result<Manifest> {
+    let path = folder.join(version).join(name);
+    if !path.exists() {
+        let url = format!("{releases}/{version}/{name}");
+        let checked = async {
+            let text = get(&url, version).await?;
+            ensure!(!Manifest::parse(Path::new(name), &text)?.objects.is_empty(), "it holds no object");
+            Ok(text)
+        };
+        files::write(&path, checked.await.with_context(|| format!("cannot download {}", redact::text(&url)))?)?;
+    }
+    Manifest::read(&path)
+}
+
+async fn get(url: &str, version: &str) -> Result<String> {
+    let client = reqwest::Client::builder().connect_timeout(SILENCE).read_timeout(SILENCE).build()?;
+    let mut response = client.get(url).send().await.map_err(reqwest::Error::without_url)?;
+    match response.status() {
+        StatusCode::OK => {}
+        StatusCode::NOT_FOUND => bail!("there is no such file (404); is {version} a release?"),
+        status => bail!("the server answered {status}"),
+    }
+    let mut body = Vec::new();
+    loop {
+        let chunk = response.chunk().await.map_err(reqwest::Error::without_url);
+        let Some(chunk) = chunk.with_context(|| format!("the download was cut after {} bytes", body.len()))? else {
+            return Ok(String::from_utf8(body)?);
+        };
+        body.extend_from_slice(&chunk);
+        ensure!(body.len() as u64 <= MAX_YAML_BYTES, "it is larger than {} MiB", MAX_YAML_BYTES / MIB);
+    }
+}

@@ -1,0 +1,126 @@
+//! Sources from git. Files are exported from objects into a folder of their own, so no checkout is ever changed.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use brixbench_model::redact;
+use tokio::process::Command;
+
+use super::{Commands, scratch};
+
+pub struct Repository<'a> {
+    commands: &'a Commands,
+    path: PathBuf,
+}
+
+impl<'a> Repository<'a> {
+    pub fn existing(commands: &'a Commands, path: &Path) -> Self {
+        Self { commands, path: path.into() }
+    }
+
+    /// One that only holds what was fetched into it.
+    pub async fn cache(commands: &'a Commands, path: &Path) -> Result<Self> {
+        commands.run(git().args(["init", "--quiet"]).arg(path)).await?;
+        Ok(Self::existing(commands, path))
+    }
+
+    /// The commit of a release. A tag that was fetched once needs no network.
+    pub async fn fetch_tag(&self, url: &str, tag: &str) -> Result<String> {
+        let name = format!("refs/tags/{tag}");
+        if self.commit(&name).await.is_err() {
+            remote_tag(self.commands, url, tag).await?;
+            self.run(&["fetch", "--quiet", "--depth=1", "--", url, &format!("{name}:{name}")]).await?;
+        }
+        self.commit(&name).await
+    }
+
+    /// The commit that `revision` means at `url` now. Only a full hash that was fetched before needs no network.
+    pub async fn fetch_revision(&self, url: &str, revision: &str) -> Result<String> {
+        if let Some(commit) = self.commit(revision).await.ok().filter(|commit| commit == revision) {
+            return Ok(commit);
+        }
+        let everything = ["+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*"];
+        self.run(&[&["fetch", "--quiet", "--prune", "--", url], &everything[..]].concat()).await?;
+        for name in [&format!("refs/remotes/origin/{revision}"), revision] {
+            if let Ok(commit) = self.commit(name).await {
+                return Ok(commit);
+            }
+        }
+        // Such as a pull request's, which is on no branch.
+        let fetched = self.run(&["fetch", "--quiet", "--", url, revision]).await;
+        fetched.with_context(|| format!("{} has no revision {revision}", redact::text(url)))?;
+        self.commit("FETCH_HEAD").await
+    }
+
+    pub async fn commit(&self, revision: &str) -> Result<String> {
+        self.run(&["rev-parse", "--verify", "--quiet", &format!("{revision}^{{commit}}")]).await
+    }
+
+    /// The last `v*` tag before `commit`.
+    pub async fn nearest_release(&self, commit: &str) -> Option<String> {
+        self.run(&["describe", "--tags", "--abbrev=0", "--match=v*", commit]).await.ok()
+    }
+
+    pub async fn read(&self, commit: &str, path: &str) -> Result<String> {
+        self.run(&["show", &format!("{commit}:{path}")]).await
+    }
+
+    /// Writes the files of `commit` into `folder`.
+    pub async fn export(&self, commit: &str, folder: &Path) -> Result<()> {
+        self.stage(commit, false, folder).await.map(drop)
+    }
+
+    /// Writes the working tree, less what git ignores, into `folder`. Returns a hash of its contents if they differ
+    /// from those of `commit`.
+    pub async fn export_edited(&self, commit: &str, folder: &Path) -> Result<Option<String>> {
+        let committed = self.run(&["rev-parse", &format!("{commit}^{{tree}}")]).await?;
+        Ok(Some(self.stage(commit, true, folder).await?).filter(|tree| *tree != committed))
+    }
+
+    async fn stage(&self, commit: &str, with_edits: bool, folder: &Path) -> Result<String> {
+        // An index and an object store of our own keep the user's repository as it is.
+        let own = scratch(folder.parent().unwrap_or(folder))?;
+        let objects = self.path.join(self.run(&["rev-parse", "--git-path", "objects"]).await?);
+        let run = async |args: &[&str]| {
+            let mut git = self.git(args);
+            git.env("GIT_INDEX_FILE", own.path().join("index")).env("GIT_OBJECT_DIRECTORY", own.path());
+            self.commands.run(git.env("GIT_ALTERNATE_OBJECT_DIRECTORIES", std::path::absolute(&objects)?)).await
+        };
+        run(&["read-tree", commit]).await?;
+        if with_edits {
+            run(&["add", "--all"]).await?;
+        }
+        run(&["checkout-index", "--all", &format!("--prefix={}/", folder.display())]).await?;
+        run(&["write-tree"]).await
+    }
+
+    async fn run(&self, args: &[&str]) -> Result<String> {
+        self.commands.run(&mut self.git(args)).await
+    }
+
+    fn git(&self, args: &[&str]) -> Command {
+        let mut git = git();
+        git.arg("-C").arg(&self.path).args(args);
+        git
+    }
+}
+
+/// The commit of a tag at `url`, without fetching it.
+pub async fn remote_tag(commands: &Commands, url: &str, tag: &str) -> Result<String> {
+    let names = [format!("refs/tags/{tag}"), format!("refs/tags/{tag}^{{}}")];
+    let listed = commands.run(git().args(["ls-remote", "--", url]).args(names)).await?;
+    // An annotated tag comes first, and then the commit behind it.
+    let commit = listed.lines().last().and_then(|line| line.split_whitespace().next());
+    commit.map(Into::into).with_context(|| format!("{} has no tag {tag}", redact::text(url)))
+}
+
+fn git() -> Command {
+    let mut git = Command::new("git");
+    // Under a git hook these would point every command at the hook's repository.
+    for name in ["GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE"] {
+        git.env_remove(name);
+    }
+    git.envs([("GIT_TERMINAL_PROMPT", "0"), ("GIT_LFS_SKIP_SMUDGE", "1")]);
+    git.envs([("GIT_HTTP_LOW_SPEED_LIMIT", "1"), ("GIT_HTTP_LOW_SPEED_TIME", "120")]);
+    git
+}
