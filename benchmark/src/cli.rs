@@ -29,6 +29,8 @@ pub enum Command {
     CompareBackends(commands::compare_backends::Args),
     /// Draw the figures and the report of a run again, or a trend over several runs
     Plot(commands::plot::Args),
+    /// Upload a run to an S3-compatible store
+    Publish(commands::publish::Args),
     /// Print a completion script for a shell
     Completions(commands::completions::Args),
 }
@@ -42,6 +44,7 @@ pub fn main() -> ExitCode {
         Command::Compare(args) => commands::compare::run(args),
         Command::CompareBackends(args) => commands::compare_backends::run(args),
         Command::Plot(args) => commands::plot::run(args),
+        Command::Publish(args) => commands::publish::run(args),
         Command::Completions(args) => commands::completions::run(args),
     })
 }

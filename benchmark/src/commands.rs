@@ -5,3 +5,4 @@ pub mod compare;
 pub mod compare_backends;
 pub mod completions;
 pub mod plot;
+pub mod publish;

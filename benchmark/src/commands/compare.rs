@@ -19,7 +19,7 @@ Exit codes: 0 pass, 1 regression, 2 invalid or bad input, 3 inconclusive.";
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, allow_negative_numbers = true)]
 pub struct Args {
-    /// Runs, folders of cases, or result files of `vllm bench serve`
+    /// Runs, published runs (tos://BUCKET/PREFIX/runs/RUN), folders of cases, or result files of `vllm bench serve`
     #[arg(long, required = true, num_args = 1.., value_name = "PATH")]
     baseline: Vec<PathBuf>,
     /// The same, in the order in which they pair with the baseline's
@@ -46,7 +46,8 @@ pub struct Args {
     out: Option<PathBuf>,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    let _copies = super::publish::fetch_published(args.baseline.iter_mut().chain(&mut args.candidate))?;
     let request = stored::Request {
         gates: args.gates()?,
         skip_absent: args.metric.is_empty(),

@@ -27,6 +27,7 @@ pub fn of_run(run: &Run) -> Vec<(&'static str, Option<Figure>)> {
         ("10-latency-against-throughput", sweep::figure(run)),
         ("11-comparisons", comparisons::figure(run)),
         ("12-requests-per-pod", by_case::requests_per_pod(run)),
+        ("13-cases-over-time", over_time::case_by_case(run)),
     ]
 }
 

@@ -1,5 +1,7 @@
 //! `junit.xml`: one test for each case and comparison.
 
+use std::path::Path;
+
 use anyhow::Result;
 use askama::Template;
 use brixbench_stats::verdict::Outcome;
@@ -47,7 +49,7 @@ impl Test {
     }
 }
 
-pub fn xml(run: &Run) -> Result<String> {
+fn tests(run: &Run) -> Vec<Test> {
     let cases = run.cases.iter().map(|case| {
         let result = &case.result;
         let (mark, detail) = match case.has_failed() {
@@ -72,11 +74,21 @@ pub fn xml(run: &Run) -> Result<String> {
     let unfinished = run.unfinished_tests().into_iter();
     let unfinished = unfinished
         .map(|name| Test::new(name, run.summary.simulated, Some(Mark::Failure), "the run ended before this test did"));
+    cases.chain(comparisons).chain(unfinished).collect()
+}
+
+/// Whether every test that the run set out to do has passed, comparisons included.
+pub fn has_passed(run_dir: &Path) -> Result<bool> {
+    let tests = tests(&Run::open(run_dir)?);
+    Ok(!tests.is_empty() && tests.iter().all(|test| test.mark != Some(Mark::Failure)))
+}
+
+pub fn xml(run: &Run) -> Result<String> {
     let suite = Suite {
         name: one_line(run.name()),
         timestamp: run.summary.generated_at.strftime("%Y-%m-%dT%H:%M:%S").to_string(),
         simulated: run.summary.simulated,
-        tests: cases.chain(comparisons).chain(unfinished).collect(),
+        tests: tests(run),
     };
     Ok(suite.render()? + "\n")
 }

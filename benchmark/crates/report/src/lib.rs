@@ -16,6 +16,7 @@ mod run;
 mod summary_csv;
 
 pub use cases::case_table;
+pub use junit::has_passed;
 pub use page::backends::backends_page;
 pub use render::{append_step_summary, plot, render};
 pub use run::newest_run;

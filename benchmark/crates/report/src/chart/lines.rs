@@ -34,6 +34,8 @@ pub enum Axis {
 pub struct Panel {
     pub title: String,
     pub unit: &'static str,
+    /// Follows the title and the unit.
+    pub remark: String,
     pub series: Vec<Series>,
     /// Labelled horizontal lines.
     pub limits: Vec<(f64, String)>,
@@ -71,7 +73,11 @@ struct Frame<'a> {
 
 impl Panel {
     pub fn has_values(&self) -> bool {
-        self.points().any(|point| point.y.is_some())
+        self.values().next().is_some()
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = f64> {
+        self.points().filter_map(|point| point.y)
     }
 
     fn points(&self) -> impl Iterator<Item = &Point> {
@@ -102,10 +108,14 @@ impl LineChart {
         let is_crowded = panel.series.len() > 8;
         let top = top + 28.0;
         let bottom = top + if is_crowded { 220.0 } else { 140.0 };
-        let values = panel.points().filter_map(|point| point.y).chain(panel.limits.iter().map(|(limit, _)| *limit));
+        let values = panel.values().chain(panel.limits.iter().map(|(limit, _)| *limit));
         let y = Scale::fitting(&values.collect::<Vec<_>>(), (bottom, top + 16.0), 22.0);
 
-        canvas.text((LEFT, top - 14.0), &y.title(&panel.title, panel.unit), Font::new(12.0, INK).bold());
+        canvas.text(
+            (LEFT, top - 14.0),
+            &(y.title(&panel.title, panel.unit) + &panel.remark),
+            Font::new(12.0, INK).bold(),
+        );
         if let Some((start, end)) = self.band {
             canvas.rect((x.at(start), top), (x.at(end), bottom), SHADE, None);
         }

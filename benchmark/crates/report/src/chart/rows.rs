@@ -9,7 +9,7 @@ use crate::format;
 const LABEL_SIZE: f64 = 12.0;
 const MAX_LABEL_WIDTH: f64 = 340.0;
 const SMALL: f64 = 11.0;
-const GUTTER: f64 = 22.0;
+const GUTTER: f64 = 28.0;
 const HALF_BAR: f64 = 7.0;
 
 pub struct RowChart {
@@ -43,6 +43,11 @@ pub enum Mark {
     },
     /// Named counts, drawn as percentages of their sum.
     Shares(Vec<(String, u64)>),
+    /// Values by second, as small columns of which `full_height` reaches the top of the row.
+    Course {
+        points: Vec<(f64, Option<f64>)>,
+        full_height: f64,
+    },
 }
 
 const SPREAD: [&str; 7] = ["p1", "p25", "median", "p75", "p95", "p99", "max"];
@@ -52,6 +57,7 @@ struct Slot<'a> {
     scale: &'a Scale,
     edges: (f64, f64),
     y: f64,
+    height: f64,
     title: &'a str,
     unit: &'a str,
 }
@@ -60,10 +66,10 @@ impl RowChart {
     /// Returns its lower edge.
     pub fn draw(&self, canvas: &mut Canvas, top: f64) -> f64 {
         let labels: Vec<_> =
-            self.rows.iter().map(|row| text::wrap(&row.label, LABEL_SIZE, MAX_LABEL_WIDTH, 2)).collect();
+            self.rows.iter().map(|row| text::wrap(&row.label, LABEL_SIZE, MAX_LABEL_WIDTH, 3)).collect();
         let label_width = widest(labels.iter().flatten(), LABEL_SIZE);
         let remark_width = widest(self.rows.iter().map(|row| &row.remark), SMALL);
-        let row_height = if labels.iter().any(|lines| lines.len() > 1) { 34.0 } else { 26.0 };
+        let row_height = (6.0 + 14.0 * labels.iter().map(Vec::len).max().unwrap_or(1) as f64).max(26.0);
         let (rows_top, left) = (top + 24.0, MARGIN + 18.0 + label_width + GUTTER);
         let rows_bottom = rows_top + row_height * self.rows.len() as f64;
         let middle = |index: usize| rows_top + row_height * (index as f64 + 0.5);
@@ -100,7 +106,7 @@ impl RowChart {
                 canvas.text((x, rows_bottom + 13.0), label, Font::new(SMALL, MUTED).anchored(Anchor::Middle));
             }
             for (index, row) in self.rows.iter().enumerate() {
-                let slot = Slot { scale: &scale, edges, y: middle(index), title, unit };
+                let slot = Slot { scale: &scale, edges, y: middle(index), height: row_height, title, unit };
                 canvas.group(row.style, &row.label, |canvas| slot.draw(canvas, row, row.marks[panel].as_ref()));
             }
         }
@@ -126,6 +132,7 @@ impl RowChart {
                         values.extend([lower * 1.08, upper * 1.08, threshold * 1.5, threshold * -1.5]);
                     }
                     Mark::Shares(_) => values.push(100.0),
+                    Mark::Course { points, .. } => values.extend(points.last().map(|(second, _)| second)),
                 }
             }
         }
@@ -158,6 +165,7 @@ impl Slot<'_> {
                 self.interval(canvas, estimate, bounds, colour);
             }
             Some(Mark::Shares(counts)) => self.shares(canvas, counts, colour),
+            Some(Mark::Course { points, full_height }) => self.course(canvas, points, *full_height, colour),
         }
     }
 
@@ -182,6 +190,19 @@ impl Slot<'_> {
         let [estimate, lower, upper] = [estimate, lower, upper].map(format::signed_percent);
         let value = if bounds.is_some() { format!("{estimate} ({lower} to {upper})") } else { estimate };
         canvas.spot((left, right), self.y, value);
+    }
+
+    fn course(&self, canvas: &mut Canvas, points: &[(f64, Option<f64>)], full_height: f64, colour: Colour) {
+        let floor = self.y + self.height / 2.0 - 3.0;
+        let mut columns = Vec::new();
+        for (second, value) in points.iter().filter_map(|(second, value)| Some((*second, (*value)?))) {
+            let (x, share) = (self.scale.at(second), (value / full_height.max(1e-9)).clamp(0.0, 1.0));
+            columns.push([(x, floor + 0.5), (x, floor - share * (self.height - 6.0))]);
+            let [value, second] = [(value, self.unit), (second, "s")].map(|(it, unit)| format::quantity(it, unit));
+            canvas.spot((x, x), self.y, format!("{value} at {second}"));
+        }
+        let pitch = points.get(1).map_or(2.0, |second| self.scale.at(second.0) - self.scale.at(points[0].0));
+        canvas.lines(columns.iter().map(|column| &column[..]), Pen::solid(colour, pitch.max(1.0)));
     }
 
     fn shares(&self, canvas: &mut Canvas, counts: &[(String, u64)], colour: Colour) {

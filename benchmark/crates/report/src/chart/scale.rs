@@ -31,7 +31,7 @@ impl Scale {
         let rough = (high - low) / tick_count(pixels, spacing);
         let decade = 10_f64.powf(rough.log10().floor());
         let step = [1.0, 2.0, 5.0].into_iter().find(|factor| factor * decade >= rough).unwrap_or(10.0) * decade;
-        let ticks = multiples(step, low, high).map(|value| (value, tick_label(value))).collect();
+        let ticks = multiples(step, low, high).map(|value| (value, tick_label(value, high.max(-low)))).collect();
         Self { domain: (low, high), pixels, is_log: false, ticks }
     }
 
@@ -44,7 +44,7 @@ impl Scale {
         let domain = (low.log10() - 0.1, high.log10() + 0.1);
         let step = ((domain.1 - domain.0) / tick_count(pixels, spacing)).ceil();
         let powers = multiples(step, domain.0, domain.1).map(|exponent| 10_f64.powf(exponent));
-        Self { domain, pixels, is_log: true, ticks: powers.map(|value| (value, tick_label(value))).collect() }
+        Self { domain, pixels, is_log: true, ticks: powers.map(|value| (value, tick_label(value, value))).collect() }
     }
 
     /// For seconds since 1970, in UTC.
@@ -85,8 +85,10 @@ fn multiples(step: f64, low: f64, high: f64) -> impl Iterator<Item = f64> {
     ((low / step).ceil() as i64..=(high / step + 1e-9).floor() as i64).map(move |index| index as f64 * step)
 }
 
-fn tick_label(value: f64) -> String {
-    let (value, suffix) = match value.abs() {
+/// `magnitude` chooses the suffix, so that one axis keeps to one.
+fn tick_label(value: f64, magnitude: f64) -> String {
+    let (value, suffix) = match magnitude {
+        _ if value == 0.0 => (value, ""),
         1e6.. => (value / 1e6, "M"),
         1e4.. => (value / 1e3, "k"),
         _ => (value, ""),

@@ -9,7 +9,7 @@ use crate::chart::{Chart, Figure};
 use crate::format;
 use crate::run::{Case, Run};
 
-fn row(case: &Case, marks: Vec<Option<Mark>>) -> Row {
+pub fn row(case: &Case, marks: Vec<Option<Mark>>) -> Row {
     Row { label: case.label.clone(), style: case.style, has_failed: case.has_failed(), marks, remark: String::new() }
 }
 

@@ -14,8 +14,8 @@ pub fn figure(run: &Run) -> Option<Figure> {
         verdicts.flat_map(|verdict| verdict.metrics.iter().map(|metric| row(run, verdict, metric))).collect();
     (!rows.is_empty()).then(|| Figure {
         title: "Comparisons against their thresholds".into(),
-        note: "The dot is the estimate, in the candidate's colour; the line joins its one-sided 95% bounds, which one \
-               pair of runs does not have. Red is worse than the threshold."
+        note: "The dot is the estimate, in the candidate's colour. The line joins the bounds that decide the outcome; one \
+               pair of runs has none. Red is worse than the threshold."
             .into(),
         chart: Chart::Rows(RowChart {
             panels: vec![("Change from the baseline".into(), "%")],

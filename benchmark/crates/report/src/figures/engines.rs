@@ -67,8 +67,6 @@ pub fn figure(run: &Run) -> Option<Figure> {
     if !panels.iter().any(Panel::has_values) {
         return None;
     }
-    let ttft = timeline
-        .slice_panel("p99 TTFT at the client", "ms", Merge::Worst, |slice| slice.metrics.ttft_ms.percentile(99.0));
-    panels.insert(0, ttft);
-    timeline.figure("The engines' side", "Sampled from each engine's /metrics.", panels)
+    panels.insert(0, timeline.tail_ttft());
+    timeline.figure("The engines' side", "Sampled from /metrics, under the client's TTFT.", panels)
 }

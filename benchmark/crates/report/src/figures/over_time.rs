@@ -2,7 +2,9 @@
 
 use brixbench_stats::timeslices::{Timeslices, Window};
 
+use super::by_case;
 use crate::chart::lines::{Axis, LineChart, Panel, Point, Series};
+use crate::chart::rows::{Mark, RowChart};
 use crate::chart::{Chart, Figure};
 use crate::format;
 use crate::run::{Case, Run};
@@ -10,6 +12,8 @@ use crate::run::{Case, Run};
 /// Lines of more points than these are a smear.
 const MAX_POINTS: usize = 240;
 const MAX_POINTS_AMONG_MANY_CASES: usize = 90;
+/// Past this many, overlaid lines show the spread, but hardly which case is which.
+const MANY_CASES: usize = 8;
 
 /// How neighbouring values become one point.
 #[derive(Clone, Copy)]
@@ -34,7 +38,7 @@ impl<'a> Timeline<'a> {
         let last_samples = engines.filter_map(|engine| Some(engine.samples.last()?.time_s));
         let end_s = sliced().map(|slices| slices.overall.end_s).chain(last_samples).fold(0.0, f64::max);
         let slice_s = sliced().map(|slices| slices.slice_duration_s).reduce(f64::min).unwrap_or(1.0);
-        let points = if run.cases.len() > 8 { MAX_POINTS_AMONG_MANY_CASES } else { MAX_POINTS };
+        let points = if run.cases.len() > MANY_CASES { MAX_POINTS_AMONG_MANY_CASES } else { MAX_POINTS };
         let slices_per_point = (end_s / slice_s / points as f64).ceil();
         Self { run, end_s, merged_s: (slices_per_point > 1.0).then_some(slices_per_point * slice_s) }
     }
@@ -53,25 +57,29 @@ impl<'a> Timeline<'a> {
             points: self.points(&values(case), merge),
             emphasis: steady_state(case),
         });
-        let title = match (self.merged_s, merge) {
-            (Some(seconds), Merge::Mean) => format!("{title}, mean over {}", format::quantity(seconds, "s")),
-            (Some(seconds), Merge::Worst) => format!("{title}, highest in {}", format::quantity(seconds, "s")),
-            (None, _) => title.into(),
+        let remark = match (self.merged_s, merge) {
+            (Some(seconds), Merge::Mean) => format!(", mean over {}", format::quantity(seconds, "s")),
+            (Some(seconds), Merge::Worst) => format!(", highest in {}", format::quantity(seconds, "s")),
+            (None, _) => String::new(),
         };
-        Panel { title, unit, series: series.filter(|series| !series.points.is_empty()).collect(), limits: Vec::new() }
+        Panel {
+            title: title.into(),
+            unit,
+            remark,
+            series: series.filter(|series| !series.points.is_empty()).collect(),
+            limits: Vec::new(),
+        }
     }
 
-    pub fn slice_panel(
-        &self,
-        title: &str,
-        unit: &'static str,
-        merge: Merge,
-        value: fn(&Window) -> Option<f64>,
-    ) -> Panel {
+    fn slice_panel(&self, title: &str, unit: &'static str, merge: Merge, value: fn(&Window) -> Option<f64>) -> Panel {
         let values = |slices: &Timeslices| {
             slices.timeslices.iter().map(|slice| ((slice.start_s + slice.end_s) / 2.0, value(slice))).collect()
         };
         self.panel(title, unit, merge, |case| case.timeslices.as_ref().map(values).unwrap_or_default())
+    }
+
+    pub fn tail_ttft(&self) -> Panel {
+        self.slice_panel("p99 TTFT", "ms", Merge::Worst, |slice| slice.metrics.ttft_ms.percentile(99.0))
     }
 
     fn points(&self, values: &[(f64, Option<f64>)], merge: Merge) -> Vec<Point> {
@@ -98,8 +106,16 @@ impl<'a> Timeline<'a> {
             (_, Some(_)) => "A line is pale outside its case's steady state; grey is where the steady states overlap.",
         };
         let originals = self.run.cases.iter().filter(|case| case.result.repeat_of.is_none());
-        let legend = originals
-            .map(|case| (format!("{}{}", case.label, if case.has_failed() { " (failed)" } else { "" }), case.style));
+        let legend = originals.map(|case| {
+            let is_drawn = panels.iter().flat_map(|panel| &panel.series).any(|series| series.style == case.style);
+            let remark = match (case.has_failed(), is_drawn) {
+                (true, _) => " (failed)",
+                (false, false) => " (no data)",
+                (false, true) => "",
+            };
+            (format!("{}{remark}", case.label), case.style)
+        });
+        let legend = legend.collect();
         (!panels.is_empty()).then(|| Figure {
             title: title.into(),
             note: format!("{note} {steady_note}"),
@@ -107,7 +123,7 @@ impl<'a> Timeline<'a> {
                 axis: Axis::Linear { title: "Time since the first measured request", unit: "s", reaches: self.end_s },
                 band: common,
                 panels,
-                legend: legend.collect(),
+                legend,
             }),
         })
     }
@@ -121,7 +137,7 @@ pub fn latency(run: &Run) -> Option<Figure> {
     let timeline = Timeline::new(run);
     let panels = vec![
         timeline.slice_panel("Median TTFT", "ms", Merge::Mean, |slice| slice.metrics.ttft_ms.percentile(50.0)),
-        timeline.slice_panel("p99 TTFT", "ms", Merge::Worst, |slice| slice.metrics.ttft_ms.percentile(99.0)),
+        timeline.tail_ttft(),
         timeline.slice_panel("Median TPOT", "ms", Merge::Mean, |slice| slice.metrics.tpot_ms.percentile(50.0)),
         timeline.slice_panel("p99 ITL", "ms", Merge::Worst, |slice| slice.metrics.itl_ms.percentile(99.0)),
         timeline.slice_panel("Median E2EL", "ms", Merge::Mean, |slice| slice.metrics.e2el_ms.percentile(50.0)),
@@ -129,14 +145,52 @@ pub fn latency(run: &Run) -> Option<Figure> {
     timeline.figure("Latency over time", "A request counts in the slice in which it started.", panels)
 }
 
-pub fn load(run: &Run) -> Option<Figure> {
-    let timeline = Timeline::new(run);
+fn load_panels(timeline: &Timeline) -> Vec<Panel> {
     // A sliver of a last slice would give a wild rate.
     let throughput = |slice: &Window| (slice.is_complete || slice.start_s == 0.0).then_some(slice.output_throughput);
-    let panels = vec![
-        timeline.slice_panel("Output throughput", "tok/s", Merge::Mean, throughput),
+    vec![
+        timeline.slice_panel("Output", "tok/s", Merge::Mean, throughput),
         timeline.slice_panel("Concurrency", "requests", Merge::Mean, |slice| Some(slice.avg_concurrency)),
-        timeline.slice_panel("Errors per slice", "requests", Merge::Worst, |slice| Some(slice.error_count as f64)),
-    ];
-    timeline.figure("Throughput, concurrency and errors over time", "A token counts when it arrived.", panels)
+        timeline.slice_panel("Errors", "per slice", Merge::Worst, |slice| Some(slice.error_count as f64)),
+    ]
+}
+
+pub fn load(run: &Run) -> Option<Figure> {
+    let timeline = Timeline::new(run);
+    let title = "Throughput, concurrency and errors over time";
+    timeline.figure(title, "A token counts when it arrived.", load_panels(&timeline))
+}
+
+/// With many cases, each also gets a row to itself.
+pub fn case_by_case(run: &Run) -> Option<Figure> {
+    let timeline = Timeline::new(run);
+    let mut panels = load_panels(&timeline);
+    panels.insert(0, timeline.tail_ttft());
+    if run.cases.len() <= MANY_CASES || !panels.iter().any(Panel::has_values) {
+        return None;
+    }
+    let peaks: Vec<_> = panels.iter().map(|panel| panel.values().fold(0.0, f64::max)).collect();
+    let marks = |case: &Case| {
+        let course = |(panel, &full_height): (&Panel, &f64)| {
+            let series = panel.series.iter().find(|series| series.label == case.label)?;
+            Some(Mark::Course { points: series.points.iter().map(|point| (point.x, point.y)).collect(), full_height })
+        };
+        panels.iter().zip(&peaks).map(course).collect()
+    };
+    let heights = panels
+        .iter()
+        .zip(&peaks)
+        .map(|(panel, peak)| format!("{} is {}", panel.title, format::quantity(*peak, panel.unit)));
+    Some(Figure {
+        title: "Over time, case by case".into(),
+        note: format!(
+            "Seconds run from left to right. At a row's full height, {}.",
+            heights.collect::<Vec<_>>().join("; ")
+        ),
+        chart: Chart::Rows(RowChart {
+            panels: panels.iter().map(|panel| (panel.title.clone(), panel.unit)).collect(),
+            panels_share_a_scale: true,
+            rows: run.cases.iter().map(|case| by_case::row(case, marks(case))).collect(),
+        }),
+    })
 }

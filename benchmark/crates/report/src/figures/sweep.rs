@@ -82,6 +82,7 @@ fn panel(run: &Run, curves: &[(String, Curve)], latency: &str) -> Panel {
     Panel {
         title: format!("{name} {}", latency.to_uppercase()),
         unit: "ms",
+        remark: String::new(),
         series: series.collect(),
         limits: limits.into_iter().map(|limit| (limit, format!("SLO {}", format::quantity(limit, "ms")))).collect(),
     }

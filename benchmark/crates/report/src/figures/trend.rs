@@ -78,7 +78,7 @@ impl Trend {
                 };
                 Series { label: label.clone(), style, points: points.iter().map(point).collect(), emphasis: None }
             });
-            Panel { title: title.into(), unit, series: series.collect(), limits: Vec::new() }
+            Panel { title: title.into(), unit, remark: String::new(), series: series.collect(), limits: Vec::new() }
         };
         let panels: Vec<_> = METRICS.into_iter().map(panel).filter(Panel::has_values).collect();
         let legend = lines.iter().enumerate().map(|(index, (label, _))| (label.clone(), Style::nth(index))).collect();

@@ -65,7 +65,8 @@ fn thirty_cases_have_thirty_colours_and_keep_the_ends_of_long_names() {
     let bar_colours =
         svg.lines().filter(|line| line.contains("fill=")).filter_map(|line| line.split_once("stroke=\"#"));
     assert_eq!(bar_colours.map(|(_, colour)| colour).collect::<BTreeSet<_>>().len(), 30);
-    assert!((1..=30).all(|rate| svg.contains(&format!("-r{rate}<"))));
+    assert!((1..=30).all(|rate| svg.contains(&format!("r{rate}<"))));
+    assert_in_order(&figure(&run, "13-cases-over-time"), &["p99 TTFT is 23,400 ms"]);
 }
 
 #[test]
@@ -74,7 +75,7 @@ fn an_hour_of_slices_is_thinned_without_losing_a_spike() {
     fixture::add_timeslices(&run, "only", 1.0, 3600);
     render(&run).unwrap();
     assert!(figure(&run, "07-latency-over-time").len() < 60_000);
-    assert_in_order(&read(&run, "report.html"), &["p99 TTFT, highest in 15 s", "\"6,000 ms at 1,808 s\""]);
+    assert_in_order(&read(&run, "report.html"), &["p99 TTFT (ms), highest in 15 s", "\"6,000 ms at 1,808 s\""]);
 }
 
 #[test]

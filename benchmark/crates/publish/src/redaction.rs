@@ -1,0 +1,83 @@
+//! Secrets stay on this machine. Our runs are stored redacted, but those of the Go brixbench are not.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use brixbench_model::redact::{self, Redactor};
+use brixbench_model::text::{self, MIB};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::endpoint::Keys;
+use crate::layout::File;
+
+const MAX_YAML_BYTES: u64 = 64 * MIB;
+const MAX_FILE_BYTES: u64 = 2048 * MIB;
+
+pub struct Censor(Redactor);
+
+enum Kind {
+    Yaml,
+    /// Written by brixbench from what it had redacted. Searching it for assignments could break its syntax.
+    Generated,
+    Binary,
+    Log,
+}
+
+fn kind(path: &Path) -> Kind {
+    match path.extension().and_then(|extension| extension.to_str()) {
+        Some("yaml" | "yml") => Kind::Yaml,
+        Some("json" | "csv" | "html" | "svg" | "xml" | "md") => Kind::Generated,
+        Some("png" | "arrow") => Kind::Binary,
+        _ => Kind::Log,
+    }
+}
+
+impl Censor {
+    /// Learns the secrets in all manifests, published or not, since a log or an error may repeat them bare.
+    pub fn new(files: &[File], keys: &Keys) -> Self {
+        let mut redactor = Redactor::default();
+        for key in [&keys.secret].into_iter().chain(&keys.session_token) {
+            redactor.remember(key);
+        }
+        for file in files.iter().filter(|file| matches!(kind(&file.source), Kind::Yaml)) {
+            // A file that cannot be read is reported when its turn comes.
+            let _ = redacted_yaml(&file.source, &mut redactor);
+        }
+        Self(redactor)
+    }
+
+    pub fn scrub(&self, text: &str) -> String {
+        self.0.scrub(text)
+    }
+
+    /// What may be published of a file.
+    pub fn read(&self, path: &Path) -> Result<Vec<u8>> {
+        let bytes = || {
+            let size = path.metadata().with_context(|| format!("cannot read {}", path.display()))?.len();
+            ensure!(size <= MAX_FILE_BYTES, "{} is over the limit of {} MiB", path.display(), MAX_FILE_BYTES / MIB);
+            std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+        };
+        let text = match kind(path) {
+            Kind::Binary => return bytes(),
+            Kind::Yaml => redacted_yaml(path, &mut Redactor::default())?,
+            Kind::Generated => String::from_utf8_lossy(&bytes()?).into_owned(),
+            Kind::Log => redact::text(&String::from_utf8_lossy(&bytes()?)),
+        };
+        Ok(self.scrub(&text).into_bytes())
+    }
+}
+
+fn redacted_yaml(path: &Path, redactor: &mut Redactor) -> Result<String> {
+    let text = text::read(path, MAX_YAML_BYTES)?;
+    let mut documents = Vec::new();
+    for document in serde_yaml::Deserializer::from_str(&text) {
+        let withheld = || format!("{} is withheld, since only valid YAML can be redacted", path.display());
+        let mut value = Value::deserialize(document).with_context(withheld)?;
+        if !value.is_null() {
+            redactor.value(&mut value);
+            documents.push(serde_yaml::to_string(&value)?);
+        }
+    }
+    Ok(documents.join("---\n"))
+}

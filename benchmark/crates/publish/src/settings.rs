@@ -1,0 +1,91 @@
+//! Where to publish and how much, from the Go brixbench's variables.
+
+use anyhow::{Context, Result, bail, ensure};
+use brixbench_model::text;
+use jiff::tz::TimeZone;
+use object_store::path::Path;
+use serde::Serialize;
+
+use crate::endpoint::Endpoint;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Tier {
+    Minimal,
+    Standard,
+    Full,
+}
+
+#[derive(Clone)]
+pub struct Settings {
+    pub(crate) endpoint: Endpoint,
+    pub(crate) bucket: String,
+    pub(crate) prefix: Path,
+    pub tier: Tier,
+    pub publishes_simulated: bool,
+    /// Only recorded here: the caller decides what a failure costs.
+    pub strict: bool,
+    pub timezone: TimeZone,
+}
+
+/// Looks up a variable by name. Blank counts as unset.
+pub(crate) struct Variables<'a>(pub &'a dyn Fn(&str) -> Option<String>);
+
+impl Variables<'_> {
+    pub fn text(&self, name: &str) -> Option<String> {
+        self.0(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    }
+
+    pub fn switch(&self, name: &str) -> Result<bool> {
+        let Some(text) = self.text(name) else { return Ok(false) };
+        brixbench_scenario::yaml::boolean(&text).with_context(|| format!("{name}={text}: expected true or false"))
+    }
+}
+
+impl Settings {
+    /// Checks every variable without touching the network. `strict` is off and `timezone` is UTC.
+    pub fn from_env(lookup: impl Fn(&str) -> Option<String>) -> Result<Self> {
+        let variables = Variables(&lookup);
+        let bucket = variables.text("BENCHMARK_TOS_BUCKET");
+        let bucket = bucket.context("publishing needs BENCHMARK_TOS_BUCKET; there is no default bucket")?;
+        check_bucket(&bucket).context("BENCHMARK_TOS_BUCKET")?;
+        let prefix = variables.text("BENCHMARK_TOS_PREFIX").unwrap_or("benchmarks/brixbench-results".into());
+        let tier = match variables.text("BENCHMARK_PUBLISH_TIER").map(|tier| tier.to_lowercase()).as_deref() {
+            Some("minimal") => Tier::Minimal,
+            Some("standard") | None => Tier::Standard,
+            Some("full") => Tier::Full,
+            Some(other) => {
+                let hint = text::suggestion(other, &["minimal", "standard", "full"]);
+                bail!("BENCHMARK_PUBLISH_TIER={other} is not a tier{hint}")
+            }
+        };
+        Ok(Self {
+            bucket,
+            prefix: Path::parse(prefix.trim_matches('/')).context("BENCHMARK_TOS_PREFIX is not a usable path")?,
+            tier,
+            publishes_simulated: variables.switch("BENCHMARK_PUBLISH_SIMULATED")?,
+            endpoint: Endpoint::from_env(&lookup)?,
+            strict: false,
+            timezone: TimeZone::UTC,
+        })
+    }
+
+    pub(crate) fn object(&self, relative: &str) -> Result<Path> {
+        Ok(Path::parse(format!("{}/{relative}", self.prefix))?)
+    }
+
+    /// Ends in a slash.
+    pub(crate) fn run_uri(&self, run_id: &str) -> Result<String> {
+        Ok(format!("tos://{}/{}/", self.bucket, self.object(&format!("runs/{run_id}"))?))
+    }
+}
+
+/// The name becomes part of a host name or a path, where any other character could send the request elsewhere.
+pub(crate) fn check_bucket(name: &str) -> Result<()> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    ensure!(
+        name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_allowed),
+        "`{name}` is not a bucket's name, which has only letters, digits, dots, dashes and underscores"
+    );
+    Ok(())
+}
