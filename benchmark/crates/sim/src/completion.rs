@@ -56,6 +56,10 @@ impl Pace {
         Self::Fixed { due: Some(arrived + first), gap, cached_tokens, _seat: engine.seat() }
     }
 
+    fn is_unpaced(&self) -> bool {
+        matches!(self, Self::Fixed { due: None, .. })
+    }
+
     /// Waits for the next token, and returns how much of the prompt was cached.
     async fn next_token(&mut self) -> u32 {
         match self {
@@ -172,6 +176,10 @@ impl Completion {
                 }
                 let is_last = index + 1 == self.output_tokens && self.breaks.is_none();
                 wire.event(&self.reply.text(reply::word(index), is_last)).await?;
+                // A packet for each event would make the kernel, and not the client, the limit of an unpaced run.
+                if self.pace.is_unpaced() && (index == 0 || index + 1 == self.output_tokens) {
+                    wire.share_packets(index + 1 < self.output_tokens)?;
+                }
             }
         }
         Ok(cached_tokens)

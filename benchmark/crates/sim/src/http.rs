@@ -125,6 +125,11 @@ impl Wire {
         self.socket.write_all(head.as_bytes()).await
     }
 
+    /// Lets the kernel put several writes into one packet. Switching it off sends what is held back.
+    pub fn share_packets(&self, shared: bool) -> io::Result<()> {
+        self.socket.set_nodelay(!shared)
+    }
+
     /// Sends one event as one chunk, in one write.
     pub async fn event(&mut self, data: &[&str]) -> io::Result<()> {
         let size = "data: \n\n".len() + data.iter().map(|piece| piece.len()).sum::<usize>();
