@@ -15,11 +15,14 @@ use tempfile::TempDir;
 use crate::service::{Service, ask, free_ports};
 use crate::support::{Expect, assert_contains, brixbench};
 
+const PARTS: [&str; 4] = ["s3", "filer", "master", "volume"];
+
 struct Store {
     _server: Service,
     folder: TempDir,
     s3_port: u16,
     filer_port: u16,
+    grpc_ports: [u16; 4],
 }
 
 impl Store {
@@ -29,7 +32,7 @@ impl Store {
         let users = json!({ "identities": [{ "name": "test", "credentials": keys, "actions": ["Read", "Write"] }] });
         files::write_json(&folder.path().join("users.json"), &users).unwrap();
 
-        let ports @ [s3_port, filer_port, master_port, ..] = free_ports::<8>();
+        let ports @ [s3_port, filer_port, master_port, _, grpc_ports @ ..] = free_ports::<8>();
         let mut weed = Command::new("weed");
         weed.current_dir(&folder).args(["server", "-ip=127.0.0.1", "-dir=.", "-s3", "-s3.config=users.json"]);
         weed.args([
@@ -39,15 +42,14 @@ impl Store {
             "-volume.minFreeSpace=0",
         ]);
         weed.args(["-s3.port.iceberg=0", "-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"]);
-        let names =
-            ["port", "port.grpc"].map(|kind| ["s3", "filer", "master", "volume"].map(|part| format!("{part}.{kind}")));
+        let names = ["port", "port.grpc"].map(|kind| PARTS.map(|part| format!("{part}.{kind}")));
         weed.args(names.as_flattened().iter().zip(ports).map(|(name, port)| format!("-{name}={port}")));
         let is_ready = || {
             ask(s3_port, "GET /status").is_some()
                 && ask(master_port, "GET /dir/assign").is_some()
                 && ask(filer_port, "POST /buckets/results/").is_some()
         };
-        Self { _server: Service::start(&mut weed, is_ready), folder, s3_port, filer_port }
+        Self { _server: Service::start(&mut weed, is_ready), folder, s3_port, filer_port, grpc_ports }
     }
 
     fn brixbench(&self, args: &[&str]) -> Command {
@@ -77,6 +79,15 @@ impl Store {
         files::write_json(&run.join(files::SUMMARY_JSON), &summary).unwrap();
         for pod in 0..20 {
             files::write(&run.join(format!("case/engine-logs/{pod:02}.log")), "\n".repeat(100_000)).unwrap();
+        }
+    }
+}
+
+impl Drop for Store {
+    /// No flag moves these.
+    fn drop(&mut self) {
+        for (part, port) in PARTS.iter().zip(self.grpc_ports) {
+            let _ = std::fs::remove_file(format!("/tmp/seaweedfs-{part}-grpc-{port}.sock"));
         }
     }
 }

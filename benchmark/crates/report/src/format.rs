@@ -1,5 +1,8 @@
 //! Numbers and names as people read them.
 
+use brixbench_stats::display;
+pub use brixbench_stats::display::count;
+
 /// At least three significant digits, and never an exponent.
 pub fn number(value: f64) -> String {
     let decimals = if value.fract() == 0.0 { 0.0 } else { (2.0 - value.abs().log10().floor()).clamp(0.0, 6.0) };
@@ -18,11 +21,7 @@ pub fn quantity(value: f64, unit: &str) -> String {
 }
 
 pub fn signed_percent(value: f64) -> String {
-    format!("{value:+.1}%")
-}
-
-pub fn count(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+    display::signed_percent(Some(value))
 }
 
 pub fn utc(time: jiff::Timestamp) -> String {
@@ -36,7 +35,7 @@ pub fn printable(text: &str) -> String {
 }
 
 pub fn one_line(text: &str) -> String {
-    printable(text).replace(['\n', '\t'], " ")
+    printable(&display::one_line(text))
 }
 
 /// Sorts `r8` before `r16`.

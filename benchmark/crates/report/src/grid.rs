@@ -1,6 +1,6 @@
 //! A table that can be shown in a terminal, in Markdown or on a page.
 
-use comfy_table::{CellAlignment, presets};
+use brixbench_stats::display;
 
 use crate::format;
 
@@ -67,32 +67,18 @@ impl Grid {
         self.rows.first().is_some_and(|row| row[column].is_numeric)
     }
 
+    /// Takes it that the numeric columns are the last.
     pub fn terminal(&self) -> String {
-        let mut table = comfy_table::Table::new();
-        table.load_preset(presets::NOTHING).set_header(&self.columns);
-        table.add_rows(self.rows.iter().map(|row| row.iter().map(|cell| format::one_line(&cell.text))));
-        for (index, column) in table.column_iter_mut().enumerate() {
-            column.set_padding((0, 2));
-            column.set_cell_alignment(if self.is_numeric(index) { CellAlignment::Right } else { CellAlignment::Left });
-        }
-        table.trim_fmt()
+        let columns: Vec<_> = self.columns.iter().map(String::as_str).collect();
+        let first_numeric = (0..columns.len()).take_while(|column| !self.is_numeric(*column)).count();
+        let rows = self.rows.iter().map(|row| row.iter().map(|cell| cell.text.clone()).collect());
+        display::table(&columns, first_numeric..columns.len(), rows).trim_end().into()
     }
 
     pub fn markdown(&self) -> String {
         let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
         let rule = (0..self.columns.len()).map(|index| if self.is_numeric(index) { "--:" } else { "---" }.into());
-        let rows = self.rows.iter().map(|row| line(row.iter().map(|cell| markdown_text(&cell.text)).collect()));
+        let rows = self.rows.iter().map(|row| line(row.iter().map(|cell| display::markdown(&cell.text)).collect()));
         [line(self.columns.clone()), line(rule.collect())].into_iter().chain(rows).collect()
     }
-}
-
-pub fn markdown_text(text: &str) -> String {
-    let mut escaped = String::new();
-    for c in format::one_line(text).chars() {
-        if r"\`*_[]<>|&~#!$@".contains(c) {
-            escaped.push('\\');
-        }
-        escaped.push(c);
-    }
-    escaped
 }

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use brixbench_model::files;
+use brixbench_stats::display::markdown;
 use rayon::prelude::*;
 
 use crate::chart::{Drawing, Figure};
 use crate::conclusion::Conclusion;
 use crate::figures::trend::Trend;
-use crate::grid::markdown_text;
 use crate::run::Run;
 use crate::{cases, figures, junit, page};
 
@@ -67,9 +67,9 @@ fn write_figures(out: &Path, figures: Vec<(&str, Option<Figure>)>, notice: Optio
 pub fn append_step_summary(run_dir: &Path, file: &Path) -> Result<()> {
     let run = Run::open(run_dir)?;
     let Conclusion { headline, reasons, .. } = Conclusion::of(&run);
-    let mut parts = vec![format!("## brixbench {}: {headline}\n", markdown_text(run.name()))];
+    let mut parts = vec![format!("## brixbench {}: {headline}\n", markdown(run.name()))];
     parts.extend(run.simulation_notice().map(|notice| format!("**{notice}.** {}\n", page::SIMULATION_CAVEAT)));
-    parts.push(reasons.iter().map(|reason| format!("- {}\n", markdown_text(reason))).collect());
+    parts.push(reasons.iter().map(|reason| format!("- {}\n", markdown(reason))).collect());
     parts.push(cases::grid(&run.summary).markdown());
     if !run.verdicts.comparisons.is_empty() {
         parts.push(run.verdicts.markdown());

@@ -49,8 +49,11 @@ fn run(id: &str, start_second: u8, results: Value) -> TempDir {
     let write = |name: &str, text: &str| files::write(&folder.path().join(name), text).unwrap();
     let metadata = json!({ "runId": id, "startedAt": format!("2026-03-01T23:30:{start_second:02}Z") });
     let simulated = results[0]["simulated"] == true;
+    let cases = results.as_array().unwrap();
+    let failed = cases.iter().filter(|case| case["status"] == "failed").count();
     let summary = json!({
         "scenario": "Routing", "generatedAt": "2026-03-02T00:00:00Z", "simulated": simulated, "results": results,
+        "caseCount": cases.len(), "successful": cases.len() - failed, "failed": failed,
     });
     write("metadata.json", &metadata.to_string());
     write("summary.json", &summary.to_string());

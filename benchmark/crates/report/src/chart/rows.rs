@@ -100,7 +100,9 @@ impl RowChart {
             let edges = (start, start + panel_width - GUTTER);
             let scale = self.scale(panel, edges);
             canvas.text((start, top + 10.0), &scale.title(title, unit), Font::new(SMALL, INK).bold());
+            let is_time = self.rows.iter().any(|row| matches!(row.marks[panel], Some(Mark::Course { .. })));
             for (value, label) in &scale.ticks {
+                let label = &format!("{label}{}", if is_time { " s" } else { "" });
                 let (x, colour) = (scale.at(*value), if *value == 0.0 { MUTED } else { GRID });
                 canvas.line((x, rows_top), (x, rows_bottom + 3.0), Pen::solid(colour, 1.0));
                 canvas.text((x, rows_bottom + 13.0), label, Font::new(SMALL, MUTED).anchored(Anchor::Middle));

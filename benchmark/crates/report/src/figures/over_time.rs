@@ -183,10 +183,7 @@ pub fn case_by_case(run: &Run) -> Option<Figure> {
         .map(|(panel, peak)| format!("{} is {}", panel.title, format::quantity(*peak, panel.unit)));
     Some(Figure {
         title: "Over time, case by case".into(),
-        note: format!(
-            "Seconds run from left to right. At a row's full height, {}.",
-            heights.collect::<Vec<_>>().join("; ")
-        ),
+        note: format!("At a row's full height, {}.", heights.collect::<Vec<_>>().join("; ")),
         chart: Chart::Rows(RowChart {
             panels: panels.iter().map(|panel| (panel.title.clone(), panel.unit)).collect(),
             panels_share_a_scale: true,
