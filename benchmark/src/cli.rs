@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::commands;
+use crate::harness::{self, Front};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -19,6 +20,16 @@ Exit codes: 0 passed, 1 a case failed or regressed, 2 bad input or nothing valid
 #[derive(Parser)]
 #[command(name = "brixbench", version, after_help = EXAMPLES)]
 pub enum Command {
+    /// Write a starter scenario that runs as it is
+    Init(commands::init::Args),
+    /// Validate scenarios offline and print their plan
+    Check(commands::check::Args),
+    /// Run the cases of scenarios: deploy, load, collect, tear down
+    Run(Box<harness::Args>),
+    /// Check the cluster's context and this user's permissions
+    Doctor(commands::doctor::Args),
+    /// Remove what a killed or kept run left
+    Clean(commands::clean::Args),
     #[command(flatten)]
     Client(brixbench_client::Command),
     /// Compute results and timeslices again, from records or a vLLM result file
@@ -38,7 +49,14 @@ pub enum Command {
 /// The whole of the binary. Not part of the public API.
 pub fn main() -> ExitCode {
     brixbench_load::install_tls();
-    brixbench_client::exit_code(match Command::parse() {
+    brixbench_client::exit_code(match Command::parse_from(harness::respell(std::env::args_os())) {
+        Command::Init(args) => commands::init::run(args),
+        Command::Check(args) => commands::check::run(args),
+        Command::Run(args) => {
+            std::env::current_dir().map_err(Into::into).and_then(|here| harness::run(*args, &here, Front::Binary))
+        }
+        Command::Doctor(args) => commands::doctor::run(args),
+        Command::Clean(args) => commands::clean::run(args),
         Command::Client(command) => command.run(),
         Command::Analyze(args) => commands::analyze::run(args),
         Command::Compare(args) => commands::compare::run(args),

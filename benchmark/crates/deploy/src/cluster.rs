@@ -11,6 +11,7 @@ pub(crate) mod permissions;
 pub(crate) mod pod_watch;
 pub mod readiness;
 pub(crate) mod route;
+mod survey;
 pub(crate) mod watch;
 
 use std::collections::HashMap;

@@ -175,7 +175,7 @@ impl Deployment {
             (None, Some(server)) => {
                 Some(format!("the server at {} (log: {})", server.url, server.log_path().display()))
             }
-            (None, None) => None,
+            (None, None) => matches!(self.place, Place::Local { .. }).then(|| "a local server".into()),
         }
     }
 

@@ -24,6 +24,8 @@ pub const FIGURES: &str = "figures";
 pub const INPUTS: &str = "inputs";
 
 pub const BENCH_RESULTS: &str = "bench_results.json";
+/// What `vllm bench serve` itself wrote.
+pub const VLLM_RESULTS: &str = "vllm-bench-results.json";
 pub const RECORDS: &str = "records.arrow";
 pub const TIMESLICES_JSON: &str = "timeslices.json";
 pub const TIMESLICES_CSV: &str = "timeslices.csv";
@@ -49,6 +51,7 @@ pub fn is_reserved(folder: &str) -> bool {
 pub fn is_case_file(name: &str) -> bool {
     [
         RECORDS,
+        VLLM_RESULTS,
         TIMESLICES_JSON,
         TIMESLICES_CSV,
         ENGINE_METRICS,

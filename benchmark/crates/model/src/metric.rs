@@ -87,6 +87,7 @@ const SCALARS: &[(&str, Unit, Option<Direction>)] = &[
     ("max_concurrent_requests", Unit::Requests, None),
     ("steady_request_throughput", Unit::RequestsPerSecond, Some(HigherIsBetter)),
     ("steady_output_throughput", Unit::TokensPerSecond, Some(HigherIsBetter)),
+    ("capacity_request_rate", Unit::RequestsPerSecond, Some(HigherIsBetter)),
     ("offered_request_rate", Unit::RequestsPerSecond, None),
     ("achieved_request_rate", Unit::RequestsPerSecond, Some(HigherIsBetter)),
     ("input_length_drift", Unit::Ratio, None),

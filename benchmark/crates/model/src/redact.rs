@@ -17,7 +17,7 @@ static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r#"(?:--(?<flag>[\w-]+)[ \t]+|(?<name>[\w.-]+)["']?(?:=|:[ \t]+|":)){value}"#))
         .expect("a valid pattern")
 });
-static URL_LOGIN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"://([^/\s@]+)@").expect("a valid pattern"));
+static URL_LOGIN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"://([^/\s@",]+)@"#).expect("a valid pattern"));
 
 /// Redacts by structure, and remembers the values that it removed, since a log may repeat them with no structure.
 #[derive(Clone, Debug, Default)]

@@ -86,6 +86,8 @@ pub struct CaseResult {
 
     /// `vllm` for a plain manifest.
     pub provider: String,
+    /// The whole load was sent, so a resumed run keeps this result whether it passed or not.
+    pub finished: bool,
     pub simulated: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub simulation: Option<Simulation>,
@@ -150,6 +152,9 @@ pub struct Provenance {
     pub stack: BTreeMap<String, String>,
     /// From the `target-pod` response header.
     pub requests_per_pod: BTreeMap<String, u64>,
+    /// How far the counters of `expect.counters` rose during the load, over all engines.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub counter_rises: BTreeMap<String, f64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

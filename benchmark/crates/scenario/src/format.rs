@@ -204,7 +204,7 @@ pub struct CompareKeys {
     pub max_repeat: Option<u32>,
     #[serde(default)]
     pub allow_inconclusive: bool,
-    /// What may differ between the arms: workload, hardware, or single load options.
+    /// What may differ between the arms: workload, hardware, lengths, or single load options.
     #[serde(default)]
     pub differ: Vec<String>,
 }

@@ -13,7 +13,7 @@ use brixbench_model::text;
 
 pub use self::spot::Spot;
 
-const MAX_BYTES: u64 = 16 * text::MIB;
+pub const MAX_BYTES: u64 = 16 * text::MIB;
 
 /// A parsed file.
 pub struct File {

@@ -13,6 +13,7 @@ use super::Cluster;
 use super::objects::ObjectRef;
 use super::pod_watch::{name_of, namespace_of};
 use super::readiness::{container_statuses, restarts};
+use super::survey::gpu_count;
 use crate::all_ok;
 
 /// Node labels that name the GPU: of NVIDIA's and AMD's operators, GKE, and Karpenter on AWS.
@@ -88,11 +89,7 @@ impl Cluster {
         for pod in pods {
             let node = pod["spec"]["nodeName"].as_str().map(String::from);
             let containers = || pod["spec"]["containers"].as_array().into_iter().flatten();
-            let limits = containers().filter_map(|container| container["resources"]["limits"].as_object()).flatten();
-            let gpus = limits
-                .filter(|(name, _)| name.ends_with("/gpu"))
-                .filter_map(|(_, n)| n.as_str()?.parse::<u32>().ok())
-                .sum();
+            let gpus = containers().map(|container| gpu_count(&container["resources"]["limits"])).sum();
             if let Some(node) = node.as_ref().filter(|node| gpus > 0 && !gpu_types.contains_key(*node)) {
                 gpu_types.insert(node.clone(), self.gpu_type(node).await);
             }

@@ -175,7 +175,7 @@ impl CommandLine {
 
     fn model(&self) -> Option<String> {
         self.value(&["--served-model-name"])
-            .or_else(|| self.value(&["serve"]).filter(|model| !model.starts_with('-')))
+            .or_else(|| self.value(&["serve", "trtllm-serve"]).filter(|model| !model.starts_with('-')))
             .or_else(|| self.value(&["--model", "--model-path"]))
     }
 

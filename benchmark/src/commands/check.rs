@@ -1,0 +1,102 @@
+//! `brixbench check`.
+
+use std::fmt::Write as _;
+use std::io::Write as _;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use brixbench_model::redact;
+use brixbench_scenario::{Case, Provider, Scenario, Serving, Source, Workload};
+
+use crate::harness::SCENARIO_FOLDER;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  brixbench check nightly.yaml\n  brixbench check testdata/scenarios")]
+pub struct Args {
+    /// Scenario files, or folders of them
+    #[arg(value_name = "SCENARIO", default_value = SCENARIO_FOLDER)]
+    paths: Vec<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut code = ExitCode::SUCCESS;
+    for path in args.paths {
+        let files = if path.is_dir() { brixbench_scenario::scenario_files(&path)? } else { vec![path.clone()] };
+        ensure!(!files.is_empty(), "there is no *.yaml in {}", path.display());
+        for file in files {
+            match brixbench_scenario::read(&file) {
+                Ok(scenario) => std::io::stdout().write_all(plan(&scenario)?.as_bytes())?,
+                Err(error) => code = brixbench_client::exit_code(Err(error)),
+            }
+        }
+    }
+    Ok(code)
+}
+
+fn plan(scenario: &Scenario) -> Result<String> {
+    let mut text = format!("{} ({})\n", scenario.name, scenario.path.display());
+    for case in &scenario.cases {
+        writeln!(text, "  {}\n    serving: {}\n    load:    {}", case.name, serving(case), load(&case.workload))?;
+        if let Some(capacity) = case.capacity {
+            writeln!(text, "    search:  from {} to {} requests/s", capacity.min_rate, capacity.max_rate)?;
+        }
+        case.warnings.iter().try_for_each(|warning| writeln!(text, "    warning: {warning}"))?;
+    }
+    for comparison in &scenario.comparisons {
+        let (candidates, least, most) = (comparison.candidates.join(", "), comparison.repeat, comparison.max_repeat);
+        let runs = if most > least { format!("{least} to {most}") } else { least.to_string() };
+        let gates: Vec<_> =
+            comparison.thresholds.iter().map(|(metric, percent)| format!("{metric} {percent}%")).collect();
+        writeln!(
+            text,
+            "  {}\n    compare: {candidates} against {}; runs of each: {runs}",
+            comparison.name, comparison.baseline
+        )?;
+        writeln!(text, "    gates:   {}", gates.join(", "))?;
+    }
+    Ok(text)
+}
+
+fn serving(case: &Case) -> String {
+    let stack = match &case.serving {
+        Serving::Process(process) => return format!("process `{}`", redact::words(&process.command).join(" ")),
+        Serving::Endpoint(url) => return format!("endpoint {}", redact::text(url.as_str())),
+        Serving::Kubernetes(stack) => stack,
+    };
+    let source = match &stack.provider {
+        Provider::Plain(service) => format!("behind Service {}:{}", service.name, service.port),
+        Provider::Aibrix(aibrix) => {
+            let source = match &aibrix.source {
+                Source::Version(name) | Source::Commit(name) => name.clone(),
+                Source::LocalPath(path) => path.display().to_string(),
+            };
+            format!(
+                "{source} ({})",
+                if aibrix.fullstack { "reinstalls the control plane" } else { "shared control plane" }
+            )
+        }
+        other => other.version().unwrap_or_default().into(),
+    };
+    let roles: Vec<_> = stack.topology.roles.iter().map(|role| format!("{} x {}", role.replicas, role.name)).collect();
+    let header = case.workload.routing_strategy().filter(|_| matches!(stack.provider, Provider::Aibrix(_)));
+    let routing = header.or(stack.topology.routing.clone()).map(|name| format!(", routing {name}")).unwrap_or_default();
+    format!("{} {source} in {}: {}{routing}", case.serving.provider_name(), stack.namespace, roles.join(" + "))
+}
+
+fn load(workload: &Workload) -> String {
+    let options = &workload.options;
+    let (input, output) = options.typical_lengths();
+    let amount = options.duration.map_or(format!("{} requests", options.num_prompts), |seconds| format!("{seconds} s"));
+    let prompts = match &options.dataset_path {
+        Some(path) => format!("from {}", path.display()),
+        None => format!("of {input} + {output} tokens"),
+    };
+    let pace = match options.ramp_up_start_rps.zip(options.ramp_up_end_rps) {
+        Some((start, end)) => format!("from {start} to {end}/s"),
+        None if options.follows_trace_times() => "at the trace's times".into(),
+        None => format!("at {}/s", options.request_rate.0),
+    };
+    let cap = options.max_concurrency.map(|cap| format!(", at most {cap} at once")).unwrap_or_default();
+    format!("{}, {}: {amount} {prompts} {pace}{cap}", workload.kind.name(), workload.model().unwrap_or_default())
+}

@@ -1,0 +1,126 @@
+//! Cases and comparisons as named tests. `cargo test`, `cargo scenarios` and `brixbench run` all come here.
+
+mod select;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::Result;
+use brixbench_scenario::settings::{Flags, Settings, Target};
+use libtest_mimic::{Arguments, Completion, FormatSetting, Trial};
+
+pub use self::select::{SCENARIO_FOLDER, Selection, Test};
+use crate::console::Console;
+use crate::suite::{Ended, Suite};
+
+const EXAMPLES: &str = "\
+Examples:
+  brixbench run                                      every scenario in testdata/scenarios, simulated
+  brixbench run --scenario nightly.yaml              on the active kubeconfig context
+  brixbench run --scenario nightly.yaml --target simulated disaggregated
+  brixbench run --scenario nightly.yaml --benchmark.cleanup=false --timeout 2h
+  brixbench run --resume testdata/logs/20260101-030000-UTC-nightly
+
+`cargo scenarios` takes the same flags. The BENCHMARK_* variables are listed in docs/settings.md.";
+
+/// Run the cases of scenarios as tests
+#[derive(clap::Parser)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    tests: Arguments,
+    /// Further filters
+    #[arg(value_name = "FILTER")]
+    more_filters: Vec<String>,
+    /// Output is never captured, so this has no effect.
+    #[arg(long, hide = true)]
+    no_capture: bool,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Front {
+    /// The filter goes to every test binary, so it may be meant for another.
+    Cargo,
+    Binary,
+}
+
+/// Go spells long flags with one dash.
+pub fn respell(args: impl Iterator<Item = OsString>) -> impl Iterator<Item = OsString> {
+    args.map(|arg| {
+        let name = arg.to_str().map(|arg| arg.split('=').next().unwrap_or(arg)).unwrap_or_default();
+        let is_go = matches!(name, "-scenario" | "-target" | "-timeout" | "-resume") || name.starts_with("-benchmark.");
+        if is_go { OsString::from_iter(["-".into(), arg]) } else { arg }
+    })
+}
+
+pub fn run(args: Args, root: &Path, front: Front) -> Result<ExitCode> {
+    let mut settings = Settings::from_env(root, &args.flags)?;
+    let filters: Vec<_> = args.tests.filter.iter().chain(&args.more_filters).cloned().collect();
+    let selection = Selection::new(&mut settings, &filters, &args.tests, front)?;
+    // The selection is made, so the test library is told by name what to leave out.
+    let tests =
+        Arguments { filter: None, exact: true, skip: selection.left_out.clone(), test_threads: Some(1), ..args.tests };
+    let idle = |name: String| Trial::test(name, || Ok(()));
+    let left_out = selection.left_out.iter().cloned().map(idle);
+    if tests.list || selection.tests.is_empty() {
+        let trials = selection.tests.iter().map(|test| idle(selection.name(test))).chain(left_out);
+        return Ok(libtest_mimic::run(&tests, trials.collect()).exit_code());
+    }
+
+    let console = Console::new(tests.format == Some(FormatSetting::Json));
+    let repeat = Repeat { front, filters, exact: args.tests.exact };
+    let suite = Arc::new(Mutex::new(Suite::open(settings, &selection, console, repeat)?));
+    let trial = |(index, test): (usize, &Test)| {
+        let suite = suite.clone();
+        Trial::ignorable_test(selection.name(test), move || {
+            match suite.lock().unwrap_or_else(PoisonError::into_inner).run(index) {
+                Ended::Passed => Ok(Completion::Completed),
+                Ended::NotRun(reason) => Ok(Completion::ignored_with(reason)),
+                Ended::Failed(cause) => Err(cause.into()),
+            }
+        })
+    };
+    let trials = selection.tests.iter().enumerate().map(trial).chain(left_out).collect();
+    // The test library panics when its output is a closed pipe, and the suite must be closed even then.
+    let run_trials = std::panic::AssertUnwindSafe(|| libtest_mimic::run(&tests, trials).has_failed());
+    let any_failed = std::panic::catch_unwind(run_trials).unwrap_or(true);
+    let code = suite.lock().unwrap_or_else(PoisonError::into_inner).close(any_failed);
+    Ok(code)
+}
+
+/// How to write the command that runs the same tests again.
+pub struct Repeat {
+    front: Front,
+    filters: Vec<String>,
+    exact: bool,
+}
+
+impl Repeat {
+    pub fn command(&self, settings: &Settings, scenario: &Path, target: Target) -> String {
+        let quoted = |word: &str| shlex::try_quote(word).map_or_else(|_| word.into(), String::from);
+        let path = quoted(&scenario.strip_prefix(&settings.root).unwrap_or(scenario).to_string_lossy());
+        let shaping =
+            ["CLIENT", "GATEWAY_IMAGE", "GATEWAY_COMMIT", "SIMULATE_WHOLE"].map(|name| format!("BENCHMARK_{name}"));
+        let mut words: Vec<_> =
+            shaping.iter().filter_map(|name| Some(format!("{name}={}", quoted(&std::env::var(name).ok()?)))).collect();
+        let simulated = target == Target::Simulated;
+        match self.front {
+            Front::Cargo => {
+                words.extend(simulated.then(|| "BENCHMARK_TARGET=simulated".into()));
+                words.push(format!("BENCHMARK_SCENARIO={path} cargo test"));
+                words.extend((!self.filters.is_empty()).then(|| "--".into()));
+            }
+            Front::Binary => {
+                words.push(format!("brixbench run --scenario {path}"));
+                words.extend(simulated.then(|| "--target simulated".into()));
+            }
+        }
+        words.extend(self.exact.then(|| "--exact".into()));
+        words.extend(self.filters.iter().map(|filter| quoted(filter)));
+        words.join(" ")
+    }
+}

@@ -1,0 +1,166 @@
+//! Which scenarios are read, and which of their tests run.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use brixbench_model::run::RunFolder;
+use brixbench_scenario::settings::{Settings, Target};
+use brixbench_scenario::{Case, Scenario};
+use libtest_mimic::Arguments;
+
+use super::Front;
+
+pub const SCENARIO_FOLDER: &str = "testdata/scenarios";
+/// What the Go brixbench runs when nothing is named.
+const DEFAULT_ON_CLUSTER: &str = "aibrix-hello-world.yaml";
+
+#[derive(Clone)]
+pub struct Selection {
+    pub scenarios: Arc<[Scenario]>,
+    /// In the order in which they run.
+    pub tests: Vec<Test>,
+    pub left_out: Vec<String>,
+    pub resumed: Option<RunFolder>,
+}
+
+/// Indices into the scenarios, and into one's cases or comparisons.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Test {
+    Case { scenario: usize, case: usize },
+    Comparison { scenario: usize, comparison: usize },
+}
+
+impl Test {
+    pub fn scenario(self) -> usize {
+        match self {
+            Self::Case { scenario, .. } | Self::Comparison { scenario, .. } => scenario,
+        }
+    }
+}
+
+impl Selection {
+    /// A resumed run decides the scenario and the target, and `settings` are changed to say so.
+    pub fn new(settings: &mut Settings, filters: &[String], args: &Arguments, front: Front) -> Result<Self> {
+        let resumed = settings.resume.as_deref().map(RunFolder::open).transpose()?;
+        if let Some(RunFolder { path, metadata, .. }) = &resumed {
+            let target = if metadata.simulated { Target::Simulated } else { Target::Cluster };
+            ensure!(
+                metadata.format_version > 0,
+                "{} is a run of the Go brixbench, which cannot be resumed",
+                path.display()
+            );
+            ensure!(
+                settings.chosen_target.is_none_or(|chosen| chosen == target),
+                "{} ran on {}",
+                path.display(),
+                metadata.target
+            );
+            settings.chosen_target = Some(target);
+            settings.scenario.get_or_insert_with(|| metadata.scenario_path.clone());
+        }
+        let scenarios = read(&paths(settings, filters)?)?;
+        let mut selection = Self { scenarios: scenarios.into(), tests: Vec::new(), left_out: Vec::new(), resumed };
+        let all = selection.all();
+        let wanted: Vec<_> = all.iter().copied().filter(|test| selection.is_wanted(test, filters, args)).collect();
+        let (tests, left_out): (Vec<_>, Vec<_>) =
+            all.iter().partition(|test| wanted.iter().any(|w| selection.needs(w, test)));
+        selection.left_out = left_out.iter().map(|test| selection.name(test)).collect();
+        selection.tests = tests;
+
+        let is_asked_for = front == Front::Binary || settings.scenario.is_some() || settings.chosen_target.is_some();
+        if selection.tests.is_empty() && is_asked_for && !(args.list || args.ignored || args.bench) {
+            let names: String = selection.left_out.iter().map(|name| format!("\n  {name}")).collect();
+            bail!("no test matches `{}`; there are:{names}", filters.join(" "));
+        }
+        Ok(selection)
+    }
+
+    /// `<scenario>/<case>`.
+    pub fn name(&self, test: &Test) -> String {
+        format!("{}/{}", self.scenarios[test.scenario()].name, self.bare_name(test))
+    }
+
+    pub fn case(&self, test: &Test) -> Option<&Case> {
+        match *test {
+            Test::Case { scenario, case } => Some(&self.scenarios[scenario].cases[case]),
+            Test::Comparison { .. } => None,
+        }
+    }
+
+    fn bare_name(&self, test: &Test) -> &str {
+        match *test {
+            Test::Case { scenario, case } => &self.scenarios[scenario].cases[case].name,
+            Test::Comparison { scenario, comparison } => &self.scenarios[scenario].comparisons[comparison].name,
+        }
+    }
+
+    fn all(&self) -> Vec<Test> {
+        let of = |(scenario, plan): (usize, &Scenario)| {
+            let cases = (0..plan.cases.len()).map(move |case| Test::Case { scenario, case });
+            cases.chain((0..plan.comparisons.len()).map(move |comparison| Test::Comparison { scenario, comparison }))
+        };
+        self.scenarios.iter().enumerate().flat_map(of).collect()
+    }
+
+    fn is_wanted(&self, test: &Test, filters: &[String], args: &Arguments) -> bool {
+        let name = self.name(test);
+        let matches = |filter: &String| match args.exact {
+            true => *filter == name || filter == self.bare_name(test),
+            false => name.contains(filter),
+        };
+        // A comparison's default name holds its baseline's, and the name of one case must select that case alone.
+        let names_a_case = |filter: &String| {
+            let cases = self.scenarios[test.scenario()].cases.iter();
+            self.case(test).is_none()
+                && filter != self.bare_name(test)
+                && cases.into_iter().any(|case| case.name.contains(filter))
+                && !self.scenarios[test.scenario()].name.contains(filter)
+        };
+        let was_selected = self.resumed.as_ref().is_none_or(|run| run.metadata.selected.contains(&name));
+        (filters.is_empty() || filters.iter().any(|filter| matches(filter) && !names_a_case(filter)))
+            && was_selected
+            && !args.skip.iter().any(matches)
+            && !args.ignored
+            && !args.bench
+    }
+
+    /// A comparison brings its arms with it.
+    fn needs(&self, wanted: &Test, other: &Test) -> bool {
+        let Test::Comparison { scenario, comparison } = *wanted else { return wanted == other };
+        let mut arms = self.scenarios[scenario].comparisons[comparison].arms();
+        wanted == other
+            || (other.scenario() == scenario && self.case(other).is_some_and(|case| arms.any(|arm| arm == case.name)))
+    }
+}
+
+fn paths(settings: &Settings, filters: &[String]) -> Result<Vec<PathBuf>> {
+    let folder = settings.root.join(SCENARIO_FOLDER);
+    if let Some(path) = &settings.scenario {
+        return Ok(vec![path.clone()]);
+    }
+    if settings.target() == Target::Cluster && filters.is_empty() {
+        let path = folder.join(DEFAULT_ON_CLUSTER);
+        ensure!(path.exists(), "a cluster run needs a scenario (--scenario, BENCHMARK_SCENARIO) or a filter");
+        return Ok(vec![path]);
+    }
+    let paths = if folder.is_dir() { brixbench_scenario::scenario_files(&folder)? } else { Vec::new() };
+    ensure!(
+        !paths.is_empty(),
+        "there is no *.yaml in {}; name a scenario with --scenario, or make one with `brixbench init`",
+        folder.display()
+    );
+    Ok(paths)
+}
+
+fn read(paths: &[PathBuf]) -> Result<Vec<Scenario>> {
+    let scenarios = paths.iter().map(|path| brixbench_scenario::read(path)).collect::<Result<Vec<_>>>()?;
+    let mut names = HashMap::new();
+    for Scenario { name, path, .. } in &scenarios {
+        if let Some(other) = names.insert(name, path) {
+            bail!("{} and {} are both the scenario `{name}`", other.display(), path.display());
+        }
+    }
+    Ok(scenarios)
+}

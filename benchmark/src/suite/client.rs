@@ -1,0 +1,88 @@
+//! The three ways to send a load, behind one face.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use brixbench_deploy::client::NativePods;
+use brixbench_deploy::client::vllm::VllmPod;
+use brixbench_deploy::{Deployment, Ui};
+use brixbench_load::Control;
+use brixbench_model::files;
+use brixbench_model::job::LoadJob;
+use brixbench_model::redact::Redactor;
+use brixbench_scenario::{ClientKind, Workload};
+use tokio_util::sync::CancellationToken;
+
+pub enum Client<'a> {
+    /// In this process, with its log so far.
+    Local(String),
+    Native(NativePods<'a>),
+    Vllm(VllmPod<'a>),
+}
+
+impl<'a> Client<'a> {
+    pub fn new(deployment: &'a Deployment, kind: ClientKind, workload: &'a Workload, run: &str) -> Self {
+        match (deployment.site(), kind) {
+            (None, _) => Self::Local(String::new()),
+            (Some(site), ClientKind::Native) => Self::Native(NativePods::new(site, workload, run)),
+            (Some(site), ClientKind::VllmBench) => Self::Vllm(VllmPod::new(site, workload, run)),
+        }
+    }
+
+    /// What can be done while the engine starts.
+    pub async fn start(&mut self) -> Result<()> {
+        if let Self::Native(pods) = self { pods.start().await } else { Ok(()) }
+    }
+
+    /// Leaves records, or vLLM's result file, in `folder`. Being stopped is no error.
+    pub async fn run(&mut self, job: &LoadJob, folder: &Path, stop: &CancellationToken, ui: &Ui) -> Result<()> {
+        match self {
+            Self::Local(log) => run_here(job, folder, stop, ui, log).await,
+            Self::Native(pods) => pods.run(job, folder, stop).await,
+            Self::Vllm(pod) => {
+                let (url, result) = (job.options.server(), folder.join(files::VLLM_RESULTS));
+                stop.run_until_cancelled(pod.run(&url, job.options.seed, &result)).await.unwrap_or(Ok(()))
+            }
+        }
+    }
+
+    /// Stores its log, and removes its pods.
+    pub async fn finish(self, folder: &Path, redactor: &mut Redactor) -> Result<()> {
+        match self {
+            Self::Local(log) if log.is_empty() => Ok(()),
+            Self::Local(log) => files::write(&folder.join(files::CLIENT_LOG), redactor.scrub(&log)),
+            Self::Native(pods) => pods.finish(folder, redactor).await,
+            Self::Vllm(pod) => pod.finish(folder, redactor).await,
+        }
+    }
+}
+
+async fn run_here(job: &LoadJob, folder: &Path, stop: &CancellationToken, ui: &Ui, log: &mut String) -> Result<()> {
+    let control = Control::default();
+    let mut work = tokio::task::spawn_blocking({
+        let (mut job, control, ui, records) = (job.clone(), control.clone(), ui.clone(), folder.join(files::RECORDS));
+        // The harness has just had a completion by this same route.
+        job.options.ready_check_timeout_sec = 0;
+        move || {
+            let prepared = brixbench_load::prepare(&job, &control)?;
+            control.take_notes().iter().for_each(|note| ui.client_said(note));
+            ui.phase("load");
+            prepared.run(None, &records, &control)
+        }
+    });
+    let outcome = loop {
+        tokio::select! {
+            outcome = &mut work => break outcome?,
+            () = stop.cancelled(), if !control.is_stopped() => control.stop(),
+            () = tokio::time::sleep(Duration::from_millis(200)) => ui.progress(&control.progress()),
+        }
+    };
+    let notes = control.take_notes();
+    notes.iter().for_each(|note| ui.client_said(note));
+    *log = format!(
+        "brixbench's native client, in the harness's process\n{}\n",
+        [notes, vec![control.progress().to_string()]].concat().join("\n")
+    );
+    if control.is_stopped() { Ok(()) } else { outcome }
+}

@@ -1,0 +1,71 @@
+//! Where results go besides the run's folder. None of it can lose what is stored there.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use brixbench_deploy::Reporter;
+use brixbench_model::run::CaseResult;
+use brixbench_report::pushgateway::Pushgateway;
+use brixbench_scenario::settings::Settings;
+
+use super::stop::{Reason, Stop};
+use super::store::Store;
+use crate::console::Console;
+
+pub struct Exports {
+    pushgateway: Option<Pushgateway>,
+    publishing: Option<brixbench_publish::Settings>,
+}
+
+impl Exports {
+    /// Checks the settings, so that a slip shows before the GPU hours and not after them.
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let pushgateway = settings.pushgateway_url.as_ref().map(|url| Pushgateway::new(url, &settings.pushgateway_job));
+        let mut publishing = settings
+            .publish
+            .then(|| brixbench_publish::Settings::from_env(|name| std::env::var(name).ok()))
+            .transpose()?;
+        if let Some(publishing) = &mut publishing {
+            publishing.strict = settings.publish_strict;
+        }
+        Ok(Self { pushgateway: pushgateway.transpose().context("BENCHMARK_PUSHGATEWAY_URL")?, publishing })
+    }
+
+    pub async fn push(&self, scenario: &str, result: &CaseResult, console: &Console) {
+        let Some(pushgateway) = &self.pushgateway else { return };
+        console.phase("push");
+        if let Err(error) = pushgateway.push(scenario, result).await {
+            console.warn(&format!("{error:#}"));
+        }
+    }
+
+    /// Draws the report, and hands the run on. Each step is tried, whatever became of the others.
+    pub async fn finish(&self, store: &Store, console: &Console, stop: &Stop) -> Vec<anyhow::Error> {
+        let report =
+            brixbench_report::render(store.path()).map(|path| console.say(&format!("Report:  {}", path.display())));
+        let summary_file = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|file| !file.is_empty());
+        let summary =
+            summary_file.map_or(Ok(()), |file| brixbench_report::append_step_summary(store.path(), Path::new(&file)));
+        let published = self.publish(store, console, stop).await;
+        [report, summary, published].into_iter().filter_map(Result::err).collect()
+    }
+
+    async fn publish(&self, store: &Store, console: &Console, stop: &Stop) -> Result<()> {
+        let Some(settings) = &self.publishing else { return Ok(()) };
+        if store.has_simulated_results() && !settings.publishes_simulated {
+            console.say("Not published: the run is simulated, and BENCHMARK_PUBLISH_SIMULATED is not set");
+        } else if let Some(Reason::Signal(_)) = stop.reason() {
+            console.say("Not published: the run was interrupted; `brixbench publish` can still do it");
+        } else {
+            match brixbench_publish::publish(store.path(), settings).await {
+                Ok(published) => {
+                    published.warnings.iter().for_each(|warning| console.say(&format!("warning: {warning}")));
+                    console.say(&format!("Published: {}", published.uri));
+                }
+                Err(error) if settings.strict => return Err(error),
+                Err(error) => console.say(&format!("warning: {error:#}")),
+            }
+        }
+        Ok(())
+    }
+}

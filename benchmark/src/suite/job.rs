@@ -1,0 +1,127 @@
+//! From a case's workload to what its client is asked to send.
+
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+use brixbench_load::tokenizer;
+use brixbench_model::job::LoadJob;
+use brixbench_model::run::Simulation;
+use brixbench_model::topology::Topology;
+use brixbench_scenario::settings::{Settings, Target};
+use brixbench_scenario::{Case, ClientKind, Provider, Scenario, Stack, Workload};
+
+use super::shrink;
+
+/// In a pod the client's own check is the only one that goes by the Service's address.
+const MIN_POD_READY_CHECK_S: u64 = 30;
+
+/// The `engine.type` that labels a case's results as simulated on any target.
+const SIMULATOR: &str = "simulator";
+
+pub struct Load {
+    pub client: ClientKind,
+    pub in_pod: bool,
+    /// Without the server's address, which is known only after deploying.
+    pub job: LoadJob,
+}
+
+pub fn is_simulated(case: &Case, settings: &Settings) -> bool {
+    case.serving.stack().is_some() && settings.target() == Target::Simulated
+}
+
+fn is_in_pod(case: &Case, settings: &Settings) -> bool {
+    case.serving.stack().is_some() && settings.target() == Target::Cluster
+}
+
+fn client(case: &Case, settings: &Settings) -> ClientKind {
+    if is_in_pod(case, settings) { settings.client.unwrap_or(case.workload.kind) } else { ClientKind::Native }
+}
+
+/// What a scenario cannot know by itself: whether its load can be sent on this target.
+pub fn check(case: &Case, settings: &Settings) -> Result<()> {
+    let Workload { not_native, options, path, .. } = &case.workload;
+    if let Some(reason) = not_native.as_ref().filter(|_| client(case, settings) == ClientKind::Native) {
+        bail!("{reason}");
+    }
+    let sees_headers = case.expect.headers.is_empty() || client(case, settings) == ClientKind::Native;
+    ensure!(
+        sees_headers,
+        "`expect.headers` needs the native client, since `vllm bench serve` keeps no response headers"
+    );
+    if !is_in_pod(case, settings) {
+        let real_tokenizer = options.tokenizer.as_deref().map(Path::new).filter(|_| !is_simulated(case, settings));
+        let mut needed =
+            options.dataset_path.as_deref().into_iter().chain(real_tokenizer.filter(|name| name.is_absolute()));
+        if let Some(missing) = needed.find(|file| !file.exists()) {
+            bail!("{}: {} does not exist on this machine", path.display(), missing.display());
+        }
+    }
+    let enough = options.max_concurrency.is_none_or(|cap| cap >= case.workload.clients);
+    ensure!(enough, "{}: `concurrency` is less than `clients`", path.display());
+    Ok(())
+}
+
+/// For what must differ between runs, so that none meets a prefix cache that another has warmed. It is never 0.
+pub fn fresh_salt() -> u64 {
+    RandomState::new().hash_one(()) | 1
+}
+
+impl Load {
+    pub fn of(scenario: &Scenario, case: &Case, workload: &Workload, settings: &Settings) -> Self {
+        let (client, in_pod) = (client(case, settings), is_in_pod(case, settings));
+        let mut job = LoadJob::new(workload.options.clone());
+        if let Some(stack) = case.serving.stack().filter(|_| !in_pod) {
+            let speedup = if settings.simulate_whole { 1.0 } else { shrink::speedup(scenario) };
+            let (options, simulation) = shrink::shrink(workload, speedup);
+            (job.options, job.simulation) = (options, Some(simulation));
+            job.options.tokenizer = Some(tokenizer::BUILTIN.into());
+            // Only AIBrix reads this header, and the simulator would obey it for every stack.
+            if !matches!(stack.provider, Provider::Aibrix(_)) {
+                job.options.routing_strategy = None;
+                job.options.header.retain(|header| !header.to_lowercase().starts_with("routing-strategy"));
+            }
+        } else if client == ClientKind::Native {
+            job.api_key = std::env::var("OPENAI_API_KEY").ok().filter(|key| !key.is_empty());
+        }
+        if case.engine_type.as_deref() == Some(SIMULATOR) {
+            let requests = job.options.num_prompts;
+            job.simulation.get_or_insert(Simulation { speedup: 1.0, requests, original_requests: requests });
+        }
+        if in_pod {
+            job.options.ready_check_timeout_sec = job.options.ready_check_timeout_sec.max(MIN_POD_READY_CHECK_S);
+        }
+        job.options.append_result = false;
+        job.salt = fresh_salt();
+        job.keep_headers = case.expect.headers.iter().map(|(name, _)| name.clone()).collect();
+        Self { client, in_pod, job }
+    }
+
+    /// Fetches the tokenizer before anything is deployed. A pod then gets it from here, and needs no network.
+    pub async fn fetch_tokenizer(&mut self) -> Result<()> {
+        let options = &mut self.job.options;
+        let of_model = options.model.clone().filter(|model| self.in_pod && model.contains('/'));
+        let Some(name) = options.tokenizer.clone().or(of_model) else { return Ok(()) };
+        if self.client != ClientKind::Native || name == tokenizer::BUILTIN {
+            return Ok(());
+        }
+        match tokio::task::spawn_blocking(move || tokenizer::locate(&name)).await? {
+            Ok(path) if self.in_pod => options.tokenizer = Some(path.to_string_lossy().into()),
+            // It may be on the pod's node, or within the pod's reach.
+            Err(_) if self.in_pod => {}
+            located => drop(located?),
+        }
+        Ok(())
+    }
+}
+
+/// The shape that the simulator starts for a stack.
+pub fn simulated_topology(stack: &Stack, workload: &Workload) -> Topology {
+    let mut topology = stack.topology.clone();
+    topology.model = topology.model.or(workload.model().map(Into::into));
+    // These two disaggregate whenever they have the roles; their routing only picks among the pods.
+    if matches!(stack.provider, Provider::Dynamo(_) | Provider::Llmd(_)) && topology.is_disaggregated() {
+        topology.routing = topology.routing.filter(|routing| routing != "pd").map(|routing| format!("pd+{routing}"));
+    }
+    topology
+}

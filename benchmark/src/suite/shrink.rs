@@ -1,0 +1,81 @@
+//! Fitting a GPU-size workload into a few seconds of the simulator: faster time, and then fewer requests.
+//!
+//! It looks at the workload alone, never at the topology, so that the arms of a comparison get the same load.
+
+use brixbench_model::options::{Dataset, LoadOptions};
+use brixbench_model::run::Simulation;
+use brixbench_model::topology::{Role, Stage, Topology};
+use brixbench_scenario::{Case, Scenario, Workload};
+
+/// Much faster, and the gaps between tokens would be lost in the scheduling of an ordinary machine.
+const SPEEDUP: f64 = 10.0;
+/// A scenario whose cases each take no longer runs as it is.
+const RUNS_WHOLE_S: f64 = 6.0;
+/// What a shrunk case aims at, by the wall clock.
+const BUDGET_S: f64 = 2.0;
+const MIN_REQUESTS: u64 = 4;
+/// A trace is not read here, so its length is a guess.
+const TRACE_REQUESTS: u64 = 50;
+
+/// One speed for a whole scenario, so that its figures share their axes.
+pub fn speedup(scenario: &Scenario) -> f64 {
+    let is_long = |case: &Case| {
+        let slowest = case.capacity.map(|capacity| case.workload.at_rate(capacity.min_rate));
+        let options = &slowest.as_ref().unwrap_or(&case.workload).options;
+        let Pace { lone_s, gap_s } = Pace::of(options);
+        options.follows_trace_times()
+            || lone_s + options.duration.unwrap_or(gap_s * options.num_prompts as f64) > RUNS_WHOLE_S
+    };
+    if scenario.cases.iter().filter(|case| case.serving.stack().is_some()).any(is_long) { SPEEDUP } else { 1.0 }
+}
+
+pub fn shrink(workload: &Workload, speedup: f64) -> (LoadOptions, Simulation) {
+    let mut options = workload.options.clone();
+    let original_requests = options.num_prompts;
+    if speedup > 1.0 {
+        let Pace { lone_s, gap_s } = Pace::of(&options);
+        let fitting =
+            if options.follows_trace_times() { TRACE_REQUESTS } else { ((BUDGET_S * speedup - lone_s) / gap_s) as u64 };
+        options.num_prompts = original_requests.min(fitting.max(MIN_REQUESTS));
+        options.num_warmups = options.num_warmups.min(options.num_prompts.div_ceil(MIN_REQUESTS));
+        if options.dataset_name == Dataset::PrefixRepetition && options.num_prompts < original_requests {
+            // Each prefix must still repeat.
+            let most = u32::try_from(options.num_prompts.div_ceil(8)).unwrap_or(u32::MAX);
+            options.prefix_repetition_num_prefixes = options.prefix_repetition_num_prefixes.min(most);
+            options.num_prompts -= options.num_prompts % u64::from(options.prefix_repetition_num_prefixes);
+        }
+        options.duration = options.duration.map(|seconds| (seconds / speedup).min(BUDGET_S));
+        options.request_rate.0 *= speedup;
+        options.ramp_up_start_rps = options.ramp_up_start_rps.map(|rate| rate * speedup);
+        options.ramp_up_end_rps = options.ramp_up_end_rps.map(|rate| rate * speedup);
+        options.timed_trace_sec_multiplier /= speedup;
+        options.multi_turn_delay_ms /= speedup;
+        options.goodput.iter_mut().for_each(|limit| limit.ms /= speedup);
+        if !workload.has_slice_duration {
+            options.slice_duration /= speedup;
+        }
+    }
+    let simulation = Simulation { speedup, requests: options.num_prompts, original_requests };
+    (options, simulation)
+}
+
+/// On one engine, in the model's own time.
+struct Pace {
+    lone_s: f64,
+    /// What each further request adds to the run.
+    gap_s: f64,
+}
+
+impl Pace {
+    fn of(options: &LoadOptions) -> Self {
+        let engine = Topology { roles: vec![Role::new("engine", Stage::Both, 1)], ..Default::default() };
+        let ((input, output), turns) = (options.typical_lengths(), f64::from(options.turns()));
+        let time = |output| brixbench_sim::service_time(&engine, input, output).as_secs_f64() * turns;
+        let lone_s = time(output) + (turns - 1.0) * options.multi_turn_delay_ms / 1e3;
+        let ramp = options.ramp_up_start_rps.zip(options.ramp_up_end_rps).map(|(start, end)| (start * end).sqrt());
+        let arrivals = 1.0 / ramp.unwrap_or(options.request_rate.0);
+        let slots = options.max_concurrency.map_or(0.0, |cap| lone_s / f64::from(cap));
+        // Prefills do not overlap, whatever the concurrency.
+        Self { lone_s, gap_s: arrivals.max(slots).max(time(1)) }
+    }
+}

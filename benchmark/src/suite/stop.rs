@@ -1,0 +1,100 @@
+//! Ctrl-C, SIGTERM and the timeout. The first stops the work and lets collection and teardown run.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use brixbench_deploy::Reporter;
+use tokio::runtime::Runtime;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::console::Console;
+
+#[derive(Clone, Default)]
+pub struct Stop {
+    token: CancellationToken,
+    reason: Arc<OnceLock<Reason>>,
+    /// What leaving now would leave behind.
+    deployed: Arc<Mutex<Option<String>>>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Reason {
+    Signal(&'static str),
+    Timeout(Duration),
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Signal(name) => write!(f, "interrupted by {name}"),
+            Self::Timeout(limit) => write!(f, "stopped by its timeout of {}", humantime::format_duration(limit)),
+        }
+    }
+}
+
+impl Stop {
+    pub fn listen(&self, runtime: &Runtime, timeout: Option<Duration>, console: Arc<Console>) -> Result<()> {
+        let _context = runtime.enter();
+        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let (stop, timer) = (self.clone(), self.clone());
+        runtime.spawn(async move {
+            let mut next = async || {
+                tokio::select! {
+                    _ = interrupt.recv() => "SIGINT",
+                    _ = terminate.recv() => "SIGTERM",
+                }
+            };
+            let name = next().await;
+            stop.trigger(Reason::Signal(name));
+            console.note(&format!("{name}: collecting and tearing down; a second Ctrl-C leaves at once"));
+            // Supervisors send SIGTERM to a process and again to its group, which must not cut the teardown short.
+            while next().await != "SIGINT" {}
+            let deployed = stop.deployed.lock().unwrap_or_else(PoisonError::into_inner).clone();
+            console.note(&match deployed {
+                Some(what) => format!("leaving at once; this remains: {what}. `brixbench clean` removes it"),
+                None => "leaving at once; nothing is deployed".into(),
+            });
+            std::process::exit(130);
+        });
+        if let Some(limit) = timeout {
+            runtime.spawn(async move {
+                tokio::time::sleep(limit).await;
+                timer.trigger(Reason::Timeout(limit));
+            });
+        }
+        Ok(())
+    }
+
+    pub fn reason(&self) -> Option<Reason> {
+        self.reason.get().copied()
+    }
+
+    /// Cancelled with the run, and also by itself.
+    pub fn child_token(&self) -> CancellationToken {
+        self.token.child_token()
+    }
+
+    /// Does `work`, or drops it when the run is stopped.
+    pub async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.token
+            .run_until_cancelled(work)
+            .await
+            .unwrap_or_else(|| Err(self.error().unwrap_or_else(|| anyhow!("stopped"))))
+    }
+
+    pub fn error(&self) -> Option<anyhow::Error> {
+        self.reason().map(|reason| anyhow!("{reason}"))
+    }
+
+    pub fn set_deployed(&self, what: Option<String>) {
+        *self.deployed.lock().unwrap_or_else(PoisonError::into_inner) = what;
+    }
+
+    fn trigger(&self, reason: Reason) {
+        self.reason.get_or_init(|| reason);
+        self.token.cancel();
+    }
+}

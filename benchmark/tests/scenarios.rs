@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    brixbench::test_main()
+}

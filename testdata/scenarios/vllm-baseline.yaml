@@ -1,0 +1,12 @@
+# yaml-language-server: $schema=../schema/scenario.json
+# vLLM with nothing in front of it, at rising rates on one deployment. Needs 2 GPUs.
+Scenario: vllm-baseline
+Tests:
+  - name: vllm-direct
+    provider: null
+    engine:
+      type: vllm
+      manifest: testdata/deployments/vllm/replicas.yaml
+    benchmark: testdata/benchmarks/chat.yaml
+    matrix:
+      request-rate: [4, 8, 16]
