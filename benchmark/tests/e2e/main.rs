@@ -4,6 +4,7 @@
 mod support;
 
 mod browser;
+mod load;
 mod publish;
 mod report;
 mod service;

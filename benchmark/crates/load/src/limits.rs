@@ -7,6 +7,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// Descriptors for all but connections: the records, the event loops, standard streams.
 const OTHER_FILES: u64 = 56;
+/// Room that is made even where the number of connections is not known.
+const USUAL_FILES: u64 = 16_384;
 /// macOS refuses a soft limit over this, even where the hard one is unlimited.
 const MACOS_OPEN_MAX: u64 = 10_240;
 
@@ -24,6 +26,10 @@ pub fn raise_file_limit(connections: u64) -> Result<()> {
         "{connections} requests at once need {needed} open files, but the limit is {limit}; \
          raise it (`ulimit -Hn`), or set a lower --max-concurrency"
     );
+    // Linux stops a threaded process for milliseconds each time its table of descriptors doubles, so that is done
+    // now, by asking for a high one. A failure costs only those pauses.
+    let highest = needed.max(USUAL_FILES).min(limit) - 1;
+    let _ = rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), highest.try_into().unwrap_or(0));
     Ok(())
 }
 

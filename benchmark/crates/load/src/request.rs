@@ -44,11 +44,15 @@ pub fn headers(job: &LoadJob) -> Result<Vec<(String, String)>> {
     Ok(headers)
 }
 
-/// The values in `headers` that must reach no record, since servers quote them in their errors.
-pub fn secrets(headers: &[(String, String)]) -> Vec<String> {
-    let credentials = headers.iter().filter(|(name, _)| is_credential(name));
+/// The values that must reach no record, since servers quote requests in their errors.
+pub fn secrets(options: &LoadOptions, headers: &[(String, String)]) -> Vec<String> {
+    let in_headers = headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    let in_query = options.endpoint.split(['?', '&']).filter_map(|pair| pair.split_once('='));
+    let in_body = options.extra_body.iter().flatten().filter_map(|(key, value)| Some((key.as_str(), value.as_str()?)));
+    let credentials = in_headers.chain(in_query).chain(in_body).filter(|(name, _)| is_credential(name));
+    let without_scheme = credentials.filter_map(|(_, value)| value.split(' ').next_back());
     // A very short value would match ordinary words.
-    credentials.filter_map(|(_, value)| value.split(' ').next_back()).filter(|s| s.len() >= 6).map(Into::into).collect()
+    without_scheme.filter(|secret| secret.len() >= 6).map(Into::into).collect()
 }
 
 /// All that requests share, encoded once.

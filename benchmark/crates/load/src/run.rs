@@ -77,7 +77,7 @@ pub fn prepare(job: &LoadJob, control: &Control) -> Result<Prepared> {
         control: control.clone(),
     })?;
     job.options.model = Some(model);
-    let secrets = request::secrets(&headers);
+    let secrets = request::secrets(&job.options, &headers);
     let recorder = Recorder { tokenizer, keeps_text: job.options.save_detailed, secrets, control: control.clone() };
     let mut prepared = Prepared { job, workload, engine, recorder, warmup: Vec::new(), planned };
     prepared.await_ready(control)?;

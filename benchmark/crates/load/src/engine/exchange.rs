@@ -139,12 +139,13 @@ impl Exchange<'_> {
         self.read_ns = arrived_ns.unwrap_or_else(clock::now).max(self.read_ns);
         let (events, last_token_ns) = (self.response.events(), self.response.last_token_ns());
         self.response.feed(bytes, self.read_ns);
+        let events = self.response.events() - events;
         if arrived_ns.is_some() {
-            self.lane.pulse.count_stamped_read();
+            self.lane.pulse.count_stamped(events);
         }
         if self.response.last_token_ns() != last_token_ns {
             // A stamp is the last packet's, so it is exact for an event that was read alone.
-            let is_exact = arrived_ns.is_some() && self.response.events() == events + 1;
+            let is_exact = arrived_ns.is_some() && events == 1;
             let doubt_ns = if is_exact { 0 } else { self.lane.pulse.stalled_at(self.read_ns) };
             self.doubt_ns[if last_token_ns.is_none() { 1 } else { 2 }] = doubt_ns.min(self.read_ns - self.sent_ns);
         }

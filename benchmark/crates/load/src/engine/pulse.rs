@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use crate::clock::{self, MS};
@@ -13,7 +13,7 @@ const BEAT_SLACK_NS: i64 = 2 * MS;
 /// Waking for each packet costs more than reading it. The kernel notes when packets arrive, so a busy lane can let
 /// them gather for this long and lose only the gaps within a stream that are shorter still.
 const NAP: Duration = Duration::from_micros(500);
-const BUSY_READS_PER_BEAT: u32 = 40;
+const BUSY_EVENTS_PER_BEAT: u64 = 40;
 const BUSY_STREAMS: u32 = 16;
 
 /// Only the lane's thread uses these. They are atomics because tokio's tasks must be `Send`.
@@ -22,7 +22,7 @@ pub struct Pulse {
     due_ns: AtomicI64,
     stall_from_ns: AtomicI64,
     stall_to_ns: AtomicI64,
-    stamped_reads: AtomicU32,
+    stamped_events: AtomicU64,
     is_busy: AtomicBool,
     streams: AtomicU32,
     sending: AtomicU32,
@@ -55,7 +55,7 @@ impl Pulse {
                 self.stall_from_ns.store(due_ns, Relaxed);
                 self.stall_to_ns.store(now + BEAT_SLACK_NS, Relaxed);
             }
-            self.is_busy.store(self.stamped_reads.swap(0, Relaxed) >= BUSY_READS_PER_BEAT, Relaxed);
+            self.is_busy.store(self.stamped_events.swap(0, Relaxed) >= BUSY_EVENTS_PER_BEAT, Relaxed);
         }
     }
 
@@ -66,8 +66,8 @@ impl Pulse {
         (time_ns - since_ns).max(0)
     }
 
-    pub fn count_stamped_read(&self) {
-        self.stamped_reads.store(self.stamped_reads.load(Relaxed).wrapping_add(1), Relaxed);
+    pub fn count_stamped(&self, events: u64) {
+        self.stamped_events.store(self.stamped_events.load(Relaxed) + events, Relaxed);
     }
 
     pub fn stream(&self) -> Counted<'_> {

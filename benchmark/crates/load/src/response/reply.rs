@@ -163,8 +163,8 @@ impl Reply {
     fn take_output(&mut self, choice: Choice, plain_event: Option<&[u8]>) -> Option<Channel> {
         let delta = choice.delta.unwrap_or_default();
         // An empty text is a token whose bytes are not yet a character, unless it opens or closes the reply.
-        let is_empty_token = (choice.text.is_some() || delta.content.is_some()) && delta.role.is_none();
-        let is_empty_token = is_empty_token && self.finish.is_none();
+        let opens_chat = delta.role.is_some() || (delta.content.is_some() && self.events == 1);
+        let is_empty_token = (choice.text.is_some() || delta.content.is_some()) && !opens_chat && self.finish.is_none();
         // vLLM sends reasoning under both names at once.
         let reasoning = delta.reasoning.filter(|text| !text.0.is_empty()).or(delta.reasoning_content);
         let answer = delta.content.filter(|text| !text.0.is_empty()).or(choice.text);

@@ -34,6 +34,7 @@ fn bodies(#[case] flags: &str, #[case] path: &str, #[case] mut expected: Value) 
 fn headers_go_out_and_secrets_reach_no_record() {
     let mock = Mock::start(|request, out| mock::respond(out, 401, &request.head));
     let mut job = job(&mock, "--routing-strategy pd --request-id-prefix p- --header X-Api-Key=hunter22 Host=a=b");
+    job.options.endpoint += "?key=hunter33";
     job.api_key = Some("sk-secret\n".into());
     let run = run(&job);
     let request = &mock.requests()[0];
@@ -42,7 +43,7 @@ fn headers_go_out_and_secrets_reach_no_record() {
     assert_eq!(found, ["pd", "p-0", "hunter22", "a=b", "Bearer sk-secret"].map(Some));
     let stored = format!("{:?} {:?} {}", run.header, run.measured, run.notes);
     assert_contains(&stored, "Bearer REDACTED");
-    assert!(!stored.contains("hunter22") && !stored.contains("sk-secret"), "{stored}");
+    assert!(!stored.contains("hunter") && !stored.contains("sk-secret"), "{stored}");
 }
 
 #[test]

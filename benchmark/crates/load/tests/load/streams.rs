@@ -59,6 +59,7 @@ fn ms(time_ns: Option<i64>) -> Option<i64> {
 
 #[rstest]
 #[case::empty_content(ROLE)]
+#[case::no_role(r#"{"choices":[{"delta":{"content":""}}]}"#)]
 #[case::null_content(r#"{"choices":[{"delta":{"role":"assistant","content":null}}]}"#)]
 #[case::no_content(r#"{"choices":[{"delta":{"role":"assistant"}}]}"#)]
 #[case::empty_everything(r#"{"choices":[{"delta":{"role":"assistant","reasoning":"","tool_calls":[]}}]}"#)]
@@ -148,7 +149,7 @@ fn a_reply_that_goes_wrong_after_a_token_fails(
 #[case::only_comments(": ping\n\n".into(), Empty)]
 #[case::only_done(DONE.into(), Empty)]
 #[case::no_token(event(ROLE) + &event(STOP) + &event(&usage(0)) + DONE, Empty)]
-#[case::only_empty_text(event(&delta(r#""content":"""#)) + DONE, Empty)]
+#[case::only_empty_text(event(&delta(r#""content":"""#)).repeat(2) + DONE, Empty)]
 #[case::tokens_that_never_came(event(STOP) + &event(&usage(100)) + DONE, Empty)]
 #[case::json_error(r#"{"error":{"message":"x"}}"#.into(), Server)]
 #[case::not_streamed(r#"{"choices":[{"message":{"content":"a"}}]}"#.into(), Malformed)]
