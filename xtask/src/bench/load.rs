@@ -34,6 +34,7 @@ pub struct LoadArgs {
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Case {
     Unpaced,
+    Merged,
     Paced,
     ManyStreams,
     FirstRequest,
@@ -45,12 +46,14 @@ struct Load {
     requests: u32,
     chunks: u32,
     ttft_ms: u32,
-    itl_ms: u32,
+    itl_ms: f64,
 }
 
-const UNPACED: Load = Load { streams: 64, requests: 1280, chunks: 1000, ttft_ms: 0, itl_ms: 0 };
-const PACED: Load = Load { streams: 1024, requests: 2048, chunks: 100, ttft_ms: 200, itl_ms: 50 };
-const MANY: Load = Load { streams: 10_000, requests: 10_000, chunks: 40, ttft_ms: 2000, itl_ms: 200 };
+/// With no gap at all, the simulator lets the kernel put several events in a packet, which real engines do not.
+const MERGED: Load = Load { streams: 64, requests: 1280, chunks: 1000, ttft_ms: 0, itl_ms: 0.0 };
+const UNPACED: Load = Load { itl_ms: 1e-6, ..MERGED };
+const PACED: Load = Load { streams: 1024, requests: 2048, chunks: 100, ttft_ms: 200, itl_ms: 50.0 };
+const MANY: Load = Load { streams: 10_000, requests: 10_000, chunks: 40, ttft_ms: 2000, itl_ms: 200.0 };
 
 struct Client {
     name: &'static str,
@@ -97,6 +100,7 @@ pub fn run(args: LoadArgs) -> Result<()> {
     for case in Case::value_variants().iter().filter(|case| args.case.is_none_or(|only| only == **case)) {
         match case {
             Case::Unpaced => bench.streaming("Unpaced", UNPACED, 2.0)?,
+            Case::Merged => bench.streaming("Unpaced, in merged packets", MERGED, 2.0)?,
             Case::Paced => bench.streaming("Paced", PACED, 1.25)?,
             Case::ManyStreams => bench.many_streams()?,
             Case::FirstRequest => bench.first_request()?,
@@ -178,7 +182,7 @@ impl Bench {
         if let [ours, peer] = medians[..] {
             let ratio = ours[0] / peer[0];
             verdict(&format!("{ratio:.2} times the peer's rate, of at least {goal}"), ratio >= goal);
-            if itl_ms > 0 {
+            if ttft_ms > 0 {
                 verdict("no greater TTFT error", ours[1] <= peer[1]);
                 verdict("no more memory", ours[2] <= peer[2]);
             }
