@@ -5,6 +5,7 @@ mod support;
 
 mod browser;
 mod load;
+mod providers;
 mod publish;
 mod report;
 mod service;

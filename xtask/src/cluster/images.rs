@@ -1,4 +1,4 @@
-//! The images that the cluster holds. It can pull no other.
+//! The images that the cluster holds. It can pull others only from its own registry.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,6 +9,9 @@ use anyhow::Result;
 use super::node::Node;
 use crate::image::{self, Files, Image, Layer};
 use crate::workspace::{self, Run};
+
+/// Also pushed to the node's registry, as a base for tests that build a gateway.
+const GATEWAY: &str = "docker.io/aibrix/gateway-plugins:v0.6.0";
 
 pub struct Images {
     ctr: PathBuf,
@@ -47,7 +50,7 @@ impl Images {
                 &["stand-in"],
             ),
             stand_in(
-                &["docker.io/aibrix/gateway-plugins:v0.5.0", "docker.io/aibrix/gateway-plugins:v0.6.0"],
+                &["docker.io/aibrix/gateway-plugins:v0.5.0", GATEWAY],
                 &["stand-in", "route", "--port=50052", "--label=model.aibrix.ai/name"],
             ),
         ]
@@ -61,12 +64,20 @@ impl Images {
         for image in images.iter().filter(|image| !loaded.contains(&image.identity())) {
             eprintln!("loading {}", image.tags.join(", "));
             fs::write(&archive, image.archive()?)?;
-            let mut ctr = Command::new(&self.ctr);
-            ctr.arg("--address").arg(node.containerd_socket()).args(["--namespace", "k8s.io", "images", "import"]);
-            ctr.arg(&archive).read()?;
+            self.ctr(node, "import").arg(&archive).read()?;
             fs::remove_file(&archive)?;
+            if image.tags.contains(&GATEWAY) {
+                let base = format!("{}:5000/aibrix/gateway-plugins:v0.6.0", node.address());
+                self.ctr(node, "push").arg("--tlscacert").arg(folder.join("ca.crt")).args([&base, GATEWAY]).read()?;
+            }
         }
         Ok(fs::write(record, images.iter().map(Image::identity).collect::<Vec<_>>().join("\n"))?)
+    }
+
+    fn ctr(&self, node: &Node, verb: &str) -> Command {
+        let mut ctr = Command::new(&self.ctr);
+        ctr.arg("--address").arg(node.containerd_socket()).args(["--namespace", "k8s.io", "images", verb]);
+        ctr
     }
 }
 

@@ -37,15 +37,14 @@ impl Node {
     }
 
     pub fn start(folder: &Path, kubernetes: &Path, runtime: &Path, lifetime: Lifetime) -> Result<Self> {
-        let (interface, network) = claim_link()?;
-        let mut node = Self { pid: 0, started: None, interface, cgroups: Vec::new() };
+        let mut node = Self { pid: 0, started: None, interface: claim_link()?, cgroups: Vec::new() };
         let mut script = Command::new("setpriv");
         script.args(["--pdeathsig", if lifetime == Lifetime::ThisProcess { "KILL" } else { "clear" }, "bash"]);
         script.arg(workspace::root().join("xtask/scripts/node.sh")).arg("enter");
         script.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").env("NODE_NAME", super::NODE_NAME);
         script.env("STATE", folder).env("KUBERNETES", kubernetes).env("RUNTIME", runtime);
-        script.env("NODE_IP", format!("{network}.2"));
-        match node.spawn(script, folder, &network) {
+        script.env("NODE_IP", node.address());
+        match node.spawn(script, folder) {
             Ok(()) => Ok(node),
             Err(error) => {
                 ip(&["link", "delete", &node.interface]).ok();
@@ -54,7 +53,7 @@ impl Node {
         }
     }
 
-    fn spawn(&mut self, mut script: Command, folder: &Path, network: &str) -> Result<()> {
+    fn spawn(&mut self, mut script: Command, folder: &Path) -> Result<()> {
         self.cgroups = make_cgroups(&format!("{}-{}", self.interface, std::process::id()))?;
         let log = File::create(folder.join("node.log"))?;
         script.args(&self.cgroups).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0);
@@ -68,9 +67,13 @@ impl Node {
             Ok(())
         })
         .with_context(|| format!("see {}", folder.join("node.log").display()))?;
-        ip(&["address", "add", &format!("{network}.1/30"), "dev", &self.interface])?;
+        ip(&["address", "add", &format!("{}.1/30", network(&self.interface)), "dev", &self.interface])?;
         ip(&["link", "set", &self.interface, "up"])?;
         ip(&["link", "set", &format!("{}p", self.interface), "netns", &self.pid.to_string(), "name", "eth0"]).map(drop)
+    }
+
+    pub fn address(&self) -> String {
+        format!("{}.2", network(&self.interface))
     }
 
     pub fn is_alive(&self) -> bool {
@@ -106,16 +109,20 @@ fn ip(args: &[&str]) -> Result<String> {
     Command::new("ip").args(args).read()
 }
 
-/// Makes a veth pair and returns its name and the first three bytes of a free /30, in the range that RFC 2544 keeps
-/// for benchmarks. The kernel refuses a name twice, which settles a race between two checkouts.
-fn claim_link() -> Result<(String, String)> {
+/// The first three bytes of an interface's /30, in the range that RFC 2544 keeps for benchmarks.
+fn network(interface: &str) -> String {
+    format!("198.18.{}", interface.trim_start_matches(char::is_alphabetic))
+}
+
+/// Makes a veth pair for a free network. The kernel refuses a name twice, which settles a race between two checkouts.
+fn claim_link() -> Result<String> {
     let mut refusal = anyhow::anyhow!("the host has routes for all of 198.18.0.0/20");
     for slot in 0..16 {
-        let (name, network) = (format!("brixbench{slot}"), format!("198.18.{slot}"));
-        let routes = ip(&["-4", "route", "show", "match", &format!("{network}.2")])?;
+        let name = format!("brixbench{slot}");
+        let routes = ip(&["-4", "route", "show", "match", &format!("{}.2", network(&name))])?;
         if routes.lines().all(|route| route.starts_with("default")) {
             match ip(&["link", "add", &name, "type", "veth", "peer", "name", &format!("{name}p")]) {
-                Ok(_) => return Ok((name, network)),
+                Ok(_) => return Ok(name),
                 Err(error) => refusal = error,
             }
         }

@@ -1,5 +1,6 @@
 //! A proxy in front of the ready pods with some labels. The simulator's router makes the choice.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
@@ -37,6 +38,8 @@ struct Gateway {
     cluster: Cluster,
     router: Mutex<Router>,
     engines: Mutex<Vec<Engine>>,
+    /// The pods that have served, for the log.
+    used: Mutex<HashSet<String>>,
 }
 
 #[derive(Clone)]
@@ -52,7 +55,13 @@ pub async fn serve(cluster: Cluster, args: Args) -> Result<()> {
     }
     println!("default algorithm: {}", args.algorithm.as_deref().unwrap_or("none"));
     let listener = TcpListener::bind(("0.0.0.0", args.port)).await?;
-    let gateway = Arc::new(Gateway { args, cluster, router: Mutex::default(), engines: Mutex::default() });
+    let gateway = Arc::new(Gateway {
+        args,
+        cluster,
+        router: Mutex::default(),
+        engines: Mutex::default(),
+        used: Mutex::default(),
+    });
     let accept = async {
         loop {
             let (stream, _) = listener.accept().await?;
@@ -111,6 +120,9 @@ impl Gateway {
             json["kv_transfer_params"] = json!({"do_remote_prefill": true});
         }
         let target = &engines[route.target];
+        if self.used.lock().unwrap().insert(target.name.clone()) {
+            println!("first request for {}", target.name);
+        }
         let mut response = target.send(&head, json.to_string().into()).await?;
         response.headers_mut().insert("target-pod", target.name.parse()?);
         if let Some(prefill) = prefill {

@@ -1,0 +1,262 @@
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use rstest::rstest;
+use serde_json::Value;
+
+use super::mirrors::CUT_RELEASE;
+use super::{User, bundled, kubectl, object};
+use crate::support::{Expect, assert_contains};
+
+const RANDOM: &str = "env: {ROUTING_ALGORITHM: random}";
+
+impl User {
+    fn with_aibrix() -> Self {
+        let user = Self::new();
+        user.mirrors.ensure_aibrix();
+        user
+    }
+
+    fn run_aibrix(&self, keys: &str, gateway: &str) -> Command {
+        let repository = format!("{}/aibrix/gateway-plugins", self.mirrors.registry);
+        let builds = keys.contains("commit:") || keys.contains("localPath:");
+        let image = if builds {
+            format!("{{baseImage: '{repository}:v0.6.0', outputRepository: '{repository}'}}")
+        } else {
+            "{}".into()
+        };
+        let keys =
+            format!("provider: aibrix, variables: {{REPLICAS: 1}}, gateway: {{image: {image}, {gateway}}}, {keys}");
+        self.run_case("aibrix/replicas.yaml", &keys)
+    }
+}
+
+fn gateway() -> Value {
+    object(&["deployment", "aibrix-gateway-plugins", "--namespace=aibrix-system"])
+}
+
+#[test]
+#[ignore = "needs a cluster; run by cargo xtask e2e"]
+fn the_bundled_comparison_passes_through_the_gateway_and_restores_it() {
+    let user = User::with_aibrix();
+    let before = gateway();
+    user.run(&bundled("scenarios/aibrix-batching-comparison.yaml")).exits(0);
+    assert_eq!(gateway()["spec"], before["spec"]);
+
+    let commit = user.mirrors.git("aibrix", &["rev-parse", "v0.6.0^{commit}"]);
+    for (case, algorithm, targets) in [("nondisaggregated", "random", 2), ("disaggregated", "pd", 1)] {
+        let case = format!("aibrix-v0.6.0-{case}");
+        let result = user.result(&case);
+        assert_eq!((result.metric("completed"), result.commit.as_ref()), (Some(400.0), Some(&commit)));
+        // The release's manifest names v0.5.0, as the real one's overlay does.
+        assert_eq!(result.provenance.stack["gateway.image"], "aibrix/gateway-plugins:v0.6.0");
+        assert_contains(&user.evidence(&case, "gateway-logs"), &format!("default algorithm: {algorithm}"));
+        assert_contains(&user.evidence(&case, "resource-yaml/stormservice-qwen3-8b.yaml"), "roleStatuses");
+        assert_contains(&user.evidence(&case, "cluster-snapshots"), "aibrix-controller-manager");
+        assert_eq!(user.evidence(&case, "gateway-logs").matches("first request for").count(), targets);
+        assert_eq!(result.provenance.pods.iter().map(|pod| pod.gpus).sum::<u32>(), 2);
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster; run by cargo xtask e2e"]
+fn every_kind_of_change_is_made_and_then_undone_after_a_failure() {
+    let user = User::with_aibrix();
+    let before = gateway();
+    user.write(
+        "changes.yaml",
+        "patchTarget: {kind: deployment, name: aibrix-gateway-plugins, type: strategic}\n\
+         spec: {template: {spec: {containers: [{name: gateway-plugin, env: [{name: POD_NAME, $patch: delete}]}]}}}\n---\n\
+         patchTarget: {kind: Deployment, name: aibrix-gateway-plugins, namespace: aibrix-system}\n\
+         spec: {replicas: 2}\n---\n\
+         {apiVersion: gateway.networking.k8s.io/v1, kind: HTTPRoute, metadata: {name: qwen3-8b-router, namespace: aibrix-system}}",
+    );
+    // With no algorithm, only the HTTPRoute lets requests through.
+    let changes =
+        "resources: [changes.yaml], env: {AIBRIX_PREFIX_CACHE_BLOCK_SIZE: null, AIBRIX_NEW: 512, NEVER_SET: null}";
+    let said = user.run_aibrix("version: v0.6.0, expect: {logs: [never logged]}", changes).exits(1);
+    assert_contains(&said, "never logged");
+
+    let result = user.result("case");
+    assert_eq!(result.provenance.requests_per_pod.values().sum::<u64>(), 6);
+    let stack = result.provenance.stack;
+    assert_eq!((&stack["gateway.replicas"][..], &stack["gateway.env.AIBRIX_NEW"][..]), ("2", "512"));
+    let during = user.evidence("case", "resource-yaml/gateway-deployment.yaml");
+    for gone in ["POD_NAME", "AIBRIX_PREFIX_CACHE_BLOCK_SIZE", "NEVER_SET"] {
+        assert!(!during.contains(&format!("name: {gone}")), "{gone} is in:\n{during}");
+    }
+    assert_eq!(gateway()["spec"], before["spec"]);
+    assert_eq!(kubectl(&["get", "httproutes", "--all-namespaces", "--output=name"]), "");
+}
+
+#[test]
+#[ignore = "needs a cluster; run by cargo xtask e2e"]
+fn clean_restores_the_gateway_after_a_kill() {
+    let user = User::with_aibrix();
+    let before = gateway();
+    let mut run =
+        user.run_aibrix("version: v0.6.0", RANDOM).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    while gateway()["spec"] == before["spec"] {
+        assert_eq!(run.try_wait().unwrap(), None, "the run ended before it changed the gateway");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    run.kill().unwrap();
+    run.wait().unwrap();
+    assert_ne!(gateway()["spec"], before["spec"]);
+
+    user.brixbench(&["clean"]).exits(0);
+    assert_eq!(gateway()["spec"], before["spec"]);
+    assert_eq!(kubectl(&["get", "stormservices", "--all-namespaces", "--output=name"]), "");
+}
+
+#[test]
+#[ignore = "needs a cluster; run by cargo xtask e2e"]
+fn a_release_is_installed_only_with_fullstack_and_then_needs_no_network() {
+    let user = User::with_aibrix();
+    // Fills the cache, and stops short of deploying.
+    user.run_aibrix("version: v0.6.0", RANDOM).envs(wrong_commit()).exits(1);
+    kubectl(&["delete", "deployment", "aibrix-gateway-plugins", "--namespace=aibrix-system"]);
+    assert_contains(&user.run_aibrix("version: v0.6.0", RANDOM).exits(1), "the cluster has no AIBrix control plane");
+
+    for mirror in ["web", "aibrix"] {
+        std::fs::remove_dir_all(user.mirrors.path(mirror)).unwrap();
+    }
+    let said = user.run_aibrix("version: v0.6.0, fullstack: true", RANDOM).exits(0);
+    let (_, removed) = said.split_once("`fullstack: true` now removes:").unwrap();
+    for name in ["Namespace aibrix-system", "Namespace envoy-gateway-system", "ClusterRoleBinding aibrix-controller"] {
+        assert_contains(removed, name);
+    }
+    let result = user.result("case");
+    assert_eq!(result.provenance.stack["aibrix.image.aibrix-controller-manager"], "brixbench.local/stand-in:dev");
+    assert!(result.resolved_commit.is_some());
+}
+
+fn wrong_commit() -> [(&'static str, String); 2] {
+    [("BENCHMARK_GATEWAY_IMAGE", "aibrix/gateway-plugins:v0.6.0".into()), ("BENCHMARK_GATEWAY_COMMIT", "0".repeat(40))]
+}
+
+#[test]
+#[ignore = "needs a cluster, helm and buildah; run by cargo xtask e2e"]
+fn a_commit_is_built_and_installed_from_its_own_chart() {
+    let user = User::with_aibrix();
+    let mirrors = &user.mirrors;
+    let commits = ["the wanted commit", "a later commit"].map(|greeting| {
+        mirrors.write("aibrix/cmd/plugins/greeting", greeting);
+        mirrors.git("aibrix", &["commit", "--quiet", "--all", "--message", greeting]);
+        mirrors.git("aibrix", &["rev-parse", "HEAD"])
+    });
+    let short = &commits[0][..7];
+    user.run_aibrix(&format!("commit: '{short}', fullstack: true"), RANDOM).exits(0);
+
+    let result = user.result("case");
+    assert_eq!((result.commit.as_ref(), result.resolved_commit.as_deref()), (Some(&commits[0]), Some(short)));
+    assert_contains(&result.provenance.stack["gateway.image"], &format!("/gateway-plugins:v0.6.0-{short}-benchmark"));
+    assert_contains(&user.evidence("case", "gateway-logs"), "the wanted commit");
+    assert_eq!(gateway()["metadata"]["annotations"]["meta.helm.sh/release-name"], "aibrix");
+}
+
+#[test]
+#[ignore = "needs a cluster and buildah; run by cargo xtask e2e"]
+fn a_local_path_runs_its_uncommitted_edits_and_stays_as_it_was() {
+    let user = User::with_aibrix();
+    user.mirrors.write("aibrix/cmd/plugins/greeting", "an uncommitted edit");
+    let state = || [&["status", "--porcelain"][..], &["count-objects"]].map(|args| user.mirrors.git("aibrix", args));
+    let before = state();
+    user.run_aibrix("localPath: ../aibrix", RANDOM).exits(0);
+
+    let stack = user.result("case").provenance.stack;
+    assert_contains(&stack["aibrix.source"], "-edited-");
+    assert_contains(&stack["gateway.image"], &stack["aibrix.source"]);
+    assert_contains(&user.evidence("case", "gateway-logs"), "an uncommitted edit");
+    assert_eq!(state(), before);
+}
+
+#[rstest]
+#[case::no_such_release("version: v9.9.9".into(), "is v9.9.9 a release?")]
+#[case::cut_download(format!("version: {CUT_RELEASE}"), "the download was cut")]
+#[case::no_such_revision("commit: no-such-branch".into(), "has no revision no-such-branch")]
+#[ignore = "needs a cluster; run by cargo xtask e2e"]
+fn a_source_that_cannot_be_had_is_named_and_nothing_is_cached(#[case] source: String, #[case] cause: &str) {
+    let user = User::with_aibrix();
+    assert_contains(&user.run_aibrix(&source, RANDOM).exits(1), cause);
+    assert!(!user.home.join(".tmp/releases").exists());
+    assert_eq!(kubectl(&["get", "namespace", "brixbench-adhoc", "--ignore-not-found"]), "");
+}
+
+#[test]
+#[ignore = "needs a cluster; run by cargo xtask e2e"]
+fn a_prebuilt_image_must_be_of_the_cases_source() {
+    let said = User::with_aibrix().run_aibrix("version: v0.6.0", RANDOM).envs(wrong_commit()).exits(1);
+    assert_contains(&said, "but the case's source is at");
+}
+
+#[test]
+#[ignore = "needs a cluster; run by cargo xtask e2e"]
+fn a_storm_service_elsewhere_stops_the_case() {
+    let user = User::with_aibrix();
+    let theirs = "{apiVersion: orchestration.aibrix.ai/v1alpha1, kind: StormService, metadata: {name: theirs}}";
+    let theirs = format!("--filename={}", user.write("theirs.yaml", &format!("---\n{theirs}")).display());
+    kubectl(&["apply", &theirs]);
+    let said = user.run_aibrix("version: v0.6.0", RANDOM).exits(1);
+    kubectl(&["delete", &theirs]);
+    assert_contains(&said, "already has StormServices (default/theirs)");
+}
+
+mod predecessor {
+    use super::*;
+
+    /// The API server judges them, under another group so that the stand-in's CRD can stay.
+    #[test]
+    #[ignore = "needs a cluster and BRIXBENCH_PREDECESSOR_DIR; run by cargo xtask e2e"]
+    fn the_bundled_storm_services_fit_the_real_crd() {
+        let user = User::new();
+        let moved = |path: &std::path::Path, typo: &str| {
+            let text = std::fs::read_to_string(path).unwrap().replace("orchestration.aibrix.ai", "real.aibrix.test");
+            let text = text.replace("${REPLICAS}", "2").replace("stateful: true", typo);
+            format!("--filename={}", user.write("moved.yaml", &text).display())
+        };
+        let folder = std::path::PathBuf::from(std::env::var_os("BRIXBENCH_PREDECESSOR_DIR").unwrap());
+        kubectl(&["apply", "--server-side", &moved(&folder.join("stormservice-crd-v0.6.0.yaml"), "")]);
+        kubectl(&["wait", "--for=condition=Established", "crd/stormservices.real.aibrix.test"]);
+        for manifest in std::fs::read_dir(bundled("deployments/aibrix")).unwrap() {
+            let path = manifest.unwrap().path();
+            for (spelling, code) in [("stateful: true", 0), ("statefull: true", 1)] {
+                let mut create = Command::new("kubectl");
+                create.env("KUBECONFIG", super::super::kubeconfig());
+                create.args(["create", "--dry-run=server", "--validate=strict", &moved(&path, spelling)]).exits(code);
+            }
+        }
+        kubectl(&["delete", "crd/stormservices.real.aibrix.test"]);
+    }
+}
+
+mod full {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs a cluster; run by cargo xtask e2e --full"]
+    fn a_kept_cases_routing_is_not_inherited_even_without_a_reset() {
+        let user = User::with_aibrix();
+        let before = gateway();
+        user.run_aibrix("version: v0.6.0", "env: {ROUTING_ALGORITHM: random, AIBRIX_KEPT: 1}")
+            .arg("--benchmark.cleanup=false")
+            .exits(0);
+        assert_contains(&gateway()["spec"].to_string(), "AIBRIX_KEPT");
+
+        user.run_aibrix("version: v0.6.0", RANDOM).arg("--benchmark.reset=false").exits(0);
+        assert!(!user.result("case").provenance.stack.contains_key("gateway.env.AIBRIX_KEPT"));
+        assert_eq!(gateway()["spec"], before["spec"]);
+    }
+
+    #[test]
+    #[ignore = "needs a cluster; run by cargo xtask e2e --full"]
+    fn a_gateway_image_that_cannot_be_pulled_fails_the_case_and_is_taken_back() {
+        let user = User::with_aibrix();
+        let before = gateway();
+        let image = format!("{}/no-such-gateway:v1", user.mirrors.registry);
+        let said = user.run_aibrix("commit: main", RANDOM).env("BENCHMARK_GATEWAY_IMAGE", &image).exits(1);
+        assert_contains(&said, "pod aibrix-system/aibrix-gateway-plugins-");
+        assert_contains(&said, "Pull");
+        assert_eq!(gateway()["spec"], before["spec"]);
+    }
+}

@@ -1,0 +1,127 @@
+//! Dynamo and llm-d.
+
+use rstest::rstest;
+
+use super::mirrors::crd;
+use super::{User, bundled, kubectl, object};
+use crate::support::{Expect, assert_contains};
+
+const DYNAMO: &str = "dynamo/replicas.yaml";
+const LLMD: &str = "llmd/replicas.yaml";
+
+fn llmd(version: &str) -> String {
+    let values = bundled("deployments/llmd/router-values.yaml");
+    format!("provider: llmd, version: {version}, controlplane: [{}]", values.display())
+}
+
+/// Runs a case with cleanup off, on a cluster that has the kind, and gives its PodMonitors' names and jobs.
+fn monitors_of(user: &User, run: &mut std::process::Command) -> Vec<String> {
+    let file = user.write("crd.json", &crd("monitoring.coreos.com/v1", "PodMonitor").to_string());
+    let file = format!("--filename={}", file.display());
+    kubectl(&["apply", &file]);
+    kubectl(&["wait", "--for=condition=Established", &file]);
+    run.arg("--benchmark.cleanup=false").env("BENCHMARK_POD_MONITORING_STRICT", "true").exits(0);
+    let monitors = object(&["podmonitors", "--all-namespaces", "--selector=brixbench.aibrix.ai/managed=true"]);
+    kubectl(&["delete", &file]);
+    let describe = |monitor: &serde_json::Value| {
+        let job = &monitor["spec"]["podMetricsEndpoints"][0]["relabelings"][0]["replacement"];
+        format!("{} {}", monitor["metadata"]["name"], job).replace('"', "")
+    };
+    monitors["items"].as_array().unwrap().iter().map(describe).collect()
+}
+
+fn assert_clean_removes(user: &User, namespace: &str) {
+    user.brixbench(&["clean"]).env("BENCHMARK_TEARDOWN_TIMEOUT", "2m").exits(0);
+    let left = kubectl(&["get", "namespaces,clusterrolebindings", "--output=name"]);
+    assert!(!left.contains(namespace) && !left.contains("dynamo"), "{left}");
+}
+
+#[test]
+#[ignore = "needs a cluster and helm; run by cargo xtask e2e"]
+fn dynamo_serves_its_graph_and_is_removed_in_an_order_that_frees_its_finalizers() {
+    let user = User::new();
+    let monitors = monitors_of(&user, &mut user.run_case(DYNAMO, "provider: dynamo, version: 1.2.1"));
+    assert_eq!(
+        monitors,
+        [
+            "brixbench-dynamo-frontend-metrics dynamo-vllm-frontend",
+            "brixbench-dynamo-kvbm-metrics dynamo-kvbm",
+            "brixbench-dynamo-vllm-worker-metrics dynamo-vllm-worker",
+        ]
+    );
+    let result = user.result("case");
+    assert_eq!(result.provenance.stack["dynamo.chart"], "dynamo-platform 1.2.1");
+    assert_eq!(Vec::from_iter(result.provenance.requests_per_pod.into_values()), [3, 3]);
+    assert_contains(&user.evidence("case", "dynamo-runtime"), "tag: 1.2.1");
+    assert_clean_removes(&user, "brixbench-dynamo");
+}
+
+#[test]
+#[ignore = "needs a cluster and helm; run by cargo xtask e2e"]
+fn llmd_installs_what_its_release_pins_and_keeps_the_registry_password_out_of_the_run() {
+    let user = User::new();
+    let mut run = user.run_case(LLMD, &llmd("v0.8.1"));
+    run.envs([("LLMD_REGISTRY_USERNAME", "robot"), ("LLMD_REGISTRY_PASSWORD", "not-for-artifacts")]);
+    assert_eq!(
+        monitors_of(&user, &mut run),
+        ["brixbench-llmd-epp-metrics llmd-epp", "brixbench-llmd-vllm-metrics llmd-vllm"]
+    );
+
+    let result = user.result("case");
+    assert_eq!(result.provenance.stack["llmd.chart"], "llm-d-router-standalone v0.9.0");
+    assert_eq!(result.provenance.stack["llmd.crd.inferencepools.inference.networking.k8s.io"], "v1.5.0");
+    assert_eq!(result.provenance.requests_per_pod.values().sum::<u64>(), 6);
+    assert_contains(&user.evidence("case", "llmd-artifacts"), "aibrix-registry-secret");
+    std::process::Command::new("grep")
+        .args(["-rE", "not-for-artifacts|dockerconfigjson"])
+        .arg(user.last_run().path)
+        .exits(1);
+    assert_clean_removes(&user, "brixbench-llmd");
+}
+
+#[rstest]
+#[case::dynamo(DYNAMO, "provider: dynamo, version: 9.9.9".into())]
+#[case::llmd(LLMD, llmd("9.9.9"))]
+#[ignore = "needs a cluster; run by cargo xtask e2e"]
+fn a_tag_that_does_not_exist_is_named(#[case] manifest: &str, #[case] keys: String) {
+    assert_contains(&User::new().run_case(manifest, &keys).exits(1), "has no tag v9.9.9");
+}
+
+mod full {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs a cluster and helm; run by cargo xtask e2e --full"]
+    fn the_bundled_comparison_runs_on_all_four_stacks() {
+        let user = User::new();
+        user.mirrors.ensure_aibrix();
+        user.run(&bundled("scenarios/stack-comparison.yaml")).exits(0);
+        let results = user.last_run().summary.results;
+        let served: Vec<_> =
+            results.iter().map(|result| (result.provider.as_str(), result.metric("completed"))).collect();
+        assert_eq!(served, ["aibrix", "dynamo", "llmd", "vllm"].map(|provider| (provider, Some(400.0))));
+    }
+
+    #[test]
+    #[ignore = "needs a cluster and helm; run by cargo xtask e2e --full"]
+    fn dynamos_finalizers_are_stripped_only_on_request() {
+        let user = User::new();
+        user.write("values.yaml", "\u{feff}dynamo-operator: {controllerManager: {manager: {image: {repository: brixbench.local/stand-in, tag: dev}}}}\r\n");
+        let keys = "provider: dynamo, version: 1.2.1, platform: {valuesFile: values.yaml}";
+        user.run_case(DYNAMO, keys).arg("--benchmark.cleanup=false").exits(0);
+        assert_contains(&user.evidence("case", "dynamo-artifacts"), "brixbench.local/stand-in:dev");
+        kubectl(&[
+            "delete",
+            "deployments",
+            "--namespace=brixbench-dynamo",
+            "--cascade=foreground",
+            "--selector=app.kubernetes.io/managed-by=Helm",
+        ]);
+
+        let said = user.brixbench(&["clean"]).env("BENCHMARK_TEARDOWN_TIMEOUT", "2s").output().unwrap();
+        assert!(!said.status.success());
+        assert_contains(&String::from_utf8_lossy(&said.stderr), "is held by nvidia.com/finalizer");
+        user.brixbench(&["clean"]).env("BENCHMARK_STRIP_FINALIZERS", "true").exits(0);
+        assert_clean_removes(&user, "brixbench-dynamo");
+    }
+}

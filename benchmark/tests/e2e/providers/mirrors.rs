@@ -1,0 +1,162 @@
+//! Local mirrors of AIBrix, Dynamo and llm-d that hold the stand-ins: git repositories, release files on a loopback
+//! web server, and a chart and a base image in the cluster's registry.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{kubeconfig, kubectl};
+use crate::support::{Expect, workspace};
+
+/// The release whose files break off halfway.
+pub const CUT_RELEASE: &str = "v0.6.1";
+
+pub struct Mirrors {
+    folder: TempDir,
+    web: String,
+    pub registry: String,
+}
+
+impl Mirrors {
+    pub fn start() -> Self {
+        let (folder, listener) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+        Command::new("cp").arg("-r").arg(workspace().join("xtask/stand-ins/.")).arg(folder.path()).exits(0);
+        let node = kubectl(&["get", "nodes", "--output=jsonpath={.items[0].status.addresses[0].address}"]);
+        let web = format!("http://{}", listener.local_addr().unwrap());
+        let mirrors = Self { folder, web, registry: format!("{node}:5000") };
+        let files = mirrors.path("web");
+        std::thread::spawn(move || listener.incoming().flatten().for_each(|stream| serve(stream, &files)));
+        mirrors.release_aibrix();
+        mirrors.release_dynamo();
+        mirrors.release_llmd();
+        mirrors
+    }
+
+    /// Points brixbench at them.
+    pub fn apply(&self, command: &mut Command) {
+        command.env("BENCHMARK_AIBRIX_REPOSITORY", self.path("aibrix")).env("BENCHMARK_AIBRIX_RELEASES", &self.web);
+        command.env("BENCHMARK_DYNAMO_REPOSITORY", self.path("dynamo"));
+        command.env("BENCHMARK_LLMD_REPOSITORY", self.path("llm-d")).env("BENCHMARK_LLMD_CRD_RELEASES", &self.web);
+        command.env("BENCHMARK_LLMD_CHART", format!("oci://{}/llm-d-router-standalone", self.registry));
+        command.env("SSL_CERT_FILE", certificate()).env("BENCHMARK_IMAGE_BUILDER", "buildah");
+        let storage = self.path("images").display().to_string();
+        let settings = format!("[storage]\ndriver = 'vfs'\ngraphroot = '{storage}'\nrunroot = '{storage}/run'\n");
+        command.env("CONTAINERS_STORAGE_CONF", self.write("storage.conf", &settings));
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, text: &str) -> PathBuf {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), text).unwrap();
+        self.path(name)
+    }
+
+    pub fn git(&self, repository: &str, args: &[&str]) -> String {
+        let identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"];
+        Command::new("git").current_dir(self.path(repository)).args(identity).args(args).exits(0).trim().into()
+    }
+
+    /// Installs AIBrix v0.6.0 as its users do, unless a control plane is there.
+    pub fn ensure_aibrix(&self) {
+        if kubectl(&["get", "deployment/aibrix-gateway-plugins", "--namespace=aibrix-system", "--ignore-not-found"])
+            .is_empty()
+        {
+            kubectl(&[
+                "apply",
+                "--server-side",
+                "--force-conflicts",
+                "--filename",
+                self.path("web/v0.6.0").to_str().unwrap(),
+            ]);
+            kubectl(&["wait", "--for=condition=Established", "--all", "crd"]);
+        }
+    }
+
+    fn release(&self, repository: &str, tag: &str) {
+        self.git(repository, &["init", "--quiet", "--initial-branch=main"]);
+        self.git(repository, &["add", "--all"]);
+        self.git(repository, &["commit", "--quiet", "--message=Release"]);
+        self.git(repository, &["tag", "--annotate", "--message=Release", tag]);
+    }
+
+    fn release_aibrix(&self) {
+        let storm_service = crd("orchestration.aibrix.ai/v1alpha1", "StormService");
+        self.write("aibrix/dist/chart/crds/stormservice.yaml", &storm_service.to_string());
+        let routes =
+            [("gateway.networking.k8s.io/v1", "HTTPRoute"), ("gateway.networking.k8s.io/v1beta1", "ReferenceGrant")];
+        let routes: String = routes.iter().map(|(api, kind)| format!("---\n{}\n", crd(api, kind))).collect();
+        let envoy = "aibrix/config/dependency/envoy.yaml";
+        let dependency = fs::read_to_string(self.path(envoy)).unwrap() + &routes;
+        self.write(envoy, &dependency);
+        self.release("aibrix", "v0.6.0");
+
+        let chart = helm(&self.path("aibrix/dist/chart"), &["template", ".", "--values=stable.yaml"]);
+        let core = format!(
+            "apiVersion: v1\nkind: Namespace\nmetadata: {{name: aibrix-system}}\n---\n{storm_service}\n{chart}"
+        );
+        for version in ["v0.6.0", CUT_RELEASE] {
+            self.write(&format!("web/{version}/aibrix-dependency-{version}.yaml"), &dependency);
+            self.write(&format!("web/{version}/aibrix-core-{version}.yaml"), &core);
+        }
+    }
+
+    fn release_dynamo(&self) {
+        for kind in ["DynamoGraphDeployment", "DynamoComponentDeployment"] {
+            let file = format!("dynamo/deploy/helm/charts/platform/components/operator/crds/{kind}.yaml");
+            self.write(&file, &crd("nvidia.com/v1alpha1", kind).to_string());
+        }
+        self.release("dynamo", "v1.2.1");
+    }
+
+    fn release_llmd(&self) {
+        let mut pool = crd("inference.networking.k8s.io/v1", "InferencePool");
+        pool["metadata"]["annotations"]["inference.networking.k8s.io/bundle-version"] = "v1.5.0".into();
+        self.write("web/v1.5.0/v1-manifests.yaml", &pool.to_string());
+        self.release("llm-d", "v0.8.1");
+        helm(self.folder.path(), &["package", "llm-d-router"]);
+        helm(self.folder.path(), &["push", "llm-d-router-standalone-v0.9.0.tgz", &format!("oci://{}", self.registry)]);
+    }
+}
+
+/// One that takes any contents.
+pub fn crd(api_version: &str, kind: &str) -> Value {
+    let (group, version) = api_version.split_once('/').unwrap();
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}"), "annotations": {"api-approved.kubernetes.io": "unapproved"}},
+        "spec": {
+            "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": version, "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
+        },
+    })
+}
+
+fn certificate() -> PathBuf {
+    kubeconfig().with_file_name("ca.crt")
+}
+
+fn helm(folder: &Path, args: &[&str]) -> String {
+    let mut helm = Command::new("helm");
+    helm.env("SSL_CERT_FILE", certificate()).env("KUBECONFIG", kubeconfig()).current_dir(folder).args(args).exits(0)
+}
+
+fn serve(mut stream: TcpStream, files: &Path) {
+    let head: Vec<_> =
+        BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let path = head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or("/");
+    let (status, body) =
+        fs::read(files.join(&path[1..])).map_or(("404 Not Found", Vec::new()), |body| ("200 OK", body));
+    let sent = if path.contains(CUT_RELEASE) { body.len() / 2 } else { body.len() };
+    let head = format!("HTTP/1.1 {status}\r\ncontent-length: {}\r\nconnection: close\r\n\r\n", body.len());
+    stream.write_all(&[head.as_bytes(), &body[..sent]].concat()).ok();
+}
