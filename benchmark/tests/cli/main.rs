@@ -4,7 +4,10 @@
 mod support;
 
 mod compare_backends;
+mod fixture;
+mod gates;
 mod help;
 mod load;
+mod run;
 mod sim;
 mod stored;

@@ -4,8 +4,14 @@
 mod support;
 
 mod browser;
+mod cluster;
+mod faults;
+mod install;
+mod llama;
 mod load;
+mod predecessor;
 mod providers;
 mod publish;
 mod report;
+mod sandbox;
 mod service;

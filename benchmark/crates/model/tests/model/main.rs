@@ -1,3 +1,4 @@
 mod metric;
 mod records_file;
+mod redact;
 mod table;

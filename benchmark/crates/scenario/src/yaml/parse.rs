@@ -24,6 +24,19 @@ pub fn documents(text: &str) -> Result<Vec<Node>, Error> {
     if let Some(index) = text.lines().position(|line| line.trim_start_matches(' ').starts_with('\u{a0}')) {
         return error(index + 1, "this line is indented with non-breaking spaces; use plain ones");
     }
+    // The parser meets a tab while it reads the value before it, and reports that value's line.
+    read(text).map_err(|error| {
+        let mut lines = (1..).zip(text.lines()).skip(error.line.saturating_sub(1));
+        match lines.find(|(_, line)| line.trim_start_matches(' ').starts_with('\t')) {
+            Some((line, _)) if error.message.contains("tab") => {
+                Error { line, message: "this line is indented with a tab; use spaces".into() }
+            }
+            _ => error,
+        }
+    })
+}
+
+fn read(text: &str) -> Result<Vec<Node>, Error> {
     let mut builder = Builder { parser: Parser::new_from_str(text), anchors: HashMap::new(), copied: 0 };
     let mut documents = Vec::new();
     loop {

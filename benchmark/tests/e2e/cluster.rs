@@ -1,0 +1,177 @@
+//! The main path on a real Kubernetes.
+
+use rstest::rstest;
+use serde_json::json;
+
+use crate::sandbox::{MANIFEST, RECORDS, Sandbox, WORKLOAD, kubectl, part};
+use crate::support::{Expect, assert_contains};
+
+#[test]
+#[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
+fn engine_and_client_run_in_pods_and_leave_their_evidence() {
+    let sandbox = Sandbox::in_own_namespace();
+    sandbox.edit(MANIFEST, "          ports:", "          resources: {limits: {nvidia.com/gpu: 1}}\n          env: [{name: HF_TOKEN, value: open-sesame}]\n          ports:");
+    assert_contains(&sandbox.brixbench("doctor").exits(0), "1 of 1 ready, with 16 GPUs");
+    assert!(sandbox.run().exits(0).starts_with("Target: context brixbench-sandbox at https://"));
+
+    sandbox.assert_nothing_left();
+    assert_eq!(sandbox.good_records(RECORDS).len(), 64);
+    let result = sandbox.result("sandbox");
+    assert_eq!((&result["metrics"]["completed"], &result["simulated"]), (&json!(60), &json!(true)));
+    let pods = result["provenance"]["pods"].as_array().unwrap();
+    assert_eq!(pods.len(), 2);
+    for pod in pods {
+        assert!(
+            pod["node"].is_string() && pod["gpuType"].is_string() && pod["gpus"] == 1 && pod["restarts"] == 0,
+            "{pod}"
+        );
+        assert_contains(pod["images"]["brixbench.local/sim:dev"].as_str().unwrap(), "sha256:");
+        assert_contains(
+            &sandbox.read(&format!("sandbox/engine-logs/{}.log", pod["name"].as_str().unwrap())),
+            "listening",
+        );
+    }
+    assert_eq!(sandbox.json("sandbox/engine-metrics.json")["engines"].as_array().unwrap().len(), 2);
+    assert_contains(&sandbox.read("sandbox/vllm-bench-client.log"), "waiting for the client on");
+    assert_contains(&sandbox.read("sandbox/vllm-bench-pod.yaml"), "brixbench.local/busybox:dev");
+    assert_contains(&sandbox.read("sandbox/resource-yaml/deployment-simulator.yaml"), "HF_TOKEN");
+    std::process::Command::new("grep").args(["-r", "open-sesame"]).arg(sandbox.run_dir()).exits(1);
+    assert_contains(&sandbox.json("metadata.json")["timings"]["sandbox"].to_string(), "namespace deletion");
+}
+
+#[test]
+#[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
+fn reset_and_cleanup_decide_what_stays() {
+    let sandbox = Sandbox::in_own_namespace().lasting(1);
+    let uid = || kubectl("get namespace brixbench-adhoc --ignore-not-found -o jsonpath={.metadata.uid}");
+    let run = |reset: &str, cleanup: &str| {
+        let before = uid();
+        let output = sandbox
+            .run()
+            .env("BENCHMARK_RESET_BEFORE_TEST", reset)
+            .arg(format!("-benchmark.cleanup={cleanup}"))
+            .exits(0);
+        let after = if uid().is_empty() {
+            "gone"
+        } else if uid() == before {
+            "same"
+        } else {
+            "new"
+        };
+        (output.contains("undoing what an earlier case left"), after)
+    };
+    assert_eq!(run("false", "false"), (false, "new"));
+    assert_eq!(run("false", "false"), (false, "same"));
+    assert_eq!(run("true", "false"), (true, "new"));
+    assert_eq!(run("false", "true"), (false, "gone"));
+    kubectl("create namespace brixbench-adhoc");
+    assert_contains(&sandbox.run().exits(0), "deleting namespace brixbench-adhoc");
+    sandbox.assert_nothing_left();
+}
+
+#[test]
+#[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
+fn a_foreign_namespace_is_left_as_it_was_found() {
+    let sandbox = Sandbox::in_foreign_namespace().lasting(1);
+    let namespace = sandbox.namespace;
+    kubectl(&format!("create configmap theirs -n {namespace} --from-literal owner=them"));
+    let ours = format!(
+        "apiVersion: v1\nkind: Namespace\nmetadata: {{name: {namespace}}}\n---\n\
+         apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: theirs}}\ndata: {{owner: us}}\n---\napiVersion: apps/v1"
+    );
+    sandbox.edit(MANIFEST, "apiVersion: apps/v1", &ours);
+    sandbox.run().exits(0);
+    assert_contains(&sandbox.read("sandbox/resource-yaml/configmap-theirs.yaml"), "owner: us");
+    assert_eq!(kubectl(&format!("get configmap theirs -n {namespace} -o jsonpath={{.data.owner}}")), "them");
+    sandbox.assert_nothing_left();
+    kubectl(&format!("delete configmap theirs -n {namespace}"));
+}
+
+#[rstest]
+#[case::bad_image("sim:dev", "absent:dev", &["container engine: ", "brixbench.local/absent:dev"])]
+#[case::crash_loop("--port=8000", "--no-such-flag", &["crash loop (2 restarts)", "| error: unexpected argument '--no-such-flag'"])]
+#[case::too_few_gpus("          ports:", "          resources: {limits: {nvidia.com/gpu: 64}}\n          ports:", &["Insufficient nvidia.com/gpu"])]
+#[case::unknown_field("  replicas: 2", "  replicsa: 2", &["simulator.yaml:1: cannot apply Deployment simulator", "replicsa"])]
+#[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
+fn a_doomed_engine_fails_early_with_the_cause(#[case] from: &str, #[case] to: &str, #[case] causes: &[&str]) {
+    let sandbox = Sandbox::in_foreign_namespace();
+    sandbox.edit(MANIFEST, from, to);
+    sandbox.run().env("BENCHMARK_PENDING_TIMEOUT", "2s").env("BENCHMARK_READY_TIMEOUT", "3m").exits(1);
+    causes.iter().for_each(|cause| assert_contains(&sandbox.error(), cause));
+    assert_contains(&sandbox.read("sandbox/resource-yaml/events.yaml"), "kind: List");
+    sandbox.assert_nothing_left();
+}
+
+#[test]
+#[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
+fn a_missing_permission_is_named_before_anything_is_touched() {
+    let sandbox = Sandbox::in_own_namespace();
+    for mut command in [sandbox.run(), sandbox.brixbench("doctor")] {
+        let output = command.env("KUBECONFIG", sandbox.kubeconfig_of("nobody")).exits(2);
+        assert_contains(
+            &output,
+            "create, delete, get, list, patch, watch deployments.apps in namespace brixbench-adhoc",
+        );
+    }
+    assert!(!sandbox.path().join("testdata/logs").exists());
+    sandbox.assert_nothing_left();
+}
+
+#[test]
+#[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
+fn without_exec_the_error_says_what_to_do_and_that_works() {
+    let sandbox = Sandbox::in_foreign_namespace().lasting(1);
+    let resources = "namespaces,nodes,leases.coordination.k8s.io,secrets,pods,pods/log,pods/portforward,services,events,\
+                     endpointslices.discovery.k8s.io,deployments.apps";
+    kubectl(&format!("create clusterrole no-exec --verb=* --resource={resources}"));
+    kubectl("create clusterrolebinding no-exec --clusterrole=no-exec --user=no-exec");
+    let run = || {
+        let mut command = sandbox.run();
+        command.env("KUBECONFIG", sandbox.kubeconfig_of("no-exec"));
+        command
+    };
+    let refused = run().output().unwrap();
+    let error = sandbox.error();
+    sandbox.edit(WORKLOAD, "busybox:dev", "client:dev");
+    let mended = run().output().unwrap();
+    kubectl("delete clusterrolebinding,clusterrole no-exec");
+
+    assert_eq!((refused.status.code(), mended.status.code()), (Some(1), Some(0)), "{refused:?}\n{mended:?}");
+    assert_contains(&error, "exec into pods is forbidden. Use an image that holds the client");
+}
+
+#[test]
+#[ignore = "needs the one-node cluster and a tokenizer; run by cargo xtask e2e"]
+fn several_clients_share_one_schedule_and_get_the_tokenizer_uploaded() {
+    let sandbox = Sandbox::in_foreign_namespace();
+    sandbox.edit(WORKLOAD, "kind: native", "kind: native\nclients: 3");
+    sandbox.edit(WORKLOAD, "builtin", part("TOKENIZER").to_str().unwrap());
+    sandbox.run().exits(0);
+    let measured = sandbox.good_records(RECORDS).into_iter().filter(|record| record.scheduled_ns >= 0);
+    let mut sent: Vec<_> = measured.map(|record| (record.id, u64::from(record.client))).collect();
+    sent.sort();
+    assert_eq!(sent, Vec::from_iter((0..60).map(|id| (id, id % 3))));
+    assert!(sandbox.result("sandbox")["metrics"]["clock_skew_bound_ms"].as_f64().unwrap() > 0.0);
+    assert_contains(&sandbox.read("sandbox/vllm-bench-pod.yaml"), "job-completion-index");
+}
+
+#[test]
+#[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
+fn the_vllm_client_gets_its_arguments_as_a_list_and_its_results_become_records() {
+    let sandbox = Sandbox::in_foreign_namespace();
+    sandbox.edit(
+        WORKLOAD,
+        "kind: native\nimage: brixbench.local/busybox:dev",
+        "kind: vllm-bench\nimage: vllm/vllm-openai:v0.21.0",
+    );
+    sandbox.edit(WORKLOAD, "model: sim", "model: sim\n  label: 'a \"b\" $(HOME) $patch'");
+    sandbox.run().exits(0);
+    assert_eq!(sandbox.json("sandbox/vllm-bench-results.json")["label"], "a \"b\" $(HOME) $patch");
+    assert_eq!(sandbox.good_records(RECORDS).len(), 60);
+    assert!(!sandbox.json("sandbox/timeslices.json")["timeslices"].as_array().unwrap().is_empty());
+    assert_contains(&sandbox.read("sandbox/vllm-bench-client.log"), "==> warmup <==");
+
+    sandbox.edit(WORKLOAD, "vllmArgs:", "extraArgs: [--no-such-flag]\nvllmArgs:");
+    sandbox.run().exits(1);
+    assert_contains(&sandbox.error(), "--no-such-flag");
+}

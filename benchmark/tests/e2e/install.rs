@@ -1,0 +1,91 @@
+//! brixbench outside its checkout. The git installs take the last commit, not the working tree.
+
+mod full {
+    use std::path::{Path, PathBuf};
+    use std::process::Command;
+
+    use crate::sandbox::{SCENARIO, Sandbox, part};
+    use crate::support::project::Project;
+    use crate::support::{Expect, assert_contains, isolated, workspace};
+
+    /// With a cargo target folder of the checkout's, so that a second run finds the dependencies built.
+    fn cargo(dir: &Path, target: &str) -> Command {
+        let mut command = isolated(Command::new(env!("CARGO")), dir);
+        for (name, _) in
+            std::env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+        {
+            command.env_remove(name);
+        }
+        command.env("CARGO_TARGET_DIR", workspace().join("target").join(target));
+        command
+    }
+
+    /// Its URL and revision.
+    fn repository() -> (String, String) {
+        let head = Command::new("git").args(["rev-parse", "HEAD"]).current_dir(workspace()).exits(0);
+        (format!("file://{}", workspace().display()), head.trim().into())
+    }
+
+    fn from_git(into: &Path) -> PathBuf {
+        let (url, revision) = repository();
+        cargo(into, "client")
+            .args(["install", "--locked", "--git", &url, "--rev", &revision, "brixbench", "--root", "."])
+            .exits(0);
+        into.join("bin/brixbench")
+    }
+
+    fn from_archive(into: &Path) -> PathBuf {
+        let said = Command::new(part("XTASK")).arg("dist").exits(0);
+        let archive = said.split_whitespace().find(|word| word.ends_with(".tar.gz")).unwrap();
+        Command::new("tar")
+            .args(["--strip-components=1", "-xf"])
+            .arg(workspace().join(archive))
+            .current_dir(into)
+            .exits(0);
+        into.join("brixbench")
+    }
+
+    #[rstest::rstest]
+    #[case::archive(from_archive)]
+    #[case::cargo_install(from_git)]
+    #[ignore = "makes a release build, and needs the one-node cluster; run by cargo xtask e2e --full"]
+    fn an_installed_binary_works_by_itself(#[case] install: fn(&Path) -> PathBuf) {
+        let (home, project) = (tempfile::tempdir().unwrap(), Project::with(&[]));
+        let binary = install(home.path());
+        let brixbench = |dir: &Path| isolated(Command::new(&binary), dir);
+        brixbench(project.path()).arg("init").exits(0);
+        brixbench(project.path()).arg("run").exits(0);
+        assert_contains(&brixbench(project.path()).arg("plot").exits(0), "report.html");
+        let (off, on) = (project.run_dir().join("caching-off"), project.run_dir().join("caching-on"));
+        let mut slower = brixbench(project.path());
+        assert_contains(
+            &slower.args(["compare", "--baseline"]).arg(on).arg("--candidate").arg(off).exits(1),
+            "median_ttft_ms",
+        );
+
+        // It has to find a client for the pod: itself where it is static, or else one that it builds.
+        let sandbox = Sandbox::in_foreign_namespace();
+        std::fs::create_dir(sandbox.path().join(".tmp")).unwrap();
+        std::os::unix::fs::symlink(workspace().join("target/client"), sandbox.path().join(".tmp/client")).unwrap();
+        brixbench(sandbox.path()).args(["run", "--scenario", SCENARIO]).env("KUBECONFIG", part("KUBECONFIG")).exits(0);
+    }
+
+    #[test]
+    #[ignore = "builds a crate of its own; run by cargo xtask e2e --full"]
+    fn another_crate_runs_its_scenarios_under_cargo_test() {
+        let (url, revision) = repository();
+        let manifest = format!(
+            "[package]\nname = 'theirs'\nedition = '2024'\n\n[profile.dev]\ndebug = false\n\n\
+             [dev-dependencies]\nbrixbench = {{ git = '{url}', rev = '{revision}' }}\n\n\
+             [[test]]\nname = 'scenarios'\nharness = false\n"
+        );
+        let test = "fn main() -> std::process::ExitCode {\n    brixbench::test_main()\n}\n";
+        let project = Project::with(&[("Cargo.toml", &manifest), ("tests/scenarios.rs", test)]);
+        project.command("init").exits(0);
+        assert_contains(&cargo(project.path(), "dependent").arg("test").exits(0), "3 passed");
+
+        project.edit("testdata/scenarios/starter.yaml", "baseline: caching-off", "baseline: caching-on");
+        project.edit("testdata/scenarios/starter.yaml", "[caching-on]", "[caching-off]");
+        assert_contains(&cargo(project.path(), "dependent").arg("test").exits(1), "regression: median_ttft_ms");
+    }
+}

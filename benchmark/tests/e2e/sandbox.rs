@@ -1,0 +1,128 @@
+//! A project that runs `sandbox-smoke` on the one-node cluster.
+
+use std::ffi::OsString;
+use std::ops::Deref;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::support::project::{Project, Running};
+use crate::support::{Expect, workspace};
+
+pub const SCENARIO: &str = "testdata/scenarios/sandbox-smoke.yaml";
+pub const WORKLOAD: &str = "testdata/benchmarks/sandbox.yaml";
+pub const MANIFEST: &str = "testdata/deployments/sandbox/simulator.yaml";
+pub const RECORDS: &str = "sandbox/records.arrow";
+/// Someone else's. It is never deleted, which also saves tests the seconds that a namespace takes to go.
+const FOREIGN: &str = "their-namespace";
+
+/// A path that `cargo xtask e2e` provides.
+pub fn part(name: &str) -> OsString {
+    std::env::var_os(format!("BRIXBENCH_E2E_{name}")).unwrap_or_else(|| panic!("run this by `cargo xtask e2e`"))
+}
+
+pub fn on_cluster(mut command: Command) -> Command {
+    command.env("KUBECONFIG", part("KUBECONFIG")).env("BENCHMARK_CLIENT_BINARY", part("CLIENT"));
+    command
+}
+
+pub fn try_kubectl(words: &str) -> Command {
+    let mut command = on_cluster(Command::new("kubectl"));
+    command.args(words.split_whitespace());
+    command
+}
+
+#[track_caller]
+pub fn kubectl(words: &str) -> String {
+    let output = try_kubectl(words).output().unwrap();
+    assert!(output.status.success(), "kubectl {words}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().into()
+}
+
+pub struct Sandbox {
+    project: Project,
+    pub namespace: &'static str,
+}
+
+impl Sandbox {
+    pub fn in_own_namespace() -> Self {
+        let project = Project::with(&[]);
+        for path in [SCENARIO, WORKLOAD, MANIFEST] {
+            project.write(path, &std::fs::read_to_string(workspace().join(path)).unwrap());
+        }
+        Self { project, namespace: "brixbench-adhoc" }
+    }
+
+    pub fn in_foreign_namespace() -> Self {
+        let mut sandbox = Self::in_own_namespace();
+        sandbox.namespace = FOREIGN;
+        sandbox.edit(MANIFEST, "  name: simulator\n", &format!("  name: simulator\n  namespace: {FOREIGN}\n"));
+        try_kubectl(&format!("create namespace {FOREIGN}")).output().unwrap();
+        sandbox
+    }
+
+    /// Makes the load last this long.
+    pub fn lasting(self, seconds: u32) -> Self {
+        self.edit(WORKLOAD, "num-prompts: 60", &format!("num-prompts: {}", 30 * seconds));
+        self
+    }
+
+    pub fn brixbench(&self, words: &str) -> Command {
+        on_cluster(self.command(words))
+    }
+
+    pub fn run(&self) -> Command {
+        self.brixbench(&format!("run --scenario {SCENARIO}"))
+    }
+
+    pub fn mid_load(&self) -> Running {
+        let mut run = Running::start(&mut self.run());
+        run.until_recorded(self, RECORDS);
+        run
+    }
+
+    /// The first with these labels.
+    pub fn pod(&self, labels: &str) -> String {
+        kubectl(&format!("get pods -n {} -l {labels} -o jsonpath={{.items[0].metadata.name}}", self.namespace))
+    }
+
+    pub fn error(&self) -> String {
+        self.result("sandbox")["error"].as_str().unwrap_or_default().into()
+    }
+
+    /// A kubeconfig of the same cluster, for another user.
+    pub fn kubeconfig_of(&self, user: &str) -> std::path::PathBuf {
+        let mut config: Value = serde_json::from_str(&kubectl("config view --raw --flatten -o json")).unwrap();
+        config["users"][0]["user"]["as"] = user.into();
+        self.write("kubeconfig", &config.to_string());
+        self.path().join("kubeconfig")
+    }
+
+    #[track_caller]
+    pub fn assert_nothing_left(&self) {
+        let own = kubectl("get namespace brixbench-adhoc --ignore-not-found -o name");
+        let state = kubectl("get leases,secrets -n default -o name");
+        let guests = kubectl(&format!("get deployments,services,jobs,pods -n {FOREIGN} -o name"));
+        assert_eq!([own, state, guests], ["", "", ""]);
+    }
+}
+
+impl Deref for Sandbox {
+    type Target = Project;
+
+    fn deref(&self) -> &Project {
+        &self.project
+    }
+}
+
+impl Drop for Sandbox {
+    /// One failed test must not fail the rest.
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let _ = self.brixbench("clean").env("BENCHMARK_STRIP_FINALIZERS", "true").output();
+        } else {
+            self.brixbench("clean").exits(0);
+            self.assert_nothing_left();
+        }
+    }
+}
