@@ -173,7 +173,9 @@ impl Bench {
             let rates: Vec<_> = samples.iter().map(|sample| sample.chunks_per_cpu_s).collect();
             let error = median(samples.iter().map(|sample| sample.ttft_error_ms));
             let memory = median(samples.iter().map(|sample| sample.peak_mib));
-            println!("{}{error:>18.1}{memory:>10.0}", rate_columns(client.name, &rates));
+            // Unpaced, the simulator is saturated, and TTFT is its queue.
+            let shown_error = if ttft_ms > 0 { format!("{error:.1}") } else { "-".into() };
+            println!("{}{shown_error:>18}{memory:>10.0}", rate_columns(client.name, &rates));
             medians.push([median(rates), error, memory]);
         }
         for (name, _, rates) in &floors {

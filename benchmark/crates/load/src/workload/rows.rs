@@ -29,7 +29,10 @@ impl<'a> File<'a> {
         };
         let path = self.path.display();
         let rows = rows.map_err(|error| {
-            anyhow!("{path}:{}: expected JSON Lines or a JSON array of objects: {error}", error.line())
+            let line = self.text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+            let near: String =
+                line[line.floor_char_boundary(error.column().saturating_sub(20))..].chars().take(40).collect();
+            anyhow!("{path}:{}: expected JSON Lines or a JSON array of objects: {error}, near {near:?}", error.line())
         })?;
         ensure!(!rows.is_empty(), "{path} holds no rows");
         Ok(rows)

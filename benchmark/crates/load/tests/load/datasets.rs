@@ -51,6 +51,11 @@ fn a_file_reads_the_same_however_it_was_saved(#[case] contents: Vec<u8>) {
 #[case(CUSTOM, "\n{\"text\":\"a\"}", ":2: `prompt` is missing or null; the row has: text")]
 #[case(CUSTOM, r#"{"prompt":"a","output_tokens":"1,5"}"#, ":1: `output_tokens` must be a number")]
 #[case(CUSTOM, r#"{"prompt":"a","output_tokens":-1}"#, ":1: `output_tokens` must be a whole number")]
+#[case(
+    CUSTOM,
+    "[NaN]",
+    ":1: expected JSON Lines or a JSON array of objects: expected value at line 1 column 2, near \"[NaN]"
+)]
 #[case(CUSTOM, "[\n7]", ":2: expected a JSON object")]
 #[case("sharegpt", r#"[{"conversations":[]}]"#, " holds no conversation with a prompt of 4 to 1024")]
 #[case(TRACE, r#"{"timestamp":0,"input_length":900,"output_length":1,"hash_ids":[1,2]}"#, ":1: 2 hashes do not fit")]
