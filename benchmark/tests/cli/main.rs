@@ -8,6 +8,7 @@ mod fixture;
 mod gates;
 mod help;
 mod load;
+mod reports;
 mod run;
 mod sim;
 mod stored;

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::service::{Service, ask, free_ports};
-use crate::support::{Expect, assert_contains, brixbench};
+use crate::support::{Expect, assert_contains, brixbench, run_one_simulated_case};
 
 const PARTS: [&str; 4] = ["s3", "filer", "master", "volume"];
 
@@ -46,7 +46,7 @@ impl Store {
         weed.args(names.as_flattened().iter().zip(ports).map(|(name, port)| format!("-{name}={port}")));
         let is_ready = || {
             ask(s3_port, "GET /status").is_some()
-                && ask(master_port, "GET /dir/assign").is_some()
+                && ask(master_port, "GET /dir/status").is_some_and(|volume_servers| volume_servers.contains("Url"))
                 && ask(filer_port, "POST /buckets/results/").is_some()
         };
         Self { _server: Service::start(&mut weed, is_ready), folder, s3_port, filer_port, grpc_ports }
@@ -132,6 +132,7 @@ fn runs_are_published_and_compared() {
     a_published_run_is_a_baseline(&store);
     a_cut_upload_is_reported_and_can_be_completed(&store);
     wrong_keys_are_named(&store);
+    a_run_publishes_itself(&store);
 }
 
 fn publishers_at_once_lose_no_row(store: &Store) {
@@ -175,4 +176,19 @@ fn wrong_keys_are_named(store: &Store) {
     let output = store.brixbench(&["publish", "slower"]).env("TOS_SECRET_KEY", "mistyped").exits(2);
     assert_contains(&output, "check the keys");
     assert_eq!(receipt(&store.folder.path().join("slower"))["status"], "failed");
+}
+
+fn a_run_publishes_itself(store: &Store) {
+    let run = |bucket: &str| {
+        let mut command = store.brixbench(&[]);
+        run_one_simulated_case(&mut command, "own", "case").args(["--benchmark.publish", "--benchmark.publish-strict"]);
+        command.envs([("BENCHMARK_PUBLISH_SIMULATED", "true"), ("BENCHMARK_TOS_BUCKET", bucket)]);
+        command
+    };
+    let output = run("results").exits(0);
+    let place = output.lines().find_map(|line| line.strip_prefix("Published: tos://results/team/")).unwrap();
+    assert_contains(&store.read(&format!("{place}cases/case/manifests/engine-manifest.yaml")).unwrap(), "StormService");
+    assert_contains(&store.read(&format!("{place}report.html")).unwrap(), "SIMULATED");
+    assert_contains(&store.read("aggregates/benchmark_metrics.csv").unwrap(), "SIMULATED Aibrix v0.6.0 + vllm");
+    assert_contains(&run("absent").exits(1), "did not complete");
 }

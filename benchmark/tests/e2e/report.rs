@@ -1,7 +1,12 @@
-//! Pages in a real browser.
+//! Pages in a real browser, and figures in a real Pushgateway.
+
+use std::process::Command;
+
+use brixbench_model::run::RunFolder;
 
 use crate::browser::Browser;
-use crate::support::{Expect, assert_contains, brixbench};
+use crate::service::{Service, ask, free_ports};
+use crate::support::{Expect, assert_contains, brixbench, run_one_simulated_case};
 
 #[test]
 #[ignore = "needs chromium; run by cargo xtask e2e"]
@@ -50,5 +55,40 @@ fn the_backends_page_has_totals_and_signed_coloured_rows() {
     browser.click("#pairs th:nth-child(6) button");
     assert_eq!(browser.texts("#pairs td:nth-child(6)"), ["-10.00%", "+3.00%", "+20.00%"]);
     assert_eq!(browser.texts("#pairs td.unsure:first-child"), ["close-NIXL"]);
+    assert!(browser.complaints().is_empty(), "{:#?}", browser.complaints());
+}
+
+#[test]
+#[ignore = "needs prometheus-pushgateway and chromium; run by cargo xtask e2e"]
+fn a_run_pushes_its_figures_and_its_report_opens() {
+    let folder = tempfile::tempdir().unwrap();
+    let [port] = free_ports();
+    let mut gateway = Command::new("prometheus-pushgateway");
+    gateway.arg(format!("--web.listen-address=127.0.0.1:{port}")).arg("--persistence.file=");
+    let _gateway = Service::start(&mut gateway, || ask(port, "GET /-/ready").is_some());
+
+    run_one_simulated_case(&mut brixbench(folder.path()), r#"a "quoted" scenario"#, r"näme\with?marks")
+        .env("BENCHMARK_PUSHGATEWAY_URL", format!("127.0.0.1:{port}"))
+        .env("BENCHMARK_PUSHGATEWAY_JOB", "team/nightly")
+        .exits(0);
+    let run = RunFolder::open(&brixbench_report::newest_run(&folder.path().join("testdata/logs")).unwrap()).unwrap();
+    let stored = |key| run.summary.results[0].metric(key).unwrap();
+
+    let page = ask(port, "GET /metrics").unwrap();
+    let pushed = |name: &str, stat: &str| -> f64 {
+        let group = r#"case="näme\\with?marks",instance="",job="team/nightly",scenario="a \"quoted\" scenario""#;
+        let series = format!(r#"brixbench_{name}{{{group},{stat}target="simulated",version="v0.6.0"}} "#);
+        let value = page.lines().find_map(|line| line.strip_prefix(&series));
+        value.unwrap_or_else(|| panic!("no {series} in:\n{page}")).parse().unwrap()
+    };
+    assert_eq!(pushed("case_passed", ""), 1.0);
+    assert_eq!(pushed("completed_requests", ""), stored("completed"));
+    assert_eq!(pushed("output_throughput_tokens_per_second", ""), stored("output_throughput"));
+    assert_eq!(pushed("ttft_seconds", r#"stat="p99","#), stored("p99_ttft_ms") / 1e3);
+
+    let mut browser = Browser::open(&run.path.join("report.html"));
+    assert_eq!(browser.texts("h1, #verdict h2"), [r#"a "quoted" scenario"#, "Passed: 1 case"]);
+    browser.point_at(r#"svg[aria-label="Latency over time"] circle"#);
+    assert_contains(&browser.texts("#tooltip:not([hidden])")[0], " ms at ");
     assert!(browser.complaints().is_empty(), "{:#?}", browser.complaints());
 }

@@ -1,6 +1,6 @@
 //! A real server on loopback, for the length of a test.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -34,8 +34,10 @@ pub fn free_ports<const N: usize>() -> [u16; N] {
 pub fn ask(port: u16, request: &str) -> Option<String> {
     let mut socket = TcpStream::connect(("127.0.0.1", port)).ok()?;
     write!(socket, "{request} HTTP/1.0\r\ncontent-length: 0\r\n\r\n").ok()?;
-    let mut response = String::new();
-    socket.read_to_string(&mut response).ok()?;
-    let (head, body) = response.split_once("\r\n\r\n")?;
-    head.split(' ').nth(1)?.starts_with('2').then(|| body.into())
+    let mut response = BufReader::new(socket);
+    let head: Vec<_> = response.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    // SeaweedFS can take a minute to close a connection.
+    let length = head.iter().find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok());
+    let body = std::io::read_to_string(response.take(length.unwrap_or(u64::MAX))).ok()?;
+    head.first()?.split(' ').nth(1)?.starts_with('2').then_some(body)
 }

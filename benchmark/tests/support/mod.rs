@@ -26,6 +26,20 @@ pub fn workspace() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().into()
 }
 
+/// Makes `command` run a scenario of one short case, which it writes into the command's folder.
+pub fn run_one_simulated_case<'a>(command: &'a mut Command, scenario: &str, case: &str) -> &'a mut Command {
+    let testdata = workspace().join("testdata");
+    let test = serde_json::json!({
+        "name": case, "provider": "aibrix", "version": "v0.6.0", "variables": { "REPLICAS": 1 },
+        "engine": { "type": "vllm", "manifest": testdata.join("deployments/aibrix/replicas.yaml") },
+        "gateway": { "env": { "ROUTING_ALGORITHM": "random" } },
+        "benchmark": testdata.join("benchmarks/chat-smoke.yaml"),
+    });
+    let text = format!("{:#}", serde_json::json!({ "Scenario": scenario, "Tests": [test] }));
+    std::fs::write(command.get_current_dir().unwrap().join("one-case.yaml"), text).unwrap();
+    command.args(["run", "--target", "simulated", "--scenario", "one-case.yaml"])
+}
+
 pub trait Expect {
     /// Runs it, checks its exit code, and gives its standard output followed by its standard error.
     fn exits(&mut self, code: i32) -> String;

@@ -6,11 +6,12 @@ use crate::format;
 use crate::grid::{Cell, Grid, Tone};
 
 /// A column is left out where no case has its metric.
-const COLUMNS: [(&str, &str); 9] = [
+const COLUMNS: [(&str, &str); 10] = [
     ("completed", "Done"),
     ("failed", "Errors"),
     ("request_throughput", "Req/s"),
     ("request_goodput", "Goodput"),
+    ("capacity_request_rate", "Capacity"),
     ("output_throughput", "Out tok/s"),
     ("median_ttft_ms", "TTFT p50 ms"),
     ("p99_ttft_ms", "TTFT p99 ms"),

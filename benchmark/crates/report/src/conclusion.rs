@@ -41,7 +41,7 @@ impl Conclusion {
         };
 
         let judged =
-            verdicts.iter().map(|verdict| format!("{} ({}): {}", verdict.name, verdict.outcome, verdict.reason));
+            verdicts.iter().map(|verdict| format!("{} ({}): {}", run.title(verdict), verdict.outcome, verdict.reason));
         let causes = failed.iter().map(|result| {
             format!("{} failed: {}", result.testcase, cases::failure_reason(result).lines().next().unwrap_or_default())
         });
@@ -49,6 +49,10 @@ impl Conclusion {
         if !unfinished.is_empty() {
             reasons.push(format!("The run ended without a result for {}.", unfinished.join(", ")));
         }
+        reasons.extend(run.cases.iter().filter_map(|case| {
+            let rate = format::number(case.metric("capacity_request_rate")?);
+            Some(format!("{} meets its SLO up to {rate} requests a second.", case.label))
+        }));
         if reasons.is_empty() && !run.cases.is_empty() {
             reasons
                 .push("No case failed. No comparison was judged, so this says nothing about which is faster.".into());

@@ -69,7 +69,7 @@ fn tests(run: &Run) -> Vec<Test> {
             Outcome::Inconclusive if is_allowed => Some(Mark::Skipped),
             _ => Some(Mark::Failure),
         };
-        Test::new(&verdict.name, verdict.simulated, mark, &format!("{}: {}", verdict.outcome, verdict.reason))
+        Test::new(&run.title(verdict), verdict.simulated, mark, &format!("{}: {}", verdict.outcome, verdict.reason))
     });
     let unfinished = run.unfinished_tests().into_iter();
     let unfinished = unfinished

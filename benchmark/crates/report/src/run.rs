@@ -7,7 +7,7 @@ use brixbench_model::engine_metrics::EngineMetrics;
 use brixbench_model::files;
 use brixbench_model::run::{CaseResult, Metadata, RunFolder, Summary};
 use brixbench_stats::timeslices::Timeslices;
-use brixbench_stats::verdict::Verdicts;
+use brixbench_stats::verdict::{Verdict, Verdicts};
 use serde::de::DeserializeOwned;
 
 use crate::chart::Style;
@@ -105,6 +105,14 @@ impl Run {
 
     pub fn case(&self, name: &str) -> Option<&Case> {
         self.cases.iter().find(|case| case.result.testcase == name)
+    }
+
+    /// A comparison of several candidates has a verdict for each, under one name.
+    pub fn title(&self, verdict: &Verdict) -> String {
+        match self.verdicts.comparisons.iter().filter(|other| other.name == verdict.name).count() {
+            1 => verdict.name.clone(),
+            _ => format!("{}/{}", verdict.name, verdict.candidate),
+        }
     }
 
     /// The warning that every figure and page of a simulated run carries.

@@ -112,6 +112,10 @@ impl Engine {
         Rc::strong_count(&self.seats) - 1
     }
 
+    pub fn waiting(&self) -> usize {
+        self.waiting.len()
+    }
+
     pub fn running(&self) -> usize {
         self.running.len()
     }

@@ -16,7 +16,7 @@ pub fn render(engines: &[Engine], model: &str, fixed_timing: bool) -> String {
     };
     let running = |engine: &Engine| if fixed_timing { engine.in_flight() } else { engine.running() };
     family("num_requests_running", "gauge", &|engine| running(engine) as f64);
-    family("num_requests_waiting", "gauge", &|engine| (engine.in_flight() - running(engine)) as f64);
+    family("num_requests_waiting", "gauge", &|engine| engine.waiting() as f64);
     family("kv_cache_usage_perc", "gauge", &Engine::kv_cache_usage);
     family("prefix_cache_queries_total", "counter", &|engine| engine.counters.cache_queries as f64);
     family("prefix_cache_hits_total", "counter", &|engine| engine.counters.cache_hits as f64);

@@ -35,7 +35,7 @@ fn row(run: &Run, verdict: &Verdict, metric: &MetricVerdict) -> Row {
     });
     let change = metric.change_pct.map(|change| format!(", {}", format::signed_percent(change)));
     Row {
-        label: format!("{}: {}", verdict.name, metric.metric),
+        label: format!("{}: {}", run.title(verdict), metric.metric),
         style: run.case(&verdict.candidate).map_or(Style::neutral(0), |case| case.style),
         has_failed: false,
         marks: vec![mark],

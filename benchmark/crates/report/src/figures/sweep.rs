@@ -35,8 +35,9 @@ pub fn figure(run: &Run) -> Option<Figure> {
     let cases = curves.iter().flat_map(|(_, curve)| curve).map(|(_, case)| case);
     let absent: Vec<_> =
         cases.filter(|case| case.metric(THROUGHPUT).is_none()).map(|case| case.label.as_str()).collect();
-    let mut note =
-        String::from("Each point is a case, in its colour and labelled with its load. A cross is a failed case.");
+    let mut note = String::from(
+        "Each point is a case, in its colour and labelled with its load. A cross failed, or missed the SLO of a search.",
+    );
     if !absent.is_empty() {
         note += &format!(" Failed without a result: {}.", absent.join(", "));
     }
@@ -66,7 +67,8 @@ fn panel(run: &Run, curves: &[(String, Curve)], latency: &str) -> Panel {
         None => (Statistic::Median, "Median".into()),
     };
     let point = |&(load, case): &(&str, &Case)| {
-        let marker = Marker { label: load.into(), style: case.style, has_failed: case.has_failed() };
+        let misses_slo = case.result.metrics.get("meets_slo").is_some_and(|meets| meets == false);
+        let marker = Marker { label: load.into(), style: case.style, has_failed: case.has_failed() || misses_slo };
         Some(Point { x: case.metric(THROUGHPUT)?, y: case.metric(&statistic.key(latency)), marker: Some(marker) })
     };
     let series = curves.iter().enumerate().map(|(index, (label, curve))| Series {

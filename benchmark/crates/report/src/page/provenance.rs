@@ -89,7 +89,7 @@ fn between_arms(run: &Run) -> Grid {
             } else {
                 Cell::text("allowed")
             };
-            let texts = [&verdict.name, &difference.aspect, &difference.baseline, &difference.candidate];
+            let texts = [&run.title(verdict), &difference.aspect, &difference.baseline, &difference.candidate];
             texts.into_iter().map(Cell::text).chain([effect]).collect()
         })
     });
