@@ -26,15 +26,17 @@ def main() -> None:
     gaps_us = np.fromfile(folder / "grouped.u32", dtype="<u4")
     ends = np.cumsum(json.loads((folder / "lengths.json").read_text()))
     exported = json.loads((folder / "timeslices.json").read_text())
-    itls = [window["metrics"]["itl_ms"] for window in [*exported["timeslices"], exported["overall"]]]
+    itls = [window["metrics"]["itl_ms"] for window in [exported["overall"], *exported["timeslices"]]]
     expected = [[itl[key] for key in KEYS] for itl in itls if itl["count"]]
 
     report: dict[str, str | float] = {"version": np.__version__}
     for dtype in ["float64", "uint32"]:
         values = gaps_us.astype(dtype)
         groups = [group for group in np.split(values, ends[:-1]) if len(group)]
+        # A virtual machine's first touch of a page is dear, and no fault of numpy's.
+        np.ones(2 * len(values)).sum()
         start = time.perf_counter()
-        results = [statistics(group) for group in [*groups, values]]
+        results = [statistics(group) for group in [values, *groups]]
         report[dtype] = time.perf_counter() - start
         np.testing.assert_allclose(np.array(results) / 1000, expected, rtol=1e-9)
     print(json.dumps(report))

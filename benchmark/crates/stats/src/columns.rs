@@ -7,6 +7,7 @@ use brixbench_model::options::{Limit, LimitedMetric};
 use brixbench_model::record::{Failure, FailureClass, Phase, Record};
 use ndarray::{Array1, ArrayView1};
 
+use crate::output::Output;
 use crate::ragged::Ragged;
 
 /// No time lies further from zero, which keeps all arithmetic on times in range.
@@ -70,6 +71,7 @@ impl Columns {
             }
             rows.push(Row::new(&record)?);
             gaps.extend_from_slice(&record.itl_us);
+            ensure!(u32::try_from(gaps.len()).is_ok(), "the records hold over {} gaps between tokens", u32::MAX);
             failures.extend(record.failure.map(|failure| (index, failure)));
             texts.extend(record.text.map(|text| (index, text)));
         }
@@ -132,25 +134,17 @@ impl Columns {
         Some(ms(self.last_token_ns[row] - self.first_token_ns[row]) / f64::from(later_tokens))
     }
 
-    /// How many of these successes met every limit; `None` without limits.
-    pub(crate) fn good(&self, successes: &[usize], limits: &[Limit], clock: Clock) -> Option<usize> {
-        let meets = |row, limit: &Limit| match limit.metric {
+    pub(crate) fn meets(&self, row: usize, limits: &[Limit], clock: Clock) -> bool {
+        limits.iter().all(|limit| match limit.metric {
             LimitedMetric::Ttft => self.ttft_ms(row, clock) <= limit.ms,
             LimitedMetric::Tpot => self.tpot_ms(row).is_none_or(|tpot| tpot <= limit.ms),
             LimitedMetric::E2el => self.e2el_ms(row, clock) <= limit.ms,
-        };
-        let good = successes.iter().filter(|&&row| limits.iter().all(|limit| meets(row, limit)));
-        (!limits.is_empty()).then(|| good.count())
+        })
     }
 
-    /// Token events in a successful reply.
-    pub(crate) fn chunks(&self, row: usize) -> u64 {
-        self.itl_us.len_of(row) as u64 + 1
-    }
-
-    /// The tokens that a reply's first `chunks` events carried. Servers count only the total, so it is spread evenly.
-    pub(crate) fn tokens_in_first(&self, row: usize, chunks: u64) -> u64 {
-        u64::from(self.output_tokens[row]) * chunks / self.chunks(row)
+    /// All that a success delivered.
+    pub(crate) fn reply(&self, row: usize) -> Output {
+        Output { tokens: self.output_tokens[row].into(), chunks: self.itl_us.len_of(row) as u64 + 1 }
     }
 }
 

@@ -28,17 +28,38 @@ pub(crate) struct Moments {
     pub squares: u128,
 }
 
+impl Moments {
+    pub fn add(&mut self, more: Self) {
+        self.count += more.count;
+        self.sum += more.sum;
+        self.squares += more.squares;
+    }
+}
+
 impl Distribution {
     pub fn percentile(&self, percent: f64) -> Option<f64> {
         self.percentiles.iter().find(|(known, _)| *known == percent)?.1
     }
 
+    /// No latency is negative, so such a value counts as 0.
     pub(crate) fn of(values: impl Iterator<Item = f64>, percents: &[f64]) -> Self {
-        let mut values: Vec<_> = values.collect();
-        values.sort_unstable_by(f64::total_cmp);
+        // The bits of a float that is not negative sort as it does, and faster.
+        let mut bits: Vec<_> = values.map(|value| if value > 0.0 { value.to_bits() } else { 0 }).collect();
+        bits.sort_unstable();
+        let values: Vec<_> = bits.into_iter().map(f64::from_bits).collect();
         let (count, sum) = (values.len() as f64, values.iter().sum::<f64>());
         let variance = values.iter().map(|value| (value - sum / count).powi(2)).sum::<f64>() / count;
         Self::new(values.len(), sum, variance.sqrt(), percents, |rank| values[rank])
+    }
+
+    pub(crate) fn by_sorting(mut gaps: Vec<u32>, percents: &[f64]) -> Self {
+        gaps.sort_unstable();
+        let moments = Moments {
+            count: gaps.len(),
+            sum: gaps.iter().map(|&gap| u128::from(gap)).sum(),
+            squares: gaps.iter().map(|&gap| u128::from(gap).pow(2)).sum(),
+        };
+        Self::of_gaps(moments, percents, |rank| gaps[rank])
     }
 
     /// `gap_at` gives the gap with that rank in ascending order, and is asked only for [`ranks`].

@@ -9,6 +9,7 @@ mod counting;
 pub mod display;
 mod distribution;
 mod json;
+mod output;
 mod ragged;
 mod records;
 mod results;

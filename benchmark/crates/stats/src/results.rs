@@ -112,8 +112,9 @@ impl Figures<'_> {
         self.set("request_throughput", quotient(completed as f64, duration));
         // An imported file does not state its limits, so its goodput stands unless new ones are given.
         if self.header.imported.is_none() || !self.slicing.limits.is_empty() {
-            let good = |clock| self.columns.good(&self.successes, &self.slicing.limits, clock).map(|good| good as f64);
-            let (from_send, from_schedule) = (good(Clock::Sent), good(self.slicing.slo_clock()));
+            let good = self.slicing.good(self.columns, &self.successes);
+            let (from_send, from_schedule) =
+                good.map(|good| (good.from_send as f64, good.from_schedule as f64)).unzip();
             self.set("request_goodput", from_send.and_then(|good| quotient(good, duration)));
             self.set("request_goodput_from_schedule", from_schedule.and_then(|good| quotient(good, duration)));
             self.set("slo_attainment", from_schedule.and_then(|good| quotient(good, self.rows.len() as f64)));

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::indexed::arrivals;
 use crate::columns::{Clock, Columns, seconds};
 pub use crate::distribution::Distribution;
+use crate::output::Output;
 
 const PERCENTS: [f64; 9] = [1.0, 5.0, 10.0, 25.0, 50.0, 75.0, 90.0, 95.0, 99.0];
 const MAX_SLICES: i64 = 500_000;
@@ -103,12 +104,16 @@ impl Timeslices {
             Some(index) => index.windows(edges),
             None => mask::windows(&run, edges),
         };
-        let overall = windows(&[run.start, run.end]).remove(0);
-        let steady_state = overall.metrics.e2el_ms.percentile(50.0).and_then(|median_ms| {
-            let start = run.start + (median_ms * 1e6) as i64;
-            (start < run.last_start).then(|| windows(&[start, run.last_start]).remove(0))
-        });
-        let mut timeslices = if run.rows.is_empty() { Vec::new() } else { windows(&edges) };
+        let whole_run = || {
+            let overall = windows(&[run.start, run.end]).remove(0);
+            let steady_state = overall.metrics.e2el_ms.percentile(50.0).and_then(|median_ms| {
+                let start = run.start + (median_ms * 1e6) as i64;
+                (start < run.last_start).then(|| windows(&[start, run.last_start]).remove(0))
+            });
+            (overall, steady_state)
+        };
+        let slices = || if run.rows.is_empty() { Vec::new() } else { windows(&edges) };
+        let ((overall, steady_state), mut timeslices) = rayon::join(whole_run, slices);
         if let Some(last) = timeslices.last_mut() {
             last.is_complete = (run.end - run.start) % run.slice_ns == 0;
         }
@@ -139,16 +144,10 @@ struct Run<'a> {
 #[derive(Clone, Copy, Default)]
 struct Traffic {
     completed: usize,
-    arrived: Arrived,
+    arrived: Output,
     /// The time in flight, summed over attempts.
     busy_ns: i128,
     peak: u64,
-}
-
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Arrived {
-    pub tokens: u64,
-    pub chunks: u64,
 }
 
 impl<'a> Run<'a> {
@@ -193,7 +192,7 @@ impl<'a> Run<'a> {
         let length_ns = edges[1] - edges[0];
         let per_second = |count: f64| count / seconds(length_ns);
         let successes = columns.successes(started);
-        let goodput = |clock| columns.good(&successes, &slicing.limits, clock).map(|good| per_second(good as f64));
+        let good = slicing.good(columns, &successes);
         Window {
             start_s: seconds(edges[0] - self.start),
             end_s: seconds(edges[1] - self.start),
@@ -205,8 +204,8 @@ impl<'a> Run<'a> {
             output_chunks: traffic.arrived.chunks,
             request_throughput: per_second(traffic.completed as f64),
             output_throughput: per_second(traffic.arrived.tokens as f64),
-            goodput: goodput(Clock::Sent),
-            goodput_from_schedule: goodput(slicing.slo_clock()),
+            goodput: good.map(|good| per_second(good.from_send as f64)),
+            goodput_from_schedule: good.map(|good| per_second(good.from_schedule as f64)),
             avg_concurrency: traffic.busy_ns as f64 / length_ns as f64,
             max_concurrency: traffic.peak,
             metrics: Latencies {
@@ -219,10 +218,20 @@ impl<'a> Run<'a> {
     }
 }
 
+/// How many successes met every limit.
+#[derive(Clone, Copy)]
+pub(crate) struct Good {
+    pub from_send: usize,
+    pub from_schedule: usize,
+}
+
 impl Slicing {
-    /// Without a schedule every request is due at once, and its wait says nothing about the server.
-    pub(crate) fn slo_clock(&self) -> Clock {
-        if self.paced { Clock::Scheduled } else { Clock::Sent }
+    /// `None` without limits.
+    pub(crate) fn good(&self, columns: &Columns, successes: &[usize]) -> Option<Good> {
+        let count = |clock| successes.iter().filter(|&&row| columns.meets(row, &self.limits, clock)).count();
+        let from_send = (!self.limits.is_empty()).then(|| count(Clock::Sent))?;
+        // Without a schedule every request is due at once, and its wait says nothing about the server.
+        Some(Good { from_send, from_schedule: if self.paced { count(Clock::Scheduled) } else { from_send } })
     }
 }
 

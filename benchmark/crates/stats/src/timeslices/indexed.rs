@@ -2,9 +2,10 @@
 
 use rayon::prelude::*;
 
-use super::{Arrived, Run, Traffic, Window};
+use super::{Run, Traffic, Window};
 use crate::columns::Columns;
 use crate::counting;
+use crate::output::Output;
 
 pub(super) struct Index<'a> {
     run: &'a Run<'a>,
@@ -28,11 +29,13 @@ impl<'a> Index<'a> {
     pub fn windows(&self, edges: &[i64]) -> Vec<Window> {
         let Run { columns, rows, percents, .. } = self.run;
         let arrivals = arrivals(columns, rows, edges, self.run.last_instant());
-        let window = |(edges, arrived): (&[i64], Arrived)| {
-            let started = &self.by_start[self.started_before(edges[0])..self.started_before(edges[1])];
-            let lists: Vec<_> = columns.successes(started).into_iter().map(|row| columns.itl_us.list(row)).collect();
+        let window = |(edges, arrived): (&[i64], Output)| {
+            let mut started = self.by_start[self.started_before(edges[0])..self.started_before(edges[1])].to_vec();
+            // In the order of storage, a large window is one sweep through memory.
+            started.sort_unstable();
+            let lists: Vec<_> = columns.successes(&started).into_iter().map(|row| columns.itl_us.list(row)).collect();
             let traffic = Traffic { arrived, ..self.requests_between(edges[0], edges[1]) };
-            self.run.window(edges, started, counting::distribution(&lists, percents), traffic)
+            self.run.window(edges, &started, counting::distribution(&lists, percents), traffic)
         };
         edges.par_windows(2).zip(arrivals).map(window).collect()
     }
@@ -68,21 +71,18 @@ impl<'a> Index<'a> {
 }
 
 /// What the successes among `rows` delivered between each two edges. Nothing counts as later than `last_instant`.
-pub(crate) fn arrivals(columns: &Columns, rows: &[usize], edges: &[i64], last_instant: i64) -> Vec<Arrived> {
+pub(crate) fn arrivals(columns: &Columns, rows: &[usize], edges: &[i64], last_instant: i64) -> Vec<Output> {
     // Tally `i` is of the time up to `ends[i]`, so the first and the last are of no window.
     let ends = [edges, &[i64::MAX]].concat();
     let tally = |rows: &[usize]| {
-        let mut tallies = vec![Arrived::default(); ends.len()];
+        let mut tallies = vec![Output::default(); ends.len()];
         for &row in rows.iter().filter(|&&row| columns.succeeded[row]) {
             credit(columns, row, &ends, last_instant, &mut tallies);
         }
         tallies
     };
-    let add = |mut tallies: Vec<Arrived>, more: Vec<Arrived>| {
-        for (tally, more) in tallies.iter_mut().zip(more) {
-            tally.tokens += more.tokens;
-            tally.chunks += more.chunks;
-        }
+    let add = |mut tallies: Vec<Output>, more: Vec<Output>| {
+        tallies.iter_mut().zip(more).for_each(|(tally, more)| *tally += more);
         tallies
     };
     let per_task = rows.len().div_ceil(rayon::current_num_threads()).max(1);
@@ -91,33 +91,32 @@ pub(crate) fn arrivals(columns: &Columns, rows: &[usize], edges: &[i64], last_in
 }
 
 /// Shares one reply among the tallies. Its gaps are read only as long as an edge lies ahead within it.
-fn credit(columns: &Columns, row: usize, ends: &[i64], last_instant: i64, tallies: &mut [Arrived]) {
+fn credit(columns: &Columns, row: usize, ends: &[i64], last_instant: i64, tallies: &mut [Output]) {
     let last = columns.last_token_ns[row].min(last_instant);
     let mut time = columns.first_token_ns[row].min(last);
     let mut at = ends.partition_point(|&end| end <= time);
-    let mut credited = Arrived::default();
-    let mut credit_first = |chunks: u64, tally: &mut Arrived| {
-        let tokens = columns.tokens_in_first(row, chunks);
-        tally.chunks += chunks - credited.chunks;
-        tally.tokens += tokens - credited.tokens;
-        credited = Arrived { tokens, chunks };
-    };
+    let (reply, mut credited) = (columns.reply(row), Output::default());
     if ends[at] <= last {
-        let mut end = ends[at];
-        for (chunks_before, &gap) in (1..).zip(columns.itl_us.list(row)) {
-            time += i64::from(gap) * 1000;
-            if time >= end {
-                credit_first(chunks_before, &mut tallies[at]);
-                at += 1;
-                if ends[at] <= time.min(last) {
-                    at = ends.partition_point(|&end| end <= time.min(last));
-                }
-                end = ends[at];
-                if end > last {
-                    break;
-                }
+        let gaps = columns.itl_us.list(row);
+        let mut read = 0;
+        while ends[at] <= last {
+            let mut ahead = ends[at] - time;
+            let passes_the_end = |&gap: &u32| {
+                ahead -= i64::from(gap) * 1000;
+                ahead <= 0
+            };
+            let Some(within) = gaps[read..].iter().position(passes_the_end) else { break };
+            read += within + 1;
+            time = ends[at] - ahead;
+
+            let so_far = reply.first(read as u64);
+            tallies[at] += so_far - credited;
+            credited = so_far;
+            at += 1;
+            if ends[at] <= time {
+                at = ends.partition_point(|&end| end <= time.min(last));
             }
         }
     }
-    credit_first(columns.chunks(row), &mut tallies[at]);
+    tallies[at] += reply - credited;
 }

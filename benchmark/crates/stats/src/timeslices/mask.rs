@@ -5,7 +5,7 @@ use std::iter;
 use ndarray::Array1;
 
 use super::{Run, Traffic, Window};
-use crate::distribution::{Distribution, Moments};
+use crate::distribution::Distribution;
 
 pub(super) fn windows(run: &Run, edges: &[i64]) -> Vec<Window> {
     edges.windows(2).map(|edges| window(run, edges)).collect()
@@ -23,15 +23,8 @@ fn window(run: &Run, edges: &[i64]) -> Window {
     let value_mask =
         record_mask.indexed_iter().flat_map(|(row, &keep)| iter::repeat_n(keep, columns.itl_us.len_of(row)));
     let values = columns.itl_us.values();
-    let mut gaps: Vec<u32> = values.iter().zip(value_mask).filter_map(|(&gap, keep)| keep.then_some(gap)).collect();
-    gaps.sort_unstable();
-    let moments = Moments {
-        count: gaps.len(),
-        sum: gaps.iter().map(|&gap| u128::from(gap)).sum(),
-        squares: gaps.iter().map(|&gap| u128::from(gap).pow(2)).sum(),
-    };
-    let itl_ms = Distribution::of_gaps(moments, &run.percents, |rank| gaps[rank]);
-    run.window(edges, &started, itl_ms, traffic(run, edges))
+    let gaps = values.iter().zip(value_mask).filter_map(|(&gap, keep)| keep.then_some(gap)).collect();
+    run.window(edges, &started, Distribution::by_sorting(gaps, &run.percents), traffic(run, edges))
 }
 
 fn traffic(run: &Run, edges: &[i64]) -> Traffic {
@@ -54,8 +47,7 @@ fn traffic(run: &Run, edges: &[i64]) -> Traffic {
             // Gaps are rounded, so their sum can pass the time of the last token.
             time = (time + i64::from(gap) * 1000).min(columns.last_token_ns[row]).min(run.last_instant());
             if within.contains(&time) {
-                traffic.arrived.chunks += 1;
-                traffic.arrived.tokens += columns.tokens_in_first(row, chunk + 1) - columns.tokens_in_first(row, chunk);
+                traffic.arrived += columns.reply(row).first(chunk + 1) - columns.reply(row).first(chunk);
             }
         }
     }
