@@ -65,7 +65,9 @@ impl Measurements {
         let mut source = Source::open(input)?;
         let mut header_counts = HeaderCounts::new();
         let records = source.by_ref().map(|record| count_headers(record, &mut header_counts));
-        let columns = Columns::from_records(records).with_context(|| format!("cannot analyse {}", input.display()))?;
+        let most_gaps = input.metadata().map_or(0, |file| file.len() as usize / size_of::<u32>());
+        let columns = Columns::with_room_for(most_gaps, records)
+            .with_context(|| format!("cannot analyse {}", input.display()))?;
         Ok(Self { columns, header: source.header.clone(), tail: source.finish()?, header_counts })
     }
 

@@ -8,7 +8,7 @@ use brixbench_model::record::{Failure, FailureClass, Phase, Record};
 use ndarray::{Array1, ArrayView1};
 
 use crate::output::Output;
-use crate::ragged::Ragged;
+use crate::ragged::{self, Ragged};
 
 /// No time lies further from zero, which keeps all arithmetic on times in range.
 const MAX_DAYS: u64 = 100;
@@ -63,7 +63,12 @@ pub(crate) fn seconds(ns: i64) -> f64 {
 
 impl Columns {
     pub fn from_records(records: impl IntoIterator<Item = Record>) -> Result<Self> {
-        let (mut rows, mut gaps) = (Vec::new(), Vec::new());
+        Self::with_room_for(0, records)
+    }
+
+    /// `most_gaps` may be far too many, since room that is never used takes no memory.
+    pub(crate) fn with_room_for(most_gaps: usize, records: impl IntoIterator<Item = Record>) -> Result<Self> {
+        let (mut rows, mut gaps) = (Vec::new(), ragged::room_for(most_gaps));
         let (mut failures, mut texts) = (BTreeMap::new(), BTreeMap::new());
         for (index, mut record) in records.into_iter().enumerate() {
             if record.failure.is_none() && record.first_token_ns.is_none() {

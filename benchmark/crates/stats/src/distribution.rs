@@ -29,6 +29,11 @@ pub(crate) struct Moments {
 }
 
 impl Moments {
+    pub fn of(gaps: &[u32]) -> Self {
+        let wide = || gaps.iter().map(|&gap| u128::from(gap));
+        Self { count: gaps.len(), sum: wide().sum(), squares: wide().map(|gap| gap * gap).sum() }
+    }
+
     pub fn add(&mut self, more: Self) {
         self.count += more.count;
         self.sum += more.sum;
@@ -54,12 +59,7 @@ impl Distribution {
 
     pub(crate) fn by_sorting(mut gaps: Vec<u32>, percents: &[f64]) -> Self {
         gaps.sort_unstable();
-        let moments = Moments {
-            count: gaps.len(),
-            sum: gaps.iter().map(|&gap| u128::from(gap)).sum(),
-            squares: gaps.iter().map(|&gap| u128::from(gap).pow(2)).sum(),
-        };
-        Self::of_gaps(moments, percents, |rank| gaps[rank])
+        Self::of_gaps(Moments::of(&gaps), percents, |rank| gaps[rank])
     }
 
     /// `gap_at` gives the gap with that rank in ascending order, and is asked only for [`ranks`].

@@ -41,3 +41,21 @@ impl Ragged {
         self.visited.load(Ordering::Relaxed)
     }
 }
+
+/// An empty vector for up to this many values, on huge pages where there are any. Page faults are otherwise half the
+/// time that it takes to read a long run.
+pub(crate) fn room_for(values: usize) -> Vec<u32> {
+    let mut room = Vec::<u32>::new();
+    // Without the room the vector grows as usual.
+    let _ = room.try_reserve_exact(values);
+    #[cfg(target_os = "linux")]
+    {
+        const HUGE_PAGE: usize = 2 << 20;
+        let skipped = room.as_ptr().align_offset(HUGE_PAGE);
+        if let Some(aligned) = room.spare_capacity_mut().get_mut(skipped..) {
+            // SAFETY: the range lies within the vector's own allocation, and this advice changes no contents.
+            unsafe { libc::madvise(aligned.as_mut_ptr().cast(), size_of_val(aligned), libc::MADV_HUGEPAGE) };
+        }
+    }
+    room
+}

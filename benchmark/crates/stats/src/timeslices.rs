@@ -99,21 +99,20 @@ impl Timeslices {
     pub fn new(columns: &Columns, slicing: &Slicing, method: Method) -> Result<Self> {
         let run = Run::new(columns, slicing)?;
         let edges = run.slice_edges()?;
-        let index = matches!(method, Method::Indexed).then(|| indexed::Index::new(&run));
-        let windows = |edges: &[i64]| match &index {
-            Some(index) => index.windows(edges),
-            None => mask::windows(&run, edges),
+        let steady = run.steady_state();
+        let ((overall, steady_state), mut timeslices) = match method {
+            Method::Indexed => {
+                let index = indexed::Index::new(&run);
+                rayon::join(|| index.whole_run(steady), || index.windows(&edges))
+            }
+            Method::Mask => {
+                let window = |edges: &[i64]| mask::window(&run, edges);
+                (
+                    (window(&[run.start, run.end]), steady.map(|edges| window(&edges))),
+                    edges.windows(2).map(window).collect(),
+                )
+            }
         };
-        let whole_run = || {
-            let overall = windows(&[run.start, run.end]).remove(0);
-            let steady_state = overall.metrics.e2el_ms.percentile(50.0).and_then(|median_ms| {
-                let start = run.start + (median_ms * 1e6) as i64;
-                (start < run.last_start).then(|| windows(&[start, run.last_start]).remove(0))
-            });
-            (overall, steady_state)
-        };
-        let slices = || if run.rows.is_empty() { Vec::new() } else { windows(&edges) };
-        let ((overall, steady_state), mut timeslices) = rayon::join(whole_run, slices);
         if let Some(last) = timeslices.last_mut() {
             last.is_complete = (run.end - run.start) % run.slice_ns == 0;
         }
@@ -124,7 +123,7 @@ impl Timeslices {
     /// Only every `step`th slice, by the mask path, which is too slow for all of a long run.
     pub fn sample_by_mask(columns: &Columns, slicing: &Slicing, step: usize) -> Result<Vec<Window>> {
         let run = Run::new(columns, slicing)?;
-        Ok(run.slice_edges()?.windows(2).step_by(step).flat_map(|edges| mask::windows(&run, edges)).collect())
+        Ok(run.slice_edges()?.windows(2).step_by(step).map(|edges| mask::window(&run, edges)).collect())
     }
 }
 
@@ -170,7 +169,7 @@ impl<'a> Run<'a> {
 
     fn slice_edges(&self) -> Result<Vec<i64>> {
         let span = self.end - self.start;
-        let slices = (span - 1) / self.slice_ns + 1;
+        let slices = if self.rows.is_empty() { 0 } else { (span - 1) / self.slice_ns + 1 };
         ensure!(
             slices <= MAX_SLICES,
             "a slice duration of {} s would cut this run of {:.1} s into {slices} slices, and the limit is \
@@ -180,6 +179,15 @@ impl<'a> Run<'a> {
             (seconds(span) / MAX_SLICES as f64 * 1e3).ceil() / 1e3
         );
         Ok((0..slices).map(|slice| self.start + slice * self.slice_ns).chain([self.end]).collect())
+    }
+
+    fn steady_state(&self) -> Option<[i64; 2]> {
+        let columns = self.columns;
+        let e2el = |row: usize| columns.last_token_ns[row] - columns.sent_ns[row];
+        let mut latencies: Vec<_> = columns.successes(&self.rows).into_iter().map(e2el).collect();
+        let middle = latencies.len().checked_sub(1)? / 2;
+        let start = self.start + *latencies.select_nth_unstable(middle).1;
+        (start < self.last_start).then_some([start, self.last_start])
     }
 
     /// What happens at the very end of the run belongs to its last window.

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::{Run, Traffic, Window};
+use super::{Distribution, Run, Traffic, Window};
 use crate::columns::Columns;
 use crate::counting;
 use crate::output::Output;
@@ -27,17 +27,38 @@ impl<'a> Index<'a> {
     }
 
     pub fn windows(&self, edges: &[i64]) -> Vec<Window> {
-        let Run { columns, rows, percents, .. } = self.run;
-        let arrivals = arrivals(columns, rows, edges, self.run.last_instant());
         let window = |(edges, arrived): (&[i64], Output)| {
-            let mut started = self.by_start[self.started_before(edges[0])..self.started_before(edges[1])].to_vec();
-            // In the order of storage, a large window is one sweep through memory.
-            started.sort_unstable();
-            let lists: Vec<_> = columns.successes(&started).into_iter().map(|row| columns.itl_us.list(row)).collect();
-            let traffic = Traffic { arrived, ..self.requests_between(edges[0], edges[1]) };
-            self.run.window(edges, &started, counting::distribution(&lists, percents), traffic)
+            let started = &self.by_start[self.started_before(edges[0])..self.started_before(edges[1])];
+            let [itl_ms] = counting::cumulative([&self.lists(started)], &self.run.percents);
+            self.window(edges, started, itl_ms, arrived)
         };
-        edges.par_windows(2).zip(arrivals).map(window).collect()
+        edges.par_windows(2).zip(self.arrivals(edges)).map(window).collect()
+    }
+
+    /// The whole run and its steady state, which is most of it, in one sweep through memory.
+    pub fn whole_run(&self, steady: Option<[i64; 2]>) -> (Window, Option<Window>) {
+        let Run { columns, rows, percents, start, end, .. } = self.run;
+        let is_steady = |&row: &usize| steady.is_some_and(|[from, to]| (from..to).contains(&columns.sent_ns[row]));
+        let (steady_rows, other_rows): (Vec<_>, Vec<_>) = rows.iter().copied().partition(is_steady);
+        let [steady_itl, itl] = counting::cumulative([&self.lists(&steady_rows), &self.lists(&other_rows)], percents);
+        let window = |edges: [i64; 2], rows, itl_ms| self.window(&edges, rows, itl_ms, self.arrivals(&edges)[0]);
+        rayon::join(
+            || window([*start, *end], rows, itl),
+            || steady.map(|edges| window(edges, &steady_rows, steady_itl)),
+        )
+    }
+
+    fn lists(&self, rows: &[usize]) -> Vec<&[u32]> {
+        let columns = self.run.columns;
+        rows.iter().filter(|&&row| columns.succeeded[row]).map(|&row| columns.itl_us.list(row)).collect()
+    }
+
+    fn arrivals(&self, edges: &[i64]) -> Vec<Output> {
+        arrivals(self.run.columns, &self.run.rows, edges, self.run.last_instant())
+    }
+
+    fn window(&self, edges: &[i64], started: &[usize], itl_ms: Distribution, arrived: Output) -> Window {
+        self.run.window(edges, started, itl_ms, Traffic { arrived, ..self.requests_between(edges[0], edges[1]) })
     }
 
     fn started_before(&self, time: i64) -> usize {

@@ -7,11 +7,7 @@ use ndarray::Array1;
 use super::{Run, Traffic, Window};
 use crate::distribution::Distribution;
 
-pub(super) fn windows(run: &Run, edges: &[i64]) -> Vec<Window> {
-    edges.windows(2).map(|edges| window(run, edges)).collect()
-}
-
-fn window(run: &Run, edges: &[i64]) -> Window {
+pub(super) fn window(run: &Run, edges: &[i64]) -> Window {
     let columns = run.columns;
     let within = edges[0]..edges[1];
     let started: Vec<_> = run.rows.iter().copied().filter(|&row| within.contains(&columns.sent_ns[row])).collect();
