@@ -23,7 +23,7 @@ enum Part {
     /// The load client beside a peer and a reader that only discards (five minutes, two idle cores)
     #[cfg(target_os = "linux")]
     Load,
-    /// Timeslice statistics beside numpy (a minute, 4 GB of memory and 1.5 GB of disk)
+    /// Timeslice statistics beside numpy (two minutes, 5 GB of memory and 1.5 GB of disk)
     Stats,
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use brixbench_model::options::Limit;
 use brixbench_model::run::{CaseResult, RunFolder, Status, Summary};
 use brixbench_model::{files, text};
-use brixbench_stats::{Analysis, AnalyzeOptions, RecordsFormat};
+use brixbench_stats::{Analysis, AnalyzeOptions, RecordsFormat, display};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -15,8 +15,8 @@ Examples:
   brixbench analyze records.arrow --records csv --out again
   brixbench analyze vllm-detailed.json --goodput ttft:600 tpot:80 --out again
 
-A setting that is not given stays as it was in the run. The exit code is 1 when a result is invalid, such as
-a partial run; its files are written all the same.";
+A setting that is not given stays as it was in the run. The exit code is 1 when a case failed or its result is
+invalid, as that of a partial run is; the files are written all the same.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, allow_negative_numbers = true)]
@@ -101,41 +101,48 @@ impl Args {
         let mut results = run.summary.results.clone();
         let (mut analysed, mut code) = (0, 0);
         for result in &mut results {
-            println!("\n== {}", result.testcase.escape_debug());
-            let Ok(file) = file_of_case(&run.case_dir(&result.testcase)) else {
-                println!("No records: the case never reached its load.");
-                code = code.max(1);
-                continue;
-            };
-            let out = self.out.as_ref().map(|out| out.join(text::slug(&result.testcase)));
-            match self.analyze(&file, out.as_deref()) {
-                Ok(analysis) => {
-                    analysed += 1;
-                    code = code.max(u8::from(!analysis.invalid.is_empty()));
-                    update(result, analysis);
-                }
+            println!("\n== {}", display::one_line(&result.testcase));
+            match self.analyze_case(&run.case_dir(&result.testcase), result) {
+                Ok(true) => analysed += 1,
+                Ok(false) => println!("It has no records, so its figures stay as they are."),
                 Err(error) => {
                     eprintln!("error: {error:#}");
                     code = 2;
                 }
             }
+            if result.status == Status::Failed {
+                println!("FAILED: {}", display::one_line(result.error.as_deref().unwrap_or_default()));
+                code = code.max(1);
+            }
         }
         ensure!(analysed > 0, "no case of {} could be analysed", run.path.display());
         if let Some(out) = &self.out {
-            files::write_json(&out.join(files::METADATA), &run.metadata)?;
             let summary = Summary::new(&run.summary.scenario, results, run.summary.generated_at);
+            files::write_json(&out.join(files::METADATA), &run.metadata)?;
             files::write_json(&out.join(files::SUMMARY_JSON), &summary)?;
+            files::write(&out.join(files::SUMMARY_CSV), brixbench_report::summary_csv(&summary))?;
         }
         Ok(code)
     }
-}
 
-/// A case that failed stays failed, since records do not show every cause.
-fn update(result: &mut CaseResult, analysis: Analysis) {
-    if result.status == Status::Passed && !analysis.invalid.is_empty() {
-        result.status = Status::Failed;
-        result.error = Some(analysis.invalid.join("; "));
+    /// False where the case left no records.
+    fn analyze_case(&self, dir: &Path, result: &mut CaseResult) -> Result<bool> {
+        if !dir.join(files::RECORDS).exists() {
+            return Ok(false);
+        }
+        let out = self.out.as_ref().map(|out| out.join(text::slug(&result.testcase)));
+        let analysis = self.analyze(&dir.join(files::RECORDS), out.as_deref())?;
+        if let (Some(out), Ok(samples)) = (out, std::fs::read(dir.join(files::ENGINE_METRICS))) {
+            files::write(&out.join(files::ENGINE_METRICS), samples)?;
+        }
+        // The harness weighed the reasons that it knew, and it knew of failures that records do not show.
+        let is_news = result.metrics.get("invalid_reasons") != analysis.metrics.get("invalid_reasons");
+        if is_news && result.status == Status::Passed && !analysis.invalid.is_empty() {
+            (result.status, result.error) = (Status::Failed, Some(analysis.invalid.join("; ")));
+        }
+        result.slo_ms =
+            analysis.header.options.goodput.iter().map(|limit| (limit.metric.to_string(), limit.ms)).collect();
+        result.metrics.extend(analysis.metrics);
+        Ok(true)
     }
-    result.slo_ms = analysis.header.options.goodput.iter().map(|limit| (limit.metric.to_string(), limit.ms)).collect();
-    result.metrics = analysis.metrics;
 }

@@ -38,9 +38,9 @@ pub struct Args {
     /// Which way is better, for a metric that brixbench does not know
     #[arg(long, value_name = "NAME=lower|higher", value_parser = direction)]
     direction: Vec<(String, Direction)>,
-    /// What the arms are meant to differ in: workload, hardware, lengths, or one aspect such as workload.request-rate
+    /// What the arms are meant to differ in: workload, hardware, lengths, or single options such as request-rate
     #[arg(long, num_args = 1.., value_delimiter = ',', value_name = "ASPECT")]
-    differs: Vec<String>,
+    differ: Vec<String>,
     /// Where to write comparison.json, comparison.csv and comparison.md
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -50,11 +50,11 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let _copies = super::publish::fetch_published(args.baseline.iter_mut().chain(&mut args.candidate))?;
     let request = stored::Request {
         gates: args.gates()?,
-        skip_absent: args.metric.is_empty(),
+        adapt_gates: args.metric.is_empty(),
         baseline: args.baseline,
         candidate: args.candidate,
         cases: args.case,
-        announced: args.differs,
+        announced: args.differ,
     };
     let verdicts = stored::compare(&request)?;
     if let Some(out) = &args.out {
@@ -63,7 +63,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     print!("{}", verdicts.table());
     let mut differences = verdicts.comparisons.iter().flat_map(|verdict| &verdict.differences);
     if let Some(barring) = differences.find(|difference| difference.invalidates) {
-        eprintln!("\nIf a difference is meant, announce it, as in --differs {}", barring.aspect.escape_debug());
+        eprintln!("\nIf a difference is meant, announce it, as in --differ {}", barring.aspect.escape_debug());
     }
     Ok(verdicts.outcome().exit_code().into())
 }

@@ -135,6 +135,11 @@ fn results() -> TempDir {
     write_run(&dir.path().join("old"), [repeats(100.0), vec![case("b", 100.0)]].concat());
     write_run(&dir.path().join("new"), [repeats(130.0), vec![case("b", 100.0)]].concat());
     write_run(&dir.path().join("short"), repeats(100.0));
+    for (name, rate, last_step) in [("holds-20", 20, "c.step-4"), ("holds-15", 15, "c.step-5")] {
+        let mut found = case("c", 100.0);
+        found.metrics.extend(["capacity_request_rate", "request_rate"].map(|key| (key.into(), rate.into())));
+        write_run(&dir.path().join(name), vec![found, CaseResult { repeat_of: None, ..case(last_step, 900.0) }]);
+    }
     fs::create_dir(dir.path().join("old/b")).unwrap();
     dir
 }
@@ -152,8 +157,8 @@ fn results() -> TempDir {
 #[case("100 101", "102", 2, "the candidate has 1 of 2 runs")]
 #[case("100", "errors", 2, "9 of 109 requests failed")]
 #[case("100", "simulated", 2, "never compared with real ones")]
-#[case("100", "faster-load", 2, "--differs workload.request-rate")]
-#[case("100", "faster-load --differs workload", 0, "is 8 in the baseline and 16 in the candidate")]
+#[case("100", "faster-load", 2, "--differ workload.request-rate")]
+#[case("100", "faster-load --differ request-rate", 0, "is 8 in the baseline and 16 in the candidate")]
 #[case("100", "110 --metric mine", 2, "needs a direction")]
 #[case("100", "110 --metric mine --direction mine=higher", 0, "mine improved")]
 #[case("100", "110 --direction mine=higher", 2, "no --metric does")]
@@ -164,6 +169,7 @@ fn results() -> TempDir {
 #[case("old", "new --case c", 2, "expected one of: a, b")]
 #[case("old", "short", 2, "the candidate has no run of b")]
 #[case("old", "100", 2, "choose one with --case")]
+#[case("holds-20", "holds-15", 1, "capacity_request_rate fell 25.0%")]
 #[case("old/b", "110", 1, "110 against b")]
 fn compare(#[case] baseline: &str, #[case] candidate: &str, #[case] code: i32, #[case] message: &str) {
     assert_contains(&run(&results(), &format!("compare --baseline {baseline} --candidate {candidate}"), code), message);

@@ -42,8 +42,8 @@ impl Ragged {
     }
 }
 
-/// An empty vector for up to this many values, on huge pages where there are any. Page faults are otherwise half the
-/// time that it takes to read a long run.
+/// An empty vector for up to this many values, on huge pages where there are any. Page faults otherwise take a third
+/// of the time to read a long run.
 pub(crate) fn room_for(values: usize) -> Vec<u32> {
     let mut room = Vec::<u32>::new();
     // Without the room the vector grows as usual.

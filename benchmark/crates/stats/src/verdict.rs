@@ -27,7 +27,7 @@ pub struct Comparison {
     pub baseline: Arm,
     pub candidate: Arm,
     pub gates: Vec<Gate>,
-    /// The aspects in which the arms may differ, each whole or by its first part: `workload.request-rate`, `hardware`.
+    /// The aspects in which the arms may differ, by name (`hardware.gpus`), group (`workload`) or flag (`request-rate`).
     pub announced: Vec<String>,
     /// How many gates are judged together with these, these included. A regression must stand out among them all.
     pub family: usize,

@@ -50,7 +50,7 @@ pub(super) fn between(baseline: &[CaseResult], candidate: &[CaseResult], announc
 
     let invalidates = |aspect: &str| {
         GUARDED.iter().any(|group| is_within(aspect, group))
-            && !announced.iter().any(|group| is_within(aspect, group))
+            && !announced.iter().any(|name| is_within(aspect, name) || aspect.strip_prefix("workload.") == Some(name))
             && !(other_prompts && is_within(aspect, "lengths"))
     };
     let difference = |(aspect, (baseline, candidate)): (String, _)| Difference {

@@ -11,6 +11,8 @@ use serde::Deserialize;
 use super::{Arm, Comparison, Gate, Outcome, Verdicts};
 use crate::vllm;
 
+const CAPACITY: &str = "capacity_request_rate";
+
 #[derive(Clone, Debug)]
 pub struct Request {
     pub baseline: Vec<PathBuf>,
@@ -18,8 +20,9 @@ pub struct Request {
     /// The cases to take from runs; empty takes all.
     pub cases: Vec<String>,
     pub gates: Vec<Gate>,
-    /// Leaves out, with a note, a gate whose metric no result holds. It suits gates that nobody asked for by name.
-    pub skip_absent: bool,
+    /// Nobody asked for the gates by name. So one whose metric no result holds is left out with a note, and a capacity
+    /// search is judged by the rate that it found.
+    pub adapt_gates: bool,
     pub announced: Vec<String>,
 }
 
@@ -42,18 +45,13 @@ pub fn compare(request: &Request) -> Result<Verdicts> {
         });
     }
 
-    let mut comparisons: Vec<_> =
-        match_arms(baseline, candidate)?.into_iter().map(|arms| request.comparison(arms)).collect();
-    let family = comparisons.iter().map(|comparison| comparison.gates.len()).sum();
-    let verdicts = comparisons.iter_mut().map(|comparison| {
-        comparison.family = family;
-        let mut verdict = comparison.judge();
+    let arms = match_arms(baseline, candidate)?;
+    let comparisons = arms.into_iter().map(|arms| request.comparison(arms)).collect::<Result<Vec<_>>>()?;
+    let family = comparisons.iter().map(|(comparison, _)| comparison.gates.len()).sum();
+    let verdicts = comparisons.into_iter().map(|(comparison, notes)| {
+        let mut verdict = Comparison { family, ..comparison }.judge();
         if verdict.outcome != Outcome::Invalid {
-            let skipped = request.gates.iter().filter(|gate| !comparison.gates.contains(gate));
-            verdict
-                .notes
-                .extend(skipped.map(|gate| format!("no result holds {}, so it was not compared", gate.metric)));
-            verdict.notes.extend(request.repeated_input());
+            verdict.notes.extend(notes.into_iter().chain(request.repeated_input()));
         }
         verdict
     });
@@ -61,20 +59,22 @@ pub fn compare(request: &Request) -> Result<Verdicts> {
 }
 
 impl Request {
-    fn comparison(&self, (name, baseline, candidate): (String, Arm, Arm)) -> Comparison {
+    /// With notes on the gates that were left out.
+    fn comparison(&self, (name, baseline, candidate): (String, Arm, Arm)) -> Result<(Comparison, Vec<String>)> {
         let is_held =
-            |gate: &&Gate| baseline.runs.iter().chain(&candidate.runs).any(|run| run.metric(&gate.metric).is_some());
-        let gates: Vec<_> = self.gates.iter().filter(|gate| !self.skip_absent || is_held(gate)).cloned().collect();
-        let pairs = baseline.runs.len();
-        Comparison {
-            name,
-            baseline,
-            candidate,
-            family: gates.len(),
-            gates,
-            announced: self.announced.clone(),
-            looks: pairs..=pairs,
+            |metric: &str| baseline.runs.iter().chain(&candidate.runs).any(|run| run.metric(metric).is_some());
+        let (mut gates, mut announced) = (self.gates.clone(), self.announced.clone());
+        if let Some(first) = self.gates.first().filter(|_| is_held(CAPACITY)) {
+            // Each search reports the step at its own best rate.
+            announced.extend(["request-rate", "num-prompts"].map(String::from));
+            if self.adapt_gates {
+                gates = vec![Gate::new(CAPACITY, first.threshold_pct, None)?];
+            }
         }
+        let absent = gates.extract_if(.., |gate| self.adapt_gates && !is_held(&gate.metric));
+        let notes = absent.map(|gate| format!("no result holds {}, so it was not compared", gate.metric)).collect();
+        let looks = baseline.runs.len()..=baseline.runs.len();
+        Ok((Comparison { name, baseline, candidate, family: gates.len(), gates, announced, looks }, notes))
     }
 
     fn repeated_input(&self) -> Option<String> {
@@ -150,6 +150,8 @@ fn read(path: &Path) -> Result<Vec<Entry>> {
 
 fn read_run(path: &Path) -> Result<Vec<Entry>> {
     let mut results = RunFolder::open(path)?.summary.results;
+    // Two searches take different steps, so only their conclusions pair.
+    results.retain(|result| !result.testcase.contains(files::STEP));
     ensure!(!results.is_empty(), "the run {} has no results", path.display());
     results.sort_by_key(|result| result.started_at);
     let case = |result: &CaseResult| result.repeat_of.as_ref().unwrap_or(&result.testcase).clone();
