@@ -1,7 +1,7 @@
 //! CSV files as people and spreadsheets save them.
 //!
 //! The header is the first row that names the required columns, in any case and under any common delimiter. Title
-//! rows, empty rows, comments and repeated headers are skipped. What could be read in two ways is an error.
+//! rows, empty rows, comments, code fences and repeated headers are skipped. What could be read in two ways is an error.
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
@@ -55,7 +55,7 @@ impl Table {
 
             let used =
                 cells.iter().collect::<Vec<_>>().iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
-            let is_comment = used == 1 && cells[0].starts_with('#');
+            let is_comment = used == 1 && cells[0].starts_with(['#', '`']);
             let is_header = cells.len() == table.columns.len()
                 && cells.iter().zip(&table.columns).all(|(a, b)| column_name(a) == *b);
             if used == 0 || is_comment || is_header {

@@ -29,7 +29,11 @@ pub fn grid(summary: &Summary) -> Grid {
     let known = |(key, _): &(&str, &str)| results.iter().any(|result| measured(result, key).is_some());
     let (keys, titles): (Vec<_>, Vec<_>) = COLUMNS.into_iter().filter(known).unzip();
     let rows = results.iter().map(|result| {
-        let (word, tone) = if has_failed(result) { ("FAILED", Tone::Bad) } else { ("passed", Tone::Good) };
+        let (word, tone) = match (has_failed(result), misses_slo(result)) {
+            (true, _) => ("FAILED", Tone::Bad),
+            (false, true) => ("over SLO", Tone::Unsure),
+            (false, false) => ("passed", Tone::Good),
+        };
         let status = Cell::text(if result.simulated { format!("{word} (simulated)") } else { word.into() }).toned(tone);
         let numbers = keys.iter().map(|key| Cell::number(measured(result, key)));
         [Cell::text(&result.testcase), status].into_iter().chain(numbers).collect()
@@ -46,6 +50,11 @@ pub fn in_natural_order(summary: &Summary) -> Vec<&CaseResult> {
 /// The Go brixbench passes a case in which no request succeeded.
 pub fn has_failed(result: &CaseResult) -> bool {
     result.status == Status::Failed || nothing_succeeded(result)
+}
+
+/// A step of a capacity search that was measured properly, and found too slow.
+pub fn misses_slo(result: &CaseResult) -> bool {
+    result.metrics.get("meets_slo").is_some_and(|meets| meets == false)
 }
 
 pub fn failure_reason(result: &CaseResult) -> &str {

@@ -50,8 +50,18 @@ impl Conclusion {
             reasons.push(format!("The run ended without a result for {}.", unfinished.join(", ")));
         }
         reasons.extend(run.cases.iter().filter_map(|case| {
-            let rate = format::number(case.metric("capacity_request_rate")?);
-            Some(format!("{} meets its SLO up to {rate} requests a second.", case.label))
+            let rate = case.metric("capacity_request_rate")?;
+            let speedup = case.result.simulation.map_or(1.0, |simulation| simulation.speedup);
+            let sped_up = if speedup == 1.0 {
+                String::new()
+            } else {
+                format!(", or {} at {speedup}× speed", format::number(rate))
+            };
+            Some(format!(
+                "{} meets its SLO up to {} requests a second{sped_up}.",
+                case.label,
+                format::number(rate / speedup)
+            ))
         }));
         if reasons.is_empty() && !run.cases.is_empty() {
             reasons

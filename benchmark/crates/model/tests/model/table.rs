@@ -16,6 +16,7 @@ fn read(text: &str) -> Result<Vec<(String, Option<f64>)>> {
 #[case::semicolons("sep=;\ntest_name;value\na;1.234,5\n-b;n/a\n")]
 #[case::tabs("test_name\tvalue\na\t1 234,5\n-b\t\n")]
 #[case::title_and_empty_rows("Results, March\n\n,\ntest_name,value\n\na,\"1,234.5\"\n,\n# note\n-b,\n")]
+#[case::fenced("```csv\ntest_name,value\na,1234.5\n-b,\n```\n")]
 #[case::appended("test_name,value\na,1.2345e+03\ntest_name,value\n'-b,\n")]
 fn reads_like_the_clean_file(#[case] text: &str) {
     assert_eq!(read(text).unwrap(), [("a".into(), Some(1234.5)), ("-b".into(), None)]);

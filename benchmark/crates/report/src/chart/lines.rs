@@ -13,8 +13,6 @@ const RIGHT: f64 = WIDTH - 2.0 * MARGIN;
 const SMALL: f64 = 11.0;
 /// Up to this many points, a line shows each as a dot.
 const MAX_DOTS: usize = 40;
-/// With more markers than this in a panel, their labels would cover each other.
-const MAX_LABELLED_MARKERS: usize = 16;
 
 pub struct LineChart {
     pub axis: Axis,
@@ -68,7 +66,6 @@ struct Frame<'a> {
     y: Scale,
     top: f64,
     pen_width: f64,
-    labels_markers: bool,
 }
 
 impl Panel {
@@ -132,8 +129,7 @@ impl LineChart {
             canvas.line((LEFT, y.at(*limit)), (RIGHT, y.at(*limit)), Pen { colour: ALERT, width: 1.5, dashes: "6 4" });
             canvas.text((LEFT + 6.0, y.at(*limit) - 9.0), label, Font::new(SMALL, ALERT));
         }
-        let labels_markers = panel.points().filter(|point| point.marker.is_some()).count() <= MAX_LABELLED_MARKERS;
-        let frame = Frame { x, y, top, pen_width: if is_crowded { 1.2 } else { 2.0 }, labels_markers };
+        let frame = Frame { x, y, top, pen_width: if is_crowded { 1.2 } else { 2.0 } };
         for series in &panel.series {
             canvas.group(series.style, &series.label, |canvas| {
                 frame.draw_line(canvas, series);
@@ -142,6 +138,7 @@ impl LineChart {
                 }
             });
         }
+        frame.label_markers(canvas, panel);
         bottom + 20.0
     }
 
@@ -218,8 +215,24 @@ impl Frame<'_> {
         } else {
             canvas.dot((x, y), 5.0, marker.style.colour);
         }
-        if self.labels_markers && !marker.label.is_empty() {
-            canvas.text((x - 6.0, y - 11.0), &marker.label, Font::new(SMALL, INK).anchored(Anchor::End));
+    }
+
+    /// Each label goes above or below its marker. One that has no room is left to hovering.
+    fn label_markers(&self, canvas: &mut Canvas, panel: &Panel) {
+        let place = |point: &Point| Some((self.x.at(point.x), self.y.at(point.y?)));
+        let markers: Vec<_> =
+            panel.points().filter_map(|point| Some((place(point)?, point.marker.as_ref()?))).collect();
+        // Middles, with half of their widths.
+        let mut taken: Vec<_> = markers.iter().map(|(middle, _)| (*middle, 5.0)).collect();
+        for ((x, y), marker) in markers.into_iter().filter(|(_, marker)| !marker.label.is_empty()) {
+            let reach = text::width(&marker.label, SMALL) / 2.0 + 2.0;
+            let is_free = |(x, y): &(f64, f64)| {
+                taken.iter().all(|((x2, y2), reach2)| (x - x2).abs() >= reach + reach2 || (y - y2).abs() >= 12.0)
+            };
+            if let Some(middle) = [(x, y - 13.0), (x, y + 14.0)].into_iter().find(is_free) {
+                canvas.text(middle, &marker.label, Font::new(SMALL, INK).anchored(Anchor::Middle));
+                taken.push((middle, reach));
+            }
         }
     }
 }

@@ -8,8 +8,8 @@ use brixbench_model::run::SweepPoint;
 use super::tail_percentiles;
 use crate::chart::lines::{Axis, LineChart, Marker, Panel, Point, Series};
 use crate::chart::{Chart, Figure, Style};
-use crate::format;
 use crate::run::{Case, Run};
+use crate::{cases, format};
 
 const THROUGHPUT: &str = "output_throughput";
 const LOAD_KEYS: [&str; 3] = ["request-rate", "max-concurrency", "concurrency"];
@@ -67,8 +67,11 @@ fn panel(run: &Run, curves: &[(String, Curve)], latency: &str) -> Panel {
         None => (Statistic::Median, "Median".into()),
     };
     let point = |&(load, case): &(&str, &Case)| {
-        let misses_slo = case.result.metrics.get("meets_slo").is_some_and(|meets| meets == false);
-        let marker = Marker { label: load.into(), style: case.style, has_failed: case.has_failed() || misses_slo };
+        let marker = Marker {
+            label: load.into(),
+            style: case.style,
+            has_failed: case.has_failed() || cases::misses_slo(&case.result),
+        };
         Some(Point { x: case.metric(THROUGHPUT)?, y: case.metric(&statistic.key(latency)), marker: Some(marker) })
     };
     let series = curves.iter().enumerate().map(|(index, (label, curve))| Series {

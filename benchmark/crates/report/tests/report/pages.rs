@@ -1,4 +1,4 @@
-use brixbench_model::run::CaseResult;
+use brixbench_model::run::{CaseResult, Simulation};
 use brixbench_report::{append_step_summary, render};
 use rstest::rstest;
 use serde_json::json;
@@ -57,4 +57,15 @@ fn an_unreadable_verdict_is_an_error_and_never_a_pass() {
     let run = fixture::run("torn", vec![case("a", 1.0)]);
     std::fs::write(run.join("comparison.json"), "{").unwrap();
     assert!(render(&run).unwrap_err().to_string().contains("comparison.json"));
+}
+
+#[test]
+fn a_capacity_is_stated_in_the_scenarios_time_and_steps_over_the_slo_are_marked() {
+    let simulation = Some(Simulation { speedup: 10.0, requests: 100, original_requests: 1000 });
+    let (mut found, mut step) = (CaseResult { simulation, ..case("a", 1.0) }, case("a.step-1", 2.0));
+    found.metrics.insert("capacity_request_rate".into(), json!(80));
+    step.metrics.insert("meets_slo".into(), json!(false));
+    let run = fixture::run("capacity", vec![found, step]);
+    append_step_summary(&run, &run.join("step.md")).unwrap();
+    assert_in_order(&read(&run, "step.md"), &["up to 8 requests a second, or 80 at 10× speed", "a.step-1 | over SLO"]);
 }
