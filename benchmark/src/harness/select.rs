@@ -111,12 +111,13 @@ impl Selection {
             false => name.contains(filter),
         };
         // A comparison's default name holds its baseline's, and the name of one case must select that case alone.
+        let scenario = &self.scenarios[test.scenario()];
+        let prefix = format!("{}/", scenario.name);
         let names_a_case = |filter: &String| {
-            let cases = self.scenarios[test.scenario()].cases.iter();
-            self.case(test).is_none()
-                && filter != self.bare_name(test)
-                && cases.into_iter().any(|case| case.name.contains(filter))
-                && !self.scenarios[test.scenario()].name.contains(filter)
+            let is_for_this = self.case(test).is_some() || filter == self.bare_name(test) || *filter == name;
+            !is_for_this
+                && !prefix.contains(filter)
+                && scenario.cases.iter().any(|case| format!("{prefix}{}", case.name).contains(filter))
         };
         let was_selected = self.resumed.as_ref().is_none_or(|run| run.metadata.selected.contains(&name));
         (filters.is_empty() || filters.iter().any(|filter| matches(filter) && !names_a_case(filter)))

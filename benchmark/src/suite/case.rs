@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use brixbench_deploy::metrics::Sampler;
 use brixbench_deploy::{Deployment, Reporter, local};
 use brixbench_model::run::{CaseResult, Provenance, Status};
 use brixbench_model::{files, redact};
@@ -252,8 +253,9 @@ impl Runner {
 fn record(measured: &Measured, case: &Case, folder: &Path, result: &mut CaseResult) -> Result<()> {
     result.metrics = measured.metrics.clone();
     let provenance = &mut result.provenance;
+    let routed = measured.headers.as_ref().and_then(|headers| headers.get("target-pod").cloned());
     provenance.requests_per_pod =
-        measured.headers.as_ref().and_then(|headers| headers.get("target-pod").cloned()).unwrap_or_default();
+        routed.or_else(|| measured.sampler.as_ref().map(Sampler::requests_per_pod)).unwrap_or_default();
     let rise = |counter: &String| Some((counter.clone(), measured.sampler.as_ref()?.rise(counter)?));
     provenance.counter_rises = case.expect.counters.iter().filter_map(rise).collect();
     let path = folder.join(files::BENCH_RESULTS);

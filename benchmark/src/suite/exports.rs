@@ -26,7 +26,7 @@ impl Exports {
             .then(|| brixbench_publish::Settings::from_env(|name| std::env::var(name).ok()))
             .transpose()?;
         if let Some(publishing) = &mut publishing {
-            publishing.strict = settings.publish_strict;
+            (publishing.strict, publishing.timezone) = (settings.publish_strict, settings.timezone.clone());
         }
         Ok(Self { pushgateway: pushgateway.transpose().context("BENCHMARK_PUSHGATEWAY_URL")?, publishing })
     }

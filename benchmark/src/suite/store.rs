@@ -34,6 +34,12 @@ impl Store {
             scenario_path: std::path::absolute(&scenario.path)?,
             command,
             selected,
+            may_be_inconclusive: scenario
+                .comparisons
+                .iter()
+                .filter(|plan| plan.allow_inconclusive)
+                .map(|plan| plan.name.clone())
+                .collect(),
             ..Default::default()
         };
         inputs::store_scenario(scenario, &path, &mut runner.redactor)?;

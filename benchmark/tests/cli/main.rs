@@ -5,6 +5,7 @@ mod support;
 
 mod compare_backends;
 mod fixture;
+mod formats;
 mod gates;
 mod help;
 mod load;

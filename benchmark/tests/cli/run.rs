@@ -42,6 +42,7 @@ fn a_run_stores_its_evidence_and_says_that_it_is_simulated() {
 #[rstest]
 #[case::everything("", "first second compare-first")]
 #[case::one_case("first", "first")]
+#[case::the_scenario("demo", "first second compare-first")]
 #[case::two_filters("first second", "first second")]
 #[case::exact_bare_name("--exact second", "second")]
 #[case::exact_whole_name("--exact demo/second", "second")]

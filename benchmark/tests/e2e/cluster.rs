@@ -164,8 +164,10 @@ fn the_vllm_client_gets_its_arguments_as_a_list_and_its_results_become_records()
         "kind: native\nimage: brixbench.local/busybox:dev",
         "kind: vllm-bench\nimage: vllm/vllm-openai:v0.21.0",
     );
-    sandbox.edit(WORKLOAD, "model: sim", "model: sim\n  label: 'a \"b\" $(HOME) $patch'");
-    sandbox.run().exits(0);
+    sandbox.edit(WORKLOAD, "model: sim", "model: sim\n  endpoint-type: openai-chat\n  label: 'a \"b\" $(HOME) $patch'");
+    assert_contains(&sandbox.run().exits(0), "trying again in this client's spelling");
+    let per_pod = sandbox.result("sandbox")["provenance"]["requestsPerPod"].take();
+    assert!(per_pod.as_object().unwrap().values().map(|count| count.as_u64().unwrap()).sum::<u64>() >= 60, "{per_pod}");
     assert_eq!(sandbox.json("sandbox/vllm-bench-results.json")["label"], "a \"b\" $(HOME) $patch");
     assert_eq!(sandbox.good_records(RECORDS).len(), 60);
     assert!(!sandbox.json("sandbox/timeslices.json")["timeslices"].as_array().unwrap().is_empty());

@@ -85,6 +85,11 @@ impl Source {
         Self { name: name_of(pod).into(), connections: connections.collect(), first: None, last: None }
     }
 
+    fn rise(&self, counter: &str) -> Option<f64> {
+        // Some counters appear only with their first increment.
+        Some(self.last.as_ref()?.total(counter)? - self.first.as_ref()?.total(counter).unwrap_or(0.0))
+    }
+
     async fn scrape(&mut self) -> Option<(Timestamp, Scrape)> {
         for index in 0..self.connections.len() {
             let answer = self.connections[index].send(&Request::get("/metrics"), Duration::from_secs(5)).await;
@@ -137,11 +142,13 @@ impl Sampler {
 
     /// How far a counter rose over all engines; `None` where none exports it.
     pub fn rise(&self, counter: &str) -> Option<f64> {
-        // Some counters appear only with their first increment.
-        let rise = |source: &Source| {
-            Some(source.last.as_ref()?.total(counter)? - source.first.as_ref()?.total(counter).unwrap_or(0.0))
-        };
-        self.sources.iter().filter_map(rise).reduce(|a, b| a + b)
+        self.sources.iter().filter_map(|source| source.rise(counter)).reduce(|a, b| a + b)
+    }
+
+    /// By the engines' own count, so with the client's warm-up and ready check.
+    pub fn requests_per_pod(&self) -> BTreeMap<String, u64> {
+        let pods = self.sources.iter().filter(|source| !source.name.is_empty());
+        pods.filter_map(|pod| Some((pod.name.clone(), pod.rise("vllm:request_success")? as u64))).collect()
     }
 
     pub fn series(&self, time_zero: Timestamp, simulated: bool) -> EngineMetrics {
