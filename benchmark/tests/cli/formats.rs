@@ -44,7 +44,7 @@ fn a_stored_scenario_and_run_open_whole(#[values("format-1")] version: &str) {
     for file in ["bench_results.json", "timeslices.json"] {
         assert_kept(&json(&Path::new("run/old-r40").join(file)), &json(&Path::new("again").join(file)), file);
     }
-    project.command("compare --baseline run/old-r40 --candidate run/new-r40 --threshold 500").exits(0);
+    project.command("compare --baseline run/old-r40 --candidate run/new-r40 --threshold 90").exits(0);
     project.command("plot run").exits(0);
     let report = std::fs::read_to_string(project.path().join("run/report.html")).unwrap();
     ["verdict", "least-request", "SIMULATED"].iter().for_each(|text| assert_contains(&report, text));

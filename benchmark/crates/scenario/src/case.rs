@@ -4,6 +4,7 @@ use anyhow::Result;
 use brixbench_model::run::SweepPoint;
 
 use crate::format::CaseKeys;
+use crate::manifest::Object;
 use crate::plan::{Case, Provider, Serving};
 use crate::workload::{self, Workload};
 use crate::yaml::Spot;
@@ -41,6 +42,12 @@ pub fn read(keys: &CaseKeys, spot: &Spot) -> Result<Vec<Case>> {
 fn contradictions(serving: &Serving, workload: &Workload) -> Vec<String> {
     let Some(stack) = serving.stack() else { return Vec::new() };
     let mut found = Vec::new();
+    if !stack.manifest.objects.iter().any(Object::is_workload) {
+        let path = stack.manifest.path.display();
+        found.push(format!(
+            "{path} has no workload of a known kind, so it is taken as one engine, and only completions show it ready"
+        ));
+    }
     if let (Some(served), Some(asked)) = (&stack.topology.model, workload.model())
         && served != asked
         && workload.options.lora_modules.is_empty()

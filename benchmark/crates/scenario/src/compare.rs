@@ -1,7 +1,7 @@
 //! One entry of `Compare`.
 
 use anyhow::Result;
-use brixbench_model::metric;
+use brixbench_model::metric::{self, Direction};
 use brixbench_model::text::suggestion;
 
 use crate::expect::known_metric;
@@ -77,7 +77,7 @@ fn thresholds(keys: &CompareKeys, spot: &Spot) -> Result<Vec<(String, f64)>> {
     };
     let judged = |spot: &Spot, name: &str| {
         let name = known_metric(spot, name)?;
-        match metric::lookup(&name).ok().and_then(|metric| metric.direction) {
+        match direction(&name) {
             Some(_) => Ok(name),
             None => Err(spot.error(format!("`{name}` is neither better when higher nor when lower"))),
         }
@@ -98,7 +98,18 @@ fn thresholds(keys: &CompareKeys, spot: &Spot) -> Result<Vec<(String, f64)>> {
         let spot = spot.key("thresholds").key(name);
         set(judged(&spot, name)?, percent(spot, value)?);
     }
-    Ok(thresholds)
+    let cannot_fail =
+        |(name, percent): &&(String, f64)| *percent >= 100.0 && direction(name) == Some(Direction::HigherIsBetter);
+    match thresholds.iter().find(cannot_fail) {
+        Some((name, percent)) => {
+            Err(spot.error(format!("{name} cannot fall by {percent}%; give it a threshold under 100")))
+        }
+        None => Ok(thresholds),
+    }
+}
+
+fn direction(name: &str) -> Option<Direction> {
+    metric::lookup(name).ok()?.direction
 }
 
 fn differences(keys: &CompareKeys, spot: &Spot) -> Result<Vec<String>> {

@@ -50,6 +50,7 @@ impl Pace {
         let cached_tokens = cluster.engines[route.prefill.unwrap_or(route.target)].look_up(&prompt);
         let engine = &mut cluster.engines[route.target];
         engine.counters.generated_tokens += u64::from(body.max_tokens());
+        engine.counters.finished_requests += 1;
         if route.prefill.is_some() || body.is_prefilled_elsewhere() {
             engine.count_transfer(u64::from(prompt.tokens) * KV_BYTES_PER_TOKEN);
         }

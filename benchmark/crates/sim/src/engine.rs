@@ -62,6 +62,7 @@ impl Sequence {
 pub struct Counters {
     pub prompt_tokens: u64,
     pub generated_tokens: u64,
+    pub finished_requests: u64,
     pub cache_queries: u64,
     pub cache_hits: u64,
     pub transfers: u64,
@@ -164,6 +165,7 @@ impl Engine {
             }
             sequence.generated_tokens += 1;
             self.counters.generated_tokens += 1;
+            self.counters.finished_requests += u64::from(sequence.generated_tokens == sequence.max_tokens);
             let delivered = sequence.output.send(Token { at: now, cached_tokens: sequence.cached_tokens }).is_ok();
             delivered && sequence.generated_tokens < sequence.max_tokens
         });

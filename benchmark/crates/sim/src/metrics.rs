@@ -22,6 +22,7 @@ pub fn render(engines: &[Engine], model: &str, fixed_timing: bool) -> String {
     family("prefix_cache_hits_total", "counter", &|engine| engine.counters.cache_hits as f64);
     family("prompt_tokens_total", "counter", &|engine| engine.counters.prompt_tokens as f64);
     family("generation_tokens_total", "counter", &|engine| engine.counters.generated_tokens as f64);
+    family("request_success_total", "counter", &|engine| engine.counters.finished_requests as f64);
     family("nixl_bytes_transferred_sum", "counter", &|engine| engine.counters.transferred_bytes as f64);
     family("nixl_bytes_transferred_count", "counter", &|engine| engine.counters.transfers as f64);
     page

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use brixbench_model::topology::{Role, Stage, Topology};
 use serde_json::Value;
 
@@ -16,7 +16,8 @@ pub struct Group<'a> {
     name: &'a str,
     /// What the stack calls their role.
     role: Option<&'a str>,
-    replicas: u64,
+    /// `None` where they are not a number.
+    replicas: Option<u64>,
     metadata: &'a Value,
     containers: Vec<&'a Value>,
 }
@@ -53,9 +54,9 @@ pub fn topology(manifest: &Manifest) -> Result<Topology> {
 
 pub fn groups(object: &Object) -> Vec<Group<'_>> {
     let spec = &object.body["spec"];
-    let replicas = |spec: &Value| spec["replicas"].as_u64().unwrap_or(1);
+    let replicas = |spec: &Value| if spec["replicas"].is_null() { Some(1) } else { spec["replicas"].as_u64() };
     match object.kind.as_str() {
-        "Pod" => vec![Group::of(&object.name, 1, &object.body)],
+        "Pod" => vec![Group::of(&object.name, Some(1), &object.body)],
         "Deployment" | "StatefulSet" | "ReplicaSet" | "DaemonSet" => {
             vec![Group::of(&object.name, replicas(spec), &spec["template"])]
         }
@@ -72,7 +73,11 @@ pub fn groups(object: &Object) -> Vec<Group<'_>> {
                 let name = role["name"].as_str().unwrap_or(&object.name);
                 Group {
                     role: Some(name),
-                    ..Group::of(name, replicas(spec).saturating_mul(replicas(role)), &role["template"])
+                    ..Group::of(
+                        name,
+                        replicas(spec).zip(replicas(role)).map(|(sets, pods)| sets.saturating_mul(pods)),
+                        &role["template"],
+                    )
                 }
             })
             .collect(),
@@ -90,7 +95,7 @@ pub fn groups(object: &Object) -> Vec<Group<'_>> {
 }
 
 impl<'a> Group<'a> {
-    fn of(name: &'a str, replicas: u64, template: &'a Value) -> Self {
+    fn of(name: &'a str, replicas: Option<u64>, template: &'a Value) -> Self {
         let metadata = &template["metadata"];
         let role = ["llm-d.ai/role", "role-name", "role"].iter().find_map(|label| metadata["labels"][label].as_str());
         let containers = template["spec"]["containers"].as_array().into_iter().flatten().collect();
@@ -109,13 +114,20 @@ impl<'a> Group<'a> {
         let slowdown = [self.metadata, &object.body["metadata"]].iter().find_map(|m| m["annotations"].get(SLOWDOWN));
         let slowdown = slowdown.map_or(Some(1.0), |value| value.as_f64().or_else(|| value.as_str()?.parse().ok()));
         ensure!(slowdown.is_some_and(|n| (0.01..=100.0).contains(&n)), "{SLOWDOWN} must be a number from 0.01 to 100");
+        let Some(replicas) = self.replicas.and_then(|count| count.try_into().ok()) else {
+            bail!(
+                "{}: the replicas of {} must be a whole number, without quotes",
+                object.origin.as_deref().unwrap_or_default(),
+                self.name
+            );
+        };
         Ok(Role {
             tensor_parallel: number(&["--tensor-parallel-size", "-tp", "--tp", "--tp-size"]).unwrap_or(1),
             max_batch: number(&["--max-num-seqs"]),
             prefix_caching: !command.has("--no-enable-prefix-caching"),
             kv_backend: command.kv_backend(),
             simulated_slowdown: slowdown.unwrap_or(1.0),
-            ..Role::new(self.name, stage, self.replicas.try_into().unwrap_or(u32::MAX))
+            ..Role::new(self.name, stage, replicas)
         })
     }
 }

@@ -178,7 +178,7 @@ fn flag(name: &str, spot: &Spot) -> Result<Option<Flag>> {
                 None if name == "goodput" => items
                     .join(" ")
                     .replace(": ", ":")
-                    .split([' ', '\n'])
+                    .split(char::is_whitespace)
                     .filter(|w| !w.is_empty())
                     .map(Into::into)
                     .collect(),

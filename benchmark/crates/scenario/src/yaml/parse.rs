@@ -24,12 +24,15 @@ pub fn documents(text: &str) -> Result<Vec<Node>, Error> {
     if let Some(index) = text.lines().position(|line| line.trim_start_matches(' ').starts_with('\u{a0}')) {
         return error(index + 1, "this line is indented with non-breaking spaces; use plain ones");
     }
-    // The parser meets a tab while it reads the value before it, and reports that value's line.
+    // The parser's own report of these two names another line, or no cause.
     read(text).map_err(|error| {
-        let mut lines = (1..).zip(text.lines()).skip(error.line.saturating_sub(1));
-        match lines.find(|(_, line)| line.trim_start_matches(' ').starts_with('\t')) {
-            Some((line, _)) if error.message.contains("tab") => {
-                Error { line, message: "this line is indented with a tab; use spaces".into() }
+        let lines = || (1..).zip(text.lines());
+        let tab = lines().find(|(line, text)| *line >= error.line && text.trim_start_matches(' ').starts_with('\t'));
+        let hard_space = lines().find(|(line, text)| *line <= error.line && text.contains(":\u{a0}"));
+        match (tab.filter(|_| error.message.contains("tab")), hard_space) {
+            (Some((line, _)), _) => Error { line, message: "this line is indented with a tab; use spaces".into() },
+            (_, Some((line, _))) => {
+                Error { line, message: "a non-breaking space follows the colon; use a plain one".into() }
             }
             _ => error,
         }

@@ -37,6 +37,8 @@ fn assert_begins(error: &str, expected: &str) {
 #[case(&[("warmupRequests: 2", "sliceDuration: 0")], "load.yaml:3: sliceDuration: ")]
 #[case(&[("warmupRequests: 2", "sliceDuration: -1")], "load.yaml:3: sliceDuration: expected a duration")]
 #[case(&[("warmupRequests: 2", "artifacts: {resultFilename: ../x.json}")], "load.yaml:3: artifacts.resultFilename: expected a plain file name")]
+#[case(&[("replicas: 2", "replicas: '2'")], "demo.yaml:9: Tests[0].engine.manifest: engine.yaml:1: the replicas of engine must be a whole number")]
+#[case(&[("Scenario: ", "Scenario:\u{a0}")], "demo.yaml:1: a non-breaking space follows the colon")]
 #[case(&[("kind: Service\n", "")], "engine.yaml:12: this is no Kubernetes object: it lacks `kind`")]
 #[case(&[("aibrix\n    version: v0.6.0", "null"), ("kind: Service", "kind: ConfigMap")], "demo.yaml:8: Tests[0].engine.manifest: engine.yaml has no Service")]
 fn a_slip_is_named_by_file_line_and_key(#[case] edits: Edits, #[case] expected: &str) {
@@ -63,6 +65,10 @@ const SECOND: &str = "provider: endpoint, engine: {url: 'http://localhost'}, ben
     "demo.yaml:11: Compare[0].candidates[0]: `one` is already an arm"
 )]
 #[case("Compare: [{baseline: one, candidates: [x], maxRepeat: 5}]", "demo.yaml:11: Compare[0].maxRepeat: expected")]
+#[case(
+    "Compare: [{baseline: one, candidates: [x], threshold: 100}]",
+    "demo.yaml:11: Compare[0]: output_throughput cannot fall by 100%"
+)]
 #[case("Comparisons: []", "demo.yaml:11: Comparisons: unknown key; did you mean `Compare`?")]
 fn so_is_one_in_the_keys_that_judge(#[case] keys: &str, #[case] expected: &str) {
     assert_begins(&adding(keys).unwrap_err(), expected);
