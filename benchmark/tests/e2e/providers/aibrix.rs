@@ -1,11 +1,15 @@
-use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
 
 use rstest::rstest;
+use rustix::process::Signal;
 use serde_json::Value;
 
 use super::mirrors::CUT_RELEASE;
-use super::{User, bundled, kubectl, object};
+use super::{User, bundled, object};
+use crate::sandbox::{kubectl, try_kubectl};
+use crate::support::project::Running;
 use crate::support::{Expect, assert_contains};
 
 const RANDOM: &str = "env: {ROUTING_ALGORITHM: random}";
@@ -32,7 +36,7 @@ impl User {
 }
 
 fn gateway() -> Value {
-    object(&["deployment", "aibrix-gateway-plugins", "--namespace=aibrix-system"])
+    object("deployment aibrix-gateway-plugins --namespace=aibrix-system")
 }
 
 #[test]
@@ -86,7 +90,7 @@ fn every_kind_of_change_is_made_and_then_undone_after_a_failure() {
         assert!(!during.contains(&format!("name: {gone}")), "{gone} is in:\n{during}");
     }
     assert_eq!(gateway()["spec"], before["spec"]);
-    assert_eq!(kubectl(&["get", "httproutes", "--all-namespaces", "--output=name"]), "");
+    assert_eq!(kubectl("get httproutes --all-namespaces --output=name"), "");
 }
 
 #[test]
@@ -94,19 +98,15 @@ fn every_kind_of_change_is_made_and_then_undone_after_a_failure() {
 fn clean_restores_the_gateway_after_a_kill() {
     let user = User::with_aibrix();
     let before = gateway();
-    let mut run =
-        user.run_aibrix("version: v0.6.0", RANDOM).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-    while gateway()["spec"] == before["spec"] {
-        assert_eq!(run.try_wait().unwrap(), None, "the run ended before it changed the gateway");
-        std::thread::sleep(Duration::from_millis(50));
-    }
-    run.kill().unwrap();
-    run.wait().unwrap();
+    let mut run = Running::start(&mut user.run_aibrix("version: v0.6.0", RANDOM));
+    run.until(|said| said.contains("ready ..."));
+    run.signal(Signal::KILL);
+    run.exits(None);
     assert_ne!(gateway()["spec"], before["spec"]);
 
-    user.brixbench(&["clean"]).exits(0);
+    user.brixbench("clean").exits(0);
     assert_eq!(gateway()["spec"], before["spec"]);
-    assert_eq!(kubectl(&["get", "stormservices", "--all-namespaces", "--output=name"]), "");
+    assert_eq!(kubectl("get stormservices --all-namespaces --output=name"), "");
 }
 
 #[test]
@@ -115,11 +115,11 @@ fn a_release_is_installed_only_with_fullstack_and_then_needs_no_network() {
     let user = User::with_aibrix();
     // Fills the cache, and stops short of deploying.
     user.run_aibrix("version: v0.6.0", RANDOM).envs(wrong_commit()).exits(1);
-    kubectl(&["delete", "deployment", "aibrix-gateway-plugins", "--namespace=aibrix-system"]);
+    kubectl("delete deployment aibrix-gateway-plugins --namespace=aibrix-system");
     assert_contains(&user.run_aibrix("version: v0.6.0", RANDOM).exits(1), "the cluster has no AIBrix control plane");
 
     for mirror in ["web", "aibrix"] {
-        std::fs::remove_dir_all(user.mirrors.path(mirror)).unwrap();
+        fs::remove_dir_all(user.mirrors.path(mirror)).unwrap();
     }
     let said = user.run_aibrix("version: v0.6.0, fullstack: true", RANDOM).exits(0);
     let (_, removed) = said.split_once("`fullstack: true` now removes:").unwrap();
@@ -162,7 +162,7 @@ fn a_local_path_runs_its_uncommitted_edits_and_stays_as_it_was() {
     user.mirrors.write("aibrix/cmd/plugins/greeting", "an uncommitted edit");
     let state = || [&["status", "--porcelain"][..], &["count-objects"]].map(|args| user.mirrors.git("aibrix", args));
     let before = state();
-    user.run_aibrix("localPath: ../aibrix", RANDOM).exits(0);
+    user.run_aibrix(&format!("localPath: {}", user.mirrors.path("aibrix").display()), RANDOM).exits(0);
 
     let stack = user.result("case").provenance.stack;
     assert_contains(&stack["aibrix.source"], "-edited-");
@@ -179,8 +179,8 @@ fn a_local_path_runs_its_uncommitted_edits_and_stays_as_it_was() {
 fn a_source_that_cannot_be_had_is_named_and_nothing_is_cached(#[case] source: String, #[case] cause: &str) {
     let user = User::with_aibrix();
     assert_contains(&user.run_aibrix(&source, RANDOM).exits(1), cause);
-    assert!(!user.home.join(".tmp/releases").exists());
-    assert_eq!(kubectl(&["get", "namespace", "brixbench-adhoc", "--ignore-not-found"]), "");
+    assert!(!user.path().join(".tmp/releases").exists());
+    assert_eq!(kubectl("get namespace brixbench-adhoc --ignore-not-found"), "");
 }
 
 #[test]
@@ -194,11 +194,11 @@ fn a_prebuilt_image_must_be_of_the_cases_source() {
 #[ignore = "needs a cluster; run by cargo xtask e2e"]
 fn a_storm_service_elsewhere_stops_the_case() {
     let user = User::with_aibrix();
-    let theirs = "{apiVersion: orchestration.aibrix.ai/v1alpha1, kind: StormService, metadata: {name: theirs}}";
-    let theirs = format!("--filename={}", user.write("theirs.yaml", &format!("---\n{theirs}")).display());
-    kubectl(&["apply", &theirs]);
+    let theirs =
+        user.manifest("{apiVersion: orchestration.aibrix.ai/v1alpha1, kind: StormService, metadata: {name: theirs}}");
+    kubectl(&format!("apply {theirs}"));
     let said = user.run_aibrix("version: v0.6.0", RANDOM).exits(1);
-    kubectl(&["delete", &theirs]);
+    kubectl(&format!("delete {theirs}"));
     assert_contains(&said, "already has StormServices (default/theirs)");
 }
 
@@ -210,23 +210,19 @@ mod predecessor {
     #[ignore = "needs a cluster and BRIXBENCH_PREDECESSOR_DIR; run by cargo xtask e2e"]
     fn the_bundled_storm_services_fit_the_real_crd() {
         let user = User::new();
-        let moved = |path: &std::path::Path, typo: &str| {
-            let text = std::fs::read_to_string(path).unwrap().replace("orchestration.aibrix.ai", "real.aibrix.test");
-            let text = text.replace("${REPLICAS}", "2").replace("stateful: true", typo);
-            format!("--filename={}", user.write("moved.yaml", &text).display())
-        };
-        let folder = std::path::PathBuf::from(std::env::var_os("BRIXBENCH_PREDECESSOR_DIR").unwrap());
-        kubectl(&["apply", "--server-side", &moved(&folder.join("stormservice-crd-v0.6.0.yaml"), "")]);
-        kubectl(&["wait", "--for=condition=Established", "crd/stormservices.real.aibrix.test"]);
-        for manifest in std::fs::read_dir(bundled("deployments/aibrix")).unwrap() {
-            let path = manifest.unwrap().path();
-            for (spelling, code) in [("stateful: true", 0), ("statefull: true", 1)] {
-                let mut create = Command::new("kubectl");
-                create.env("KUBECONFIG", super::super::kubeconfig());
-                create.args(["create", "--dry-run=server", "--validate=strict", &moved(&path, spelling)]).exits(code);
+        let moved =
+            |path: &Path| fs::read_to_string(path).unwrap().replace("orchestration.aibrix.ai", "real.aibrix.test");
+        let folder = std::env::var_os("BRIXBENCH_PREDECESSOR_DIR").unwrap();
+        let crd = user.manifest(&moved(&Path::new(&folder).join("stormservice-crd-v0.6.0.yaml")));
+        kubectl(&format!("apply --server-side {crd}"));
+        kubectl(&format!("wait --for=condition=Established {crd}"));
+        for manifest in fs::read_dir(bundled("deployments/aibrix")).unwrap() {
+            let text = moved(&manifest.unwrap().path()).replace("${REPLICAS}", "2");
+            for (text, code) in [(text.replace("stateful:", "statefull:"), 1), (text, 0)] {
+                try_kubectl(&format!("create --dry-run=server --validate=strict {}", user.manifest(&text))).exits(code);
             }
         }
-        kubectl(&["delete", "crd/stormservices.real.aibrix.test"]);
+        kubectl("delete crd/stormservices.real.aibrix.test");
     }
 }
 

@@ -1,9 +1,12 @@
 //! Dynamo and llm-d.
 
+use std::process::Command;
+
 use rstest::rstest;
 
 use super::mirrors::crd;
-use super::{User, bundled, kubectl, object};
+use super::{User, bundled, object};
+use crate::sandbox::kubectl;
 use crate::support::{Expect, assert_contains};
 
 const DYNAMO: &str = "dynamo/replicas.yaml";
@@ -15,14 +18,13 @@ fn llmd(version: &str) -> String {
 }
 
 /// Runs a case with cleanup off, on a cluster that has the kind, and gives its PodMonitors' names and jobs.
-fn monitors_of(user: &User, run: &mut std::process::Command) -> Vec<String> {
-    let file = user.write("crd.json", &crd("monitoring.coreos.com/v1", "PodMonitor").to_string());
-    let file = format!("--filename={}", file.display());
-    kubectl(&["apply", &file]);
-    kubectl(&["wait", "--for=condition=Established", &file]);
+fn monitors_of(user: &User, run: &mut Command) -> Vec<String> {
+    let file = user.manifest(&crd("monitoring.coreos.com/v1", "PodMonitor").to_string());
+    kubectl(&format!("apply {file}"));
+    kubectl(&format!("wait --for=condition=Established {file}"));
     run.arg("--benchmark.cleanup=false").env("BENCHMARK_POD_MONITORING_STRICT", "true").exits(0);
-    let monitors = object(&["podmonitors", "--all-namespaces", "--selector=brixbench.aibrix.ai/managed=true"]);
-    kubectl(&["delete", &file]);
+    let monitors = object("podmonitors --all-namespaces --selector=brixbench.aibrix.ai/managed=true");
+    kubectl(&format!("delete {file}"));
     let describe = |monitor: &serde_json::Value| {
         let job = &monitor["spec"]["podMetricsEndpoints"][0]["relabelings"][0]["replacement"];
         format!("{} {}", monitor["metadata"]["name"], job).replace('"', "")
@@ -31,8 +33,8 @@ fn monitors_of(user: &User, run: &mut std::process::Command) -> Vec<String> {
 }
 
 fn assert_clean_removes(user: &User, namespace: &str) {
-    user.brixbench(&["clean"]).env("BENCHMARK_TEARDOWN_TIMEOUT", "2m").exits(0);
-    let left = kubectl(&["get", "namespaces,clusterrolebindings", "--output=name"]);
+    user.brixbench("clean").env("BENCHMARK_TEARDOWN_TIMEOUT", "2m").exits(0);
+    let left = kubectl("get namespaces,clusterrolebindings --output=name");
     assert!(!left.contains(namespace) && !left.contains("dynamo"), "{left}");
 }
 
@@ -72,10 +74,7 @@ fn llmd_installs_what_its_release_pins_and_keeps_the_registry_password_out_of_th
     assert_eq!(result.provenance.stack["llmd.crd.inferencepools.inference.networking.k8s.io"], "v1.5.0");
     assert_eq!(result.provenance.requests_per_pod.values().sum::<u64>(), 6);
     assert_contains(&user.evidence("case", "llmd-artifacts"), "aibrix-registry-secret");
-    std::process::Command::new("grep")
-        .args(["-rE", "not-for-artifacts|dockerconfigjson"])
-        .arg(user.last_run().path)
-        .exits(1);
+    Command::new("grep").args(["-rE", "not-for-artifacts|dockerconfigjson"]).arg(user.run_dir()).exits(1);
     assert_clean_removes(&user, "brixbench-llmd");
 }
 
@@ -96,7 +95,7 @@ mod full {
         let user = User::new();
         user.mirrors.ensure_aibrix();
         user.run(&bundled("scenarios/stack-comparison.yaml")).exits(0);
-        let results = user.last_run().summary.results;
+        let results = user.results();
         let served: Vec<_> =
             results.iter().map(|result| (result.provider.as_str(), result.metric("completed"))).collect();
         assert_eq!(served, ["aibrix", "dynamo", "llmd", "vllm"].map(|provider| (provider, Some(400.0))));
@@ -110,18 +109,14 @@ mod full {
         let keys = "provider: dynamo, version: 1.2.1, platform: {valuesFile: values.yaml}";
         user.run_case(DYNAMO, keys).arg("--benchmark.cleanup=false").exits(0);
         assert_contains(&user.evidence("case", "dynamo-artifacts"), "brixbench.local/stand-in:dev");
-        kubectl(&[
-            "delete",
-            "deployments",
-            "--namespace=brixbench-dynamo",
-            "--cascade=foreground",
-            "--selector=app.kubernetes.io/managed-by=Helm",
-        ]);
+        kubectl(
+            "delete deployments --namespace=brixbench-dynamo --cascade=foreground --selector=app.kubernetes.io/managed-by=Helm",
+        );
 
-        let said = user.brixbench(&["clean"]).env("BENCHMARK_TEARDOWN_TIMEOUT", "2s").output().unwrap();
+        let said = user.brixbench("clean").env("BENCHMARK_TEARDOWN_TIMEOUT", "2s").output().unwrap();
         assert!(!said.status.success());
         assert_contains(&String::from_utf8_lossy(&said.stderr), "is held by nvidia.com/finalizer");
-        user.brixbench(&["clean"]).env("BENCHMARK_STRIP_FINALIZERS", "true").exits(0);
+        user.brixbench("clean").env("BENCHMARK_STRIP_FINALIZERS", "true").exits(0);
         assert_clean_removes(&user, "brixbench-dynamo");
     }
 }

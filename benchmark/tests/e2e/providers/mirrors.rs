@@ -8,25 +8,25 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
-use super::{kubeconfig, kubectl};
+use crate::sandbox::{kubectl, on_cluster, part};
+use crate::support::project::Project;
 use crate::support::{Expect, workspace};
 
 /// The release whose files break off halfway.
 pub const CUT_RELEASE: &str = "v0.6.1";
 
 pub struct Mirrors {
-    folder: TempDir,
+    folder: Project,
     web: String,
     pub registry: String,
 }
 
 impl Mirrors {
     pub fn start() -> Self {
-        let (folder, listener) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+        let (folder, listener) = (Project::with(&[]), TcpListener::bind("127.0.0.1:0").unwrap());
         Command::new("cp").arg("-r").arg(workspace().join("xtask/stand-ins/.")).arg(folder.path()).exits(0);
-        let node = kubectl(&["get", "nodes", "--output=jsonpath={.items[0].status.addresses[0].address}"]);
+        let node = kubectl("get nodes --output=jsonpath={.items[0].status.addresses[0].address}");
         let web = format!("http://{}", listener.local_addr().unwrap());
         let mirrors = Self { folder, web, registry: format!("{node}:5000") };
         let files = mirrors.path("web");
@@ -54,8 +54,7 @@ impl Mirrors {
     }
 
     pub fn write(&self, name: &str, text: &str) -> PathBuf {
-        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        fs::write(self.path(name), text).unwrap();
+        self.folder.write(name, text);
         self.path(name)
     }
 
@@ -66,17 +65,9 @@ impl Mirrors {
 
     /// Installs AIBrix v0.6.0 as its users do, unless a control plane is there.
     pub fn ensure_aibrix(&self) {
-        if kubectl(&["get", "deployment/aibrix-gateway-plugins", "--namespace=aibrix-system", "--ignore-not-found"])
-            .is_empty()
-        {
-            kubectl(&[
-                "apply",
-                "--server-side",
-                "--force-conflicts",
-                "--filename",
-                self.path("web/v0.6.0").to_str().unwrap(),
-            ]);
-            kubectl(&["wait", "--for=condition=Established", "--all", "crd"]);
+        if kubectl("get deployment/aibrix-gateway-plugins --namespace=aibrix-system --ignore-not-found").is_empty() {
+            kubectl(&format!("apply --server-side --force-conflicts --filename={}", self.path("web/v0.6.0").display()));
+            kubectl("wait --for=condition=Established --all crd");
         }
     }
 
@@ -142,12 +133,11 @@ pub fn crd(api_version: &str, kind: &str) -> Value {
 }
 
 fn certificate() -> PathBuf {
-    kubeconfig().with_file_name("ca.crt")
+    Path::new(&part("KUBECONFIG")).with_file_name("ca.crt")
 }
 
 fn helm(folder: &Path, args: &[&str]) -> String {
-    let mut helm = Command::new("helm");
-    helm.env("SSL_CERT_FILE", certificate()).env("KUBECONFIG", kubeconfig()).current_dir(folder).args(args).exits(0)
+    on_cluster(Command::new("helm")).env("SSL_CERT_FILE", certificate()).current_dir(folder).args(args).exits(0)
 }
 
 fn serve(mut stream: TcpStream, files: &Path) {

@@ -59,7 +59,7 @@ pub async fn prepare<'a>(site: &Site, case: &'a Llmd) -> Result<Prepared<'a>> {
         chart = cache.join("charts").join(chart_version);
         helm(site).pull(&mirrors.llmd_chart, chart_version, &chart).await?;
     }
-    Ok(Prepared { case, chart, crds, crds_version: crds_version.into() })
+    Ok(Prepared { case, chart, crds: Manifest::read(&crds)?, crds_version: crds_version.into() })
 }
 
 /// The release in `export NAME=v1.2.3` or `export NAME=${NAME:-v1.2.3}`. The script is read, never run.

@@ -1,6 +1,6 @@
 //! Released manifests, downloaded once.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,9 +13,9 @@ use super::MAX_YAML_BYTES;
 
 const SILENCE: Duration = Duration::from_secs(60);
 
-/// The file `name` of the release `version`, from `folder/version/` or else from `releases/version/`. Only a whole
-/// and valid manifest reaches the folder.
-pub async fn manifest(releases: &str, version: &str, name: &str, folder: &Path) -> Result<Manifest> {
+/// Brings `releases/version/name` to `folder/version/name`, unless it is there. Only a whole and valid manifest
+/// reaches the folder.
+pub async fn manifest(releases: &str, version: &str, name: &str, folder: &Path) -> Result<PathBuf> {
     let path = folder.join(version).join(name);
     if !path.exists() {
         let url = format!("{releases}/{version}/{name}");
@@ -26,7 +26,7 @@ pub async fn manifest(releases: &str, version: &str, name: &str, folder: &Path) 
         };
         files::write(&path, checked.await.with_context(|| format!("cannot download {}", redact::text(&url)))?)?;
     }
-    Manifest::read(&path)
+    Ok(path)
 }
 
 async fn get(url: &str, version: &str) -> Result<String> {

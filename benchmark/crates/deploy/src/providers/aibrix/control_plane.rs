@@ -1,6 +1,6 @@
 //! `fullstack: true`: removing the control plane and installing the case's. It stays afterwards, like any other.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use brixbench_scenario::Aibrix;
@@ -53,7 +53,7 @@ impl ControlPlane {
         let Some(tree) = source.tree else {
             let release = source.release.context("there is no source to install")?;
             let core = Core::Released(release.core.objects);
-            return Ok(Self { dependencies: release.dependencies.objects, core, overlays: Vec::new() });
+            return Ok(Self { dependencies: objects_in(&release.dependencies)?, core, overlays: Vec::new() });
         };
         let render = async |overlay: &str| {
             let rendered = site.commands.run(kustomize()?.arg(overlay).current_dir(tree.path())).await?;
@@ -63,12 +63,12 @@ impl ControlPlane {
             render(if case.vke_dev { "config/overlays/vke/dependency" } else { "config/dependency" }).await?;
         // Helm would not update those that exist.
         let crds = std::fs::read_dir(tree.path().join(CHART).join("crds"));
-        for file in crds.with_context(|| format!("the source has no {CHART}/crds"))? {
-            dependencies.extend(Manifest::read(&file?.path())?.objects);
-        }
+        let crds = crds.with_context(|| format!("the source has no {CHART}/crds"))?;
+        dependencies.extend(objects_in(&crds.flatten().map(|file| file.path()).collect::<Vec<_>>())?);
         let mut overlays = Vec::new();
         for part in ["manager", "gpu-optimizer", "gateway-plugin"].into_iter().filter(|_| case.vke_dev) {
-            overlays.extend(render(&format!("config/overlays/vke-dev/{part}")).await?);
+            overlays
+                .extend(render(&format!("config/overlays/vke-dev/{part}")).await?.into_iter().filter_map(fit_to_chart));
         }
         // The chart's defaults name nightly images, which change from run to run.
         let values = if case.vke_dev { "vke.yaml" } else { "stable.yaml" };
@@ -100,6 +100,20 @@ impl ControlPlane {
         site.cluster.ui.phase("deploy");
         Ok(())
     }
+}
+
+/// The dev overlays are written for an install by kustomize. The chart has its own Services and rights, and its own
+/// selectors, which cannot be changed, so only the rest of their Deployments is taken.
+fn fit_to_chart(mut object: Object) -> Option<Object> {
+    for (parent, key) in [("/spec", "selector"), ("/spec/template/spec", "serviceAccountName")] {
+        object.body.pointer_mut(parent)?.as_object_mut()?.shift_remove(key);
+    }
+    Some(object).filter(|object| object.kind == "Deployment")
+}
+
+fn objects_in(files: &[PathBuf]) -> Result<Vec<Object>> {
+    let manifests = files.iter().map(|path| Manifest::read(path)).collect::<Result<Vec<_>>>()?;
+    Ok(manifests.into_iter().flat_map(|manifest| manifest.objects).collect())
 }
 
 /// Past the journal, since the control plane outlives the case.

@@ -1,6 +1,6 @@
 //! From `version`, `commit` or `localPath` to files and a gateway image.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use brixbench_model::{files, text};
@@ -23,8 +23,8 @@ pub struct Fetched {
 
 pub struct Release {
     version: String,
-    /// In the order to apply them.
-    pub dependencies: Manifest,
+    /// Megabytes of CRDs, which only `fullstack` reads.
+    pub dependencies: Vec<PathBuf>,
     pub core: Manifest,
 }
 
@@ -115,10 +115,10 @@ impl Release {
             let name = format!("aibrix-{part}-{version}.yaml");
             download::manifest(&settings.mirrors.aibrix_releases, version, &name, &folder).await
         };
-        let (core, mut dependencies) = (part("core").await?, part("dependency").await?);
+        let (core, mut dependencies) = (Manifest::read(&part("core").await?)?, vec![part("dependency").await?]);
         // Since v0.7.0 they are a file of their own.
         if core.of_kind("CustomResourceDefinition").all(|crd| !crd.name.ends_with(".aibrix.ai")) {
-            dependencies.objects.extend(part("core-crds").await?.objects);
+            dependencies.push(part("core-crds").await?);
         }
         site.fact("aibrix.source", version);
         Ok(Self { version: version.into(), dependencies, core })
