@@ -82,8 +82,7 @@ pub fn read(path: &Path) -> Result<Summary> {
 fn read_row(row: Row, metric_keys: &[&String]) -> Result<CaseResult> {
     let optional = |column| Some(row.text(column).to_owned()).filter(|text| !text.is_empty());
     let mut metrics = Metrics::new();
-    // `<nil>` is how Go prints null.
-    for &key in metric_keys.iter().filter(|key| row.text(key) != "<nil>") {
+    for &key in metric_keys {
         metrics.extend(row.number(key)?.map(|value| (key.clone(), value.into())));
     }
     Ok(CaseResult {

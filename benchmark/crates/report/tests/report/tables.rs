@@ -23,7 +23,7 @@ fn summary_csv_has_the_predecessors_columns_plain_numbers_and_no_formulas() {
 #[rstest]
 #[case::go(
     "go",
-    "testcase,status,error,latencies,mean_ttft_ms,request_goodput\nr16,failed,no GPU,,,\nr8,passed,,[1 2],1.2345e+03,<nil>\n"
+    "testcase,status,error,latencies,mean_ttft_ms,request_goodput\nr16,failed,no GPU,,,\nr8,passed,,[1 2],1.2345e+03,\n"
 )]
 #[case::spreadsheet(
     "sheet",
