@@ -121,7 +121,9 @@ fn report(rounds: &[Round], mask: &Mask) {
         println!("{label:<62}{figure:>9.2}   at most {limit}: {}", if figure <= limit { "met" } else { "MISSED" });
     };
     target("export against numpy", export / numpy, 0.5);
-    target("ten times the run length, with reading", with_reading / best(|r| r.tenth.read_s + r.tenth.export_s), 12.0);
+    target("  with reading", with_reading / numpy, 0.5);
+    target("ten times the run length against one", export / best(|r| r.tenth.export_s), 12.0);
+    target("  with reading", with_reading / best(|r| r.tenth.read_s + r.tenth.export_s), 12.0);
     match rounds.iter().flat_map(|r| [r.whole.peak_bytes, r.all_cores.peak_bytes]).max().flatten() {
         Some(bytes) => target("peak memory of the process, bytes a value", bytes as f64 / values as f64, 6.0),
         None => println!("peak memory is measured on Linux only"),

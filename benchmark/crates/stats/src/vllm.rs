@@ -167,6 +167,7 @@ impl ResultFile {
                 _ => {}
             }
         }
+        percents.sort_by(f64::total_cmp);
         if !percents.is_empty() {
             options.metric_percentiles = percents;
         }

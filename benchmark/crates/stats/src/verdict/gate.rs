@@ -7,6 +7,9 @@ use super::bounds::{MAX_REPEATS, Test};
 use super::{Arm, Comparison, MetricVerdict, Outcome};
 use crate::display;
 
+/// Metrics that mean something else under other goodput limits.
+const UNDER_LIMITS: [&str; 4] =
+    ["request_goodput", "request_goodput_from_schedule", "slo_attainment", "capacity_request_rate"];
 /// Keeps a change of exactly the threshold from failing through rounding.
 const SLACK_PCT: f64 = 1e-9;
 
@@ -79,6 +82,11 @@ impl Gate {
             upper_pct: None,
             repeats_needed: None,
         };
+        let limits = || comparison.runs().map(|run| &run.slo_ms).filter(|limits| !limits.is_empty());
+        if UNDER_LIMITS.contains(&self.metric.as_str()) && limits().zip(limits().skip(1)).any(|(a, b)| a != b) {
+            verdict.reason = "was counted under different goodput limits".into();
+            return verdict;
+        }
         match (self.values(&comparison.baseline), self.values(&comparison.candidate)) {
             (Err(reason), _) | (_, Err(reason)) => verdict.reason = reason,
             (Ok(baseline), Ok(candidate)) if baseline.iter().chain(&candidate).any(|value| *value == 0.0) => {

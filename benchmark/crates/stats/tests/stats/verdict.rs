@@ -156,6 +156,16 @@ fn senseless_gates(
     assert_contains(&Gate::new(metric, percent, direction).unwrap_err().to_string(), cause);
 }
 
+#[rstest]
+#[case("request_goodput", Invalid)]
+#[case(TPOT, Pass)]
+fn looser_limits_cannot_improve_goodput(#[case] metric: &str, #[case] outcome: Outcome) {
+    let mut comparison = comparison(metric, &[5.0], &[5.0]);
+    comparison.baseline.runs[0].slo_ms.insert("ttft".into(), 100.0);
+    comparison.candidate.runs[0].slo_ms.insert("ttft".into(), 900.0);
+    assert_eq!(comparison.judge().outcome, outcome);
+}
+
 #[test]
 fn nothing_to_judge_is_invalid() {
     assert_eq!(Verdicts::new(Vec::new()).outcome(), Invalid);
