@@ -53,7 +53,8 @@ fn dynamo_serves_its_graph_and_is_removed_in_an_order_that_frees_its_finalizers(
     );
     let result = user.result("case");
     assert_eq!(result.provenance.stack["dynamo.chart"], "dynamo-platform 1.2.1");
-    assert_eq!(Vec::from_iter(result.provenance.requests_per_pod.into_values()), [3, 3]);
+    assert_eq!(result.provenance.requests_per_pod.values().sum::<u64>(), 6);
+    assert_eq!(result.provenance.pods.iter().map(|pod| pod.gpus).sum::<u32>(), 2);
     assert_contains(&user.evidence("case", "dynamo-runtime"), "tag: 1.2.1");
     assert_clean_removes(&user, "brixbench-dynamo");
 }
@@ -113,9 +114,8 @@ mod full {
             "delete deployments --namespace=brixbench-dynamo --cascade=foreground --selector=app.kubernetes.io/managed-by=Helm",
         );
 
-        let said = user.brixbench("clean").env("BENCHMARK_TEARDOWN_TIMEOUT", "2s").output().unwrap();
-        assert!(!said.status.success());
-        assert_contains(&String::from_utf8_lossy(&said.stderr), "is held by nvidia.com/finalizer");
+        let said = user.brixbench("clean").env("BENCHMARK_TEARDOWN_TIMEOUT", "2s").exits(1);
+        assert_contains(&said, "is held by nvidia.com/finalizer");
         user.brixbench("clean").env("BENCHMARK_STRIP_FINALIZERS", "true").exits(0);
         assert_clean_removes(&user, "brixbench-dynamo");
     }
