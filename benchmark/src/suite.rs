@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use brixbench_deploy::cluster::{Cluster, Locks};
-use brixbench_deploy::{Reporter, Ui};
+use brixbench_deploy::{Deployment, Reporter, Ui};
 use brixbench_model::redact::Redactor;
 use brixbench_model::run::{CaseResult, Status};
 use brixbench_scenario::Scenario;
@@ -30,12 +30,14 @@ use tokio::runtime::Runtime;
 
 use self::case::Live;
 use self::exports::Exports;
+pub use self::job::check as check_case;
 use self::stop::{Reason, Stop};
 use self::store::Store;
 use crate::console::Console;
 use crate::harness::{Repeat, Selection, Test};
 
 const SIMULATED: &str = "SIMULATED";
+const OWN_SERVERS: &str = "the servers that the cases name";
 
 pub struct Suite {
     runtime: Runtime,
@@ -59,7 +61,7 @@ struct Runner {
     /// A deployment that the next case will use.
     live: Option<Live>,
     /// What is deployed and was meant to stay.
-    kept: Vec<String>,
+    kept: Vec<Deployment>,
 }
 
 pub enum Ended {
@@ -238,7 +240,7 @@ impl Suite {
             None if cases.any(|case| job::is_simulated(case, settings)) => {
                 format!("Target: {SIMULATED}. A model of the engine makes these figures; no GPU is measured.")
             }
-            None => "Target: the servers that the cases name".into(),
+            None => format!("Target: {OWN_SERVERS}"),
         }
     }
 
@@ -251,6 +253,7 @@ impl Suite {
                 hints.push(format!("  on a cluster: {command}"));
             }
         }
+        let kept: std::collections::BTreeSet<_> = kept.iter().filter_map(Deployment::remains).collect();
         hints.extend(kept.iter().map(|what| format!("Kept: {what}; `brixbench clean` removes it")));
         if let Some((reason, store)) = stop.reason().zip(self.stores.values().last()) {
             hints.push(format!("The run was {reason}. Continue it with --resume {}", store.path().display()));
@@ -269,11 +272,13 @@ impl Runner {
     }
 
     /// As `metadata.json` records it.
-    fn target(&self) -> String {
-        match (&self.cluster, self.settings.target()) {
-            (Some(cluster), _) => cluster.description().into(),
-            (None, Target::Simulated) => SIMULATED.into(),
-            (None, Target::Cluster) => "the servers that the cases name".into(),
+    fn target(&self, scenario: &Scenario, selected: &[String]) -> String {
+        let mut cases =
+            scenario.cases.iter().filter(|case| selected.contains(&format!("{}/{}", scenario.name, case.name)));
+        match &self.cluster {
+            Some(cluster) => cluster.description().into(),
+            None if cases.any(|case| job::is_simulated(case, &self.settings)) => SIMULATED.into(),
+            None => OWN_SERVERS.into(),
         }
     }
 }

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use brixbench_model::redact;
+use brixbench_scenario::settings::{Flags, Settings, Target};
 use brixbench_scenario::{Case, Provider, Scenario, Serving, Source, Workload};
 
 use crate::harness::SCENARIO_FOLDER;
@@ -21,12 +22,14 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let mut code = ExitCode::SUCCESS;
+    let on_cluster =
+        Settings::from_env(&std::env::current_dir()?, &Flags { target: Some(Target::Cluster), ..Default::default() })?;
     for path in args.paths {
         let files = if path.is_dir() { brixbench_scenario::scenario_files(&path)? } else { vec![path.clone()] };
         ensure!(!files.is_empty(), "there is no *.yaml in {}", path.display());
         for file in files {
             match brixbench_scenario::read(&file) {
-                Ok(scenario) => std::io::stdout().write_all(plan(&scenario)?.as_bytes())?,
+                Ok(scenario) => std::io::stdout().write_all(plan(&scenario, &on_cluster)?.as_bytes())?,
                 Err(error) => code = brixbench_client::exit_code(Err(error)),
             }
         }
@@ -34,12 +37,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(code)
 }
 
-fn plan(scenario: &Scenario) -> Result<String> {
+fn plan(scenario: &Scenario, on_cluster: &Settings) -> Result<String> {
     let mut text = format!("{} ({})\n", scenario.name, scenario.path.display());
     for case in &scenario.cases {
         writeln!(text, "  {}\n    serving: {}\n    load:    {}", case.name, serving(case), load(&case.workload))?;
         if let Some(capacity) = case.capacity {
             writeln!(text, "    search:  from {} to {} requests/s", capacity.min_rate, capacity.max_rate)?;
+        }
+        if let Err(error) = crate::suite::check_case(case, on_cluster) {
+            writeln!(text, "    warning: a run on a cluster would stop here: {error:#}")?;
         }
         case.warnings.iter().try_for_each(|warning| writeln!(text, "    warning: {warning}"))?;
     }

@@ -49,6 +49,7 @@ impl Runner {
         let mut found = self.describe(&Attempt { scenario, case, name: case.name.clone(), workload: &case.workload });
         store.put(&found)?;
         let (mut bracket, mut number, mut problem) = (Bracket::default(), 0, None);
+        let mut met_cap = false;
         while let Some(rate) = bracket.next(capacity) {
             number += 1;
             let (name, workload) = (format!("{}{}{number}", case.name, files::STEP), case.workload.at_rate(rate));
@@ -63,6 +64,9 @@ impl Runner {
             let misses = misses(case, capacity, &mut step);
             if step.status == Status::Passed {
                 *(if misses.is_empty() { &mut bracket.passed } else { &mut bracket.missed }) = Some(rate);
+                let at_once = step.metric("max_concurrent_requests").zip(workload.options.max_concurrency);
+                met_cap |= !misses.is_empty() && at_once.is_some_and(|(peak, cap)| peak >= cap.into());
+                step.warnings.extend(misses.iter().map(|miss| format!("misses the SLO: {miss}")));
                 step.metrics.insert("meets_slo".into(), misses.is_empty().into());
                 misses.iter().for_each(|miss| self.console.note(&format!("misses the SLO: {miss}")));
             }
@@ -89,6 +93,11 @@ impl Runner {
                     "  capacity: {rate} requests/s{}",
                     if found.simulated { " (simulated)" } else { "" }
                 ));
+                if let Some(cap) = case.workload.options.max_concurrency.filter(|_| met_cap) {
+                    self.warn(&format!(
+                        "a rate that missed the SLO reached the concurrency cap of {cap}, so the cap may be the limit"
+                    ));
+                }
                 if bracket.missed.is_none() {
                     self.warn("`maxRate` meets the SLO, so the capacity may be higher");
                 }
@@ -103,7 +112,11 @@ impl Runner {
 /// Why a step misses the SLO. Failed requests are a sign of overload here, so they make a miss and not a failed step.
 fn misses(case: &Case, capacity: Capacity, step: &mut CaseResult) -> Vec<String> {
     let mut misses = expect::broken_bounds(&case.expect.bounds, step);
-    if step.finished && step.metric("error_rate").is_some_and(|rate| rate > case.workload.options.max_error_rate) {
+    let has_one_fault = step.error.as_ref().is_some_and(|error| error.matches("invalid: ").count() == 1);
+    if step.finished
+        && has_one_fault
+        && step.metric("error_rate").is_some_and(|rate| rate > case.workload.options.max_error_rate)
+    {
         misses.extend(step.error.take());
         step.status = Status::Passed;
     }
@@ -114,7 +127,16 @@ fn misses(case: &Case, capacity: Capacity, step: &mut CaseResult) -> Vec<String>
             capacity.attainment_pct
         ));
     }
-    if let Some((achieved, offered)) = step.metric("achieved_request_rate").zip(step.metric("offered_request_rate"))
+    if step.status == Status::Passed && !step.slo_ms.is_empty() && step.metric("slo_attainment").is_none() {
+        fail(step, "this client does not say which requests met the goodput limits");
+    }
+    // Older releases of vLLM's client give no queue times, so there the rate comes from the length of the run.
+    let by_duration = || {
+        let rate = step.metric("completed")? / (step.metric("duration")? - step.metric("p99_e2el_ms")? / 1e3).max(1e-3);
+        Some((rate, step.metric("request_rate")?))
+    };
+    if let Some((achieved, offered)) =
+        step.metric("achieved_request_rate").zip(step.metric("offered_request_rate")).or_else(by_duration)
         && achieved < MIN_ACHIEVED_SHARE * offered
     {
         misses.push(format!("{achieved:.2} of the offered {offered:.2} requests/s were sent"));

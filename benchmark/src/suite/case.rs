@@ -7,7 +7,7 @@ use brixbench_deploy::metrics::Sampler;
 use brixbench_deploy::{Deployment, Reporter, local};
 use brixbench_model::run::{CaseResult, Provenance, Status};
 use brixbench_model::{files, redact};
-use brixbench_scenario::{Case, Provider, Scenario, Serving, Source, Workload};
+use brixbench_scenario::{Case, ClientKind, Provider, Scenario, Serving, Source, Workload};
 use jiff::Timestamp;
 
 use super::client::Client;
@@ -34,6 +34,13 @@ pub struct Attempt<'a> {
 
 pub fn run_name(case: &str, number: u32) -> String {
     if number == 1 { case.into() } else { format!("{case}{}{number}", files::REPEAT) }
+}
+
+/// On a warm deployment vLLM's client needs another seed. That moves its arrivals too, which the arms of a comparison
+/// cannot afford, and does not help where the prompts come from a file.
+fn may_change_seed(scenario: &Scenario, case: &Case) -> bool {
+    let is_arm = |name: &str| scenario.case(name).is_some_and(|arm| arm.deployment_key == case.deployment_key);
+    !case.workload.options.dataset_name.is_file() && !scenario.comparisons.iter().any(|plan| plan.arms().any(is_arm))
 }
 
 pub fn fail(result: &mut CaseResult, cause: &str) {
@@ -68,6 +75,9 @@ impl Runner {
         }
         // A second run of one case must not share the first one's deployment, or they would not be two samples.
         let keep = next.is_some_and(|next| next.deployment_key == case.deployment_key && next.name != case.name);
+        let keep = keep
+            && (result.benchmark_kind.as_deref() != Some(ClientKind::VllmBench.name())
+                || may_change_seed(scenario, case));
         self.conclude(store, result, keep).await
     }
 
@@ -100,6 +110,7 @@ impl Runner {
             provenance: Provenance {
                 workload_hash,
                 workload: shape,
+                case_hash: case.fingerprint(),
                 engine_type: case.engine_type.clone(),
                 namespace: stack.filter(|_| load.in_pod).map(|stack| stack.namespace.clone()),
                 topology,
@@ -128,7 +139,9 @@ impl Runner {
     ) -> Result<Vec<String>> {
         let Attempt { scenario, case, name, workload } = attempt;
         let key = format!("{}\n{}", scenario.name, case.deployment_key);
-        if self.live.as_ref().is_some_and(|live| live.key != key) {
+        if let Some(live) = &self.live
+            && (live.key != key || !live.deployment.is_intact().await)
+        {
             self.release().await?;
         }
         let folder = store.fresh_case_dir(name)?;
@@ -145,6 +158,12 @@ impl Runner {
         }
 
         let (is_reused, ui) = (self.live.is_some(), self.ui());
+        // A case in another namespace would otherwise wait for the GPUs of a kept one.
+        while let Some(kept) = self.kept.pop_if(|_| self.settings.reset) {
+            ui.phase("reset");
+            kept.remains().iter().for_each(|what| ui.note(&format!("removing {what}")));
+            self.stop.unless_stopped(kept.teardown()).await?;
+        }
         let live = match self.live.take() {
             Some(live) => live,
             None => Live { key, deployment: self.deployment(case, &load)? },
@@ -152,7 +171,14 @@ impl Runner {
         let deployment = &self.live.insert(live).deployment;
         self.stop.set_deployed(deployment.remains());
         let (mut client, mut measured) = (Client::new(deployment, load.client, workload, name), Measured::default());
-        let measurement = Measurement { deployment, is_reused, folder: &folder, stop: &self.stop, ui: ui.clone() };
+        let measurement = Measurement {
+            deployment,
+            is_reused,
+            proves_by_log: !case.expect.logs.is_empty(),
+            folder: &folder,
+            stop: &self.stop,
+            ui: ui.clone(),
+        };
         let outcome = measurement.run(&mut client, &mut load.job, &mut measured).await;
 
         ui.phase("collect");
@@ -168,6 +194,9 @@ impl Runner {
         }
         (result.provenance.pods, result.provenance.stack) = (observed.pods, observed.stack);
         result.provenance.stack.values_mut().for_each(|value| *value = self.redactor.scrub(value));
+        if load.job.options.seed != workload.options.seed {
+            result.provenance.stack.insert("client.seed".into(), load.job.options.seed.to_string());
+        }
         let recorded = record(&measured, case, &folder, result);
         outcome.and(recorded)?;
         let missing = expect::missing_proofs(&case.expect, &measured, result, &folder);
@@ -200,13 +229,8 @@ impl Runner {
     pub async fn release(&mut self) -> Result<()> {
         let Some(Live { deployment, .. }) = self.live.take() else { return Ok(()) };
         if !self.settings.cleanup {
-            // The next reset removes what was kept before.
-            self.kept.retain(|_| !self.settings.reset);
-            if let Some(what) = deployment.remains() {
-                self.console.note(&format!("keeping {what}"));
-                self.kept.retain(|other| *other != what);
-                self.kept.push(what);
-            }
+            deployment.remains().iter().for_each(|what| self.console.note(&format!("keeping {what}")));
+            self.kept.push(deployment);
             return Ok(());
         }
         self.console.phase("teardown");

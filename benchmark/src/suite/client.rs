@@ -42,7 +42,11 @@ impl<'a> Client<'a> {
             Self::Native(pods) => pods.run(job, folder, stop).await,
             Self::Vllm(pod) => {
                 let (url, result) = (job.options.server(), folder.join(files::VLLM_RESULTS));
-                stop.run_until_cancelled(pod.run(&url, job.options.seed, &result)).await.unwrap_or(Ok(()))
+                // Once the load is sent, its result is fetched even if the run is being stopped.
+                let Some(ended) = stop.run_until_cancelled(pod.run(&url, job.options.seed)).await else {
+                    return Ok(());
+                };
+                pod.fetch(&ended?, &result).await
             }
         }
     }

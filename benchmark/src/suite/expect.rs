@@ -37,7 +37,10 @@ pub fn missing_proofs(expect: &Expectations, measured: &Measured, result: &CaseR
     let mut missing = Vec::new();
     if !expect.logs.is_empty() {
         let entries = folder.join(files::ENGINE_LOGS).read_dir().into_iter().flatten().flatten();
-        let logs: Vec<_> = entries.filter_map(|entry| std::fs::read_to_string(entry.path()).ok()).collect();
+        let logs: Vec<_> = entries
+            .filter_map(|entry| std::fs::read_to_string(entry.path()).ok())
+            .chain(measured.early_logs.clone())
+            .collect();
         let absent = expect
             .logs
             .iter()

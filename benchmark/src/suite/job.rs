@@ -57,6 +57,18 @@ pub fn check(case: &Case, settings: &Settings) -> Result<()> {
             bail!("{}: {} does not exist on this machine", path.display(), missing.display());
         }
     }
+    if is_in_pod(case, settings) {
+        ensure!(case.workload.pod.image.is_some(), "{} needs an `image` for the client's pod", path.display());
+        let written =
+            case.workload.flags.iter().find(|flag| flag.name == "dataset-path").and_then(|flag| flag.values.first());
+        let is_only_here = written.is_some_and(|written| Path::new(written).is_relative())
+            && options.dataset_path.as_ref().is_some_and(|found| found.is_file());
+        ensure!(
+            !(is_only_here && client(case, settings) == ClientKind::VllmBench),
+            "{}: only `kind: native` uploads a dataset; for vllm-bench, put it under `modelHostPath`",
+            path.display()
+        );
+    }
     let enough = options.max_concurrency.is_none_or(|cap| cap >= case.workload.clients);
     ensure!(enough, "{}: `concurrency` is less than `clients`", path.display());
     Ok(())

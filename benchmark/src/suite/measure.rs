@@ -28,12 +28,15 @@ pub struct Measured {
     /// Requests by response header and value; `None` where the client does not record headers.
     pub headers: Option<BTreeMap<String, BTreeMap<String, u64>>>,
     pub sampler: Option<Sampler>,
+    /// From before the load, since the kubelet rotates a long log's first lines away.
+    pub early_logs: Vec<String>,
 }
 
 pub struct Measurement<'a> {
     pub deployment: &'a Deployment,
     /// The deployment has served an earlier case.
     pub is_reused: bool,
+    pub proves_by_log: bool,
     pub folder: &'a Path,
     pub stop: &'a Stop,
     pub ui: Ui,
@@ -54,6 +57,9 @@ impl Measurement<'_> {
             Ok((Sampler::start(deployment.metrics_sources(job).await?).await, deployment.disturbance().await?))
         };
         let (sampler, mut disturbance) = stop.unless_stopped(get_ready).await?;
+        if self.proves_by_log {
+            measured.early_logs = stop.unless_stopped(deployment.engine_logs()).await?;
+        }
         let sampler = measured.sampler.insert(sampler);
         job.options.base_url = Some(deployment.url().context("the deployment has no address")?.into());
         if matches!(client, Client::Vllm(_)) && (self.is_reused || deployment.was_running()) {

@@ -39,12 +39,14 @@ impl Stop {
     pub fn listen(&self, runtime: &Runtime, timeout: Option<Duration>, console: Arc<Console>) -> Result<()> {
         let _context = runtime.enter();
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut hangup = heeds_hangup().then(|| signal(SignalKind::hangup())).transpose()?;
         let (stop, timer) = (self.clone(), self.clone());
         runtime.spawn(async move {
             let mut next = async || {
                 tokio::select! {
                     _ = interrupt.recv() => "SIGINT",
                     _ = terminate.recv() => "SIGTERM",
+                    Some(()) = async { hangup.as_mut()?.recv().await } => "SIGHUP",
                 }
             };
             let name = next().await;
@@ -97,4 +99,11 @@ impl Stop {
         self.reason.get_or_init(|| reason);
         self.token.cancel();
     }
+}
+
+/// A closed terminal should tear down too, but not under `nohup`, which a handler would override.
+fn heeds_hangup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.is_some_and(|mask| mask & 1 == 0)
 }

@@ -8,11 +8,12 @@ use anyhow::{Context, Result, ensure};
 use brixbench_model::run::{CaseResult, FORMAT_VERSION, Metadata, PhaseTime, RunFolder, Summary};
 use brixbench_model::{files, text};
 use brixbench_scenario::Scenario;
-use brixbench_scenario::settings::{Settings, Target};
+use brixbench_scenario::settings::Settings;
 use brixbench_stats::verdict::{Verdict, Verdicts};
 use jiff::Timestamp;
+use serde_json::Value;
 
-use super::{Runner, inputs, job};
+use super::{Runner, SIMULATED, inputs};
 
 pub struct Store {
     run: RunFolder,
@@ -23,14 +24,15 @@ impl Store {
     pub fn create(scenario: &Scenario, selected: Vec<String>, command: String, runner: &mut Runner) -> Result<Self> {
         let started_at = Timestamp::now();
         let path = new_folder(&runner.settings, &scenario.name, started_at)?;
+        let target = runner.target(scenario, &selected);
         let metadata = Metadata {
             format_version: FORMAT_VERSION,
             run_id: path.file_name().unwrap_or_default().to_string_lossy().into(),
             scenario: scenario.name.clone(),
             started_at,
             brixbench_version: env!("CARGO_PKG_VERSION").into(),
-            simulated: runner.settings.target() == Target::Simulated,
-            target: runner.target(),
+            simulated: target == SIMULATED,
+            target,
             scenario_path: std::path::absolute(&scenario.path)?,
             command,
             selected,
@@ -58,14 +60,17 @@ impl Store {
             scenario.name
         );
         let context = |target: &str| target.split(" (").next().map(String::from);
-        ensure!(context(&metadata.target) == context(&runner.target()), "{path} ran on {}", metadata.target);
-        for result in run.summary.results.iter().filter(|result| result.finished) {
-            if let Some(case) = scenario.case(&result.testcase).filter(|case| case.capacity.is_none()) {
-                let (_, hash) =
-                    case.workload.shape(&job::Load::of(scenario, case, &case.workload, &runner.settings).job.options);
+        let target = runner.target(scenario, &metadata.selected);
+        ensure!(context(&metadata.target) == context(&target), "{path} ran on {}", metadata.target);
+        for result in &mut run.summary.results {
+            // Figures that cannot be trusted are no result to keep.
+            result.finished &=
+                result.metrics.get("invalid_reasons").and_then(Value::as_array).is_none_or(Vec::is_empty);
+            let name = result.testcase.split(files::STEP).next().unwrap_or_default();
+            if let Some(case) = scenario.case(result.repeat_of.as_deref().unwrap_or(name)).filter(|_| result.finished) {
                 ensure!(
-                    hash == result.provenance.workload_hash,
-                    "the workload of {} has changed since {path}",
+                    case.fingerprint() == result.provenance.case_hash,
+                    "case {} has changed since {path}",
                     case.name
                 );
             }

@@ -42,6 +42,7 @@ spec:
 
 const LOAD: &str = "\
 kind: native
+image: busybox
 vllmArgs:
   model: m
   num-prompts: 8

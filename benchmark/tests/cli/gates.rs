@@ -18,6 +18,9 @@ fn a_slowed_engine_is_a_regression_with_its_metric_named() {
     assert_eq!(order[..4], ["second.repeat-2", "first.repeat-2", "first.repeat-3", "second.repeat-3"]);
     assert_eq!(demo.json("comparison.json")["outcome"], "regression");
     assert_contains(&demo.read("comparison.csv"), "median_e2el_ms");
+    let mut stored = demo.command("compare --metric median_e2el_ms --baseline");
+    let said = stored.arg(demo.run_dir().join("second")).arg("--candidate").arg(demo.run_dir().join("first")).exits(0);
+    assert_contains(&said, &format!("{} pairs", order.len() / 2 + 1));
 }
 
 #[rstest]
@@ -34,6 +37,11 @@ fn a_failed_arm_makes_the_verdict_invalid_without_repeats() {
     demo.run("").exits(1);
     assert_eq!(demo.json("comparison.json")["outcome"], "invalid");
     assert_eq!(demo.json("summary.json")["caseCount"], 2);
+    let file = |case: &str| demo.run_dir().join(case).join("bench_results.json");
+    assert_contains(
+        &demo.command("compare --baseline").arg(file("first")).arg("--candidate").arg(file("second")).exits(2),
+        "never",
+    );
 }
 
 #[rstest]

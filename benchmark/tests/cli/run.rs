@@ -116,7 +116,8 @@ fn an_endpoint_is_loaded_where_it_runs() {
         "Tests:",
         &format!("Tests:\n  - {{name: there, provider: endpoint, benchmark: load.yaml, engine: {{url: '{url}'}}}}"),
     );
-    demo.run("there --target cluster").exits(0);
+    demo.run("there").exits(0);
+    assert_eq!(demo.json("metadata.json")["simulated"], false);
     assert_eq!(demo.result("there")["metrics"]["completed"], 8);
     assert!(demo.is_serving("there"));
 }
@@ -159,12 +160,15 @@ fn a_signalled_run_keeps_its_records_and_can_be_resumed(
     assert_eq!(demo.server_count(), 0);
 }
 
-#[test]
-fn a_run_is_not_resumed_with_another_workload() {
+#[rstest]
+#[case("load.yaml", "num-prompts: 8", "num-prompts: 9")]
+#[case("engine.yaml", "serve, m]", "serve, m, --max-num-seqs=1]")]
+#[case(SCENARIO, "SLOWDOWN: 1}", "SLOWDOWN: 1}\n    expect: {logs: never}")]
+fn a_run_is_not_resumed_once_a_finished_case_has_changed(#[case] file: &str, #[case] from: &str, #[case] to: &str) {
     let demo = Demo::new("");
     demo.run("first").exits(0);
-    demo.edit("load.yaml", "num-prompts: 8", "num-prompts: 9");
-    assert_contains(&demo.run("--resume").arg(demo.run_dir()).exits(2), "the workload of first has changed");
+    demo.edit(file, from, to);
+    assert_contains(&demo.run("--resume").arg(demo.run_dir()).exits(2), "case first has changed");
 }
 
 #[test]

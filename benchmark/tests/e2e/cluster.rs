@@ -3,7 +3,7 @@
 use rstest::rstest;
 use serde_json::json;
 
-use crate::sandbox::{MANIFEST, RECORDS, Sandbox, WORKLOAD, kubectl, part};
+use crate::sandbox::{MANIFEST, RECORDS, SCENARIO, Sandbox, WORKLOAD, kubectl, part};
 use crate::support::{Expect, assert_contains};
 
 #[test]
@@ -104,6 +104,23 @@ fn a_doomed_engine_fails_early_with_the_cause(#[case] from: &str, #[case] to: &s
 
 #[test]
 #[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
+fn the_points_of_a_matrix_share_their_pods() {
+    let sandbox = Sandbox::in_foreign_namespace().lasting(1);
+    sandbox.edit(
+        SCENARIO,
+        "    provider:",
+        "    matrix: {rate: [30, 60]}\n    expect: {logs: listening}\n    provider:",
+    );
+    sandbox.run().exits(0);
+    assert_eq!(
+        sandbox.result("sandbox-r30")["provenance"]["pods"],
+        sandbox.result("sandbox-r60")["provenance"]["pods"]
+    );
+    sandbox.assert_nothing_left();
+}
+
+#[test]
+#[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
 fn a_missing_permission_is_named_before_anything_is_touched() {
     let sandbox = Sandbox::in_own_namespace();
     for mut command in [sandbox.run(), sandbox.brixbench("doctor")] {
@@ -144,7 +161,7 @@ fn without_exec_the_error_says_what_to_do_and_that_works() {
 #[ignore = "needs the one-node cluster and a tokenizer; run by cargo xtask e2e"]
 fn several_clients_share_one_schedule_and_get_the_tokenizer_uploaded() {
     let sandbox = Sandbox::in_foreign_namespace();
-    sandbox.edit(WORKLOAD, "kind: native", "kind: native\nclients: 3");
+    sandbox.edit(WORKLOAD, "kind: native", "kind: native\nclients: 3\npodSpec: {nodeSelector: {kubernetes.io/os: linux}}\npodEnv: [{name: GREETING, value: hello}]");
     sandbox.edit(WORKLOAD, "builtin", part("TOKENIZER").to_str().unwrap());
     sandbox.run().exits(0);
     let measured = sandbox.good_records(RECORDS).into_iter().filter(|record| record.scheduled_ns >= 0);
@@ -152,7 +169,9 @@ fn several_clients_share_one_schedule_and_get_the_tokenizer_uploaded() {
     sent.sort();
     assert_eq!(sent, Vec::from_iter((0..60).map(|id| (id, id % 3))));
     assert!(sandbox.result("sandbox")["metrics"]["clock_skew_bound_ms"].as_f64().unwrap() > 0.0);
-    assert_contains(&sandbox.read("sandbox/vllm-bench-pod.yaml"), "job-completion-index");
+    for text in ["job-completion-index", "kubernetes.io/os: linux", "GREETING"] {
+        assert_contains(&sandbox.read("sandbox/vllm-bench-pod.yaml"), text);
+    }
 }
 
 #[test]

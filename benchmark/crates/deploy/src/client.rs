@@ -52,6 +52,12 @@ fn volumes(workload: &Workload) -> (Vec<Value>, Vec<Value>) {
     (volumes, mounts)
 }
 
+/// A pod's spec with the workload's own keys, such as its tolerations.
+fn placed(pod: &ClientPod, mut spec: Value) -> Value {
+    pod.spec.iter().for_each(|(key, value)| spec[key] = value.clone());
+    spec
+}
+
 /// Writes the pods' YAML and logs into the case's folder.
 async fn store_evidence(cluster: &Cluster, pods: &[Value], folder: &Path, redactor: &mut Redactor) -> Result<()> {
     let yaml = if let [only] = pods { only.clone() } else { list_of(pods.to_vec()) };

@@ -98,11 +98,17 @@ impl Cluster {
 #[derive(Default)]
 pub(crate) struct Outage {
     since: Option<Instant>,
+    last_error: Option<Instant>,
     last_unreachable: Option<Instant>,
 }
 
 impl Outage {
     pub fn may_pass(&mut self, error: &kube::Error, ui: &Ui) -> bool {
+        // A resumed watch says nothing until an object changes, so only silence shows that an outage has ended.
+        if self.last_error.is_some_and(|at| at.elapsed() > REQUEST_TIMEOUT + Duration::from_secs(15)) {
+            *self = Self::default();
+        }
+        self.last_error = Some(Instant::now());
         match error {
             // A server that has just started refuses everyone until it has read its roles and its CRDs.
             kube::Error::Api(status) if matches!(status.code, 401 | 403 | 404) => {

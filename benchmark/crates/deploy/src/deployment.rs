@@ -16,7 +16,7 @@ use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 
 use crate::cluster::Cluster;
-use crate::cluster::pod_watch::Crashes;
+use crate::cluster::pod_watch::{Crashes, are_undisturbed};
 use crate::http::Connection;
 use crate::local::{self, Server};
 use crate::metrics::Source;
@@ -26,6 +26,8 @@ use crate::{Site, Ui};
 pub struct Deployment {
     place: Place,
     url: OnceLock<String>,
+    /// The serving pods as they were before the first load.
+    first_pods: OnceLock<Vec<serde_json::Value>>,
     settings: Arc<Settings>,
     ui: Ui,
 }
@@ -58,7 +60,7 @@ impl Deployment {
     }
 
     fn new(place: Place, settings: &Arc<Settings>, ui: &Ui) -> Self {
-        Self { place, url: OnceLock::new(), settings: settings.clone(), ui: ui.clone() }
+        Self { place, url: OnceLock::new(), first_pods: OnceLock::new(), settings: settings.clone(), ui: ui.clone() }
     }
 
     pub fn site(&self) -> Option<&Site> {
@@ -122,11 +124,31 @@ impl Deployment {
             (Some(site), _) => {
                 let selections = site.serving_pods();
                 let before = site.cluster.pods(&selections).await?;
+                self.first_pods.get_or_init(|| before.clone());
                 async move { site.cluster.disturbance(&selections, &before).await }.boxed_local()
             }
             (None, Some(server)) => server.death().boxed_local(),
             (None, None) => std::future::pending().boxed_local(),
         })
+    }
+
+    /// Whether it is still what it was at its first load, and so can take another.
+    pub async fn is_intact(&self) -> bool {
+        match (self.site(), self.server()) {
+            (Some(site), _) => {
+                let now = site.cluster.pods(&site.serving_pods()).await;
+                now.is_ok_and(|now| self.first_pods.get().is_some_and(|first| are_undisturbed(first, &now)))
+            }
+            (None, Some(server)) => server.is_running().await,
+            (None, None) => true,
+        }
+    }
+
+    /// Of the engines' pods, as they are now.
+    pub async fn engine_logs(&self) -> Result<Vec<String>> {
+        let Some(site) = self.site() else { return Ok(Vec::new()) };
+        let pods = site.cluster.pods(&site.engine_pods()).await?;
+        futures::future::try_join_all(pods.iter().map(|pod| site.cluster.whole_log(pod))).await
     }
 
     pub async fn metrics_sources(&self, job: &LoadJob) -> Result<Vec<Source>> {

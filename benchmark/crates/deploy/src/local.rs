@@ -66,6 +66,10 @@ impl Server {
         }
     }
 
+    pub async fn is_running(&self) -> bool {
+        self.child.lock().await.try_wait().is_ok_and(|status| status.is_none())
+    }
+
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(self.log_path()).unwrap_or_default()).into_owned()
     }

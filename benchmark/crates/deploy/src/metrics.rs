@@ -100,9 +100,6 @@ impl Source {
                 return Some((Timestamp::now(), scrape));
             }
         }
-        if self.first.is_none() {
-            self.connections.clear();
-        }
         None
     }
 }
@@ -117,6 +114,11 @@ impl Sampler {
     pub async fn start(sources: Vec<Source>) -> Self {
         let mut sampler = Self { sources, series: BTreeMap::new() };
         sampler.sample().await;
+        // One slow answer must not cost an engine its counters.
+        if sampler.sources.iter().any(|source| source.first.is_none()) {
+            sampler.sample().await;
+        }
+        sampler.sources.retain(|source| source.first.is_some());
         sampler
     }
 

@@ -27,7 +27,7 @@ pub struct Metadata {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub finished_at: Option<Timestamp>,
     pub brixbench_version: String,
-    /// The run's target was the simulator. Its `process` and `endpoint` cases are real all the same.
+    /// The simulator served some of the run's cases. Its `process` and `endpoint` cases are real all the same.
     pub simulated: bool,
     /// The context and server, or `SIMULATED`.
     pub target: String,
@@ -144,6 +144,8 @@ pub struct Provenance {
     pub workload_hash: String,
     /// The options behind that hash.
     pub workload: BTreeMap<String, serde_json::Value>,
+    /// Of the whole case, so that a resumed run can tell that it has changed.
+    pub case_hash: String,
     pub engine_type: Option<String>,
     pub namespace: Option<String>,
     pub topology: Option<Topology>,

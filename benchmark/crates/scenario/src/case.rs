@@ -6,7 +6,7 @@ use brixbench_model::run::SweepPoint;
 use crate::format::CaseKeys;
 use crate::manifest::Object;
 use crate::plan::{Case, Provider, Serving};
-use crate::workload::{self, Workload};
+use crate::workload::{self, ClientKind, Workload};
 use crate::yaml::Spot;
 use crate::{expect, locate, matrix, serving};
 
@@ -17,7 +17,10 @@ pub fn read(keys: &CaseKeys, spot: &Spot) -> Result<Vec<Case>> {
         let serving = serving::read(keys, spot, &point, &mut warnings)?;
         let mut overrides = spot.key("vllmArgs").entries()?;
         overrides.extend(point.load());
-        let workload = workload::read(&workload_path, &overrides)?;
+        let workload = workload::read(&workload_path, &overrides, keys.capacity.is_some())?;
+        if keys.capacity.is_some() && point.values().contains_key("request-rate") {
+            return Err(spot.key("matrix").error("a capacity search chooses its own rates"));
+        }
         warnings.extend(contradictions(&serving, &workload).into_iter().map(|warning| spot.say(warning)));
         let expect = expect::read(keys.expect.as_ref(), &spot.key("expect"), &serving)?;
         let capacity =
@@ -53,6 +56,13 @@ fn contradictions(serving: &Serving, workload: &Workload) -> Vec<String> {
         && workload.options.lora_modules.is_empty()
     {
         found.push(format!("the workload asks for the model `{asked}`, and the manifest serves `{served}`"));
+    }
+    if workload.kind == ClientKind::VllmBench
+        && workload.options.num_warmups > 0
+        && workload.options.dataset_name.is_file()
+    {
+        found
+            .push("`vllm bench serve` warms up with prompts of the same file, which may prime the prefix cache".into());
     }
     let Provider::Aibrix(aibrix) = &stack.provider else { return found };
     let algorithm = aibrix.gateway_env.get("ROUTING_ALGORITHM").cloned().flatten();

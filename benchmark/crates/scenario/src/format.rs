@@ -225,6 +225,12 @@ pub struct WorkloadFile {
     pub image: Option<String>,
     /// The `resources` of the client's container.
     pub pod_resources: Option<Value>,
+    /// The `env` of the client's container.
+    #[serde(default)]
+    pub pod_env: Vec<Value>,
+    /// Keys of the client pod's spec, such as nodeSelector, tolerations or imagePullSecrets.
+    #[serde(default)]
+    pub pod_spec: BTreeMap<String, Value>,
     /// native: how many pods share the load (default 1).
     pub clients: Option<u32>,
     /// Unmeasured requests to send first.

@@ -7,6 +7,7 @@ use brixbench_model::run::SweepPoint;
 use brixbench_model::topology::Topology;
 use regex::Regex;
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 use url::Url;
 
 use crate::manifest::{Manifest, Object};
@@ -173,6 +174,15 @@ pub struct Comparison {
 impl Scenario {
     pub fn case(&self, name: &str) -> Option<&Case> {
         self.cases.iter().find(|case| case.name == name)
+    }
+}
+
+impl Case {
+    /// Changes with anything that the case deploys, sends or expects.
+    pub fn fingerprint(&self) -> String {
+        let (shape, _) = self.workload.shape(&self.workload.options);
+        let whole = format!("{:?}", (&self.serving, &self.workload, shape, &self.expect, self.capacity));
+        hex::encode(&Sha256::digest(whole)[..8])
     }
 }
 

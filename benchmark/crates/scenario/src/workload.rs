@@ -59,6 +59,8 @@ pub struct Workload {
 pub struct ClientPod {
     pub image: Option<String>,
     pub resources: Option<Value>,
+    pub env: Vec<Value>,
+    pub spec: BTreeMap<String, Value>,
     pub model_host_path: Option<String>,
     pub root_host_path: Option<String>,
 }
@@ -89,6 +91,13 @@ impl Workload {
         shape.extend(
             self.flags.iter().filter(|flag| !flag.native).map(|flag| (flag.name.clone(), flag.values.clone().into())),
         );
+        // Two files of one name may hold other prompts.
+        if let Some(mut file) = options.dataset_path.as_ref().and_then(|path| std::fs::File::open(path).ok()) {
+            let mut hash = Sha256::new();
+            if std::io::copy(&mut file, &mut hash).is_ok() {
+                shape.insert("dataset-sha256".into(), hex::encode(&hash.finalize()[..8]).into());
+            }
+        }
         if !self.extra_args.is_empty() {
             shape.insert("extra-args".into(), brixbench_model::redact::words(&self.extra_args).into());
         }
@@ -98,11 +107,11 @@ impl Workload {
 }
 
 /// `overrides` are a case's own load options; later ones win.
-pub(crate) fn read(path: &Path, overrides: &[(&str, Spot)]) -> Result<Workload> {
+pub(crate) fn read(path: &Path, overrides: &[(&str, Spot)], is_search: bool) -> Result<Workload> {
     let file = yaml::File::read(path)?;
     let root = file.only_document()?;
     let keys: WorkloadFile = root.read()?;
-    let load = flags::read(keys.kind, &root.key("vllmArgs"), overrides)?;
+    let load = flags::read(keys.kind, &root.key("vllmArgs"), overrides, is_search)?;
     let mut options = load.options;
 
     if keys.slice_duration.is_some() {
@@ -137,6 +146,13 @@ pub(crate) fn read(path: &Path, overrides: &[(&str, Spot)]) -> Result<Workload> 
             return Err(key.expected("an absolute path"));
         }
     }
+    if let Some(ours) = ["containers", "initContainers", "volumes", "restartPolicy"]
+        .map(|key| root.key("podSpec").key(key))
+        .into_iter()
+        .find(Spot::is_present)
+    {
+        return Err(ours.error("the harness sets this itself"));
+    }
     let extra = (!keys.extra_args.is_empty()).then(|| root.key("extraArgs").say("only `vllm bench serve` takes these"));
     Ok(Workload {
         path: path.into(),
@@ -151,6 +167,8 @@ pub(crate) fn read(path: &Path, overrides: &[(&str, Spot)]) -> Result<Workload> 
         pod: ClientPod {
             image: keys.image,
             resources: keys.pod_resources,
+            env: keys.pod_env,
+            spec: keys.pod_spec,
             model_host_path: keys.model_host_path,
             root_host_path: keys.root_host_path,
         },

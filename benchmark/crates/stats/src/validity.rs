@@ -30,6 +30,9 @@ pub(crate) fn record(metrics: &mut Metrics, header: &RecordsHeader, tail: &Tail)
     if let Some(planned) = header.planned.filter(|planned| attempts < *planned) {
         causes.push(format!("{attempts} of {planned} requests were recorded"));
     }
+    if causes.is_empty() && metrics.get("errors_by_class").is_some_and(|classes| classes.get("cancelled").is_some()) {
+        causes.push("it was stopped with requests in flight".into());
+    }
     if *tail != Tail::Complete {
         causes.push(format!("the records file {tail}"));
     }

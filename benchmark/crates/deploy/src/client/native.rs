@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::agent::{Agent, pause};
-use super::{LABEL, SCRATCH, literal, pod_name, pods_called, program, store_evidence, volumes};
+use super::{LABEL, SCRATCH, literal, placed, pod_name, pods_called, program, store_evidence, volumes};
 use crate::cluster::exec::Refused;
 use crate::cluster::objects::ObjectRef;
 use crate::cluster::pod_watch::{Crashes, Pods, is_leaving, name_of};
@@ -237,6 +237,7 @@ impl<'a> NativePods<'a> {
     fn object(&self, command: &[&str]) -> Result<Object> {
         let (volumes, mounts) = volumes(self.workload);
         let metadata = json!({"name": self.name, "labels": {LABEL: self.name}});
+        let env = [&self.workload.pod.env[..], &[json!({"name": INTERNAL_COMMAND, "value": "1"})]].concat();
         let spec = json!({
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": 2,
@@ -246,11 +247,12 @@ impl<'a> NativePods<'a> {
                 "name": CONTAINER,
                 "image": self.workload.pod.image,
                 "command": command.iter().map(|word| literal(word)).collect::<Vec<_>>(),
-                "env": [{"name": INTERNAL_COMMAND, "value": "1"}],
+                "env": env,
                 "resources": self.workload.pod.resources.clone().unwrap_or(json!({})),
                 "volumeMounts": mounts,
             }],
         });
+        let spec = placed(&self.workload.pod, spec);
         let ObjectRef { api_version, kind, .. } = self.place();
         let spec = match self.workload.clients {
             1 => spec,

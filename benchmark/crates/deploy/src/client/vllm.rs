@@ -15,7 +15,7 @@ use kube::api::DeleteParams;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{LABEL, SCRATCH, literal, pod_name, pods_called, store_evidence, volumes};
+use super::{LABEL, SCRATCH, literal, placed, pod_name, pods_called, store_evidence, volumes};
 use crate::Site;
 use crate::cluster::MAX_OUTAGE;
 use crate::cluster::exec::Refused;
@@ -84,12 +84,12 @@ impl<'a> VllmPod<'a> {
         Self { site, workload, place: ObjectRef::new("v1", "Pod", &site.stack.namespace, &pod_name(CLIENT, run, 63)) }
     }
 
-    /// Runs the client to its end and copies its result file to `result`.
-    pub async fn run(&self, url: &str, seed: u64, result: &Path) -> Result<()> {
+    /// Runs the client to its end, and gives its pod to [`Self::fetch`] from.
+    pub async fn run(&self, url: &str, seed: u64) -> Result<Value> {
         let mut dialect = Dialect { endpoint_type: true, header: true };
         loop {
             let (pod, failure) = self.run_once(url, seed, dialect).await?;
-            let Some(cause) = failure else { return self.fetch(&pod, result).await };
+            let Some(cause) = failure else { return Ok(pod) };
             let log = self.site.cluster.whole_log(&pod).await.unwrap_or_default();
             let refused = log.lines().find(|line| line.contains("unrecognized arguments")).unwrap_or_default();
             let older = Dialect {
@@ -150,9 +150,10 @@ impl<'a> VllmPod<'a> {
     }
 
     /// Copies by offset until the length is right, then checks the checksum: a transfer can end early without an error.
-    async fn fetch(&self, pod: &Value, path: &Path) -> Result<()> {
+    pub async fn fetch(&self, pod: &Value, path: &Path) -> Result<()> {
         let (cluster, remote) = (&self.site.cluster, format!("{SCRATCH}/{RESULT}"));
         let (mut facts, mut bytes, mut progressed) = (Vec::new(), Vec::new(), Instant::now());
+        let mut mismatches = 0;
         loop {
             let before = bytes.len();
             let attempt = async {
@@ -169,9 +170,11 @@ impl<'a> VllmPod<'a> {
                 Ok(facts.next() == Some(&hex::encode(Sha256::digest(&bytes))))
             };
             match attempt.await {
-                Ok(is_whole) => {
-                    ensure!(is_whole, "the client's result does not match its checksum");
-                    return brixbench_model::files::write(path, bytes);
+                Ok(true) => return brixbench_model::files::write(path, bytes),
+                Ok(false) => {
+                    mismatches += 1;
+                    ensure!(mismatches < 3, "the client's result does not match its checksum");
+                    bytes.clear();
                 }
                 Err(error) if error.is::<Refused>() || progressed.elapsed() > MAX_OUTAGE => {
                     return Err(error).context("cannot fetch the client's result");
@@ -187,7 +190,7 @@ impl<'a> VllmPod<'a> {
         let (mut volumes, mut mounts) = volumes(self.workload);
         volumes.push(json!({"name": "shared-mem", "emptyDir": {"medium": "Memory"}}));
         mounts.push(json!({"name": "shared-mem", "mountPath": "/dev/shm"}));
-        let mut env = Vec::new();
+        let mut env = pod.env.clone();
         if mounts.iter().any(|mount| mount["name"] == "root") {
             // The node's /root is read-only here, so what would be cached under it goes to the pod's own volume.
             env.push(json!({"name": "HOME", "value": SCRATCH}));
@@ -232,7 +235,7 @@ impl<'a> VllmPod<'a> {
             "apiVersion": "v1",
             "kind": "Pod",
             "metadata": {"name": self.place.name, "labels": {LABEL: self.place.name}},
-            "spec": {
+            "spec": placed(pod, json!({
                 "restartPolicy": "Never",
                 "terminationGracePeriodSeconds": 2,
                 "automountServiceAccountToken": false,
@@ -242,7 +245,7 @@ impl<'a> VllmPod<'a> {
                 "volumes": volumes,
                 "initContainers": Vec::from_iter(warmup),
                 "containers": [client(CLIENT, seed, &saved), holder],
-            },
+            })),
         }))
     }
 }

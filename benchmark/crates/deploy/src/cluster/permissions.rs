@@ -38,11 +38,6 @@ impl Cluster {
             let check = async {
                 providers::check(stack, &self.settings, &mut permissions)?;
                 let client = self.settings.client.unwrap_or(case.workload.kind);
-                ensure!(
-                    case.workload.pod.image.is_some(),
-                    "{} needs an `image` for the client's pod",
-                    case.workload.path.display()
-                );
                 if client == ClientKind::VllmBench {
                     permissions.need(&stack.namespace, "pods/exec", &["get", "create"]);
                 } else if case.workload.clients > 1 {

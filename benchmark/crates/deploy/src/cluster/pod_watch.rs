@@ -13,7 +13,7 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
 use super::objects::to_json;
-use super::readiness::{Trouble, container_statuses, last_exit, restarts, trouble};
+use super::readiness::{Trouble, condition, container_statuses, last_exit, restarts, trouble};
 use super::watch::Watch;
 use super::{Cluster, plain};
 
@@ -139,11 +139,19 @@ impl Cluster {
                     Some(Trouble::Retrying(cause)) => (RETRY_GRACE, cause, ""),
                     Some(Trouble::Hopeless(cause)) => (settled, cause, ""),
                     Some(Trouble::Crashed(cause)) if crashes == Crashes::Fail => (settled, cause, ""),
-                    Some(Trouble::Crashed(_)) | None => continue,
+                    Some(Trouble::Crashed(_)) => continue,
+                    None => {
+                        since.retain(|(uid, _): &(Value, _), _| *uid != pod["metadata"]["uid"]);
+                        continue;
+                    }
                 };
-                let key = (pod["metadata"]["uid"].to_string(), found.as_ref().map(std::mem::discriminant));
-                if since.entry(key).or_insert_with(Instant::now).elapsed() >= patience {
-                    return Ok(self.explain(pod, &format!("{cause}{hint}")).await);
+                let key = (pod["metadata"]["uid"].clone(), found.as_ref().map(std::mem::discriminant));
+                let began = since.entry(key).or_insert_with(Instant::now);
+                if began.elapsed() >= patience {
+                    if !(matches!(found, Some(Trouble::Retrying(_))) && self.is_pulling(pod).await) {
+                        return Ok(self.explain(pod, &format!("{cause}{hint}")).await);
+                    }
+                    *began = Instant::now();
                 }
                 if said.insert(format!("{name} {cause}")) {
                     self.ui.note(&format!("pod {name}: {cause}"));
@@ -156,7 +164,7 @@ impl Cluster {
     pub(crate) async fn disturbance(&self, selections: &[Pods], before: &[Value]) -> anyhow::Error {
         let disturbed = async |selection: &Pods| -> Result<anyhow::Error> {
             let mut watch = selection.watch(self);
-            let mut seen = HashSet::new();
+            let (mut seen, mut unready) = (HashSet::new(), HashSet::new());
             loop {
                 watch.changed().await?;
                 let now: Vec<_> = watch.objects().map(to_json).collect();
@@ -168,7 +176,16 @@ impl Cluster {
                         }
                         Some(pod) => match stopped_since(old, pod) {
                             Some(cause) => return Ok(self.explain(pod, &format!("{cause} during the load")).await),
-                            None => drop(seen.insert(uid)),
+                            None => {
+                                let is_unready = condition(old, "Ready").is_some() && condition(pod, "Ready").is_none();
+                                if is_unready && unready.insert(uid.clone()) {
+                                    self.ui.warn(&format!(
+                                        "pod {} stopped being ready during the load, so it may have got less of it",
+                                        name_of(pod)
+                                    ));
+                                }
+                                seen.insert(uid);
+                            }
                         },
                         None if seen.contains(&uid) => {
                             return Ok(anyhow!("pod {}: it was deleted during the load", name_of(old)));
@@ -222,16 +239,40 @@ impl Cluster {
         Ok(String::from_utf8_lossy(&log).into_owned())
     }
 
-    async fn warnings_about(&self, pod: &Value) -> Vec<String> {
+    async fn events_about(&self, pod: &Value) -> Vec<Event> {
         let uid = pod["metadata"]["uid"].as_str().unwrap_or_default();
-        let params = ListParams::default().fields(&format!("involvedObject.uid={uid},type=Warning"));
+        let params = ListParams::default().fields(&format!("involvedObject.uid={uid}"));
         let api = Api::<Event>::namespaced(self.client.clone(), namespace_of(pod));
-        let events = timeout(Duration::from_secs(5), api.list(&params)).await.ok().and_then(Result::ok);
+        timeout(Duration::from_secs(5), api.list(&params)).await.into_iter().flatten().flatten().collect()
+    }
+
+    async fn warnings_about(&self, pod: &Value) -> Vec<String> {
+        let warnings =
+            self.events_about(pod).await.into_iter().filter(|event| event.type_.as_deref() == Some("Warning"));
         let line = |event: Event| {
             format!("{}: {}", event.reason.unwrap_or_default(), event.message.unwrap_or_default().trim())
         };
-        events.into_iter().flatten().map(line).take(5).collect()
+        warnings.map(line).take(5).collect()
     }
+
+    /// After one failed pull, the status keeps that error for all the minutes that the next may take.
+    async fn is_pulling(&self, pod: &Value) -> bool {
+        let events = self.events_about(pod).await;
+        let count = |beginning: &str| -> i32 {
+            let matching =
+                events.iter().filter(|event| event.message.as_ref().is_some_and(|text| text.starts_with(beginning)));
+            matching.map(|event| event.count.unwrap_or(1)).sum()
+        };
+        count("Pulling image") > count("Failed to pull image") + count("Successfully pulled image")
+    }
+}
+
+/// Whether the pods are the same ones, never restarted since, and ready.
+pub fn are_undisturbed(before: &[Value], now: &[Value]) -> bool {
+    before.iter().filter(|old| old["status"]["phase"] == "Running").all(|old| {
+        let same = now.iter().find(|pod| pod["metadata"]["uid"] == old["metadata"]["uid"]);
+        same.is_some_and(|pod| restarts(pod) == restarts(old) && condition(pod, "Ready").is_some())
+    })
 }
 
 fn stopped_since(old: &Value, pod: &Value) -> Option<String> {

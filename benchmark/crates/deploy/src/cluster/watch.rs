@@ -47,14 +47,7 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watch<K> {
     pub async fn changed(&mut self) -> Result<()> {
         loop {
             sleep_until(self.resume_at).await;
-            // A resumed watch says nothing until an object changes, so silence ends an outage too.
-            let next = loop {
-                match tokio::time::timeout(Duration::from_secs(45), self.events.next()).await {
-                    Ok(next) => break next.ok_or_else(|| anyhow!("a watch ended"))?,
-                    Err(_) => self.outage = Outage::default(),
-                }
-            };
-            match next {
+            match self.events.next().await.ok_or_else(|| anyhow!("a watch ended"))? {
                 Ok(Event::Init) => self.relisted.clear(),
                 Ok(Event::InitApply(object)) => drop(self.relisted.insert(object.name_any(), object)),
                 Ok(Event::InitDone) => break self.objects = std::mem::take(&mut self.relisted),

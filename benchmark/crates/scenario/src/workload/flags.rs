@@ -77,7 +77,7 @@ pub fn flag_name(key: &str) -> String {
     names.find(|(spelling, _)| same_key(spelling, key)).map_or(key, |(_, flag)| flag).into()
 }
 
-pub fn read(kind: ClientKind, args: &Spot, overrides: &[(&str, Spot)]) -> Result<Load> {
+pub fn read(kind: ClientKind, args: &Spot, overrides: &[(&str, Spot)], is_search: bool) -> Result<Load> {
     let mut given = Vec::<(String, Spot)>::new();
     for (key, spot) in args.entries()? {
         let name = flag_name(key);
@@ -109,6 +109,8 @@ pub fn read(kind: ClientKind, args: &Spot, overrides: &[(&str, Spot)]) -> Result
         flags.push(flag);
     }
     let defaults = defaults(&flags).into_iter().filter(|(name, _)| spot_of(name).is_none());
+    // A search would find the default cap, and not the server's limit.
+    let defaults = defaults.filter(|(name, _)| !(is_search && *name == "max-concurrency"));
     flags.extend(defaults.map(|(name, value)| Flag::new(name, value)));
 
     let mut options = parse(&flags).map_err(|message| {

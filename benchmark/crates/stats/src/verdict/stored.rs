@@ -60,7 +60,8 @@ pub fn compare(request: &Request) -> Result<Verdicts> {
 
 impl Request {
     /// With notes on the gates that were left out.
-    fn comparison(&self, (name, baseline, candidate): (String, Arm, Arm)) -> Result<(Comparison, Vec<String>)> {
+    fn comparison(&self, (name, mut baseline, mut candidate): (String, Arm, Arm)) -> Result<(Comparison, Vec<String>)> {
+        let surplus = drop_surplus_repeats(&mut baseline, &mut candidate);
         let is_held =
             |metric: &str| baseline.runs.iter().chain(&candidate.runs).any(|run| run.metric(metric).is_some());
         let (mut gates, mut announced) = (self.gates.clone(), self.announced.clone());
@@ -72,7 +73,10 @@ impl Request {
             }
         }
         let absent = gates.extract_if(.., |gate| self.adapt_gates && !is_held(&gate.metric));
-        let notes = absent.map(|gate| format!("no result holds {}, so it was not compared", gate.metric)).collect();
+        let notes = absent
+            .map(|gate| format!("no result holds {}, so it was not compared", gate.metric))
+            .chain(surplus)
+            .collect();
         let looks = baseline.runs.len()..=baseline.runs.len();
         Ok((Comparison { name, baseline, candidate, family: gates.len(), gates, announced, looks }, notes))
     }
@@ -86,6 +90,21 @@ impl Request {
             repeated.display()
         ))
     }
+}
+
+/// `maxRepeat` gives two nights different numbers of runs.
+fn drop_surplus_repeats(a: &mut Arm, b: &mut Arm) -> Option<String> {
+    let pairs = a.runs.len().min(b.runs.len());
+    let longer = if a.runs.len() > pairs { a } else { b };
+    let surplus = &longer.runs[pairs..];
+    if pairs < 2
+        || surplus.is_empty()
+        || surplus.iter().any(|run| run.repeat_of.is_none() || run.status != Status::Passed)
+    {
+        return None;
+    }
+    longer.runs.truncate(pairs);
+    Some(format!("one side has more repeats, so the first {pairs} of each were paired"))
 }
 
 /// Arms match by case name, unless each side has just one.
@@ -120,7 +139,13 @@ fn match_arms(baseline: Vec<Entry>, candidate: Vec<Entry>) -> Result<Vec<(String
 fn read_all(paths: &[PathBuf]) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     for path in paths {
-        entries.extend(read(path)?);
+        for entry in read(path)? {
+            // A repeat comes with its case's folder, and may be named too.
+            let is_known = |known: &Entry| entry.case.is_none() && known.result == entry.result;
+            if entry.result.repeat_of.is_none() || !entries.iter().any(is_known) {
+                entries.push(entry);
+            }
+        }
     }
     Ok(entries)
 }
@@ -129,19 +154,27 @@ fn read(path: &Path) -> Result<Vec<Entry>> {
     if path.ends_with(files::SUMMARY_JSON) {
         return read_run(path.parent().unwrap_or(path));
     }
-    if !path.is_dir() {
-        return read_result_file(path);
-    }
     if path.join(files::SUMMARY_JSON).exists() {
         return read_run(path);
     }
-    // A case's folder. Only its run knows whether it failed, and on what hardware it ran.
-    let folder = path.canonicalize()?;
-    if let Some(run) = folder.parent().filter(|run| run.join(files::SUMMARY_JSON).exists()) {
+    // A case's folder or result file. Only its run knows whether it failed, and on what hardware it ran.
+    if let Ok(whole) = path.canonicalize()
+        && let Some(folder) = if whole.ends_with(files::BENCH_RESULTS) { whole.parent() } else { Some(&*whole) }
+        && let Some(run) = folder.parent().filter(|run| folder.is_dir() && run.join(files::SUMMARY_JSON).exists())
+    {
         let run = RunFolder::open(run)?;
-        if let Some(result) = run.summary.results.iter().find(|result| run.case_dir(&result.testcase) == folder) {
-            return Ok(vec![Entry { case: None, result: result.clone() }]);
+        if let Some(named) = run.summary.results.iter().find(|result| run.case_dir(&result.testcase) == folder) {
+            let is_repeat = |result: &&CaseResult| path.is_dir() && result.repeat_of.as_ref() == Some(&named.testcase);
+            let mut results: Vec<_> = run.summary.results.iter().filter(is_repeat).cloned().collect();
+            results.sort_by_key(|result| result.started_at);
+            return Ok(std::iter::once(named.clone())
+                .chain(results)
+                .map(|result| Entry { case: None, result })
+                .collect());
         }
+    }
+    if !path.is_dir() {
+        return read_result_file(path);
     }
     let results = path.join(files::BENCH_RESULTS);
     ensure!(results.exists(), "{} holds neither {} nor {}", path.display(), files::SUMMARY_JSON, files::BENCH_RESULTS);
