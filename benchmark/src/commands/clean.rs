@@ -31,6 +31,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         // A `process` case starts its server on either target.
         let stopped = local::stop_leftovers(&settings, &ui).await?;
         console.say(&format!("Local servers stopped: {stopped}"));
+        brixbench_deploy::remove_orphaned_scratch(&settings.cache_dir());
         match settings.chosen_target {
             Some(Target::Simulated) => {}
             None if !Cluster::is_configured() => console.say("No cluster is configured."),

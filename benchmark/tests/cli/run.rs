@@ -106,6 +106,15 @@ fn a_failed_case_names_its_cause_and_does_not_stop_the_next(#[case] command: &st
 }
 
 #[test]
+fn clean_removes_the_temporary_folders_of_dead_runs_only() {
+    let demo = Demo::new("");
+    let files = [i32::MAX as u32, std::process::id()].map(|pid| format!(".tmp/dynamo/scratch-{pid}-x/part"));
+    files.iter().for_each(|file| demo.write(file, ""));
+    demo.command("clean").exits(0);
+    assert_eq!(files.map(|file| demo.path().join(file).exists()), [false, true]);
+}
+
+#[test]
 fn an_endpoint_is_loaded_where_it_runs() {
     let demo = Demo::new("");
     let mut server = Running::start(&mut demo.command("sim --port 0 --model m --ttft-ms 1 --itl-ms 1"));

@@ -19,6 +19,7 @@ use brixbench_model::job::Progress;
 pub use deployment::{Deployment, Observed};
 pub use providers::storm_service_readiness;
 pub use site::Site;
+pub use tools::remove_orphaned_scratch;
 
 /// Set for a copy of the running executable that is to act as the simulator or the client's agent.
 pub const INTERNAL_COMMAND: &str = "BRIXBENCH_INTERNAL_COMMAND";
@@ -43,6 +44,12 @@ pub type Ui = Arc<dyn Reporter>;
 fn all_ok(results: impl IntoIterator<Item = anyhow::Result<()>>) -> anyhow::Result<()> {
     let errors: Vec<_> = results.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect();
     if errors.is_empty() { Ok(()) } else { Err(anyhow::anyhow!(errors.join("\n"))) }
+}
+
+/// Whether no process of this machine has this id.
+fn has_ended(pid: u32) -> bool {
+    let pid = pid.try_into().ok().and_then(rustix::process::Pid::from_raw);
+    pid.is_some_and(|pid| rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH))
 }
 
 /// The end of a log, indented to stand under an error.

@@ -48,10 +48,28 @@ impl Commands {
     }
 }
 
+const SCRATCH: &str = "scratch-";
+
+/// Removes the temporary folders of killed runs, from the cache and the folders directly in it.
+pub fn remove_orphaned_scratch(cache: &Path) {
+    let entries = |folder: &Path| folder.read_dir().into_iter().flatten().flatten().collect::<Vec<_>>();
+    let top = entries(cache);
+    let below: Vec<_> = top.iter().flat_map(|entry| entries(&entry.path())).collect();
+    for entry in top.iter().chain(&below) {
+        let pid =
+            entry.file_name().to_str().and_then(|name| name.strip_prefix(SCRATCH)?.split('-').next()?.parse().ok());
+        if pid.is_some_and(crate::has_ended) {
+            let _ = std::fs::remove_dir_all(entry.path());
+        }
+    }
+}
+
 /// A temporary folder in `cache`, from where a finished one can be renamed into place.
 pub fn scratch(cache: &Path) -> Result<TempDir> {
     std::fs::create_dir_all(cache)
-        .and_then(|()| TempDir::with_prefix_in("scratch-", std::path::absolute(cache)?))
+        .and_then(|()| {
+            TempDir::with_prefix_in(format!("{SCRATCH}{}-", std::process::id()), std::path::absolute(cache)?)
+        })
         .with_context(|| format!("cannot write to {}", cache.display()))
 }
 

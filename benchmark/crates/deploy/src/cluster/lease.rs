@@ -10,7 +10,6 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{Api, DeleteParams, ObjectMeta, PostParams, Preconditions};
-use rustix::process::{Pid, test_kill_process};
 use tokio::task::JoinSet;
 
 use super::{Cluster, MAX_OUTAGE, has_code, plain};
@@ -152,8 +151,7 @@ fn is_alive(lease: &Lease, now: Timestamp) -> bool {
     let annotation = |key: &str| lease.metadata.annotations.as_ref()?.get(key);
     let local_pid =
         annotation(PID).filter(|_| annotation(MACHINE) == Some(&machine())).and_then(|pid| pid.parse::<u32>().ok());
-    let local_pid = local_pid.and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
-    let is_dead = local_pid.is_some_and(|pid| test_kill_process(pid) == Err(rustix::io::Errno::SRCH));
+    let is_dead = local_pid.is_some_and(crate::has_ended);
     let is_current = |spec: &LeaseSpec| {
         let age = spec.renew_time.as_ref().map(|renewed| now.duration_since(renewed.0).as_secs());
         age.is_some_and(|age| age < spec.lease_duration_seconds.unwrap_or(0).into())
