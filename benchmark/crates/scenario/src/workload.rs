@@ -95,7 +95,9 @@ impl Workload {
         if let Some(mut file) = options.dataset_path.as_ref().and_then(|path| std::fs::File::open(path).ok()) {
             let mut hash = Sha256::new();
             if std::io::copy(&mut file, &mut hash).is_ok() {
-                shape.insert("dataset-sha256".into(), hex::encode(&hash.finalize()[..8]).into());
+                let name = shape.get("dataset-path").and_then(Value::as_str).unwrap_or_default();
+                let identity = format!("{name} (SHA-256 {})", hex::encode(&hash.finalize()[..8]));
+                shape.insert("dataset-path".into(), identity.into());
             }
         }
         if !self.extra_args.is_empty() {
