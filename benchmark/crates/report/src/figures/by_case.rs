@@ -91,7 +91,7 @@ pub fn requests_per_pod(run: &Run) -> Option<Figure> {
     };
     run.cases.iter().any(|case| !case.result.provenance.requests_per_pod.is_empty()).then(|| Figure {
         title: "Requests per pod".into(),
-        note: "By the target-pod response header. A pod that served no request does not appear.".into(),
+        note: "By the target-pod response header, or else the engines' counters. A pod that served no request does not appear.".into(),
         chart: Chart::Rows(RowChart {
             panels: vec![("Share of the case's requests".into(), "%")],
             panels_share_a_scale: false,
