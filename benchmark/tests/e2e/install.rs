@@ -8,7 +8,8 @@ mod full {
     use crate::support::project::Project;
     use crate::support::{Expect, assert_contains, isolated, workspace};
 
-    /// With a cargo target folder of the checkout's, so that a second run finds the dependencies built.
+    /// With a cargo target folder of the checkout's, so that a second run finds the dependencies built. It must not
+    /// be one that the checkout's own sources were built in, since cargo would take those builds for the clone's.
     fn cargo(dir: &Path, target: &str) -> Command {
         let mut command = isolated(Command::new(env!("CARGO")), dir);
         for (name, _) in
@@ -28,7 +29,7 @@ mod full {
 
     fn from_git(into: &Path) -> PathBuf {
         let (url, revision) = repository();
-        cargo(into, "client")
+        cargo(into, "installed")
             .args(["install", "--locked", "--git", &url, "--rev", &revision, "brixbench", "--root", "."])
             .exits(0);
         into.join("bin/brixbench")
@@ -66,7 +67,9 @@ mod full {
         // It has to find a client for the pod: itself where it is static, or else one that it builds.
         let sandbox = Sandbox::in_foreign_namespace();
         std::fs::create_dir(sandbox.path().join(".tmp")).unwrap();
-        std::os::unix::fs::symlink(workspace().join("target/client"), sandbox.path().join(".tmp/client")).unwrap();
+        let built = workspace().join("target/installed");
+        std::fs::create_dir_all(&built).unwrap();
+        std::os::unix::fs::symlink(built, sandbox.path().join(".tmp/client")).unwrap();
         brixbench(sandbox.path()).args(["run", "--scenario", SCENARIO]).env("KUBECONFIG", part("KUBECONFIG")).exits(0);
     }
 
