@@ -14,7 +14,7 @@ spec:
       enableServiceLinks: false
       containers:
         - name: vllm
-          image: vllm/vllm-openai:v0.21.0
+          image: vllm/vllm-openai:v0.31.0
           command: [vllm, serve, Qwen/Qwen3-8B]
           args:
             - --max-model-len=16384

@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../schema/workload.json
 kind: vllm-bench # or native, brixbench's own client
-image: vllm/vllm-openai:v0.21.0
+image: vllm/vllm-openai:v0.31.0
 vllmArgs: # flags of `vllm bench serve`
   model: Qwen/Qwen3-8B
   dataset-name: prefix_repetition

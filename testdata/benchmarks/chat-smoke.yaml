@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=../schema/workload.json
 # A few short chats, to see that the path works.
 kind: vllm-bench
-image: vllm/vllm-openai:v0.21.0
+image: vllm/vllm-openai:v0.31.0
 vllmArgs:
   model: qwen3-8b
   tokenizer: Qwen/Qwen3-8B

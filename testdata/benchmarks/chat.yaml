@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=../schema/workload.json
 # Chats of medium length after a shared system prompt.
 kind: vllm-bench
-image: vllm/vllm-openai:v0.21.0
+image: vllm/vllm-openai:v0.31.0
 warmupRequests: 8
 vllmArgs:
   model: qwen3-8b

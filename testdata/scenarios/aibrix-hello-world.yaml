@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=../schema/scenario.json
-# The smallest AIBrix case: one engine behind the installed gateway. Needs 1 GPU.
+# The smallest AIBrix case: one engine behind the installed gateway.
+# Needs 1 GPU of 24 GB or more, NVIDIA driver 580, hostPath volumes and an installed AIBrix.
 Scenario: aibrix-hello-world
 Tests:
   - name: aibrix-hello

@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=../schema/scenario.json
-# Three routing rules on prompts that share long prefixes. Needs 4 GPUs.
+# Three routing rules on prompts that share long prefixes.
+# Needs 4 GPUs of 40 to 80 GB, NVIDIA driver 580, hostPath volumes and an installed AIBrix.
 Scenario: aibrix-routing-comparison
 Tests:
   - name: routing
@@ -12,3 +13,6 @@ Tests:
     benchmark: testdata/benchmarks/shared-prefixes.yaml
     matrix:
       gateway.env.ROUTING_ALGORITHM: [random, least-request, prefix-cache]
+    expect: # proof that the gateway chose the pods, and that their caches were in use
+      headers: {target-pod: server}
+      counters: [vllm:prefix_cache_hits_total]

@@ -1,5 +1,7 @@
 # yaml-language-server: $schema=../schema/scenario.json
-# TensorRT-LLM with separate prefill and decode: is NIXL no slower than UCX? Needs 2 GPUs.
+# TensorRT-LLM with separate prefill and decode: is NIXL no slower than UCX?
+# Needs 2 GPUs of 40 GB or more, and hostPath volumes. Both move the KV cache over TCP; for RDMA, add
+# RDMA_RESOURCE: rdma/ib, RDMA_DEVICES: 1 and RDMA_CAPABILITY: IPC_LOCK to the variables of each case.
 Scenario: kv-transfer-backends
 Tests:
   - &ucx

@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=../schema/scenario.json
-# vLLM with nothing in front of it, at rising rates on one deployment. Needs 2 GPUs.
+# vLLM with nothing in front of it, at rising rates on one deployment.
+# Needs 2 GPUs of 40 GB or more, NVIDIA driver 580 and hostPath volumes.
 Scenario: vllm-baseline
 Tests:
   - name: vllm-direct

@@ -39,7 +39,7 @@ pub fn run(action: Action) -> Result<ExitCode> {
     let cluster = Cluster::of_checkout();
     match action {
         Action::Up => {
-            cluster.up(Lifetime::UntilDown)?;
+            cluster.up(Lifetime::UntilDown, &[])?;
             eprintln!("The cluster is up. To use it, with kubectl and helm:");
             println!("export KUBECONFIG={}", workspace::shell_word(cluster.kubeconfig()));
             println!("export PATH={}:\"$PATH\"", workspace::shell_word(install::kubernetes()?));
@@ -68,14 +68,16 @@ impl Cluster {
         Node::load(&self.folder).is_some_and(|node| node.is_alive())
     }
 
-    pub fn up(&self, lifetime: Lifetime) -> Result<()> {
+    /// `archives` are images to load besides the project's own.
+    pub fn up(&self, lifetime: Lifetime, archives: &[PathBuf]) -> Result<()> {
         ensure!(cfg!(target_os = "linux") && rustix::process::geteuid().is_root(), "the cluster needs root on Linux");
         let _lock = self.lock()?;
         let (kubernetes, runtime) = (install::kubernetes()?, install::runtime()?);
         let images = images::Images::build(&runtime)?;
         if let Some(node) = Node::load(&self.folder) {
             if node.is_alive() {
-                return images.load(&node, &self.folder);
+                images.load(&node, &self.folder)?;
+                return images.import(&node, archives);
             }
             node.remove(&self.folder)?;
         }
@@ -87,7 +89,7 @@ impl Cluster {
         // It holds the cluster's keys, and whoever has those can run anything as root.
         DirBuilder::new().mode(0o700).create(&self.folder)?;
         let node = Node::start(&self.folder, &kubernetes, &runtime, lifetime)?;
-        if let Err(error) = self.finish_starting(&node, &images) {
+        if let Err(error) = self.finish_starting(&node, &images).and_then(|()| images.import(&node, archives)) {
             node.remove(&self.folder)?;
             return Err(error.context(format!("the cluster did not start; its logs are in {}", self.folder.display())));
         }

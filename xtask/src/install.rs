@@ -12,6 +12,8 @@ use sha2::{Digest, Sha256};
 use crate::workspace::{self, Run};
 
 const MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+/// The engine core of the tests speaks this release's internal protocol.
+const VLLM: &str = "vllm==0.35.0";
 
 /// The folder of the Kubernetes daemons, CoreDNS, kubectl and helm.
 pub fn kubernetes() -> Result<PathBuf> {
@@ -44,8 +46,7 @@ pub fn model() -> Result<PathBuf> {
     let packages = ["gguf==0.19.0", "huggingface_hub==2.8.0"];
     cached("smollm2", &[MODEL, "Q8_0"], |folder| {
         let (venv, f16) = (folder.join("venv"), folder.join("f16.gguf"));
-        Command::new("python3").args(["-m", "venv"]).arg(&venv).read()?;
-        Command::new(venv.join("bin/pip")).args(["install", "--quiet"]).args(packages).read()?;
+        python_environment(&venv, &packages)?;
         let json = ["config", "special_tokens_map", "tokenizer", "tokenizer_config"].map(|name| format!("{name}.json"));
         let mut download = Command::new(venv.join("bin/hf"));
         download.args(["download", MODEL, "model.safetensors"]).args(json).arg("--local-dir").arg(folder);
@@ -61,11 +62,37 @@ pub fn model() -> Result<PathBuf> {
 /// A Python that has numpy.
 pub fn python_with_numpy() -> Result<PathBuf> {
     let packages = ["numpy==2.4.6"];
-    let venv = cached("numpy", &packages, |venv| {
-        Command::new("python3").args(["-m", "venv"]).arg(venv).read()?;
-        Command::new(venv.join("bin/pip")).args(["install", "--quiet"]).args(packages).read().map(drop)
+    Ok(cached("numpy", &packages, |venv| python_environment(venv, &packages))?.join("bin/python"))
+}
+
+/// The folder of a `python3` that has Dynamo. Later Pythons need a package that has no wheel.
+pub fn dynamo() -> Result<PathBuf> {
+    let (python, package) = (["python=3.10", "pip"], "ai-dynamo==1.6.1");
+    let prefix = cached("dynamo", &[python[0], package], |prefix| {
+        conda_environment(prefix, &python)?;
+        pip_install(prefix).arg(package).read().map(drop)
     })?;
-    Ok(venv.join("bin/python"))
+    Ok(prefix.join("bin"))
+}
+
+/// The folder of `vllm-router`, `vllm-rs`, and a `python3` for the engine core behind the latter.
+pub fn vllm_front_ends() -> Result<PathBuf> {
+    let packages = ["vllm-router==0.1.17", "pyzmq==27.3.0", "msgspec==0.23.0"];
+    let venv = cached("vllm-front-ends", &[&packages[..], &[VLLM]].concat(), |venv| {
+        python_environment(venv, &packages)?;
+        // The program needs none of the wheel's gigabytes of dependencies.
+        let wheel = tempfile::tempdir_in(venv)?;
+        pip_install(venv).args([VLLM, "--no-deps", "--no-compile", "--target"]).arg(wheel.path()).read()?;
+        let program = venv.join("bin/vllm-rs");
+        fs::rename(wheel.path().join("vllm/vllm-rs"), &program)?;
+        Command::new("chmod").arg("+x").arg(program).read().map(drop)
+    })?;
+    Ok(venv.join("bin"))
+}
+
+/// The Python `vllm` command, with the 9 GB that it imports from.
+pub fn vllm_client() -> Result<PathBuf> {
+    Ok(cached("vllm", &[VLLM], |venv| python_environment(venv, &["--no-compile", VLLM]))?.join("bin/vllm"))
 }
 
 /// `PATH` with kubectl, helm, weed, prometheus-pushgateway, buildah and chromium on it.
@@ -108,13 +135,25 @@ fn cached(name: &str, contents: &[&str], fill: impl FnOnce(&Path) -> Result<()>)
 }
 
 fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
-    let prefix = cached(name, packages, |prefix| {
-        ensure!(on_path("micromamba"), "micromamba is not on PATH; install it first (it is part of the Mamba project)");
-        let mut create = Command::new("micromamba");
-        create.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
-        create.arg(prefix).args(packages).read().map(drop)
-    })?;
-    Ok(prefix.join("bin"))
+    Ok(cached(name, packages, |prefix| conda_environment(prefix, packages))?.join("bin"))
+}
+
+fn conda_environment(prefix: &Path, packages: &[&str]) -> Result<()> {
+    ensure!(on_path("micromamba"), "micromamba is not on PATH; install it first (it is part of the Mamba project)");
+    let mut create = Command::new("micromamba");
+    create.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
+    create.arg(prefix).args(packages).read().map(drop)
+}
+
+fn python_environment(venv: &Path, packages: &[&str]) -> Result<()> {
+    Command::new("python3").args(["-m", "venv"]).arg(venv).read()?;
+    pip_install(venv).args(packages).read().map(drop)
+}
+
+fn pip_install(prefix: &Path) -> Command {
+    let mut pip = Command::new(prefix.join("bin/pip"));
+    pip.args(["install", "--quiet"]);
+    pip
 }
 
 /// Debian packages that are unpacked rather than installed, so that they start no service.

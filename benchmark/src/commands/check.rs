@@ -7,8 +7,9 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use brixbench_model::redact;
+use brixbench_scenario::process::{Process, Processes};
 use brixbench_scenario::settings::{Flags, Settings, Target};
-use brixbench_scenario::{Case, Provider, Scenario, Serving, Source, Workload};
+use brixbench_scenario::{Aibrix, Case, Provider, Scenario, Serving, Source, Workload};
 
 use crate::harness::SCENARIO_FOLDER;
 
@@ -41,6 +42,13 @@ fn plan(scenario: &Scenario, on_cluster: &Settings) -> Result<String> {
     let mut text = format!("{} ({})\n", scenario.name, scenario.path.display());
     for case in &scenario.cases {
         writeln!(text, "  {}\n    serving: {}\n    load:    {}", case.name, serving(case), load(&case.workload))?;
+        if case.serving.stack().is_some_and(|stack| matches!(stack.provider, Provider::Aibrix(_))) {
+            let (seconds, requests) = (Aibrix::REQUEST_LIMIT_S, Aibrix::MAX_REQUESTS_AT_ONCE);
+            writeln!(
+                text,
+                "    limits:  as released, AIBrix cuts a request at {seconds} s, and admits {requests} at once"
+            )?;
+        }
         if let Some(capacity) = case.capacity {
             writeln!(text, "    search:  from {} to {} requests/s", capacity.min_rate, capacity.max_rate)?;
         }
@@ -66,7 +74,7 @@ fn plan(scenario: &Scenario, on_cluster: &Settings) -> Result<String> {
 
 fn serving(case: &Case) -> String {
     let stack = match &case.serving {
-        Serving::Process(process) => return format!("process `{}`", redact::words(&process.command).join(" ")),
+        Serving::Process(processes) => return local(processes),
         Serving::Endpoint(url) => return format!("endpoint {}", redact::text(url.as_str())),
         Serving::Kubernetes(stack) => stack,
     };
@@ -88,6 +96,16 @@ fn serving(case: &Case) -> String {
     let header = case.workload.routing_strategy().filter(|_| matches!(stack.provider, Provider::Aibrix(_)));
     let routing = header.or(stack.topology.routing.clone()).map(|name| format!(", routing {name}")).unwrap_or_default();
     format!("{} {source} in {}: {}{routing}", case.serving.provider_name(), stack.namespace, roles.join(" + "))
+}
+
+fn local(Processes { all, serves }: &Processes) -> String {
+    let command = |process: &Process| redact::words(&process.words()).join(" ");
+    if let [lone] = &all[..] {
+        return format!("process `{}`", command(lone));
+    }
+    let lines =
+        all.iter().map(|process| format!("\n      {} x {}: `{}`", process.replicas, process.name, command(process)));
+    format!("processes behind {}{}", all[*serves].name, lines.collect::<String>())
 }
 
 fn load(workload: &Workload) -> String {

@@ -175,6 +175,7 @@ impl Runner {
             deployment,
             is_reused,
             proves_by_log: !case.expect.logs.is_empty(),
+            metrics_urls: if job::is_simulated(case, &self.settings) { &[] } else { &case.metrics_urls },
             folder: &folder,
             stop: &self.stop,
             ui: ui.clone(),
@@ -252,7 +253,7 @@ impl Runner {
             (Serving::Kubernetes(stack), _) => {
                 Deployment::on_cluster(self.cluster.as_ref().context("no cluster")?, stack)
             }
-            (Serving::Process(process), _) => Deployment::local(process.clone(), settings, ui),
+            (Serving::Process(processes), _) => Deployment::local(processes.clone(), settings, ui),
             (Serving::Endpoint(url), _) => Deployment::endpoint(url.as_str(), settings, ui),
         })
     }

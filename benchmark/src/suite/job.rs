@@ -8,8 +8,9 @@ use brixbench_load::tokenizer;
 use brixbench_model::job::LoadJob;
 use brixbench_model::run::Simulation;
 use brixbench_model::topology::Topology;
+use brixbench_scenario::process::Process;
 use brixbench_scenario::settings::{Settings, Target};
-use brixbench_scenario::{Case, ClientKind, Provider, Scenario, Stack, Workload};
+use brixbench_scenario::{Case, ClientKind, Provider, Scenario, Serving, Stack, Workload};
 
 use super::shrink;
 
@@ -96,7 +97,8 @@ impl Load {
         } else if client == ClientKind::Native {
             job.api_key = std::env::var("OPENAI_API_KEY").ok().filter(|key| !key.is_empty());
         }
-        if case.engine_type.as_deref() == Some(SIMULATOR) {
+        let runs_simulator = matches!(&case.serving, Serving::Process(processes) if processes.all.len() > 1 && processes.all.iter().any(Process::is_simulator));
+        if runs_simulator || case.engine_type.as_deref() == Some(SIMULATOR) {
             let requests = job.options.num_prompts;
             job.simulation.get_or_insert(Simulation { speedup: 1.0, requests, original_requests: requests });
         }
@@ -131,8 +133,8 @@ impl Load {
 pub fn simulated_topology(stack: &Stack, workload: &Workload) -> Topology {
     let mut topology = stack.topology.clone();
     topology.model = topology.model.or(workload.model().map(Into::into));
-    // These two disaggregate whenever they have the roles; their routing only picks among the pods.
-    if matches!(stack.provider, Provider::Dynamo(_) | Provider::Llmd(_)) && topology.is_disaggregated() {
+    // Other routers disaggregate whenever they have the roles; their routing only picks among the pods.
+    if !matches!(stack.provider, Provider::Aibrix(_)) && topology.is_disaggregated() {
         topology.routing = topology.routing.filter(|routing| routing != "pd").map(|routing| format!("pd+{routing}"));
     }
     topology

@@ -1,17 +1,17 @@
 //! Bringing a deployment up, sending the load while watching the engines, and turning what came back into figures.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use brixbench_deploy::metrics::Sampler;
-use brixbench_deploy::{Deployment, Ui};
+use brixbench_deploy::{Deployment, HeaderCounts, Ui};
 use brixbench_model::files;
 use brixbench_model::job::LoadJob;
 use brixbench_model::run::Metrics;
 use brixbench_stats::{AnalyzeOptions, Import};
 use tokio::time::{sleep, timeout};
+use url::Url;
 
 use super::client::Client;
 use super::stop::Stop;
@@ -25,8 +25,8 @@ pub struct Measured {
     pub metrics: Metrics,
     /// Why the figures cannot be trusted.
     pub invalid: Vec<String>,
-    /// Requests by response header and value; `None` where the client does not record headers.
-    pub headers: Option<BTreeMap<String, BTreeMap<String, u64>>>,
+    /// `None` where the client does not record headers.
+    pub headers: Option<HeaderCounts>,
     pub sampler: Option<Sampler>,
     /// From before the load, since the kubelet rotates a long log's first lines away.
     pub early_logs: Vec<String>,
@@ -37,6 +37,7 @@ pub struct Measurement<'a> {
     /// The deployment has served an earlier case.
     pub is_reused: bool,
     pub proves_by_log: bool,
+    pub metrics_urls: &'a [Url],
     pub folder: &'a Path,
     pub stop: &'a Stop,
     pub ui: Ui,
@@ -54,7 +55,8 @@ impl Measurement<'_> {
                 Ok(())
             };
             tokio::try_join!(serve, client.start())?;
-            Ok((Sampler::start(deployment.metrics_sources(job).await?).await, deployment.disturbance().await?))
+            let sources = deployment.metrics_sources(job, self.metrics_urls).await?;
+            Ok((Sampler::start(sources).await, deployment.disturbance().await?))
         };
         let (sampler, mut disturbance) = stop.unless_stopped(get_ready).await?;
         if self.proves_by_log {
@@ -89,7 +91,8 @@ impl Measurement<'_> {
 
         ui.phase("analyze");
         if cause.is_none() && stopped.is_none() {
-            sampler.sample().await;
+            sampler.finish().await;
+            sampler.warnings().iter().for_each(|warning| ui.warn(warning));
         }
         let analysed = self.analyze(job, matches!(client, Client::Vllm(_)), measured);
         let went_badly = sent.is_err() || measured.metrics.get("failed").is_some_and(|failed| failed != 0);
@@ -97,7 +100,11 @@ impl Measurement<'_> {
             let lag = if deployment.site().is_some() { CAUSE_LAG } else { CAUSE_LAG / 20 };
             cause = timeout(lag, disturbance).await.ok();
         }
-        stopped.or(cause).map_or(sent, Err).and(analysed)
+        stopped.or(cause).map_or(sent, Err).and(analysed)?;
+        let failures = Some(folder.join(files::RECORDS)).filter(|records| went_badly && records.exists());
+        let audit = deployment.audit(measured.headers.as_ref(), failures.as_deref());
+        measured.invalid.extend(stop.unless_stopped(audit).await?);
+        Ok(())
     }
 
     fn analyze(&self, job: &LoadJob, by_vllm: bool, measured: &mut Measured) -> Result<()> {

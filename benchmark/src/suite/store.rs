@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use brixbench_model::run::{CaseResult, FORMAT_VERSION, Metadata, PhaseTime, RunFolder, Summary};
 use brixbench_model::{files, text};
-use brixbench_scenario::Scenario;
 use brixbench_scenario::settings::Settings;
+use brixbench_scenario::{Aibrix, Provider, Scenario, Source};
 use brixbench_stats::verdict::{Verdict, Verdicts};
 use jiff::Timestamp;
 use serde_json::Value;
@@ -73,6 +73,13 @@ impl Store {
                     "case {} has changed since {path}",
                     case.name
                 );
+                // The runs still to come must be of the commit that a branch was then.
+                if let (Some(cluster), Some(stack), Some(commit)) =
+                    (&runner.cluster, case.serving.stack(), &result.commit)
+                    && let Provider::Aibrix(Aibrix { source: Source::Commit(revision), .. }) = &stack.provider
+                {
+                    cluster.pin_revision(revision, commit);
+                }
             }
         }
         run.metadata.finished_at = None;

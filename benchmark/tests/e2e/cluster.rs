@@ -181,7 +181,7 @@ fn the_vllm_client_gets_its_arguments_as_a_list_and_its_results_become_records()
     sandbox.edit(
         WORKLOAD,
         "kind: native\nimage: brixbench.local/busybox:dev",
-        "kind: vllm-bench\nimage: vllm/vllm-openai:v0.21.0",
+        "kind: vllm-bench\nimage: vllm/vllm-openai:v0.31.0",
     );
     sandbox.edit(WORKLOAD, "model: sim", "model: sim\n  endpoint-type: openai-chat\n  label: 'a \"b\" $(HOME) $patch'");
     assert_contains(&sandbox.run().exits(0), "trying again in this client's spelling");

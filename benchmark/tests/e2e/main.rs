@@ -12,6 +12,8 @@ mod load;
 mod predecessor;
 mod providers;
 mod publish;
+mod real;
 mod report;
 mod sandbox;
 mod service;
+mod stacks;

@@ -1,8 +1,9 @@
 //! AIBrix, Dynamo and llm-d: real git, helm, kustomize and buildah against stand-in sources and controllers.
 
-mod aibrix;
+pub mod aibrix;
 mod charts;
-mod mirrors;
+pub mod mirrors;
+mod shared_cluster;
 
 use std::fs;
 use std::ops::Deref;
@@ -15,7 +16,7 @@ use serde_json::Value;
 use self::mirrors::Mirrors;
 use crate::sandbox::{kubectl, on_cluster};
 use crate::support::project::Project;
-use crate::support::workspace;
+use crate::support::{Expect, workspace};
 
 const WORKLOAD: &str = "
 kind: native
@@ -24,32 +25,63 @@ vllmArgs: {model: qwen3-8b, tokenizer: builtin, num-prompts: 6, concurrency: 2, 
   random-output-len: 8}
 ";
 
-fn object(words: &str) -> Value {
+pub fn object(words: &str) -> Value {
     serde_json::from_str(&kubectl(&format!("get --output=json {words}"))).unwrap()
 }
 
-fn bundled(path: &str) -> PathBuf {
+pub fn bundled(path: &str) -> PathBuf {
     workspace().join("testdata").join(path)
 }
 
 /// A project whose runs take their sources from the mirrors.
-struct User {
+pub struct User {
     project: Project,
-    mirrors: Mirrors,
+    pub mirrors: Mirrors,
 }
 
 impl User {
     fn new() -> Self {
-        Self { project: Project::with(&[("workload.yaml", WORKLOAD)]), mirrors: Mirrors::start() }
+        Self::with(Mirrors::start())
     }
 
-    fn brixbench(&self, words: &str) -> Command {
+    pub fn with(mirrors: Mirrors) -> Self {
+        Self { project: Project::with(&[("workload.yaml", WORKLOAD)]), mirrors }
+    }
+
+    /// Runs a bundled scenario with these edits, and with its load cut down to seconds.
+    pub fn run_bundled(&self, scenario: &str, edits: &[(&str, &str)]) -> Command {
+        Command::new("cp")
+            .arg("-r")
+            .args(["benchmarks", "deployments"].map(bundled))
+            .arg(self.folder("testdata"))
+            .exits(0);
+        for (file, from, to) in [
+            ("chat-light", "num-prompts: 200\n  request-rate: 1\n", "num-prompts: 40\n  request-rate: 10\n"),
+            ("shared-prefixes", "num-prefixes: 128", "num-prefixes: 16"),
+            ("shared-prefixes", "num-prompts: 1280\n  request-rate: 8", "num-prompts: 96\n  request-rate: 8"),
+        ] {
+            self.edit(&format!("testdata/benchmarks/{file}.yaml"), from, to);
+        }
+        for file in ["chat-light", "shared-prefixes"] {
+            self.edit(&format!("testdata/benchmarks/{file}.yaml"), "Qwen/Qwen3-8B", "builtin");
+        }
+        let text = fs::read_to_string(bundled(&format!("scenarios/{scenario}.yaml"))).unwrap();
+        self.write("scenario.yaml", &edits.iter().fold(text, |text, (from, to)| text.replace(from, to)));
+        self.run(Path::new("scenario.yaml"))
+    }
+
+    fn folder(&self, name: &str) -> PathBuf {
+        fs::create_dir_all(self.path().join(name)).unwrap();
+        self.path().join(name)
+    }
+
+    pub fn brixbench(&self, words: &str) -> Command {
         let mut command = on_cluster(self.command(words));
         self.mirrors.apply(&mut command);
         command
     }
 
-    fn run(&self, scenario: &Path) -> Command {
+    pub fn run(&self, scenario: &Path) -> Command {
         let mut command = self.brixbench("run --scenario");
         command.arg(scenario);
         command
@@ -64,7 +96,7 @@ impl User {
     }
 
     /// Writes a file, and gives the flag that names it to kubectl.
-    fn manifest(&self, text: &str) -> String {
+    pub fn manifest(&self, text: &str) -> String {
         self.write("manifest.yaml", &format!("---\n{text}"));
         format!("--filename={}", self.path().join("manifest.yaml").display())
     }
@@ -73,7 +105,7 @@ impl User {
         RunFolder::open(&self.run_dir()).unwrap().summary.results
     }
 
-    fn result(&self, case: &str) -> CaseResult {
+    pub fn result(&self, case: &str) -> CaseResult {
         self.results().into_iter().find(|result| result.testcase == case).unwrap()
     }
 

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::ops::Deref;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -37,6 +38,37 @@ pub fn kubectl(words: &str) -> String {
     let output = try_kubectl(words).output().unwrap();
     assert!(output.status.success(), "kubectl {words}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap().trim().into()
+}
+
+/// For what cannot be watched.
+#[track_caller]
+pub fn until(has_happened: impl Fn() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    while !has_happened() {
+        assert!(Instant::now() < deadline, "it did not happen");
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+/// Someone else's objects, for as long as this lives.
+pub struct Applied(Project);
+
+impl Applied {
+    pub fn new(manifest: &str) -> Self {
+        let applied = Self(Project::with(&[("theirs.yaml", &format!("---\n{manifest}"))]));
+        kubectl(&format!("apply {}", applied.flag()));
+        applied
+    }
+
+    fn flag(&self) -> String {
+        format!("--filename={}", self.0.path().join("theirs.yaml").display())
+    }
+}
+
+impl Drop for Applied {
+    fn drop(&mut self) {
+        let _ = try_kubectl(&format!("delete --ignore-not-found {}", self.flag())).output();
+    }
 }
 
 pub struct Sandbox {

@@ -1,4 +1,4 @@
-# One prefill and one decode engine. Without RDMA devices, NIXL moves the KV cache over TCP.
+# One prefill and one decode engine. NIXL moves the KV cache over TCP, unless the case sets the RDMA variables.
 apiVersion: orchestration.aibrix.ai/v1alpha1
 kind: StormService
 metadata:
@@ -27,11 +27,12 @@ spec:
             spec:
               containers:
                 - name: vllm
-                  image: vllm/vllm-openai:v0.21.0
+                  image: vllm/vllm-openai:v0.31.0
                   command: [vllm, serve, Qwen/Qwen3-8B]
                   args:
                     - --served-model-name=qwen3-8b
                     - --max-model-len=16384
+                    - --enable-prompt-tokens-details
                     - '--kv-transfer-config={"kv_connector":"NixlConnector","kv_role":"kv_both"}'
                   env:
                     - name: VLLM_NIXL_SIDE_CHANNEL_HOST
@@ -43,11 +44,19 @@ spec:
                     httpGet: {path: /health, port: http}
                     periodSeconds: 2
                   resources:
-                    limits: {nvidia.com/gpu: 1}
+                    limits:
+                      nvidia.com/gpu: 1
+                      "${RDMA_RESOURCE|rdma/ib}": "${RDMA_DEVICES|0}"
+                  securityContext:
+                    capabilities:
+                      add: ["${RDMA_CAPABILITY|NET_BIND_SERVICE}"]
                   volumeMounts:
                     - {name: shared-memory, mountPath: /dev/shm}
+                    - {name: models, mountPath: /root/.cache/huggingface}
               volumes:
                 - {name: shared-memory, emptyDir: {medium: Memory}}
+                - name: models
+                  hostPath: {path: "${MODEL_CACHE|/var/lib/brixbench/models}", type: DirectoryOrCreate}
         - name: decode
           replicas: 1
           stateful: true

@@ -27,11 +27,12 @@ spec:
             spec:
               containers:
                 - name: vllm
-                  image: vllm/vllm-openai:v0.21.0
+                  image: vllm/vllm-openai:v0.31.0
                   command: [vllm, serve, Qwen/Qwen3-8B]
                   args:
                     - --served-model-name=qwen3-8b
                     - --max-model-len=16384
+                    - --enable-prompt-tokens-details
                   ports:
                     - {name: http, containerPort: 8000}
                   readinessProbe:
@@ -41,5 +42,8 @@ spec:
                     limits: {nvidia.com/gpu: 1}
                   volumeMounts:
                     - {name: shared-memory, mountPath: /dev/shm}
+                    - {name: models, mountPath: /root/.cache/huggingface}
               volumes:
                 - {name: shared-memory, emptyDir: {medium: Memory}}
+                - name: models
+                  hostPath: {path: "${MODEL_CACHE|/var/lib/brixbench/models}", type: DirectoryOrCreate}

@@ -13,9 +13,9 @@ spec:
     spec:
       containers:
         - name: modelserver
-          image: vllm/vllm-openai:v0.21.0
+          image: vllm/vllm-openai:v0.31.0
           command: [vllm, serve, Qwen/Qwen3-8B]
-          args: [--served-model-name=qwen3-8b, --max-model-len=16384]
+          args: [--served-model-name=qwen3-8b, --max-model-len=16384, --enable-prompt-tokens-details]
           ports:
             - {name: modelserver, containerPort: 8000}
           readinessProbe:
@@ -25,5 +25,8 @@ spec:
             limits: {nvidia.com/gpu: 1}
           volumeMounts:
             - {name: shared-memory, mountPath: /dev/shm}
+            - {name: models, mountPath: /root/.cache/huggingface}
       volumes:
         - {name: shared-memory, emptyDir: {medium: Memory}}
+        - name: models
+          hostPath: {path: "${MODEL_CACHE|/var/lib/brixbench/models}", type: DirectoryOrCreate}

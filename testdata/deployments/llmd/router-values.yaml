@@ -2,7 +2,13 @@
 router:
   modelServers:
     matchLabels: {llm-d.ai/model: qwen3-8b}
+  # The chart asks for 12 CPUs, which is for far more than this load. Neither container has a CPU limit.
+  proxy:
+    resources:
+      requests: {cpu: 500m, memory: 512Mi}
   epp:
+    resources:
+      requests: {cpu: 500m, memory: 512Mi}
     pluginsConfigFile: prefix-cache.yaml
     pluginsCustomConfig:
       prefix-cache.yaml: |

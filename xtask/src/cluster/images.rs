@@ -37,21 +37,25 @@ impl Images {
         let simulator = &["brixbench-client", "sim", "--host", "0.0.0.0"];
         vec![
             image(&["brixbench.local/pause:dev"], vec![busybox], &[][..], &["sleep", "2147483647"]),
-            image(&["brixbench.local/busybox:dev"], vec![busybox], &[], &["sh"]),
+            image(&["brixbench.local/busybox:dev", "docker.io/library/busybox:1.37.0"], vec![busybox], &[], &["sh"]),
             image(&["brixbench.local/sim:dev"], vec![busybox, client], simulator, &["--port", "8000"]),
             image::client_image(image::CLIENT_TAG, client),
             // Under the names that the bundled scenarios use, so that those run unchanged.
             stand_in(
-                &["docker.io/vllm/vllm-openai:v0.21.0", "nvcr.io/nvidia/ai-dynamo/vllm-runtime:1.2.1"],
+                &["docker.io/vllm/vllm-openai:v0.31.0", "nvcr.io/nvidia/ai-dynamo/vllm-runtime:1.6.1"],
                 &["vllm", "serve"],
             ),
             stand_in(
-                &["brixbench.local/stand-in:dev", "nvcr.io/nvidia/ai-dynamo/kubernetes-operator:1.2.1"],
+                &[
+                    "brixbench.local/stand-in:dev",
+                    "nvcr.io/nvidia/ai-dynamo/kubernetes-operator:1.2.1",
+                    "nvcr.io/nvidia/ai-dynamo/kubernetes-operator:1.6.1",
+                ],
                 &["stand-in"],
             ),
             stand_in(
                 &["docker.io/aibrix/gateway-plugins:v0.5.0", GATEWAY],
-                &["stand-in", "route", "--port=50052", "--label=model.aibrix.ai/name"],
+                &["stand-in", "route", "--port=50052", "--by-model"],
             ),
         ]
     }
@@ -72,6 +76,14 @@ impl Images {
             }
         }
         Ok(fs::write(record, images.iter().map(Image::identity).collect::<Vec<_>>().join("\n"))?)
+    }
+
+    /// Imports archives as `docker save` writes them. They replace stand-ins of the same names.
+    pub fn import(&self, node: &Node, archives: &[PathBuf]) -> Result<()> {
+        archives.iter().try_for_each(|archive| {
+            eprintln!("loading {}", archive.display());
+            self.ctr(node, "import").arg(archive).read().map(drop)
+        })
     }
 
     fn ctr(&self, node: &Node, verb: &str) -> Command {

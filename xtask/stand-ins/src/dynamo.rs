@@ -1,10 +1,10 @@
-//! Dynamo's operator: a graph owns a DynamoComponentDeployment for each service, which owns a Deployment. Both kinds
+//! Dynamo's operator: a graph owns a DynamoComponentDeployment for each component, which owns a Deployment. Both kinds
 //! carry its finalizer, so a teardown that removes the operator first hangs here as it does on the real one.
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::api::{Cluster, name, replicas};
+use crate::api::{Cluster, items, name, replicas, text};
 
 const API: &str = "nvidia.com/v1alpha1";
 const FINALIZER: &str = "nvidia.com/finalizer";
@@ -23,26 +23,27 @@ pub async fn reconcile(cluster: &Cluster, namespace: &str) -> Result<()> {
 
 async fn sync(cluster: &Cluster, graph: &Value) -> Result<()> {
     let (mut services, mut all_ready) = (json!({}), true);
-    for (service, spec) in graph["spec"]["services"].as_object().into_iter().flatten() {
+    for Component { name: service, role, replicas, pod } in components(graph) {
         let labels = json!({
             "nvidia.com/dynamo-graph-deployment-name": name(graph),
             "nvidia.com/dynamo-component": service,
-            "nvidia.com/dynamo-component-type": spec["componentType"],
-            "nvidia.com/dynamo-sub-component-type": spec["subComponentType"].as_str().unwrap_or_default(),
+            "nvidia.com/dynamo-component-type": role,
         });
         let metadata = json!({"name": format!("{}-{}", name(graph), service.to_lowercase()), "labels": labels});
         let object = |api, kind, spec| json!({"apiVersion": api, "kind": kind, "metadata": metadata, "spec": spec});
-        let component = cluster.ensure(graph, object(API, "DynamoComponentDeployment", spec.clone())).await?;
-        let deployment = cluster.ensure(&component, object("apps/v1", "Deployment", deployment(spec, &labels))).await?;
-        if spec["componentType"] == "frontend" {
+        let component =
+            cluster.ensure(graph, object(API, "DynamoComponentDeployment", json!({"replicas": replicas}))).await?;
+        let deployment =
+            cluster.ensure(&component, object("apps/v1", "Deployment", deployment(pod, replicas, &labels))).await?;
+        if role == "frontend" {
             let ports = json!({"selector": labels, "ports": [{"name": "http", "port": 8000}]});
             cluster.ensure(&component, object("v1", "Service", ports)).await?;
         }
         let ready = deployment["status"]["readyReplicas"].as_u64().unwrap_or(0);
-        all_ready &= ready == replicas(spec);
+        all_ready &= ready == replicas;
         services[service] = json!({
             "componentKind": "Deployment", "componentName": name(&deployment),
-            "replicas": replicas(spec), "updatedReplicas": replicas(spec), "readyReplicas": ready,
+            "replicas": replicas, "updatedReplicas": replicas, "readyReplicas": ready,
         });
     }
     let (state, ready) = if all_ready { ("successful", "True") } else { ("pending", "False") };
@@ -50,15 +51,33 @@ async fn sync(cluster: &Cluster, graph: &Value) -> Result<()> {
     cluster.set_status(graph, json!({"state": state, "services": services, "conditions": conditions})).await
 }
 
-fn deployment(service: &Value, labels: &Value) -> Value {
-    let mut main = service["extraPodSpec"]["mainContainer"].clone();
+struct Component<'a> {
+    name: &'a str,
+    role: &'a str,
+    replicas: u64,
+    pod: Value,
+}
+
+/// Of `v1beta1`, or the services of `v1alpha1`. The real operator converts between the two.
+fn components(graph: &Value) -> Vec<Component<'_>> {
+    let listed = items(&graph["spec"]["components"]).iter().map(|spec| Component {
+        name: text(&spec["name"]),
+        role: text(&spec["type"]),
+        replicas: replicas(spec),
+        pod: spec["podTemplate"]["spec"].clone(),
+    });
+    let mapped = graph["spec"]["services"].as_object().into_iter().flatten().map(|(name, spec)| Component {
+        name,
+        role: text(&spec["componentType"]),
+        replicas: replicas(spec),
+        pod: json!({"containers": [spec["extraPodSpec"]["mainContainer"]]}),
+    });
+    listed.chain(mapped).collect()
+}
+
+fn deployment(mut pod: Value, replicas: u64, labels: &Value) -> Value {
+    let main = &mut pod["containers"][0];
     main["name"] = "main".into();
     main["readinessProbe"] = json!({"tcpSocket": {"port": 8000}, "periodSeconds": 1});
-    main["resources"] =
-        json!({"limits": {"nvidia.com/gpu": service["resources"]["limits"]["gpu"].as_str().unwrap_or("0")}});
-    json!({
-        "replicas": replicas(service),
-        "selector": {"matchLabels": labels},
-        "template": {"metadata": {"labels": labels}, "spec": {"containers": [main]}},
-    })
+    json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}})
 }

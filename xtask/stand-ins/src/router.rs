@@ -31,6 +31,9 @@ pub struct Args {
     /// What an engine's pod must match
     #[arg(long)]
     label: Vec<String>,
+    /// As AIBrix does, take any pod whose label or annotation names the request's model
+    #[arg(long)]
+    by_model: bool,
 }
 
 struct Gateway {
@@ -47,6 +50,7 @@ struct Engine {
     name: String,
     address: String,
     stage: Stage,
+    model: Option<String>,
 }
 
 pub async fn serve(cluster: Cluster, args: Args) -> Result<()> {
@@ -97,12 +101,13 @@ impl Gateway {
     async fn proxy(&self, request: Request<Incoming>) -> Result<Response<Incoming>> {
         let (head, body) = request.into_parts();
         let body = body.collect().await?.to_bytes();
-        let engines = self.engines.lock().unwrap().clone();
+        let mut engines = self.engines.lock().unwrap().clone();
         if body.is_empty() {
             return engines.first().context("no pod is ready")?.send(&head, body).await;
         }
 
         let mut json: Value = serde_json::from_slice(&body)?;
+        engines.retain(|engine| !self.args.by_model || engine.model.as_deref() == json["model"].as_str());
         let header = head.headers.get("routing-strategy").map(|value| value.to_str()).transpose()?;
         let strategy = match header.or(self.args.algorithm.as_deref()) {
             Some(strategy) => strategy,
@@ -116,8 +121,10 @@ impl Gateway {
         if let Some(prefill) = prefill {
             let mut first = json.clone();
             (first["max_tokens"], first["max_completion_tokens"], first["stream"]) = (1.into(), 1.into(), false.into());
-            prefill.send(&head, first.to_string().into()).await?.collect().await?;
-            json["kv_transfer_params"] = json!({"do_remote_prefill": true});
+            first["kv_transfer_params"] = json!({"do_remote_decode": true, "do_remote_prefill": false});
+            let answer = prefill.send(&head, first.to_string().into()).await?.collect().await?.to_bytes();
+            // Without it the request goes on, and nothing is transferred.
+            json["kv_transfer_params"] = serde_json::from_slice::<Value>(&answer)?["kv_transfer_params"].take();
         }
         let target = &engines[route.target];
         if self.used.lock().unwrap().insert(target.name.clone()) {
@@ -134,7 +141,11 @@ impl Gateway {
     /// Without an algorithm, AIBrix leaves the choice to Envoy, which needs a route for the model.
     async fn require_http_route(&self, model: &str) -> Result<()> {
         let routes = self.cluster.list("gateway.networking.k8s.io/v1", "HTTPRoute", Some("aibrix-system"), "").await?;
-        ensure!(routes.iter().any(|route| name(route) == format!("{model}-router")), "no HTTPRoute {model}-router");
+        let wanted = format!("{model}-router");
+        ensure!(
+            routes.iter().any(|route| name(route) == wanted),
+            "httproutes.gateway.networking.k8s.io {wanted:?} not found"
+        );
         Ok(())
     }
 }
@@ -146,7 +157,10 @@ impl Engine {
             "decode" => Stage::Decode,
             _ => Stage::Both,
         };
-        Self { name: name(pod).into(), address: format!("{}:8000", text(&pod["status"]["podIP"])), stage }
+        let model =
+            ["labels", "annotations"].iter().find_map(|key| pod["metadata"][key]["model.aibrix.ai/name"].as_str());
+        let address = format!("{}:8000", text(&pod["status"]["podIP"]));
+        Self { name: name(pod).into(), address, stage, model: model.map(Into::into) }
     }
 
     async fn send(&self, head: &hyper::http::request::Parts, body: Bytes) -> Result<Response<Incoming>> {

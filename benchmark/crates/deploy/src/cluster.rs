@@ -1,5 +1,6 @@
 //! The connection to a cluster, which outlasts a dropped socket or a restart of the API server.
 
+pub mod change;
 mod clean;
 pub(crate) mod evidence;
 pub(crate) mod exec;
@@ -11,11 +12,11 @@ pub(crate) mod permissions;
 pub(crate) mod pod_watch;
 pub mod readiness;
 pub(crate) mod route;
-mod survey;
+pub(crate) mod survey;
 pub(crate) mod watch;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -42,6 +43,8 @@ pub struct Cluster {
     pub(crate) context: Option<String>,
     description: String,
     kinds: Arc<Mutex<HashMap<(String, String), Kind>>>,
+    /// What each branch or checkout was when this run first met it.
+    revisions: Arc<Mutex<HashMap<String, String>>>,
 }
 
 impl Cluster {
@@ -71,11 +74,21 @@ impl Cluster {
         };
         let version = version.with_context(|| format!("cannot reach context {context} at {server}"))?.git_version;
         let description = format!("context {context} at {server} (Kubernetes {version})");
-        Ok(Self { client, settings, ui, context: named, description, kinds: Arc::default() })
+        Ok(Self { client, settings, ui, context: named, description, kinds: Arc::default(), revisions: Arc::default() })
     }
 
     pub fn description(&self) -> &str {
         &self.description
+    }
+
+    /// Fixes what a source means for the rest of the run, unless that is fixed already. Gives what it means.
+    pub fn pin_revision(&self, source: &str, meaning: &str) -> String {
+        let mut revisions = self.revisions.lock().unwrap_or_else(PoisonError::into_inner);
+        revisions.entry(source.into()).or_insert_with(|| meaning.into()).clone()
+    }
+
+    pub(crate) fn pinned_revision(&self, source: &str) -> Option<String> {
+        self.revisions.lock().unwrap_or_else(PoisonError::into_inner).get(source).cloned()
     }
 
     /// Repeats a request while the API server is away. The request must be safe to send twice.

@@ -5,23 +5,27 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use brixbench_model::files;
 use brixbench_model::job::LoadJob;
 use brixbench_model::redact::Redactor;
 use brixbench_model::run::PodFacts;
+use brixbench_scenario::Stack;
+use brixbench_scenario::process::Processes;
 use brixbench_scenario::settings::Settings;
-use brixbench_scenario::{Process, Stack};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
+use reqwest::Url;
 
 use crate::cluster::Cluster;
 use crate::cluster::pod_watch::{Crashes, are_undisturbed};
 use crate::http::Connection;
-use crate::local::{self, Server};
-use crate::metrics::Source;
-use crate::probe::{self, Patience};
-use crate::{Site, Ui};
+use crate::local::{self, Servers};
+use crate::metrics::{Role, Source};
+use crate::{Site, Ui, probe, providers};
+
+/// Requests by response header and its value.
+pub type HeaderCounts = BTreeMap<String, BTreeMap<String, u64>>;
 
 pub struct Deployment {
     place: Place,
@@ -34,7 +38,7 @@ pub struct Deployment {
 
 enum Place {
     Cluster(Box<Site>),
-    Local { process: Process, server: OnceLock<Box<Server>> },
+    Local(Servers),
     Endpoint(String),
 }
 
@@ -51,8 +55,8 @@ impl Deployment {
         Self::new(Place::Cluster(Box::new(Site::new(cluster, stack))), &cluster.settings, &cluster.ui)
     }
 
-    pub fn local(process: Process, settings: &Arc<Settings>, ui: &Ui) -> Self {
-        Self::new(Place::Local { process, server: OnceLock::new() }, settings, ui)
+    pub fn local(processes: Processes, settings: &Arc<Settings>, ui: &Ui) -> Self {
+        Self::new(Place::Local(Servers::new(processes)), settings, ui)
     }
 
     pub fn endpoint(url: &str, settings: &Arc<Settings>, ui: &Ui) -> Self {
@@ -80,67 +84,79 @@ impl Deployment {
     /// Resets, deploys, and waits until requests like the job's are served. It may be cancelled at any point.
     pub async fn start(&self, job: &LoadJob) -> Result<()> {
         let limit = self.settings.ready_timeout;
-        let at_most = |seconds: u64| limit.min(Duration::from_secs(seconds));
         match &self.place {
             Place::Cluster(site) => {
                 let route = site.deploy().await?;
                 let _ = self.url.set(route.url);
                 let Some(mut tunnel) = route.tunnel else { return Ok(()) };
-                let patience = Patience { in_a_row: 3, silence: limit, errors: at_most(180) };
-                let probe = probe::completions(&mut tunnel, job, patience, &self.ui);
+                let probe = probe::completions(&mut tunnel, job, true, limit, &self.ui);
                 site.cluster.watching(&site.serving_pods(), Crashes::Fail, probe).await
             }
-            Place::Local { process, server } => {
+            Place::Local(servers) => {
                 if self.settings.reset {
                     self.ui.phase("reset");
                     local::stop_leftovers(&self.settings, &self.ui).await?;
                 }
                 self.ui.phase("deploy");
-                let started = Box::new(Server::start(process, &self.settings)?);
-                let server = server.get_or_init(|| started);
-                let patience = Patience { in_a_row: 1, silence: limit, errors: at_most(20) };
+                servers.start(&self.settings)?;
+                self.ui.phase("ready");
+                let ready = async {
+                    let url = servers.url().context("no process gets the load")?;
+                    servers.await_workers(limit, &self.ui).await?;
+                    let served = self.probe(url, job, servers.has_router(), limit).await;
+                    served.map_err(|error| anyhow!("{error:#}{}", servers.last_lines()))
+                };
                 tokio::select! {
-                    ready = self.probe(&server.url, job, patience) => ready,
-                    death = server.death() => Err(death),
+                    ready = ready => ready,
+                    death = servers.death() => Err(death),
                 }
             }
             Place::Endpoint(url) => {
-                let patience =
-                    Patience { in_a_row: 1, silence: at_most(job.options.ready_check_timeout_sec), errors: at_most(5) };
-                self.probe(url, job, patience).await.with_context(|| brixbench_model::redact::text(url))
+                self.ui.phase("ready");
+                // It is not ours to start, so it gets only the time that the workload gives a server.
+                let limit = limit.min(Duration::from_secs(job.options.ready_check_timeout_sec));
+                self.probe(url, job, false, limit).await.with_context(|| brixbench_model::redact::text(url))
             }
         }
     }
 
-    async fn probe(&self, url: &str, job: &LoadJob, patience: Patience) -> Result<()> {
-        self.ui.phase("ready");
+    async fn probe(&self, url: &str, job: &LoadJob, has_router: bool, limit: Duration) -> Result<()> {
         let _ = self.url.set(url.into());
-        probe::completions(&mut Connection::direct(url, job.options.insecure)?, job, patience, &self.ui).await
+        probe::completions(&mut Connection::direct(url, job.options.insecure)?, job, has_router, limit, &self.ui).await
     }
 
-    /// Notes what is running now, and gives a future that ends with the cause when any of that stops.
+    /// Checks and notes what is running now, and gives a future that ends with the cause when any of that stops.
     pub async fn disturbance(&self) -> Result<LocalBoxFuture<'_, anyhow::Error>> {
-        Ok(match (self.site(), self.server()) {
-            (Some(site), _) => {
+        Ok(match &self.place {
+            Place::Cluster(site) => {
                 let selections = site.serving_pods();
                 let before = site.cluster.pods(&selections).await?;
+                providers::verify(site).await?;
                 self.first_pods.get_or_init(|| before.clone());
                 async move { site.cluster.disturbance(&selections, &before).await }.boxed_local()
             }
-            (None, Some(server)) => server.death().boxed_local(),
-            (None, None) => std::future::pending().boxed_local(),
+            Place::Local(servers) => servers.death().boxed_local(),
+            Place::Endpoint(_) => std::future::pending().boxed_local(),
         })
+    }
+
+    /// After a load: why its figures are not this deployment's. `failures` are its records, where some failed.
+    pub async fn audit(&self, headers: Option<&HeaderCounts>, failures: Option<&Path>) -> Result<Vec<String>> {
+        match self.site() {
+            Some(site) => providers::audit(site, headers, failures).await,
+            None => Ok(Vec::new()),
+        }
     }
 
     /// Whether it is still what it was at its first load, and so can take another.
     pub async fn is_intact(&self) -> bool {
-        match (self.site(), self.server()) {
-            (Some(site), _) => {
+        match &self.place {
+            Place::Cluster(site) => {
                 let now = site.cluster.pods(&site.serving_pods()).await;
                 now.is_ok_and(|now| self.first_pods.get().is_some_and(|first| are_undisturbed(first, &now)))
             }
-            (None, Some(server)) => server.is_running().await,
-            (None, None) => true,
+            Place::Local(servers) => servers.are_running().await,
+            Place::Endpoint(_) => true,
         }
     }
 
@@ -151,26 +167,41 @@ impl Deployment {
         futures::future::try_join_all(pods.iter().map(|pod| site.cluster.whole_log(pod))).await
     }
 
-    pub async fn metrics_sources(&self, job: &LoadJob) -> Result<Vec<Source>> {
-        match (self.site(), self.url()) {
-            (Some(site), _) => {
-                let pods = site.cluster.pods(&site.engine_pods()).await?;
-                Ok(pods.iter().map(|pod| Source::of_pod(&site.cluster, pod)).collect())
-            }
-            (None, Some(url)) => Ok(vec![Source::of_server(Connection::direct(url, job.options.insecure)?)]),
-            (None, None) => Ok(Vec::new()),
+    /// The `listed` pages, or else those of the pods, processes or endpoint.
+    pub async fn metrics_sources(&self, job: &LoadJob, listed: &[Url]) -> Result<Vec<Source>> {
+        let (headers, insecure) = (probe::headers(job)?, job.options.insecure);
+        if !listed.is_empty() {
+            let served = self.url().and_then(|url| Url::parse(url).ok());
+            let source = |url: &Url| {
+                // The load's key goes to no other host than the load.
+                let is_same_host = served
+                    .as_ref()
+                    .is_some_and(|served| (served.scheme(), served.host()) == (url.scheme(), url.host()));
+                Source::of_url(url, insecure)
+                    .map(|source| if is_same_host { source.with_headers(&headers) } else { source })
+            };
+            return listed.iter().map(source).collect();
         }
+        let found = match &self.place {
+            Place::Cluster(site) => {
+                let pods = site.cluster.pods(&site.engine_pods()).await?;
+                let running = pods.iter().filter(|pod| pod["status"]["phase"] == "Running");
+                running.map(|pod| Source::of_pod(&site.cluster, pod)).collect()
+            }
+            Place::Local(servers) => servers.metrics_sources()?,
+            Place::Endpoint(url) => vec![Source::of_server("", Role::Engine, url, insecure)?],
+        };
+        Ok(found.into_iter().map(|source| source.with_headers(&headers)).collect())
     }
 
     /// Stores logs and resources in the case's folder. What cannot be had is a warning.
     pub async fn collect(&self, folder: &Path, redactor: &mut Redactor) -> Observed {
-        let (observed, stored) = match (self.site(), self.server()) {
-            (Some(site), _) => site.collect(folder, redactor).await,
-            (None, Some(server)) => {
-                let log = redactor.scrub(&server.log());
-                (Observed::default(), files::write(&folder.join(files::ENGINE_LOGS).join("server.log"), log))
+        let (observed, stored) = match &self.place {
+            Place::Cluster(site) => site.collect(folder, redactor).await,
+            Place::Local(servers) => {
+                (Observed::default(), servers.save_logs(&folder.join(files::ENGINE_LOGS), redactor))
             }
-            (None, None) => (Observed::default(), Ok(())),
+            Place::Endpoint(_) => (Observed::default(), Ok(())),
         };
         if let Err(error) = stored {
             self.ui.warn(&format!("some evidence is missing: {error:#}"));
@@ -180,28 +211,22 @@ impl Deployment {
 
     /// Removes it and checks that it is gone.
     pub async fn teardown(self) -> Result<()> {
-        match (self.site(), self.server()) {
-            (Some(site), _) => site.teardown().await,
-            (None, Some(server)) => server.stop(self.settings.teardown_timeout).await,
-            (None, None) => Ok(()),
+        match &self.place {
+            Place::Cluster(site) => site.teardown().await,
+            Place::Local(servers) => servers.stop(self.settings.teardown_timeout).await,
+            Place::Endpoint(_) => Ok(()),
         }
     }
 
     /// What is there to remove, for people.
     pub fn remains(&self) -> Option<String> {
-        match (self.site(), self.server()) {
-            (Some(site), _) => {
+        match &self.place {
+            Place::Cluster(site) => {
                 let url = self.url().map(|url| format!(", serving at {url}")).unwrap_or_default();
                 Some(format!("the deployment in namespace {}{url}", site.stack.namespace))
             }
-            (None, Some(server)) => {
-                Some(format!("the server at {} (log: {})", server.url, server.log_path().display()))
-            }
-            (None, None) => matches!(self.place, Place::Local { .. }).then(|| "a local server".into()),
+            Place::Local(servers) => Some(servers.describe()),
+            Place::Endpoint(_) => None,
         }
-    }
-
-    fn server(&self) -> Option<&Server> {
-        if let Place::Local { server, .. } = &self.place { server.get().map(Box::as_ref) } else { None }
     }
 }

@@ -34,6 +34,16 @@ impl Request {
     }
 }
 
+/// Something answered, in another protocol.
+#[derive(Debug)]
+pub struct NotHttp;
+
+impl std::fmt::Display for NotHttp {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the answer is not HTTP")
+    }
+}
+
 pub enum Connection {
     Direct { client: reqwest::Client, base: String },
     Pod { api: Box<Api<Pod>>, name: String, port: u16, tunnel: Option<Tunnel> },
@@ -61,6 +71,16 @@ impl Connection {
 
     pub fn to_pod(cluster: &Cluster, namespace: &str, name: &str, port: u16) -> Self {
         Self::Pod { api: Box::new(cluster.pod_api(namespace)), name: name.into(), port, tunnel: None }
+    }
+
+    /// A second one to the same place.
+    pub fn another(&self) -> Self {
+        match self {
+            Self::Direct { client, base } => Self::Direct { client: client.clone(), base: base.clone() },
+            Self::Pod { api, name, port, .. } => {
+                Self::Pod { api: api.clone(), name: name.clone(), port: *port, tunnel: None }
+            }
+        }
     }
 
     /// The request must be safe to send twice.
@@ -93,8 +113,12 @@ impl Connection {
 async fn send_direct(client: &reqwest::Client, base: &str, request: &Request) -> Result<(StatusCode, Bytes)> {
     let builder = client.request(request.method.clone(), format!("{base}{}", request.path));
     let sent = builder.headers(request.headers.clone()).body(request.body.clone()).send().await;
-    let response =
-        http::Response::from(sent.map_err(|error| anyhow!(anyhow::Error::from(error).root_cause().to_string()))?);
+    let cause = |error: reqwest::Error| {
+        let error = anyhow::Error::from(error);
+        let is_garbled = error.chain().filter_map(|cause| cause.downcast_ref()).any(hyper::Error::is_parse);
+        if is_garbled { anyhow!(NotHttp) } else { anyhow!(error.root_cause().to_string()) }
+    };
+    let response = http::Response::from(sent.map_err(cause)?);
     Ok((response.status(), whole(response.into_body()).await?))
 }
 

@@ -7,6 +7,7 @@ pub mod cluster;
 mod deployment;
 mod http;
 pub mod local;
+mod logs;
 pub mod metrics;
 mod probe;
 mod providers;
@@ -16,8 +17,9 @@ mod tools;
 use std::sync::Arc;
 
 use brixbench_model::job::Progress;
-pub use deployment::{Deployment, Observed};
-pub use providers::storm_service_readiness;
+pub use deployment::{Deployment, HeaderCounts, Observed};
+pub use probe::Refusal;
+pub use providers::{aibrix_limit_warnings, storm_service_readiness};
 pub use site::Site;
 pub use tools::remove_orphaned_scratch;
 
@@ -50,11 +52,4 @@ fn all_ok(results: impl IntoIterator<Item = anyhow::Result<()>>) -> anyhow::Resu
 fn has_ended(pid: u32) -> bool {
     let pid = pid.try_into().ok().and_then(rustix::process::Pid::from_raw);
     pid.is_some_and(|pid| rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH))
-}
-
-/// The end of a log, indented to stand under an error.
-fn last_lines(log: &str) -> String {
-    let lines: Vec<_> = log.lines().filter(|line| !line.trim().is_empty()).collect();
-    let tail = lines[lines.len().saturating_sub(12)..].iter();
-    tail.map(|line| format!("\n  | {}", line.chars().take(300).collect::<String>())).collect()
 }

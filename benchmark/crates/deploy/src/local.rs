@@ -1,87 +1,178 @@
-//! A server as a local process: the simulator, or a case's `engine.command`.
+//! A serving path of local processes: the simulator, or a case's `engine.command` or `engine.processes`.
 
+mod addresses;
 mod registry;
+mod server;
 
-use std::path::PathBuf;
-use std::process::Stdio;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
+use brixbench_model::redact::Redactor;
 use brixbench_model::topology::Topology;
-use brixbench_scenario::Process;
+use brixbench_model::{files, text};
+use brixbench_scenario::process::{Process, Processes};
 use brixbench_scenario::settings::Settings;
-use tokio::process::{Child, Command};
-use tokio::sync::Mutex;
+use futures::future::{join_all, select_all, try_join_all};
+use tokio::process::Command;
 
+use self::addresses::Addresses;
 use self::registry::Entry;
 pub use self::registry::stop_leftovers;
+use self::server::Server;
+use crate::metrics::{Role, Source};
+use crate::tools::is_installed;
+use crate::{INTERNAL_COMMAND, Ui, all_ok};
 
 /// A kept simulator ends by itself after this long without a request.
 const IDLE_EXIT: &str = "30m";
 
 /// The running executable, started again as the simulator.
-pub fn simulator(topology: &Topology, speedup: f64) -> Result<Process> {
-    let program = std::env::current_exe().context("cannot find the running executable")?;
+pub fn simulator(topology: &Topology, speedup: f64) -> Result<Processes> {
     let (topology, speedup) = (serde_json::to_string(topology)?, speedup.to_string());
     let words = ["sim", "--port", "{port}", "--topology", &topology, "--speedup", &speedup, "--idle-exit", IDLE_EXIT];
-    Ok(Process {
-        command: std::iter::once(program.to_string_lossy().into()).chain(words.map(String::from)).collect(),
-        env: [(crate::INTERNAL_COMMAND.into(), "1".into())].into(),
-    })
+    let command: Vec<_> = std::iter::once(this_program()?).chain(words.map(String::from)).collect();
+    Ok(Processes::lone(&command, &BTreeMap::from([(INTERNAL_COMMAND.into(), "1".into())])))
 }
 
-pub(crate) struct Server {
-    pub url: String,
-    child: Mutex<Child>,
-    entry: Entry,
+fn this_program() -> Result<String> {
+    Ok(std::env::current_exe().context("cannot find the running executable")?.to_string_lossy().into())
 }
 
-impl Server {
-    pub fn start(process: &Process, settings: &Settings) -> Result<Self> {
-        let port = std::net::TcpListener::bind(("127.0.0.1", 0))?.local_addr()?.port().to_string();
-        let filled = |text: &String| text.replace("{port}", &port);
-        let (program, arguments) = process.command.split_first().context("the command is empty")?;
-        let (mut entry, lifeline, log) = Entry::create(settings)?;
-        let mut command = Command::new(program);
-        command.args(arguments.iter().map(filled)).envs(process.env.iter().map(|(name, value)| (name, filled(value))));
-        // Its own group keeps a Ctrl-C from reaching it first, and lets its children be stopped with it.
-        command
-            .current_dir(&settings.root)
-            .process_group(0)
-            .stdin(lifeline)
-            .stdout(log.try_clone()?)
-            .stderr(Stdio::from(log));
-        let child =
-            command.spawn().inspect_err(|_| entry.remove()).with_context(|| format!("cannot start `{program}`"))?;
-        let url = format!("http://127.0.0.1:{port}");
-        entry.started(child.id().unwrap_or_default(), &url)?;
-        Ok(Self { url, child: Mutex::new(child), entry })
+pub(crate) struct Servers {
+    processes: Processes,
+    started: OnceLock<Vec<Server>>,
+}
+
+impl Servers {
+    pub fn new(processes: Processes) -> Self {
+        Self { processes, started: OnceLock::new() }
     }
 
-    /// Returns when the server ends, which it should not do by itself.
-    pub async fn death(&self) -> anyhow::Error {
-        match self.child.lock().await.wait().await {
-            Ok(status) => anyhow!("the server ended ({status}){}", crate::last_lines(&self.log())),
-            Err(error) => error.into(),
+    /// Starts them all at once. After an error, [`Self::stop`] ends those that did start.
+    pub fn start(&self, settings: &Settings) -> Result<()> {
+        let mut started = Vec::new();
+        let outcome = self.start_each(settings, &mut started);
+        self.started.get_or_init(|| started);
+        outcome
+    }
+
+    fn start_each(&self, settings: &Settings, started: &mut Vec<Server>) -> Result<()> {
+        let addresses = Addresses::choose(&self.processes)?;
+        let mut shared = None;
+        for process in &self.processes.all {
+            for (replica, name) in process.replica_names().into_iter().enumerate() {
+                let (entry, lifeline, log) = Entry::create(settings)?;
+                let place = addresses.of(process, replica, shared.get_or_insert_with(|| entry.shared_folder()));
+                let mut command = command(process, &place).inspect_err(|_| entry.remove())?;
+                command.current_dir(&settings.root);
+                started.push(Server::start(name, command, &place, (entry, lifeline, log))?);
+            }
         }
+        Ok(())
     }
 
-    pub async fn is_running(&self) -> bool {
-        self.child.lock().await.try_wait().is_ok_and(|status| status.is_none())
+    fn all(&self) -> &[Server] {
+        self.started.get().map_or(&[], Vec::as_slice)
     }
 
-    pub fn log(&self) -> String {
-        String::from_utf8_lossy(&std::fs::read(self.log_path()).unwrap_or_default()).into_owned()
+    fn is_front(&self, server: &Server) -> bool {
+        server.name == self.processes.all[self.processes.serves].name
     }
 
-    pub fn log_path(&self) -> PathBuf {
-        self.entry.log_path()
+    fn front(&self) -> Option<&Server> {
+        self.all().iter().find(|server| self.is_front(server))
+    }
+
+    /// Where the load goes.
+    pub fn url(&self) -> Option<&str> {
+        self.front()?.url.as_deref()
+    }
+
+    pub fn has_router(&self) -> bool {
+        self.processes.all.len() > 1
+    }
+
+    /// Waits for those behind the one that gets the load, since a router answers as soon as it has one worker.
+    pub async fn await_workers(&self, limit: Duration, ui: &Ui) -> Result<()> {
+        let workers = self.all().iter().filter(|server| !self.is_front(server));
+        try_join_all(workers.map(|worker| worker.await_serving(limit, ui))).await.map(drop)
+    }
+
+    /// Returns when one ends, which none should do by itself.
+    pub async fn death(&self) -> anyhow::Error {
+        if self.all().is_empty() {
+            return std::future::pending().await;
+        }
+        select_all(self.all().iter().map(|server| Box::pin(server.death()))).await.0
+    }
+
+    pub async fn are_running(&self) -> bool {
+        join_all(self.all().iter().map(Server::is_running)).await.into_iter().all(|is_running| is_running)
+    }
+
+    /// The end of each log, to stand under an error.
+    pub fn last_lines(&self) -> String {
+        let part = |server: &Server| match server.last_lines() {
+            lines if lines.is_empty() => format!("\n{server} has written nothing"),
+            lines => format!("\n{server} last wrote:{lines}"),
+        };
+        self.all().iter().map(part).collect()
+    }
+
+    pub fn metrics_sources(&self) -> Result<Vec<Source>> {
+        let source = |server: &Server| {
+            let (name, role) = match (self.has_router(), self.is_front(server)) {
+                (false, _) => ("", Role::Engine),
+                (true, true) => (server.name.as_str(), Role::Router),
+                (true, false) => (server.name.as_str(), Role::Engine),
+            };
+            let address = server.metrics_url.as_ref().or(server.url.as_ref())?;
+            Some(Source::of_server(name, role, address, false).map(|source| source.known_as(server.url.clone())))
+        };
+        self.all().iter().filter_map(source).collect()
+    }
+
+    pub fn save_logs(&self, folder: &Path, redactor: &Redactor) -> Result<()> {
+        let path = |server: &Server| folder.join(format!("{}.log", text::slug(&server.name)));
+        all_ok(self.all().iter().map(|server| files::write(&path(server), redactor.scrub(&server.log()))))
     }
 
     pub async fn stop(&self, limit: Duration) -> Result<()> {
-        let mut child = self.child.lock().await;
-        self.entry.stop(limit, || child.try_wait().is_ok_and(|status| status.is_none())).await
+        all_ok(join_all(self.all().iter().map(|server| server.stop(limit))).await)?;
+        // Only now, since one's folder holds what they share.
+        self.all().iter().for_each(|server| server.entry.remove());
+        Ok(())
     }
+
+    /// For people.
+    pub fn describe(&self) -> String {
+        match (self.front(), self.url()) {
+            (Some(front), Some(url)) => {
+                let others = if self.has_router() { " with the processes behind it" } else { "" };
+                format!("the server at {url}{others} (log: {})", front.entry.log_path().display())
+            }
+            _ => "a local server".into(),
+        }
+    }
+}
+
+fn command(process: &Process, place: &addresses::Place) -> Result<Command> {
+    let mut words = Vec::new();
+    for word in &process.command {
+        words.extend(place.fill(word)?);
+    }
+    let (program, arguments) = words.split_first().context("the command is empty")?;
+    // Under `cargo test` it is on nobody's path.
+    let is_missing_simulator = process.is_simulator() && program == "brixbench" && !is_installed(program);
+    let mut command = Command::new(if is_missing_simulator { this_program()? } else { program.clone() });
+    command.args(arguments).envs(is_missing_simulator.then_some((INTERNAL_COMMAND, "1")));
+    for (name, value) in &process.env {
+        command.env(name, place.fill(value)?.join(","));
+    }
+    Ok(command)
 }
 
 fn folder(settings: &Settings) -> PathBuf {

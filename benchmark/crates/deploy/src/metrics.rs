@@ -1,179 +1,161 @@
-//! Sampling each engine's `/metrics` during the load.
+//! Sampling each engine's metrics during the load.
+
+mod page;
+mod source;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use brixbench_model::engine_metrics::{EngineMetrics, EngineSample, EngineSeries};
 use futures::future::join_all;
 use jiff::Timestamp;
-use serde_json::Value;
 
-use crate::cluster::Cluster;
-use crate::cluster::pod_watch::{name_of, namespace_of};
-use crate::http::{Connection, Request};
+pub use self::page::Page;
+pub(crate) use self::source::Role;
+pub use self::source::Source;
 
-// Each quantity under the names of vLLM, SGLang and llama.cpp. A counter's `_total` is left off.
-const WAITING: &[&str] = &["vllm:num_requests_waiting", "sglang:num_queue_reqs", "llamacpp:requests_deferred"];
-const RUNNING: &[&str] = &["vllm:num_requests_running", "sglang:num_running_reqs", "llamacpp:requests_processing"];
-const KV_USAGE: &[&str] =
-    &["vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc", "sglang:token_usage", "llamacpp:kv_cache_usage_ratio"];
-const HITS: &[&str] = &["vllm:prefix_cache_hits", "vllm:gpu_prefix_cache_hits", "sglang:cached_tokens"];
-const QUERIES: &[&str] = &["vllm:prefix_cache_queries", "vllm:gpu_prefix_cache_queries", "sglang:prompt_tokens"];
-/// The names of container ports that usually serve metrics, the likeliest first.
-const PORT_NAMES: [&str; 4] = ["metrics", "system", "modelserver", "http"];
+type Samples = Vec<(Timestamp, EngineSample)>;
 
-/// One server's metrics: by the `engine` label, then by name, summed over the other labels.
-#[derive(Debug, Default, PartialEq)]
-pub struct Scrape(pub BTreeMap<String, BTreeMap<String, f64>>);
-
-impl Scrape {
-    /// Reads Prometheus' text format, and skips what is not in it.
-    pub fn parse(text: &str) -> Self {
-        let mut scrape = Self::default();
-        for line in text.lines().filter(|line| !line.starts_with('#')) {
-            let (name, labels, rest) = match (line.split_once('{'), line.rsplit_once('}')) {
-                (Some((name, labels)), Some((_, rest))) => (name, labels, rest),
-                _ => line.split_once(' ').map_or((line, "", ""), |(name, rest)| (name, "", rest)),
-            };
-            let value = rest.split_whitespace().next().and_then(|value| value.parse::<f64>().ok());
-            let Some(value) = value.filter(|value| value.is_finite()) else { continue };
-            let engine = labels.split(',').find_map(|label| label.trim().strip_prefix("engine=\"")?.split('"').next());
-            let values = scrape.0.entry(engine.unwrap_or_default().into()).or_default();
-            *values.entry(name.trim().trim_end_matches("_total").into()).or_default() += value;
-        }
-        scrape
-    }
-
-    fn total(&self, name: &str) -> Option<f64> {
-        self.0.values().filter_map(|values| values.get(name.trim_end_matches("_total")).copied()).reduce(|a, b| a + b)
-    }
+/// A source and what it has said.
+struct Watched {
+    source: Source,
+    /// The first page and the newest.
+    pages: Option<(Page, Page)>,
+    /// Why the newest try brought no page.
+    missing: Option<String>,
+    /// Why its pages are not one process's.
+    contradiction: Option<String>,
+    by_engine: BTreeMap<String, Samples>,
+    of_frontend: Samples,
 }
 
-pub struct Source {
-    /// Empty for a local server.
-    name: String,
-    /// Until one has answered, every port that might.
-    connections: Vec<Connection>,
-    first: Option<Scrape>,
-    last: Option<Scrape>,
-}
-
-impl Source {
-    pub(crate) fn of_server(connection: Connection) -> Self {
-        Self { name: String::new(), connections: vec![connection], first: None, last: None }
+impl Watched {
+    fn new(source: Source) -> Self {
+        let (by_engine, of_frontend) = Default::default();
+        Self { source, pages: None, missing: None, contradiction: None, by_engine, of_frontend }
     }
 
-    pub(crate) fn of_pod(cluster: &Cluster, pod: &Value) -> Self {
-        let metadata = &pod["metadata"];
-        let announced = [&metadata["annotations"]["prometheus.io/port"], &metadata["labels"]["model.aibrix.ai/port"]];
-        let mut ports: Vec<u16> = announced.iter().filter_map(|port| port.as_str()?.parse().ok()).collect();
-        let containers = pod["spec"]["containers"].as_array().into_iter().flatten();
-        let mut declared: Vec<_> = containers.filter_map(|container| container["ports"].as_array()).flatten().collect();
-        // Another port may be a KV-transfer channel, which stray HTTP can upset.
-        if declared.len() > 1 {
-            declared = PORT_NAMES
-                .iter()
-                .filter_map(|name| declared.iter().find(|port| port["name"] == *name).copied())
-                .collect();
-        }
-        ports.extend(declared.iter().filter_map(|port| u16::try_from(port["containerPort"].as_u64()?).ok()));
-        if ports.is_empty() {
-            ports.push(8000);
-        }
-        ports.dedup();
-        let connections = ports.iter().map(|&port| Connection::to_pod(cluster, namespace_of(pod), name_of(pod), port));
-        Self { name: name_of(pod).into(), connections: connections.collect(), first: None, last: None }
-    }
-
-    fn rise(&self, counter: &str) -> Option<f64> {
-        // Some counters appear only with their first increment.
-        Some(self.last.as_ref()?.total(counter)? - self.first.as_ref()?.total(counter).unwrap_or(0.0))
-    }
-
-    async fn scrape(&mut self) -> Option<(Timestamp, Scrape)> {
-        for index in 0..self.connections.len() {
-            let answer = self.connections[index].send(&Request::get("/metrics"), Duration::from_secs(5)).await;
-            let Some((_, body)) = answer.ok().filter(|(status, _)| status.is_success()) else { continue };
-            let scrape = Scrape::parse(&String::from_utf8_lossy(&body));
-            if !scrape.0.is_empty() {
-                self.connections = vec![self.connections.swap_remove(index)];
-                return Some((Timestamp::now(), scrape));
+    async fn fetch(&mut self) {
+        match self.source.fetch().await {
+            Ok(page) => {
+                let (_, newest) = self.pages.get_or_insert_with(|| (page.clone(), page.clone()));
+                self.contradiction = self.contradiction.take().or_else(|| page.contradiction(newest));
+                (*newest, self.missing) = (page, None);
             }
+            Err(error) => self.missing = Some(format!("{error:#}")),
         }
-        None
+    }
+
+    async fn sample(&mut self) {
+        self.fetch().await;
+        let (Some((_, page)), None) = (&self.pages, &self.missing) else { return };
+        let (at, engines) = (Timestamp::now(), page.engine_samples());
+        for (engine, sample) in &engines {
+            let name = match (self.source.name.as_str(), *engine) {
+                ("", "") => "engine".into(),
+                ("", engine) => engine.into(),
+                (pod, engine) if engine.is_empty() || engines.len() == 1 => pod.into(),
+                (pod, engine) => format!("{pod}/{engine}"),
+            };
+            self.by_engine.entry(name).or_default().push((at, *sample));
+        }
+        self.of_frontend.extend(page.frontend_sample().map(|sample| (at, sample)));
+    }
+
+    fn is_engine(&self) -> bool {
+        self.pages.as_ref().is_some_and(|(first, _)| !first.engine_samples().is_empty())
+    }
+
+    /// `None` where the count is missing or cannot be trusted.
+    fn rise(&self, count: impl Fn(&Page) -> Option<f64>) -> Option<f64> {
+        let (first, last) = self.pages.as_ref().filter(|_| self.missing.is_none() && self.contradiction.is_none())?;
+        // Some counters appear only with their first increment.
+        Some(count(last)? - count(first).unwrap_or(0.0))
     }
 }
 
-pub struct Sampler {
-    sources: Vec<Source>,
-    series: BTreeMap<String, Vec<(Timestamp, EngineSample)>>,
-}
+pub struct Sampler(Vec<Watched>);
 
 impl Sampler {
-    /// Takes the first sample, and drops the engines that have no metrics.
+    /// Takes the first sample.
     pub async fn start(sources: Vec<Source>) -> Self {
-        let mut sampler = Self { sources, series: BTreeMap::new() };
-        sampler.sample().await;
+        let mut sampler = Self(sources.into_iter().map(Watched::new).collect());
         // One slow answer must not cost an engine its counters.
-        if sampler.sources.iter().any(|source| source.first.is_none()) {
-            sampler.sample().await;
+        join_all(sampler.0.iter_mut().map(Watched::fetch)).await;
+        join_all(sampler.0.iter_mut().map(Watched::sample)).await;
+        // Where the engines are known, an engine's page from a router is one of theirs again.
+        if sampler.0.iter().any(|watched| watched.source.role != Role::Router && watched.is_engine()) {
+            sampler.0.retain(|watched| watched.source.role != Role::Router || !watched.is_engine());
         }
-        sampler.sources.retain(|source| source.first.is_some());
         sampler
     }
 
     pub async fn sample(&mut self) {
-        let scrapes = join_all(self.sources.iter_mut().map(Source::scrape)).await;
-        for (source, (at, scrape)) in self.sources.iter_mut().zip(scrapes).filter_map(|(source, s)| Some((source, s?)))
-        {
-            let engines: Vec<_> = scrape.0.iter().map(|(engine, values)| (engine, sample_of(values))).collect();
-            let engines: Vec<_> =
-                engines.into_iter().filter(|(_, sample)| *sample != EngineSample::default()).collect();
-            for (engine, sample) in &engines {
-                let name = match (source.name.as_str(), engine.as_str()) {
-                    ("", "") => "engine".into(),
-                    ("", engine) => engine.into(),
-                    (pod, _) if engines.len() == 1 => pod.into(),
-                    (pod, engine) => format!("{pod}/{engine}"),
-                };
-                self.series.entry(name).or_default().push((at, *sample));
+        join_all(self.answering().map(Watched::sample)).await;
+    }
+
+    /// Takes the last sample. Asking twice shows a router that takes its workers in turn.
+    pub async fn finish(&mut self) {
+        join_all(self.answering().map(Watched::fetch)).await;
+        self.sample().await;
+    }
+
+    fn answering(&mut self) -> impl Iterator<Item = &mut Watched> {
+        self.0.iter_mut().filter(|watched| watched.pages.is_some())
+    }
+
+    /// The sources that prove nothing, each with its cause and the cure.
+    pub fn warnings(&self) -> Vec<String> {
+        let has_any = self.0.iter().any(|watched| watched.pages.is_some());
+        let warning = |watched: &Watched| {
+            let Source { name, role, .. } = &watched.source;
+            let name = if name.is_empty() { "the server" } else { name };
+            if let Some(sign) = &watched.contradiction {
+                return Some(format!(
+                    "the metrics of {name} are left out: {sign}, so several engines answer there, or it restarted; \
+                     list each engine's own page under `engine.metrics`"
+                ));
             }
-            if source.first.is_none() { source.first = Some(scrape) } else { source.last = Some(scrape) }
-        }
+            let is_expected = *role == Role::Engine || watched.pages.is_some() || !has_any;
+            let cause = watched.missing.as_ref().filter(|_| is_expected)?;
+            Some(format!("there are no counters of {name}: {cause}; if its page is elsewhere, set `engine.metrics`"))
+        };
+        self.0.iter().filter_map(warning).collect()
     }
 
     /// How far a counter rose over all engines; `None` where none exports it.
     pub fn rise(&self, counter: &str) -> Option<f64> {
-        self.sources.iter().filter_map(|source| source.rise(counter)).reduce(|a, b| a + b)
+        self.0.iter().filter_map(|watched| watched.rise(|page| page.total(counter))).reduce(|a, b| a + b)
     }
 
-    /// By the engines' own count, so with the client's warm-up and ready check.
+    /// By each engine's own count, or else by its router's; so with the client's warm-up and ready check.
     pub fn requests_per_pod(&self) -> BTreeMap<String, u64> {
-        let pods = self.sources.iter().filter(|source| !source.name.is_empty());
-        pods.filter_map(|pod| Some((pod.name.clone(), pod.rise("vllm:request_success")? as u64))).collect()
+        let routed_to =
+            |url: &String| self.0.iter().find_map(|router| router.rise(|page| page.routed.get(url).copied()));
+        let count = |watched: &Watched| {
+            let requests = watched.rise(Page::requests).or_else(|| routed_to(watched.source.url.as_ref()?))?;
+            Some((watched.source.name.clone(), requests as u64))
+        };
+        self.0.iter().filter(|watched| !watched.source.name.is_empty()).filter_map(count).collect()
     }
 
     pub fn series(&self, time_zero: Timestamp, simulated: bool) -> EngineMetrics {
-        let timed = |&(at, sample): &(Timestamp, EngineSample)| EngineSample {
-            time_s: at.duration_since(time_zero).as_secs_f64(),
-            ..sample
+        let series = |name: &str, samples: &Samples| {
+            let timed = samples
+                .iter()
+                .map(|&(at, sample)| EngineSample { time_s: at.duration_since(time_zero).as_secs_f64(), ..sample });
+            EngineSeries { name: name.into(), samples: timed.collect() }
         };
-        let engines = self
-            .series
-            .iter()
-            .map(|(name, samples)| EngineSeries { name: name.clone(), samples: samples.iter().map(timed).collect() });
-        EngineMetrics { simulated, engines: engines.collect() }
-    }
-}
-
-fn sample_of(values: &BTreeMap<String, f64>) -> EngineSample {
-    let value = |names: &[&str]| names.iter().find_map(|name| values.get(*name).copied());
-    EngineSample {
-        time_s: 0.0,
-        waiting: value(WAITING),
-        running: value(RUNNING),
-        kv_cache_usage: value(KV_USAGE),
-        prefix_cache_hits: value(HITS),
-        prefix_cache_queries: value(QUERIES),
+        let sound = || self.0.iter().filter(|watched| watched.contradiction.is_none());
+        let mut engines: Vec<_> =
+            sound().flat_map(|watched| &watched.by_engine).map(|(name, samples)| series(name, samples)).collect();
+        // Beside its workers, a frontend would count each request again.
+        if engines.is_empty() {
+            let frontends = sound().filter(|watched| !watched.of_frontend.is_empty());
+            engines.extend(frontends.map(|Watched { source, of_frontend, .. }| {
+                series(if source.name.is_empty() { "frontend" } else { &source.name }, of_frontend)
+            }));
+        }
+        engines.sort_by(|a, b| a.name.cmp(&b.name));
+        EngineMetrics { simulated, engines }
     }
 }

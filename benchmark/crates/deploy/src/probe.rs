@@ -2,72 +2,158 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use brixbench_model::job::LoadJob;
 use brixbench_model::options::Backend;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HeaderName};
-use http::{Method, StatusCode};
-use serde_json::json;
+use http::{HeaderMap, Method, StatusCode};
+use serde_json::{Value, json};
 
 use crate::Ui;
-use crate::http::{Connection, Request};
+use crate::http::{Connection, NotHttp, Request};
 
-#[derive(Clone, Copy)]
-pub struct Patience {
-    pub in_a_row: u32,
-    /// For a server that is starting: no connection, or a 503.
-    pub silence: Duration,
-    /// For any other error. Some stacks give 404 or 500 for a minute after they list the model.
-    pub errors: Duration,
+/// Some stacks give errors for a minute after they list the model.
+const FOR_ERRORS: Duration = Duration::from_secs(180);
+const FOR_KNOWN_FAULTS: Duration = Duration::from_secs(60);
+
+/// What an answer that is no completion means. It is the same for every provider.
+#[derive(Debug, PartialEq)]
+pub enum Refusal {
+    /// Waited out up to the ready timeout.
+    Starting,
+    Error,
+    /// With the likely cause.
+    Known(String),
+    Final,
 }
 
-pub async fn completions(connection: &mut Connection, job: &LoadJob, patience: Patience, ui: &Ui) -> Result<()> {
+impl Refusal {
+    /// `listed` are the server's models, which tell a wrong name from a model that is still on its way.
+    pub fn of(status: StatusCode, body: &str, model: &str, listed: &[String]) -> Self {
+        match status {
+            StatusCode::UNAUTHORIZED => Self::Final,
+            StatusCode::SERVICE_UNAVAILABLE if body.contains("httproutes") && body.contains("not found") => {
+                Self::Known(
+                    "AIBrix has no routing strategy and no HTTPRoute; set `gateway.env.ROUTING_ALGORITHM`".into(),
+                )
+            }
+            StatusCode::SERVICE_UNAVAILABLE => Self::Starting,
+            // Dynamo's frontend answers so until a worker has loaded its model.
+            StatusCode::NOT_FOUND if listed.is_empty() => Self::Starting,
+            StatusCode::NOT_FOUND if !listed.iter().any(|name| name == model) => {
+                Self::Known(format!("the workload asks for `{model}`, and the server lists `{}`", listed.join("`, `")))
+            }
+            _ => Self::Error,
+        }
+    }
+
+    fn patience(&self) -> Duration {
+        match self {
+            Self::Starting => Duration::MAX,
+            Self::Error => FOR_ERRORS,
+            Self::Known(_) => FOR_KNOWN_FAULTS,
+            Self::Final => Duration::ZERO,
+        }
+    }
+}
+
+/// A router may still be learning of its engines, so it has to answer several times in a row.
+pub async fn completions(
+    connection: &mut Connection,
+    job: &LoadJob,
+    has_router: bool,
+    limit: Duration,
+    ui: &Ui,
+) -> Result<()> {
     let request = request(job)?;
     let (started, mut first_error, mut said, mut streak) = (Instant::now(), None, String::new(), 0);
-    while streak < patience.in_a_row {
-        let (status, problem) = match connection.send(&request, Duration::from_secs(120)).await {
-            Ok((status, body)) => {
-                let body = String::from_utf8_lossy(&body);
-                if status == StatusCode::OK && body.contains("\"choices\"") {
-                    streak += 1;
-                    continue;
-                }
-                (Some(status), format!("{status}: {}", body.trim().chars().take(300).collect::<String>()))
-            }
-            Err(error) => (None, format!("{error:#}")),
+    while streak < if has_router { 3 } else { 1 } {
+        let Err((refusal, mut problem)) = attempt(connection, &request, model(job)).await else {
+            streak += 1;
+            continue;
         };
         streak = 0;
-        let is_error = status.is_some_and(|status| status != StatusCode::SERVICE_UNAVAILABLE);
-        let errors_persist = is_error && first_error.get_or_insert_with(Instant::now).elapsed() >= patience.errors;
-        if errors_persist || started.elapsed() >= patience.silence || status == Some(StatusCode::UNAUTHORIZED) {
+        if let Refusal::Known(cause) = &refusal {
+            problem += &format!("; {cause}");
+        }
+        let persists = refusal != Refusal::Starting
+            && first_error.get_or_insert_with(Instant::now).elapsed() >= refusal.patience();
+        if persists || started.elapsed() >= limit {
             bail!("no completion from {} after {} s: {problem}", request.path, started.elapsed().as_secs());
         }
         if started.elapsed() > Duration::from_secs(3) && problem != said {
             ui.note(&format!("no completion yet: {problem}"));
             said = problem;
         }
-        tokio::time::sleep((started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_secs(2))).await;
+        pause(started).await;
     }
     Ok(())
 }
 
+async fn attempt(connection: &mut Connection, request: &Request, model: &str) -> Result<(), (Refusal, String)> {
+    let answer = connection.send(request, Duration::from_secs(120)).await;
+    let (status, body) = answer.map_err(|error| (Refusal::Starting, format!("{error:#}")))?;
+    let body = String::from_utf8_lossy(&body);
+    if status == StatusCode::OK && body.contains("\"choices\"") {
+        return Ok(());
+    }
+    let listed = if status == StatusCode::NOT_FOUND { models(connection, request).await } else { Vec::new() };
+    let problem = format!("{status}: {}", body.trim().chars().take(300).collect::<String>());
+    Err((Refusal::of(status, &body, model, &listed), problem))
+}
+
+async fn models(connection: &mut Connection, like: &Request) -> Vec<String> {
+    let request = Request { headers: like.headers.clone(), ..Request::get("/v1/models") };
+    let Ok((_, body)) = connection.send(&request, Duration::from_secs(10)).await else { return Vec::new() };
+    let list: Value = serde_json::from_slice(&body).unwrap_or_default();
+    list["data"].as_array().into_iter().flatten().filter_map(|card| card["id"].as_str().map(Into::into)).collect()
+}
+
+/// Whether a process behind a router serves. One that has no health page, or speaks no HTTP, only has to answer.
+pub async fn health(url: &str) -> Result<()> {
+    let (status, body) =
+        match Connection::direct(url, false)?.send(&Request::get("/health"), Duration::from_secs(10)).await {
+            Err(error) if error.is::<NotHttp>() => return Ok(()),
+            answer => answer?,
+        };
+    // A Dynamo worker says 503 for good unless a variable tells it which endpoint counts.
+    let generates = serde_json::from_slice::<Value>(&body).is_ok_and(|page| page["endpoints"]["generate"] == "ready");
+    ensure!(generates || !status.is_server_error() || status == StatusCode::NOT_IMPLEMENTED, "/health gives {status}");
+    Ok(())
+}
+
+/// Between two tries: short at first, and longer as the wait grows.
+pub async fn pause(started: Instant) {
+    tokio::time::sleep((started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_secs(2))).await;
+}
+
+fn model(job: &LoadJob) -> &str {
+    job.options.served_model_name.as_deref().or(job.options.model.as_deref()).unwrap_or_default()
+}
+
 /// A small request with the load's own path, model and headers.
 fn request(job: &LoadJob) -> Result<Request> {
-    let options = &job.options;
-    let mut body = json!({"model": options.served_model_name.as_ref().or(options.model.as_ref()), "stream": true});
-    if options.backend == Backend::OpenaiChat {
+    let mut body = json!({"model": model(job), "stream": true});
+    if job.options.backend == Backend::OpenaiChat {
         (body["messages"], body["max_completion_tokens"]) = (json!([{"role": "user", "content": "Hello"}]), 2.into());
     } else {
         (body["prompt"], body["max_tokens"]) = ("Hello".into(), 2.into());
     }
-    let mut request = Request::new(Method::POST, &options.endpoint, body.to_string());
+    let mut request = Request::new(Method::POST, &job.options.endpoint, body.to_string());
     request.headers.insert(CONTENT_TYPE, "application/json".parse()?);
-    if let Some(key) = &job.api_key {
-        request.headers.insert(AUTHORIZATION, format!("Bearer {key}").parse()?);
-    }
-    let routing = options.routing_strategy.as_deref().map(|strategy| ("routing-strategy", strategy));
-    for (name, value) in options.header.iter().filter_map(|header| header.split_once('=')).chain(routing) {
-        request.headers.insert(name.trim().parse::<HeaderName>()?, value.trim().parse()?);
-    }
+    request.headers.extend(headers(job)?);
     Ok(request)
+}
+
+/// The load's key and its own headers.
+pub fn headers(job: &LoadJob) -> Result<HeaderMap> {
+    let mut headers = HeaderMap::new();
+    if let Some(key) = &job.api_key {
+        headers.insert(AUTHORIZATION, format!("Bearer {key}").parse()?);
+    }
+    let routing = job.options.routing_strategy.as_deref().map(|strategy| ("routing-strategy", strategy));
+    for (name, value) in job.options.header.iter().filter_map(|header| header.split_once('=')).chain(routing) {
+        headers.insert(name.trim().parse::<HeaderName>()?, value.trim().parse()?);
+    }
+    Ok(headers)
 }

@@ -7,14 +7,16 @@ mod plain;
 mod pod_monitors;
 mod shared;
 
+use std::path::Path;
+
 use anyhow::Result;
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Provider, ServicePort, Stack};
 
-pub use self::aibrix::storm_service_readiness;
-use crate::Site;
+pub use self::aibrix::{limit_warnings as aibrix_limit_warnings, storm_service_readiness};
 use crate::cluster::permissions::Permissions;
 use crate::cluster::route::Route;
+use crate::{HeaderCounts, Site};
 
 /// A provider with what it fetched or built for a case.
 pub enum Prepared<'a> {
@@ -29,7 +31,7 @@ pub fn check(stack: &Stack, settings: &Settings, permissions: &mut Permissions) 
     match &stack.provider {
         Provider::Plain(_) => Ok(()),
         Provider::Aibrix(case) => aibrix::check(case, settings, permissions),
-        Provider::Dynamo(_) => shared::check_release(stack, permissions),
+        Provider::Dynamo(_) => dynamo::check(stack, permissions),
         Provider::Llmd(_) => llmd::registry_login().and(shared::check_release(stack, permissions)),
     }
 }
@@ -58,7 +60,7 @@ pub async fn prepare(site: &Site) -> Result<Prepared<'_>> {
 /// Looks at the cluster after the reset, before anything is created.
 pub async fn preflight(site: &Site) -> Result<()> {
     match site.stack.provider {
-        Provider::Aibrix(_) => aibrix::refuse_other_storm_services(site).await,
+        Provider::Aibrix(_) => aibrix::refuse_strangers(site).await,
         Provider::Plain(_) | Provider::Dynamo(_) | Provider::Llmd(_) => Ok(()),
     }
 }
@@ -73,4 +75,20 @@ pub async fn deploy(site: &Site, prepared: Prepared<'_>) -> Result<Route> {
     };
     pod_monitors::create(site).await?;
     Ok(route)
+}
+
+/// Before each load: whether a shared control plane still runs what the case set.
+pub async fn verify(site: &Site) -> Result<()> {
+    match site.stack.provider {
+        Provider::Aibrix(ref case) => aibrix::verify_gateway(site, case).await,
+        Provider::Plain(_) | Provider::Dynamo(_) | Provider::Llmd(_) => Ok(()),
+    }
+}
+
+/// After each load: warns of the stack's own limits, and gives the reasons why the figures are not the case's.
+pub async fn audit(site: &Site, headers: Option<&HeaderCounts>, failures: Option<&Path>) -> Result<Vec<String>> {
+    match site.stack.provider {
+        Provider::Aibrix(_) => aibrix::audit(site, headers, failures).await,
+        Provider::Plain(_) | Provider::Dynamo(_) | Provider::Llmd(_) => Ok(Vec::new()),
+    }
 }

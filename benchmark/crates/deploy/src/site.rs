@@ -1,12 +1,12 @@
 //! One deployment on a cluster: what providers build with, and what is collected and undone afterwards.
 
+mod collect;
+
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anyhow::{Context, Result};
-use brixbench_model::redact::Redactor;
-use brixbench_model::{files, text};
 use brixbench_scenario::manifest::Object;
 use brixbench_scenario::{Patch, Stack};
 use futures::future::try_join_all;
@@ -14,15 +14,14 @@ use serde_json::Value;
 use tokio::sync::SetOnce;
 
 use crate::cluster::Cluster;
-use crate::cluster::evidence::{list_of, write_yaml};
+use crate::cluster::change::Change;
 use crate::cluster::journal::{Journal, Undo};
 use crate::cluster::namespace::{CREATED, is_ours, was_created_by_us};
-use crate::cluster::objects::ObjectRef;
-use crate::cluster::pod_watch::{Crashes, Pods, name_of};
+use crate::cluster::objects::{ObjectRef, Run};
+use crate::cluster::pod_watch::{Crashes, Pods};
 use crate::cluster::route::Route;
-use crate::deployment::Observed;
 use crate::tools::Commands;
-use crate::{all_ok, client, providers};
+use crate::{client, providers};
 
 pub struct Site {
     pub(crate) cluster: Cluster,
@@ -30,6 +29,8 @@ pub struct Site {
     pub(crate) commands: Commands,
     /// Set once the engine's manifest is applied, so that the client's pod can start beside the engine's.
     pub(crate) engine_applied: SetOnce<()>,
+    /// AIBrix's gateway Deployment, as the case set it.
+    pub(crate) gateway: OnceLock<Value>,
     /// `None` until something is touched.
     journal: tokio::sync::Mutex<Option<Journal>>,
     state: Mutex<State>,
@@ -60,21 +61,21 @@ impl Site {
         Ok(applied)
     }
 
-    /// Saves an object as it is now, to be put back after the case, and gives it.
-    pub(crate) async fn save(&self, target: &ObjectRef) -> Result<Value> {
-        let saved = self.cluster.get(target).await?.with_context(|| format!("{target} does not exist"))?;
-        self.on_teardown([restore(target, &saved)]).await?;
-        Ok(saved)
+    /// Patches someone else's object until the end of the case, and gives it as it then is.
+    pub(crate) async fn change(&self, target: &ObjectRef, patch: &kube::api::Patch<Value>) -> Result<Value> {
+        let before = self.cluster.get(target).await?.with_context(|| format!("{target} does not exist"))?;
+        let after = self.cluster.patch(target, patch, Run::Dry).await?;
+        self.on_teardown([Undo::Revert { target: target.clone(), change: Change::between(&before, &after) }]).await?;
+        self.cluster.patch(target, patch, Run::Real).await
     }
 
-    /// Saves and then patches. A target that names no namespace is looked for in `namespace`.
+    /// The same for a patch from a file. A target that names no namespace is looked for in `namespace`.
     pub(crate) async fn patch(&self, patch: &Patch, namespace: &str) -> Result<ObjectRef> {
         let kind = self.cluster.kind_called(&patch.kind).await?;
         let target = kind.at(patch.namespace.as_deref().unwrap_or(namespace), &patch.name);
-        self.save(&target).await?;
         let body = patch.body.clone();
         let patch = if patch.strategic { kube::api::Patch::Strategic(body) } else { kube::api::Patch::Merge(body) };
-        self.cluster.patch(&target, &patch).await?;
+        self.change(&target, &patch).await?;
         Ok(target)
     }
 
@@ -164,6 +165,7 @@ impl Site {
             stack: stack.clone(),
             commands: Commands::default(),
             engine_applied: SetOnce::new(),
+            gateway: OnceLock::new(),
             journal: Default::default(),
             state: Default::default(),
         }
@@ -228,7 +230,10 @@ impl Site {
             let found = if goes_whole { None } else { self.cluster.get(&target).await? };
             let mut object = object.clone();
             match found.filter(|found| !was_created_by_us(found)) {
-                Some(theirs) => steps.push(restore(&target, &theirs)),
+                Some(theirs) => {
+                    let after = self.cluster.write(&object, namespace, Run::Dry).await?;
+                    steps.push(Undo::Revert { target, change: Change::between(&theirs, &after) });
+                }
                 None if is_namespace => {}
                 None => {
                     let labels = &mut object.body["metadata"]["labels"];
@@ -256,57 +261,6 @@ impl Site {
         self.engine_pods().into_iter().chain(others.into_iter().map(|(_, pods)| pods)).collect()
     }
 
-    /// Stores what it can, and reports what it could not beside what it saw.
-    pub(crate) async fn collect(&self, folder: &Path, redactor: &mut Redactor) -> (Observed, Result<()>) {
-        let (cluster, state) = (&self.cluster, self.state().clone());
-        let mut observed = Observed { stack: state.facts, resolved_commit: state.resolved_commit, pods: Vec::new() };
-        let mut results = vec![self.commands.save(&folder.join("commands"), redactor)];
-        if self.journal.lock().await.is_none() {
-            return (observed, all_ok(results));
-        }
-        let yaml = Path::new(files::RESOURCE_YAML);
-        for (path, value) in state.values {
-            results.push(write_yaml(&folder.join(path), value, redactor));
-        }
-        for (name, namespace) in state.snapshots {
-            let path = folder.join(name).join(format!("{namespace}.yaml"));
-            results.push(cluster.snapshot(&namespace).await.and_then(|found| write_yaml(&path, found, redactor)));
-        }
-        let of_manifest = state
-            .applied
-            .into_iter()
-            .filter(|target| !matches!(target.kind.as_str(), "Secret" | "CustomResourceDefinition"));
-        let of_manifest = of_manifest
-            .map(|target| (yaml.join(text::slug(&format!("{}-{}", target.kind, target.name)) + ".yaml"), target));
-        for (path, target) in of_manifest.chain(state.extra_yaml) {
-            let found = cluster.get(&target).await;
-            results.push(
-                found.and_then(|found| found.map_or(Ok(()), |found| write_yaml(&folder.join(path), found, redactor))),
-            );
-        }
-        for (kind, file) in [("Pod", "benchmark-namespace-pods.yaml"), ("Event", "events.yaml")] {
-            let found = cluster.list("v1", kind, &self.stack.namespace, "").await;
-            results.push(found.and_then(|found| write_yaml(&folder.join(yaml).join(file), list_of(found), redactor)));
-        }
-        let others = state.others.into_iter().map(|(role, pods)| (role, vec![pods]));
-        for (role, selections) in std::iter::once(("engine", self.engine_pods())).chain(others) {
-            let saved = async {
-                let pods = cluster.pods(&selections).await?;
-                observed.pods.extend(cluster.pod_facts(&pods).await);
-                for pod in pods.iter().filter(|_| role != "engine") {
-                    write_yaml(
-                        &folder.join(yaml).join(format!("{role}-pod-{}.yaml", name_of(pod))),
-                        pod.clone(),
-                        redactor,
-                    )?;
-                }
-                cluster.save_logs(&pods, &folder.join(format!("{role}-logs")), redactor).await
-            };
-            results.push(saved.await);
-        }
-        (observed, all_ok(results))
-    }
-
     pub(crate) async fn teardown(&self) -> Result<()> {
         match self.journal.lock().await.as_mut() {
             Some(journal) => journal.undo(&self.cluster, || self.cluster.ui.phase("namespace deletion")).await,
@@ -321,12 +275,4 @@ impl Site {
 
 fn is_awaited(kind: &str) -> bool {
     matches!(kind, "Deployment" | "StatefulSet" | "ReplicaSet" | "DaemonSet" | "LeaderWorkerSet" | "Job" | "Pod")
-}
-
-fn restore(target: &ObjectRef, object: &Value) -> Undo {
-    let mut saved = object.clone();
-    if let Some(metadata) = saved["metadata"].as_object_mut() {
-        metadata.shift_remove("managedFields");
-    }
-    Undo::Restore { target: target.clone(), saved }
 }

@@ -31,9 +31,9 @@ impl Commands {
         let args: Vec<String> = command.get_args().map(|word| word.to_string_lossy().into()).collect();
         let line = format!("{program} {}", redact::words(&args).join(" "));
         // Standard output is left out: it is data, and helm's holds Secrets.
-        let said = redact::text(&String::from_utf8_lossy(&output.stderr));
+        let said = redact::text(&crate::logs::text(&output.stderr));
         *self.logs().entry(text::slug(&program)).or_default() += &format!("$ {line}\n{said}{}\n\n", output.status);
-        ensure!(output.status.success(), "`{line}` failed{}", crate::last_lines(&said));
+        ensure!(output.status.success(), "`{line}` failed{}", crate::logs::last_lines(&said));
         Ok(String::from_utf8_lossy(&output.stdout).trim_end().into())
     }
 

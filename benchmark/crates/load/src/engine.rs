@@ -42,6 +42,7 @@ pub struct Settings {
     pub keep_headers: Arc<[String]>,
     pub stall_timeout_ns: i64,
     pub think_ns: i64,
+    pub quick_ack: bool,
     pub client: u32,
     /// This client's share of `--max-concurrency`.
     pub cap: Option<u64>,

@@ -47,6 +47,7 @@ pub fn prepare(job: &LoadJob, control: &Control) -> Result<Prepared> {
     ensure!(cap.is_none_or(|cap| cap >= job.clients.into()), "--max-concurrency is less than the number of clients");
     let cap = cap.map(|cap| share(&job, cap));
 
+    ensure!(cfg!(target_os = "linux") || !job.options.quick_ack, "--quick-ack needs Linux");
     let headers = request::headers(&job)?;
     let target = patiently(&job, control, || Target::resolve(&job.options))?;
     let (model, weights) = match job.options.model.as_ref().or(job.options.served_model_name.as_ref()) {
@@ -72,6 +73,7 @@ pub fn prepare(job: &LoadJob, control: &Control) -> Result<Prepared> {
         keep_headers: ROUTING_HEADERS.map(String::from).into_iter().chain(keep_headers).collect(),
         stall_timeout_ns: clock::from_seconds(job.options.stall_timeout_sec),
         think_ns: clock::from_seconds(job.options.multi_turn_delay_ms / 1e3),
+        quick_ack: job.options.quick_ack,
         client: job.client,
         cap,
         control: control.clone(),

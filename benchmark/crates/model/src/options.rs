@@ -55,6 +55,9 @@ pub struct LoadOptions {
     /// Accept any TLS certificate
     #[arg(long, help_heading = "Server")]
     pub insecure: bool,
+    /// Acknowledge each reply's packets at once, for servers that hold tokens back until then (Linux only)
+    #[arg(long, help_heading = "Server")]
+    pub quick_ack: bool,
     /// Wait up to this long for a first completion; 0 skips the check
     #[arg(long, default_value_t = 0, value_name = "SECONDS", help_heading = "Server")]
     pub ready_check_timeout_sec: u64,

@@ -5,7 +5,7 @@ use brixbench_model::run::SweepPoint;
 
 use crate::format::CaseKeys;
 use crate::manifest::Object;
-use crate::plan::{Case, Provider, Serving};
+use crate::plan::{Aibrix, Case, Provider, Serving, Stack};
 use crate::workload::{self, ClientKind, Workload};
 use crate::yaml::Spot;
 use crate::{expect, locate, matrix, serving};
@@ -14,7 +14,7 @@ pub fn read(keys: &CaseKeys, spot: &Spot) -> Result<Vec<Case>> {
     let workload_path = locate::file(&spot.key("benchmark"))?;
     let case_at = |point: matrix::Point| {
         let mut warnings = Vec::new();
-        let serving = serving::read(keys, spot, &point, &mut warnings)?;
+        let (serving, metrics_urls) = serving::read(keys, spot, &point, &mut warnings)?;
         let mut overrides = spot.key("vllmArgs").entries()?;
         overrides.extend(point.load());
         let workload = workload::read(&workload_path, &overrides, keys.capacity.is_some())?;
@@ -33,6 +33,7 @@ pub fn read(keys: &CaseKeys, spot: &Spot) -> Result<Vec<Case>> {
             engine_type: keys.engine.r#type.clone(),
             capacity: capacity.transpose()?,
             serving,
+            metrics_urls,
             workload,
             expect,
             warnings,
@@ -74,6 +75,20 @@ fn contradictions(serving: &Serving, workload: &Workload) -> Vec<String> {
             "the workload's routing-strategy `{header}` contradicts ROUTING_ALGORITHM `{algorithm}`; the header wins"
         ));
     }
+    if header.is_none() && algorithm.is_none() && !may_route_by_itself(aibrix, stack) {
+        found.push(
+            "it names no routing strategy, so AIBrix answers 503 unless the installed gateway has one; \
+             set `gateway.env.ROUTING_ALGORITHM`"
+                .into(),
+        );
+    }
+    let options = &workload.options;
+    let burst = (!options.is_paced()).then_some(options.num_prompts);
+    let at_once = options.max_concurrency.map(u64::from).map(|cap| cap.min(options.num_prompts)).or(burst);
+    if let Some(at_once) = at_once.filter(|at_once| *at_once > Aibrix::MAX_REQUESTS_AT_ONCE) {
+        let most = Aibrix::MAX_REQUESTS_AT_ONCE;
+        found.push(format!("up to {at_once} requests may be in flight, and AIBrix's Envoy as released admits {most}"));
+    }
     if header.or(algorithm).as_deref() == Some("pd") && !stack.topology.is_disaggregated() {
         found.push(format!(
             "routing `pd` needs prefill and decode roles, which {} lacks",
@@ -81,4 +96,16 @@ fn contradictions(serving: &Serving, workload: &Workload) -> Vec<String> {
         ));
     }
     found
+}
+
+/// Without a strategy the gateway needs one from a pod's profile, or an HTTPRoute for the model. AIBrix makes that
+/// route for other kinds of workload, and never for a StormService.
+fn may_route_by_itself(aibrix: &Aibrix, stack: &Stack) -> bool {
+    let brings_route = |object: &Object| {
+        let is_labelled = object.body["metadata"]["labels"][Aibrix::MODEL_LABEL].is_string();
+        object.kind == "HTTPRoute"
+            || (is_labelled && !matches!(object.kind.as_str(), "StormService" | "Service" | "Pod"))
+            || object.body.to_string().contains("routingStrategy")
+    };
+    !aibrix.gateway_resources.is_empty() || stack.manifest.objects.iter().any(brings_route)
 }

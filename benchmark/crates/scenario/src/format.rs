@@ -74,7 +74,7 @@ pub struct CaseKeys {
     pub controlplane: Vec<String>,
     pub platform: Option<PlatformKeys>,
     pub gateway: Option<GatewayKeys>,
-    /// Values for `${NAME}` in the manifest or in engine.command.
+    /// Values for `${NAME}` in the manifest or in the engine's keys.
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, Scalar>")]
     pub variables: BTreeMap<String, String>,
@@ -109,12 +109,36 @@ pub struct EngineKeys {
     #[serde(default)]
     #[schemars(extend("type" = ["array", "string"], "items" = {}))]
     pub command: Vec<String>,
-    /// process: variables to add to its environment.
+    /// process: several programs, such as a router and its workers.
+    #[serde(default)]
+    pub processes: Vec<ProcessKeys>,
+    /// process: which of them gets the load (default: the last).
+    pub serves: Option<String>,
+    /// process: variables to add to the environment of each.
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, Scalar>")]
     pub env: BTreeMap<String, String>,
     /// endpoint: the address of the server.
     pub url: Option<String>,
+    /// The URLs of the engines' metrics, to sample instead of those that are found.
+    #[serde(default)]
+    pub metrics: Vec<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ProcessKeys {
+    pub name: String,
+    /// The program and its arguments, with {port}, {NAME.port}, {NAME.urls} and {dir}. No shell reads them.
+    #[schemars(extend("type" = ["array", "string"], "items" = {}))]
+    pub command: Vec<String>,
+    /// How many to start (default 1).
+    #[schemars(with = "Option<Scalar>")]
+    pub replicas: Option<String>,
+    /// Variables that beat engine.env.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Scalar>")]
+    pub env: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize, JsonSchema)]

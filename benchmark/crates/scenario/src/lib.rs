@@ -5,11 +5,13 @@
 mod case;
 mod compare;
 mod expect;
+mod fingerprint;
 mod format;
 mod locate;
 pub mod manifest;
 mod matrix;
 mod plan;
+pub mod process;
 mod read;
 mod serving;
 pub mod settings;

@@ -1,5 +1,7 @@
 //! Kubernetes objects from a file, and what can be told about them offline.
 
+mod command_line;
+pub mod dynamo_graph;
 mod topology;
 
 use std::path::{Path, PathBuf};
@@ -62,6 +64,12 @@ impl Object {
         let object =
             |body| Ok(Self { origin: origin.clone(), ..Self::new(body).map_err(|error| document.error(error))? });
         bodies.into_iter().map(object).collect()
+    }
+
+    /// Begins an error, with the object's place in its file.
+    pub fn cannot_apply(&self) -> String {
+        let origin = self.origin.as_ref().map(|origin| format!("{origin}: ")).unwrap_or_default();
+        format!("{origin}cannot apply {} {}", self.kind, self.name)
     }
 
     /// Whether it makes pods that serve.
@@ -143,7 +151,7 @@ impl Manifest {
     }
 
     pub(crate) fn check_dynamo_graph(&self, namespace: &str) -> Result<()> {
-        let Some(graph) = self.of_kind("DynamoGraphDeployment").next() else {
+        let Some(graph) = self.of_kind(dynamo_graph::KIND).next() else {
             bail!("{} has no DynamoGraphDeployment", self.path.display());
         };
         ensure!(
@@ -151,9 +159,12 @@ impl Manifest {
             "DynamoGraphDeployment {} must name no namespace, or {namespace}",
             graph.name
         );
-        let has_worker =
-            graph.body["spec"]["services"].as_object().is_some_and(|s| s.keys().any(|name| name != "Frontend"));
-        ensure!(has_worker, "DynamoGraphDeployment {} has no service besides Frontend", graph.name);
+        let has_worker = dynamo_graph::components(graph).iter().any(|component| !component.is_frontend());
+        ensure!(
+            has_worker,
+            "DynamoGraphDeployment {} has no worker under `spec.components` (v1beta1) or `spec.services` (v1alpha1)",
+            graph.name
+        );
         Ok(())
     }
 }

@@ -7,10 +7,10 @@ use brixbench_model::run::SweepPoint;
 use brixbench_model::topology::Topology;
 use regex::Regex;
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 use url::Url;
 
 use crate::manifest::{Manifest, Object};
+use crate::process::Processes;
 use crate::workload::Workload;
 
 /// The namespaces that are ours by convention: of plain and AIBrix cases, of Dynamo's and of llm-d's.
@@ -30,6 +30,8 @@ pub struct Case {
     pub name: String,
     pub serving: Serving,
     pub engine_type: Option<String>,
+    /// Pages to sample instead of those that are found.
+    pub metrics_urls: Vec<Url>,
     pub workload: Workload,
     pub expect: Expectations,
     pub capacity: Option<Capacity>,
@@ -42,15 +44,8 @@ pub struct Case {
 #[derive(Clone, Debug)]
 pub enum Serving {
     Kubernetes(Box<Stack>),
-    Process(Process),
+    Process(Processes),
     Endpoint(Url),
-}
-
-#[derive(Clone, Debug)]
-pub struct Process {
-    /// Some word holds `{port}`.
-    pub command: Vec<String>,
-    pub env: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug)]
@@ -87,6 +82,15 @@ pub struct Aibrix {
     pub gateway_resources: Vec<GatewayFile>,
     pub base_image: Option<String>,
     pub output_repository: Option<String>,
+}
+
+impl Aibrix {
+    /// The gateway pools every pod of the cluster that has this label or annotation.
+    pub const MODEL_LABEL: &str = "model.aibrix.ai/name";
+    /// The timeout of the released route, which also cuts a reply that is still streaming.
+    pub const REQUEST_LIMIT_S: u64 = 120;
+    /// Envoy's default circuit breakers, which the release leaves as they are.
+    pub const MAX_REQUESTS_AT_ONCE: u64 = 1024;
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -174,15 +178,6 @@ pub struct Comparison {
 impl Scenario {
     pub fn case(&self, name: &str) -> Option<&Case> {
         self.cases.iter().find(|case| case.name == name)
-    }
-}
-
-impl Case {
-    /// Changes with anything that the case deploys, sends or expects.
-    pub fn fingerprint(&self) -> String {
-        let (shape, _) = self.workload.shape(&self.workload.options);
-        let whole = format!("{:?}", (&self.serving, &self.workload, shape, &self.expect, self.capacity));
-        hex::encode(&Sha256::digest(whole)[..8])
     }
 }
 

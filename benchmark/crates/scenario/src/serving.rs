@@ -1,65 +1,42 @@
 //! A case's `provider`, and the keys that belong to it.
 
 mod aibrix;
+mod process;
+mod shell;
+mod variables;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use url::Url;
 
+use self::variables::Variables;
 use crate::format::{CaseKeys, ProviderName};
 use crate::locate;
 use crate::manifest::{self, Manifest};
 use crate::matrix::Point;
-use crate::plan::{Dynamo, Llmd, OWN_NAMESPACES, Process, Provider, Serving, Stack};
+use crate::plan::{Dynamo, Llmd, OWN_NAMESPACES, Provider, Serving, Stack};
 use crate::yaml::{self, Spot};
 
-pub fn read(keys: &CaseKeys, spot: &Spot, point: &Point, warnings: &mut Vec<String>) -> Result<Serving> {
+/// Also gives the addresses of `engine.metrics`.
+pub fn read(keys: &CaseKeys, spot: &Spot, point: &Point, warnings: &mut Vec<String>) -> Result<(Serving, Vec<Url>)> {
     if !spot.key("provider").is_present() {
         return Err(spot.error(
             "the key `provider` is missing; write aibrix, dynamo, llmd, process, endpoint, or null for a plain manifest",
         ));
     }
     refuse_foreign_keys(keys, spot, point)?;
-    let mut variables = Variables::default();
-    for (name, spot) in spot.key("variables").entries()?.into_iter().chain(point.variables()) {
-        variables.values.insert(name, (spot.text()?, spot));
-    }
+    let (mut variables, engine) = (Variables::read(spot, point)?, spot.key("engine"));
     let serving = match keys.provider {
-        Some(ProviderName::Process) => Serving::Process(process(keys, &spot.key("engine"), &mut variables)?),
-        Some(ProviderName::Endpoint) => Serving::Endpoint(url(&spot.key("engine").key("url"), &mut variables)?),
+        Some(ProviderName::Process) => {
+            Serving::Process(process::read(&keys.engine, &engine, &mut variables, warnings)?)
+        }
+        Some(ProviderName::Endpoint) => Serving::Endpoint(url(&engine.key("url"), &mut variables)?),
         _ => Serving::Kubernetes(Box::new(stack(keys, spot, point, &mut variables, warnings)?)),
     };
-    // Otherwise two arms with different labels would run the same thing.
-    match variables.values.iter().find(|(name, _)| !variables.used.contains(*name)) {
-        Some((name, (_, spot))) => Err(spot.error(format!("`${{{name}}}` stands nowhere in the engine's definition"))),
-        None => Ok(serving),
-    }
-}
-
-#[derive(Default)]
-struct Variables<'a> {
-    values: BTreeMap<&'a str, (&'a str, Spot<'a>)>,
-    used: BTreeSet<&'a str>,
-}
-
-impl Variables<'_> {
-    /// Replaces declared names only, so that a script's own `${VAR}` stays.
-    fn fill(&mut self, text: &str) -> String {
-        let mut parts = text.split("${");
-        let mut filled = String::from(parts.next().unwrap_or_default());
-        for part in parts {
-            match part.split_once('}').and_then(|(name, rest)| Some((self.values.get_key_value(name)?, rest))) {
-                Some(((name, (value, _)), rest)) => {
-                    self.used.insert(name);
-                    filled.extend([value, rest]);
-                }
-                None => filled.extend(["${", part]),
-            }
-        }
-        filled
-    }
+    let metrics = engine.key("metrics").items().iter().map(|spot| url(spot, &mut variables)).collect::<Result<_>>()?;
+    variables.refuse_unused()?;
+    Ok((serving, metrics))
 }
 
 /// A key that the provider would ignore promises something that the case does not do.
@@ -68,7 +45,7 @@ fn refuse_foreign_keys(keys: &CaseKeys, spot: &Spot, point: &Point) -> Result<()
     let engine = spot.key("engine");
     let switch = |key: &str, on: bool| on.then(|| spot.key(key));
     let set = |spot: Spot<'_>| !spot.items().is_empty();
-    let owners: [(Option<Spot>, &[Option<ProviderName>]); 14] = [
+    let owners: [(Option<Spot>, &[Option<ProviderName>]); 16] = [
         (switch("fullstack", keys.fullstack), &[Some(Aibrix)]),
         (switch("vkeDev", keys.vke_dev), &[Some(Aibrix)]),
         (Some(spot.key("commit")), &[Some(Aibrix)]),
@@ -81,6 +58,8 @@ fn refuse_foreign_keys(keys: &CaseKeys, spot: &Spot, point: &Point) -> Result<()
         (Some(engine.key("manifest")), &[None, Some(Aibrix), Some(Dynamo), Some(Llmd)]),
         (Some(engine.key("service")), &[None]),
         (Some(engine.key("command")), &[Some(Process)]),
+        (Some(engine.key("processes")), &[Some(Process)]),
+        (Some(engine.key("serves")), &[Some(Process)]),
         (Some(engine.key("env")), &[Some(Process)]),
         (Some(engine.key("url")), &[Some(Endpoint)]),
     ];
@@ -91,24 +70,6 @@ fn refuse_foreign_keys(keys: &CaseKeys, spot: &Spot, point: &Point) -> Result<()
         }
     }
     Ok(())
-}
-
-fn process(keys: &CaseKeys, engine: &Spot, variables: &mut Variables) -> Result<Process> {
-    let spot = engine.key("command");
-    let words = match &keys.engine.command[..] {
-        [line] if !spot.is_list() => shlex::split(line).ok_or_else(|| spot.error("a quote is not closed"))?,
-        words => words.to_vec(),
-    };
-    let mut command: Vec<_> = words.iter().map(|word| variables.fill(word)).collect();
-    let env: BTreeMap<_, _> =
-        keys.engine.env.iter().map(|(name, value)| (name.clone(), variables.fill(value))).collect();
-    if command.is_empty() || !command.iter().chain(env.values()).any(|word| word.contains("{port}")) {
-        return Err(spot.error("expected the server's command, with `{port}` where its port goes"));
-    }
-    if let Some(program) = command[0].contains('/').then(|| locate::find(&spot, &command[0])).flatten() {
-        command[0] = program.to_string_lossy().into_owned();
-    }
-    Ok(Process { command, env })
 }
 
 fn url(spot: &Spot, variables: &mut Variables) -> Result<Url> {
@@ -186,7 +147,7 @@ fn llmd_routing(values: &[PathBuf], disaggregated: bool) -> &'static str {
     let uses = |plugin: &str| values.iter().any(|path| mentions(path, plugin));
     match () {
         () if disaggregated => "pd",
-        () if uses("prefix-cache-scorer") => "prefix-cache",
+        () if uses("prefix-cache-scorer") || uses("prefix-cache-affinity-filter") => "prefix-cache",
         () if uses("random-picker") => "random",
         () => "least-request",
     }

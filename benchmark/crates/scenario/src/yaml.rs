@@ -2,6 +2,7 @@
 //! what a file may expand to.
 
 mod de;
+mod events;
 mod json;
 mod parse;
 mod spot;
@@ -55,7 +56,7 @@ impl File {
     pub fn parse(path: &Path, text: &str) -> Result<Self> {
         match parse::documents(text) {
             Ok(documents) => Ok(Self { path: path.into(), documents }),
-            Err(parse::Error { line, message }) => bail!("{}:{line}: {message}", path.display()),
+            Err(parse::Error { line, message, .. }) => bail!("{}:{line}: {message}", path.display()),
         }
     }
 

@@ -1,6 +1,7 @@
 //! The parts of an OpenAI request that the simulator heeds.
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use crate::prompt::{Prompt, tokenize};
 
@@ -48,10 +49,16 @@ struct StreamOptions {
     include_usage: Option<bool>,
 }
 
-/// What a gateway adds to the decode half of a disaggregated request to vLLM.
+/// The handshake of vLLM's NixlConnector. A router sets the first key for the prefill engine, and gives the decode
+/// engine what that one answered.
 #[derive(Deserialize)]
 struct KvTransferParams {
+    do_remote_decode: Option<bool>,
     do_remote_prefill: Option<bool>,
+    remote_block_ids: Option<Vec<IgnoredAny>>,
+    remote_engine_id: Option<IgnoredAny>,
+    remote_host: Option<IgnoredAny>,
+    remote_port: Option<IgnoredAny>,
 }
 
 impl Body {
@@ -93,8 +100,17 @@ impl Body {
         self.stream_options.as_ref().is_some_and(|options| options.include_usage == Some(true))
     }
 
+    pub fn is_decoded_elsewhere(&self) -> bool {
+        self.kv_transfer_params.as_ref().is_some_and(|params| params.do_remote_decode == Some(true))
+    }
+
+    /// As in vLLM, a request that does not say where its blocks are is computed here, with no transfer.
     pub fn is_prefilled_elsewhere(&self) -> bool {
-        self.kv_transfer_params.as_ref().is_some_and(|params| params.do_remote_prefill == Some(true))
+        self.kv_transfer_params.as_ref().is_some_and(|params| {
+            params.do_remote_prefill == Some(true)
+                && params.remote_block_ids.as_ref().is_some_and(|blocks| !blocks.is_empty())
+                && [params.remote_engine_id, params.remote_host, params.remote_port].iter().all(Option::is_some)
+        })
     }
 }
 

@@ -90,6 +90,8 @@ pub struct Completion {
     /// How many tokens are sent, which a fault may lessen.
     output_tokens: u32,
     breaks: Option<Break>,
+    /// For the decode engine, where this is the prefill half of a request.
+    handover: Option<serde_json::Value>,
 }
 
 impl Completion {
@@ -131,6 +133,7 @@ impl Completion {
             prompt_tokens: prompt.tokens,
             output_tokens,
             breaks,
+            handover: body.is_decoded_elsewhere().then(|| reply::kv_transfer_params(prompt.tokens, serial)),
             pace: Pace::start(server, body, route, prompt, arrived),
         })
     }
@@ -147,7 +150,7 @@ impl Completion {
             Some(Break::Error) => Some(reply::error("scripted fault", 500)),
             Some(Break::Malformed) => Some(r#"{"choices":[{"#.into()),
             None if self.streams => self.wants_usage.then(|| self.reply.usage(&usage)),
-            None => Some(self.reply.whole(self.output_tokens, &usage)),
+            None => Some(self.reply.whole(self.output_tokens, &usage, self.handover.as_ref())),
         };
         if !self.streams {
             return wire.respond(200, JSON, &self.routing_headers, &last.unwrap_or_default()).await;

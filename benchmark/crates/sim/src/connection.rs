@@ -70,7 +70,8 @@ fn answer(server: &Server, request: Request) -> Result<Answer, Refusal> {
         }
         ("GET", "/health") => page("text/plain", String::new()),
         ("GET", "/metrics") => {
-            let text = metrics::render(&server.cluster.borrow().engines, model, server.fixed_timing().is_some());
+            let is_fixed = server.fixed_timing().is_some();
+            let text = metrics::render(&server.cluster.borrow().engines, model, is_fixed, server.started);
             page("text/plain; version=0.0.4; charset=utf-8", text)
         }
         (method, path) => Err(Refusal::new(404, format!("the simulator does not serve {method} {path}"))),

@@ -79,7 +79,7 @@ pub struct Engine {
     /// Transfers from one engine take turns on its link.
     pub link_busy_until: Duration,
     max_batch: usize,
-    kv_capacity_tokens: u64,
+    pub kv_capacity_tokens: u64,
     cache: Option<PrefixCache>,
     waiting: VecDeque<Sequence>,
     running: Vec<Sequence>,

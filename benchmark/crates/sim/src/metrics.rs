@@ -1,11 +1,13 @@
 //! `/metrics`, under vLLM's names.
 
 use std::fmt::Write;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::engine::Engine;
+use crate::prompt::BLOCK_TOKENS;
 
 /// With fixed timing nothing queues or joins a batch, so whatever is in flight is running.
-pub fn render(engines: &[Engine], model: &str, fixed_timing: bool) -> String {
+pub fn render(engines: &[Engine], model: &str, fixed_timing: bool, started: SystemTime) -> String {
     let model = model.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
     let mut page = String::from("# Simulated by brixbench.\n");
     let mut family = |name: &str, kind: &str, value: &dyn Fn(&Engine) -> f64| {
@@ -25,5 +27,14 @@ pub fn render(engines: &[Engine], model: &str, fixed_timing: bool) -> String {
     family("request_success_total", "counter", &|engine| engine.counters.finished_requests as f64);
     family("nixl_bytes_transferred_sum", "counter", &|engine| engine.counters.transferred_bytes as f64);
     family("nixl_bytes_transferred_count", "counter", &|engine| engine.counters.transfers as f64);
+    // llm-d's endpoint picker sizes its index of prefixes by these labels.
+    page += "# TYPE vllm:cache_config_info gauge\n";
+    for engine in engines {
+        let (name, blocks) = (&engine.name, engine.kv_capacity_tokens / u64::from(BLOCK_TOKENS));
+        let labels = format!(r#"block_size="{BLOCK_TOKENS}",engine="{name}",num_gpu_blocks="{blocks}""#);
+        let _ = writeln!(page, "vllm:cache_config_info{{{labels}}} 1");
+    }
+    let started = started.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
+    let _ = writeln!(page, "# TYPE process_start_time_seconds gauge\nprocess_start_time_seconds {started}");
     page
 }

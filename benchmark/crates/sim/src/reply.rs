@@ -5,6 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde_json::{Value, json};
 
 use crate::api::Api;
+use crate::prompt::BLOCK_TOKENS;
 
 /// Of unequal length, as real tokens are.
 const WORDS: [&str; 8] = [" this", " is", " simulated", " text", " from", " a", " pretend", " engine"];
@@ -23,6 +24,21 @@ pub fn usage(prompt_tokens: u32, cached_tokens: u32, completion_tokens: u32) -> 
         "total_tokens": prompt_tokens + completion_tokens,
         "completion_tokens": completion_tokens,
         "prompt_tokens_details": { "cached_tokens": cached_tokens },
+    })
+}
+
+/// Where a decode engine can fetch a prompt's KV cache. No such channel is open; the decode engine only takes its time.
+pub fn kv_transfer_params(prompt_tokens: u32, serial: u64) -> Value {
+    let blocks: Vec<_> = (0..prompt_tokens.div_ceil(BLOCK_TOKENS).max(1)).collect();
+    json!({
+        "do_remote_prefill": true,
+        "do_remote_decode": false,
+        "remote_block_ids": [blocks],
+        "remote_engine_id": "simulated",
+        "remote_request_id": format!("cmpl-{serial:032x}"),
+        "remote_host": "localhost",
+        "remote_port": 5600,
+        "tp_size": 1,
     })
 }
 
@@ -75,9 +91,10 @@ impl Reply {
     }
 
     /// A reply that is not streamed.
-    pub fn whole(&self, tokens: u32, usage: &Value) -> String {
+    pub fn whole(&self, tokens: u32, usage: &Value, handover: Option<&Value>) -> String {
         let text: String = (0..tokens).map(word).collect();
         let [unclosed @ .., _] = self.text(&text, true);
-        format!(r#"{},"usage":{usage}}}"#, unclosed.concat())
+        let handover = handover.map(|params| format!(r#","kv_transfer_params":{params}"#)).unwrap_or_default();
+        format!(r#"{},"usage":{usage}{handover}}}"#, unclosed.concat())
     }
 }

@@ -25,7 +25,7 @@ pub enum Algorithm {
 }
 
 /// The first four are modelled; the rest are AIBrix's and Dynamo's other names, each with the nearest of those.
-const ALGORITHMS: [(&str, Algorithm); 19] = [
+const ALGORITHMS: [(&str, Algorithm); 21] = [
     ("random", Algorithm::Random),
     ("round-robin", Algorithm::RoundRobin),
     ("least-request", Algorithm::LeastRequest),
@@ -33,6 +33,8 @@ const ALGORITHMS: [(&str, Algorithm); 19] = [
     ("prefix-cache-preble", Algorithm::PrefixCache),
     ("session-affinity", Algorithm::PrefixCache),
     ("kv", Algorithm::PrefixCache),
+    ("least-loaded", Algorithm::LeastRequest),
+    ("device-aware-weighted", Algorithm::LeastRequest),
     ("least-latency", Algorithm::LeastRequest),
     ("least-kv-cache", Algorithm::LeastRequest),
     ("least-gpu-cache", Algorithm::LeastRequest),

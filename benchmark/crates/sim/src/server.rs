@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::net::ToSocketAddrs;
 use std::process::ExitCode;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use brixbench_model::topology::{Role, Stage, Topology};
@@ -23,6 +23,7 @@ pub struct Server {
     pub cluster: RefCell<Cluster>,
     /// Zero on the cluster's clock.
     pub origin: Instant,
+    pub started: SystemTime,
     /// Wakes the clock when the cluster's next event may have moved.
     pub submitted: Notify,
     pub completions: Cell<u64>,
@@ -39,7 +40,14 @@ async fn serve(args: SimArgs) -> Result<()> {
     let lone_engine = || Topology { roles: vec![Role::new("engine", Stage::Both, 1)], ..Topology::default() };
     let topology = args.topology.clone().unwrap_or_else(lone_engine);
     let cluster = RefCell::new(Cluster::new(&topology, args.speedup).context("invalid --topology")?);
-    let server = Server { args, cluster, origin: Instant::now(), submitted: Notify::new(), completions: Cell::new(0) };
+    let server = Server {
+        args,
+        cluster,
+        origin: Instant::now(),
+        started: SystemTime::now(),
+        submitted: Notify::new(),
+        completions: Cell::new(0),
+    };
     let server = Rc::new(server);
 
     raise_file_limit();

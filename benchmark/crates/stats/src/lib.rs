@@ -6,6 +6,7 @@ mod analysis;
 pub mod backends;
 mod columns;
 mod counting;
+mod delayed_ack;
 pub mod display;
 mod distribution;
 mod json;

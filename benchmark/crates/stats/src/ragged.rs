@@ -27,9 +27,15 @@ impl Ragged {
     }
 
     pub fn list(&self, row: usize) -> &[u32] {
-        self.visited.fetch_add(self.len_of(row) as u64, Ordering::Relaxed);
+        self.head(row, usize::MAX)
+    }
+
+    /// The beginning of a list.
+    pub fn head(&self, row: usize, most: usize) -> &[u32] {
+        let length = self.len_of(row).min(most);
+        self.visited.fetch_add(length as u64, Ordering::Relaxed);
         let values = self.values.as_slice().expect("an array made from a vector is contiguous");
-        &values[self.offsets[row]..self.offsets[row + 1]]
+        &values[self.offsets[row]..][..length]
     }
 
     pub fn values(&self) -> ArrayView1<'_, u32> {

@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 pub(crate) use self::file::ResultFile;
 pub(crate) use self::summary::summary;
 use crate::columns::{Clock, Columns, Details, ms, seconds};
+use crate::delayed_ack;
 use crate::timeslices::{self, Distribution, Slicing, Timeslices};
 use crate::vllm::DATE_FORMAT;
 
@@ -43,6 +44,7 @@ pub(crate) fn metrics(header: &RecordsHeader, columns: &Columns, slicing: &Slici
         figures.native_client();
     }
     figures.errors();
+    figures.held_first_tokens();
     figures.set("simulated", header.simulation.is_some());
     figures.set("simulation", header.simulation);
     figures.metrics
@@ -228,6 +230,18 @@ impl Figures<'_> {
         let columns = self.columns;
         if self.successes.iter().any(|&row| time(&columns.details[row]) != Some(columns.first_token_ns[row])) {
             self.add_latency(name, |row| time(&columns.details[row]).map(|time| ms(time - columns.sent_ns[row])));
+        }
+    }
+
+    /// The key is there only where the pattern is too common to be chance.
+    fn held_first_tokens(&mut self) {
+        // A sped-up simulator's tokens are bunched by its timer.
+        let is_sped_up = self.header.simulation.is_some_and(|simulation| simulation.speedup > 1.0);
+        if !self.header.options.quick_ack
+            && !is_sped_up
+            && let Some(count) = delayed_ack::held(self.columns, &self.successes)
+        {
+            self.set(delayed_ack::KEY, count);
         }
     }
 

@@ -126,6 +126,13 @@ fn warnings(metrics: &Metrics) -> Vec<String> {
             "the server sent no usage for {count} requests, so their token counts and TPOT, and the throughputs, are estimates"
         ));
     }
+    if let Some(count) = number(crate::delayed_ack::KEY) {
+        warnings.push(format!(
+            "the first tokens of {count} requests came together, so TTFT is up to 40 ms too high and TPOT too low: the \
+             server likely waits for a delayed TCP acknowledgement, as it would for any client; the native client's \
+             `quick-ack` measures without that wait"
+        ));
+    }
     if let Some(tokens) = number("tokens_per_chunk").filter(|tokens| *tokens >= 1.5) {
         warnings
             .push(format!("a chunk holds {tokens:.1} tokens, so ITL is the time between chunks; TPOT is per token"));

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -6,22 +7,22 @@ use rstest::rstest;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use super::mirrors::CUT_RELEASE;
+use super::mirrors::{CUT_RELEASE, establish};
 use super::{User, bundled, object};
-use crate::sandbox::{kubectl, try_kubectl};
+use crate::sandbox::{Applied, kubectl, try_kubectl};
 use crate::support::project::Running;
 use crate::support::{Expect, assert_contains};
 
-const RANDOM: &str = "env: {ROUTING_ALGORITHM: random}";
+pub const RANDOM: &str = "env: {ROUTING_ALGORITHM: random}";
 
 impl User {
-    fn with_aibrix() -> Self {
+    pub fn with_aibrix() -> Self {
         let user = Self::new();
         user.mirrors.ensure_aibrix();
         user
     }
 
-    fn run_aibrix(&self, keys: &str, gateway: &str) -> Command {
+    pub fn run_aibrix(&self, keys: &str, gateway: &str) -> Command {
         let repository = format!("{}/aibrix/gateway-plugins", self.mirrors.registry);
         let builds = keys.contains("commit:") || keys.contains("localPath:");
         let image = if builds {
@@ -35,8 +36,32 @@ impl User {
     }
 }
 
-fn gateway() -> Value {
-    object("deployment aibrix-gateway-plugins --namespace=aibrix-system")
+pub fn gateway() -> Value {
+    object("deployment aibrix-gateway-plugins --namespace=aibrix-system --show-managed-fields")
+}
+
+/// Its fields' owners too, or their next server-side apply would meet a conflict.
+#[track_caller]
+pub fn assert_as_found(before: &Value) {
+    let owners = |deployment: &Value| -> BTreeMap<_, _> {
+        let entries = deployment["metadata"]["managedFields"].as_array().unwrap().iter();
+        let of_spec = entries.filter(|entry| entry["subresource"].is_null());
+        of_spec
+            .map(|entry| (format!("{} {}", entry["manager"], entry["operation"]), entry["fieldsV1"].clone()))
+            .collect()
+    };
+    let now = gateway();
+    assert_eq!((&now["spec"], owners(&now)), (&before["spec"], owners(before)));
+}
+
+/// Another team's engine, which names the bundled model in an annotation.
+pub fn stranger() -> Applied {
+    let pod = Applied::new(
+        "{apiVersion: v1, kind: Pod, metadata: {name: stranger, annotations: {model.aibrix.ai/name: qwen3-8b}},
+          spec: {containers: [{name: engine, image: 'brixbench.local/sim:dev'}]}}",
+    );
+    kubectl("wait --for=condition=Ready --timeout=120s pod/stranger");
+    pod
 }
 
 #[test]
@@ -44,14 +69,14 @@ fn gateway() -> Value {
 fn the_bundled_comparison_passes_through_the_gateway_and_restores_it() {
     let user = User::with_aibrix();
     let before = gateway();
-    user.run(&bundled("scenarios/aibrix-batching-comparison.yaml")).exits(0);
-    assert_eq!(gateway()["spec"], before["spec"]);
+    user.run_bundled("aibrix-batching-comparison", &[]).exits(0);
+    assert_as_found(&before);
 
     let commit = user.mirrors.git("aibrix", &["rev-parse", "v0.6.0^{commit}"]);
     for (case, algorithm, targets) in [("nondisaggregated", "random", 2), ("disaggregated", "pd", 1)] {
         let case = format!("aibrix-v0.6.0-{case}");
         let result = user.result(&case);
-        assert_eq!((result.metric("completed"), result.commit.as_ref()), (Some(400.0), Some(&commit)));
+        assert_eq!((result.metric("completed"), result.commit.as_ref()), (Some(40.0), Some(&commit)));
         // The release's manifest names v0.5.0, as the real one's overlay does.
         assert_eq!(result.provenance.stack["gateway.image"], "aibrix/gateway-plugins:v0.6.0");
         assert_contains(&user.evidence(&case, "gateway-logs"), &format!("default algorithm: {algorithm}"));
@@ -89,7 +114,7 @@ fn every_kind_of_change_is_made_and_then_undone_after_a_failure() {
     for gone in ["POD_NAME", "AIBRIX_PREFIX_CACHE_BLOCK_SIZE", "NEVER_SET"] {
         assert!(!during.contains(&format!("name: {gone}")), "{gone} is in:\n{during}");
     }
-    assert_eq!(gateway()["spec"], before["spec"]);
+    assert_as_found(&before);
     assert_eq!(kubectl("get httproutes --all-namespaces --output=name"), "");
 }
 
@@ -105,7 +130,7 @@ fn clean_restores_the_gateway_after_a_kill() {
     assert_ne!(gateway()["spec"], before["spec"]);
 
     user.brixbench("clean").exits(0);
-    assert_eq!(gateway()["spec"], before["spec"]);
+    assert_as_found(&before);
     assert_eq!(kubectl("get stormservices --all-namespaces --output=name"), "");
 }
 
@@ -150,7 +175,7 @@ fn a_commit_is_built_and_installed_from_its_own_chart() {
 
     let result = user.result("case");
     assert_eq!((result.commit.as_ref(), result.resolved_commit.as_deref()), (Some(&commits[0]), Some(short)));
-    assert_contains(&result.provenance.stack["gateway.image"], &format!("/gateway-plugins:v0.6.0-{short}-benchmark"));
+    assert_contains(&result.provenance.stack["gateway.image"], &format!("/gateway-plugins:v0.6.0-{short}-benchmark-"));
     assert_contains(&user.evidence("case", "gateway-logs"), "the wanted commit");
     assert_eq!(gateway()["metadata"]["annotations"]["meta.helm.sh/release-name"], "aibrix");
 }
@@ -202,6 +227,36 @@ fn a_storm_service_elsewhere_stops_the_case() {
     assert_contains(&said, "already has StormServices (default/theirs)");
 }
 
+#[test]
+#[ignore = "needs a cluster and buildah; run by cargo xtask e2e"]
+fn a_branch_is_resolved_once_and_built_for_the_nodes_processor() {
+    let user = User::with_aibrix();
+    let first = user.mirrors.git("aibrix", &["rev-parse", "HEAD"]);
+    let mut run = user.run_aibrix("commit: main, matrix: {variables.REPLICAS: [1, 2]}", RANDOM);
+    // A builder that moves the branch, and builds nothing.
+    let script = format!(
+        "#!/bin/sh\necho \"$@\" >>{0}/calls\n[ $1 = build ] || exit 1\n\
+         git -C {1} -c user.name=t -c user.email=t@example.invalid commit --quiet --allow-empty --message=later\nexit 1",
+        user.path().display(),
+        user.mirrors.path("aibrix").display()
+    );
+    user.write("builder", &script);
+    Command::new("chmod").arg("+x").arg(user.path().join("builder")).exits(0);
+    // The kubelet puts the real label back, so the other processor is a second node's.
+    let node = "{apiVersion: v1, kind: Node, metadata: {name: other, labels: {kubernetes.io/arch: aaa64}}, spec: {unschedulable: true}}";
+    let _node = Applied::new(node);
+    run.env("BENCHMARK_IMAGE_BUILDER", user.path().join("builder")).exits(1);
+
+    assert_ne!(user.mirrors.git("aibrix", &["rev-parse", "HEAD"]), first);
+    assert_eq!(Vec::from_iter(user.results().into_iter().filter_map(|result| result.commit)), [first.clone(), first]);
+    let ours = object("node brixbench-node")["metadata"]["labels"]["kubernetes.io/arch"].as_str().unwrap().to_owned();
+    let calls = fs::read_to_string(user.path().join("calls")).unwrap();
+    assert_eq!(
+        [format!("--platform=linux/{ours} "), format!("-benchmark-{ours} .")].map(|part| calls.matches(&part).count()),
+        [2, 2]
+    );
+}
+
 mod predecessor {
     use super::*;
 
@@ -214,10 +269,10 @@ mod predecessor {
             |path: &Path| fs::read_to_string(path).unwrap().replace("orchestration.aibrix.ai", "real.aibrix.test");
         let folder = std::env::var_os("BRIXBENCH_PREDECESSOR_DIR").unwrap();
         let crd = user.manifest(&moved(&Path::new(&folder).join("stormservice-crd-v0.6.0.yaml")));
-        kubectl(&format!("apply --server-side {crd}"));
-        kubectl(&format!("wait --for=condition=Established {crd}"));
+        establish(&crd);
         for manifest in fs::read_dir(bundled("deployments/aibrix")).unwrap() {
             let text = moved(&manifest.unwrap().path()).replace("${REPLICAS}", "2");
+            let text = regex::Regex::new(r"\$\{\w+\|([^}]*)\}").unwrap().replace_all(&text, "$1").into_owned();
             for (text, code) in [(text.replace("stateful:", "statefull:"), 1), (text, 0)] {
                 try_kubectl(&format!("create --dry-run=server --validate=strict {}", user.manifest(&text))).exits(code);
             }
@@ -241,7 +296,7 @@ mod full {
 
         user.run_aibrix("version: v0.6.0", RANDOM).arg("--benchmark.reset=false").exits(0);
         assert!(!user.result("case").provenance.stack.contains_key("gateway.env.AIBRIX_KEPT"));
-        assert_eq!(gateway()["spec"], before["spec"]);
+        assert_as_found(&before);
     }
 
     #[test]
@@ -253,6 +308,6 @@ mod full {
         let said = user.run_aibrix("commit: main", RANDOM).env("BENCHMARK_GATEWAY_IMAGE", &image).exits(1);
         assert_contains(&said, "pod aibrix-system/aibrix-gateway-plugins-");
         assert_contains(&said, "Pull");
-        assert_eq!(gateway()["spec"], before["spec"]);
+        assert_as_found(&before);
     }
 }

@@ -4,9 +4,9 @@ use std::process::Command;
 
 use rstest::rstest;
 
-use super::mirrors::crd;
+use super::mirrors::{crd, establish};
 use super::{User, bundled, object};
-use crate::sandbox::kubectl;
+use crate::sandbox::{Applied, kubectl};
 use crate::support::{Expect, assert_contains};
 
 const DYNAMO: &str = "dynamo/replicas.yaml";
@@ -20,8 +20,7 @@ fn llmd(version: &str) -> String {
 /// Runs a case with cleanup off, on a cluster that has the kind, and gives its PodMonitors' names and jobs.
 fn monitors_of(user: &User, run: &mut Command) -> Vec<String> {
     let file = user.manifest(&crd("monitoring.coreos.com/v1", "PodMonitor").to_string());
-    kubectl(&format!("apply {file}"));
-    kubectl(&format!("wait --for=condition=Established {file}"));
+    establish(&file);
     run.arg("--benchmark.cleanup=false").env("BENCHMARK_POD_MONITORING_STRICT", "true").exits(0);
     let monitors = object("podmonitors --all-namespaces --selector=brixbench.aibrix.ai/managed=true");
     kubectl(&format!("delete {file}"));
@@ -42,7 +41,7 @@ fn assert_clean_removes(user: &User, namespace: &str) {
 #[ignore = "needs a cluster and helm; run by cargo xtask e2e"]
 fn dynamo_serves_its_graph_and_is_removed_in_an_order_that_frees_its_finalizers() {
     let user = User::new();
-    let monitors = monitors_of(&user, &mut user.run_case(DYNAMO, "provider: dynamo, version: 1.2.1"));
+    let monitors = monitors_of(&user, &mut user.run_case(DYNAMO, "provider: dynamo, version: 1.6.1"));
     assert_eq!(
         monitors,
         [
@@ -52,11 +51,45 @@ fn dynamo_serves_its_graph_and_is_removed_in_an_order_that_frees_its_finalizers(
         ]
     );
     let result = user.result("case");
-    assert_eq!(result.provenance.stack["dynamo.chart"], "dynamo-platform 1.2.1");
+    assert_eq!(result.provenance.stack["dynamo.chart"], "dynamo-platform 1.6.1");
+    assert_eq!(result.provenance.stack["dynamo.scope"], "cluster");
     assert_eq!(result.provenance.requests_per_pod.values().sum::<u64>(), 6);
     assert_eq!(result.provenance.pods.iter().map(|pod| pod.gpus).sum::<u32>(), 2);
-    assert_contains(&user.evidence("case", "dynamo-runtime"), "tag: 1.2.1");
+    assert_contains(&user.evidence("case", "dynamo-runtime"), "tag: 1.6.1");
     assert_clean_removes(&user, "brixbench-dynamo");
+}
+
+const OLD_GRAPH: &str = "
+apiVersion: nvidia.com/v1alpha1
+kind: DynamoGraphDeployment
+metadata: {name: old}
+spec:
+  services:
+    Frontend:
+      componentType: frontend
+      extraPodSpec: {mainContainer: {image: &image 'nvcr.io/nvidia/ai-dynamo/vllm-runtime:1.6.1', command: [python3, -m, dynamo.frontend]}}
+    Worker:
+      componentType: worker
+      extraPodSpec: {mainContainer: {image: *image, command: [python3, -m, dynamo.vllm, --model=qwen3-8b]}}
+";
+
+#[test]
+#[ignore = "needs a cluster and helm; run by cargo xtask e2e"]
+fn beside_another_operator_dynamo_keeps_to_its_namespace_or_is_refused() {
+    let user = User::new();
+    let _theirs = Applied::new(
+        "{apiVersion: apps/v1, kind: Deployment, metadata: {name: theirs, labels: {app.kubernetes.io/part-of: dynamo-operator}},
+          spec: {replicas: 0, selector: {matchLabels: {a: b}},
+            template: {metadata: {labels: {a: b}}, spec: {containers: [{name: c, image: none}]}}}}",
+    );
+    let said = user.run_case(DYNAMO, "provider: dynamo, version: 1.2.1").exits(1);
+    assert_contains(&said, "another Dynamo operator (default/theirs), and that of v1.2.1 would take over");
+
+    let mut run = user.run_case(DYNAMO, "provider: dynamo, version: 1.6.1");
+    user.write("old.yaml", OLD_GRAPH);
+    user.edit("scenario.yaml", &bundled(&format!("deployments/{DYNAMO}")).to_string_lossy(), "old.yaml");
+    run.exits(0);
+    assert_eq!(user.result("case").provenance.stack["dynamo.scope"], "namespace");
 }
 
 #[test]
@@ -95,11 +128,11 @@ mod full {
     fn the_bundled_comparison_runs_on_all_four_stacks() {
         let user = User::new();
         user.mirrors.ensure_aibrix();
-        user.run(&bundled("scenarios/stack-comparison.yaml")).exits(0);
+        user.run_bundled("stack-comparison", &[]).exits(0);
         let results = user.results();
         let served: Vec<_> =
             results.iter().map(|result| (result.provider.as_str(), result.metric("completed"))).collect();
-        assert_eq!(served, ["aibrix", "dynamo", "llmd", "vllm"].map(|provider| (provider, Some(400.0))));
+        assert_eq!(served, ["aibrix", "dynamo", "llmd", "vllm"].map(|provider| (provider, Some(96.0))));
     }
 
     #[test]

@@ -9,7 +9,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::sandbox::{kubectl, on_cluster, part};
+use crate::sandbox::{kubectl, on_cluster, part, until};
 use crate::support::project::Project;
 use crate::support::{Expect, workspace};
 
@@ -23,14 +23,19 @@ pub struct Mirrors {
 }
 
 impl Mirrors {
-    pub fn start() -> Self {
+    pub fn empty() -> Self {
         let (folder, listener) = (Project::with(&[]), TcpListener::bind("127.0.0.1:0").unwrap());
-        Command::new("cp").arg("-r").arg(workspace().join("xtask/stand-ins/.")).arg(folder.path()).exits(0);
         let node = kubectl("get nodes --output=jsonpath={.items[0].status.addresses[0].address}");
         let web = format!("http://{}", listener.local_addr().unwrap());
         let mirrors = Self { folder, web, registry: format!("{node}:5000") };
         let files = mirrors.path("web");
         std::thread::spawn(move || listener.incoming().flatten().for_each(|stream| serve(stream, &files)));
+        mirrors
+    }
+
+    pub fn start() -> Self {
+        let mirrors = Self::empty();
+        Command::new("cp").arg("-r").arg(workspace().join("xtask/stand-ins/.")).arg(mirrors.path("")).exits(0);
         mirrors.release_aibrix();
         mirrors.release_dynamo();
         mirrors.release_llmd();
@@ -66,15 +71,14 @@ impl Mirrors {
     /// Installs AIBrix v0.6.0 as its users do, unless a control plane is there.
     pub fn ensure_aibrix(&self) {
         if kubectl("get deployment/aibrix-gateway-plugins --namespace=aibrix-system --ignore-not-found").is_empty() {
-            kubectl(&format!("apply --server-side --force-conflicts --filename={}", self.path("web/v0.6.0").display()));
-            kubectl("wait --for=condition=Established --all crd");
+            establish(&format!("--filename={}", self.path("web/v0.6.0").display()));
         }
     }
 
-    fn release(&self, repository: &str, tag: &str) {
+    pub fn release(&self, repository: &str, tag: &str) {
         self.git(repository, &["init", "--quiet", "--initial-branch=main"]);
         self.git(repository, &["add", "--all"]);
-        self.git(repository, &["commit", "--quiet", "--message=Release"]);
+        self.git(repository, &["commit", "--quiet", "--allow-empty", "--message=Release"]);
         self.git(repository, &["tag", "--annotate", "--message=Release", tag]);
     }
 
@@ -83,7 +87,12 @@ impl Mirrors {
         self.write("aibrix/dist/chart/crds/stormservice.yaml", &storm_service.to_string());
         let routes =
             [("gateway.networking.k8s.io/v1", "HTTPRoute"), ("gateway.networking.k8s.io/v1beta1", "ReferenceGrant")];
-        let routes: String = routes.iter().map(|(api, kind)| format!("---\n{}\n", crd(api, kind))).collect();
+        let versioned = |(api, kind): &(&str, &str)| {
+            let mut crd = crd(api, kind);
+            crd["metadata"]["annotations"]["gateway.networking.k8s.io/bundle-version"] = "v1.2.1".into();
+            format!("---\n{crd}\n")
+        };
+        let routes: String = routes.iter().map(versioned).collect();
         let envoy = "aibrix/config/dependency/envoy.yaml";
         let dependency = fs::read_to_string(self.path(envoy)).unwrap() + &routes;
         self.write(envoy, &dependency);
@@ -102,9 +111,18 @@ impl Mirrors {
     fn release_dynamo(&self) {
         for kind in ["DynamoGraphDeployment", "DynamoComponentDeployment"] {
             let file = format!("dynamo/deploy/helm/charts/platform/components/operator/crds/{kind}.yaml");
-            self.write(&file, &crd("nvidia.com/v1alpha1", kind).to_string());
+            let mut crd = crd("nvidia.com/v1alpha1", kind);
+            let mut beta = crd["spec"]["versions"][0].clone();
+            (beta["name"], beta["storage"]) = ("v1beta1".into(), false.into());
+            crd["spec"]["versions"].as_array_mut().unwrap().push(beta);
+            self.write(&file, &crd.to_string());
         }
         self.release("dynamo", "v1.2.1");
+        for chart in ["Chart.yaml", "components/operator/Chart.yaml"] {
+            let file = format!("dynamo/deploy/helm/charts/platform/{chart}");
+            self.write(&file, &fs::read_to_string(self.path(&file)).unwrap().replace("1.2.1", "1.6.1"));
+        }
+        self.release("dynamo", "v1.6.1");
     }
 
     fn release_llmd(&self) {
@@ -113,8 +131,22 @@ impl Mirrors {
         self.write("web/v1.5.0/v1-manifests.yaml", &pool.to_string());
         self.release("llm-d", "v0.8.1");
         helm(self.folder.path(), &["package", "llm-d-router"]);
-        helm(self.folder.path(), &["push", "llm-d-router-standalone-v0.9.0.tgz", &format!("oci://{}", self.registry)]);
+        self.push_chart(&self.path("llm-d-router-standalone-v0.9.0.tgz"));
     }
+
+    pub fn push_chart(&self, chart: &Path) {
+        helm(self.folder.path(), &["push", chart.to_str().unwrap(), &format!("oci://{}", self.registry)]);
+    }
+}
+
+/// Applies a file, and waits for every CRD. `kubectl wait` fails on one that has no conditions yet.
+pub fn establish(file: &str) {
+    kubectl(&format!("apply --server-side --force-conflicts {file}"));
+    let is_established = |crd: &Value| {
+        let mut conditions = crd["status"]["conditions"].as_array().into_iter().flatten();
+        conditions.any(|condition| condition["type"] == "Established" && condition["status"] == "True")
+    };
+    until(|| super::object("crds")["items"].as_array().unwrap().iter().all(is_established));
 }
 
 /// One that takes any contents.

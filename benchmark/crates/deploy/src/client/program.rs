@@ -63,7 +63,7 @@ async fn build(cluster: &Cluster) -> Result<PathBuf> {
     ensure!(
         output.status.success(),
         "cargo cannot build it:{}",
-        crate::last_lines(&String::from_utf8_lossy(&output.stderr))
+        crate::logs::last_lines(&String::from_utf8_lossy(&output.stderr))
     );
     Ok(program)
 }

@@ -1,17 +1,18 @@
 //! The undo journal. Each change is written down in the cluster before it is made, so teardown, the next reset and
 //! `brixbench clean` are one mechanism, and a kill at any moment loses nothing.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use brixbench_scenario::manifest::Object;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{DeleteParams, DynamicObject, PostParams};
+use kube::api::DeleteParams;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::Cluster;
+use super::change::{self, Change};
 use super::namespace::was_created_by_us;
 use super::objects::ObjectRef;
 use super::pod_watch::name_of;
-use super::{Cluster, has_code, plain};
 use crate::all_ok;
 use crate::tools::Commands;
 use crate::tools::helm::{Helm, Release};
@@ -27,7 +28,9 @@ pub enum Undo {
     Namespace(String),
     /// Delete an object that we created.
     Delete(ObjectRef),
-    /// Put back an object that was there before.
+    /// Take back a change to an object that was there before.
+    Revert { target: ObjectRef, change: Change },
+    /// The same in a journal of format 1, which holds the whole object and not what was done to it.
     Restore { target: ObjectRef, saved: Value },
     /// Uninstall a Helm release.
     Release { namespace: String, name: String },
@@ -48,7 +51,7 @@ pub struct Journal {
 impl Undo {
     fn target(&self) -> Option<&ObjectRef> {
         match self {
-            Self::Delete(target) | Self::Restore { target, .. } => Some(target),
+            Self::Delete(target) | Self::Revert { target, .. } | Self::Restore { target, .. } => Some(target),
             Self::Namespace(_) | Self::Release { .. } | Self::Drain(_) => None,
         }
     }
@@ -70,15 +73,12 @@ impl Journal {
         cluster.list("v1", "Secret", &cluster.settings.state_namespace, LABEL).await?.into_iter().map(read).collect()
     }
 
-    /// The first word on an object stands, since that is how it was found.
+    /// A change to an object that will be deleted needs no step.
     pub async fn record(&mut self, cluster: &Cluster, steps: impl IntoIterator<Item = Undo>) -> Result<()> {
         let before = self.steps.len();
         for step in steps {
-            if !self
-                .steps
-                .iter()
-                .any(|known| *known == step || (step.target().is_some() && known.target() == step.target()))
-            {
+            let is_ours = step.target().is_some_and(|target| self.steps.contains(&Undo::Delete(target.clone())));
+            if !is_ours && !self.steps.contains(&step) {
                 self.steps.push(step);
             }
         }
@@ -161,17 +161,22 @@ async fn replay(cluster: &Cluster, steps: &[Undo], only_namespaces_left: impl Fn
                         cluster.await_gone(&target).await?;
                     }
                 }
+                Undo::Revert { target, change } => {
+                    rolling.extend(revert(cluster, target, change).await?.then_some(target));
+                }
                 Undo::Restore { target, saved } => {
-                    if restore(cluster, target, saved).await? {
-                        rolling.push(target);
-                    }
+                    // Of all that differs, what others have set since is known by its owners.
+                    let change = Change::between(saved, &cluster.get(target).await?.unwrap_or_default());
+                    rolling.extend(revert(cluster, target, &change).await?.then_some(target));
                 }
             }
             Ok(())
         };
         results.push(result.await);
     }
+    rolling.dedup();
     for target in rolling {
+        cluster.ui.note(&format!("restored {target}"));
         results.push(await_restored(cluster, target).await);
     }
     for target in leaving {
@@ -185,28 +190,31 @@ async fn replay(cluster: &Cluster, steps: &[Undo], only_namespaces_left: impl Fn
 }
 
 /// Says whether there was anything to restore.
-async fn restore(cluster: &Cluster, target: &ObjectRef, saved: &Value) -> Result<bool> {
-    // A conflict means that a controller wrote between the read and the write.
-    for _ in 0..20 {
-        let current =
-            cluster.get(target).await?.filter(|current| current["metadata"]["uid"] == saved["metadata"]["uid"]);
-        let Some(current) = current else {
-            cluster.ui.note(&format!("{target} was removed or reinstalled since it was saved, so it is left alone"));
-            return Ok(false);
-        };
-        let mut object: DynamicObject = serde_json::from_value(saved.clone())?;
-        object.metadata.resource_version = current["metadata"]["resourceVersion"].as_str().map(Into::into);
-        let (api, params) = (cluster.api(target).await?, PostParams::default());
-        match cluster.retry(|| api.replace(&target.name, &params, &object)).await {
-            Err(error) if has_code(&error, 409) => {}
-            replaced => {
-                replaced.map_err(plain).with_context(|| format!("cannot restore {target}"))?;
-                cluster.ui.note(&format!("restored {target}"));
-                return Ok(true);
-            }
-        }
+async fn revert(cluster: &Cluster, target: &ObjectRef, change: &Change) -> Result<bool> {
+    if cluster.get(target).await?.is_none_or(|current| current["metadata"]["uid"] != change.uid) {
+        cluster.ui.note(&format!("{target} was removed or reinstalled since it was changed, so it is left alone"));
+        return Ok(false);
     }
-    bail!("cannot restore {target}: something keeps changing it")
+    let mut kept = Vec::new();
+    let undo = |current: &Value| {
+        let undone = change.undo(current);
+        kept = undone.kept;
+        undone.object
+    };
+    let is_restored = cluster.update(target, undo).await.with_context(|| format!("cannot restore {target}"))?;
+    if !kept.is_empty() {
+        cluster.ui.warn(&format!("someone else has since set these of {target}, so they stay: {}", kept.join(", ")));
+    }
+    // A write of its own, since the first one makes us the owner of what it restores.
+    let hand_back = |current: &Value| {
+        let mut object = current.clone();
+        if let Some(owners) = change::hand_back(current, &change.owners) {
+            object["metadata"]["managedFields"] = owners.into();
+        }
+        object
+    };
+    cluster.update(target, hand_back).await.with_context(|| format!("cannot hand the fields of {target} back"))?;
+    Ok(is_restored)
 }
 
 async fn await_restored(cluster: &Cluster, target: &ObjectRef) -> Result<()> {

@@ -7,7 +7,7 @@ use brixbench_scenario::OWN_NAMESPACES;
 use kube::api::{DeleteParams, Patch, PostParams};
 use serde_json::{Value, json};
 
-use super::objects::ObjectRef;
+use super::objects::{ObjectRef, Run};
 use super::pod_watch::{is_leaving, name_of};
 use super::readiness::{Check, condition};
 use super::{Cluster, has_code, plain};
@@ -73,7 +73,7 @@ impl Cluster {
         if self.settings.strip_finalizers && self.wait_for(target, limit.min(STRIP_AFTER), gone).await.is_err() {
             for (blocker, finalizers) in self.blockers(target).await? {
                 self.ui.warn(&format!("stripping the finalizers {finalizers} from {blocker}"));
-                self.patch(&blocker, &Patch::Merge(json!({"metadata": {"finalizers": null}}))).await?;
+                self.patch(&blocker, &Patch::Merge(json!({"metadata": {"finalizers": null}})), Run::Real).await?;
             }
         }
         let Err(late) = self.wait_for(target, limit, gone).await else { return Ok(()) };

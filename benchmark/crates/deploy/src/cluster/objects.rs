@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use brixbench_scenario::manifest::Object;
-use kube::api::{Api, DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
+use kube::api::{Api, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams};
 use kube::core::GroupVersion;
 use kube::discovery::{ApiResource, Discovery, Scope};
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,16 @@ use serde_json::Value;
 
 use super::{Cluster, has_code, plain};
 
-const FIELD_MANAGER: &str = "brixbench";
+pub const FIELD_MANAGER: &str = "brixbench";
+/// Objects in one answer, where a whole cluster's are read.
+const PAGE: u32 = 500;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Run {
+    Real,
+    /// The API server says what would come of it, and stores nothing.
+    Dry,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -120,7 +129,7 @@ impl Cluster {
 
     /// Where an object would be, given the namespace for those that name none.
     pub(crate) async fn place(&self, object: &Object, namespace: &str) -> Result<ObjectRef> {
-        let kind = self.kind(&object.api_version, &object.kind).await.with_context(|| cannot_apply(object))?;
+        let kind = self.kind(&object.api_version, &object.kind).await.with_context(|| object.cannot_apply())?;
         Ok(kind.at(object.namespace.as_deref().unwrap_or(namespace), &object.name))
     }
 
@@ -160,26 +169,61 @@ impl Cluster {
         Ok(items.iter().map(typed).collect())
     }
 
+    /// The metadata of the objects in all namespaces that are `wanted`. `None` where this user may not list them.
+    pub(crate) async fn search(
+        &self,
+        api_version: &str,
+        kind: &str,
+        wanted: impl Fn(&Value) -> bool,
+    ) -> Result<Option<Vec<Value>>> {
+        let api = self.kind(api_version, kind).await?.api(self, "");
+        let (mut params, mut found) = (ListParams::default().limit(PAGE), Vec::new());
+        if kind == "Pod" {
+            params = params.fields("status.phase!=Succeeded,status.phase!=Failed");
+        }
+        loop {
+            let page = match self.retry(|| api.list_metadata(&params)).await {
+                Err(error) if has_code(&error, 403) => return Ok(None),
+                page => page.map_err(plain).with_context(|| format!("cannot list every {kind}"))?,
+            };
+            found.extend(page.items.iter().map(to_json).filter(&wanted));
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(Some(found));
+            }
+        }
+    }
+
     /// Server-side apply. A CRD is awaited, since its objects are refused until it is established.
     pub(crate) async fn apply(&self, object: &Object, namespace: &str) -> Result<ObjectRef> {
         let target = self.place(object, namespace).await?;
-        let mut body = object.body.clone();
-        if let Some(metadata) = body["metadata"].as_object_mut() {
-            // A manifest saved with `kubectl get` carries these.
-            metadata
-                .retain(|key, _| !matches!(key.as_str(), "namespace" | "uid" | "resourceVersion" | "managedFields"));
-        }
-        let (api, patch) = (self.api(&target).await?, Patch::Apply(body));
-        let params = PatchParams::apply(FIELD_MANAGER).force().validation_strict();
-        self.retry(|| api.patch(&target.name, &params, &patch))
-            .await
-            .map_err(plain)
-            .with_context(|| cannot_apply(object))?;
+        self.write(object, namespace, Run::Real).await?;
         if target.kind == "CustomResourceDefinition" {
             self.await_ready(&target).await?;
             self.await_served(&object.body["spec"]).await?;
         }
         Ok(target)
+    }
+
+    /// Server-side apply, which gives the object as it then is.
+    pub(crate) async fn write(&self, object: &Object, namespace: &str, run: Run) -> Result<Value> {
+        let target = self.place(object, namespace).await?;
+        let (api, patch) = (self.api(&target).await?, Patch::Apply(body_to_send(object)));
+        let params =
+            PatchParams { dry_run: run == Run::Dry, ..PatchParams::apply(FIELD_MANAGER) }.force().validation_strict();
+        let written = self.retry(|| api.patch(&target.name, &params, &patch)).await;
+        Ok(to_json(&written.map_err(plain).with_context(|| object.cannot_apply())?))
+    }
+
+    /// Whether it would be accepted once its namesake is gone. One whose namespace is yet to come cannot be judged.
+    pub(crate) async fn rehearse_creation(&self, object: &Object, namespace: &str) -> Result<()> {
+        let api = self.api(&self.place(object, namespace).await?).await?;
+        let object: DynamicObject = serde_json::from_value(body_to_send(object))?;
+        let params = PostParams { dry_run: true, field_manager: Some(FIELD_MANAGER.into()) };
+        match self.retry(|| api.create(&params, &object)).await {
+            Err(error) if !has_code(&error, 409) && !has_code(&error, 404) => Err(plain(error)),
+            _ => Ok(()),
+        }
     }
 
     /// Discovery follows a CRD's condition by a moment, and cannot be watched.
@@ -197,12 +241,33 @@ impl Cluster {
         Ok(())
     }
 
-    pub(crate) async fn patch(&self, target: &ObjectRef, patch: &Patch<Value>) -> Result<()> {
+    /// Gives the object as it then is.
+    pub(crate) async fn patch(&self, target: &ObjectRef, patch: &Patch<Value>, run: Run) -> Result<Value> {
         let api = self.api(target).await?;
-        let params =
-            PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() }.validation_strict();
+        let field_manager = Some(FIELD_MANAGER.into());
+        let params = PatchParams { field_manager, dry_run: run == Run::Dry, ..Default::default() }.validation_strict();
         let patched = self.retry(|| api.patch(&target.name, &params, patch)).await;
-        patched.map(drop).map_err(plain).with_context(|| format!("cannot patch {target}"))
+        Ok(to_json(&patched.map_err(plain).with_context(|| format!("cannot patch {target}"))?))
+    }
+
+    /// Replaces an object by what `edit` makes of it, and starts again where someone else wrote in between. Says
+    /// whether `edit` changed anything.
+    pub(crate) async fn update(&self, target: &ObjectRef, mut edit: impl FnMut(&Value) -> Value) -> Result<bool> {
+        let api = self.api(target).await?;
+        let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
+        for _ in 0..20 {
+            let Some(current) = self.get(target).await? else { return Ok(false) };
+            let edited = edit(&current);
+            if edited == current {
+                return Ok(false);
+            }
+            let edited: DynamicObject = serde_json::from_value(edited)?;
+            match self.retry(|| api.replace(&target.name, &params, &edited)).await {
+                Err(error) if has_code(&error, 409) => {}
+                replaced => return replaced.map(|_| true).map_err(plain),
+            }
+        }
+        bail!("something keeps changing it")
     }
 
     /// Starts a deletion, without waiting for it. An absent object is no error.
@@ -216,7 +281,11 @@ impl Cluster {
     }
 }
 
-fn cannot_apply(object: &Object) -> String {
-    let origin = object.origin.as_ref().map(|origin| format!("{origin}: ")).unwrap_or_default();
-    format!("{origin}cannot apply {} {}", object.kind, object.name)
+fn body_to_send(object: &Object) -> Value {
+    let mut body = object.body.clone();
+    if let Some(metadata) = body["metadata"].as_object_mut() {
+        // A manifest saved with `kubectl get` carries these.
+        metadata.retain(|key, _| !matches!(key.as_str(), "namespace" | "uid" | "resourceVersion" | "managedFields"));
+    }
+    body
 }

@@ -216,7 +216,7 @@ impl Cluster {
         {
             let previous = restarted(&container) && !container["state"]["terminated"].is_object();
             let log = self.log(pod, container["name"].as_str().unwrap_or_default(), previous).await;
-            text.push_str(&crate::last_lines(&log.unwrap_or_default()));
+            text.push_str(&crate::logs::last_lines(&log.unwrap_or_default()));
         }
         anyhow!(text)
     }
@@ -236,7 +236,7 @@ impl Cluster {
         };
         // A node that is gone answers with errors that look like an outage.
         let log = timeout(Duration::from_secs(60), self.retry(read)).await?.map_err(plain)?;
-        Ok(String::from_utf8_lossy(&log).into_owned())
+        Ok(crate::logs::text(&log))
     }
 
     async fn events_about(&self, pod: &Value) -> Vec<Event> {

@@ -9,13 +9,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use brixbench_scenario::settings::Settings;
+use futures::future::join_all;
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::Ui;
+use crate::{Ui, all_ok};
 
 const LIFELINE: &str = "server.lock";
 const OWNER: &str = "owner.lock";
-/// Holds the process id and the URL.
+/// Holds the process id, and the URL or else the name.
 const FACTS: &str = "server";
 const LOG: &str = "server.log";
 const GRACE: Duration = Duration::from_secs(10);
@@ -53,6 +54,11 @@ impl Entry {
         self.folder.join(LOG)
     }
 
+    /// Where this server and those started with it can share files.
+    pub fn shared_folder(&self) -> PathBuf {
+        self.folder.join("shared")
+    }
+
     /// `is_child_alive` covers a server of our own that closed its standard input.
     pub async fn stop(&self, limit: Duration, mut is_child_alive: impl FnMut() -> bool) -> Result<()> {
         let mut is_alive =
@@ -67,7 +73,6 @@ impl Entry {
             }
         }
         ensure!(!is_alive(), "the server of {} does not end", self.folder.display());
-        self.remove();
         Ok(())
     }
 
@@ -88,16 +93,19 @@ fn group(pid: &str) -> Option<Pid> {
 
 /// Stops the servers that no live run is using, and gives their number.
 pub async fn stop_leftovers(settings: &Settings, ui: &Ui) -> Result<usize> {
-    let mut stopped = 0;
+    let mut left = Vec::new();
     for folder in super::folder(settings).read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
         let Ok(facts) = fs::read_to_string(folder.join(FACTS)) else { continue };
         let Some(owner) = File::open(folder.join(OWNER)).ok().filter(|owner| owner.try_lock().is_ok()) else {
             continue;
         };
         let (pid, url) = facts.trim().split_once(' ').unwrap_or_default();
-        Entry { folder, group: group(pid), _owner: owner }.stop(settings.teardown_timeout, || false).await?;
-        ui.note(&format!("stopped the server left at {url}"));
-        stopped += 1;
+        left.push((Entry { folder, group: group(pid), _owner: owner }, url.to_owned()));
     }
-    Ok(stopped)
+    all_ok(join_all(left.iter().map(|(entry, _)| entry.stop(settings.teardown_timeout, || false))).await)?;
+    for (entry, url) in &left {
+        entry.remove();
+        ui.note(&format!("stopped the server left {} {url}", if url.contains("://") { "at" } else { "as" }));
+    }
+    Ok(left.len())
 }

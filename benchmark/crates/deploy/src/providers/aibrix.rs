@@ -2,26 +2,36 @@
 
 mod control_plane;
 mod gateway;
+mod limits;
+mod platform;
+mod rehearsal;
 mod source;
 mod storm_service;
+mod strangers;
+
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Aibrix, Source};
 
 use self::control_plane::ControlPlane;
-pub use self::storm_service::{readiness as storm_service_readiness, refuse_others as refuse_other_storm_services};
-use crate::Site;
+pub use self::gateway::verify as verify_gateway;
+pub use self::limits::warnings as limit_warnings;
+use self::source::Image;
+pub use self::storm_service::readiness as storm_service_readiness;
+pub use self::strangers::refuse as refuse_strangers;
 use crate::cluster::permissions::{MANAGE, Permissions, READ};
 use crate::cluster::route::Route;
 use crate::tools::require;
+use crate::{HeaderCounts, Site};
 
 pub const SYSTEM: &str = "aibrix-system";
 pub const ENVOY_SYSTEM: &str = "envoy-gateway-system";
 
 pub struct Prepared<'a> {
     case: &'a Aibrix,
-    gateway_image: String,
+    gateway_image: Image,
     /// To be installed, with `fullstack`.
     control_plane: Option<ControlPlane>,
 }
@@ -88,5 +98,13 @@ pub async fn deploy(site: &Site, Prepared { case, gateway_image, control_plane }
     let changed = gateway::change(site, case, &gateway_image).await?;
     let ready = async { tokio::try_join!(storm_service::await_all(site), gateway::await_rollouts(site, &changed)) };
     site.await_engine(async { ready.await.map(drop) }).await?;
+    gateway::verify(site, case).await?;
     gateway::route(site).await
+}
+
+pub async fn audit(site: &Site, headers: Option<&HeaderCounts>, failures: Option<&Path>) -> Result<Vec<String>> {
+    for warning in failures.map(limits::warnings).transpose()?.unwrap_or_default() {
+        site.cluster.ui.warn(&warning);
+    }
+    strangers::audit(site, headers).await
 }

@@ -1,31 +1,43 @@
 //! `provider: dynamo`: a release's platform chart, and the manifest's DynamoGraphDeployment.
 
+mod scope;
+
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use brixbench_model::files;
 use brixbench_scenario::manifest::Object;
+use brixbench_scenario::manifest::dynamo_graph::{self, Component};
 use brixbench_scenario::{Dynamo, Stack};
 use serde_json::{Value, json};
 
-use super::shared::{await_workloads, crd, helm, install, items, notice_limit, port_of, replicas};
+use self::scope::Scope;
+use super::shared::{await_workloads, check_release, crd, helm, install, items, notice_limit, port_of, replicas};
 use crate::Site;
 use crate::cluster::journal::Undo;
 use crate::cluster::objects::ObjectRef;
+use crate::cluster::permissions::Permissions;
 use crate::cluster::pod_watch::{is_leaving, name_of};
 use crate::cluster::readiness::{Check, condition};
 use crate::cluster::route::Route;
 use crate::tools::git::Repository;
+use crate::tools::helm::Release;
 use crate::tools::scratch;
 
-/// On a pod or Service: the name of its service in the graph.
+/// On a pod or Service: the name of its component in the graph.
 pub const COMPONENT: &str = "nvidia.com/dynamo-component";
 const CHART: &str = "deploy/helm/charts/platform";
-const GRAPH: &str = "DynamoGraphDeployment";
+const RELEASE: &str = "dynamo-platform";
+const GRAPH_CRD: &str = "dynamographdeployments.nvidia.com";
 
 pub struct Prepared<'a> {
     case: &'a Dynamo,
     chart: PathBuf,
+}
+
+pub fn check(stack: &Stack, permissions: &mut Permissions) -> Result<()> {
+    permissions.need("", "deployments.apps", &["list"]);
+    check_release(stack, permissions)
 }
 
 pub async fn prepare<'a>(site: &Site, case: &'a Dynamo) -> Result<Prepared<'a>> {
@@ -57,28 +69,36 @@ pub async fn deploy(site: &Site, Prepared { case, chart }: Prepared<'_>) -> Resu
             path
         }
     };
-    let definition = crd("dynamographdeployments.nvidia.com");
-    let mut flags = vec!["--set=dynamo-operator.namespaceRestriction.enabled=true"];
-    // A hook writes the CRDs. Where they exist, they are shared with whoever else runs Dynamo here.
-    flags.extend(cluster.get(&definition).await?.map(|_| "--no-hooks"));
-    let installed = install(site, "dynamo-platform", &chart, &[values], &flags).await?;
+    let (scope, values) = (Scope::choose(site).await?, [values]);
+    if let Scope::Beside(other) = &scope {
+        let rendered = helm(site).render(Release { name: RELEASE, namespace }, &chart, &values, &scope.flags()).await?;
+        ensure!(
+            !scope::may_change_crds(&rendered),
+            "the cluster has another Dynamo operator ({other}), and that of {} would take over the CRDs' conversion \
+             webhook and leave it broken; use a later release, or a cluster without Dynamo",
+            case.version
+        );
+    }
+    site.fact("dynamo.scope", if matches!(scope, Scope::Cluster) { "cluster" } else { "namespace" });
+    let installed = install(site, RELEASE, &chart, &values, &scope.flags()).await?;
     site.fact("dynamo.chart", installed.chart);
     for pods in await_workloads(site, &installed.manifest.objects, namespace).await? {
         site.include("platform", pods);
     }
+    let definition = crd(GRAPH_CRD);
     cluster
         .wait_for(&definition, notice_limit(site), |found| crate::cluster::readiness::of(&definition.kind, found))
         .await?;
 
     // The graph's parts outlive it by a moment, and only the operator can let them go.
-    let parts = ObjectRef::new("nvidia.com/v1alpha1", "DynamoComponentDeployment", namespace, "");
+    let parts = ObjectRef::new(&graph(&site.stack)?.api_version, "DynamoComponentDeployment", namespace, "");
     site.on_teardown([Undo::Drain(parts)]).await?;
     site.apply_engine().await?;
-    site.await_engine(await_services(site)).await?;
+    site.await_engine(await_components(site)).await?;
     route(site).await
 }
 
-/// Kubernetes discovery needs no etcd, and NATS without a volume needs no storage class.
+/// Kubernetes discovery needs no etcd. NATS, in the releases that install it, needs no storage class without a volume.
 fn default_values(version: &str) -> Value {
     json!({
         "dynamo-operator": {
@@ -86,26 +106,24 @@ fn default_values(version: &str) -> Value {
             "webhook": {"failurePolicy": "Ignore"},
             "discoveryBackend": "kubernetes",
         },
-        "global": {"etcd": {"install": false}, "nats": {"install": true}},
+        "global": {"etcd": {"install": false}},
         "nats": {"config": {"jetstream": {"enabled": true, "fileStore": {"pvc": {"enabled": false}}}}},
     })
 }
 
 fn graph(stack: &Stack) -> Result<&Object> {
-    stack.manifest.of_kind(GRAPH).next().with_context(|| format!("the manifest has no {GRAPH}"))
+    stack.manifest.of_kind(dynamo_graph::KIND).next().context("the manifest has no graph")
 }
 
-/// The graph's services, by name.
-pub fn services(stack: &Stack) -> impl Iterator<Item = (&str, &Value)> {
-    let services = graph(stack).ok().and_then(|graph| graph.body["spec"]["services"].as_object());
-    services.into_iter().flatten().map(|(name, spec)| (name.as_str(), spec))
+pub fn components(stack: &Stack) -> Vec<Component<'_>> {
+    graph(stack).map(dynamo_graph::components).unwrap_or_default()
 }
 
 pub fn frontend(stack: &Stack) -> &str {
-    services(stack).find(|(_, spec)| spec["componentType"] == "frontend").map_or("Frontend", |(name, _)| name)
+    components(stack).iter().find(|component| component.is_frontend()).map_or("Frontend", |component| component.name)
 }
 
-async fn await_services(site: &Site) -> Result<()> {
+async fn await_components(site: &Site) -> Result<()> {
     let (cluster, stack) = (&site.cluster, &site.stack);
     let accepted = |graph: Option<&Value>| {
         let status = graph.map_or(&Value::Null, |graph| &graph["status"]);
@@ -121,12 +139,12 @@ async fn await_services(site: &Site) -> Result<()> {
     cluster.wait_for(&cluster.place(graph(stack)?, &stack.namespace).await?, notice_limit(site), accepted).await?;
 
     let all_ready = |pods: &[Value]| {
-        let short = services(stack).filter_map(|(name, spec)| {
+        let short = components(stack).into_iter().filter_map(|Component { name, spec, .. }| {
             let own: Vec<_> = pods.iter().filter(|pod| pod["metadata"]["labels"][COMPONENT] == name).collect();
             let ready = own.iter().filter(|pod| !is_leaving(pod) && condition(pod, "Ready").is_some()).count() as u64;
             // A replica over several nodes has several pods, and an update has old ones beside the new.
             let wanted = replicas(spec).max(own.len() as u64);
-            (ready < wanted).then(|| format!("service {name} has {ready} of {wanted} ready"))
+            (ready < wanted).then(|| format!("component {name} has {ready} of {wanted} ready"))
         });
         let short: Vec<_> = short.collect();
         Ok(if short.is_empty() { Check::Ready(()) } else { Check::Waiting(short.join(", ")) })

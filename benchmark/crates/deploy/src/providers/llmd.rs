@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::shared::{await_workloads, crd, helm, install, port_of};
 use crate::Site;
-use crate::cluster::objects::ObjectRef;
+use crate::cluster::objects::{ObjectRef, Run};
 use crate::cluster::route::Route;
 use crate::tools::download;
 use crate::tools::git::Repository;
@@ -85,7 +85,7 @@ pub async fn deploy(site: &Site, prepared: Prepared<'_>) -> Result<Route> {
         let patch =
             Patch::Strategic(json!({"spec": {"template": {"spec": {"imagePullSecrets": [{"name": PULL_SECRET}]}}}}));
         for deployment in router.of_kind("Deployment") {
-            cluster.patch(&cluster.place(deployment, namespace).await?, &patch).await?;
+            cluster.patch(&cluster.place(deployment, namespace).await?, &patch, Run::Real).await?;
         }
     }
     let router_ready = async {

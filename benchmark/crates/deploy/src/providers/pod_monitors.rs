@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::{dynamo, llmd};
 use crate::Site;
-use crate::cluster::objects::ObjectRef;
+use crate::cluster::objects::{ObjectRef, Run};
 
 const API: &str = "monitoring.coreos.com/v1";
 const KIND: &str = "PodMonitor";
@@ -56,7 +56,9 @@ async fn apply(site: &Site) -> Result<()> {
         for part in ["frontend", "worker", "planner", "router"] {
             let of_chart = ObjectRef::new(API, KIND, namespace, &format!("dynamo-{part}"));
             if cluster.get(&of_chart).await?.is_some() {
-                cluster.patch(&of_chart, &Patch::Merge(json!({"metadata": {"labels": {VMP_LABEL: "true"}}}))).await?;
+                cluster
+                    .patch(&of_chart, &Patch::Merge(json!({"metadata": {"labels": {VMP_LABEL: "true"}}})), Run::Real)
+                    .await?;
             }
         }
     }
@@ -81,8 +83,11 @@ fn monitors(stack: &Stack) -> Vec<Monitor> {
         }
         Provider::Dynamo(_) => {
             let frontend = dynamo::frontend(stack);
-            let names: Vec<_> =
-                dynamo::services(stack).map(|(name, _)| name).filter(|name| *name != frontend).collect();
+            let names: Vec<_> = dynamo::components(stack)
+                .iter()
+                .map(|component| component.name)
+                .filter(|name| *name != frontend)
+                .collect();
             let workers = json!({"matchExpressions": [{"key": dynamo::COMPONENT, "operator": "In", "values": names}]});
             vec![
                 monitor("dynamo-vllm-worker", workers.clone(), "system", "dynamo-vllm-worker"),

@@ -44,13 +44,29 @@ impl Helm<'_> {
         Ok(())
     }
 
-    /// Downloads a chart's dependencies into it, and then moves it to `folder`.
+    /// Downloads a chart's dependencies into it, unless it brings them, and then moves it to `folder`.
     pub async fn complete(&self, chart: &Path, folder: &Path) -> Result<()> {
-        self.download(self.helm(&["dependency", "update"]).arg(chart)).await?;
+        let listed = self.commands.run(self.helm(&["dependency", "list"]).arg(chart)).await?;
+        let mut states = listed.lines().skip(1).filter_map(|row| row.split_whitespace().next_back());
+        if !states.all(|state| matches!(state, "ok" | "unpacked")) {
+            self.download(self.helm(&["dependency", "update"]).arg(chart)).await?;
+        }
         keep(chart, folder)
     }
 
-    /// Later files of `values` beat earlier ones.
+    /// What [`Self::install`] would apply.
+    pub async fn render(
+        &self,
+        release: Release<'_>,
+        chart: &Path,
+        values: &[PathBuf],
+        flags: &[&str],
+    ) -> Result<Manifest> {
+        let mut template = self.on(release, &["template"]);
+        let rendered = self.run_with_values(template.arg(chart).args(flags), values).await?;
+        Manifest::parse(Path::new(release.name), &rendered)
+    }
+
     pub async fn install(
         &self,
         release: Release<'_>,
@@ -60,15 +76,7 @@ impl Helm<'_> {
     ) -> Result<Installed> {
         let mut install = self.on(release, &["upgrade", "--install", "--create-namespace", "--reset-values"]);
         install.arg(chart).args(flags).arg(format!("--timeout={}s", self.cluster.settings.ready_timeout.as_secs()));
-        // Helm reads fewer encodings than we do.
-        let copies = scratch(&self.cluster.settings.cache_dir())?;
-        for (index, path) in values.iter().enumerate() {
-            let name = text::slug(&path.file_name().unwrap_or_default().to_string_lossy());
-            let copy = copies.path().join(format!("{index}-{name}"));
-            files::write(&copy, text::read(path, MAX_YAML_BYTES)?)?;
-            install.arg("--values").arg(copy);
-        }
-        self.commands.run(&mut install).await?;
+        self.run_with_values(&mut install, values).await?;
 
         let about = self.commands.run(&mut self.on(release, &["get", "metadata", "--output=json"])).await?;
         let about: Value = serde_json::from_str(&about).context("cannot read what `helm get metadata` printed")?;
@@ -79,6 +87,19 @@ impl Helm<'_> {
 
     pub async fn uninstall(&self, release: Release<'_>) -> Result<()> {
         self.commands.run(&mut self.on(release, &["uninstall", "--ignore-not-found", "--no-hooks"])).await.map(drop)
+    }
+
+    /// Later files of `values` beat earlier ones.
+    async fn run_with_values(&self, helm: &mut Command, values: &[PathBuf]) -> Result<String> {
+        // Helm reads fewer encodings than we do.
+        let copies = scratch(&self.cluster.settings.cache_dir())?;
+        for (index, path) in values.iter().enumerate() {
+            let name = text::slug(&path.file_name().unwrap_or_default().to_string_lossy());
+            let copy = copies.path().join(format!("{index}-{name}"));
+            files::write(&copy, text::read(path, MAX_YAML_BYTES)?)?;
+            helm.arg("--values").arg(copy);
+        }
+        self.commands.run(helm).await
     }
 
     async fn download(&self, command: &mut Command) -> Result<()> {

@@ -56,10 +56,10 @@ impl Connection {
         })
     }
 
-    pub fn arrived_ns(&self) -> Option<i64> {
+    pub fn socket(&self) -> &Socket {
         match self {
-            Self::Plain(socket) => socket.arrived_ns,
-            Self::Tls(stream) => stream.get_ref().0.arrived_ns,
+            Self::Plain(socket) => socket,
+            Self::Tls(stream) => stream.get_ref().0,
         }
     }
 

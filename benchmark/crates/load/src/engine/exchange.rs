@@ -96,6 +96,9 @@ impl Exchange<'_> {
         };
         // A server may answer before it has read the request, as with 413, so the read decides what a failure means.
         let _ = connection.write(self.request.as_deref().unwrap_or_default()).await;
+        if self.lane.shared.settings.quick_ack {
+            connection.socket().acknowledge_at_once();
+        }
         let now = clock::now();
         self.doubt_ns[0] = self.lane.pulse.stalled_at(now).min(now - self.sent_ns);
         Ok(connection)
@@ -126,7 +129,7 @@ impl Exchange<'_> {
             while self.response.stage() == stage {
                 match ready!(connection.poll_read(cx, buffer))? {
                     0 => return Poll::Ready(Ok(None)),
-                    length => self.take(&buffer[..length], connection.arrived_ns()),
+                    length => self.take(&buffer[..length], connection.socket().arrived_ns),
                 }
             }
             Poll::Ready(Ok(Some(self.response.stage())))

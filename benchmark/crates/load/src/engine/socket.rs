@@ -22,6 +22,13 @@ impl Socket {
         stamps::enable(&stream);
         Ok(Self { stream, arrived_ns: None })
     }
+
+    /// Holds until the next write, after which the kernel may delay its acknowledgements again.
+    pub fn acknowledge_at_once(&self) {
+        // A broken connection shows in the read.
+        #[cfg(target_os = "linux")]
+        let _ = self.stream.set_quickack(true);
+    }
 }
 
 impl AsyncRead for Socket {

@@ -46,6 +46,7 @@ pub const OWN_FLAGS: &[&str] = &[
     "multi-turn-delay-ms",
     "multi-turn-num-turns",
     "per-turn-input-len",
+    "quick-ack",
     "routing-strategy",
     "slice-duration",
     "stall-timeout-sec",

@@ -99,7 +99,7 @@ impl LoadOptions {
         match flag {
             "backend" | "dataset-name" | "dataset-path" | "seed" | "no-oversample" | "disable-shuffle" | "duration"
             | "request-rate" | "max-concurrency" | "num-warmups" | "ignore-eos" | "temperature" | "top-p" | "top-k"
-            | "min-p" | "logprobs" | "extra-body" | "no-self-timed" => true,
+            | "min-p" | "logprobs" | "extra-body" | "no-self-timed" | "quick-ack" => true,
             "num-prompts" => self.duration.is_none(),
             "burstiness" => self.is_paced() && !self.follows_trace_times(),
             "per-turn-input-len" => self.multi_turn,

@@ -1,12 +1,11 @@
 //! The model, roles and replicas that a manifest describes.
 
-use std::collections::HashMap;
-
 use anyhow::{Result, bail, ensure};
 use brixbench_model::topology::{Role, Stage, Topology};
 use serde_json::Value;
 
-use super::{Manifest, Object};
+use super::command_line::CommandLine;
+use super::{Manifest, Object, dynamo_graph};
 
 /// On a workload or its pod template: multiplies that role's simulated times.
 const SLOWDOWN: &str = "brixbench.aibrix.ai/simulated-slowdown";
@@ -20,6 +19,8 @@ pub struct Group<'a> {
     replicas: Option<u64>,
     metadata: &'a Value,
     containers: Vec<&'a Value>,
+    /// What the containers get besides their own.
+    env: Vec<&'a Value>,
 }
 
 pub fn topology(manifest: &Manifest) -> Result<Topology> {
@@ -27,10 +28,10 @@ pub fn topology(manifest: &Manifest) -> Result<Topology> {
     let mut others = Vec::new();
     for object in &manifest.objects {
         for group in groups(object) {
-            let command = CommandLine::of(&group.containers);
+            let command = CommandLine::of(&group.containers, &group.env);
             let label = group.metadata["labels"]["model.aibrix.ai/name"].as_str().map(String::from);
             let model = label.or_else(|| command.model());
-            topology.routing = topology.routing.or_else(|| command.value(&["--router-mode"]));
+            topology.routing = topology.routing.or_else(|| command.routing());
             let is_engine = model.is_some() && !group.role.is_some_and(|role| role.eq_ignore_ascii_case("frontend"));
             let role = group.role(object, &command)?;
             if is_engine {
@@ -81,13 +82,14 @@ pub fn groups(object: &Object) -> Vec<Group<'_>> {
                 }
             })
             .collect(),
-        "DynamoGraphDeployment" => (spec["services"].as_object().into_iter().flatten())
-            .map(|(name, service)| Group {
+        dynamo_graph::KIND => (dynamo_graph::components(object).into_iter())
+            .map(|dynamo_graph::Component { name, role, spec, metadata, containers, env }| Group {
                 name,
-                role: service["subComponentType"].as_str().or(service["componentType"].as_str()),
-                replicas: replicas(service),
-                metadata: &service["extraPodMetadata"],
-                containers: vec![&service["extraPodSpec"]["mainContainer"]],
+                role,
+                replicas: replicas(spec),
+                metadata,
+                containers,
+                env,
             })
             .collect(),
         _ => Vec::new(),
@@ -99,7 +101,7 @@ impl<'a> Group<'a> {
         let metadata = &template["metadata"];
         let role = ["llm-d.ai/role", "role-name", "role"].iter().find_map(|label| metadata["labels"][label].as_str());
         let containers = template["spec"]["containers"].as_array().into_iter().flatten().collect();
-        Self { name, role, replicas, metadata, containers }
+        Self { name, role, replicas, metadata, containers, env: Vec::new() }
     }
 
     fn role(&self, object: &Object, command: &CommandLine) -> Result<Role> {
@@ -107,7 +109,8 @@ impl<'a> Group<'a> {
         let stage = match mode.as_deref().or(self.role) {
             Some("prefill") => Stage::Prefill,
             Some("decode") => Stage::Decode,
-            _ if command.has("--is-prefill-worker") => Stage::Prefill,
+            _ if command.has(&["--is-prefill-worker"]) => Stage::Prefill,
+            _ if command.has(&["--is-decode-worker"]) => Stage::Decode,
             _ => Stage::Both,
         };
         let number = |flags: &[&str]| command.value(flags).and_then(|text| text.parse().ok()).filter(|n: &u32| *n > 0);
@@ -123,84 +126,11 @@ impl<'a> Group<'a> {
         };
         Ok(Role {
             tensor_parallel: number(&["--tensor-parallel-size", "-tp", "--tp", "--tp-size"]).unwrap_or(1),
-            max_batch: number(&["--max-num-seqs"]),
-            prefix_caching: !command.has("--no-enable-prefix-caching"),
+            max_batch: number(&["--max-num-seqs", "--max-running-requests", "--max-batch-size"]),
+            prefix_caching: !command.has(&["--no-enable-prefix-caching", "--disable-radix-cache"]),
             kv_backend: command.kv_backend(),
             simulated_slowdown: slowdown.unwrap_or(1.0),
             ..Role::new(self.name, stage, replicas)
-        })
-    }
-}
-
-/// The words of containers' commands, scripts included, with the variables that they set filled in.
-struct CommandLine {
-    words: Vec<String>,
-    variables: HashMap<String, String>,
-}
-
-impl CommandLine {
-    fn of(containers: &[&Value]) -> Self {
-        let list = |key: &'static str| containers.iter().flat_map(move |c| c[key].as_array().into_iter().flatten());
-        let mut variables: HashMap<_, _> = list("env")
-            .filter_map(|entry| Some((entry["name"].as_str()?.into(), entry["value"].as_str()?.into())))
-            .collect();
-        let mut words = Vec::new();
-        for argument in list("command").chain(list("args")) {
-            let text = argument.as_str().map_or_else(|| argument.to_string(), |text| text.replace("\\\n", " "));
-            if text.contains(char::is_whitespace) && !text.starts_with('{') {
-                words.extend(shlex::split(&text).unwrap_or_else(|| text.split_whitespace().map(Into::into).collect()));
-            } else {
-                words.push(text);
-            }
-        }
-        let assignments =
-            words.iter().filter_map(|word| word.split_once('=')).filter(|(name, _)| !name.starts_with('-'));
-        variables.extend(assignments.map(|(name, value)| (name.into(), value.trim_end_matches(';').into())));
-        Self { words, variables }
-    }
-
-    fn has(&self, flag: &str) -> bool {
-        self.words.iter().any(|word| word == flag)
-    }
-
-    fn value(&self, flags: &[&str]) -> Option<String> {
-        let text = self.words.iter().enumerate().find_map(|(index, word)| match word.split_once('=') {
-            Some((flag, value)) => flags.contains(&flag).then_some(value),
-            None => self.words.get(index + 1).filter(|_| flags.contains(&word.as_str())).map(String::as_str),
-        });
-        self.filled(text?)
-    }
-
-    /// `None` where a variable is set somewhere that the manifest does not show.
-    fn filled(&self, text: &str) -> Option<String> {
-        let mut parts = text.split('$');
-        let mut filled = String::from(parts.next()?);
-        for part in parts {
-            let (name, rest) = match part.strip_prefix(['{', '(']) {
-                Some(bracketed) => bracketed.split_once(['}', ')'])?,
-                None => part.split_at(part.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(part.len())),
-            };
-            filled.extend([self.variables.get(name).filter(|value| !value.contains('$'))?, rest]);
-        }
-        Some(filled)
-    }
-
-    fn model(&self) -> Option<String> {
-        self.value(&["--served-model-name"])
-            .or_else(|| self.value(&["serve", "trtllm-serve"]).filter(|model| !model.starts_with('-')))
-            .or_else(|| self.value(&["--model", "--model-path"]))
-    }
-
-    /// NIXL is a library over transports, and UCX is its default one, so the connector says which is in use.
-    fn kv_backend(&self) -> Option<String> {
-        let connector = self
-            .value(&["--kv-transfer-config"])
-            .and_then(|config| serde_json::from_str::<Value>(&config).ok()?["kv_connector"].as_str().map(String::from));
-        connector.or_else(|| self.value(&["--connector", "--disaggregation-transfer-backend"])).or_else(|| {
-            // TensorRT-LLM takes its backend from a file of options, which a script writes.
-            let transceiver = self.words.iter().flat_map(|word| word.split_whitespace());
-            let mut rest = transceiver.skip_while(|word| *word != "cache_transceiver_config:");
-            rest.find(|word| *word == "backend:").and(rest.next()).and_then(|backend| self.filled(backend))
         })
     }
 }

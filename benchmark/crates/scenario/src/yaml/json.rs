@@ -2,14 +2,14 @@
 
 use serde_json::Value as Json;
 
-use super::{Node, Spot, Value};
+use super::{Entry, Node, Spot, Value};
 
 impl Spot<'_> {
     pub fn to_json(&self) -> Json {
         self.to_json_with(&mut |_| None)
     }
 
-    /// `rewrite` may replace the text of each value. The result stays one value, whatever it holds.
+    /// `rewrite` may replace the text of each key and value. The result stays one key or value, whatever it holds.
     pub fn to_json_with(&self, rewrite: &mut dyn FnMut(&str) -> Option<String>) -> Json {
         self.node.map_or(Json::Null, |node| convert(node, rewrite))
     }
@@ -18,7 +18,12 @@ impl Spot<'_> {
 fn convert(node: &Node, rewrite: &mut dyn FnMut(&str) -> Option<String>) -> Json {
     match &node.value {
         Value::List(items) => items.iter().map(|item| convert(item, rewrite)).collect(),
-        Value::Map(entries) => entries.iter().map(|entry| (entry.key.clone(), convert(&entry.node, rewrite))).collect(),
+        Value::Map(entries) => {
+            let pair = |entry: &Entry| {
+                (rewrite(&entry.key).unwrap_or_else(|| entry.key.clone()), convert(&entry.node, rewrite))
+            };
+            entries.iter().map(pair).collect()
+        }
         Value::Scalar { text, plain } => {
             let text = rewrite(text).unwrap_or_else(|| text.clone());
             plain.then(|| typed(&text)).flatten().unwrap_or(Json::String(text))

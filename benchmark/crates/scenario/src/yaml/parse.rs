@@ -1,9 +1,11 @@
 //! Parser events to a tree, with aliases and merge keys resolved.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
-use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
+use serde::de::IgnoredAny;
 
+use super::events::{self, Event, Next};
 use super::{Entry, Node, Value};
 
 const MAX_DEPTH: usize = 100;
@@ -13,10 +15,18 @@ const MAX_COPIED: usize = 32 << 20;
 pub struct Error {
     pub line: usize,
     pub message: String,
+    /// A parser's refusal, as opposed to one of our limits.
+    is_syntax: bool,
+}
+
+impl Error {
+    pub fn syntax(line: usize, problem: &str) -> Self {
+        Self { line, message: format!("invalid YAML: {problem}"), is_syntax: true }
+    }
 }
 
 fn error<T>(line: usize, message: impl Into<String>) -> Result<T, Error> {
-    Err(Error { line, message: message.into() })
+    Err(Error { line, message: message.into(), is_syntax: false })
 }
 
 pub fn documents(text: &str) -> Result<Vec<Node>, Error> {
@@ -30,9 +40,11 @@ pub fn documents(text: &str) -> Result<Vec<Node>, Error> {
         let tab = lines().find(|(line, text)| *line >= error.line && text.trim_start_matches(' ').starts_with('\t'));
         let hard_space = lines().find(|(line, text)| *line <= error.line && text.contains(":\u{a0}"));
         match (tab.filter(|_| error.message.contains("tab")), hard_space) {
-            (Some((line, _)), _) => Error { line, message: "this line is indented with a tab; use spaces".into() },
+            (Some((line, _)), _) => {
+                Error { line, message: "this line is indented with a tab; use spaces".into(), ..error }
+            }
             (_, Some((line, _))) => {
-                Error { line, message: "a non-breaking space follows the colon; use a plain one".into() }
+                Error { line, message: "a non-breaking space follows the colon; use a plain one".into(), ..error }
             }
             _ => error,
         }
@@ -40,20 +52,43 @@ pub fn documents(text: &str) -> Result<Vec<Node>, Error> {
 }
 
 fn read(text: &str) -> Result<Vec<Node>, Error> {
-    let mut builder = Builder { parser: Parser::new_from_str(text), anchors: HashMap::new(), copied: 0 };
-    let mut documents = Vec::new();
-    loop {
-        match builder.next()? {
-            (Event::StreamEnd, _) => return Ok(documents),
-            (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd | Event::Nothing, _) => {}
-            (event, line) => documents.push(builder.node(event, line, 0)?),
+    let text = &separate_json_values(text).map_or(text.into(), Cow::Owned);
+    build(events::as_yaml_1_2(text)).or_else(|strict| {
+        if !strict.is_syntax {
+            return Err(strict);
         }
-    }
+        // The parser that got further has met the real fault.
+        build(events::as_kubectl_reads(text))
+            .map_err(|lenient| if lenient.line > strict.line || !lenient.is_syntax { lenient } else { strict })
+    })
 }
 
-struct Builder<'a> {
-    parser: Parser<'a, StrInput<'a>>,
-    anchors: HashMap<usize, (Node, Extent)>,
+/// kubectl takes JSON objects that follow each other, as `jq` prints them, for documents.
+fn separate_json_values(text: &str) -> Option<String> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let (mut documents, mut end) = (Vec::new(), 0);
+    while let Some(value) = values.next() {
+        let document = &text[end..values.byte_offset()];
+        let (blank, json) = document.split_at(document.find('{').filter(|_| value.is_ok())?);
+        let line_break = if end == 0 || blank.ends_with('\n') { "" } else { "\n" };
+        documents.push(blank.trim().is_empty().then(|| format!("{blank}{line_break}--- {json}"))?);
+        end = values.byte_offset();
+    }
+    (documents.len() > 1).then(|| documents.concat())
+}
+
+fn build(events: impl Iterator<Item = Next>) -> Result<Vec<Node>, Error> {
+    let mut builder = Builder { events, anchors: HashMap::new(), copied: 0 };
+    let mut documents = Vec::new();
+    while let Some((event, line)) = builder.events.next().transpose()? {
+        documents.push(builder.node(event, line, 0)?);
+    }
+    Ok(documents)
+}
+
+struct Builder<E> {
+    events: E,
+    anchors: HashMap<String, (Node, Extent)>,
     copied: usize,
 }
 
@@ -78,44 +113,38 @@ impl Extent {
     }
 }
 
-impl<'a> Builder<'a> {
-    fn next(&mut self) -> Result<(Event<'a>, usize), Error> {
-        match self.parser.next_event() {
-            Some(Ok((event, span))) => Ok((event, span.start.line())),
-            Some(Err(scan)) => error(scan.marker().line(), format!("invalid YAML: {}", scan.info())),
-            None => Ok((Event::StreamEnd, 0)),
-        }
+impl<E: Iterator<Item = Next>> Builder<E> {
+    /// The next event inside a list or a map.
+    fn next(&mut self) -> Next {
+        self.events.next().unwrap_or_else(|| Err(Error::syntax(1, "the file ends too soon")))
     }
 
-    fn node(&mut self, event: Event<'a>, line: usize, depth: usize) -> Result<Node, Error> {
+    fn node(&mut self, event: Event, line: usize, depth: usize) -> Result<Node, Error> {
         within_depth(line, depth)?;
         let (anchor, value) = match event {
             Event::Alias(anchor) => {
                 let Some(&(_, extent)) = self.anchors.get(&anchor) else {
-                    return error(line, "this alias is inside its own anchor");
+                    return error(line, "this alias is inside its own anchor, or has none");
                 };
                 within_depth(line, depth + extent.depth)?;
                 self.count_copy(line, extent)?;
                 return Ok(Node { anchored: false, ..self.anchors[&anchor].0.clone() });
             }
-            Event::Scalar(text, style, anchor, tag) => {
-                let plain = style == ScalarStyle::Plain && tag.is_none_or(|tag| tag.suffix != "str");
-                (anchor, Value::Scalar { text: text.into_owned(), plain })
-            }
-            Event::SequenceStart(anchor, _) => {
+            Event::Scalar { text, plain, anchor } => (anchor, Value::Scalar { text, plain }),
+            Event::ListStart { anchor } => {
                 let mut items = Vec::new();
                 loop {
                     match self.next()? {
-                        (Event::SequenceEnd, _) => break (anchor, Value::List(items)),
+                        (Event::End, _) => break (anchor, Value::List(items)),
                         (event, line) => items.push(self.node(event, line, depth + 1)?),
                     }
                 }
             }
-            Event::MappingStart(anchor, _) => (anchor, Value::Map(self.entries(depth + 1)?)),
-            _ => return error(line, "invalid YAML: the file ends too soon"),
+            Event::MapStart { anchor } => (anchor, Value::Map(self.entries(depth + 1)?)),
+            Event::End => return Err(Error::syntax(line, "a value is missing")),
         };
-        let node = Node { line, anchored: anchor != 0, value };
-        if node.anchored {
+        let node = Node { line, anchored: anchor.is_some(), value };
+        if let Some(anchor) = anchor {
             let extent = Extent::of(&node);
             self.count_copy(line, extent)?;
             self.anchors.insert(anchor, (node.clone(), extent));
@@ -127,7 +156,7 @@ impl<'a> Builder<'a> {
         let (mut entries, mut merged) = (Vec::new(), Vec::new());
         loop {
             let (event, line) = self.next()?;
-            if event == Event::MappingEnd {
+            if event == Event::End {
                 break;
             }
             let Value::Scalar { text: key, plain } = self.node(event, line, depth)?.value else {

@@ -9,7 +9,7 @@ use kube::api::DeleteParams;
 use tokio::process::Command;
 
 use super::source::{Fetched, Tree};
-use super::{ENVOY_SYSTEM, SYSTEM, gateway};
+use super::{ENVOY_SYSTEM, SYSTEM, gateway, rehearsal};
 use crate::Site;
 use crate::cluster::objects::ObjectRef;
 use crate::cluster::pod_watch::name_of;
@@ -18,6 +18,7 @@ use crate::tools::helm::Release;
 use crate::tools::is_installed;
 
 const CHART: &str = "dist/chart";
+const RELEASE: Release = Release { name: "aibrix", namespace: SYSTEM };
 /// The kinds of which an install leaves objects outside its namespaces, with names that begin `aibrix-`.
 const CLUSTER_KINDS: [(&str, &str); 5] = [
     ("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration"),
@@ -76,15 +77,17 @@ impl ControlPlane {
         Ok(Self { dependencies, core: Core::Chart { tree, values }, overlays })
     }
 
-    pub async fn reinstall(self, site: &Site) -> Result<()> {
+    pub async fn reinstall(mut self, site: &Site) -> Result<()> {
         site.cluster.ui.phase("control plane");
-        remove(site).await?;
+        let envoy_is_shared =
+            self.rehearse(site).await.context("nothing was removed, because the install would fail")?;
+        remove(site, envoy_is_shared).await?;
         install(site, &self.dependencies).await?;
         match &self.core {
             Core::Released(objects) => install(site, objects).await?,
             Core::Chart { tree, values } => {
-                let (chart, release) = (tree.path().join(CHART), Release { name: "aibrix", namespace: SYSTEM });
-                let installed = helm(site).install(release, &chart, &[chart.join(values)], &["--skip-crds"]).await?;
+                let chart = tree.path().join(CHART);
+                let installed = helm(site).install(RELEASE, &chart, &[chart.join(values)], &["--skip-crds"]).await?;
                 site.fact("aibrix.chart", installed.chart);
                 await_workloads(site, &installed.manifest.objects, SYSTEM).await?;
             }
@@ -99,6 +102,26 @@ impl ControlPlane {
         }
         site.cluster.ui.phase("deploy");
         Ok(())
+    }
+
+    /// Drops what must be left alone, and dry-runs the rest. Says whether Envoy Gateway is shared.
+    async fn rehearse(&mut self, site: &Site) -> Result<bool> {
+        let envoy_is_shared = rehearsal::envoy_is_shared(site).await?;
+        self.dependencies =
+            rehearsal::spare_shared(site, std::mem::take(&mut self.dependencies), envoy_is_shared).await?;
+        let core = match &mut self.core {
+            Core::Released(objects) => {
+                // A release's core may bring others' CRDs too.
+                *objects = rehearsal::spare_shared(site, std::mem::take(objects), false).await?;
+                objects.clone()
+            }
+            Core::Chart { tree, values } => {
+                let chart = tree.path().join(CHART);
+                helm(site).render(RELEASE, &chart, &[chart.join(values)], &[]).await?.objects
+            }
+        };
+        rehearsal::dry_run(site, &Vec::from_iter(self.dependencies.iter().chain(&core)), SYSTEM).await?;
+        Ok(envoy_is_shared)
     }
 }
 
@@ -127,7 +150,7 @@ async fn install(site: &Site, objects: &[Object]) -> Result<()> {
 }
 
 /// A Helm release goes with its namespace. CRDs stay, because their deletion would take every user's objects along.
-async fn remove(site: &Site) -> Result<()> {
+async fn remove(site: &Site, envoy_is_shared: bool) -> Result<()> {
     let cluster = &site.cluster;
     let mut doomed = Vec::new();
     for (api_version, kind) in CLUSTER_KINDS {
@@ -136,9 +159,6 @@ async fn remove(site: &Site) -> Result<()> {
         doomed.extend(names.map(|name| ObjectRef::new(api_version, kind, "", name)));
     }
     doomed.push(ObjectRef::namespace(SYSTEM));
-    let other_proxies =
-        "gateway.envoyproxy.io/owning-gateway-name,gateway.envoyproxy.io/owning-gateway-namespace!=aibrix-system";
-    let envoy_is_shared = !cluster.list("v1", "Service", ENVOY_SYSTEM, other_proxies).await?.is_empty();
     // Envoy Gateway goes last: it has to let its GatewayClass go.
     let mut rounds = [doomed, Vec::from_iter((!envoy_is_shared).then(|| ObjectRef::namespace(ENVOY_SYSTEM)))];
 
@@ -152,7 +172,7 @@ async fn remove(site: &Site) -> Result<()> {
         cluster.ui.note(&format!("`fullstack: true` now removes:{names}"));
     }
     if envoy_is_shared {
-        cluster.ui.warn(&format!("{ENVOY_SYSTEM} serves other Gateways too, so it is updated in place"));
+        cluster.ui.warn(&format!("{ENVOY_SYSTEM} serves other Gateways too, so it is used as it is"));
     }
     for round in &rounds {
         for target in round {

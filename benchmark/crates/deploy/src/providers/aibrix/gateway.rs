@@ -1,5 +1,7 @@
 //! Changing the shared gateway for one case, and finding the way in through Envoy.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, bail};
 use brixbench_model::options::{REDACTED, is_credential};
 use brixbench_model::redact;
@@ -8,10 +10,12 @@ use futures::future::try_join_all;
 use kube::api::Patch;
 use serde_json::{Value, json};
 
+use super::platform::ARCHITECTURE_LABEL;
+use super::source::Image;
 use super::{ENVOY_SYSTEM, SYSTEM};
 use crate::Site;
 use crate::cluster::objects::ObjectRef;
-use crate::cluster::pod_watch::{Crashes, Pods, is_leaving};
+use crate::cluster::pod_watch::{Crashes, Pods, is_leaving, name_of};
 use crate::cluster::readiness::{Check, condition};
 use crate::cluster::route::Route;
 use crate::providers::shared::{await_rollout, items, notice_limit, port_of};
@@ -21,7 +25,7 @@ pub const CONTAINER: &str = "gateway-plugin";
 const ENVOY_LABELS: &str =
     "gateway.envoyproxy.io/owning-gateway-name=aibrix-eg,gateway.envoyproxy.io/owning-gateway-namespace=aibrix-system";
 
-fn deployment() -> ObjectRef {
+pub fn deployment() -> ObjectRef {
     ObjectRef::new("apps/v1", "Deployment", SYSTEM, NAME)
 }
 
@@ -41,15 +45,19 @@ pub async fn require_installed(site: &Site) -> Result<()> {
 }
 
 /// Sets the image and `gateway.env`, and then applies `gateway.resources` in order. Gives what was changed.
-pub async fn change(site: &Site, case: &Aibrix, image: &str) -> Result<Vec<ObjectRef>> {
-    let found = site.save(&deployment()).await?;
+pub async fn change(site: &Site, case: &Aibrix, image: &Image) -> Result<Vec<ObjectRef>> {
+    let found = site.cluster.get(&deployment()).await?.with_context(|| format!("{} does not exist", deployment()))?;
     let containers = containers(&found);
     if !containers.iter().any(|container| container["name"] == CONTAINER) {
         bail!("{} has no container {CONTAINER}", deployment());
     }
-    let containers: Vec<_> = containers.iter().map(|container| container_patch(container, case, image)).collect();
-    let patch = json!({"spec": {"template": {"spec": {"containers": containers}}}});
-    site.cluster.patch(&deployment(), &Patch::Strategic(patch)).await?;
+    let containers: Vec<_> = containers.iter().map(|container| container_patch(container, case, &image.name)).collect();
+    let mut pod = json!({"containers": containers});
+    if let Some(platform) = image.platform.as_ref().filter(|platform| platform.is_one_of_several) {
+        pod["nodeSelector"] = json!({ARCHITECTURE_LABEL: platform.architecture});
+    }
+    let mut wanted =
+        site.change(&deployment(), &Patch::Strategic(json!({"spec": {"template": {"spec": pod}}}))).await?;
 
     let mut changed = Vec::new();
     for file in &case.gateway_resources {
@@ -62,7 +70,12 @@ pub async fn change(site: &Site, case: &Aibrix, image: &str) -> Result<Vec<Objec
             });
         }
     }
-    record(site, case).await?;
+    if changed.contains(&deployment()) {
+        wanted = site.cluster.get(&deployment()).await?.unwrap_or_default();
+    }
+    site.keep_yaml("resource-yaml/gateway-deployment.yaml", deployment());
+    site.include("gateway", pods_of(&wanted));
+    site.gateway.get_or_init(|| wanted);
     Ok(changed)
 }
 
@@ -80,25 +93,58 @@ fn container_patch(container: &Value, case: &Aibrix, image: &str) -> Value {
     patch
 }
 
-/// Reads the result back, since a patch, or the control plane's owner, may have had the last word.
-async fn record(site: &Site, case: &Aibrix) -> Result<()> {
-    let found = site.cluster.get(&deployment()).await?.unwrap_or_default();
-    site.keep_yaml("resource-yaml/gateway-deployment.yaml", deployment());
-    site.include("gateway", Pods::matching(SYSTEM, &found["spec"]["selector"]["matchLabels"]));
-    site.fact("gateway.replicas", found["spec"]["replicas"].to_string());
-    for container in containers(&found).iter().filter(|container| container["name"] == CONTAINER) {
-        site.fact("gateway.image", container["image"].as_str().unwrap_or_default());
-        for entry in items(&container["env"]) {
-            if let (Some(name), Some(value)) = (entry["name"].as_str(), entry["value"].as_str())
-                && (name == "ROUTING_ALGORITHM" || name.starts_with("AIBRIX_") || case.gateway_env.contains_key(name))
-            {
-                site.fact(
-                    format!("gateway.env.{name}"),
-                    if is_credential(name) { REDACTED.into() } else { redact::text(value) },
-                );
-            }
+fn pods_of(deployment: &Value) -> Pods {
+    Pods::matching(SYSTEM, &deployment["spec"]["selector"]["matchLabels"])
+}
+
+/// The image and the variables that decide how it routes, by the names under which they are recorded.
+fn settings(containers: &[Value], case: &Aibrix) -> BTreeMap<String, String> {
+    let Some(container) = containers.iter().find(|container| container["name"] == CONTAINER) else {
+        return BTreeMap::new();
+    };
+    let variables = items(&container["env"]).iter().filter_map(|entry| {
+        let (name, value) = (entry["name"].as_str()?, entry["value"].as_str()?);
+        let matters = name == "ROUTING_ALGORITHM" || name.starts_with("AIBRIX_") || case.gateway_env.contains_key(name);
+        matters.then(|| (format!("env.{name}"), value.into()))
+    });
+    variables.chain([("image".into(), container["image"].as_str().unwrap_or_default().into())]).collect()
+}
+
+/// An admission webhook may point a pod at a mirror, or add the digest.
+fn bare_image(image: &str) -> &str {
+    image.rsplit('/').next().and_then(|name| name.split('@').next()).unwrap_or(image)
+}
+
+/// Checks the pods that run against what the case set, since the control plane's owner may have had the last word.
+pub async fn verify(site: &Site, case: &Aibrix) -> Result<()> {
+    let deployment = site.gateway.get().context("the gateway has not been set up")?;
+    let (wanted, pods) = (settings(containers(deployment), case), site.cluster.pods(&[pods_of(deployment)]).await?);
+    let shown = |name: &str, value: Option<&String>| match value {
+        None => "unset".into(),
+        Some(_) if is_credential(name) => REDACTED.into(),
+        Some(value) => redact::text(value),
+    };
+    // An evicted pod stays listed, and routes nothing.
+    let live: Vec<_> = pods.iter().filter(|pod| pod["status"]["phase"] != "Failed").collect();
+    for pod in &live {
+        let running = settings(items(&pod["spec"]["containers"]), case);
+        let differs = |name: &&String| match (name.as_str(), wanted.get(*name), running.get(*name)) {
+            ("image", Some(wanted), Some(running)) => bare_image(wanted) != bare_image(running),
+            (_, wanted, running) => wanted != running,
+        };
+        if let Some(name) = wanted.keys().chain(running.keys()).find(differs) {
+            bail!(
+                "the gateway does not run what this case set: {name} is {} in pod {}, and should be {}. Something \
+                 such as Argo CD or Flux has put it back; pause that for {}",
+                shown(name, running.get(name)),
+                name_of(pod),
+                shown(name, wanted.get(name)),
+                self::deployment()
+            );
         }
+        running.iter().for_each(|(name, value)| site.fact(format!("gateway.{name}"), shown(name, Some(value))));
     }
+    site.fact("gateway.replicas", live.len().to_string());
     Ok(())
 }
 

@@ -10,6 +10,7 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::gateway;
+use super::platform::{self, Platform};
 use crate::Site;
 use crate::tools::git::{self, Repository};
 use crate::tools::{download, scratch};
@@ -19,6 +20,12 @@ const DOCKERFILE: &str = "build/container/Dockerfile.gateway";
 pub struct Fetched {
     pub release: Option<Release>,
     pub tree: Option<Tree>,
+}
+
+pub struct Image {
+    pub name: String,
+    /// Where it was built here, and so runs on one kind of node only.
+    pub platform: Option<Platform>,
 }
 
 pub struct Release {
@@ -46,7 +53,11 @@ pub async fn fetch(site: &Site, case: &Aibrix) -> Result<Fetched> {
     let claimed = settings.gateway_commit.as_deref();
     let from_remote = async |revision: &str| {
         let repository = Repository::cache(&site.commands, &settings.cache_dir().join("aibrix")).await?;
-        let commit = repository.fetch_revision(&settings.mirrors.aibrix_repository, revision).await?;
+        // A branch may move between two runs of an arm.
+        let pinned = site.cluster.pinned_revision(revision);
+        let wanted = pinned.as_deref().unwrap_or(revision);
+        let commit = repository.fetch_revision(&settings.mirrors.aibrix_repository, wanted).await?;
+        site.cluster.pin_revision(revision, &commit);
         anyhow::Ok((export(site, &repository, &commit, false).await?, commit))
     };
     let (release, tree, commit) = match &case.source {
@@ -65,7 +76,15 @@ pub async fn fetch(site: &Site, case: &Aibrix) -> Result<Fetched> {
             let repository = Repository::existing(&site.commands, path);
             let commit =
                 repository.commit("HEAD").await.with_context(|| format!("{} has no commit", path.display()))?;
-            (None, Some(export(site, &repository, &commit, true).await?), Some(commit))
+            let tree = export(site, &repository, &commit, true).await?;
+            let first = site.cluster.pin_revision(&path.to_string_lossy(), &tree.identity);
+            ensure!(
+                first == tree.identity,
+                "{} has changed during this run, from {first} to {}, so its cases would not measure one source",
+                path.display(),
+                tree.identity
+            );
+            (None, Some(tree), Some(commit))
         }
     };
     if let Some(claimed) = claimed {
@@ -138,7 +157,7 @@ impl Release {
 }
 
 impl Fetched {
-    pub async fn gateway_image(&self, site: &Site, case: &Aibrix) -> Result<String> {
+    pub async fn gateway_image(&self, site: &Site, case: &Aibrix) -> Result<Image> {
         let settings = &site.cluster.settings;
         match (&settings.gateway_image, &self.release, &self.tree) {
             (Some(image), ..) => {
@@ -148,19 +167,23 @@ impl Fetched {
                          BENCHMARK_GATEWAY_COMMIT can say what it was built from"
                     ));
                 }
-                Ok(image.clone())
+                Ok(Image { name: image.clone(), platform: None })
             }
-            (None, Some(release), _) => release.gateway_image(case),
-            (None, None, tree) => build(site, case, tree.as_ref().context("there is no source to build")?).await,
+            (None, Some(release), _) => Ok(Image { name: release.gateway_image(case)?, platform: None }),
+            (None, None, tree) => {
+                let (tree, platform) =
+                    (tree.as_ref().context("there is no source to build")?, platform::of_nodes(site).await?);
+                Ok(Image { name: build(site, case, tree, &platform.architecture).await?, platform: Some(platform) })
+            }
         }
     }
 }
 
 /// Builds with the source's own Dockerfile, unless the registry has the image.
-async fn build(site: &Site, case: &Aibrix, tree: &Tree) -> Result<String> {
+async fn build(site: &Site, case: &Aibrix, tree: &Tree, architecture: &str) -> Result<String> {
     let (base, repository) =
         case.base_image.as_ref().zip(case.output_repository.as_ref()).context("no gateway.image")?;
-    let image = format!("{repository}:{}-benchmark", tree.identity);
+    let image = format!("{repository}:{}-benchmark-{architecture}", tree.identity);
     let run = async |args: &[&str]| {
         site.commands.run(Command::new(&site.cluster.settings.image_builder).args(args).current_dir(tree.path())).await
     };
@@ -175,7 +198,8 @@ async fn build(site: &Site, case: &Aibrix, tree: &Tree) -> Result<String> {
     site.cluster.ui.phase("gateway image");
     site.cluster.ui.note(&format!("building and pushing {image}"));
     let base = format!("--build-arg=RUNTIME_IMAGE={base}");
-    run(&["build", "--file", DOCKERFILE, &base, &format!("--tag={image}"), "."]).await?;
+    let platform = format!("--platform=linux/{architecture}");
+    run(&["build", "--file", DOCKERFILE, &platform, &base, &format!("--tag={image}"), "."]).await?;
     run(&["push", "--", &image]).await?;
     Ok(image)
 }

@@ -1,32 +1,12 @@
 //! AIBrix's own kind of workload.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use futures::future::try_join_all;
 use serde_json::Value;
 
 use crate::Site;
-use crate::cluster::pod_watch::{name_of, namespace_of};
 use crate::cluster::readiness::{Check, condition};
 use crate::providers::shared::{items, notice_limit, replicas};
-
-/// A namespace does not isolate them: the gateway routes by model name across the cluster, and the controller finds a
-/// StormService's pods by its selector alone.
-pub async fn refuse_others(site: &Site) -> Result<()> {
-    let settings = &site.cluster.settings;
-    if settings.skip_stormservice_preflight {
-        return Ok(());
-    }
-    let all = site.cluster.list("orchestration.aibrix.ai/v1alpha1", "StormService", "", "").await?;
-    let others = all.iter().filter(|found| settings.reset || namespace_of(found) != site.stack.namespace);
-    let names: Vec<_> = others.map(|found| format!("{}/{}", namespace_of(found), name_of(found))).collect();
-    ensure!(
-        names.is_empty(),
-        "the cluster already has StormServices ({}). They share the gateway with this case, and deleting its own can \
-         take their pods too. Remove them, or set BENCHMARK_SKIP_STORMSERVICE_PREFLIGHT=true",
-        names.join(", ")
-    );
-    Ok(())
-}
 
 pub async fn await_all(site: &Site) -> Result<()> {
     let cluster = &site.cluster;

@@ -1,0 +1,89 @@
+//! One local process.
+
+use std::fmt;
+use std::fs::File;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use brixbench_scenario::process::Processes;
+use tokio::process::{Child, Command};
+use tokio::sync::Mutex;
+
+use super::addresses::Place;
+use super::registry::Entry;
+use crate::{Ui, logs, probe};
+
+/// A wait that ends sooner says nothing.
+const QUIET_FOR: Duration = Duration::from_secs(8);
+
+pub struct Server {
+    pub name: String,
+    /// Of its `{port}`.
+    pub url: Option<String>,
+    /// Of its `{port.metrics}`.
+    pub metrics_url: Option<String>,
+    pub entry: Entry,
+    child: Mutex<Child>,
+}
+
+impl Server {
+    /// The files are its standard input and its log.
+    pub fn start(name: String, mut command: Command, place: &Place, files: (Entry, File, File)) -> Result<Self> {
+        let (mut entry, lifeline, log) = files;
+        // Its own group keeps a Ctrl-C from reaching it first, and lets its children be stopped with it.
+        command.process_group(0).stdin(lifeline).stdout(log.try_clone()?).stderr(log);
+        let program = command.as_std().get_program().to_string_lossy().into_owned();
+        let child =
+            command.spawn().inspect_err(|_| entry.remove()).with_context(|| format!("cannot start `{program}`"))?;
+        let url = place.url(None);
+        entry.started(child.id().unwrap_or_default(), url.as_deref().unwrap_or(&name))?;
+        Ok(Self { name, url, metrics_url: place.url(Some("metrics")), entry, child: Mutex::new(child) })
+    }
+
+    /// Without a port there is nothing to ask, and running has to do.
+    pub async fn await_serving(&self, limit: Duration, ui: &Ui) -> Result<()> {
+        let Some(url) = &self.url else { return Ok(()) };
+        let (started, mut has_spoken) = (Instant::now(), false);
+        while let Err(state) = probe::health(url).await {
+            if started.elapsed() >= limit {
+                let limit = humantime::format_duration(limit);
+                bail!("gave up on {self} after {limit}: {state:#}{}", self.last_lines());
+            }
+            if started.elapsed() > QUIET_FOR && !std::mem::replace(&mut has_spoken, true) {
+                ui.note(&format!("waiting for {self}: {state:#}"));
+            }
+            probe::pause(started).await;
+        }
+        Ok(())
+    }
+
+    pub async fn death(&self) -> anyhow::Error {
+        match self.child.lock().await.wait().await {
+            Ok(status) => anyhow!("{self} ended ({status}){}", self.last_lines()),
+            Err(error) => error.into(),
+        }
+    }
+
+    pub async fn is_running(&self) -> bool {
+        self.child.lock().await.try_wait().is_ok_and(|status| status.is_none())
+    }
+
+    pub fn log(&self) -> String {
+        logs::text(&std::fs::read(self.entry.log_path()).unwrap_or_default())
+    }
+
+    pub fn last_lines(&self) -> String {
+        logs::last_lines(&self.log())
+    }
+
+    pub async fn stop(&self, limit: Duration) -> Result<()> {
+        let mut child = self.child.lock().await;
+        self.entry.stop(limit, || child.try_wait().is_ok_and(|status| status.is_none())).await
+    }
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.name == Processes::LONE { f.write_str("the server") } else { write!(f, "process {}", self.name) }
+    }
+}

@@ -1,0 +1,120 @@
+//! Where a server's metrics are, and fetching them.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use http::HeaderMap;
+use reqwest::Url;
+use serde_json::Value;
+
+use super::Page;
+use crate::cluster::Cluster;
+use crate::cluster::pod_watch::{name_of, namespace_of};
+use crate::cluster::survey::gpu_count;
+use crate::http::{Connection, Request};
+
+/// The names of container ports that usually serve metrics, the likeliest first.
+const PORT_NAMES: [&str; 4] = ["metrics", "system", "modelserver", "http"];
+/// The second is TensorRT-LLM's, whose first is JSON.
+const PATHS: [&str; 2] = ["/metrics", "/prometheus/metrics"];
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    Engine,
+    /// It may pass the request for its page on to an engine.
+    Router,
+    /// A pod without a GPU.
+    Unknown,
+}
+
+pub struct Source {
+    /// Empty for a lone server.
+    pub(super) name: String,
+    pub(super) role: Role,
+    /// What a router calls it.
+    pub(super) url: Option<String>,
+    pub(super) headers: HeaderMap,
+    /// Until one has answered, every port and path that might.
+    places: Vec<(Connection, String)>,
+}
+
+impl Source {
+    fn new(name: &str, role: Role, places: Vec<(Connection, String)>) -> Self {
+        Self { name: name.into(), role, url: None, headers: HeaderMap::new(), places }
+    }
+
+    pub(crate) fn of_server(name: &str, role: Role, base: &str, insecure: bool) -> Result<Self> {
+        let connection = Connection::direct(base, insecure)?;
+        Ok(Self::new(name, role, PATHS.iter().map(|path| (connection.another(), (*path).into())).collect()))
+    }
+
+    /// One of `engine.metrics`. Without a path it is a server's address.
+    pub(crate) fn of_url(url: &Url, insecure: bool) -> Result<Self> {
+        let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
+        let name = format!("{host}:{port}{}", url.path().trim_end_matches("/metrics").trim_end_matches('/'));
+        if url.path() == "/" && url.query().is_none() {
+            return Self::of_server(&name, Role::Engine, url.as_str().trim_end_matches('/'), insecure);
+        }
+        Ok(Self::new(&name, Role::Engine, vec![(Connection::direct(url.as_str(), insecure)?, String::new())]))
+    }
+
+    pub(crate) fn of_pod(cluster: &Cluster, pod: &Value) -> Self {
+        let metadata = &pod["metadata"];
+        let announced = [&metadata["annotations"]["prometheus.io/port"], &metadata["labels"]["model.aibrix.ai/port"]];
+        let mut ports: Vec<u16> = announced.iter().filter_map(|port| port.as_str()?.parse().ok()).collect();
+        let containers = || pod["spec"]["containers"].as_array().into_iter().flatten();
+        let mut declared: Vec<_> =
+            containers().filter_map(|container| container["ports"].as_array()).flatten().collect();
+        // Another port may be a KV-transfer channel, which stray HTTP can upset.
+        if declared.len() > 1 {
+            declared = PORT_NAMES
+                .iter()
+                .filter_map(|name| declared.iter().find(|port| port["name"] == *name).copied())
+                .collect();
+        }
+        ports.extend(declared.iter().filter_map(|port| u16::try_from(port["containerPort"].as_u64()?).ok()));
+        if ports.is_empty() {
+            ports.push(8000);
+        }
+        ports.dedup();
+        let connect = |port: u16| Connection::to_pod(cluster, namespace_of(pod), name_of(pod), port);
+        let places = ports.iter().flat_map(|&port| PATHS.map(|path| (connect(port), path.into())));
+        let has_gpu = containers().any(|container| gpu_count(&container["resources"]["limits"]) > 0);
+        Self::new(name_of(pod), if has_gpu { Role::Engine } else { Role::Unknown }, places.collect())
+    }
+
+    pub(crate) fn known_as(self, url: Option<String>) -> Self {
+        Self { url, ..self }
+    }
+
+    /// For a page behind the same key as the completions.
+    pub(crate) fn with_headers(self, headers: &HeaderMap) -> Self {
+        Self { headers: headers.clone(), ..self }
+    }
+
+    /// The error is that of the likeliest place.
+    pub(super) async fn fetch(&mut self) -> Result<Page> {
+        let mut first_error = None;
+        for (index, (connection, path)) in self.places.iter_mut().enumerate() {
+            let request = Request { headers: self.headers.clone(), ..Request::get(&*path) };
+            match fetch(connection, &request).await {
+                Ok(page) => {
+                    self.places = vec![self.places.swap_remove(index)];
+                    return Ok(page);
+                }
+                Err(error) => _ = first_error.get_or_insert(error),
+            }
+        }
+        Err(first_error.unwrap_or_else(|| anyhow!("it has no port")))
+    }
+}
+
+async fn fetch(connection: &mut Connection, request: &Request) -> Result<Page> {
+    let (status, body) = connection.send(request, TIMEOUT).await?;
+    let path = if request.path.is_empty() { "the URL" } else { &request.path };
+    ensure!(status.is_success(), "{path} gives {status}");
+    let page = Page::parse(&String::from_utf8_lossy(&body));
+    ensure!(!page.engines.is_empty(), "{path} is not in Prometheus' format");
+    Ok(page)
+}

@@ -1,0 +1,45 @@
+//! Failures that come from the limits of AIBrix's Envoy, and say nothing about the engines.
+
+use std::path::Path;
+
+use anyhow::Result;
+use brixbench_model::record::{FailureClass, Record};
+use brixbench_model::records_file::Reader;
+use brixbench_scenario::Aibrix;
+
+/// The timer starts once the gateway has routed the request, and that may include a prefill.
+const LATE_BY_S: u64 = 10;
+
+/// A warning for each limit that some failed request fits.
+pub fn warnings(records: &Path) -> Result<Vec<String>> {
+    let (mut reader, mut cut, mut refused) = (Reader::open(records)?, 0, 0);
+    while let Some(batch) = reader.next_batch()? {
+        cut += batch.iter().filter(|record| met_the_timeout(record)).count();
+        refused += batch.iter().filter(|record| met_the_breaker(record)).count();
+    }
+    let (seconds, most) = (Aibrix::REQUEST_LIMIT_S, Aibrix::MAX_REQUESTS_AT_ONCE);
+    let cut = (cut > 0).then(|| {
+        format!(
+            "{cut} requests failed after {seconds} s, where AIBrix's route cuts them; shorten them, or raise its \
+             `timeout` in the EnvoyPatchPolicy aibrix-epp through `gateway.resources`"
+        )
+    });
+    let refused = (refused > 0).then(|| {
+        format!(
+            "{refused} requests overflowed AIBrix's Envoy, which admits {most} at once; lower `concurrency`, or \
+             raise its circuit breakers through `gateway.resources`"
+        )
+    });
+    Ok(cut.into_iter().chain(refused).collect())
+}
+
+fn met_the_timeout(record: &Record) -> bool {
+    let seconds = u64::try_from((record.end_ns - record.sent_ns) / 1_000_000_000).unwrap_or(0);
+    let fits = |class| class == FailureClass::Cut || record.http_status == Some(504);
+    record.failure.as_ref().is_some_and(|failure| fits(failure.class))
+        && (Aibrix::REQUEST_LIMIT_S - 1..=Aibrix::REQUEST_LIMIT_S + LATE_BY_S).contains(&seconds)
+}
+
+fn met_the_breaker(record: &Record) -> bool {
+    record.failure.as_ref().is_some_and(|failure| failure.message.contains("overflow"))
+}

@@ -1,0 +1,92 @@
+//! What `fullstack` may install here, worked out and dry-run before anything is removed.
+
+use anyhow::{Context, Result, bail, ensure};
+use brixbench_scenario::manifest::Object;
+use serde_json::Value;
+
+use super::ENVOY_SYSTEM;
+use crate::Site;
+use crate::cluster::objects::{ObjectRef, Run};
+use crate::cluster::pod_watch::name_of;
+use crate::providers::shared::{crd, items};
+
+pub const CRD: &str = "CustomResourceDefinition";
+const BUNDLE_VERSION: &str = "gateway.networking.k8s.io/bundle-version";
+
+/// Whether the cluster's Envoy Gateway serves more than AIBrix.
+pub async fn envoy_is_shared(site: &Site) -> Result<bool> {
+    let cluster = &site.cluster;
+    let other_proxies =
+        "gateway.envoyproxy.io/owning-gateway-name,gateway.envoyproxy.io/owning-gateway-namespace!=aibrix-system";
+    let classes = cluster.list("gateway.networking.k8s.io/v1", "GatewayClass", "", "").await?;
+    let is_anothers = |class: &Value| {
+        class["spec"]["controllerName"] == "gateway.envoyproxy.io/gatewayclass-controller"
+            && !name_of(class).starts_with("aibrix-")
+    };
+    if !classes.iter().any(is_anothers) && cluster.list("v1", "Service", ENVOY_SYSTEM, other_proxies).await?.is_empty()
+    {
+        return Ok(false);
+    }
+    let config = cluster.get(&ObjectRef::new("v1", "ConfigMap", ENVOY_SYSTEM, "envoy-gateway-config")).await?;
+    let text = config.as_ref().and_then(|config| config["data"]["envoy-gateway.yaml"].as_str()).unwrap_or_default();
+    let config: Value = serde_yaml::from_str(text).unwrap_or_default();
+    ensure!(
+        config["extensionApis"]["enableEnvoyPatchPolicy"] == true,
+        "the cluster's Envoy Gateway serves others too, so it is not replaced, and AIBrix needs it in {ENVOY_SYSTEM} \
+         with `extensionApis.enableEnvoyPatchPolicy: true`; have its owner turn that on"
+    );
+    Ok(true)
+}
+
+/// Leaves out of the dependencies what others rely on: a shared Envoy Gateway, and CRDs that are not ours to replace.
+pub async fn spare_shared(site: &Site, dependencies: Vec<Object>, envoy_is_shared: bool) -> Result<Vec<Object>> {
+    let mut wanted = Vec::new();
+    for object in dependencies {
+        let found = if object.kind == CRD { site.cluster.get(&crd(&object.name)).await? } else { None };
+        let Some(found) = found.filter(|_| !object.name.ends_with(".aibrix.ai")) else {
+            wanted.extend(Some(object).filter(|object| object.kind == CRD || !envoy_is_shared));
+            continue;
+        };
+        let (theirs, ours) = (bundle_version(&found), bundle_version(&object.body));
+        if !envoy_is_shared && theirs.is_some() && theirs < ours {
+            wanted.push(object);
+            continue;
+        }
+        if let Some(version) = found["metadata"]["annotations"][BUNDLE_VERSION].as_str().filter(|_| theirs != ours) {
+            site.fact(format!("aibrix.crd.{}", object.name), version);
+        }
+        let needed = items(&object.body["spec"]["versions"]).iter().find(|version| version["storage"] == true);
+        let is_served = |needed: &&Value| {
+            items(&found["spec"]["versions"]).iter().any(|has| has["name"] == needed["name"] && has["served"] == true)
+        };
+        if let Some(missing) = needed.filter(|needed| !envoy_is_shared && !is_served(needed)) {
+            bail!(
+                "the cluster's CRD {} does not serve {}, which this AIBrix's dependencies need, and replacing it \
+                 could break its other users",
+                object.name,
+                missing["name"].as_str().unwrap_or_default()
+            );
+        }
+    }
+    Ok(wanted)
+}
+
+/// Such as `[1, 2, 1]`. Only the Gateway API's CRDs state one.
+fn bundle_version(crd: &Value) -> Option<Vec<u32>> {
+    let text = crd["metadata"]["annotations"][BUNDLE_VERSION].as_str()?;
+    text.trim_start_matches('v').split('-').next()?.split('.').map(|number| number.parse().ok()).collect()
+}
+
+/// Has the API server and its admission policies judge every object that they can judge yet.
+pub async fn dry_run(site: &Site, objects: &[&Object], namespace: &str) -> Result<()> {
+    let (crds, rest): (Vec<&Object>, Vec<&Object>) = objects.iter().partition(|object| object.kind == CRD);
+    for crd in &crds {
+        site.cluster.write(crd, namespace, Run::Dry).await?;
+    }
+    // These would be judged by a schema that is about to change, or does not exist.
+    let awaits_crd = |object: &Object| crds.iter().any(|crd| crd.body["spec"]["names"]["kind"] == *object.kind);
+    for object in rest.into_iter().filter(|object| !awaits_crd(object)) {
+        site.cluster.rehearse_creation(object, namespace).await.with_context(|| object.cannot_apply())?;
+    }
+    Ok(())
+}

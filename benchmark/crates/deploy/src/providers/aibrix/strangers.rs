@@ -1,0 +1,120 @@
+//! Other people's workloads. A namespace does not isolate them: the gateway pools the pods of the whole cluster by
+//! model name, and the controller deletes a model's HTTPRoute with any Deployment of that name.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use brixbench_scenario::Aibrix;
+use brixbench_scenario::manifest::Object;
+use serde_json::Value;
+
+use crate::Site;
+use crate::cluster::pod_watch::{Pods, is_leaving, name_of, namespace_of};
+use crate::deployment::HeaderCounts;
+
+const ACCEPT: &str = "BENCHMARK_SKIP_STORMSERVICE_PREFLIGHT=true";
+
+pub async fn refuse(site: &Site) -> Result<()> {
+    let settings = &site.cluster.settings;
+    if settings.skip_stormservice_preflight {
+        return Ok(());
+    }
+    // The controller finds a StormService's pods by its selector alone.
+    let all = site.cluster.list("orchestration.aibrix.ai/v1alpha1", "StormService", "", "").await?;
+    let others = all.iter().filter(|found| settings.reset || namespace_of(found) != site.stack.namespace);
+    let names: Vec<_> = others.map(full_name).collect();
+    ensure!(
+        names.is_empty(),
+        "the cluster already has StormServices ({}). They share the gateway with this case, and deleting its own can \
+         take their pods too. Remove them, or set {ACCEPT}",
+        names.join(", ")
+    );
+    let mut namesakes = namesakes(site, "apps/v1", "Deployment", |found| is_in_manifest(site, found)).await?;
+    namesakes.extend(pods(site).await?);
+    ensure!(
+        namesakes.is_empty(),
+        "others serve this case's model name: {}. The gateway would send them part of the load, and the case's \
+         teardown can delete their HTTPRoute. Give the case another `{}`, or set {ACCEPT}",
+        namesakes.join(", "),
+        Aibrix::MODEL_LABEL,
+    );
+    Ok(())
+}
+
+/// Why the load that has just ended may not have been served by the case's engines alone.
+pub async fn audit(site: &Site, headers: Option<&HeaderCounts>) -> Result<Vec<String>> {
+    let ours = own_pods(site).await?;
+    // Older gateways name a pod by its address.
+    let is_ours = |target: &str| {
+        let address = target.rsplit_once(':').map_or(target, |(address, _)| address.trim_matches(['[', ']']));
+        ours.iter().any(|pod| name_of(pod) == target || pod["status"]["podIP"] == address)
+    };
+    let served = ["target-pod", "prefill-target-pod"].into_iter().filter_map(|name| headers?.get(name)).flatten();
+    let mut reasons: Vec<_> = (served.filter(|(target, _)| !is_ours(target)))
+        .map(|(target, count)| format!("{count} responses came from pod {target}, which is not this case's"))
+        .collect();
+    let pooled = if reasons.is_empty() { pods(site).await? } else { Vec::new() };
+    if !pooled.is_empty() {
+        let reason = format!("the gateway also routes this model to {}", pooled.join(", "));
+        if site.cluster.settings.skip_stormservice_preflight {
+            site.cluster.ui.warn(&reason)
+        } else {
+            reasons.push(reason)
+        }
+    }
+    Ok(reasons)
+}
+
+async fn pods(site: &Site) -> Result<Vec<String>> {
+    let ours = own_pods(site).await?;
+    namesakes(site, "v1", "Pod", |found| ours.iter().any(|pod| pod["metadata"]["uid"] == found["metadata"]["uid"]))
+        .await
+}
+
+async fn own_pods(site: &Site) -> Result<Vec<Value>> {
+    // Such as a RayClusterFleet, whose pods cannot be told from others of the namespace.
+    let is_unknown_workload = |object: &Object| {
+        let is_known = object.is_workload() || matches!(object.kind.as_str(), "Service" | "ModelAdapter");
+        !is_known && !models_in(&object.body).is_empty()
+    };
+    let whole = site.stack.manifest.objects.iter().any(is_unknown_workload);
+    let selections = if whole { vec![Pods::labelled(&site.stack.namespace, "")] } else { site.engine_pods() };
+    site.cluster.pods(&selections).await
+}
+
+/// The objects of a kind, in any namespace, that carry one of the case's model names.
+async fn namesakes(site: &Site, api: &str, kind: &str, is_ours: impl Fn(&Value) -> bool) -> Result<Vec<String>> {
+    let models: BTreeSet<_> = site.stack.manifest.objects.iter().flat_map(|object| models_in(&object.body)).collect();
+    let is_namesake = |found: &Value| {
+        let [label, annotation] =
+            ["labels", "annotations"].map(|key| found["metadata"][key][Aibrix::MODEL_LABEL].as_str());
+        label.or(annotation).is_some_and(|model| models.contains(model)) && !is_leaving(found) && !is_ours(found)
+    };
+    let Some(found) = site.cluster.search(api, kind, is_namesake).await? else {
+        site.cluster.ui.note(&format!("this user may not list every {kind}, so others of this model may go unseen"));
+        return Ok(Vec::new());
+    };
+    Ok(found.iter().map(|found| format!("{kind} {}", full_name(found))).collect())
+}
+
+fn is_in_manifest(site: &Site, found: &Value) -> bool {
+    let home = |object: &Object| object.namespace.clone().unwrap_or_else(|| site.stack.namespace.clone());
+    site.stack.manifest.of_kind("Deployment").any(|own| own.name == name_of(found) && home(own) == namespace_of(found))
+}
+
+fn models_in(value: &Value) -> Vec<&str> {
+    match value {
+        Value::Object(keys) => keys
+            .get(Aibrix::MODEL_LABEL)
+            .and_then(Value::as_str)
+            .into_iter()
+            .chain(keys.values().flat_map(models_in))
+            .collect(),
+        Value::Array(items) => items.iter().flat_map(models_in).collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn full_name(object: &Value) -> String {
+    format!("{}/{}", namespace_of(object), name_of(object))
+}

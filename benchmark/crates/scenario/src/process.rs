@@ -1,0 +1,114 @@
+//! Local processes, and the placeholders by which they find each other.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::Path;
+
+/// What `provider: process` starts.
+#[derive(Clone, Debug)]
+pub struct Processes {
+    pub all: Vec<Process>,
+    /// The position of the one that gets the load. It has one replica, and a port.
+    pub serves: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Process {
+    pub name: String,
+    pub replicas: u32,
+    pub command: Vec<Template>,
+    pub env: BTreeMap<String, Template>,
+}
+
+/// One argument, or the value of one variable.
+#[derive(Clone, Debug)]
+pub struct Template(pub Vec<Part>);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Part {
+    Text(String),
+    /// Without a process it is the replica's own, and without a label the main one.
+    Port {
+        process: Option<String>,
+        label: Option<String>,
+    },
+    /// The address of each replica of a process.
+    Urls(String),
+    /// An empty folder that the processes share.
+    Folder,
+}
+
+impl Processes {
+    /// The name of the process of `engine.command`.
+    pub const LONE: &str = "server";
+
+    /// One server, in whose words only `{port}` stands for something.
+    pub fn lone(command: &[String], env: &BTreeMap<String, String>) -> Self {
+        let process = Process {
+            name: Self::LONE.into(),
+            replicas: 1,
+            command: command.iter().map(|word| Template::with_port(word)).collect(),
+            env: env.iter().map(|(name, value)| (name.clone(), Template::with_port(value))).collect(),
+        };
+        Self { all: vec![process], serves: 0 }
+    }
+}
+
+impl Process {
+    /// Such as `router`, or `worker-0` and `worker-1`.
+    pub fn replica_names(&self) -> Vec<String> {
+        let name = |index| if self.replicas == 1 { self.name.clone() } else { format!("{}-{index}", self.name) };
+        (0..self.replicas).map(name).collect()
+    }
+
+    /// The labels of the ports that it is told to listen on. `None` is the main one.
+    pub fn ports(&self) -> BTreeSet<Option<String>> {
+        let own = self.parts().filter_map(|part| match part {
+            Part::Port { process: None, label } => Some(label.clone()),
+            _ => None,
+        });
+        own.collect()
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = &Part> {
+        self.command.iter().chain(self.env.values()).flat_map(|template| &template.0)
+    }
+
+    /// The command with its placeholders.
+    pub fn words(&self) -> Vec<String> {
+        self.command.iter().map(Template::to_string).collect()
+    }
+
+    pub fn is_simulator(&self) -> bool {
+        let is_ours = |program: &str| Path::new(program).file_name().is_some_and(|name| name == "brixbench");
+        matches!(&self.words()[..], [program, verb, ..] if is_ours(program) && verb == "sim")
+    }
+}
+
+impl Template {
+    fn with_port(text: &str) -> Self {
+        let port = Part::Port { process: None, label: None };
+        Self(text.split("{port}").flat_map(|piece| [port.clone(), Part::Text(piece.into())]).skip(1).collect())
+    }
+}
+
+impl fmt::Display for Template {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|part| part.fmt(f))
+    }
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(text) => f.write_str(text),
+            Self::Port { process, label } => {
+                let words: Vec<_> =
+                    [process.as_deref(), Some("port"), label.as_deref()].into_iter().flatten().collect();
+                write!(f, "{{{}}}", words.join("."))
+            }
+            Self::Urls(process) => write!(f, "{{{process}.urls}}"),
+            Self::Folder => f.write_str("{dir}"),
+        }
+    }
+}
