@@ -3,12 +3,14 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod bundled;
 mod compare_backends;
 mod fixture;
 mod formats;
 mod gates;
 mod help;
 mod load;
+mod processes;
 mod reports;
 mod run;
 mod sim;

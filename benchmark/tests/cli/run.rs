@@ -220,13 +220,3 @@ fn the_stored_schema_is_current(#[values("scenario", "workload")] name: &str) {
         |root: &std::path::Path| std::fs::read_to_string(root.join(format!("testdata/schema/{name}.json"))).unwrap();
     assert!(read(dir.path()) == read(&workspace()), "copy testdata/schema from a fresh `brixbench init`");
 }
-
-#[test]
-fn the_bundled_scenarios_check_without_a_warning() {
-    let plan = brixbench(&workspace()).arg("check").exits(0);
-    assert_contains(
-        &plan,
-        "aibrix v0.6.0 (shared control plane) in brixbench-adhoc: 1 x prefill + 1 x decode, routing pd",
-    );
-    assert!(!plan.contains("warning"), "{plan}");
-}

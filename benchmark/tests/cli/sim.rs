@@ -191,3 +191,20 @@ fn a_signal_ends_it_cleanly(#[values(Signal::TERM, Signal::INT)] signal: Signal)
 fn refuses_bad_flags(#[case] flag: &str, #[case] expected: &str) {
     assert_contains(&brixbench(&workspace()).args(["sim", flag]).exits(2), expected);
 }
+
+#[rstest]
+#[case::whole_handshake(|answer: Value| answer, 1)]
+#[case::only_the_flag(|_| json!({"do_remote_prefill": true}), 0)]
+#[case::none(|_| Value::Null, 0)]
+fn a_kv_cache_moves_only_with_what_the_prefill_engine_answered(
+    #[case] pass_on: fn(Value) -> Value,
+    #[case] transfers: u32,
+) {
+    let (prefill, decode) = (Sim::start(&[]), Sim::start(&[]));
+    let body = |params: Value| json!({"prompt": "a b c", "max_tokens": 1, "kv_transfer_params": params});
+    let response = prefill.ask(COMPLETIONS, "", &body(json!({"do_remote_decode": true, "do_remote_prefill": false})));
+    let mut answer: Value = serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap();
+    decode.ask(COMPLETIONS, "", &body(pass_on(answer["kv_transfer_params"].take())));
+    let counted = format!("nixl_bytes_transferred_count{{engine=\"engine-0\",model_name=\"simulated\"}} {transfers}\n");
+    assert_contains(&decode.metrics(), &counted);
+}

@@ -7,6 +7,7 @@ mod browser;
 mod cluster;
 mod faults;
 mod install;
+mod kubectl_oracle;
 mod llama;
 mod load;
 mod predecessor;

@@ -77,7 +77,7 @@ impl User {
 
     pub fn brixbench(&self, words: &str) -> Command {
         let mut command = on_cluster(self.command(words));
-        self.mirrors.apply(&mut command);
+        self.mirrors.apply(command.env("BENCHMARK_READY_TIMEOUT", "4m"));
         command
     }
 

@@ -94,6 +94,7 @@ const SCALARS: &[(&str, Unit, Option<Direction>)] = &[
     ("total_cached_tokens", Unit::Tokens, Some(HigherIsBetter)),
     ("cached_token_share", Unit::Ratio, Some(HigherIsBetter)),
     ("requests_with_estimated_tokens", Unit::Requests, None),
+    ("requests_with_held_first_tokens", Unit::Requests, None),
     ("tokens_per_chunk", Unit::Ratio, None),
     ("clock_skew_bound_ms", Unit::Milliseconds, None),
 ];

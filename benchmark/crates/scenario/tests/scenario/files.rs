@@ -53,6 +53,7 @@ fn so_does_every_spelling(#[case] edits: Edits) {
 #[case("'no'", json!("no"))]
 #[case("-inf", json!("-inf"))]
 #[case("{a: 1, a: 2}", json!({"a": 2}))]
+#[case::bracket_under_its_key("\n  args: [\n    a\n  ]", json!({"args": ["a"]}))]
 fn a_manifest_is_typed_as_kubectl_types_it(#[case] text: &str, #[case] expected: Value) {
     let manifest =
         Manifest::parse("m".as_ref(), &format!("apiVersion: v1\nkind: X\nmetadata: {{name: x}}\nvalue: {text}"));

@@ -1,7 +1,9 @@
 mod errors;
 mod files;
 mod plans;
+mod processes;
 mod settings;
+mod topology;
 
 use std::path::Path;
 

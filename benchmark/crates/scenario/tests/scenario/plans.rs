@@ -1,6 +1,7 @@
 use brixbench_model::topology::Stage;
 use brixbench_scenario::{Flag, Provider, Source};
 use rstest::rstest;
+use serde_json::json;
 
 use crate::{adding, read};
 
@@ -35,6 +36,15 @@ fn a_variable_fills_a_value_and_cannot_add_structure() {
         spec["template"]["spec"]["containers"][0]["command"].as_array().unwrap()[3..],
         ["a\nkind: Secret ${HOME}", "3"]
     );
+}
+
+#[rstest]
+#[case("", json!({"rdma/ib": "0"}))]
+#[case("variables: {KIND: rdma/hca, COUNT: 1}", json!({"rdma/hca": "1"}))]
+fn a_variable_may_have_a_default_and_stand_in_a_key(#[case] keys: &str, #[case] expected: serde_json::Value) {
+    let limits = "replicas: 2\n  limits: {'${KIND|rdma/ib}': '${COUNT|0}'}";
+    let scenario = read(&[("fullstack: false", keys), ("replicas: 2", limits)]).unwrap();
+    assert_eq!(scenario.cases[0].serving.stack().unwrap().manifest.objects[0].body["spec"]["limits"], expected);
 }
 
 #[test]
@@ -89,7 +99,12 @@ fn the_topology_is_read_from_the_command(
     "contradicts ROUTING_ALGORITHM `random`"
 )]
 #[case("    vllmArgs: {header: routing-strategy=pd}", "routing `pd` needs prefill and decode roles")]
-#[case("    vllmArgs: {model: other}", "asks for the model `other`, and the manifest serves `m`")]
+#[case("    gateway: {env: {ROUTING_ALGORITHM: null}}", "it names no routing strategy")]
+#[case(
+    "    vllmArgs: {routing: random, concurrency: 2000, num-prompts: 4000}",
+    "AIBrix's Envoy as released admits 1024"
+)]
+#[case("    vllmArgs: {routing: random, model: other}", "asks for the model `other`, and the manifest serves `m`")]
 fn a_case_that_would_measure_something_else_is_warned_of(#[case] keys: &str, #[case] warning: &str) {
     let warnings = adding(keys).unwrap().cases[0].warnings.clone();
     assert!(matches!(&warnings[..], [only] if only.contains(warning)), "{warnings:?}");

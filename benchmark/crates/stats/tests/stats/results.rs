@@ -202,3 +202,26 @@ fn appended_results_take_a_line_each() {
         text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["completed"].clone()).collect();
     assert_eq!(completed, [2, 2]);
 }
+
+#[rstest]
+#[case::as_dynamo_sends_them(44, &[0, 0, 0, 3, 6, 6, 6], json!({}), true)]
+#[case::already_acknowledged_at_once(44, &[0, 0, 0, 3, 6, 6, 6], json!({"quick-ack": true}), false)]
+#[case::an_honest_40_ms(44, &[6, 6, 6, 6], json!({}), false)]
+#[case::too_early_for_the_delay(20, &[0, 6, 6, 6], json!({}), false)]
+#[case::two_tokens_after_a_long_prefill(900, &[0, 6, 6, 6], json!({}), false)]
+#[case::always_in_pairs(44, &[0, 6, 0, 6, 0, 6], json!({}), false)]
+#[case::buffered_whole(44, &[0, 0, 0, 0], json!({}), false)]
+fn first_tokens_held_for_a_delayed_ack_are_warned_of(
+    #[case] ttft: i64,
+    #[case] gaps: &[u32],
+    #[case] options: Value,
+    #[case] is_warned: bool,
+) {
+    let records: Vec<_> = (0..10).map(|n| request(n * 1000, ttft, gaps)).collect();
+    let warnings = analyze(json!({"options": options}), &records).warnings.concat();
+    assert_eq!(
+        warnings.contains("first tokens of 10 requests") && warnings.contains("`quick-ack`"),
+        is_warned,
+        "{warnings}"
+    );
+}

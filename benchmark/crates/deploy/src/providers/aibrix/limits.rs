@@ -41,5 +41,5 @@ fn met_the_timeout(record: &Record) -> bool {
 }
 
 fn met_the_breaker(record: &Record) -> bool {
-    record.failure.as_ref().is_some_and(|failure| failure.message.contains("overflow"))
+    record.failure.as_ref().is_some_and(|failure| failure.message.contains("reset reason: overflow"))
 }
