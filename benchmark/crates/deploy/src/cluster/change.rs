@@ -34,6 +34,12 @@ impl Change {
         Self { uid: metadata["uid"].clone(), before, after, owners }
     }
 
+    /// Where only the earlier state is known. Of all that differs, what others have set is told by its owners.
+    pub fn since(saved: &Value, current: &Value) -> Self {
+        let applied = ownership::entries(current).iter().filter(|entry| entry["operation"] == "Apply");
+        Self { owners: applied.cloned().collect(), ..Self::between(saved, current) }
+    }
+
     pub fn undo(&self, current: &Value) -> Undone {
         let mut kept = Vec::new();
         let field = Field {

@@ -165,8 +165,7 @@ async fn replay(cluster: &Cluster, steps: &[Undo], only_namespaces_left: impl Fn
                     rolling.extend(revert(cluster, target, change).await?.then_some(target));
                 }
                 Undo::Restore { target, saved } => {
-                    // Of all that differs, what others have set since is known by its owners.
-                    let change = Change::between(saved, &cluster.get(target).await?.unwrap_or_default());
+                    let change = Change::since(saved, &cluster.get(target).await?.unwrap_or_default());
                     rolling.extend(revert(cluster, target, &change).await?.then_some(target));
                 }
             }

@@ -32,6 +32,15 @@ pub enum Event {
 /// An event and its line.
 pub type Next = Result<(Event, usize), Error>;
 
+/// A tag such as `!!str` or `!!int` beats the quotes.
+fn is_plain(is_unquoted: bool, tag: Option<&str>) -> bool {
+    match tag {
+        Some("str") => false,
+        Some("bool" | "float" | "int" | "null") => true,
+        _ => is_unquoted,
+    }
+}
+
 pub fn as_yaml_1_2(text: &str) -> impl Iterator<Item = Next> {
     use saphyr_parser::Event as Found;
     let named = |anchor: usize| (anchor != 0).then(|| anchor.to_string());
@@ -43,7 +52,7 @@ pub fn as_yaml_1_2(text: &str) -> impl Iterator<Item = Next> {
         let event = match found {
             Found::Alias(anchor) => Event::Alias(anchor.to_string()),
             Found::Scalar(text, style, anchor, tag) => {
-                let plain = style == ScalarStyle::Plain && tag.is_none_or(|tag| tag.suffix != "str");
+                let plain = is_plain(style == ScalarStyle::Plain, tag.as_ref().map(|tag| tag.suffix.as_str()));
                 Event::Scalar { text: text.into_owned(), plain, anchor: named(anchor) }
             }
             Found::SequenceStart(anchor, _) => Event::ListStart { anchor: named(anchor) },

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::cluster::objects::FIELD_MANAGER;
 
-fn entries(object: &Value) -> &[Value] {
+pub fn entries(object: &Value) -> &[Value] {
     object["metadata"]["managedFields"].as_array().map_or(&[], Vec::as_slice)
 }
 

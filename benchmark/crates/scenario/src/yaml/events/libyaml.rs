@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 
 use unsafe_libyaml as sys;
 
-use super::{Error, Event, Next};
+use super::{Error, Event, Next, is_plain};
 
 pub fn as_kubectl_reads(text: &str) -> impl Iterator<Item = Next> {
     // The parser points into itself, so it lives in a box.
@@ -72,10 +72,11 @@ unsafe fn convert(raw: &sys::yaml_event_t) -> Option<Event> {
             sys::YAML_SCALAR_EVENT => {
                 let scalar = raw.data.scalar;
                 let bytes = std::slice::from_raw_parts(scalar.value, scalar.length as usize);
-                let is_text = copy(scalar.tag).is_some_and(|tag| tag.ends_with(":str"));
+                let tag = copy(scalar.tag);
+                let tag = tag.as_deref().and_then(|tag| tag.strip_prefix("tag:yaml.org,2002:"));
                 Event::Scalar {
                     text: String::from_utf8_lossy(bytes).into_owned(),
-                    plain: scalar.style == sys::YAML_PLAIN_SCALAR_STYLE && !is_text,
+                    plain: is_plain(scalar.style == sys::YAML_PLAIN_SCALAR_STYLE, tag),
                     anchor: copy(scalar.anchor),
                 }
             }
