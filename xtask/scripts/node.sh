@@ -135,6 +135,8 @@ featureGates: {KubeletInUserNamespace: true}
 evictionHard: {memory.available: 0%, nodefs.available: 0%, nodefs.inodesFree: 0%, imagefs.available: 0%}
 imageGCHighThresholdPercent: 100
 serializeImagePulls: false
+# Operators wait for the certificate that they have just put into a mounted Secret.
+syncFrequency: 5s
 kubeAPIQPS: 200
 kubeAPIBurst: 400
 EOF

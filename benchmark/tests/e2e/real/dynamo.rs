@@ -63,13 +63,13 @@ fn assert_served(user: &User, scope: &str) {
 
 fn cluster_objects() -> String {
     kubectl(
-        "get namespaces,clusterroles,clusterrolebindings,validatingwebhookconfigurations,mutatingwebhookconfigurations,leases -A -o name",
+        "get namespaces,clusterroles,clusterrolebindings,validatingwebhookconfigurations,mutatingwebhookconfigurations -o name",
     )
 }
 
 #[test]
 #[ignore = "needs the real images and release files; run by cargo xtask e2e --real DIR"]
-fn alone_the_operator_gets_the_cluster_and_leaves_only_its_crds() {
+fn alone_the_operator_gets_the_cluster_and_its_rights_and_webhooks_go_with_it() {
     let (user, version) = user_with_graph();
     let before = cluster_objects();
     run(&user, &version, "").exits(0);

@@ -174,13 +174,25 @@ async fn remove(site: &Site, envoy_is_shared: bool) -> Result<()> {
     if envoy_is_shared {
         cluster.ui.warn(&format!("{ENVOY_SYSTEM} serves other Gateways too, so it is used as it is"));
     }
-    for round in &rounds {
-        for target in round {
-            cluster.delete(target, &DeleteParams::background()).await?;
-        }
-        for target in round {
-            cluster.await_gone(target).await?;
-        }
+    let [aibrix, envoy] = rounds;
+    delete_all(site, &aibrix).await?;
+    if !envoy.is_empty() {
+        // A namespace that still has Envoy's pod is looked at again only after half its grace period of six minutes.
+        let pods = cluster.list("v1", "Pod", ENVOY_SYSTEM, gateway::ENVOY_LABELS).await?;
+        let proxies = cluster.list("apps/v1", "Deployment", ENVOY_SYSTEM, gateway::ENVOY_LABELS).await?;
+        let proxies = proxies.iter().map(|found| ObjectRef::new("apps/v1", "Deployment", ENVOY_SYSTEM, name_of(found)));
+        let pods = pods.iter().map(|found| ObjectRef::new("v1", "Pod", ENVOY_SYSTEM, name_of(found)));
+        delete_all(site, &Vec::from_iter(proxies.chain(pods))).await?;
+    }
+    delete_all(site, &envoy).await
+}
+
+async fn delete_all(site: &Site, targets: &[ObjectRef]) -> Result<()> {
+    for target in targets {
+        site.cluster.delete(target, &DeleteParams::background()).await?;
+    }
+    for target in targets {
+        site.cluster.await_gone(target).await?;
     }
     Ok(())
 }

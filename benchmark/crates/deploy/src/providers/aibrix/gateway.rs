@@ -22,7 +22,7 @@ use crate::providers::shared::{await_rollout, items, notice_limit, port_of};
 
 pub const NAME: &str = "aibrix-gateway-plugins";
 pub const CONTAINER: &str = "gateway-plugin";
-const ENVOY_LABELS: &str =
+pub const ENVOY_LABELS: &str =
     "gateway.envoyproxy.io/owning-gateway-name=aibrix-eg,gateway.envoyproxy.io/owning-gateway-namespace=aibrix-system";
 
 pub fn deployment() -> ObjectRef {
