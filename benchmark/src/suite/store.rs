@@ -68,11 +68,7 @@ impl Store {
                 result.metrics.get("invalid_reasons").and_then(Value::as_array).is_none_or(Vec::is_empty);
             let name = result.testcase.split(files::STEP).next().unwrap_or_default();
             if let Some(case) = scenario.case(result.repeat_of.as_deref().unwrap_or(name)).filter(|_| result.finished) {
-                ensure!(
-                    case.fingerprint() == result.provenance.case_hash,
-                    "case {} has changed since {path}",
-                    case.name
-                );
+                ensure!(case.is_unchanged_since(&result.provenance), "case {} has changed since {path}", case.name);
                 // The runs still to come must be of the commit that a branch was then.
                 if let (Some(cluster), Some(stack), Some(commit)) =
                     (&runner.cluster, case.serving.stack(), &result.commit)

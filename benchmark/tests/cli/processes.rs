@@ -99,6 +99,14 @@ fn a_process_that_dies_during_the_load_fails_the_case() {
 }
 
 #[test]
+fn a_secret_is_not_cut_in_half_where_a_long_line_is_quoted() {
+    let mut worker = script("worker", r#"printf '%280s token %s\n' x "$HF_TOKEN"; exit 1"#);
+    worker["env"] = json!({"HF_TOKEN": "open-sesame-0123456789-abcdef"});
+    let said = demo(json!({"engine": before_a_simulator(worker)})).run("").exits(1);
+    assert!(said.contains("x token ...") && !said.contains("open-sesame"), "{said}");
+}
+
+#[test]
 fn a_program_that_is_missing_stops_those_that_had_started() {
     let processes =
         json!([{"name": "worker", "command": SIMULATOR}, {"name": "router", "command": "no-such-router {port}"}]);
@@ -127,7 +135,10 @@ fn a_kept_stack_is_stopped_whole_by_clean() {
 
 #[test]
 fn colour_codes_do_not_hide_a_line_from_its_proof() {
-    let server = script("server", &format!(r"printf '\033[2mbackend\033[0m=\033[1mNIXL\033[0m\n'; exec {SIMULATOR}"));
+    let server = script(
+        "server",
+        &format!(r"printf 'stray \033_ byte\n\033[2mbackend\033[0m=\033[1mNIXL\033[0m\n'; exec {SIMULATOR}"),
+    );
     demo(json!({"engine": {"processes": [server]}, "expect": {"logs": ["^backend=NIXL$"]}})).run("").exits(0);
 }
 

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use brixbench_model::redact::Redactor;
 use brixbench_model::topology::Topology;
 use brixbench_model::{files, text};
-use brixbench_scenario::process::{Process, Processes};
+use brixbench_scenario::process::{Part, Process, Processes};
 use brixbench_scenario::settings::Settings;
 use futures::future::{join_all, select_all, try_join_all};
 use tokio::process::Command;
@@ -82,6 +82,13 @@ impl Servers {
         server.name == self.processes.all[self.processes.serves].name
     }
 
+    /// Whether it gets the load, or is given workers to pass requests to.
+    fn routes(&self, server: &Server) -> bool {
+        let mut routers =
+            self.processes.all.iter().filter(|process| process.parts().any(|part| matches!(part, Part::Urls(_))));
+        self.is_front(server) || routers.any(|router| router.replica_names().contains(&server.name))
+    }
+
     fn front(&self) -> Option<&Server> {
         self.all().iter().find(|server| self.is_front(server))
     }
@@ -124,7 +131,7 @@ impl Servers {
 
     pub fn metrics_sources(&self) -> Result<Vec<Source>> {
         let source = |server: &Server| {
-            let (name, role) = match (self.has_router(), self.is_front(server)) {
+            let (name, role) = match (self.has_router(), self.routes(server)) {
                 (false, _) => ("", Role::Engine),
                 (true, true) => (server.name.as_str(), Role::Router),
                 (true, false) => (server.name.as_str(), Role::Engine),

@@ -82,10 +82,9 @@ impl Sampler {
         // One slow answer must not cost an engine its counters.
         join_all(sampler.0.iter_mut().map(Watched::fetch)).await;
         join_all(sampler.0.iter_mut().map(Watched::sample)).await;
-        // Where the engines are known, an engine's page from a router is one of theirs again.
-        if sampler.0.iter().any(|watched| watched.source.role != Role::Router && watched.is_engine()) {
-            sampler.0.retain(|watched| watched.source.role != Role::Router || !watched.is_engine());
-        }
+        // Where the engines are known, an engine's page from anything else is one of theirs, passed on.
+        let surest = sampler.0.iter().filter(|watched| watched.is_engine()).map(|watched| watched.source.role).min();
+        sampler.0.retain(|watched| !watched.is_engine() || Some(watched.source.role) == surest);
         sampler
     }
 

@@ -14,7 +14,6 @@ use serde_json::Value;
 use tokio::sync::SetOnce;
 
 use crate::cluster::Cluster;
-use crate::cluster::change::Change;
 use crate::cluster::journal::{Journal, Undo};
 use crate::cluster::namespace::{CREATED, is_ours, was_created_by_us};
 use crate::cluster::objects::{ObjectRef, Run};
@@ -65,7 +64,7 @@ impl Site {
     pub(crate) async fn change(&self, target: &ObjectRef, patch: &kube::api::Patch<Value>) -> Result<Value> {
         let before = self.cluster.get(target).await?.with_context(|| format!("{target} does not exist"))?;
         let after = self.cluster.patch(target, patch, Run::Dry).await?;
-        self.on_teardown([Undo::Revert { target: target.clone(), change: Change::between(&before, &after) }]).await?;
+        self.on_teardown(Undo::restore(target, &before, &after)).await?;
         self.cluster.patch(target, patch, Run::Real).await
     }
 
@@ -232,7 +231,7 @@ impl Site {
             match found.filter(|found| !was_created_by_us(found)) {
                 Some(theirs) => {
                     let after = self.cluster.write(&object, namespace, Run::Dry).await?;
-                    steps.push(Undo::Revert { target, change: Change::between(&theirs, &after) });
+                    steps.extend(Undo::restore(&target, &theirs, &after));
                 }
                 None if is_namespace => {}
                 None => {

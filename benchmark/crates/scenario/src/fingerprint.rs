@@ -4,9 +4,10 @@
 
 use std::collections::BTreeMap;
 
+use brixbench_model::run::Provenance;
 use sha2::{Digest, Sha256};
 
-use crate::plan::{Case, Serving};
+use crate::plan::{Case, Provider, Serving};
 use crate::process::Processes;
 
 impl Case {
@@ -18,6 +19,20 @@ impl Case {
         let mut whole = format!("({}, {workload}, {shape:?}, {expect:?}, {capacity:?})", serving(&self.serving));
         whole.extend(metrics_urls.iter().map(|url| url.as_str()));
         hex::encode(&Sha256::digest(whole)[..8])
+    }
+
+    /// Whether a stored result is of this very case.
+    pub fn is_unchanged_since(&self, stored: &Provenance) -> bool {
+        // The hash covers what was read from the manifest, and an earlier release knew fewer flags.
+        let mut as_read_then = self.clone();
+        if let (Serving::Kubernetes(stack), Some(topology)) = (&mut as_read_then.serving, &stored.topology) {
+            let now = std::mem::replace(&mut stack.topology, topology.clone());
+            // There the stored routing may be the workload's.
+            if matches!(stack.provider, Provider::Aibrix(_)) {
+                stack.topology.routing = now.routing;
+            }
+        }
+        [self, &as_read_then].iter().any(|case| case.fingerprint() == stored.case_hash)
     }
 }
 

@@ -94,6 +94,17 @@ fn beside_another_operator_dynamo_keeps_to_its_namespace_or_is_refused() {
 
 #[test]
 #[ignore = "needs a cluster and helm; run by cargo xtask e2e"]
+fn dynamo_takes_over_nobodys_objects() {
+    let user = User::new();
+    let _kind = Applied::new(&crd("nvidia.com/v1alpha1", "DynamoModel").to_string());
+    establish(&user.manifest(&crd("nvidia.com/v1alpha1", "DynamoModel").to_string()));
+    let _theirs = Applied::new("{apiVersion: nvidia.com/v1alpha1, kind: DynamoModel, metadata: {name: theirs}}");
+    let said = user.run_case(DYNAMO, "provider: dynamo, version: 1.6.1").exits(1);
+    assert_contains(&said, "the DynamoModel default/theirs and no Dynamo operator");
+}
+
+#[test]
+#[ignore = "needs a cluster and helm; run by cargo xtask e2e"]
 fn llmd_installs_what_its_release_pins_and_keeps_the_registry_password_out_of_the_run() {
     let user = User::new();
     let mut run = user.run_case(LLMD, &llmd("v0.8.1"));

@@ -142,6 +142,18 @@ fn fullstack_removes_nothing_where_its_install_would_fail(#[case] theirs: &str, 
     assert_eq!(uid(GATEWAY), before);
 }
 
+#[test]
+#[ignore = "needs a cluster; run by cargo xtask e2e"]
+fn fullstack_removes_nothing_for_a_release_with_a_field_that_the_cluster_lacks() {
+    let user = User::with_aibrix();
+    let (before, core) = (uid(GATEWAY), "web/v0.6.0/aibrix-core-v0.6.0.yaml");
+    let text = std::fs::read_to_string(user.mirrors.path(core)).unwrap();
+    user.mirrors.write(core, &text.replace("  strategy:", "  fromTheFuture: true\n  strategy:"));
+    let said = user.run_aibrix("version: v0.6.0, fullstack: true", RANDOM).exits(1);
+    ["nothing was removed", "spec.fromTheFuture"].iter().for_each(|part| assert_contains(&said, part));
+    assert_eq!(uid(GATEWAY), before);
+}
+
 const OTHER_PROXY: &str = "{apiVersion: v1, kind: Service, spec: {ports: [{port: 80}]}, metadata: {
   name: theirs, namespace: envoy-gateway-system,
   labels: {gateway.envoyproxy.io/owning-gateway-name: shop, gateway.envoyproxy.io/owning-gateway-namespace: shop}}}";

@@ -85,7 +85,7 @@ fn a_case_without_a_routing_strategy_is_told_so() {
 
 #[rstest]
 #[case::timeout("num-prompts: 1, random-output-len: 130", "1 requests failed after 120 s")]
-#[case::breaker("num-prompts: 1100, concurrency: 1100, random-output-len: 20", "which admits 1024 at once")]
+#[case::breaker("num-prompts: 1100, concurrency: 1100, random-output-len: 20", "refused by a full gateway")]
 #[ignore = "needs the real images and release files; run by cargo xtask e2e --real DIR"]
 fn a_failure_at_a_limit_of_the_gateway_names_it(#[case] load: &str, #[case] limit: &str) {
     let user = user_of("v0.7.0");

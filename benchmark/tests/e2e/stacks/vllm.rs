@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{RUN, model, sealed, served, totals, warnings};
+use crate::sandbox::part;
 use crate::support::project::Project;
 use crate::support::{Expect, assert_contains, workspace};
 
@@ -35,13 +36,14 @@ fn frontend() -> Value {
     ]})
 }
 
-/// The router passes `GET /metrics` on to its workers in turn, and that page must not count again.
+/// A router passes `GET /metrics` on to its workers in turn, and that page must not count again.
 #[test]
 #[ignore = "needs vllm-router; run by cargo xtask e2e"]
-fn each_worker_behind_the_router_is_counted_once() {
+fn each_worker_behind_routers_is_counted_once() {
     let processes = json!([
         {"name": "worker", "command": SIMULATOR, "replicas": 2},
-        {"name": "router", "command": format!("{ROUTER} --worker-urls {{worker.urls}}")},
+        {"name": "inner", "command": format!("{ROUTER} --prometheus-port {{port.own}} --worker-urls {{worker.urls}}")},
+        {"name": "outer", "command": format!("{ROUTER} --worker-urls {{inner.urls}}")},
     ]);
     let project = project(json!({"processes": processes}), &TOKENS);
     sealed(&project, "VLLM", RUN).exits(0);
@@ -69,6 +71,21 @@ fn in_prefill_and_decode_mode_every_request_moves_its_kv_cache() {
     let provenance = &project.result("case")["provenance"];
     assert_eq!(provenance["counterRises"][TRANSFERS], 24.0);
     assert_eq!(provenance["requestsPerPod"], json!({"decode": 24, "prefill-0": 12, "prefill-1": 12}));
+}
+
+#[test]
+#[ignore = "needs vllm-router and llama-server; run by cargo xtask e2e"]
+fn the_router_counts_the_requests_of_workers_that_do_not() {
+    let flags = "-a smol --host 127.0.0.1 --port {port} -c 2048 -t 1 --offline --no-ui --metrics";
+    let llama = format!("{} -m {} {flags}", part("LLAMA_SERVER").display(), part("GGUF").display());
+    let processes = json!([
+        {"name": "llama", "command": llama, "replicas": 2},
+        {"name": "router", "command": format!("{ROUTER} --prometheus-port {{port.metrics}} --worker-urls {{llama.urls}}")},
+    ]);
+    let project = project(json!({"processes": processes}), &[]);
+    project.edit("load.yaml", r#""num-prompts":24"#, r#""num-prompts":4"#);
+    sealed(&project, "VLLM", RUN).exits(0);
+    assert_eq!(project.result("case")["provenance"]["requestsPerPod"], json!({"llama-0": 2, "llama-1": 2}));
 }
 
 #[test]
@@ -104,7 +121,6 @@ mod full {
     use brixbench_deploy::client::vllm::{Dialect, arguments};
 
     use super::*;
-    use crate::sandbox::part;
 
     /// With the arguments that its pod would get, on a frontend that the harness has left running.
     #[test]

@@ -2,6 +2,8 @@
 
 mod ownership;
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -11,7 +13,6 @@ pub use self::ownership::hand_back;
 /// Another release may read it, so its fields keep their names.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Change {
-    pub uid: Value,
     /// The parts that differ. Lists are whole.
     before: Value,
     after: Value,
@@ -27,17 +28,20 @@ pub struct Undone {
 
 impl Change {
     pub fn between(before: &Value, after: &Value) -> Self {
-        let metadata = &before["metadata"];
-        let owners = metadata["managedFields"].as_array().cloned().unwrap_or_default();
+        let owners = ownership::entries(before).to_vec();
         let (mut before, mut after) = (content(before), content(after));
         drop_equal(&mut before, &mut after);
-        Self { uid: metadata["uid"].clone(), before, after, owners }
+        Self { before, after, owners }
     }
 
     /// Where only the earlier state is known. Of all that differs, what others have set is told by its owners.
     pub fn since(saved: &Value, current: &Value) -> Self {
         let applied = ownership::entries(current).iter().filter(|entry| entry["operation"] == "Apply");
         Self { owners: applied.cloned().collect(), ..Self::between(saved, current) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.before == self.after
     }
 
     pub fn undo(&self, current: &Value) -> Undone {
@@ -118,7 +122,7 @@ impl Field<'_> {
 
     fn undo_keys(&self, current: &Map<String, Value>, kept: &mut Vec<String>) -> Map<String, Value> {
         let sides = [self.before, self.after].into_iter().flatten().filter_map(Value::as_object);
-        let changed: std::collections::BTreeSet<_> = sides.flat_map(Map::keys).collect();
+        let changed: BTreeSet<_> = sides.flat_map(Map::keys).collect();
         let mut result = current.clone();
         for key in changed {
             let [before, after] = [self.before, self.after].map(|side| side?.get(key));
@@ -151,5 +155,5 @@ impl Field<'_> {
 /// Of a list whose items each have a name of their own, such as containers or variables.
 fn names(list: &Value) -> Option<Vec<&str>> {
     let names: Vec<_> = list.as_array()?.iter().map(|item| item["name"].as_str()).collect::<Option<_>>()?;
-    (std::collections::BTreeSet::from_iter(&names).len() == names.len()).then_some(names)
+    (BTreeSet::from_iter(&names).len() == names.len()).then_some(names)
 }

@@ -29,9 +29,12 @@ pub enum Undo {
     /// Delete an object that we created.
     Delete(ObjectRef),
     /// Take back a change to an object that was there before.
-    Revert { target: ObjectRef, change: Change },
-    /// The same in a journal of format 1, which holds the whole object and not what was done to it.
-    Restore { target: ObjectRef, saved: Value },
+    Restore {
+        target: ObjectRef,
+        /// The whole object, which is all that the first release writes and reads. Colleagues may still run that.
+        saved: Value,
+        change: Option<Box<Change>>,
+    },
     /// Uninstall a Helm release.
     Release { namespace: String, name: String },
     /// Delete all that an operator made of one kind in one namespace, and see them go. The name is unused.
@@ -49,9 +52,17 @@ pub struct Journal {
 }
 
 impl Undo {
+    /// The step that leads from `after` back to `before`, unless they say the same.
+    pub fn restore(target: &ObjectRef, before: &Value, after: &Value) -> Option<Self> {
+        let change = Some(Change::between(before, after)).filter(|change| !change.is_empty())?;
+        let mut saved = before.clone();
+        saved["metadata"].as_object_mut()?.shift_remove("managedFields");
+        Some(Self::Restore { target: target.clone(), saved, change: Some(Box::new(change)) })
+    }
+
     fn target(&self) -> Option<&ObjectRef> {
         match self {
-            Self::Delete(target) | Self::Revert { target, .. } | Self::Restore { target, .. } => Some(target),
+            Self::Delete(target) | Self::Restore { target, .. } => Some(target),
             Self::Namespace(_) | Self::Release { .. } | Self::Drain(_) => None,
         }
     }
@@ -161,12 +172,8 @@ async fn replay(cluster: &Cluster, steps: &[Undo], only_namespaces_left: impl Fn
                         cluster.await_gone(&target).await?;
                     }
                 }
-                Undo::Revert { target, change } => {
-                    rolling.extend(revert(cluster, target, change).await?.then_some(target));
-                }
-                Undo::Restore { target, saved } => {
-                    let change = Change::since(saved, &cluster.get(target).await?.unwrap_or_default());
-                    rolling.extend(revert(cluster, target, &change).await?.then_some(target));
+                Undo::Restore { target, saved, change } => {
+                    rolling.extend(revert(cluster, target, saved, change.as_deref()).await?.then_some(target));
                 }
             }
             Ok(())
@@ -189,11 +196,13 @@ async fn replay(cluster: &Cluster, steps: &[Undo], only_namespaces_left: impl Fn
 }
 
 /// Says whether there was anything to restore.
-async fn revert(cluster: &Cluster, target: &ObjectRef, change: &Change) -> Result<bool> {
-    if cluster.get(target).await?.is_none_or(|current| current["metadata"]["uid"] != change.uid) {
+async fn revert(cluster: &Cluster, target: &ObjectRef, saved: &Value, change: Option<&Change>) -> Result<bool> {
+    let current = cluster.get(target).await?.filter(|current| current["metadata"]["uid"] == saved["metadata"]["uid"]);
+    let Some(current) = current else {
         cluster.ui.note(&format!("{target} was removed or reinstalled since it was changed, so it is left alone"));
         return Ok(false);
-    }
+    };
+    let change = change.cloned().unwrap_or_else(|| Change::since(saved, &current));
     let mut kept = Vec::new();
     let undo = |current: &Value| {
         let undone = change.undo(current);

@@ -4,6 +4,7 @@ use std::fmt;
 
 use anyhow::{Context, Result, anyhow, bail};
 use brixbench_scenario::manifest::Object;
+use http::header::CONTENT_TYPE;
 use kube::api::{Api, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams};
 use kube::core::GroupVersion;
 use kube::discovery::{ApiResource, Discovery, Scope};
@@ -215,14 +216,21 @@ impl Cluster {
         Ok(to_json(&written.map_err(plain).with_context(|| object.cannot_apply())?))
     }
 
-    /// Whether it would be accepted once its namesake is gone. One whose namespace is yet to come cannot be judged.
+    /// Whether it would be accepted once its namesake is gone. One without a live namespace cannot be judged.
     pub(crate) async fn rehearse_creation(&self, object: &Object, namespace: &str) -> Result<()> {
         let api = self.api(&self.place(object, namespace).await?).await?;
-        let object: DynamicObject = serde_json::from_value(body_to_send(object))?;
-        let params = PostParams { dry_run: true, field_manager: Some(FIELD_MANAGER.into()) };
-        match self.retry(|| api.create(&params, &object)).await {
-            Err(error) if !has_code(&error, 409) && !has_code(&error, 404) => Err(plain(error)),
-            _ => Ok(()),
+        // As strict as the real apply, which kube's own parameters for a creation cannot say.
+        let url = format!("{}?dryRun=All&fieldValidation=Strict&fieldManager={FIELD_MANAGER}", api.resource_url());
+        let create = || async {
+            let request = http::Request::post(&url).header(CONTENT_TYPE, "application/json");
+            let request =
+                request.body(body_to_send(object).to_string().into_bytes()).map_err(kube::Error::HttpError)?;
+            self.client.request_text(request).await
+        };
+        match self.retry(create).await {
+            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
+            Err(kube::Error::Api(status)) if status.message.contains("is being terminated") => Ok(()),
+            outcome => outcome.map(drop).map_err(plain),
         }
     }
 

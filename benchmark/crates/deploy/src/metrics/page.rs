@@ -69,11 +69,13 @@ impl<'a> Line<'a> {
         self.labels.split(',').find_map(|pair| pair.trim().strip_prefix(key)?.strip_prefix("=\"")?.split('"').next())
     }
 
+    /// The name has to agree, since llama.cpp has called an average a counter.
     fn is_counter(&self, types: &HashMap<&str, &str>) -> bool {
-        let family = |suffix: &str| types.get(self.name.strip_suffix(suffix)?).copied();
-        match types.get(self.name).copied().or(family("_total")) {
-            Some(kind) => kind == "counter",
-            None => self.name.ends_with("_total") || family("_count").is_some(),
+        let is_named_so = self.name.ends_with("_total") || self.name.ends_with("_count");
+        match (types.get(self.name), self.name.strip_suffix("_count")) {
+            (Some(kind), _) => is_named_so && *kind == "counter",
+            (None, Some(family)) => types.contains_key(family),
+            (None, None) => is_named_so,
         }
     }
 }

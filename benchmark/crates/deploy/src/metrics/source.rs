@@ -19,13 +19,14 @@ const PORT_NAMES: [&str; 4] = ["metrics", "system", "modelserver", "http"];
 const PATHS: [&str; 2] = ["/metrics", "/prometheus/metrics"];
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Copy, PartialEq)]
+/// From the surest to be an engine to the least.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Role {
     Engine,
-    /// It may pass the request for its page on to an engine.
-    Router,
     /// A pod without a GPU.
     Unknown,
+    /// It may pass the request for its page on to an engine.
+    Router,
 }
 
 pub struct Source {

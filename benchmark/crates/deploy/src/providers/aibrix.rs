@@ -1,6 +1,7 @@
 //! `provider: aibrix`: the manifest's engines behind AIBrix's gateway.
 
 mod control_plane;
+mod drift;
 mod gateway;
 mod limits;
 mod platform;
@@ -16,7 +17,7 @@ use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Aibrix, Source};
 
 use self::control_plane::ControlPlane;
-pub use self::gateway::verify as verify_gateway;
+pub use self::drift::verify as verify_gateway;
 pub use self::limits::warnings as limit_warnings;
 use self::source::Image;
 pub use self::storm_service::readiness as storm_service_readiness;
@@ -98,7 +99,7 @@ pub async fn deploy(site: &Site, Prepared { case, gateway_image, control_plane }
     let changed = gateway::change(site, case, &gateway_image).await?;
     let ready = async { tokio::try_join!(storm_service::await_all(site), gateway::await_rollouts(site, &changed)) };
     site.await_engine(async { ready.await.map(drop) }).await?;
-    gateway::verify(site, case).await?;
+    drift::verify(site, case).await?;
     gateway::route(site).await
 }
 

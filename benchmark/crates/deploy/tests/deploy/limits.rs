@@ -1,29 +1,27 @@
-//! The failures are as AIBrix v0.7.0's Envoy made them.
-
 use brixbench_model::record::{Failure, FailureClass, Record, RecordsHeader};
 use brixbench_model::records_file::Writer;
 use rstest::rstest;
 
-const OVERFLOW: &str = "upstream connect error or disconnect/reset before headers. reset reason: overflow";
-
 #[rstest]
-#[case(FailureClass::Cut, 200, 120, "cut", Some("failed after 120 s"))]
-#[case(FailureClass::Http, 504, 120, "upstream request timeout", Some("failed after 120 s"))]
-#[case(FailureClass::Http, 503, 0, OVERFLOW, Some("admits 1024 at once"))]
-#[case(FailureClass::Cut, 200, 60, "cut", None)]
-#[case(FailureClass::Http, 400, 0, "the context would overflow", None)]
+#[case(FailureClass::Cut, 200, 120, 0, Some("failed after 120 s"))]
+#[case(FailureClass::Http, 504, 120, 0, Some("failed after 120 s"))]
+#[case(FailureClass::Http, 500, 0, 1024, Some("admits 1024 at once"))]
+#[case(FailureClass::Cut, 200, 60, 0, None)]
+#[case(FailureClass::Http, 500, 0, 1000, None)]
+#[case(FailureClass::Http, 400, 0, 1024, None)]
 fn a_failure_that_fits_a_limit_of_aibrix_names_it(
     #[case] class: FailureClass,
     #[case] status: u16,
     #[case] seconds: i64,
-    #[case] message: &str,
+    #[case] others_in_flight: usize,
     #[case] limit: Option<&str>,
 ) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("records.arrow");
     let header: RecordsHeader = serde_json::from_str(r#"{"origin": "2026-01-01T00:00:00Z", "options": {}}"#).unwrap();
     let mut writer = Writer::create(&path, &header).unwrap();
-    let failure = Some(Failure { class, message: message.into() });
+    let failure = Some(Failure { class, message: String::new() });
+    writer.append(&vec![Record { end_ns: 1, ..Record::default() }; others_in_flight]).unwrap();
     writer
         .append(&[Record { end_ns: seconds * 1_000_000_000, http_status: Some(status), failure, ..Record::default() }])
         .unwrap();

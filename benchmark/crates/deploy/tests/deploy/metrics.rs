@@ -56,6 +56,7 @@ fn of_a_dynamo_workers_endpoints_only_one_serves_requests() {
 #[case("# TYPE h histogram\nh_count 5", "# TYPE h histogram\nh_count 4", Some("h_count fell from 5 to 4"))]
 #[case("process_start_time_seconds 1", "process_start_time_seconds 2", Some("process_start_time_seconds changed"))]
 #[case::a_gauge("# TYPE blocks_total gauge\nblocks_total 5", "# TYPE blocks_total gauge\nblocks_total 4", None)]
+#[case::llama_cpps_average("# TYPE busy counter\nbusy 2.5", "# TYPE busy counter\nbusy 2.4", None)]
 #[case::a_series_that_ended("a_total{lora=\"x\"} 5\na_total{lora=\"y\"} 1", "a_total{lora=\"y\"} 1", None)]
 fn two_pages_of_different_processes_are_told(#[case] first: &str, #[case] then: &str, #[case] sign: Option<&str>) {
     assert_eq!(Page::parse(then).contradiction(&Page::parse(first)).as_deref(), sign);

@@ -15,7 +15,7 @@ static SYNTAX: LazyLock<Regex> = LazyLock::new(|| {
 });
 static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^\w+=").expect("a valid pattern"));
 
-/// The first piece that only a shell would act on. Never a whole word, which may hold a secret.
+/// The first piece that only a shell would act on. Never a variable's name, which may be half of a secret.
 pub fn syntax_in(words: &[String]) -> Option<&str> {
     let (program, arguments) = words.split_first()?;
     let is_shell = |word: &String| Path::new(word).file_name().is_some_and(|name| SHELLS.iter().any(|s| name == *s));
@@ -27,5 +27,9 @@ pub fn syntax_in(words: &[String]) -> Option<&str> {
     // A program's `~/` is expanded where it is looked for.
     let in_program = ASSIGNMENT.find(program).or_else(|| SYNTAX.find(program).filter(|found| found.as_str() != "~/"));
     let mut plain = arguments.iter().filter(|word| Some(*word) != script && !word.starts_with('{'));
-    in_program.or_else(|| plain.find_map(|word| SYNTAX.find(word))).map(|found| found.as_str().trim_start_matches('='))
+    in_program.or_else(|| plain.find_map(|word| SYNTAX.find(word))).map(|found| match found.as_str() {
+        "$(" => "$(",
+        variable if variable.starts_with('$') => "$NAME",
+        other => other.trim_start_matches('='),
+    })
 }

@@ -1,10 +1,6 @@
 //! Changing the shared gateway for one case, and finding the way in through Envoy.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result, bail};
-use brixbench_model::options::{REDACTED, is_credential};
-use brixbench_model::redact;
 use brixbench_scenario::{Aibrix, Change, ServicePort};
 use futures::future::try_join_all;
 use kube::api::Patch;
@@ -15,7 +11,7 @@ use super::source::Image;
 use super::{ENVOY_SYSTEM, SYSTEM};
 use crate::Site;
 use crate::cluster::objects::ObjectRef;
-use crate::cluster::pod_watch::{Crashes, Pods, is_leaving, name_of};
+use crate::cluster::pod_watch::{Crashes, Pods, is_leaving};
 use crate::cluster::readiness::{Check, condition};
 use crate::cluster::route::Route;
 use crate::providers::shared::{await_rollout, items, notice_limit, port_of};
@@ -93,59 +89,8 @@ fn container_patch(container: &Value, case: &Aibrix, image: &str) -> Value {
     patch
 }
 
-fn pods_of(deployment: &Value) -> Pods {
+pub fn pods_of(deployment: &Value) -> Pods {
     Pods::matching(SYSTEM, &deployment["spec"]["selector"]["matchLabels"])
-}
-
-/// The image and the variables that decide how it routes, by the names under which they are recorded.
-fn settings(containers: &[Value], case: &Aibrix) -> BTreeMap<String, String> {
-    let Some(container) = containers.iter().find(|container| container["name"] == CONTAINER) else {
-        return BTreeMap::new();
-    };
-    let variables = items(&container["env"]).iter().filter_map(|entry| {
-        let (name, value) = (entry["name"].as_str()?, entry["value"].as_str()?);
-        let matters = name == "ROUTING_ALGORITHM" || name.starts_with("AIBRIX_") || case.gateway_env.contains_key(name);
-        matters.then(|| (format!("env.{name}"), value.into()))
-    });
-    variables.chain([("image".into(), container["image"].as_str().unwrap_or_default().into())]).collect()
-}
-
-/// An admission webhook may point a pod at a mirror, or add the digest.
-fn bare_image(image: &str) -> &str {
-    image.rsplit('/').next().and_then(|name| name.split('@').next()).unwrap_or(image)
-}
-
-/// Checks the pods that run against what the case set, since the control plane's owner may have had the last word.
-pub async fn verify(site: &Site, case: &Aibrix) -> Result<()> {
-    let deployment = site.gateway.get().context("the gateway has not been set up")?;
-    let (wanted, pods) = (settings(containers(deployment), case), site.cluster.pods(&[pods_of(deployment)]).await?);
-    let shown = |name: &str, value: Option<&String>| match value {
-        None => "unset".into(),
-        Some(_) if is_credential(name) => REDACTED.into(),
-        Some(value) => redact::text(value),
-    };
-    // An evicted pod stays listed, and routes nothing.
-    let live: Vec<_> = pods.iter().filter(|pod| pod["status"]["phase"] != "Failed").collect();
-    for pod in &live {
-        let running = settings(items(&pod["spec"]["containers"]), case);
-        let differs = |name: &&String| match (name.as_str(), wanted.get(*name), running.get(*name)) {
-            ("image", Some(wanted), Some(running)) => bare_image(wanted) != bare_image(running),
-            (_, wanted, running) => wanted != running,
-        };
-        if let Some(name) = wanted.keys().chain(running.keys()).find(differs) {
-            bail!(
-                "the gateway does not run what this case set: {name} is {} in pod {}, and should be {}. Something \
-                 such as Argo CD or Flux has put it back; pause that for {}",
-                shown(name, running.get(name)),
-                name_of(pod),
-                shown(name, wanted.get(name)),
-                self::deployment()
-            );
-        }
-        running.iter().for_each(|(name, value)| site.fact(format!("gateway.{name}"), shown(name, Some(value))));
-    }
-    site.fact("gateway.replicas", live.len().to_string());
-    Ok(())
 }
 
 pub async fn await_rollouts(site: &Site, changed: &[ObjectRef]) -> Result<()> {

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::{SYSTEM, gateway};
+use super::gateway;
 use crate::Site;
-use crate::cluster::pod_watch::{Pods, name_of};
+use crate::cluster::pod_watch::name_of;
 
 pub const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
 
@@ -26,7 +26,7 @@ pub async fn of_nodes(site: &Site) -> Result<Platform> {
     };
     let all: BTreeSet<_> = nodes.iter().filter_map(|node| architecture(name_of(node))).collect();
     let pods = match site.cluster.get(&gateway::deployment()).await? {
-        Some(found) => site.cluster.pods(&[Pods::matching(SYSTEM, &found["spec"]["selector"]["matchLabels"])]).await?,
+        Some(found) => site.cluster.pods(&[gateway::pods_of(&found)]).await?,
         None => Vec::new(),
     };
     let current = pods.iter().find_map(|pod| architecture(pod["spec"]["nodeName"].as_str()?));

@@ -43,7 +43,9 @@ pub async fn spare_shared(site: &Site, dependencies: Vec<Object>, envoy_is_share
     let mut wanted = Vec::new();
     for object in dependencies {
         let found = if object.kind == CRD { site.cluster.get(&crd(&object.name)).await? } else { None };
-        let Some(found) = found.filter(|_| !object.name.ends_with(".aibrix.ai")) else {
+        let goes_with_its_controller =
+            object.name.ends_with(".aibrix.ai") || (object.name.ends_with(".envoyproxy.io") && !envoy_is_shared);
+        let Some(found) = found.filter(|_| !goes_with_its_controller) else {
             wanted.extend(Some(object).filter(|object| object.kind == CRD || !envoy_is_shared));
             continue;
         };

@@ -78,12 +78,10 @@ pub async fn fetch(site: &Site, case: &Aibrix) -> Result<Fetched> {
                 repository.commit("HEAD").await.with_context(|| format!("{} has no commit", path.display()))?;
             let tree = export(site, &repository, &commit, true).await?;
             let first = site.cluster.pin_revision(&path.to_string_lossy(), &tree.identity);
-            ensure!(
-                first == tree.identity,
-                "{} has changed during this run, from {first} to {}, so its cases would not measure one source",
-                path.display(),
-                tree.identity
-            );
+            if first != tree.identity {
+                let (path, now) = (path.display(), &tree.identity);
+                site.cluster.ui.warn(&format!("{path} is now {now}, and earlier cases of this run measured {first}"));
+            }
             (None, Some(tree), Some(commit))
         }
     };

@@ -1,13 +1,21 @@
 //! Whether the case's operator gets the whole cluster, or has to live beside another.
 
-use anyhow::{Result, ensure};
-use brixbench_scenario::manifest::{Manifest, Object, dynamo_graph};
+use anyhow::{Result, bail};
+use brixbench_scenario::manifest::{Manifest, Object};
 use serde_json::Value;
 
-use super::GRAPH_CRD;
 use crate::Site;
 use crate::cluster::pod_watch::{is_leaving, name_of, namespace_of};
 use crate::providers::shared::{crd, items};
+
+/// The kinds for which an operator starts pods or loads adapters.
+const RECONCILED: [&str; 5] = [
+    "dynamographdeployments",
+    "dynamocomponentdeployments",
+    "dynamographdeploymentrequests",
+    "dynamomodels",
+    "dynamocheckpoints",
+];
 
 pub enum Scope {
     /// It installs the CRDs, and serves their conversion webhook.
@@ -28,17 +36,18 @@ impl Scope {
         if let Some(operator) = elsewhere(operators) {
             return Ok(Self::Beside(operator));
         }
-        // Only the stored version can be read while no operator converts.
-        let definition = cluster.get(&crd(GRAPH_CRD)).await?.unwrap_or_default();
-        let stored = items(&definition["spec"]["versions"]).iter().find(|version| version["storage"] == true);
-        if let Some(version) = stored.and_then(|version| version["name"].as_str()) {
-            let graph = elsewhere(cluster.list(&format!("nvidia.com/{version}"), dynamo_graph::KIND, "", "").await?);
-            ensure!(
-                graph.is_none(),
-                "the cluster has the graph {} and no Dynamo operator, so this case's would take it over; \
-                 remove it, or bring its own operator back",
-                graph.unwrap_or_default()
-            );
+        for plural in RECONCILED {
+            // Only the stored version can be read while no operator converts.
+            let Some(definition) = cluster.get(&crd(&format!("{plural}.nvidia.com"))).await? else { continue };
+            let stored = items(&definition["spec"]["versions"]).iter().find(|version| version["storage"] == true);
+            let version = stored.and_then(|version| version["name"].as_str()).unwrap_or_default();
+            let kind = definition["spec"]["names"]["kind"].as_str().unwrap_or_default();
+            if let Some(theirs) = elsewhere(cluster.list(&format!("nvidia.com/{version}"), kind, "", "").await?) {
+                bail!(
+                    "the cluster has the {kind} {theirs} and no Dynamo operator, so this case's would take it over; \
+                     remove it, or bring its own operator back"
+                );
+            }
         }
         Ok(Self::Cluster)
     }

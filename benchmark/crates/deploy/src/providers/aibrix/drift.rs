@@ -1,0 +1,76 @@
+//! Whether the gateway still runs what the case set.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail};
+use brixbench_model::options::{REDACTED, is_credential};
+use brixbench_model::redact;
+use brixbench_scenario::Aibrix;
+use serde_json::Value;
+
+use super::gateway::{CONTAINER, containers, deployment, pods_of};
+use crate::Site;
+use crate::cluster::pod_watch::name_of;
+use crate::providers::shared::items;
+
+/// The image and the variables that decide how it routes, by the names under which they are recorded.
+type Settings = BTreeMap<String, String>;
+
+fn settings(containers: &[Value], case: &Aibrix) -> Settings {
+    let Some(container) = containers.iter().find(|container| container["name"] == CONTAINER) else {
+        return BTreeMap::new();
+    };
+    let variables = items(&container["env"]).iter().filter_map(|entry| {
+        let (name, value) = (entry["name"].as_str()?, entry["value"].as_str()?);
+        let matters = name == "ROUTING_ALGORITHM" || name.starts_with("AIBRIX_") || case.gateway_env.contains_key(name);
+        matters.then(|| (format!("env.{name}"), value.into()))
+    });
+    variables.chain([("image".into(), container["image"].as_str().unwrap_or_default().into())]).collect()
+}
+
+/// An admission webhook may point a pod at a mirror, or add the digest.
+fn with_bare_image(settings: &Settings) -> Settings {
+    let mut settings = settings.clone();
+    if let Some(image) = settings.get_mut("image") {
+        *image = image.rsplit('/').next().and_then(|name| name.split('@').next()).unwrap_or_default().into();
+    }
+    settings
+}
+
+/// Checks what runs against what the case set, since the control plane's owner may have had the last word.
+pub async fn verify(site: &Site, case: &Aibrix) -> Result<()> {
+    let set = site.gateway.get().context("the gateway has not been set up")?;
+    let wanted = settings(containers(set), case);
+    let mut pods = site.cluster.pods(&[pods_of(set)]).await?;
+    // An evicted pod stays listed, and routes nothing.
+    pods.retain(|pod| pod["status"]["phase"] != "Failed");
+    for pod in &pods {
+        let running = settings(items(&pod["spec"]["containers"]), case);
+        require_equal(&with_bare_image(&wanted), &with_bare_image(&running), &format!("pod {}", name_of(pod)))?;
+        running.iter().for_each(|(name, value)| site.fact(format!("gateway.{name}"), shown(name, Some(value))));
+    }
+    site.fact("gateway.replicas", pods.len().to_string());
+    let now = site.cluster.get(&deployment()).await?.unwrap_or_default();
+    require_equal(&wanted, &settings(containers(&now), case), "its Deployment")
+}
+
+fn require_equal(wanted: &Settings, found: &Settings, place: &str) -> Result<()> {
+    let Some(name) = wanted.keys().chain(found.keys()).find(|name| wanted.get(*name) != found.get(*name)) else {
+        return Ok(());
+    };
+    bail!(
+        "the gateway does not run what this case set: {name} is {} in {place}, and should be {}. Something such as \
+         Argo CD or Flux has put it back; pause that for {}",
+        shown(name, found.get(name)),
+        shown(name, wanted.get(name)),
+        deployment()
+    )
+}
+
+fn shown(name: &str, value: Option<&String>) -> String {
+    match value {
+        None => "unset".into(),
+        Some(_) if is_credential(name) => REDACTED.into(),
+        Some(value) => redact::text(value),
+    }
+}
