@@ -47,7 +47,7 @@ class Request:
 
 
 def dealer(address: str) -> "zmq.Socket[bytes]":
-    socket = zmq.Context.instance().socket(zmq.DEALER)
+    socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
     socket.identity = (0).to_bytes(2, "little")  # this engine's rank
     socket.connect(address)
     return socket
@@ -60,7 +60,7 @@ def shake_hands(port: str) -> "tuple[zmq.Socket[bytes], zmq.Socket[bytes]]":
     addresses = decode(hello.recv())["addresses"]
     requests = dealer(addresses["inputs"][0])
     requests.send(encode(CONFIGURATION))
-    outputs = zmq.Context.instance().socket(zmq.PUSH)
+    outputs: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.PUSH)
     outputs.connect(addresses["outputs"][0])
     hello.send(encode({"status": "READY", "local": False, "headless": True}))
     return requests, outputs

@@ -146,7 +146,9 @@ fn a_release_is_installed_only_with_fullstack_and_then_needs_no_network() {
     for mirror in ["web", "aibrix"] {
         fs::remove_dir_all(user.mirrors.path(mirror)).unwrap();
     }
-    let said = user.run_aibrix("version: v0.6.0, fullstack: true", RANDOM).exits(0);
+    // Less than a namespace takes to go while Envoy's pod is in it.
+    let said =
+        user.run_aibrix("version: v0.6.0, fullstack: true", RANDOM).env("BENCHMARK_TEARDOWN_TIMEOUT", "150s").exits(0);
     let (_, removed) = said.split_once("`fullstack: true` now removes:").unwrap();
     for name in ["Namespace aibrix-system", "Namespace envoy-gateway-system", "ClusterRoleBinding aibrix-controller"] {
         assert_contains(removed, name);
@@ -270,9 +272,10 @@ mod predecessor {
         let folder = std::env::var_os("BRIXBENCH_PREDECESSOR_DIR").unwrap();
         let crd = user.manifest(&moved(&Path::new(&folder).join("stormservice-crd-v0.6.0.yaml")));
         establish(&crd);
+        let defaults = regex::Regex::new(r"\$\{\w+\|([^}]*)\}").unwrap();
         for manifest in fs::read_dir(bundled("deployments/aibrix")).unwrap() {
             let text = moved(&manifest.unwrap().path()).replace("${REPLICAS}", "2");
-            let text = regex::Regex::new(r"\$\{\w+\|([^}]*)\}").unwrap().replace_all(&text, "$1").into_owned();
+            let text = defaults.replace_all(&text, "$1").into_owned();
             for (text, code) in [(text.replace("stateful:", "statefull:"), 1), (text, 0)] {
                 try_kubectl(&format!("create --dry-run=server --validate=strict {}", user.manifest(&text))).exits(code);
             }

@@ -56,6 +56,7 @@ fn the_example_finds_that_kv_routing_caches_more_than_round_robin() {
 
     let results = ["dynamo-round-robin", "dynamo-kv"].map(|case| project.result(case));
     let [round_robin, kv] = results.each_ref().map(|result| result["metrics"]["cached_token_share"].as_f64().unwrap());
+    println!("cached share: round-robin {round_robin:.3}, kv {kv:.3}");
     assert!(kv > round_robin, "{kv} against {round_robin}");
     for result in &results {
         let [ours, theirs] = totals(result, TOKENS);
@@ -92,6 +93,10 @@ fn with_quick_ack_the_mean_ttft_is_the_servers_own_and_without_it_the_wait_is_na
     let (quick, ordinary) = (project.result("dynamo-quick-ack-true"), project.result("dynamo-quick-ack-false"));
     let [sum, count] = TTFT.map(|name| quick["provenance"]["counterRises"][name].as_f64().unwrap());
     let (ours, theirs) = (quick["metrics"]["mean_ttft_ms"].as_f64().unwrap(), 1e3 * sum / count);
+    println!(
+        "mean TTFT: {ours:.1} ms, by the server {theirs:.1}, without quick-ack {:.1}",
+        ordinary["metrics"]["mean_ttft_ms"].as_f64().unwrap()
+    );
     assert!((ours - theirs).abs() <= 0.1 * theirs + 3.0, "{ours} ms against the server's {theirs}");
     assert!(!warnings(&quick).contains("quick-ack"));
     assert_contains(&warnings(&ordinary), "delayed TCP acknowledgement");

@@ -26,6 +26,7 @@ spec:
   template:
     metadata: {labels: *labels}
     spec:
+      terminationGracePeriodSeconds: 360
       containers:
         - name: envoy
           image: brixbench.local/stand-in:dev
