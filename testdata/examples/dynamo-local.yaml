@@ -23,9 +23,12 @@ Tests:
         DYN_GRACEFUL_SHUTDOWN_GRACE_PERIOD_SECS: 0
       processes:
         - name: worker
-          command: >-
-            python3 -m dynamo.mocker --model-path HuggingFaceTB/SmolLM2-135M-Instruct --model-name smol
-            --block-size 16 --speedup-ratio 0.33
+          command: # `hf` comes with Dynamo. It fetches the tokenizer once for all four, and prints its folder.
+            - sh
+            - -ec
+            - |
+              model=$(hf download --quiet HuggingFaceTB/SmolLM2-135M-Instruct --include '*config.json' --include 'tokenizer*')
+              exec python3 -m dynamo.mocker --model-path "$model" --model-name smol --block-size 16 --speedup-ratio 0.33
           env: {DYN_SYSTEM_PORT: "{port}"}
           replicas: 4
         - name: frontend

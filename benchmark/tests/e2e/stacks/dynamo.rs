@@ -15,7 +15,8 @@ const TTFT: [&str; 2] =
 fn example() -> Project {
     let read = |path: &str| {
         let text = std::fs::read_to_string(workspace().join(path)).unwrap();
-        text.replace("HuggingFaceTB/SmolLM2-135M-Instruct", &model())
+        let download = regex::Regex::new(r"\$\(hf download .*\)|HuggingFaceTB/\S+").unwrap();
+        download.replace_all(&text, regex::NoExpand(&model())).into_owned()
     };
     let load = "testdata/benchmarks/small-prefixes.yaml";
     Project::with(&[("scenario.yaml", &read("testdata/examples/dynamo-local.yaml")), (load, &read(load))])
