@@ -73,3 +73,17 @@ fn every_stack_runs_one_vllm_from_a_model_cache() {
     }
     assert_eq!(Vec::from_iter(images), ["nvcr.io/nvidia/ai-dynamo/vllm-runtime:1.6.1", "vllm/vllm-openai:v0.31.0"]);
 }
+
+/// NIXL needs the buffer's size, and the frontend imports the CUDA driver.
+#[test]
+fn every_tensorrt_llm_pod_has_a_gpu_and_a_buffer_for_the_whole_prompt() {
+    let buffer = Regex::new(r"max_tokens_in_buffer: (\d+)").unwrap();
+    for case in cases("kv-transfer-backends") {
+        for deployment in case.serving.stack().unwrap().manifest.of_kind("Deployment") {
+            let container = &deployment.body["spec"]["template"]["spec"]["containers"][0];
+            let tokens: u32 = buffer.captures(&container.to_string()).unwrap()[1].parse().unwrap();
+            assert!(tokens >= case.workload.options.typical_lengths().0, "{}", deployment.name);
+            assert_eq!(container["resources"]["limits"]["nvidia.com/gpu"], 1, "{}", deployment.name);
+        }
+    }
+}
