@@ -54,6 +54,20 @@ pub fn assert_as_found(before: &Value) {
     assert_eq!((&now["spec"], owners(&now)), (&before["spec"], owners(before)));
 }
 
+/// Kills the run once it has changed the gateway, and has `clean` put that back.
+#[track_caller]
+pub fn assert_restored_after_a_kill(user: &User, run: &mut Command) {
+    let before = gateway();
+    let mut run = Running::start(run);
+    run.until(|said| said.contains("ready ..."));
+    run.signal(Signal::KILL);
+    run.exits(None);
+    assert_ne!(gateway()["spec"], before["spec"]);
+
+    user.brixbench("clean").exits(0);
+    assert_as_found(&before);
+}
+
 /// Another team's engine, which names the bundled model in an annotation.
 pub fn stranger() -> Applied {
     let pod = Applied::new(
@@ -122,15 +136,7 @@ fn every_kind_of_change_is_made_and_then_undone_after_a_failure() {
 #[ignore = "needs a cluster; run by cargo xtask e2e"]
 fn clean_restores_the_gateway_after_a_kill() {
     let user = User::with_aibrix();
-    let before = gateway();
-    let mut run = Running::start(&mut user.run_aibrix("version: v0.6.0", RANDOM));
-    run.until(|said| said.contains("ready ..."));
-    run.signal(Signal::KILL);
-    run.exits(None);
-    assert_ne!(gateway()["spec"], before["spec"]);
-
-    user.brixbench("clean").exits(0);
-    assert_as_found(&before);
+    assert_restored_after_a_kill(&user, &mut user.run_aibrix("version: v0.6.0", RANDOM));
     assert_eq!(kubectl("get stormservices --all-namespaces --output=name"), "");
 }
 

@@ -1,13 +1,11 @@
 //! AIBrix's controller and gateway plugin, Redis, Envoy Gateway and Envoy.
 
 use rstest::rstest;
-use rustix::process::Signal;
 
 use super::{release_aibrix, user};
 use crate::providers::User;
-use crate::providers::aibrix::{RANDOM, assert_as_found, gateway, stranger};
+use crate::providers::aibrix::{RANDOM, assert_as_found, assert_restored_after_a_kill, gateway, stranger};
 use crate::sandbox::kubectl;
-use crate::support::project::Running;
 use crate::support::{Expect, assert_contains};
 
 /// With this release's control plane in place.
@@ -56,13 +54,7 @@ fn the_gateway_is_restored_after_a_failure_and_after_a_kill(#[values("v0.6.0", "
     );
     assert_as_found(&before);
 
-    let mut run = Running::start(&mut user.run_aibrix(&keys, changes));
-    run.until(|said| said.contains("ready ..."));
-    run.signal(Signal::KILL);
-    run.exits(None);
-    assert_ne!(gateway()["spec"], before["spec"]);
-    user.brixbench("clean").exits(0);
-    assert_as_found(&before);
+    assert_restored_after_a_kill(&user, &mut user.run_aibrix(&keys, changes));
 }
 
 #[test]
