@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::process::Command;
 
 use crate::support::project::Project;
+use crate::support::{Expect, workspace};
 
 pub const SCENARIO: &str = "testdata/scenarios/demo.yaml";
 
@@ -51,6 +52,14 @@ vllmArgs:
   random-input-len: 100
   random-output-len: 8
 ";
+
+/// A copy of the scenario and the run that a release stored.
+pub fn stored_run(version: &str) -> Project {
+    let project = Project::with(&[]);
+    let fixture = workspace().join("benchmark/tests/fixtures").join(version).join(".");
+    Command::new("cp").arg("-R").arg(fixture).arg(project.path()).exits(0);
+    project
+}
 
 /// Stops the servers that a test leaves.
 pub struct Demo(Project);

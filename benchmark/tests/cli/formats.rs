@@ -1,13 +1,12 @@
 //! What an earlier release stored must always open. The fixtures are never regenerated.
 
 use std::path::Path;
-use std::process::Command;
 
 use rstest::rstest;
 use serde_json::Value;
 
-use crate::support::project::Project;
-use crate::support::{Expect, assert_contains, workspace};
+use crate::fixture::stored_run;
+use crate::support::{Expect, assert_contains};
 
 /// Keys may be added, and none may go or change.
 #[track_caller]
@@ -25,12 +24,7 @@ fn assert_kept(stored: &Value, now: &Value, place: &str) {
 
 #[rstest]
 fn a_stored_scenario_and_run_open_whole(#[values("format-1")] version: &str) {
-    let project = Project::with(&[]);
-    Command::new("cp")
-        .arg("-R")
-        .arg(workspace().join("benchmark/tests/fixtures").join(version).join("."))
-        .arg(project.path())
-        .exits(0);
+    let project = stored_run(version);
     let json = |path: &Path| -> Value { brixbench_model::files::read_json(&project.path().join(path)).unwrap() };
 
     project.command("run --scenario scenario.yaml --target simulated").exits(0);

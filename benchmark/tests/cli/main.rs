@@ -10,6 +10,7 @@ mod formats;
 mod gates;
 mod help;
 mod load;
+mod outputs;
 mod processes;
 mod reports;
 mod run;
