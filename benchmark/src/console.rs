@@ -7,10 +7,9 @@ use std::io::{IsTerminal, Write, stderr, stdout};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use brixbench_deploy::Reporter;
 use brixbench_model::job::Progress;
 use brixbench_model::redact::Redactor;
-use brixbench_model::run::PhaseTime;
+use brixbench_model::run::Phase;
 use indicatif::{ProgressBar, ProgressStyle};
 
 const PLAIN_PROGRESS_EVERY: Duration = Duration::from_secs(10);
@@ -23,18 +22,15 @@ pub struct Console {
 
 #[derive(Default)]
 struct State {
-    phase: Option<Phase>,
+    meter: Option<Meter>,
     /// The last line on standard error has no end yet.
     line_is_open: bool,
     log: Option<File>,
     redactor: Redactor,
-    times: Vec<PhaseTime>,
-    warnings: Vec<String>,
 }
 
-struct Phase {
-    name: String,
-    started: Instant,
+/// Shows that a phase goes on.
+struct Meter {
     last_progress: Instant,
     bar: Option<ProgressBar>,
 }
@@ -59,9 +55,7 @@ impl Console {
     }
 
     pub fn heading(&self, text: &str) {
-        let mut state = self.state();
-        state.end_phase();
-        state.line(text);
+        self.state().line(text);
     }
 
     pub fn log_to(&self, file: Option<File>) {
@@ -72,11 +66,55 @@ impl Console {
         self.state().redactor = redactor.clone();
     }
 
-    /// Ends the current phase, and gives the times and the warnings since the last call.
-    pub fn take(&self) -> (Vec<PhaseTime>, Vec<String>) {
+    pub fn begin_phase(&self, phase: Phase) {
         let mut state = self.state();
-        state.end_phase();
-        (std::mem::take(&mut state.times), std::mem::take(&mut state.warnings))
+        state.close_line();
+        state.log(&format!("{phase} ..."));
+        let bar = stderr().is_terminal().then(|| {
+            let bar = ProgressBar::no_length().with_style(style("  {prefix} {spinner} {elapsed} {wide_msg}"));
+            bar.set_prefix(phase.to_string());
+            bar.enable_steady_tick(Duration::from_millis(100));
+            bar
+        });
+        if bar.is_none() {
+            let _ = write!(stderr(), "  {phase} ... ");
+            state.line_is_open = true;
+        }
+        state.meter = Some(Meter { last_progress: Instant::now(), bar });
+    }
+
+    pub fn end_phase(&self, phase: Phase, seconds: f64) {
+        let mut state = self.state();
+        if let Some(Meter { bar: Some(bar), .. }) = state.meter.take() {
+            bar.finish_and_clear();
+        }
+        if std::mem::take(&mut state.line_is_open) {
+            let _ = writeln!(stderr(), "{seconds:.2} s");
+            state.log(&format!("{phase} ... {seconds:.2} s"));
+        } else {
+            state.line(&format!("  {phase} ... {seconds:.2} s"));
+        }
+    }
+
+    pub fn note(&self, text: &str) {
+        self.state().line(&format!("    {}", text.replace('\n', "\n    ")));
+    }
+
+    pub fn progress(&self, progress: &Progress) {
+        let mut state = self.state();
+        let Some(meter) = &mut state.meter else { return };
+        if let Some(bar) = &meter.bar {
+            if let Some(planned) = progress.planned.filter(|_| bar.length().is_none()) {
+                bar.set_style(style("  {prefix} {bar:24} {pos}/{len} {elapsed} {wide_msg}"));
+                bar.set_length(planned);
+            }
+            bar.set_position(progress.finished);
+            bar.set_message(progress.to_string());
+        } else if meter.last_progress.elapsed() >= PLAIN_PROGRESS_EVERY {
+            meter.last_progress = Instant::now();
+            let planned = progress.planned.map(|planned| format!(" of {planned}")).unwrap_or_default();
+            state.line(&format!("    {}{planned} requests: {progress}", progress.finished));
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -84,79 +122,13 @@ impl Console {
     }
 }
 
-impl Reporter for Console {
-    fn phase(&self, name: &str) {
-        let mut state = self.state();
-        if state.phase.as_ref().is_some_and(|phase| phase.name == name) {
-            return;
-        }
-        state.end_phase();
-        state.close_line();
-        state.log(&format!("{name} ..."));
-        let bar = stderr().is_terminal().then(|| {
-            let bar = ProgressBar::no_length().with_style(style("  {prefix} {spinner} {elapsed} {wide_msg}"));
-            bar.set_prefix(name.to_owned());
-            bar.enable_steady_tick(Duration::from_millis(100));
-            bar
-        });
-        if bar.is_none() {
-            let _ = write!(stderr(), "  {name} ... ");
-            state.line_is_open = true;
-        }
-        state.phase = Some(Phase { name: name.into(), started: Instant::now(), last_progress: Instant::now(), bar });
-    }
-
-    fn note(&self, text: &str) {
-        self.state().line(&format!("    {}", text.replace('\n', "\n    ")));
-    }
-
-    fn warn(&self, text: &str) {
-        self.note(&format!("warning: {text}"));
-        let mut state = self.state();
-        let text = state.redactor.scrub(text);
-        if !state.warnings.contains(&text) {
-            state.warnings.push(text);
-        }
-    }
-
-    fn progress(&self, progress: &Progress) {
-        let mut state = self.state();
-        let Some(phase) = &mut state.phase else { return };
-        if let Some(bar) = &phase.bar {
-            if let Some(planned) = progress.planned.filter(|_| bar.length().is_none()) {
-                bar.set_style(style("  {prefix} {bar:24} {pos}/{len} {elapsed} {wide_msg}"));
-                bar.set_length(planned);
-            }
-            bar.set_position(progress.finished);
-            bar.set_message(progress.to_string());
-        } else if phase.last_progress.elapsed() >= PLAIN_PROGRESS_EVERY {
-            phase.last_progress = Instant::now();
-            let planned = progress.planned.map(|planned| format!(" of {planned}")).unwrap_or_default();
-            state.line(&format!("    {}{planned} requests: {progress}", progress.finished));
-        }
-    }
-}
-
 impl State {
-    fn end_phase(&mut self) {
-        let Some(Phase { name, started, bar, .. }) = self.phase.take() else { return };
-        let seconds = started.elapsed().as_secs_f64();
-        bar.iter().for_each(ProgressBar::finish_and_clear);
-        if std::mem::take(&mut self.line_is_open) {
-            let _ = writeln!(stderr(), "{seconds:.2} s");
-            self.log(&format!("{name} ... {seconds:.2} s"));
-        } else {
-            self.line(&format!("  {name} ... {seconds:.2} s"));
-        }
-        self.times.push(PhaseTime { phase: name, seconds: (seconds * 1e3).round() / 1e3 });
-    }
-
     fn line(&mut self, text: &str) {
         self.close_line();
         self.log(text.trim_start());
         let text = self.redactor.scrub(text);
         let print = || drop(writeln!(stderr(), "{text}"));
-        match self.phase.as_ref().and_then(|phase| phase.bar.as_ref()) {
+        match self.meter.as_ref().and_then(|meter| meter.bar.as_ref()) {
             Some(bar) => bar.suspend(print),
             None => print(),
         }

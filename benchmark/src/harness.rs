@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
-use brixbench_scenario::settings::{Flags, Settings, Target};
+use brixbench_scenario::settings::{Flags, Settings, TargetKind};
 use libtest_mimic::{Arguments, Completion, FormatSetting, Trial};
 
 pub use self::select::{SCENARIO_FOLDER, Selection, Test};
@@ -100,14 +100,14 @@ pub struct Repeat {
 }
 
 impl Repeat {
-    pub fn command(&self, settings: &Settings, scenario: &Path, target: Target) -> String {
+    pub fn command(&self, settings: &Settings, scenario: &Path, target: TargetKind) -> String {
         let quoted = |word: &str| shlex::try_quote(word).map_or_else(|_| word.into(), String::from);
         let path = quoted(&scenario.strip_prefix(&settings.root).unwrap_or(scenario).to_string_lossy());
         let shaping =
             ["CLIENT", "GATEWAY_IMAGE", "GATEWAY_COMMIT", "SIMULATE_WHOLE"].map(|name| format!("BENCHMARK_{name}"));
         let mut words: Vec<_> =
             shaping.iter().filter_map(|name| Some(format!("{name}={}", quoted(&std::env::var(name).ok()?)))).collect();
-        let simulated = target == Target::Simulated;
+        let simulated = target == TargetKind::Simulated;
         match self.front {
             Front::Cargo => {
                 words.extend(simulated.then(|| "BENCHMARK_TARGET=simulated".into()));

@@ -6,6 +6,7 @@ mod cli;
 mod commands;
 mod console;
 mod harness;
+mod log;
 mod suite;
 
 use std::path::{Path, PathBuf};

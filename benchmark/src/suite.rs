@@ -9,6 +9,8 @@ mod exports;
 mod inputs;
 mod job;
 mod measure;
+mod outcome;
+mod pool;
 mod shrink;
 mod stop;
 mod store;
@@ -19,64 +21,56 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use brixbench_deploy::cluster::{Cluster, Locks};
-use brixbench_deploy::{Deployment, Reporter, Ui};
+use brixbench_model::grade::Grade;
 use brixbench_model::redact::Redactor;
-use brixbench_model::run::{CaseResult, Status};
+use brixbench_model::run::Target;
 use brixbench_scenario::Scenario;
-use brixbench_scenario::settings::{Settings, Target};
-use brixbench_stats::verdict::Outcome;
+use brixbench_scenario::settings::{Settings, TargetKind};
 use tokio::runtime::Runtime;
 
-use self::case::Live;
 use self::exports::Exports;
 pub use self::job::check as check_case;
+use self::pool::Pool;
 use self::stop::{Reason, Stop};
 use self::store::Store;
 use crate::console::Console;
 use crate::harness::{Repeat, Selection, Test};
-
-const SIMULATED: &str = "SIMULATED";
-const OWN_SERVERS: &str = "the servers that the cases name";
+use crate::log::Log;
 
 pub struct Suite {
     runtime: Runtime,
-    runner: Runner,
+    shared: Shared,
+    pool: Pool,
+    redactor: Redactor,
     selection: Selection,
     repeat: Repeat,
     /// By scenario, from its first test on.
     stores: BTreeMap<usize, Store>,
-    worst: Exit,
+    /// Something went wrong that no stored result shows.
+    has_erred: bool,
 }
 
-/// What running a case takes.
-struct Runner {
+/// What no test changes.
+struct Shared {
     settings: Arc<Settings>,
     console: Arc<Console>,
-    cluster: Option<Cluster>,
-    locks: Option<Locks>,
     stop: Stop,
     exports: Exports,
-    redactor: Redactor,
-    /// A deployment that the next case will use.
-    live: Option<Live>,
-    /// What is deployed and was meant to stay.
-    kept: Vec<Deployment>,
+}
+
+/// What one test borrows from the suite.
+struct Runner<'a> {
+    scenario: &'a Scenario,
+    shared: &'a Shared,
+    pool: &'a mut Pool,
+    store: &'a mut Store,
+    redactor: &'a mut Redactor,
 }
 
 pub enum Ended {
     Passed,
     Failed(String),
     NotRun(String),
-}
-
-/// Ordered so that the greatest is the one to exit with.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Exit {
-    Passed,
-    Inconclusive,
-    Invalid,
-    Failed,
 }
 
 /// One worker keeps signals and locks served while the main thread computes.
@@ -87,174 +81,126 @@ pub fn runtime() -> Result<Runtime> {
 impl Suite {
     /// Checks the files, then the permissions, then takes the locks. Nothing else is touched yet.
     pub fn open(settings: Settings, selection: &Selection, console: Arc<Console>, repeat: Repeat) -> Result<Self> {
-        let (settings, runtime) = (Arc::new(settings), runtime()?);
-        let cases: Vec<_> = selection.tests.iter().filter_map(|test| selection.case(test)).collect();
+        let (settings, runtime, stop) = (Arc::new(settings), runtime()?, Stop::default());
+        let cases: Vec<_> = selection.cases().collect();
         for case in &cases {
             job::check(case, &settings).with_context(|| format!("case {}", case.name))?;
         }
-        let needs_cluster =
-            settings.target() == Target::Cluster && cases.iter().any(|case| case.serving.stack().is_some());
-        let connect = needs_cluster.then(|| runtime.block_on(Cluster::connect(settings.clone(), console.clone())));
-        let runner = Runner {
-            exports: Exports::new(&settings)?,
-            cluster: connect.transpose()?,
-            locks: None,
-            stop: Stop::default(),
-            redactor: Redactor::default(),
-            live: None,
-            kept: Vec::new(),
-            settings: settings.clone(),
-            console: console.clone(),
-        };
-        let mut suite = Self {
-            runtime,
-            runner,
-            selection: selection.clone(),
-            repeat,
-            stores: BTreeMap::new(),
-            worst: Exit::Passed,
-        };
-        console.say(&suite.target_line());
-        settings.warnings.iter().for_each(|warning| console.say(&format!("warning: {warning}")));
+        let exports = Exports::new(&settings)?;
+        let mut pool = runtime.block_on(Pool::connect(&settings, &cases, &stop, Log::new(&console)))?;
+        console.say(&target_line(pool.target(cases.iter().copied())));
+        for warning in &settings.warnings {
+            console.say(&format!("warning: {warning}"));
+        }
+        let mut stores = BTreeMap::new();
         if let Some(run) = &selection.resumed {
-            let store = Store::resume(run.clone(), &selection.scenarios[0], &suite.runner)?;
-            suite.stores.insert(0, store);
+            stores.insert(0, Store::resume(run.clone(), &selection.scenarios[0], &pool)?);
         }
-        if let Some(cluster) = &suite.runner.cluster {
-            let mut locks =
-                Locks::new(cluster, &format!("scenario {}", selection.scenarios[selection.tests[0].scenario()].name));
-            let locked = suite.runtime.block_on(async {
-                for namespace in cluster.preflight(&cases).await? {
-                    locks.acquire(&namespace).await?;
-                }
-                anyhow::Ok(())
-            });
-            if let Err(error) = locked {
-                suite.runtime.block_on(locks.release());
-                return Err(error);
-            }
-            suite.runner.locks = Some(locks);
-        }
-        suite.runner.stop.listen(&suite.runtime, settings.timeout, console)?;
-        Ok(suite)
+        let first = &selection.scenarios[selection.tests[0].scenario()];
+        runtime.block_on(pool.lock(&cases, &format!("scenario {}", first.name)))?;
+        stop.listen(&runtime, settings.timeout, console.clone())?;
+        let (shared, selection) = (Shared { settings, console, stop, exports }, selection.clone());
+        Ok(Self { runtime, shared, pool, redactor: Redactor::default(), selection, repeat, stores, has_erred: false })
     }
 
     /// Runs the selection's test at `index`.
     pub fn run(&mut self, index: usize) -> Ended {
-        if let Some(reason) = self.runner.stop.reason() {
+        if let Some(reason) = self.shared.stop.reason() {
             return Ended::NotRun(format!("not run: {reason}"));
         }
-        let (test, scenarios) = (self.selection.tests[index], self.selection.scenarios.clone());
-        let scenario = &scenarios[test.scenario()];
-        let name = self.selection.name(&test);
-        let (exit, cause) =
-            self.try_run(index, scenario, &name).unwrap_or_else(|error| (Exit::Failed, format!("{error:#}")));
-        self.runner.console.take();
-        self.worst = self.worst.max(exit);
-        if exit == Exit::Passed { Ended::Passed } else { Ended::Failed(cause) }
+        match self.try_run(index) {
+            Ok((grade, _)) if grade.is_pass() => Ended::Passed,
+            Ok((_, cause)) => Ended::Failed(cause),
+            Err(error) => {
+                self.has_erred = true;
+                Ended::Failed(format!("{error:#}"))
+            }
+        }
     }
 
-    fn try_run(&mut self, index: usize, scenario: &Scenario, name: &str) -> Result<(Exit, String)> {
-        let Self { runtime, runner, selection, stores, repeat, .. } = self;
+    /// Gives the test's grade, and the reasons for it.
+    fn try_run(&mut self, index: usize) -> Result<(Grade, String)> {
+        let Self { runtime, shared, pool, redactor, selection, stores, repeat, .. } = self;
         let test = selection.tests[index];
+        let scenario = &selection.scenarios[test.scenario()];
         let store = match stores.entry(test.scenario()) {
             Entry::Occupied(store) => store.into_mut(),
             Entry::Vacant(place) => {
-                let selected = selection.tests.iter().filter(|other| other.scenario() == test.scenario());
-                let command = repeat.command(&runner.settings, &scenario.path, runner.settings.target());
-                let store =
-                    Store::create(scenario, selected.map(|test| selection.name(test)).collect(), command, runner)?;
-                place.insert(store)
+                let selected = selection.of_scenario(test.scenario()).map(|test| selection.name(test)).collect();
+                let command = repeat.command(&shared.settings, &scenario.path, shared.settings.target());
+                place.insert(Store::create(scenario, selected, command, &shared.settings, pool, redactor)?)
             }
         };
-        runner.console.log_to(store.log());
-        runner.console.begin_test(name);
-        let judged = |result: CaseResult| match result.status {
-            Status::Passed => (Exit::Passed, String::new()),
-            Status::Failed => (Exit::Failed, result.error.unwrap_or_default()),
+        shared.console.log_to(store.log());
+        shared.console.begin_test(&selection.name(&test));
+        let mut runner = Runner { scenario, shared, pool, store, redactor };
+        let case = match test {
+            Test::Case { case, .. } => &scenario.cases[case],
+            Test::Comparison { comparison, .. } => {
+                return runtime.block_on(runner.compare(&scenario.comparisons[comparison]));
+            }
         };
-        runtime.block_on(async {
-            Ok(match test {
-                Test::Case { case, .. } => {
-                    let case = &scenario.cases[case];
-                    let next = selection.tests.get(index + 1).filter(|next| next.scenario() == test.scenario());
-                    let next = next.and_then(|next| selection.case(next));
-                    judged(match case.capacity {
-                        Some(capacity) => runner.search_capacity(scenario, store, case, capacity).await?,
-                        None => runner.run_case(scenario, store, case, 1, next).await?,
-                    })
-                }
-                Test::Comparison { comparison, .. } => {
-                    let comparison = &scenario.comparisons[comparison];
-                    let (outcome, reasons) = runner.compare(scenario, store, comparison).await?;
-                    let exit = match outcome {
-                        Outcome::Pass => Exit::Passed,
-                        Outcome::Inconclusive if comparison.allow_inconclusive => Exit::Passed,
-                        Outcome::Inconclusive => Exit::Inconclusive,
-                        Outcome::Invalid => Exit::Invalid,
-                        Outcome::Regression => Exit::Failed,
-                    };
-                    (exit, reasons)
-                }
-            })
-        })
+        let next = selection.tests.get(index + 1).filter(|next| next.scenario() == test.scenario());
+        let result = match case.capacity {
+            Some(capacity) => runtime.block_on(runner.search_capacity(case, capacity))?,
+            None => runtime.block_on(runner.run_case(case, 1, next.and_then(|next| selection.case(next))))?,
+        };
+        Ok((Grade::of_result(&result), result.error.unwrap_or_default()))
     }
 
     /// `any_failed` is the test library's view, which also covers a panic.
     pub fn close(&mut self, any_failed: bool) -> ExitCode {
-        let Self { runtime, runner, stores, .. } = self;
-        let console = runner.console.clone();
-        let mut errors = Vec::from_iter(runtime.block_on(runner.release()).err());
-        if let Some(locks) = runner.locks.take() {
-            runtime.block_on(locks.release());
-        }
-        console.take();
+        let Self { runtime, shared, pool, stores, selection, .. } = self;
+        let Shared { console, stop, exports, .. } = shared;
+        let log = Log::new(console);
+        let mut errors = Vec::from_iter(runtime.block_on(pool.close(log.clone())).err());
+        log.end_phase();
         for store in stores.values_mut() {
             console.log_to(store.log());
             errors.extend(store.finish().err());
             console.say(&store.tables());
-            errors.extend(runtime.block_on(runner.exports.finish(store, &console, &runner.stop)));
+            errors.extend(runtime.block_on(exports.finish(store, console, stop)));
             console.say("");
         }
         console.log_to(None);
-        console.say(&self.target_line());
-        self.closing_hints().iter().for_each(|hint| console.say(hint));
-        errors.iter().for_each(|error| console.say(&format!("error: {error:#}")));
+        console.say(&target_line(pool.target(selection.cases())));
+        let errors: Vec<_> = errors.iter().map(|error| format!("error: {error:#}")).collect();
+        for line in self.closing_hints().iter().chain(&errors) {
+            self.shared.console.say(line);
+        }
 
-        let failed_otherwise = !errors.is_empty() || (any_failed && self.worst == Exit::Passed);
-        ExitCode::from(match (self.runner.stop.reason(), self.worst) {
-            (Some(Reason::Signal(_)), _) => 130,
-            (Some(Reason::Timeout(_)), _) | (None, Exit::Failed) => 1,
-            (None, _) if failed_otherwise => 1,
-            (None, Exit::Invalid) => 2,
-            (None, Exit::Inconclusive) => 3,
-            (None, Exit::Passed) => 0,
+        let grade = self.grade();
+        let failed_otherwise = self.has_erred || !errors.is_empty() || (any_failed && grade.is_pass());
+        ExitCode::from(match self.shared.stop.reason() {
+            Some(Reason::Signal(_)) => 130,
+            Some(Reason::Timeout(_)) => 1,
+            None if failed_otherwise => 1,
+            None => grade.exit_code(),
         })
     }
 
-    fn target_line(&self) -> String {
-        let mut cases = self.selection.tests.iter().filter_map(|test| self.selection.case(test));
-        let Runner { settings, cluster, .. } = &self.runner;
-        match cluster {
-            Some(cluster) => format!("Target: {}", cluster.description()),
-            None if cases.any(|case| job::is_simulated(case, settings)) => {
-                format!("Target: {SIMULATED}. A model of the engine makes these figures; no GPU is measured.")
-            }
-            None => format!("Target: {OWN_SERVERS}"),
+    /// Of the tests that were asked for now; a resumed run may hold others.
+    fn grade(&self) -> Grade {
+        let mut worst = Grade::Passed;
+        for (&scenario, store) in &self.stores {
+            let is_asked =
+                |name: &str| self.selection.of_scenario(scenario).any(|it| self.selection.bare_name(it) == name);
+            let asked = store.grades().into_iter().filter(|(name, _)| is_asked(name));
+            worst = asked.map(|(_, grade)| grade).fold(worst, Grade::max);
         }
+        worst
     }
 
     fn closing_hints(&self) -> Vec<String> {
-        let Runner { settings, kept, stop, .. } = &self.runner;
+        let Shared { settings, stop, .. } = &self.shared;
         let mut hints = Vec::new();
         for (&scenario, store) in &self.stores {
-            if store.has_simulated_results() && settings.target() == Target::Simulated {
-                let command = self.repeat.command(settings, &self.selection.scenarios[scenario].path, Target::Cluster);
-                hints.push(format!("  on a cluster: {command}"));
+            if store.summary().simulated && settings.target() == TargetKind::Simulated {
+                let path = &self.selection.scenarios[scenario].path;
+                hints.push(format!("  on a cluster: {}", self.repeat.command(settings, path, TargetKind::Cluster)));
             }
         }
-        let kept: std::collections::BTreeSet<_> = kept.iter().filter_map(Deployment::remains).collect();
-        hints.extend(kept.iter().map(|what| format!("Kept: {what}; `brixbench clean` removes it")));
+        hints.extend(self.pool.kept().iter().map(|what| format!("Kept: {what}; `brixbench clean` removes it")));
         if let Some((reason, store)) = stop.reason().zip(self.stores.values().last()) {
             hints.push(format!("The run was {reason}. Continue it with --resume {}", store.path().display()));
         }
@@ -262,23 +208,11 @@ impl Suite {
     }
 }
 
-impl Runner {
-    fn ui(&self) -> Ui {
-        self.console.clone()
-    }
-
-    fn warn(&self, text: &str) {
-        self.console.warn(text);
-    }
-
-    /// As `metadata.json` records it.
-    fn target(&self, scenario: &Scenario, selected: &[String]) -> String {
-        let mut cases =
-            scenario.cases.iter().filter(|case| selected.contains(&format!("{}/{}", scenario.name, case.name)));
-        match &self.cluster {
-            Some(cluster) => cluster.description().into(),
-            None if cases.any(|case| job::is_simulated(case, &self.settings)) => SIMULATED.into(),
-            None => OWN_SERVERS.into(),
+fn target_line(target: Target) -> String {
+    match target {
+        Target::Simulated => {
+            format!("Target: {target}. A model of the engine makes these figures; no GPU is measured.")
         }
+        _ => format!("Target: {target}"),
     }
 }

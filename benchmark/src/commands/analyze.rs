@@ -1,13 +1,16 @@
-//! `brixbench analyze`: results and timeslices again, offline.
+//! `brixbench analyze`: results, timeslices and verdicts again, offline.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
+use brixbench_model::finding::joined;
 use brixbench_model::options::Limit;
 use brixbench_model::run::{CaseResult, RunFolder, Status, Summary};
-use brixbench_model::{files, text};
-use brixbench_stats::{Analysis, AnalyzeOptions, RecordsFormat, display};
+use brixbench_model::verdict::Verdict;
+use brixbench_model::{display, files, text};
+use brixbench_stats::verdict::planned;
+use brixbench_stats::{Analysis, AnalyzeOptions, RecordsFormat};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -23,7 +26,7 @@ invalid, as that of a partial run is; the files are written all the same.";
 pub struct Args {
     /// A run, a case's folder, a records.arrow, or a result file of `vllm bench serve --save-detailed`
     input: PathBuf,
-    /// Where to write bench_results.json and the timeslices [default: only print the figures]
+    /// Where to write bench_results.json, the timeslices and a run's comparison.* [default: only print the figures]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// The length of a timeslice
@@ -53,7 +56,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         args.analyze_run(RunFolder::open(input)?)?
     } else {
         let file = if input.is_dir() { file_of_case(input)? } else { input.clone() };
-        u8::from(!args.analyze(&file, args.out.as_deref())?.invalid.is_empty())
+        u8::from(!args.analyze(&file, args.out.as_deref())?.findings.invalid.is_empty())
     };
     match &args.out {
         Some(out) => eprintln!("\nWritten to {}", out.display()),
@@ -68,6 +71,26 @@ fn file_of_case(dir: &Path) -> Result<PathBuf> {
         Some(file) => Ok(file),
         None => bail!("{} holds none of {}, {records} and {results}", dir.display(), files::SUMMARY_JSON),
     }
+}
+
+/// The first release stored no plans. Its verdicts stand while all that they rest on is unchanged.
+fn judge_again(run: &RunFolder, summary: &Summary) -> Result<Vec<Verdict>> {
+    if !run.metadata.comparisons.is_empty() {
+        return planned::of_run(&run.metadata, summary);
+    }
+    let mut verdicts = run.verdicts()?;
+    let is_outdated = |verdict: &mut Verdict| {
+        let is_arm = |result: &CaseResult| [&verdict.baseline, &verdict.candidate].contains(&&result.testcase.case);
+        let basis = |result: &CaseResult| {
+            (result.status, verdict.metrics.iter().map(|gate| result.metrics.named(&gate.metric)).collect::<Vec<_>>())
+        };
+        let is_changed = |then: &CaseResult| summary.result(&then.testcase).map(basis) != Some(basis(then));
+        run.summary.results.iter().any(|then| is_arm(then) && is_changed(then))
+    };
+    for Verdict { name, candidate, .. } in verdicts.extract_if(.., is_outdated) {
+        eprintln!("warning: {name} has no verdict on {candidate}: its figures changed, and the run stores no plan");
+    }
+    Ok(verdicts)
 }
 
 impl Args {
@@ -92,7 +115,7 @@ impl Args {
                 None => {}
             }
         }
-        print!("{}", analysis.summary());
+        print!("{}", brixbench_client::summary(&analysis));
         Ok(analysis)
     }
 
@@ -101,7 +124,7 @@ impl Args {
         let mut results = run.summary.results.clone();
         let (mut analysed, mut code) = (0, 0);
         for result in &mut results {
-            println!("\n== {}", display::one_line(&result.testcase));
+            println!("\n== {}", display::one_line(&result.testcase.to_string()));
             match self.analyze_case(&run.case_dir(&result.testcase), result) {
                 Ok(true) => analysed += 1,
                 Ok(false) => println!("It has no records, so its figures stay as they are."),
@@ -116,8 +139,13 @@ impl Args {
             }
         }
         ensure!(analysed > 0, "no case of {} could be analysed", run.path.display());
+        let summary = Summary::new(&run.summary.scenario, results, run.summary.generated_at);
+        let verdicts = judge_again(&run, &summary)?;
+        if !verdicts.is_empty() {
+            print!("\n{}", brixbench_report::verdicts::table(&verdicts));
+        }
         if let Some(out) = &self.out {
-            let summary = Summary::new(&run.summary.scenario, results, run.summary.generated_at);
+            brixbench_report::verdicts::write(&verdicts, out)?;
             files::write_json(&out.join(files::METADATA), &run.metadata)?;
             files::write_json(&out.join(files::SUMMARY_JSON), &summary)?;
             files::write(&out.join(files::SUMMARY_CSV), brixbench_report::summary_csv(&summary))?;
@@ -130,19 +158,19 @@ impl Args {
         if !dir.join(files::RECORDS).exists() {
             return Ok(false);
         }
-        let out = self.out.as_ref().map(|out| out.join(text::slug(&result.testcase)));
+        let out = self.out.as_ref().map(|out| out.join(text::slug(&result.testcase.to_string())));
         let analysis = self.analyze(&dir.join(files::RECORDS), out.as_deref())?;
         if let (Some(out), Ok(samples)) = (out, std::fs::read(dir.join(files::ENGINE_METRICS))) {
             files::write(&out.join(files::ENGINE_METRICS), samples)?;
         }
         // The harness weighed the reasons that it knew, and it knew of failures that records do not show.
-        let is_news = result.metrics.get("invalid_reasons") != analysis.metrics.get("invalid_reasons");
-        if is_news && result.status == Status::Passed && !analysis.invalid.is_empty() {
-            (result.status, result.error) = (Status::Failed, Some(analysis.invalid.join("; ")));
+        let is_news = result.metrics.invalid_reasons() != analysis.metrics.invalid_reasons();
+        if is_news && result.status == Status::Passed && !analysis.findings.invalid.is_empty() {
+            (result.status, result.error) = (Status::Failed, Some(joined(&analysis.findings.invalid, "; ")));
         }
         result.slo_ms =
             analysis.header.options.goodput.iter().map(|limit| (limit.metric.to_string(), limit.ms)).collect();
-        result.metrics.extend(analysis.metrics);
+        result.metrics.extend(analysis.metrics.0);
         Ok(true)
     }
 }

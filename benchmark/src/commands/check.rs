@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use brixbench_model::redact;
 use brixbench_scenario::process::{Process, Processes};
-use brixbench_scenario::settings::{Flags, Settings, Target};
+use brixbench_scenario::settings::{Flags, Settings, TargetKind};
 use brixbench_scenario::{Aibrix, Case, Provider, Scenario, Serving, Source, Workload};
 
 use crate::harness::SCENARIO_FOLDER;
@@ -23,8 +23,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let mut code = ExitCode::SUCCESS;
-    let on_cluster =
-        Settings::from_env(&std::env::current_dir()?, &Flags { target: Some(Target::Cluster), ..Default::default() })?;
+    let on_cluster = Settings::from_env(
+        &std::env::current_dir()?,
+        &Flags { target: Some(TargetKind::Cluster), ..Default::default() },
+    )?;
     for path in args.paths {
         let files = if path.is_dir() { brixbench_scenario::scenario_files(&path)? } else { vec![path.clone()] };
         ensure!(!files.is_empty(), "there is no *.yaml in {}", path.display());
@@ -60,8 +62,7 @@ fn plan(scenario: &Scenario, on_cluster: &Settings) -> Result<String> {
     for comparison in &scenario.comparisons {
         let (candidates, least, most) = (comparison.candidates.join(", "), comparison.repeat, comparison.max_repeat);
         let runs = if most > least { format!("{least} to {most}") } else { least.to_string() };
-        let gates: Vec<_> =
-            comparison.thresholds.iter().map(|(metric, percent)| format!("{metric} {percent}%")).collect();
+        let gates: Vec<_> = comparison.thresholds.iter().map(|it| format!("{} {}%", it.metric, it.percent)).collect();
         writeln!(
             text,
             "  {}\n    compare: {candidates} against {}; runs of each: {runs}",

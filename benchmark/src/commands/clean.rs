@@ -6,9 +6,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use brixbench_deploy::cluster::Cluster;
 use brixbench_deploy::{Ui, local};
-use brixbench_scenario::settings::{Flags, Settings, Target};
+use brixbench_scenario::settings::{Flags, Settings, TargetKind};
 
 use crate::console::Console;
+use crate::log::Log;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -19,25 +20,25 @@ Examples:
 pub struct Args {
     /// Clean only this [default: BENCHMARK_TARGET, or else both]
     #[arg(long, value_enum)]
-    target: Option<Target>,
+    target: Option<TargetKind>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let flags = Flags { target: args.target, ..Default::default() };
     let settings = Arc::new(Settings::from_env(&std::env::current_dir()?, &flags)?);
     let console = Console::new(false);
-    let ui: Ui = console.clone();
+    let ui: Ui = Log::new(&console);
     crate::suite::runtime()?.block_on(async {
         // A `process` case starts its server on either target.
         let stopped = local::stop_leftovers(&settings, &ui).await?;
         console.say(&format!("Local servers stopped: {stopped}"));
         brixbench_deploy::remove_orphaned_scratch(&settings.cache_dir());
         match settings.chosen_target {
-            Some(Target::Simulated) => {}
+            Some(TargetKind::Simulated) => {}
             None if !Cluster::is_configured() => console.say("No cluster is configured."),
             _ => {
                 let cluster = Cluster::connect(settings.clone(), ui).await?;
-                console.say(&format!("Cleaning {}", cluster.description()));
+                console.say(&format!("Cleaning {}", cluster.target()));
                 if let Err(error) = cluster.clean().await {
                     console.say(&format!("error: {error:#}"));
                     return Ok(ExitCode::FAILURE);

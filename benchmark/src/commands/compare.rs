@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use brixbench_model::metric::Direction;
-use brixbench_stats::verdict::{DEFAULT_THRESHOLD_PCT, Gate, stored};
+use brixbench_model::grade::Grade;
+use brixbench_model::metric::{DEFAULT_THRESHOLD_PCT, Direction};
+use brixbench_stats::verdict::{Gate, stored};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -32,9 +33,9 @@ pub struct Args {
     /// and output throughput]
     #[arg(long, num_args = 1.., value_delimiter = ',', value_name = "NAME[=PERCENT]", value_parser = metric)]
     metric: Vec<(String, Option<f64>)>,
-    /// How much worse a metric may get
-    #[arg(long, default_value_t = DEFAULT_THRESHOLD_PCT, value_name = "PERCENT", value_parser = percent)]
-    threshold: f64,
+    /// How much worse a metric may get [default: 5]
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    threshold: Option<f64>,
     /// Which way is better, for a metric that brixbench does not know
     #[arg(long, value_name = "NAME=lower|higher", value_parser = direction)]
     direction: Vec<(String, Direction)>,
@@ -50,7 +51,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let _copies = super::publish::fetch_published(args.baseline.iter_mut().chain(&mut args.candidate))?;
     let request = stored::Request {
         gates: args.gates()?,
-        adapt_gates: args.metric.is_empty(),
+        threshold_pct: args.threshold,
         baseline: args.baseline,
         candidate: args.candidate,
         cases: args.case,
@@ -58,14 +59,14 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     };
     let verdicts = stored::compare(&request)?;
     if let Some(out) = &args.out {
-        verdicts.write(out)?;
+        brixbench_report::verdicts::write(&verdicts.comparisons, out)?;
     }
-    print!("{}", verdicts.table());
+    print!("{}", brixbench_report::verdicts::table(&verdicts.comparisons));
     let mut differences = verdicts.comparisons.iter().flat_map(|verdict| &verdict.differences);
     if let Some(barring) = differences.find(|difference| difference.invalidates) {
         eprintln!("\nIf a difference is meant, announce it, as in --differ {}", barring.aspect.escape_debug());
     }
-    Ok(verdicts.outcome().exit_code().into())
+    Ok(Grade::of_outcome(verdicts.outcome()).exit_code().into())
 }
 
 impl Args {
@@ -74,12 +75,10 @@ impl Args {
         if let Some((name, _)) = self.direction.iter().find(|(name, _)| !is_gated(name)) {
             bail!("--direction names {name}, but no --metric does");
         }
-        if self.metric.is_empty() {
-            return Gate::defaults(self.threshold);
-        }
+        let threshold = self.threshold.unwrap_or(DEFAULT_THRESHOLD_PCT);
         let direction = |metric: &String| self.direction.iter().find(|(name, _)| name == metric).map(|stated| stated.1);
         let gate =
-            |(metric, own): &(String, Option<f64>)| Gate::new(metric, own.unwrap_or(self.threshold), direction(metric));
+            |(metric, own): &(String, Option<f64>)| Gate::new(metric, own.unwrap_or(threshold), direction(metric));
         self.metric.iter().map(gate).collect()
     }
 }

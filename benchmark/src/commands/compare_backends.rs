@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use brixbench_model::metric::Direction;
+use brixbench_model::grade::Grade;
+use brixbench_model::metric::{DEFAULT_THRESHOLD_PCT, Direction};
+use brixbench_report::backends;
 use brixbench_stats::backends::{BackendComparison, BackendOptions};
-use brixbench_stats::verdict::{DEFAULT_THRESHOLD_PCT, Outcome};
 use regex::Regex;
 
 use super::compare::{direction, percent};
@@ -79,22 +80,22 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
 
     match &args.output {
-        Some(path) => comparison.write_csv(path)?,
+        Some(path) => backends::write_csv(&comparison, path)?,
         None if comparison.pairs.is_empty() => {}
-        None => println!("{}", comparison.table()),
+        None => println!("{}", backends::table(&comparison)),
     }
     if let Some(path) = &args.html {
-        brixbench_model::files::write(path, brixbench_report::backends_page(&comparison)?)?;
+        brixbench_model::files::write(path, backends::page(&comparison)?)?;
     }
-    print!("{}", comparison.summary());
+    print!("{}", backends::summary(&comparison));
 
-    let outcome = if comparison.failed() > 0 {
-        Outcome::Regression
+    let grade = if comparison.failed() > 0 {
+        Grade::Regression
     } else if args.strict && (comparison.pairs.is_empty() || !comparison.skipped.is_empty()) {
         eprintln!("error: --strict wants at least one pair, and both backends for every case");
-        Outcome::Invalid
+        Grade::Invalid
     } else {
-        Outcome::Pass
+        Grade::Passed
     };
-    Ok(outcome.exit_code().into())
+    Ok(grade.exit_code().into())
 }

@@ -9,6 +9,7 @@ use brixbench_deploy::cluster::Cluster;
 use brixbench_scenario::settings::{Flags, Settings};
 
 use crate::console::Console;
+use crate::log::Log;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  brixbench doctor\n  brixbench doctor --scenario nightly.yaml")]
@@ -25,9 +26,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let cases: Vec<_> = scenario.iter().flat_map(|scenario| &scenario.cases).collect();
     let console = Console::new(false);
     crate::suite::runtime()?.block_on(async {
-        let cluster = Cluster::connect(settings, console.clone()).await?;
-        console.say(&format!("Target: {}", cluster.description()));
-        cluster.survey().await.iter().for_each(|line| console.say(line));
+        let cluster = Cluster::connect(settings, Log::new(&console)).await?;
+        console.say(&format!("Target: {}", cluster.target()));
+        for line in cluster.survey().await {
+            console.say(&line);
+        }
         cluster.preflight(&cases).await?;
         console.say("Permissions: all that the cases need");
         Ok(ExitCode::SUCCESS)

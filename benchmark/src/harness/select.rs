@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use brixbench_model::run::RunFolder;
-use brixbench_scenario::settings::{Settings, Target};
+use brixbench_scenario::settings::{Settings, TargetKind};
 use brixbench_scenario::{Case, Scenario};
 use libtest_mimic::Arguments;
 
@@ -45,7 +45,7 @@ impl Selection {
     pub fn new(settings: &mut Settings, filters: &[String], args: &Arguments, front: Front) -> Result<Self> {
         let resumed = settings.resume.as_deref().map(RunFolder::open).transpose()?;
         if let Some(RunFolder { path, metadata, .. }) = &resumed {
-            let target = if metadata.simulated { Target::Simulated } else { Target::Cluster };
+            let target = if metadata.simulated { TargetKind::Simulated } else { TargetKind::Cluster };
             ensure!(
                 metadata.format_version > 0,
                 "{} is a run of the Go brixbench, which cannot be resumed",
@@ -89,7 +89,15 @@ impl Selection {
         }
     }
 
-    fn bare_name(&self, test: &Test) -> &str {
+    pub fn cases(&self) -> impl Iterator<Item = &Case> {
+        self.tests.iter().filter_map(|test| self.case(test))
+    }
+
+    pub fn of_scenario(&self, scenario: usize) -> impl Iterator<Item = &Test> {
+        self.tests.iter().filter(move |test| test.scenario() == scenario)
+    }
+
+    pub fn bare_name(&self, test: &Test) -> &str {
         match *test {
             Test::Case { scenario, case } => &self.scenarios[scenario].cases[case].name,
             Test::Comparison { scenario, comparison } => &self.scenarios[scenario].comparisons[comparison].name,
@@ -141,7 +149,7 @@ fn paths(settings: &Settings, filters: &[String]) -> Result<Vec<PathBuf>> {
     if let Some(path) = &settings.scenario {
         return Ok(vec![path.clone()]);
     }
-    if settings.target() == Target::Cluster && filters.is_empty() {
+    if settings.target() == TargetKind::Cluster && filters.is_empty() {
         let path = folder.join(DEFAULT_ON_CLUSTER);
         ensure!(path.exists(), "a cluster run needs a scenario (--scenario, BENCHMARK_SCENARIO) or a filter");
         return Ok(vec![path]);

@@ -3,11 +3,12 @@
 use anyhow::Result;
 use brixbench_deploy::Reporter;
 use brixbench_model::files;
-use brixbench_model::run::{CaseResult, Status, SweepPoint};
-use brixbench_scenario::{Capacity, Case, Scenario};
+use brixbench_model::finding::{Fault, Invalid, Warning};
+use brixbench_model::metric::{Latency, Metric};
+use brixbench_model::run::{CaseResult, RunKey, RunKind, SweepPoint};
+use brixbench_scenario::{Capacity, Case};
 
-use super::case::{Attempt, fail};
-use super::store::Store;
+use super::outcome::CaseOutcome;
 use super::{Runner, expect};
 
 /// A concurrency cap can keep latencies low by not sending, so a step must also keep up with its rate.
@@ -18,6 +19,8 @@ const MIN_ACHIEVED_SHARE: f64 = 0.9;
 struct Bracket {
     passed: Option<f64>,
     missed: Option<f64>,
+    /// The concurrency cap, once a step that missed has reached it.
+    reached_cap: Option<u32>,
 }
 
 impl Bracket {
@@ -34,112 +37,121 @@ impl Bracket {
     }
 }
 
-impl Runner {
+impl Runner<'_> {
     /// Each step is a result of its own. The case's is that of the best step, with `capacity_request_rate` added.
-    pub async fn search_capacity(
-        &mut self,
-        scenario: &Scenario,
-        store: &mut Store,
-        case: &Case,
-        capacity: Capacity,
-    ) -> Result<CaseResult> {
-        if let Some(result) = store.result(&case.name).filter(|result| result.finished) {
+    pub async fn search_capacity(&mut self, case: &Case, capacity: Capacity) -> Result<CaseResult> {
+        let key = RunKey::nth(&case.name, 1);
+        if let Some(result) = self.store.settled(&key) {
             return Ok(result.clone());
         }
-        let mut found = self.describe(&Attempt { scenario, case, name: case.name.clone(), workload: &case.workload });
-        store.put(&found)?;
-        let (mut bracket, mut number, mut problem) = (Bracket::default(), 0, None);
-        let mut met_cap = false;
+        let (mut search, _) = self.begin(key, case, &case.workload);
+        self.store.forget_steps(&case.name);
+        self.store.put(search.result(self.redactor))?;
+        search.faults.clear();
+        let (mut bracket, mut number) = (Bracket::default(), 0);
         while let Some(rate) = bracket.next(capacity) {
             number += 1;
-            let (name, workload) = (format!("{}{}{number}", case.name, files::STEP), case.workload.at_rate(rate));
-            self.console.heading(&format!("  {name}: {rate} requests/s"));
-            let attempt = Attempt { scenario, case, name, workload: &workload };
-            let mut step = self.describe(&attempt);
-            step.sweep = Some(SweepPoint {
-                case: case.name.clone(),
-                values: [("request-rate".into(), rate.to_string())].into(),
-            });
-            self.measure(&attempt, store, &mut step).await;
-            let misses = misses(case, capacity, &mut step);
-            if step.status == Status::Passed {
-                *(if misses.is_empty() { &mut bracket.passed } else { &mut bracket.missed }) = Some(rate);
-                let at_once = step.metric("max_concurrent_requests").zip(workload.options.max_concurrency);
-                met_cap |= !misses.is_empty() && at_once.is_some_and(|(peak, cap)| peak >= cap.into());
-                step.warnings.extend(misses.iter().map(|miss| format!("misses the SLO: {miss}")));
-                step.metrics.insert("meets_slo".into(), misses.is_empty().into());
-                misses.iter().for_each(|miss| self.console.note(&format!("misses the SLO: {miss}")));
-            }
-            let keep = step.status == Status::Passed && bracket.next(capacity).is_some();
-            let step = self.conclude(store, step, keep).await?;
-            if step.status == Status::Failed {
-                problem = Some(format!("{}: {}", step.testcase, step.error.unwrap_or_default()));
+            let (step, misses) = self.run_step(case, capacity, number, rate, &mut bracket).await?;
+            if !step.faults.is_empty() {
+                search.faults.push(Fault::StepFailed { step: step.facts.testcase, faults: step.faults });
                 break;
-            } else if misses.is_empty() {
-                found =
-                    CaseResult { testcase: found.testcase, sweep: found.sweep, started_at: found.started_at, ..step };
+            }
+            if misses.is_empty() {
+                let CaseResult { testcase, sweep, started_at, .. } = search.facts;
+                search.facts = CaseResult { testcase, sweep, started_at, ..step.result(self.redactor) };
             } else if bracket.passed.is_none() {
-                problem = Some(format!("even {rate} requests/s misses the SLO: {}", misses.join("; ")));
+                search.faults.push(Fault::NoCapacity { rate, misses });
             }
         }
+        search.facts.finished = bracket.next(capacity).is_none();
+        if let Some(rate) = bracket.passed.filter(|_| search.faults.is_empty()) {
+            self.report_capacity(&mut search, rate, &bracket)?;
+        }
+        self.conclude(&mut search, false).await
+    }
 
-        (found.error, found.finished) = (None, bracket.next(capacity).is_none());
-        match (problem, bracket.passed) {
-            (None, Some(rate)) => {
-                // In the same time as the other figures of a simulation.
-                let speedup = found.simulation.map_or(1.0, |simulation| simulation.speedup);
-                found.metrics.insert("capacity_request_rate".into(), (rate * speedup).into());
-                self.console.heading(&format!(
-                    "  capacity: {rate} requests/s{}",
-                    if found.simulated { " (simulated)" } else { "" }
-                ));
-                if let Some(cap) = case.workload.options.max_concurrency.filter(|_| met_cap) {
-                    self.warn(&format!(
-                        "a rate that missed the SLO reached the concurrency cap of {cap}, so the cap may be the limit"
-                    ));
-                }
-                if bracket.missed.is_none() {
-                    self.warn("`maxRate` meets the SLO, so the capacity may be higher");
-                }
-                files::write_json(&store.case_dir(&case.name).join(files::BENCH_RESULTS), &found.metrics)?;
+    /// Measures one rate and narrows the bracket by it. Gives the step, and how it missed the SLO.
+    async fn run_step(
+        &mut self,
+        case: &Case,
+        capacity: Capacity,
+        number: u32,
+        rate: f64,
+        bracket: &mut Bracket,
+    ) -> Result<(CaseOutcome, Vec<Fault>)> {
+        let (key, workload) =
+            (RunKey { case: case.name.clone(), kind: RunKind::Step(number) }, case.workload.at_rate(rate)?);
+        self.shared.console.heading(&format!("  {key}: {rate} requests/s"));
+        let (mut step, load) = self.begin(key, case, &workload);
+        let values = [("request-rate".into(), rate.to_string())].into();
+        step.facts.sweep = Some(SweepPoint { case: case.name.clone(), values });
+        self.attempt(&mut step, case, &workload, load).await;
+        let misses = misses(case, capacity, &mut step);
+        if step.faults.is_empty() {
+            if misses.is_empty() {
+                bracket.passed = Some(rate);
+            } else {
+                let peak = step.facts.metric(Metric::MaxConcurrentRequests).unwrap_or(0.0);
+                bracket.missed = Some(rate);
+                bracket.reached_cap =
+                    workload.options.max_concurrency.filter(|cap| peak >= f64::from(*cap)).or(bracket.reached_cap);
             }
-            (problem, _) => fail(&mut found, &problem.unwrap_or_default()),
+            step.facts.metrics.set_meets_slo(misses.is_empty());
+            // A search expects misses, so they are stored as warnings but shown as plain notes.
+            for warning in misses.iter().map(|miss| Warning::MissesSlo(miss.to_string()).to_string()) {
+                step.log.note(&warning);
+                step.facts.warnings.push(self.redactor.scrub(&warning));
+            }
         }
-        self.conclude(store, found, false).await
+        let keep = step.faults.is_empty() && bracket.next(capacity).is_some();
+        self.conclude(&mut step, keep).await?;
+        Ok((step, misses))
+    }
+
+    fn report_capacity(&self, search: &mut CaseOutcome, rate: f64, bracket: &Bracket) -> Result<()> {
+        let CaseOutcome { facts, log, .. } = search;
+        // In the same time as the other figures of a simulation.
+        let speedup = facts.simulation.map_or(1.0, |simulation| simulation.speedup);
+        facts.metrics.set(Metric::CapacityRequestRate, rate * speedup);
+        let label = if facts.simulated { " (simulated)" } else { "" };
+        self.shared.console.heading(&format!("  capacity: {rate} requests/s{label}"));
+        if let Some(cap) = bracket.reached_cap {
+            log.warn(Warning::SearchMetCap { cap });
+        }
+        if bracket.missed.is_none() {
+            log.warn(Warning::SearchMetMaxRate);
+        }
+        files::write_json(&self.store.case_dir(&facts.testcase).join(files::BENCH_RESULTS), &facts.metrics)
     }
 }
 
 /// Why a step misses the SLO. Failed requests are a sign of overload here, so they make a miss and not a failed step.
-fn misses(case: &Case, capacity: Capacity, step: &mut CaseResult) -> Vec<String> {
-    let mut misses = expect::broken_bounds(&case.expect.bounds, step);
-    let has_one_fault = step.error.as_ref().is_some_and(|error| error.matches("invalid: ").count() == 1);
-    if step.finished
-        && has_one_fault
-        && step.metric("error_rate").is_some_and(|rate| rate > case.workload.options.max_error_rate)
-    {
-        misses.extend(step.error.take());
-        step.status = Status::Passed;
+fn misses(case: &Case, capacity: Capacity, step: &mut CaseOutcome) -> Vec<Fault> {
+    let CaseOutcome { facts, faults, .. } = step;
+    let mut misses = expect::broken_bounds(&case.expect.bounds, facts);
+    if let [Fault::Invalid(Invalid::TooManyErrors { .. } | Invalid::AllFailed { .. })] = faults[..] {
+        misses.append(faults);
     }
-    if let Some(share) = step.metric("slo_attainment").filter(|share| share * 100.0 < capacity.attainment_pct) {
-        misses.push(format!(
-            "{:.1}% of the requests met the goodput limits, not {}%",
-            share * 100.0,
-            capacity.attainment_pct
-        ));
+    let wanted_pct = capacity.attainment_pct;
+    match facts.metric(Metric::SloAttainment) {
+        Some(share) if share * 100.0 < wanted_pct => misses.push(Fault::LowAttainment { share, wanted_pct }),
+        None if faults.is_empty() && !facts.slo_ms.is_empty() => faults.push(Fault::NoAttainment),
+        _ => {}
     }
-    if step.status == Status::Passed && !step.slo_ms.is_empty() && step.metric("slo_attainment").is_none() {
-        fail(step, "this client does not say which requests met the goodput limits");
-    }
-    // Older releases of vLLM's client give no queue times, so there the rate comes from the length of the run.
-    let by_duration = || {
-        let rate = step.metric("completed")? / (step.metric("duration")? - step.metric("p99_e2el_ms")? / 1e3).max(1e-3);
-        Some((rate, step.metric("request_rate")?))
-    };
-    if let Some((achieved, offered)) =
-        step.metric("achieved_request_rate").zip(step.metric("offered_request_rate")).or_else(by_duration)
+    if let Some((achieved, offered)) = rates(facts)
         && achieved < MIN_ACHIEVED_SHARE * offered
     {
-        misses.push(format!("{achieved:.2} of the offered {offered:.2} requests/s were sent"));
+        misses.push(Fault::RateNotReached { achieved, offered });
     }
     misses
+}
+
+/// The achieved and the offered.
+fn rates(step: &CaseResult) -> Option<(f64, f64)> {
+    if let Some(rates) = step.metric(Metric::AchievedRequestRate).zip(step.metric(Metric::OfferedRequestRate)) {
+        return Some(rates);
+    }
+    // Older releases of vLLM's client give no queue times, so there the rate comes from the length of the run.
+    let sending_s = step.metric(Metric::Duration)? - step.metric(Latency::E2el.p99())? / 1e3;
+    Some((step.metric(Metric::Completed)? / sending_s.max(1e-3), step.metrics.named("request_rate")?))
 }

@@ -9,8 +9,9 @@ use brixbench_deploy::client::vllm::VllmPod;
 use brixbench_deploy::{Deployment, Ui};
 use brixbench_load::Control;
 use brixbench_model::files;
-use brixbench_model::job::LoadJob;
+use brixbench_model::job::{LoadJob, Note};
 use brixbench_model::redact::Redactor;
+use brixbench_model::run::Phase;
 use brixbench_scenario::{ClientKind, Workload};
 use tokio_util::sync::CancellationToken;
 
@@ -70,8 +71,8 @@ async fn run_here(job: &LoadJob, folder: &Path, stop: &CancellationToken, ui: &U
         job.options.ready_check_timeout_sec = 0;
         move || {
             let prepared = brixbench_load::prepare(&job, &control)?;
-            control.take_notes().iter().for_each(|note| ui.client_said(note));
-            ui.phase("load");
+            pass_on_notes(&control, &ui);
+            ui.phase(Phase::Load);
             prepared.run(None, &records, &control)
         }
     });
@@ -82,11 +83,16 @@ async fn run_here(job: &LoadJob, folder: &Path, stop: &CancellationToken, ui: &U
             () = tokio::time::sleep(Duration::from_millis(200)) => ui.progress(&control.progress()),
         }
     };
-    let notes = control.take_notes();
-    notes.iter().for_each(|note| ui.client_said(note));
-    *log = format!(
-        "brixbench's native client, in the harness's process\n{}\n",
-        [notes, vec![control.progress().to_string()]].concat().join("\n")
-    );
+    *log = "brixbench's native client, in the harness's process\n".into();
+    log.extend(pass_on_notes(&control, ui).into_iter().map(|note| String::from(note) + "\n"));
+    *log += &format!("{}\n", control.progress());
     if control.is_stopped() { Ok(()) } else { outcome }
+}
+
+fn pass_on_notes(control: &Control, ui: &Ui) -> Vec<Note> {
+    let notes = control.take_notes();
+    for note in &notes {
+        ui.client_said(note);
+    }
+    notes
 }

@@ -3,37 +3,39 @@
 use std::path::Path;
 
 use brixbench_model::files;
-use brixbench_model::metric::{self, Unit};
+use brixbench_model::finding::{Fault, Invalid, Side};
+use brixbench_model::metric::{Metric, Unit};
 use brixbench_model::run::CaseResult;
 use brixbench_scenario::{Bound, Expectations};
 
 use super::measure::Measured;
 
 /// The bounds that do not hold. In a simulation that runs faster, they are scaled with time.
-pub fn broken_bounds(bounds: &[Bound], result: &CaseResult) -> Vec<String> {
+pub fn broken_bounds(bounds: &[Bound], result: &CaseResult) -> Vec<Fault> {
     let speedup = result.simulation.map_or(1.0, |simulation| simulation.speedup);
     let share =
         result.simulation.map_or(1.0, |simulation| simulation.requests as f64 / simulation.original_requests as f64);
     let broken = |Bound { metric, min, max }: &Bound| {
-        let Some(value) = result.metric(metric) else { return Some(format!("{metric} has no value")) };
-        let scale = match metric::lookup(metric).ok()?.unit {
+        let Some(value) = result.metrics.named(metric) else { return Some(Fault::NoValue(metric.clone())) };
+        let scale = match metric.parse::<Metric>().ok()?.unit() {
             Unit::Milliseconds => 1.0 / speedup,
             Unit::Seconds => share / speedup,
             Unit::RequestsPerSecond | Unit::TokensPerSecond => speedup,
             Unit::Requests | Unit::Tokens => share,
             Unit::Ratio => 1.0,
         };
-        let under = min.filter(|min| value < min * scale).map(|min| ("under its minimum", min));
-        let (how, limit) = under.or(max.filter(|max| value > max * scale).map(|max| ("over its maximum", max)))?;
-        let scaled =
-            if scale == 1.0 { String::new() } else { format!(" ({:.4} at the simulation's scale)", limit * scale) };
-        Some(format!("{metric} is {value:.4}, {how} of {limit}{scaled}"))
+        let (side, limit) = match (*min, *max) {
+            (Some(min), _) if value < min * scale => (Side::Under, min),
+            (_, Some(max)) if value > max * scale => (Side::Over, max),
+            _ => return None,
+        };
+        Some(Fault::OutOfBounds { metric: metric.clone(), value, side, limit, scale })
     };
     bounds.iter().filter_map(broken).collect()
 }
 
 /// The proofs that are missing. Without them the figures may be of another path than the case names.
-pub fn missing_proofs(expect: &Expectations, measured: &Measured, result: &CaseResult, folder: &Path) -> Vec<String> {
+pub fn missing_proofs(expect: &Expectations, measured: &Measured, result: &CaseResult, folder: &Path) -> Vec<Invalid> {
     let mut missing = Vec::new();
     if !expect.logs.is_empty() {
         let entries = folder.join(files::ENGINE_LOGS).read_dir().into_iter().flatten().flatten();
@@ -45,22 +47,22 @@ pub fn missing_proofs(expect: &Expectations, measured: &Measured, result: &CaseR
             .logs
             .iter()
             .filter(|pattern| !logs.iter().flat_map(|log| log.lines()).any(|line| pattern.is_match(line)));
-        missing.extend(absent.map(|pattern| format!("no engine's log matches `{pattern}`")));
+        missing.extend(absent.map(|pattern| Invalid::NoLogLine(pattern.to_string())));
     }
     for counter in &expect.counters {
         match result.provenance.counter_rises.get(counter) {
-            None => missing.push(format!("no engine exports the counter {counter}")),
-            Some(rise) if *rise <= 0.0 => missing.push(format!("the counter {counter} did not rise")),
+            None => missing.push(Invalid::NoCounter(counter.clone())),
+            Some(rise) if *rise <= 0.0 => missing.push(Invalid::FlatCounter(counter.clone())),
             Some(_) => {}
         }
     }
-    let completed = result.metric("completed").unwrap_or(0.0) as u64;
+    let completed = result.metric(Metric::Completed).unwrap_or(0.0) as u64;
     for (name, pattern) in &expect.headers {
-        let values = measured.headers.iter().filter_map(|headers| headers.get(name)).flatten();
+        let values = measured.figures.headers.iter().filter_map(|headers| headers.get(name)).flatten();
         let matching: u64 = values.filter(|(value, _)| pattern.is_match(value)).map(|(_, count)| count).sum();
         if matching < completed {
-            let like = if pattern.as_str().is_empty() { String::new() } else { format!(" like `{pattern}`") };
-            missing.push(format!("{matching} of {completed} responses had a header {name}{like}"));
+            let header = if pattern.as_str().is_empty() { name.clone() } else { format!("{name} like `{pattern}`") };
+            missing.push(Invalid::HeaderMissing { matching, completed, header });
         }
     }
     missing

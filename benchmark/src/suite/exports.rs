@@ -4,13 +4,15 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use brixbench_deploy::Reporter;
-use brixbench_model::run::CaseResult;
+use brixbench_model::finding::Warning;
+use brixbench_model::run::{CaseResult, Phase};
 use brixbench_report::pushgateway::Pushgateway;
 use brixbench_scenario::settings::Settings;
 
 use super::stop::{Reason, Stop};
 use super::store::Store;
 use crate::console::Console;
+use crate::log::Log;
 
 pub struct Exports {
     pushgateway: Option<Pushgateway>,
@@ -31,11 +33,11 @@ impl Exports {
         Ok(Self { pushgateway: pushgateway.transpose().context("BENCHMARK_PUSHGATEWAY_URL")?, publishing })
     }
 
-    pub async fn push(&self, scenario: &str, result: &CaseResult, console: &Console) {
+    pub async fn push(&self, scenario: &str, result: &CaseResult, log: &Log) {
         let Some(pushgateway) = &self.pushgateway else { return };
-        console.phase("push");
+        log.phase(Phase::Push);
         if let Err(error) = pushgateway.push(scenario, result).await {
-            console.warn(&format!("{error:#}"));
+            log.warn(Warning::Export(format!("{error:#}")));
         }
     }
 
@@ -52,14 +54,16 @@ impl Exports {
 
     async fn publish(&self, store: &Store, console: &Console, stop: &Stop) -> Result<()> {
         let Some(settings) = &self.publishing else { return Ok(()) };
-        if store.has_simulated_results() && !settings.publishes_simulated {
+        if store.summary().simulated && !settings.publishes_simulated {
             console.say("Not published: the run is simulated, and BENCHMARK_PUBLISH_SIMULATED is not set");
         } else if let Some(Reason::Signal(_)) = stop.reason() {
             console.say("Not published: the run was interrupted; `brixbench publish` can still do it");
         } else {
             match brixbench_publish::publish(store.path(), settings).await {
                 Ok(published) => {
-                    published.warnings.iter().for_each(|warning| console.say(&format!("warning: {warning}")));
+                    for warning in &published.warnings {
+                        console.say(&format!("warning: {warning}"));
+                    }
                     console.say(&format!("Published: {}", published.uri));
                 }
                 Err(error) if settings.strict => return Err(error),

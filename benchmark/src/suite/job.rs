@@ -6,10 +6,11 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use brixbench_load::tokenizer;
 use brixbench_model::job::LoadJob;
+use brixbench_model::options::LoadOptions;
 use brixbench_model::run::Simulation;
 use brixbench_model::topology::Topology;
-use brixbench_scenario::process::Process;
-use brixbench_scenario::settings::{Settings, Target};
+use brixbench_scenario::process::{Process, Processes};
+use brixbench_scenario::settings::{Settings, TargetKind};
 use brixbench_scenario::{Case, ClientKind, Provider, Scenario, Serving, Stack, Workload};
 
 use super::shrink;
@@ -28,11 +29,11 @@ pub struct Load {
 }
 
 pub fn is_simulated(case: &Case, settings: &Settings) -> bool {
-    case.serving.stack().is_some() && settings.target() == Target::Simulated
+    case.serving.stack().is_some() && settings.target() == TargetKind::Simulated
 }
 
-fn is_in_pod(case: &Case, settings: &Settings) -> bool {
-    case.serving.stack().is_some() && settings.target() == Target::Cluster
+pub fn is_in_pod(case: &Case, settings: &Settings) -> bool {
+    case.serving.stack().is_some() && settings.target() == TargetKind::Cluster
 }
 
 fn client(case: &Case, settings: &Settings) -> ClientKind {
@@ -60,8 +61,7 @@ pub fn check(case: &Case, settings: &Settings) -> Result<()> {
     }
     if is_in_pod(case, settings) {
         ensure!(case.workload.pod.image.is_some(), "{} needs an `image` for the client's pod", path.display());
-        let written =
-            case.workload.flags.iter().find(|flag| flag.name == "dataset-path").and_then(|flag| flag.values.first());
+        let written = options.written_value("dataset-path");
         let is_only_here = written.is_some_and(|written| Path::new(written).is_relative())
             && options.dataset_path.as_ref().is_some_and(|found| found.is_file());
         ensure!(
@@ -83,7 +83,7 @@ pub fn fresh_salt() -> u64 {
 impl Load {
     pub fn of(scenario: &Scenario, case: &Case, workload: &Workload, settings: &Settings) -> Self {
         let (client, in_pod) = (client(case, settings), is_in_pod(case, settings));
-        let mut job = LoadJob::new(workload.options.clone());
+        let mut job = LoadJob::new(LoadOptions::clone(&workload.options));
         if let Some(stack) = case.serving.stack().filter(|_| !in_pod) {
             let speedup = if settings.simulate_whole { 1.0 } else { shrink::speedup(scenario) };
             let (options, simulation) = shrink::shrink(workload, speedup);
@@ -97,7 +97,10 @@ impl Load {
         } else if client == ClientKind::Native {
             job.api_key = std::env::var("OPENAI_API_KEY").ok().filter(|key| !key.is_empty());
         }
-        let runs_simulator = matches!(&case.serving, Serving::Process(processes) if processes.all.len() > 1 && processes.all.iter().any(Process::is_simulator));
+        let runs_simulator = match &case.serving {
+            Serving::Process(Processes { all, .. }) => all.len() > 1 && all.iter().any(Process::is_simulator),
+            _ => false,
+        };
         if runs_simulator || case.engine_type.as_deref() == Some(SIMULATOR) {
             let requests = job.options.num_prompts;
             job.simulation.get_or_insert(Simulation { speedup: 1.0, requests, original_requests: requests });

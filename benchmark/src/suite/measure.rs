@@ -1,14 +1,18 @@
 //! Bringing a deployment up, sending the load while watching the engines, and turning what came back into figures.
 
 use std::path::Path;
+use std::pin::Pin;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result};
 use brixbench_deploy::metrics::Sampler;
 use brixbench_deploy::{Deployment, HeaderCounts, Ui};
+use brixbench_model::figures::Metrics;
 use brixbench_model::files;
+use brixbench_model::finding::{Invalid, Warning};
 use brixbench_model::job::LoadJob;
-use brixbench_model::run::Metrics;
+use brixbench_model::metric::Metric;
+use brixbench_model::run::Phase;
 use brixbench_stats::{AnalyzeOptions, Import};
 use tokio::time::{sleep, timeout};
 use url::Url;
@@ -22,14 +26,31 @@ const CAUSE_LAG: Duration = Duration::from_secs(4);
 /// Whatever was measured, also by a load that did not end well.
 #[derive(Default)]
 pub struct Measured {
-    pub metrics: Metrics,
-    /// Why the figures cannot be trusted.
-    pub invalid: Vec<String>,
-    /// `None` where the client does not record headers.
-    pub headers: Option<HeaderCounts>,
+    /// Why the whole load was not sent and analysed.
+    pub error: Option<Error>,
+    pub figures: Figures,
+    /// `None` where the load never began. So is the next.
     pub sampler: Option<Sampler>,
+    pub seed: Option<u64>,
     /// From before the load, since the kubelet rotates a long log's first lines away.
     pub early_logs: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Figures {
+    pub metrics: Metrics,
+    pub invalid: Vec<Invalid>,
+    /// `None` where the client does not record headers.
+    pub headers: Option<HeaderCounts>,
+}
+
+/// A deployment that serves, and the watch on it.
+struct Ready<'a> {
+    url: &'a str,
+    sampler: Sampler,
+    early_logs: Vec<String>,
+    /// Ends with the cause when an engine stops.
+    disturbance: Pin<Box<dyn Future<Output = Error> + 'a>>,
 }
 
 pub struct Measurement<'a> {
@@ -40,91 +61,119 @@ pub struct Measurement<'a> {
     pub metrics_urls: &'a [Url],
     pub folder: &'a Path,
     pub stop: &'a Stop,
-    pub ui: Ui,
+    pub ui: &'a Ui,
 }
 
-impl Measurement<'_> {
-    pub async fn run(&self, client: &mut Client<'_>, job: &mut LoadJob, measured: &mut Measured) -> Result<()> {
-        let Self { deployment, folder, stop, ui, .. } = self;
-        let get_ready = async {
-            let serve = async {
-                if !self.is_reused {
-                    deployment.start(job).await?;
-                }
-                ui.phase("client");
-                Ok(())
-            };
-            tokio::try_join!(serve, client.start())?;
-            let sources = deployment.metrics_sources(job, self.metrics_urls).await?;
-            Ok((Sampler::start(sources).await, deployment.disturbance().await?))
+impl<'a> Measurement<'a> {
+    pub async fn run(&self, client: &mut Client<'_>, mut job: LoadJob) -> Measured {
+        let Self { deployment, stop, ui, .. } = self;
+        let mut ready = match stop.unless_stopped(self.get_ready(client, &job)).await {
+            Ok(ready) => ready,
+            Err(error) => return Measured { error: Some(error), ..Measured::default() },
         };
-        let (sampler, mut disturbance) = stop.unless_stopped(get_ready).await?;
-        if self.proves_by_log {
-            measured.early_logs = stop.unless_stopped(deployment.engine_logs()).await?;
-        }
-        let sampler = measured.sampler.insert(sampler);
-        job.options.base_url = Some(deployment.url().context("the deployment has no address")?.into());
-        if matches!(client, Client::Vllm(_)) && (self.is_reused || deployment.was_running()) {
+        let by_vllm = matches!(client, Client::Vllm(_));
+        job.options.base_url = Some(ready.url.into());
+        if by_vllm && (self.is_reused || deployment.was_running()) {
             // vLLM's client has no salt, and its seed alone decides its prompts.
             job.options.seed = job.salt >> 34;
             ui.note(&format!("the engines have served before, so the client's seed is {}", job.options.seed));
         }
+        let (sent, disturbed) = self.send(client, &job, &mut ready).await;
+        let mut interruption = stop.error().or(disturbed);
 
-        let (halt, mut cause) = (stop.child_token(), None);
-        let period = Duration::from_secs_f64((job.options.slice_duration / 2.0).clamp(0.05, 1.0));
-        let period = if deployment.site().is_some() { period.max(Duration::from_secs(1)) } else { period };
+        ui.phase(Phase::Analyze);
+        let Ready { mut sampler, early_logs, disturbance, .. } = ready;
+        if interruption.is_none() {
+            sampler.finish().await;
+            for warning in sampler.warnings() {
+                ui.warn(Warning::Deployment(warning));
+            }
+        }
+        let mut figures = Figures::default();
+        let analysed = self.analyze(&job, by_vllm, &sampler, &mut figures);
+        let went_badly = sent.is_err() || figures.metrics.number(Metric::Failed).is_some_and(|failed| failed > 0.0);
+        if interruption.is_none() && went_badly {
+            let lag = if deployment.site().is_some() { CAUSE_LAG } else { CAUSE_LAG / 20 };
+            interruption = timeout(lag, disturbance).await.ok();
+        }
+        // Each of these explains those after it, so the first is the one to report.
+        let error = match (interruption, sent, analysed) {
+            (Some(error), _, _) | (_, Err(error), _) | (_, _, Err(error)) => Some(error),
+            (None, Ok(()), Ok(())) => self.audit(&mut figures, went_badly).await.err(),
+        };
+        Measured { error, figures, sampler: Some(sampler), seed: Some(job.options.seed), early_logs }
+    }
+
+    async fn get_ready(&self, client: &mut Client<'_>, job: &LoadJob) -> Result<Ready<'a>> {
+        let deployment = self.deployment;
+        let serve = async {
+            if !self.is_reused {
+                deployment.start(job).await?;
+            }
+            self.ui.phase(Phase::Client);
+            Ok(())
+        };
+        tokio::try_join!(serve, client.start())?;
+        Ok(Ready {
+            url: deployment.url().context("the deployment has no address")?,
+            sampler: Sampler::start(deployment.metrics_sources(job, self.metrics_urls).await?).await,
+            disturbance: deployment.disturbance().await?,
+            early_logs: if self.proves_by_log { deployment.engine_logs().await? } else { Vec::new() },
+        })
+    }
+
+    /// Gives how the client ended, and the disturbance that halted it, if one did.
+    async fn send(&self, client: &mut Client<'_>, job: &LoadJob, ready: &mut Ready<'_>) -> (Result<()>, Option<Error>) {
+        let (halt, mut disturbed) = (self.stop.child_token(), None);
+        let shortest_s = if self.deployment.site().is_some() { 1.0 } else { 0.05 };
+        let period = Duration::from_secs_f64((job.options.slice_duration / 2.0).clamp(shortest_s, 1.0));
         let watch = async {
-            cause = Some((&mut disturbance).await);
+            disturbed = Some((&mut ready.disturbance).await);
             halt.cancel();
         };
         let sample = async {
             loop {
                 sleep(period).await;
-                sampler.sample().await;
+                ready.sampler.sample().await;
             }
         };
         let sent = tokio::select! {
-            sent = client.run(job, folder, &halt, ui) => sent,
+            sent = client.run(job, self.folder, &halt, self.ui) => sent,
             ((), never) = async { tokio::join!(watch, sample) } => never,
         };
-        let stopped = stop.error();
-
-        ui.phase("analyze");
-        if cause.is_none() && stopped.is_none() {
-            sampler.finish().await;
-            sampler.warnings().iter().for_each(|warning| ui.warn(warning));
-        }
-        let analysed = self.analyze(job, matches!(client, Client::Vllm(_)), measured);
-        let went_badly = sent.is_err() || measured.metrics.get("failed").is_some_and(|failed| failed != 0);
-        if cause.is_none() && stopped.is_none() && went_badly {
-            let lag = if deployment.site().is_some() { CAUSE_LAG } else { CAUSE_LAG / 20 };
-            cause = timeout(lag, disturbance).await.ok();
-        }
-        stopped.or(cause).map_or(sent, Err).and(analysed)?;
-        let failures = Some(folder.join(files::RECORDS)).filter(|records| went_badly && records.exists());
-        let audit = deployment.audit(measured.headers.as_ref(), failures.as_deref());
-        measured.invalid.extend(stop.unless_stopped(audit).await?);
-        Ok(())
+        (sent, disturbed)
     }
 
-    fn analyze(&self, job: &LoadJob, by_vllm: bool, measured: &mut Measured) -> Result<()> {
+    /// Fills in `figures` before it writes them, so that a full disk does not lose them.
+    fn analyze(&self, job: &LoadJob, by_vllm: bool, sampler: &Sampler, figures: &mut Figures) -> Result<()> {
         let (records, vllm_results) = (self.folder.join(files::RECORDS), self.folder.join(files::VLLM_RESULTS));
         if by_vllm
             && let Import::SummaryOnly { metrics, invalid, reason } =
                 brixbench_stats::import_vllm(&vllm_results, &job.options, &records)?
         {
-            self.ui.warn(&format!("there are no timeslices: {reason}"));
-            (measured.metrics, measured.invalid) = (metrics, invalid);
-            return files::write_json(&self.folder.join(files::BENCH_RESULTS), &measured.metrics);
+            self.ui.warn(Warning::NoTimeslices { reason });
+            *figures = Figures { metrics, invalid, headers: None };
+            return files::write_json(&self.folder.join(files::BENCH_RESULTS), &figures.metrics);
         }
         let analysis = brixbench_stats::analyze(&records, &AnalyzeOptions::default())?;
-        analysis.warnings.iter().for_each(|warning| self.ui.warn(warning));
-        (measured.metrics, measured.invalid) = (analysis.metrics.clone(), analysis.invalid.clone());
-        measured.headers = Some(analysis.header_counts.clone()).filter(|_| !by_vllm);
+        for warning in &analysis.findings.warnings {
+            self.ui.warn(warning.clone());
+        }
+        let headers = (!by_vllm).then(|| analysis.header_counts.clone());
+        *figures = Figures { metrics: analysis.metrics.clone(), invalid: analysis.findings.invalid.clone(), headers };
         analysis.write(self.folder)?;
-        let series =
-            measured.sampler.as_ref().map(|sampler| sampler.series(analysis.time_zero, job.simulation.is_some()));
-        let series = series.filter(|series| !series.engines.is_empty());
-        series.map_or(Ok(()), |series| files::write_json(&self.folder.join(files::ENGINE_METRICS), &series))
+        let series = sampler.series(analysis.time_zero, job.simulation.is_some());
+        if series.engines.is_empty() {
+            return Ok(());
+        }
+        files::write_json(&self.folder.join(files::ENGINE_METRICS), &series)
+    }
+
+    /// Asks the provider who answered, and what the failures mean.
+    async fn audit(&self, figures: &mut Figures, went_badly: bool) -> Result<()> {
+        let failures = Some(self.folder.join(files::RECORDS)).filter(|records| went_badly && records.exists());
+        let audit = self.deployment.audit(figures.headers.as_ref(), failures.as_deref());
+        figures.invalid.extend(self.stop.unless_stopped(audit).await?.into_iter().map(Invalid::ServedByOthers));
+        Ok(())
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! It looks at the workload alone, never at the topology, so that the arms of a comparison get the same load.
 
-use brixbench_model::options::{Dataset, LoadOptions};
+use brixbench_model::options::{Dataset, LoadOptions, Rate};
 use brixbench_model::run::Simulation;
 use brixbench_model::topology::{Role, Stage, Topology};
 use brixbench_scenario::{Case, Scenario, Workload};
@@ -20,9 +20,9 @@ const TRACE_REQUESTS: u64 = 50;
 /// One speed for a whole scenario, so that its figures share their axes.
 pub fn speedup(scenario: &Scenario) -> f64 {
     let is_long = |case: &Case| {
-        let slowest = case.capacity.map(|capacity| case.workload.at_rate(capacity.min_rate));
-        let options = &slowest.as_ref().unwrap_or(&case.workload).options;
-        let Pace { lone_s, gap_s } = Pace::of(options);
+        let mut options = LoadOptions::clone(&case.workload.options);
+        options.request_rate = case.capacity.map_or(options.request_rate, |capacity| Rate(capacity.min_rate));
+        let Pace { lone_s, gap_s } = Pace::of(&options);
         options.follows_trace_times()
             || lone_s + options.duration.unwrap_or(gap_s * options.num_prompts as f64) > RUNS_WHOLE_S
     };
@@ -30,7 +30,7 @@ pub fn speedup(scenario: &Scenario) -> f64 {
 }
 
 pub fn shrink(workload: &Workload, speedup: f64) -> (LoadOptions, Simulation) {
-    let mut options = workload.options.clone();
+    let mut options = LoadOptions::clone(&workload.options);
     let original_requests = options.num_prompts;
     if speedup > 1.0 {
         let Pace { lone_s, gap_s } = Pace::of(&options);
@@ -51,7 +51,7 @@ pub fn shrink(workload: &Workload, speedup: f64) -> (LoadOptions, Simulation) {
         options.timed_trace_sec_multiplier /= speedup;
         options.multi_turn_delay_ms /= speedup;
         options.goodput.iter_mut().for_each(|limit| limit.ms /= speedup);
-        if !workload.has_slice_duration {
+        if !workload.options.is_set("slice-duration") {
             options.slice_duration /= speedup;
         }
     }

@@ -5,53 +5,59 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use brixbench_model::run::{CaseResult, FORMAT_VERSION, Metadata, PhaseTime, RunFolder, Summary};
+use brixbench_model::grade::{self, Grade};
+use brixbench_model::redact::Redactor;
+use brixbench_model::run::{CaseResult, FORMAT_VERSION, Metadata, PhaseTime, RunFolder, RunKey, Summary, Target};
+use brixbench_model::verdict::{Plan, Verdict};
 use brixbench_model::{files, text};
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Aibrix, Provider, Scenario, Source};
-use brixbench_stats::verdict::{Verdict, Verdicts};
+use brixbench_stats::verdict::planned;
 use jiff::Timestamp;
-use serde_json::Value;
 
-use super::{Runner, SIMULATED, inputs};
+use super::inputs;
+use super::pool::Pool;
 
 pub struct Store {
     run: RunFolder,
     verdicts: Vec<Verdict>,
+    /// The runs that this invocation has tried.
+    attempted: Vec<RunKey>,
 }
 
 impl Store {
-    pub fn create(scenario: &Scenario, selected: Vec<String>, command: String, runner: &mut Runner) -> Result<Self> {
+    pub fn create(
+        scenario: &Scenario,
+        selected: Vec<String>,
+        command: String,
+        settings: &Settings,
+        pool: &Pool,
+        redactor: &mut Redactor,
+    ) -> Result<Self> {
         let started_at = Timestamp::now();
-        let path = new_folder(&runner.settings, &scenario.name, started_at)?;
-        let target = runner.target(scenario, &selected);
+        let path = new_folder(settings, &scenario.name, started_at)?;
+        let target = target(scenario, &selected, pool);
         let metadata = Metadata {
             format_version: FORMAT_VERSION,
             run_id: path.file_name().unwrap_or_default().to_string_lossy().into(),
             scenario: scenario.name.clone(),
             started_at,
             brixbench_version: env!("CARGO_PKG_VERSION").into(),
-            simulated: target == SIMULATED,
+            simulated: target == Target::Simulated,
             target,
             scenario_path: std::path::absolute(&scenario.path)?,
             command,
             selected,
-            may_be_inconclusive: scenario
-                .comparisons
-                .iter()
-                .filter(|plan| plan.allow_inconclusive)
-                .map(|plan| plan.name.clone())
-                .collect(),
             ..Default::default()
         };
-        inputs::store_scenario(scenario, &path, &mut runner.redactor)?;
-        let mut store = Self { run: RunFolder { path, metadata, summary: Summary::default() }, verdicts: Vec::new() };
+        inputs::store_scenario(scenario, &path, redactor)?;
+        let mut store = Self::new(RunFolder { path, metadata, summary: Summary::default() }, scenario);
         store.save()?;
         Ok(store)
     }
 
     /// Refuses where the new results would not belong with the old.
-    pub fn resume(mut run: RunFolder, scenario: &Scenario, runner: &Runner) -> Result<Self> {
+    pub fn resume(mut run: RunFolder, scenario: &Scenario, pool: &Pool) -> Result<Self> {
         let (path, metadata) = (run.path.display(), &run.metadata);
         ensure!(
             metadata.scenario == scenario.name,
@@ -59,19 +65,16 @@ impl Store {
             metadata.scenario,
             scenario.name
         );
-        let context = |target: &str| target.split(" (").next().map(String::from);
-        let target = runner.target(scenario, &metadata.selected);
-        ensure!(context(&metadata.target) == context(&target), "{path} ran on {}", metadata.target);
+        let is_same_place = metadata.target.is_same_place(&target(scenario, &metadata.selected, pool));
+        ensure!(is_same_place, "{path} ran on {}", metadata.target);
         for result in &mut run.summary.results {
             // Figures that cannot be trusted are no result to keep.
-            result.finished &=
-                result.metrics.get("invalid_reasons").and_then(Value::as_array).is_none_or(Vec::is_empty);
-            let name = result.testcase.split(files::STEP).next().unwrap_or_default();
-            if let Some(case) = scenario.case(result.repeat_of.as_deref().unwrap_or(name)).filter(|_| result.finished) {
+            result.finished &= result.metrics.invalid_reasons().is_none_or(|reasons| reasons.is_empty());
+            if let Some(case) = scenario.case(&result.testcase.case).filter(|_| result.finished) {
                 ensure!(case.is_unchanged_since(&result.provenance), "case {} has changed since {path}", case.name);
                 // The runs still to come must be of the commit that a branch was then.
                 if let (Some(cluster), Some(stack), Some(commit)) =
-                    (&runner.cluster, case.serving.stack(), &result.commit)
+                    (pool.cluster(), case.serving.stack(), &result.commit)
                     && let Provider::Aibrix(Aibrix { source: Source::Commit(revision), .. }) = &stack.provider
                 {
                     cluster.pin_revision(revision, commit);
@@ -79,74 +82,103 @@ impl Store {
             }
         }
         run.metadata.finished_at = None;
-        Ok(Self { run, verdicts: Vec::new() })
+        Ok(Self::new(run, scenario))
+    }
+
+    fn new(mut run: RunFolder, scenario: &Scenario) -> Self {
+        let (plans, metadata) = (scenario.comparisons.iter(), &mut run.metadata);
+        let allowing = plans.clone().filter(|plan| plan.allow_inconclusive);
+        metadata.may_be_inconclusive = allowing.map(|plan| plan.name.clone()).collect();
+        metadata.comparisons =
+            plans.filter(|plan| is_selected(scenario, &metadata.selected, &plan.name)).cloned().collect();
+        Self { run, verdicts: Vec::new(), attempted: Vec::new() }
     }
 
     pub fn path(&self) -> &Path {
         &self.run.path
     }
 
-    pub fn scenario(&self) -> &str {
-        &self.run.metadata.scenario
+    pub fn summary(&self) -> &Summary {
+        &self.run.summary
     }
 
     pub fn log(&self) -> Option<File> {
         File::options().create(true).append(true).open(self.run.path.join(files::RUN_LOG)).ok()
     }
 
-    pub fn result(&self, name: &str) -> Option<&CaseResult> {
-        self.run.summary.results.iter().find(|result| result.testcase == name)
+    /// A result that is not to be measured again. Trying a failed run twice would hide it from an earlier verdict.
+    pub fn settled(&self, key: &RunKey) -> Option<&CaseResult> {
+        self.summary().result(key).filter(|result| result.finished || self.attempted.contains(key))
     }
 
-    pub fn case_dir(&self, name: &str) -> PathBuf {
-        self.run.case_dir(name)
+    pub fn case_dir(&self, key: &RunKey) -> PathBuf {
+        self.run.case_dir(key)
     }
 
     /// An empty folder for a case. What an unfinished attempt left there is moved aside.
-    pub fn fresh_case_dir(&self, name: &str) -> Result<PathBuf> {
-        let folder = self.case_dir(name);
-        let make = || {
-            if folder.exists() {
-                let aside = (1..).map(|n| self.run.path.join(format!("{}{}{n}", text::slug(name), files::ATTEMPT)));
-                aside.into_iter().find(|path| !path.exists()).map_or(Ok(()), |path| fs::rename(&folder, path))?;
-            }
-            fs::create_dir(&folder)
-        };
-        make().with_context(|| format!("cannot create {}", folder.display()))?;
+    pub fn fresh_case_dir(&self, key: &RunKey) -> Result<PathBuf> {
+        let folder = self.case_dir(key);
+        let cannot = || format!("cannot create {}", folder.display());
+        let mut asides =
+            (1..).map(|n| self.path().join(format!("{}{}{n}", text::slug(&key.to_string()), files::ATTEMPT)));
+        if folder.exists()
+            && let Some(aside) = asides.find(|aside| !aside.exists())
+        {
+            fs::rename(&folder, aside).with_context(cannot)?;
+        }
+        fs::create_dir(&folder).with_context(cannot)?;
         Ok(folder)
     }
 
-    pub fn put(&mut self, result: &CaseResult) -> Result<()> {
+    pub fn put(&mut self, result: CaseResult) -> Result<()> {
+        self.attempted.push(result.testcase.clone());
         self.run.summary.results.retain(|other| other.testcase != result.testcase);
-        self.run.summary.results.push(result.clone());
+        self.run.summary.results.push(result);
         self.save()
     }
 
-    /// Stored with the next result.
-    pub fn set_times(&mut self, name: &str, times: Vec<PhaseTime>) {
-        self.run.metadata.timings.insert(name.into(), times);
+    /// A search that begins again may take fewer steps, and the old ones would pass for its own.
+    pub fn forget_steps(&mut self, case: &str) {
+        self.run.summary.results.retain(|result| !(result.testcase.is_step() && result.testcase.case == case));
     }
 
-    pub fn add_verdicts(&mut self, verdicts: &[Verdict]) -> Result<()> {
-        self.verdicts.extend_from_slice(verdicts);
-        Verdicts::new(self.verdicts.clone()).write(&self.run.path)
+    /// Stored with the next result.
+    pub fn set_times(&mut self, key: &RunKey, times: Vec<PhaseTime>) {
+        self.run.metadata.timings.insert(key.to_string(), times);
+    }
+
+    /// Closes a comparison, and gives its verdicts.
+    pub fn judge(&mut self, plan: &Plan) -> Result<impl Iterator<Item = (&Verdict, Grade)>> {
+        if !self.run.metadata.judged.contains(&plan.name) {
+            self.run.metadata.judged.push(plan.name.clone());
+        }
+        self.save_with_verdicts()?;
+        let own = self.verdicts.iter().filter(|verdict| verdict.name == plan.name);
+        Ok(own.map(|verdict| (verdict, Grade::of_verdict(verdict, Some(&self.run.metadata)))))
     }
 
     pub fn finish(&mut self) -> Result<()> {
         self.run.metadata.finished_at = Some(Timestamp::now());
-        self.save()
+        self.save_with_verdicts()
     }
 
-    pub fn has_simulated_results(&self) -> bool {
-        self.run.summary.simulated
+    pub fn grades(&self) -> Vec<(&str, Grade)> {
+        grade::grades(Some(&self.run.metadata), self.summary(), &self.verdicts)
     }
 
     pub fn tables(&self) -> String {
-        let mut text = format!("{}\n{}\n", self.scenario(), brixbench_report::case_table(&self.run.summary));
+        let mut text = format!("{}\n{}\n", self.run.metadata.scenario, brixbench_report::case_table(self.summary()));
         if !self.verdicts.is_empty() {
-            text += &format!("{}\n", Verdicts::new(self.verdicts.clone()).table().trim_end());
+            text += &format!("{}\n", brixbench_report::verdicts::table(&self.verdicts).trim_end());
         }
         text + &format!("Results: {}", self.run.path.display())
+    }
+
+    /// The verdicts come from what is stored alone, exactly as `brixbench analyze` makes them.
+    fn save_with_verdicts(&mut self) -> Result<()> {
+        self.save()?;
+        self.verdicts = planned::of_run(&self.run.metadata, self.summary())?;
+        brixbench_report::verdicts::write(&self.verdicts, self.path())
     }
 
     fn save(&mut self) -> Result<()> {
@@ -157,6 +189,14 @@ impl Store {
         files::write_json(&path.join(files::METADATA), metadata)?;
         files::write(&path.join(files::SUMMARY_CSV), brixbench_report::summary_csv(summary))
     }
+}
+
+fn is_selected(scenario: &Scenario, selected: &[String], test: &str) -> bool {
+    selected.contains(&format!("{}/{test}", scenario.name))
+}
+
+fn target(scenario: &Scenario, selected: &[String], pool: &Pool) -> Target {
+    pool.target(scenario.cases.iter().filter(|case| is_selected(scenario, selected, &case.name)))
 }
 
 fn new_folder(settings: &Settings, scenario: &str, now: Timestamp) -> Result<PathBuf> {

@@ -1,7 +1,7 @@
 //! `brixbench load`: its files, signals, limits and environment. The client's own tests are in its crate.
 
 #[allow(dead_code, reason = "the load crate uses more of it")]
-#[path = "../../crates/load/tests/load/mock.rs"]
+#[path = "../crates/load/mock.rs"]
 mod mock;
 
 use std::fs;

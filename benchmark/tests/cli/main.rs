@@ -9,6 +9,7 @@ mod fixture;
 mod formats;
 mod gates;
 mod help;
+mod judge;
 mod load;
 mod outputs;
 mod processes;

@@ -28,7 +28,7 @@ fn write_run(dir: &Path, results: Vec<CaseResult>) {
 fn recorded() -> TempDir {
     let dir = tempfile::tempdir().unwrap();
     let file = dir.path().join("vllm.json");
-    fs::copy(workspace().join("benchmark/crates/stats/tests/stats/data/vllm-bench-detailed.json"), &file).unwrap();
+    fs::copy(workspace().join("benchmark/tests/crates/stats/data/vllm-bench-detailed.json"), &file).unwrap();
     brixbench_stats::import_vllm(&file, &Default::default(), &dir.path().join("run/one/records.arrow")).unwrap();
     write_run(
         &dir.path().join("run"),

@@ -106,7 +106,7 @@ impl User {
     }
 
     pub fn result(&self, case: &str) -> CaseResult {
-        self.results().into_iter().find(|result| result.testcase == case).unwrap()
+        self.results().into_iter().find(|result| result.testcase == case.into()).unwrap()
     }
 
     /// A file that a case kept, or all those of a folder, joined.

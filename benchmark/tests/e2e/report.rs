@@ -26,7 +26,7 @@ fn the_report_sorts_and_shows_values_without_errors_or_requests() {
         assert_eq!(browser.texts(names), order);
     }
     browser.point_at(r#"figure [data-group="3"] path"#);
-    assert_eq!(browser.texts("#tooltip:not([hidden])"), ["r16\nRequests: 1,000 req/s"]);
+    assert_eq!(browser.texts("#tooltip:not([hidden])"), ["r16\nRequests: 1000 req/s"]);
     assert!(browser.complaints().is_empty(), "{:#?}", browser.complaints());
 
     // The check would notice.
@@ -72,7 +72,7 @@ fn a_run_pushes_its_figures_and_its_report_opens() {
         .env("BENCHMARK_PUSHGATEWAY_JOB", "team/nightly")
         .exits(0);
     let run = RunFolder::open(&brixbench_report::newest_run(&folder.path().join("testdata/logs")).unwrap()).unwrap();
-    let stored = |key| run.summary.results[0].metric(key).unwrap();
+    let stored = |key| run.summary.results[0].metrics.named(key).unwrap();
 
     let page = ask(port, "GET /metrics").unwrap();
     let pushed = |name: &str, stat: &str| -> f64 {

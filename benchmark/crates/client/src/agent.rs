@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use anyhow::{Context, Result, bail, ensure};
 use brixbench_load::Control;
 use brixbench_model::agent::{self, State, Status};
-use brixbench_model::job::LoadJob;
+use brixbench_model::job::{LoadJob, Note};
 use brixbench_model::{files, text};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
@@ -36,7 +36,7 @@ struct Agent {
 #[derive(Default)]
 struct Shared {
     state: State,
-    notes: Vec<String>,
+    notes: Vec<Note>,
     /// To the prepared job. Dropping it ends the job unmeasured.
     start: Option<mpsc::Sender<Option<Timestamp>>>,
 }
@@ -112,7 +112,7 @@ impl Agent {
     fn status(&self) -> Status {
         let mut shared = self.shared();
         for note in self.control.take_notes() {
-            println!("{note}");
+            println!("{}", String::from(note.clone()));
             shared.notes.push(note);
         }
         Status {

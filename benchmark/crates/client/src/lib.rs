@@ -4,10 +4,12 @@
 
 mod agent;
 mod load;
+mod summary;
 
 use std::io::Write;
 use std::process::ExitCode;
 
+pub use self::summary::summary;
 use anyhow::Result;
 use clap::Parser;
 

@@ -92,23 +92,24 @@ pub fn run(args: LoadArgs) -> Result<ExitCode> {
     };
     let keeps_records = result.is_some() || control.is_stopped() || sent.is_err();
     if keeps_records && records.is_file() {
-        scratch.iter_mut().for_each(|folder| folder.disable_cleanup(true));
+        if let Some(folder) = &mut scratch {
+            folder.disable_cleanup(true);
+        }
         say(&format!("Records: {}", records.display()));
     }
     sent?;
 
     let analysis = brixbench_stats::analyze(&records, &AnalyzeOptions::default())?;
     // A reader that has gone, as with `| head`, must not cost the result file.
-    let _ = writeln!(io::stdout(), "{}", analysis.summary().trim_end());
+    let _ = writeln!(io::stdout(), "{}", crate::summary(&analysis).trim_end());
     if let Some(result) = result {
         analysis.write_results(&result)?;
         say(&format!("Result: {}", result.display()));
     }
-    Ok(match () {
-        () if control.is_stopped() => INTERRUPTED.into(),
-        () if !analysis.invalid.is_empty() => INVALID.into(),
-        () => ExitCode::SUCCESS,
-    })
+    if control.is_stopped() {
+        return Ok(INTERRUPTED.into());
+    }
+    Ok(if analysis.findings.invalid.is_empty() { ExitCode::SUCCESS } else { INVALID.into() })
 }
 
 fn say(line: &str) {
@@ -196,7 +197,7 @@ impl Display {
 
     fn draw(&mut self, control: &Control) {
         for note in control.take_notes() {
-            self.bar.suspend(|| say(&note));
+            self.bar.suspend(|| say(&String::from(note)));
         }
         let progress = control.progress();
         if progress.elapsed_s == 0.0 {

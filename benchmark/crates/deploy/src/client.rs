@@ -36,8 +36,11 @@ fn pod_name(prefix: &str, run: &str, length: usize) -> String {
 /// The Go brixbench's default folders are mounted only where the load reads from them, since most nodes lack them.
 fn volumes(workload: &Workload) -> (Vec<Value>, Vec<Value>) {
     let ClientPod { model_host_path, root_host_path, .. } = &workload.pod;
-    let written =
-        workload.flags.iter().filter(|flag| matches!(flag.name.as_str(), "model" | "tokenizer" | "dataset-path"));
+    let written = workload
+        .options
+        .written()
+        .iter()
+        .filter(|flag| matches!(flag.name.as_str(), "model" | "tokenizer" | "dataset-path"));
     let paths: Vec<_> = written.flat_map(|flag| &flag.values).collect();
     let if_read = |folder: &'static str| paths.iter().any(|path| Path::new(path).starts_with(folder)).then_some(folder);
     let models = model_host_path.as_deref().or(if_read(DEFAULT_MODEL_PATH)).map(|path| ("model-vol", path, path));

@@ -20,6 +20,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
+use brixbench_model::run::Target;
 use brixbench_scenario::settings::Settings;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
@@ -41,7 +42,7 @@ pub struct Cluster {
     pub(crate) ui: Ui,
     /// `None` inside a pod.
     pub(crate) context: Option<String>,
-    description: String,
+    target: Target,
     kinds: Arc<Mutex<HashMap<(String, String), Kind>>>,
     /// What each branch or checkout was when this run first met it.
     revisions: Arc<Mutex<HashMap<String, String>>>,
@@ -73,12 +74,12 @@ impl Cluster {
             Err(_) => Err(anyhow!("no answer in 20 s")),
         };
         let version = version.with_context(|| format!("cannot reach context {context} at {server}"))?.git_version;
-        let description = format!("context {context} at {server} (Kubernetes {version})");
-        Ok(Self { client, settings, ui, context: named, description, kinds: Arc::default(), revisions: Arc::default() })
+        let target = Target::Cluster { place: format!("context {context} at {server}"), version: Some(version) };
+        Ok(Self { client, settings, ui, context: named, target, kinds: Arc::default(), revisions: Arc::default() })
     }
 
-    pub fn description(&self) -> &str {
-        &self.description
+    pub fn target(&self) -> &Target {
+        &self.target
     }
 
     /// Fixes what a source means for the rest of the run, unless that is fixed already. Gives what it means.

@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use brixbench_model::files;
+use brixbench_model::finding::Warning;
 use brixbench_model::job::LoadJob;
 use brixbench_model::redact::Redactor;
+use brixbench_model::run::Phase;
 use brixbench_model::run::PodFacts;
 use brixbench_scenario::Stack;
 use brixbench_scenario::process::Processes;
@@ -67,6 +69,14 @@ impl Deployment {
         Self { place, url: OnceLock::new(), first_pods: OnceLock::new(), settings: settings.clone(), ui: ui.clone() }
     }
 
+    /// It can outlive a case, and then reports to the next.
+    pub fn report_to(&mut self, ui: &Ui) {
+        self.ui = ui.clone();
+        if let Place::Cluster(site) = &mut self.place {
+            site.cluster.ui = ui.clone();
+        }
+    }
+
     pub fn site(&self) -> Option<&Site> {
         if let Place::Cluster(site) = &self.place { Some(site) } else { None }
     }
@@ -94,12 +104,12 @@ impl Deployment {
             }
             Place::Local(servers) => {
                 if self.settings.reset {
-                    self.ui.phase("reset");
+                    self.ui.phase(Phase::Reset);
                     local::stop_leftovers(&self.settings, &self.ui).await?;
                 }
-                self.ui.phase("deploy");
+                self.ui.phase(Phase::Deploy);
                 servers.start(&self.settings)?;
-                self.ui.phase("ready");
+                self.ui.phase(Phase::Ready);
                 let ready = async {
                     let url = servers.url().context("no process gets the load")?;
                     servers.await_workers(limit, &self.ui).await?;
@@ -112,7 +122,7 @@ impl Deployment {
                 }
             }
             Place::Endpoint(url) => {
-                self.ui.phase("ready");
+                self.ui.phase(Phase::Ready);
                 // It is not ours to start, so it gets only the time that the workload gives a server.
                 let limit = limit.min(Duration::from_secs(job.options.ready_check_timeout_sec));
                 self.probe(url, job, false, limit).await.with_context(|| brixbench_model::redact::text(url))
@@ -204,7 +214,7 @@ impl Deployment {
             Place::Endpoint(_) => (Observed::default(), Ok(())),
         };
         if let Err(error) = stored {
-            self.ui.warn(&format!("some evidence is missing: {error:#}"));
+            self.ui.warn(Warning::Deployment(format!("some evidence is missing: {error:#}")));
         }
         observed
     }

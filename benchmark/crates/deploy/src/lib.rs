@@ -16,7 +16,9 @@ mod tools;
 
 use std::sync::Arc;
 
-use brixbench_model::job::Progress;
+use brixbench_model::finding::Warning;
+use brixbench_model::job::{Note, Progress};
+use brixbench_model::run::Phase;
 pub use deployment::{Deployment, HeaderCounts, Observed};
 pub use probe::Refusal;
 pub use providers::{aibrix_limit_warnings, storm_service_readiness};
@@ -29,14 +31,17 @@ pub const INTERNAL_COMMAND: &str = "BRIXBENCH_INTERNAL_COMMAND";
 /// Where progress goes.
 pub trait Reporter: Send + Sync {
     /// Ends the current phase and begins this one.
-    fn phase(&self, name: &str);
+    fn phase(&self, phase: Phase);
     fn note(&self, text: &str);
     /// Also stored with the case's result.
-    fn warn(&self, text: &str);
+    fn warn(&self, warning: Warning);
     fn progress(&self, progress: &Progress);
 
-    fn client_said(&self, text: &str) {
-        text.strip_prefix("warning: ").map_or_else(|| self.note(text), |warning| self.warn(warning));
+    fn client_said(&self, note: &Note) {
+        match note {
+            Note::Plain(text) => self.note(text),
+            Note::Warning(text) => self.warn(Warning::Client(text.clone())),
+        }
     }
 }
 

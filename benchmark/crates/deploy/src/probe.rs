@@ -4,10 +4,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use brixbench_model::job::LoadJob;
-use brixbench_model::options::Backend;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HeaderName};
 use http::{HeaderMap, Method, StatusCode};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::Ui;
 use crate::http::{Connection, NotHttp, Request};
@@ -68,7 +67,7 @@ pub async fn completions(
     let request = request(job)?;
     let (started, mut first_error, mut said, mut streak) = (Instant::now(), None, String::new(), 0);
     while streak < if has_router { 3 } else { 1 } {
-        let Err((refusal, mut problem)) = attempt(connection, &request, model(job)).await else {
+        let Err((refusal, mut problem)) = attempt(connection, &request, job).await else {
             streak += 1;
             continue;
         };
@@ -90,16 +89,16 @@ pub async fn completions(
     Ok(())
 }
 
-async fn attempt(connection: &mut Connection, request: &Request, model: &str) -> Result<(), (Refusal, String)> {
+async fn attempt(connection: &mut Connection, request: &Request, job: &LoadJob) -> Result<(), (Refusal, String)> {
     let answer = connection.send(request, Duration::from_secs(120)).await;
     let (status, body) = answer.map_err(|error| (Refusal::Starting, format!("{error:#}")))?;
-    let body = String::from_utf8_lossy(&body);
-    if status == StatusCode::OK && body.contains("\"choices\"") {
+    if status == StatusCode::OK && job.options.api().is_reply(&body) {
         return Ok(());
     }
+    let body = String::from_utf8_lossy(&body);
     let listed = if status == StatusCode::NOT_FOUND { models(connection, request).await } else { Vec::new() };
     let problem = format!("{status}: {}", body.trim().chars().take(300).collect::<String>());
-    Err((Refusal::of(status, &body, model, &listed), problem))
+    Err((Refusal::of(status, &body, model(job), &listed), problem))
 }
 
 async fn models(connection: &mut Connection, like: &Request) -> Vec<String> {
@@ -133,12 +132,7 @@ fn model(job: &LoadJob) -> &str {
 
 /// A small request with the load's own path, model and headers.
 fn request(job: &LoadJob) -> Result<Request> {
-    let mut body = json!({"model": model(job), "stream": true});
-    if job.options.backend == Backend::OpenaiChat {
-        (body["messages"], body["max_completion_tokens"]) = (json!([{"role": "user", "content": "Hello"}]), 2.into());
-    } else {
-        (body["prompt"], body["max_tokens"]) = ("Hello".into(), 2.into());
-    }
+    let body = job.options.api().probe_body(model(job));
     let mut request = Request::new(Method::POST, &job.options.endpoint, body.to_string());
     request.headers.insert(CONTENT_TYPE, "application/json".parse()?);
     request.headers.extend(headers(job)?);

@@ -10,6 +10,7 @@ mod shared;
 use std::path::Path;
 
 use anyhow::Result;
+use brixbench_model::run::Phase;
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Provider, ServicePort, Stack};
 
@@ -47,7 +48,7 @@ pub fn shared_namespaces(stack: &Stack) -> &'static [&'static str] {
 /// Fetches and builds, before the cluster is touched.
 pub async fn prepare(site: &Site) -> Result<Prepared<'_>> {
     if !matches!(site.stack.provider, Provider::Plain(_)) {
-        site.cluster.ui.phase("source");
+        site.cluster.ui.phase(Phase::Source);
     }
     Ok(match &site.stack.provider {
         Provider::Plain(service) => Prepared::Plain(service),

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anyhow::{Context, Result};
+use brixbench_model::run::Phase;
 use brixbench_scenario::manifest::Object;
 use brixbench_scenario::{Patch, Stack};
 use futures::future::try_join_all;
@@ -94,7 +95,7 @@ impl Site {
 
     /// Waits for the manifest's workloads of Kubernetes' own kinds, and for `custom`, unless an engine pod is doomed.
     pub(crate) async fn await_engine(&self, custom: impl Future<Output = Result<()>>) -> Result<()> {
-        self.cluster.ui.phase("ready");
+        self.cluster.ui.phase(Phase::Ready);
         let workloads: Vec<_> =
             self.state().applied.iter().filter(|target| is_awaited(&target.kind)).cloned().collect();
         let standard = try_join_all(workloads.iter().map(|target| self.cluster.await_ready(target)));
@@ -172,9 +173,9 @@ impl Site {
 
     pub(crate) async fn deploy(&self) -> Result<Route> {
         let prepared = providers::prepare(self).await?;
-        self.cluster.ui.phase("reset");
+        self.cluster.ui.phase(Phase::Reset);
         let journal = self.clear_the_way().await?;
-        self.cluster.ui.phase("deploy");
+        self.cluster.ui.phase(Phase::Deploy);
         providers::preflight(self).await?;
         *self.journal.lock().await = Some(journal);
         self.ensure_namespace(&self.stack.namespace).await?;
@@ -262,7 +263,7 @@ impl Site {
 
     pub(crate) async fn teardown(&self) -> Result<()> {
         match self.journal.lock().await.as_mut() {
-            Some(journal) => journal.undo(&self.cluster, || self.cluster.ui.phase("namespace deletion")).await,
+            Some(journal) => journal.undo(&self.cluster, || self.cluster.ui.phase(Phase::NamespaceDeletion)).await,
             None => Ok(()),
         }
     }

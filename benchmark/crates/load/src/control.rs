@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use brixbench_model::job::Progress;
+use brixbench_model::job::{Note, Progress};
 use brixbench_model::record::{Phase, Record};
 use tokio_util::sync::CancellationToken;
 
@@ -21,7 +21,7 @@ struct State {
     zero: Option<i64>,
     ttft_sum_ms: f64,
     ttft_count: u64,
-    notes: Vec<String>,
+    notes: Vec<Note>,
 }
 
 impl Control {
@@ -44,17 +44,17 @@ impl Control {
         }
     }
 
-    /// Lines for the user since the last call. Warnings begin with `warning: `.
-    pub fn take_notes(&self) -> Vec<String> {
+    /// Lines for the user since the last call.
+    pub fn take_notes(&self) -> Vec<Note> {
         std::mem::take(&mut self.state().notes)
     }
 
     pub(crate) fn note(&self, note: impl Into<String>) {
-        self.state().notes.push(note.into());
+        self.state().notes.push(Note::Plain(note.into()));
     }
 
-    pub(crate) fn warn(&self, warning: impl std::fmt::Display) {
-        self.note(format!("warning: {warning}"));
+    pub(crate) fn warn(&self, warning: impl Into<String>) {
+        self.state().notes.push(Note::Warning(warning.into()));
     }
 
     pub(crate) fn begin(&self, zero: i64, planned: Option<u64>) {

@@ -3,11 +3,12 @@
 use anyhow::{Result, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use brixbench_api::Api;
 use brixbench_model::job::LoadJob;
-use brixbench_model::options::{Backend, JsonObject, LoadOptions, LoraAssignment, is_credential};
+use brixbench_model::options::{JsonObject, LoadOptions, LoraAssignment, is_credential};
 use percent_encoding::percent_decode_str;
 use rand::RngExt;
-use serde_json::{Value, json};
+use serde_json::json;
 use url::{Position, Url};
 
 use crate::seed::{self, Purpose};
@@ -61,7 +62,7 @@ pub struct Template {
     head: String,
     /// `None` where the user has set the header.
     id_prefix: Option<String>,
-    is_chat: bool,
+    pub api: Api,
     /// As JSON strings: the model, or its adapters. Empty where `--extra-body` has the key.
     models: Vec<String>,
     /// Assigns adapters at random where set, and in turn otherwise.
@@ -80,7 +81,7 @@ impl Template {
         let id_prefix =
             options.request_id_prefix.clone().unwrap_or_else(|| format!("bench-{:08x}-", rand::random::<u32>()));
 
-        let is_chat = options.backend == Backend::OpenaiChat;
+        let api = options.api();
         let is_free = |key: &&str| options.extra_body.as_ref().is_none_or(|extra| !extra.contains_key(*key));
         let models = match &options.lora_modules[..] {
             _ if !is_free(&"model") => Vec::new(),
@@ -90,15 +91,14 @@ impl Template {
         Ok(Self {
             head,
             id_prefix: headers.iter().all(|(name, _)| name != "x-request-id").then_some(id_prefix),
-            is_chat,
+            api,
             models,
             adapter_seed: (options.lora_assignment == LoraAssignment::Random).then_some(options.seed),
-            length_key: Some(if is_chat { "max_completion_tokens" } else { "max_tokens" }).filter(is_free),
+            length_key: Some(api.length_key()).filter(is_free),
             members: members(options).iter().map(|(key, value)| format!("{}:{value},", json!(key))).collect(),
         })
     }
 
-    /// `history` alternates between the user and the assistant, and ends with the user.
     pub fn render(&self, position: u64, request_id: &str, history: &[String], max_tokens: u32) -> Vec<u8> {
         let mut body = String::from("{");
         if !self.models.is_empty() {
@@ -111,22 +111,15 @@ impl Template {
             body += &format!("\"{key}\":{max_tokens},");
         }
         body += &self.members;
-        if self.is_chat {
-            let messages = history.iter().enumerate().map(|(index, text)| match index % 2 {
-                0 => json!({"role": "user", "content": [{"type": "text", "text": text}]}),
-                _ => json!({"role": "assistant", "content": text}),
-            });
-            body += &format!("\"messages\":{}}}", messages.collect::<Value>());
-        } else {
-            body += &format!("\"prompt\":{}}}", Value::String(history.join("\n")));
-        }
+        let (key, prompt) = self.api.prompt(history);
+        body += &format!("\"{key}\":{prompt}}}");
         let id = self.id_prefix.as_ref().map(|prefix| format!("x-request-id: {prefix}{request_id}\r\n"));
         format!("{}{}content-length: {}\r\n\r\n{body}", self.head, id.unwrap_or_default(), body.len()).into_bytes()
     }
 }
 
 fn members(options: &LoadOptions) -> JsonObject {
-    let default_penalty = (options.backend != Backend::OpenaiChat).then_some(1.0);
+    let default_penalty = (options.api() == Api::Completions).then_some(1.0);
     let flags = [
         ("stream", json!(true)),
         ("stream_options", json!({"include_usage": true})),

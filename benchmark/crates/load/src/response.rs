@@ -2,19 +2,18 @@
 //!
 //! Nothing here does I/O or reads a clock, and the result does not depend on how the bytes are split.
 
-mod chunk;
 mod http;
 mod reply;
-mod sse;
 
 use std::sync::Arc;
 
+use brixbench_api::sse::Events;
+use brixbench_api::{Api, chunk};
 use brixbench_model::record::{Failure, FailureClass, Record};
 
 use self::http::{Http, Part};
 use self::reply::Reply;
 pub use self::reply::Texts;
-use self::sse::Events;
 
 /// How much of an error's body is read.
 const MAX_ERROR_BYTES: usize = 4096;
@@ -29,6 +28,7 @@ pub enum Stage {
 }
 
 pub struct Response {
+    api: Api,
     http: Http,
     events: Events,
     reply: Reply,
@@ -40,8 +40,9 @@ pub struct Response {
 
 impl Response {
     /// `keep_headers` are the lower-case names of the headers to record.
-    pub fn new(keep_headers: Arc<[String]>) -> Self {
+    pub fn new(api: Api, keep_headers: Arc<[String]>) -> Self {
         Self {
+            api,
             http: Http::new(keep_headers),
             events: Events::default(),
             reply: Reply::default(),
@@ -62,7 +63,7 @@ impl Response {
                     self.reusable = self.http.keeps_alive() && bytes.is_empty();
                     self.end_body()
                 }
-                Err(reason) => Err(failure(FailureClass::Malformed, reason)),
+                Err(reason) => Err(malformed(reason)),
             };
             outcome.unwrap_or_else(|failure| self.fail(failure));
         }
@@ -133,9 +134,9 @@ impl Response {
             return Ok(());
         }
         while self.stage == Stage::Streaming
-            && let Some(event) = self.events.next(&mut body)?
+            && let Some(event) = self.events.next(&mut body).map_err(malformed)?
         {
-            if self.reply.take(event, at_ns)?.is_break() {
+            if self.reply.take(self.api, event, at_ns)?.is_break() {
                 self.stage = Stage::Trailing;
             }
         }
@@ -156,6 +157,10 @@ pub fn failure(class: FailureClass, message: impl AsRef<str>) -> Failure {
     let words = message.as_ref().split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
     let message = words.flat_map(|word| std::iter::once(' ').chain(word.chars())).skip(1);
     Failure { class, message: message.take(MAX_MESSAGE_CHARS).collect() }
+}
+
+fn malformed(reason: impl ToString) -> Failure {
+    failure(FailureClass::Malformed, reason.to_string())
 }
 
 fn lossy(bytes: &[u8]) -> String {

@@ -6,25 +6,25 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use backon::BlockingRetryable;
 use brixbench_model::job::LoadJob;
 use brixbench_model::options::LoadOptions;
 use brixbench_model::record::{Phase, RecordsHeader};
 use brixbench_model::records_file::Writer;
 use jiff::{SignedDuration, Timestamp};
 
-use crate::clock::{self, MS};
 use crate::engine::{self, Arrival, Engine, Finished, Pacing, Settings};
 use crate::recorder::Recorder;
 use crate::request::{self, Template};
 use crate::target::{ListedModel, Target};
 use crate::tokenizer::Tokenizer;
 use crate::workload::{Pass, Workload};
-use crate::{Control, limits};
+use crate::{Control, clock, limits};
 
 const ROUTING_HEADERS: [&str; 2] = ["target-pod", "prefill-target-pod"];
 /// Time to open the records file and start the threads, so that the first request is not late.
 const LEAD: SignedDuration = SignedDuration::from_millis(5);
-const READY_RETRY_NS: i64 = 500 * MS;
+const READY_PAUSE: Duration = Duration::from_millis(500);
 const READY_TOKENS: u32 = 8;
 
 /// A job that is ready to be measured.
@@ -49,11 +49,11 @@ pub fn prepare(job: &LoadJob, control: &Control) -> Result<Prepared> {
 
     ensure!(cfg!(target_os = "linux") || !job.options.quick_ack, "--quick-ack needs Linux");
     let headers = request::headers(&job)?;
-    let target = patiently(&job, control, || Target::resolve(&job.options))?;
+    let target = retry_until_ready(&job, control, || Target::resolve(&job.options))?;
     let (model, weights) = match job.options.model.as_ref().or(job.options.served_model_name.as_ref()) {
         Some(model) => (model.clone(), None),
         None => {
-            let listed = patiently(&job, control, || ask_for_model(&job, &target, &headers, control))?;
+            let listed = retry_until_ready(&job, control, || ask_for_model(&job, &target, &headers, control))?;
             control.note(format!("Model: {}, the first that the server lists", listed.id.escape_debug()));
             (listed.id, listed.root)
         }
@@ -171,7 +171,7 @@ impl Prepared {
             let plan = std::iter::once(Arrival { id: 0, time_ns: clock::now(), turns });
             let outcome = thread::scope(|scope| {
                 scope.spawn(|| self.engine.send(Phase::Warmup, Pacing::AllAtOnce, plan, finished, &stop));
-                let outcome = queue.recv_timeout(clock::until(deadline_ns.max(clock::now() + READY_RETRY_NS)));
+                let outcome = queue.recv_timeout(clock::until(deadline_ns).max(READY_PAUSE));
                 stop.cancel();
                 outcome
             });
@@ -179,7 +179,8 @@ impl Prepared {
             record.failure.map_or(Ok(()), |failure| Err(anyhow!(failure.message)))
         };
         let server = self.job.options.redacted().server();
-        patiently(&self.job, control, probe).with_context(|| format!("{server} was not ready within {seconds} s"))
+        retry_until_ready(&self.job, control, probe)
+            .with_context(|| format!("{server} was not ready within {seconds} s"))
     }
 
     fn warm_up(&mut self, control: &Control) {
@@ -208,16 +209,13 @@ fn share(job: &LoadJob, count: u64) -> u64 {
 }
 
 /// Tries again until `--ready-check-timeout-sec` has passed, and gives the last error.
-fn patiently<T>(job: &LoadJob, control: &Control, attempt: impl Fn() -> Result<T>) -> Result<T> {
+fn retry_until_ready<T>(job: &LoadJob, control: &Control, attempt: impl Fn() -> Result<T>) -> Result<T> {
     let deadline_ns = clock::now() + clock::from_seconds(job.options.ready_check_timeout_sec as f64);
-    loop {
-        match attempt() {
-            Err(_) if clock::now() < deadline_ns => {
-                engine::wait_until(deadline_ns.min(clock::now() + READY_RETRY_NS), &control.stop).context(STOPPED)?;
-            }
-            outcome => return outcome,
-        }
-    }
+    let pauses = std::iter::from_fn(|| Some(clock::until(deadline_ns).min(READY_PAUSE)).filter(|left| !left.is_zero()));
+    let stop = control.stop.clone();
+    let sleep = move |pause: Duration| _ = engine::wait_until(clock::now() + pause.as_nanos() as i64, &stop);
+    let unless_stopped = || if control.is_stopped() { Err(anyhow!(STOPPED)) } else { attempt() };
+    unless_stopped.retry(pauses).sleep(sleep).when(|_| !control.is_stopped()).call()
 }
 
 fn ask_for_model(

@@ -6,7 +6,8 @@ mod texts;
 mod trace;
 
 use anyhow::{Context, Result};
-use brixbench_model::options::{Backend, Dataset, LoadOptions};
+use brixbench_api::Api;
+use brixbench_model::options::{Dataset, LoadOptions};
 use rand::RngExt;
 use rand::seq::SliceRandom;
 
@@ -130,7 +131,7 @@ impl Workload {
             }
         };
         // A chat template adds tokens too, which only the server knows.
-        if options.backend != Backend::OpenaiChat {
+        if options.api() == Api::Completions {
             turns[0].tokens += self.special_tokens;
         }
         if pass != Pass::Measured {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::Progress;
+use crate::job::{Note, Progress};
 
 pub const PORT: u16 = 18080;
 /// The most bytes of a file in one request or response.
@@ -29,7 +29,7 @@ pub struct Status {
     pub state: State,
     pub progress: Progress,
     /// All so far.
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
     pub records_bytes: u64,
 }
 

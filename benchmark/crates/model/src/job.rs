@@ -27,6 +27,34 @@ impl LoadJob {
     }
 }
 
+/// A line for the user. It travels as the text that is shown, which released images of the client also send.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub enum Note {
+    Plain(String),
+    Warning(String),
+}
+
+const WARNING: &str = "warning: ";
+
+impl From<String> for Note {
+    fn from(text: String) -> Self {
+        match text.strip_prefix(WARNING) {
+            Some(warning) => Self::Warning(warning.into()),
+            None => Self::Plain(text),
+        }
+    }
+}
+
+impl From<Note> for String {
+    fn from(note: Note) -> Self {
+        match note {
+            Note::Plain(text) => text,
+            Note::Warning(text) => format!("{WARNING}{text}"),
+        }
+    }
+}
+
 /// Counts of the measured phase so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -3,8 +3,12 @@
 //! Internal to brixbench: this API may change in any release.
 
 pub mod agent;
+pub mod display;
 pub mod engine_metrics;
+pub mod figures;
 pub mod files;
+pub mod finding;
+pub mod grade;
 pub mod job;
 pub mod metric;
 pub mod options;
@@ -15,3 +19,4 @@ pub mod run;
 pub mod table;
 pub mod text;
 pub mod topology;
+pub mod verdict;

@@ -1,9 +1,108 @@
 //! The one table of the numbers in `bench_results.json`: their names, units and which way is better.
 
+use std::fmt;
+use std::str::FromStr;
+
 use serde::{Deserialize, Serialize};
 
 use self::Direction::{HigherIsBetter, LowerIsBetter};
 use crate::text;
+
+/// What a comparison judges unless it is told otherwise, and how much worse each may get.
+pub const DEFAULT_COMPARED: [Metric; 4] =
+    [Latency::Ttft.median(), Latency::Tpot.median(), Latency::E2el.median(), Metric::OutputThroughput];
+pub const DEFAULT_THRESHOLD_PCT: f64 = 5.0;
+
+/// Declares each metric together with its row, so that none can lack one.
+macro_rules! metrics {
+    ($($variant:ident: $name:literal, $unit:ident, $direction:expr;)*) => {
+        /// Its `Display` is its key.
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub enum Metric {
+            $($variant,)*
+            Latency(Statistic, Latency),
+        }
+
+        impl Metric {
+            const SCALARS: &[Self] = &[$(Self::$variant),*];
+
+            fn row(self) -> (&'static str, Unit, Option<Direction>) {
+                match self {
+                    $(Self::$variant => ($name, Unit::$unit, $direction),)*
+                    Self::Latency(_, latency) => (latency.name(), Unit::Milliseconds, Some(LowerIsBetter)),
+                }
+            }
+        }
+    };
+}
+
+metrics! {
+    Duration: "duration", Seconds, Some(LowerIsBetter);
+    Completed: "completed", Requests, Some(HigherIsBetter);
+    Failed: "failed", Requests, Some(LowerIsBetter);
+    ErrorRate: "error_rate", Ratio, Some(LowerIsBetter);
+    TotalInputTokens: "total_input_tokens", Tokens, None;
+    TotalOutputTokens: "total_output_tokens", Tokens, None;
+    RequestThroughput: "request_throughput", RequestsPerSecond, Some(HigherIsBetter);
+    RequestGoodput: "request_goodput", RequestsPerSecond, Some(HigherIsBetter);
+    RequestGoodputFromSchedule: "request_goodput_from_schedule", RequestsPerSecond, Some(HigherIsBetter);
+    SloAttainment: "slo_attainment", Ratio, Some(HigherIsBetter);
+    OutputThroughput: "output_throughput", TokensPerSecond, Some(HigherIsBetter);
+    TotalTokenThroughput: "total_token_throughput", TokensPerSecond, Some(HigherIsBetter);
+    MaxOutputTokensPerS: "max_output_tokens_per_s", TokensPerSecond, Some(HigherIsBetter);
+    MaxConcurrentRequests: "max_concurrent_requests", Requests, None;
+    SteadyRequestThroughput: "steady_request_throughput", RequestsPerSecond, Some(HigherIsBetter);
+    SteadyOutputThroughput: "steady_output_throughput", TokensPerSecond, Some(HigherIsBetter);
+    CapacityRequestRate: "capacity_request_rate", RequestsPerSecond, Some(HigherIsBetter);
+    OfferedRequestRate: "offered_request_rate", RequestsPerSecond, None;
+    AchievedRequestRate: "achieved_request_rate", RequestsPerSecond, Some(HigherIsBetter);
+    InputLengthDrift: "input_length_drift", Ratio, None;
+    TotalCachedTokens: "total_cached_tokens", Tokens, Some(HigherIsBetter);
+    CachedTokenShare: "cached_token_share", Ratio, Some(HigherIsBetter);
+    RequestsWithEstimatedTokens: "requests_with_estimated_tokens", Requests, None;
+    RequestsWithHeldFirstTokens: "requests_with_held_first_tokens", Requests, None;
+    TokensPerChunk: "tokens_per_chunk", Ratio, None;
+    ClockSkewBoundMs: "clock_skew_bound_ms", Milliseconds, None;
+}
+
+/// Each is reported as `<statistic>_<name>_ms`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Latency {
+    Ttft,
+    Tpot,
+    Itl,
+    E2el,
+    TtftFromSchedule,
+    E2elFromSchedule,
+    ClientQueueTime,
+    E2elIncludingClientQueue,
+    ClientLag,
+    FirstChunk,
+    FirstAnswer,
+}
+
+const LATENCIES: [(Latency, &str); 11] = [
+    (Latency::Ttft, "ttft"),
+    (Latency::Tpot, "tpot"),
+    (Latency::Itl, "itl"),
+    (Latency::E2el, "e2el"),
+    (Latency::TtftFromSchedule, "ttft_from_schedule"),
+    (Latency::E2elFromSchedule, "e2el_from_schedule"),
+    (Latency::ClientQueueTime, "client_queue_time"),
+    (Latency::E2elIncludingClientQueue, "e2el_including_client_queue"),
+    (Latency::ClientLag, "client_lag"),
+    (Latency::FirstChunk, "first_chunk"),
+    (Latency::FirstAnswer, "first_answer"),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Statistic {
+    Mean,
+    Median,
+    Std,
+    /// In the results only where `metric-percentiles` asks for it.
+    Percentile(f64),
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub enum Direction {
@@ -25,25 +124,6 @@ pub enum Unit {
     Ratio,
 }
 
-/// What is known about one key.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Metric {
-    pub unit: Unit,
-    /// `None` where the number describes the load and neither way is better.
-    pub direction: Option<Direction>,
-    /// For a key such as `p99_ttft_ms`, its two parts.
-    pub latency: Option<(Statistic, &'static str)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Statistic {
-    Mean,
-    Median,
-    Std,
-    /// In the results only where `metric-percentiles` asks for it.
-    Percentile(f64),
-}
-
 #[derive(Debug, thiserror::Error)]
 #[error("unknown metric `{name}`{suggestion}")]
 pub struct UnknownMetric {
@@ -51,62 +131,98 @@ pub struct UnknownMetric {
     suggestion: String,
 }
 
-/// What a comparison judges unless it is told otherwise, and how much worse each may get.
-pub const DEFAULT_COMPARED: [&str; 4] = ["median_ttft_ms", "median_tpot_ms", "median_e2el_ms", "output_throughput"];
-pub const DEFAULT_THRESHOLD_PCT: f64 = 5.0;
+impl Metric {
+    /// Of a latency, without its statistic and unit.
+    pub fn stem(self) -> &'static str {
+        self.row().0
+    }
 
-/// Each is reported as `<statistic>_<name>_ms`.
-pub const LATENCIES: &[&str] = &[
-    "ttft",
-    "tpot",
-    "itl",
-    "e2el",
-    "ttft_from_schedule",
-    "e2el_from_schedule",
-    "client_queue_time",
-    "e2el_including_client_queue",
-    "client_lag",
-    "first_chunk",
-    "first_answer",
-];
+    /// The two parts of a key such as `p99_ttft_ms`.
+    pub fn latency_named(key: &str) -> Option<(Statistic, Latency)> {
+        let (statistic, name) = key.strip_suffix("_ms")?.split_once('_')?;
+        let latency = Latency::all().find(|latency| latency.name() == name)?;
+        let statistic = Statistic::like(statistic).into_iter().find(|known| known.to_string() == statistic)?;
+        Some((statistic, latency))
+    }
 
-const SCALARS: &[(&str, Unit, Option<Direction>)] = &[
-    ("duration", Unit::Seconds, Some(LowerIsBetter)),
-    ("completed", Unit::Requests, Some(HigherIsBetter)),
-    ("failed", Unit::Requests, Some(LowerIsBetter)),
-    ("error_rate", Unit::Ratio, Some(LowerIsBetter)),
-    ("total_input_tokens", Unit::Tokens, None),
-    ("total_output_tokens", Unit::Tokens, None),
-    ("request_throughput", Unit::RequestsPerSecond, Some(HigherIsBetter)),
-    ("request_goodput", Unit::RequestsPerSecond, Some(HigherIsBetter)),
-    ("request_goodput_from_schedule", Unit::RequestsPerSecond, Some(HigherIsBetter)),
-    ("slo_attainment", Unit::Ratio, Some(HigherIsBetter)),
-    ("output_throughput", Unit::TokensPerSecond, Some(HigherIsBetter)),
-    ("total_token_throughput", Unit::TokensPerSecond, Some(HigherIsBetter)),
-    ("max_output_tokens_per_s", Unit::TokensPerSecond, Some(HigherIsBetter)),
-    ("max_concurrent_requests", Unit::Requests, None),
-    ("steady_request_throughput", Unit::RequestsPerSecond, Some(HigherIsBetter)),
-    ("steady_output_throughput", Unit::TokensPerSecond, Some(HigherIsBetter)),
-    ("capacity_request_rate", Unit::RequestsPerSecond, Some(HigherIsBetter)),
-    ("offered_request_rate", Unit::RequestsPerSecond, None),
-    ("achieved_request_rate", Unit::RequestsPerSecond, Some(HigherIsBetter)),
-    ("input_length_drift", Unit::Ratio, None),
-    ("total_cached_tokens", Unit::Tokens, Some(HigherIsBetter)),
-    ("cached_token_share", Unit::Ratio, Some(HigherIsBetter)),
-    ("requests_with_estimated_tokens", Unit::Requests, None),
-    ("requests_with_held_first_tokens", Unit::Requests, None),
-    ("tokens_per_chunk", Unit::Ratio, None),
-    ("clock_skew_bound_ms", Unit::Milliseconds, None),
-];
+    pub fn unit(self) -> Unit {
+        self.row().1
+    }
+
+    /// `None` where the number describes the load and neither way is better.
+    pub fn direction(self) -> Option<Direction> {
+        self.row().2
+    }
+}
+
+impl fmt::Display for Metric {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Latency(statistic, latency) => write!(f, "{statistic}_{}_ms", latency.name()),
+            scalar => f.write_str(scalar.stem()),
+        }
+    }
+}
+
+impl FromStr for Metric {
+    type Err = UnknownMetric;
+
+    fn from_str(name: &str) -> Result<Self, UnknownMetric> {
+        if let Some(&scalar) = Self::SCALARS.iter().find(|scalar| scalar.stem() == name) {
+            return Ok(scalar);
+        }
+        if let Some((statistic, latency)) = Self::latency_named(name) {
+            return Ok(Self::Latency(statistic, latency));
+        }
+        let latencies = Latency::all().flat_map(|latency| Statistic::like(name).map(|it| Self::Latency(it, latency)));
+        let keys: Vec<_> = latencies.chain(Self::SCALARS.iter().copied()).map(|it| it.to_string()).collect();
+        let is_bare = |latency: &Latency| latency.name().eq_ignore_ascii_case(name.trim_end_matches("_ms"));
+        let suggestion = match Latency::all().find(is_bare) {
+            Some(bare) => format!("; name a statistic of it, such as `{}` or `{}`", bare.median(), bare.p99()),
+            None => text::suggestion(name, &keys.iter().map(String::as_str).collect::<Vec<_>>()),
+        };
+        Err(UnknownMetric { name: name.into(), suggestion })
+    }
+}
+
+impl Latency {
+    pub fn all() -> impl Iterator<Item = Self> {
+        LATENCIES.into_iter().map(|(latency, _)| latency)
+    }
+
+    pub fn name(self) -> &'static str {
+        LATENCIES.iter().find(|(latency, _)| *latency == self).expect("every latency has a row").1
+    }
+
+    pub const fn mean(self) -> Metric {
+        Metric::Latency(Statistic::Mean, self)
+    }
+
+    pub const fn median(self) -> Metric {
+        Metric::Latency(Statistic::Median, self)
+    }
+
+    pub const fn p99(self) -> Metric {
+        Metric::Latency(Statistic::Percentile(99.0), self)
+    }
+}
 
 impl Statistic {
-    /// Such as `p99.9_ttft_ms`.
-    pub fn key(self, latency: &str) -> String {
+    /// One of each kind. The percentile is that with which `key` begins, or else the 99th.
+    fn like(key: &str) -> [Self; 4] {
+        let percent = key.strip_prefix('p').and_then(|rest| rest.split('_').next()?.parse().ok());
+        let percent = percent.filter(|percent| (0.0..=100.0).contains(percent)).unwrap_or(99.0);
+        [Self::Mean, Self::Median, Self::Std, Self::Percentile(percent)]
+    }
+}
+
+impl fmt::Display for Statistic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Mean => format!("mean_{latency}_ms"),
-            Self::Median => format!("median_{latency}_ms"),
-            Self::Std => format!("std_{latency}_ms"),
-            Self::Percentile(percent) => format!("p{percent}_{latency}_ms"),
+            Self::Mean => f.pad("mean"),
+            Self::Median => f.pad("median"),
+            Self::Std => f.pad("std"),
+            Self::Percentile(percent) => f.pad(&format!("p{percent}")),
         }
     }
 }
@@ -124,26 +240,6 @@ impl Unit {
             Self::Ratio => "",
         }
     }
-}
-
-pub fn lookup(name: &str) -> Result<Metric, UnknownMetric> {
-    if let Some(&(_, unit, direction)) = SCALARS.iter().find(|(known, ..)| *known == name) {
-        return Ok(Metric { unit, direction, latency: None });
-    }
-    let percent = name.strip_prefix('p').and_then(|rest| rest.split('_').next()?.parse().ok());
-    let percent = percent.filter(|percent| (0.0..=100.0).contains(percent)).unwrap_or(99.0);
-    let statistics = [Statistic::Mean, Statistic::Median, Statistic::Std, Statistic::Percentile(percent)];
-    let latencies = || LATENCIES.iter().flat_map(|&latency| statistics.map(|statistic| (statistic, latency)));
-    if let Some(parts) = latencies().find(|(statistic, latency)| statistic.key(latency) == name) {
-        return Ok(Metric { unit: Unit::Milliseconds, direction: Some(LowerIsBetter), latency: Some(parts) });
-    }
-    let keys: Vec<_> = latencies().map(|(statistic, latency)| statistic.key(latency)).collect();
-    let known: Vec<_> = keys.iter().map(String::as_str).chain(SCALARS.iter().map(|(known, ..)| *known)).collect();
-    let suggestion = match LATENCIES.iter().find(|latency| latency.eq_ignore_ascii_case(name.trim_end_matches("_ms"))) {
-        Some(latency) => format!("; name a statistic of it, such as `median_{latency}_ms` or `p99_{latency}_ms`"),
-        None => text::suggestion(name, &known),
-    };
-    Err(UnknownMetric { name: name.into(), suggestion })
 }
 
 /// The direction of another tool's metric, such as `SERVER_MEDIAN_TTFT` or `TOKENS_PER_SEC`, by the words in its name.

@@ -7,6 +7,7 @@ mod values;
 
 use std::path::PathBuf;
 
+use brixbench_api::Api;
 use clap::{Arg, Parser, value_parser};
 use serde::{Deserialize, Serialize};
 
@@ -34,8 +35,8 @@ pub struct LoadOptions {
     #[arg(long, default_value_t = 8000, help_heading = "Server")]
     pub port: u16,
     /// The path to post to; /v1/chat/completions for openai-chat
-    #[arg(long, default_value = "/v1/completions", help_heading = "Server")]
-    #[arg(default_value_if("backend", "openai-chat", "/v1/chat/completions"))]
+    #[arg(long, default_value = Api::Completions.path(), help_heading = "Server")]
+    #[arg(default_value_if("backend", "openai-chat", Api::Chat.path()))]
     pub endpoint: String,
     /// [default: the first of /v1/models]
     #[arg(long, help_heading = "Server")]

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::figures::Metrics;
 use crate::options::LoadOptions;
-use crate::run::{Metrics, Simulation};
+use crate::run::Simulation;
 
 /// Times are nanoseconds on one monotonic clock. Zero is the start of the measured schedule, so warm-up is negative.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

@@ -1,5 +1,7 @@
 //! `metadata.json` and `summary.json`. Keys are added, never renamed: the first ones are the Go brixbench's.
 
+mod names;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -7,13 +9,15 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::names::{Phase, RunKey, RunKind, Target};
+use crate::figures::Metrics;
+use crate::grade;
+use crate::metric::Metric;
 use crate::topology::Topology;
+use crate::verdict::{Plan, Verdict, Verdicts};
 use crate::{files, text};
 
 pub const FORMAT_VERSION: u32 = 1;
-
-/// A case's figures under the keys of `vllm bench serve`, without its per-request arrays.
-pub type Metrics = serde_json::Map<String, serde_json::Value>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -29,8 +33,7 @@ pub struct Metadata {
     pub brixbench_version: String,
     /// The simulator served some of the run's cases. Its `process` and `endpoint` cases are real all the same.
     pub simulated: bool,
-    /// The context and server, or `SIMULATED`.
-    pub target: String,
+    pub target: Target,
     pub scenario_path: PathBuf,
     /// The shell command that repeats the run.
     pub command: String,
@@ -38,13 +41,19 @@ pub struct Metadata {
     pub selected: Vec<String>,
     /// The comparisons whose tests pass when they are inconclusive.
     pub may_be_inconclusive: Vec<String>,
+    /// The plans of the selected comparisons. A run of the first release has none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub comparisons: Vec<Plan>,
+    /// Those that were carried out, and so have verdicts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub judged: Vec<String>,
     /// The harness's time, by case.
     pub timings: BTreeMap<String, Vec<PhaseTime>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PhaseTime {
-    pub phase: String,
+    pub phase: Phase,
     pub seconds: f64,
 }
 
@@ -65,7 +74,7 @@ pub struct Summary {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct CaseResult {
-    pub testcase: String,
+    pub testcase: RunKey,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub benchmark_kind: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -81,7 +90,7 @@ pub struct CaseResult {
     pub result_path: Option<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    #[serde(skip_serializing_if = "Metrics::is_empty")]
+    #[serde(skip_serializing_if = "serde_json::Map::is_empty")]
     pub metrics: Metrics,
 
     /// `vllm` for a plain manifest.
@@ -174,7 +183,7 @@ pub struct PodFacts {
 
 impl Summary {
     pub fn new(scenario: &str, mut results: Vec<CaseResult>, generated_at: Timestamp) -> Self {
-        results.sort_by(|a, b| a.testcase.cmp(&b.testcase));
+        results.sort_by_cached_key(|result| result.testcase.to_string());
         let successful = results.iter().filter(|result| result.status == Status::Passed).count();
         Self {
             scenario: scenario.into(),
@@ -186,11 +195,25 @@ impl Summary {
             results,
         }
     }
+
+    pub fn result(&self, key: &RunKey) -> Option<&CaseResult> {
+        self.results.iter().find(|result| result.testcase == *key)
+    }
 }
 
 impl CaseResult {
-    pub fn metric(&self, key: &str) -> Option<f64> {
-        self.metrics.get(key)?.as_f64()
+    pub fn metric(&self, metric: Metric) -> Option<f64> {
+        self.metrics.number(metric)
+    }
+
+    /// The Go brixbench passes a case in which no request succeeded.
+    pub fn has_failed(&self) -> bool {
+        self.status == Status::Failed || self.nothing_succeeded()
+    }
+
+    /// Then `vllm bench serve` writes its latencies as zeros.
+    pub fn nothing_succeeded(&self) -> bool {
+        self.metric(Metric::Completed) == Some(0.0)
     }
 }
 
@@ -216,7 +239,21 @@ impl RunFolder {
     }
 
     /// Found by name and not by `resultPath`, so that a run can be moved.
-    pub fn case_dir(&self, testcase: &str) -> PathBuf {
-        self.path.join(text::slug(testcase))
+    pub fn case_dir(&self, key: &RunKey) -> PathBuf {
+        self.path.join(text::slug(&key.to_string()))
+    }
+
+    /// A verdict that cannot be read must not turn into a pass, so the file is not optional once it exists.
+    pub fn verdicts(&self) -> Result<Vec<Verdict>> {
+        let path = self.path.join(files::COMPARISON_JSON);
+        Ok(if path.exists() { files::read_json::<Verdicts>(&path)?.comparisons } else { Vec::new() })
+    }
+
+    /// Whether every test that the run set out to do has passed, comparisons included.
+    pub fn has_passed(&self) -> Result<bool> {
+        let verdicts = self.verdicts()?;
+        let worst =
+            grade::grades(Some(&self.metadata), &self.summary, &verdicts).into_iter().map(|(_, grade)| grade).max();
+        Ok(worst.is_some_and(grade::Grade::is_pass))
     }
 }

@@ -133,7 +133,7 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = StringRecord> {
 }
 
 fn column_name(cell: &str) -> String {
-    cell.trim_matches(['\u{feff}', '"']).to_lowercase().replace([' ', '-', '\u{a0}'], "_")
+    text::key(cell.trim_matches(['\u{feff}', '"']))
 }
 
 /// Returns the delimiter, the number of rows above the header, and its columns.

@@ -54,6 +54,16 @@ pub fn slug(name: &str) -> String {
     format!("{}-{}", &slug[..72], &format!("{fnv1a:08x}")[..7])
 }
 
+/// A key, flag or column as people spell it, in one spelling: lower case, with `_` between its words.
+pub fn key(name: &str) -> String {
+    name.trim().to_lowercase().replace(['-', ' ', '\u{a0}'], "_")
+}
+
+/// Also where one is in camel case, which shows no gap between words.
+pub fn same_key(a: &str, b: &str) -> bool {
+    key(a).replace('_', "") == key(b).replace('_', "")
+}
+
 /// Text for a CSV cell. A leading quote keeps spreadsheets from running it as a formula.
 pub fn csv_cell(text: &str) -> Cow<'_, str> {
     if text.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r']) {

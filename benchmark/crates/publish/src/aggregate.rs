@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 use brixbench_model::files;
+use brixbench_model::metric::{Latency, Metric, Statistic};
 use brixbench_model::run::CaseResult;
 use brixbench_model::text::csv_cell;
 use brixbench_model::topology::Stage;
@@ -27,7 +28,9 @@ pub type Row = Vec<(&'static str, String)>;
 /// `uploaded` tells whether a file, by its place under the run, is in the store.
 pub fn row(listing: &Listing, result: &CaseResult, uploaded: impl Fn(&str) -> bool) -> Row {
     let provenance = &result.provenance;
-    let metric = |key: &str| result.metrics.get(key).cloned().unwrap_or_default();
+    let setting = |key: &str| result.metrics.get(key).cloned().unwrap_or_default();
+    let metric = |metric: Metric| json!(result.metric(metric));
+    let ttft_at = |percent: f64| metric(Metric::Latency(Statistic::Percentile(percent), Latency::Ttft));
     let option = |flag: &str| provenance.workload.get(flag).cloned().unwrap_or_default();
     let either = |first: Value, second: Value| if first.is_null() { second } else { first };
     let build = Build::of(result);
@@ -51,39 +54,38 @@ pub fn row(listing: &Listing, result: &CaseResult, uploaded: impl Fn(&str) -> bo
         ("engine_version", json!(build.engine_version)),
         ("topology", json!(shape(result))),
         ("router", json!(router(result))),
-        ("model", either(metric("model_id"), json!(provenance.topology.as_ref().and_then(|it| it.model.as_ref())))),
+        ("model", either(setting("model_id"), json!(provenance.topology.as_ref().and_then(|it| it.model.as_ref())))),
         ("workload", option("dataset-name")),
         ("scenario", json!(listing.run.summary.scenario)),
         ("benchmark_kind", json!(result.benchmark_kind)),
-        ("rate", metric("request_rate")),
-        ("concurrency", metric("max_concurrency")),
+        ("rate", setting("request_rate")),
+        ("concurrency", setting("max_concurrency")),
         ("num_prefixes", option("prefix-repetition-num-prefixes")),
         ("prefix_len", option("prefix-repetition-prefix-len")),
         ("suffix_len", option("prefix-repetition-suffix-len")),
         ("output_len", option("prefix-repetition-output-len")),
-        ("num_prompts", metric("num_prompts")),
+        ("num_prompts", setting("num_prompts")),
         ("series_label", json!(build.series_label())),
         ("sort_key", json!(build.sort_key())),
-        ("completed", metric("completed")),
-        ("failed", metric("failed")),
-        ("duration_s", metric("duration")),
-        ("ttft_mean_ms", metric("mean_ttft_ms")),
-        ("ttft_p50_ms", either(metric("p50_ttft_ms"), metric("median_ttft_ms"))),
-        ("ttft_p90_ms", metric("p90_ttft_ms")),
-        ("ttft_p99_ms", metric("p99_ttft_ms")),
-        ("tpot_mean_ms", metric("mean_tpot_ms")),
-        ("tpot_p99_ms", metric("p99_tpot_ms")),
-        ("itl_mean_ms", metric("mean_itl_ms")),
-        ("e2el_mean_ms", metric("mean_e2el_ms")),
-        ("e2el_p99_ms", metric("p99_e2el_ms")),
-        ("request_throughput", metric("request_throughput")),
-        ("goodput", metric("request_goodput")),
-        ("output_throughput", metric("output_throughput")),
+        ("completed", metric(Metric::Completed)),
+        ("failed", metric(Metric::Failed)),
+        ("duration_s", metric(Metric::Duration)),
+        ("ttft_mean_ms", metric(Latency::Ttft.mean())),
+        ("ttft_p50_ms", either(ttft_at(50.0), metric(Latency::Ttft.median()))),
+        ("ttft_p90_ms", ttft_at(90.0)),
+        ("ttft_p99_ms", metric(Latency::Ttft.p99())),
+        ("tpot_mean_ms", metric(Latency::Tpot.mean())),
+        ("tpot_p99_ms", metric(Latency::Tpot.p99())),
+        ("itl_mean_ms", metric(Latency::Itl.mean())),
+        ("e2el_mean_ms", metric(Latency::E2el.mean())),
+        ("e2el_p99_ms", metric(Latency::E2el.p99())),
+        ("request_throughput", metric(Metric::RequestThroughput)),
+        ("goodput", metric(Metric::RequestGoodput)),
+        ("output_throughput", metric(Metric::OutputThroughput)),
         ("source_tos_uri", json!(uploaded(&results_file).then(|| format!("{}{results_file}", listing.uri)))),
         ("note", json!(note.join(": "))),
     ];
-    // With no success, `vllm bench serve` writes its latencies as zeros.
-    let is_void = |column: &str| column.ends_with("_ms") && result.metric("completed") == Some(0.0);
+    let is_void = |column: &str| column.ends_with("_ms") && result.nothing_succeeded();
     let text = |(column, value): (&'static str, Value)| match value {
         Value::String(text) => (column, csv_cell(&text).into_owned()),
         value => (column, value.as_f64().filter(|_| !is_void(column)).map(|it| it.to_string()).unwrap_or_default()),
@@ -152,7 +154,7 @@ impl<'a> Build<'a> {
 
 /// Such as `4p4d-singlenode`. A run of the Go brixbench tells it only by the case's name.
 fn shape(result: &CaseResult) -> Option<String> {
-    let name = result.testcase.to_lowercase();
+    let name = result.testcase.to_string().to_lowercase();
     let size = match &result.provenance.topology {
         Some(topology) if !topology.is_disaggregated() => return None,
         Some(topology) => format!("{}p{}d", topology.replicas(Stage::Prefill), topology.replicas(Stage::Decode)),
@@ -163,7 +165,7 @@ fn shape(result: &CaseResult) -> Option<String> {
 }
 
 fn router(result: &CaseResult) -> String {
-    let words = format!("-{}-", result.testcase.to_lowercase().replace('_', "-"));
+    let words = format!("-{}-", result.testcase.to_string().to_lowercase().replace('_', "-"));
     let router = match &result.provenance.topology {
         Some(topology) => topology.routing.as_deref().map(|routing| routing.trim_start_matches("pd+")),
         None => ["round-robin", "kv", "pd"].into_iter().find(|router| words.contains(&format!("-{router}-"))),

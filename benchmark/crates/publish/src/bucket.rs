@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use backon::Retryable;
 use brixbench_model::text::MIB;
 use bytes::Bytes;
 use object_store::path::Path;
@@ -78,13 +79,8 @@ impl<'a> Bucket<'a> {
 
 /// Tries again after a failure of the network or the server. A definite answer, such as a refusal, stands.
 async fn persist<T, F: Future<Output = Result<T, Error>>>(bytes: u64, attempt: impl Fn() -> F) -> Result<T, Error> {
-    for pause in PAUSES_BETWEEN_TRIES {
-        match within_limit(bytes, attempt()).await {
-            Err(Error::Generic { .. }) => sleep(pause).await,
-            answer => return answer,
-        }
-    }
-    within_limit(bytes, attempt()).await
+    let limited = || within_limit(bytes, attempt());
+    limited.retry(PAUSES_BETWEEN_TRIES.into_iter()).when(|error| matches!(error, Error::Generic { .. })).await
 }
 
 async fn within_limit<T>(bytes: u64, request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {

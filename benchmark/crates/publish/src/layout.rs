@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use brixbench_model::run::RunFolder;
+use brixbench_model::run::{RunFolder, RunKey};
 use brixbench_model::{files, text};
 
 use crate::settings::Tier::{self, Full, Minimal, Standard};
@@ -67,8 +67,8 @@ pub fn list(run: &RunFolder) -> Result<Vec<File>> {
     Ok(found)
 }
 
-pub fn case_folder(testcase: &str) -> String {
-    format!("cases/{}/", text::slug(testcase))
+pub fn case_folder(key: &RunKey) -> String {
+    format!("cases/{}/", text::slug(&key.to_string()))
 }
 
 /// Skips empty files, and links, which could lead out of the run.

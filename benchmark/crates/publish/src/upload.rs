@@ -49,7 +49,7 @@ pub async fn publish_to(store: &dyn ObjectStore, run_dir: &Path, settings: &Sett
     let id = run.metadata.run_id.clone();
     let is_one_part = !id.is_empty() && object_store::path::PathPart::parse(&id).is_ok();
     ensure!(is_one_part, "{}: the runId `{id}` cannot name a folder", run_dir.join(files::METADATA).display());
-    let status = if brixbench_report::has_passed(run_dir)? { Status::Passed } else { Status::Failed };
+    let status = if run.has_passed()? { Status::Passed } else { Status::Failed };
     let mut files = layout::list(&run)?;
     let censor = Censor::new(&files, &settings.endpoint.keys);
     files.retain(|file| file.tier <= settings.tier);

@@ -1,22 +1,23 @@
 //! The table of a run's cases.
 
-use brixbench_model::run::{CaseResult, Status, Summary};
+use brixbench_model::metric::{Latency, Metric};
+use brixbench_model::run::{CaseResult, Summary};
 
 use crate::format;
 use crate::grid::{Cell, Grid, Tone};
 
 /// A column is left out where no case has its metric.
-const COLUMNS: [(&str, &str); 10] = [
-    ("completed", "Done"),
-    ("failed", "Errors"),
-    ("request_throughput", "Req/s"),
-    ("request_goodput", "Goodput"),
-    ("capacity_request_rate", "Capacity"),
-    ("output_throughput", "Out tok/s"),
-    ("median_ttft_ms", "TTFT p50 ms"),
-    ("p99_ttft_ms", "TTFT p99 ms"),
-    ("median_tpot_ms", "TPOT p50 ms"),
-    ("median_e2el_ms", "E2EL p50 ms"),
+const COLUMNS: [(Metric, &str); 10] = [
+    (Metric::Completed, "Done"),
+    (Metric::Failed, "Errors"),
+    (Metric::RequestThroughput, "Req/s"),
+    (Metric::RequestGoodput, "Goodput"),
+    (Metric::CapacityRequestRate, "Capacity"),
+    (Metric::OutputThroughput, "Out tok/s"),
+    (Latency::Ttft.median(), "TTFT p50 ms"),
+    (Latency::Ttft.p99(), "TTFT p99 ms"),
+    (Latency::Tpot.median(), "TPOT p50 ms"),
+    (Latency::E2el.median(), "E2EL p50 ms"),
 ];
 
 /// The cases side by side, for a terminal. It has no final newline.
@@ -26,16 +27,16 @@ pub fn case_table(summary: &Summary) -> String {
 
 pub fn grid(summary: &Summary) -> Grid {
     let results = in_natural_order(summary);
-    let known = |(key, _): &(&str, &str)| results.iter().any(|result| measured(result, key).is_some());
+    let known = |&(key, _): &(Metric, &str)| results.iter().any(|result| measured(result, key).is_some());
     let (keys, titles): (Vec<_>, Vec<_>) = COLUMNS.into_iter().filter(known).unzip();
     let rows = results.iter().map(|result| {
-        let (word, tone) = match (has_failed(result), misses_slo(result)) {
+        let (word, tone) = match (result.has_failed(), result.metrics.misses_slo()) {
             (true, _) => ("FAILED", Tone::Bad),
             (false, true) => ("over SLO", Tone::Unsure),
             (false, false) => ("passed", Tone::Good),
         };
         let status = Cell::text(if result.simulated { format!("{word} (simulated)") } else { word.into() }).toned(tone);
-        let numbers = keys.iter().map(|key| Cell::number(measured(result, key)));
+        let numbers = keys.iter().map(|&key| Cell::number(measured(result, key)));
         [Cell::text(&result.testcase), status].into_iter().chain(numbers).collect()
     });
     Grid::new(&[vec!["Case", "Status"], titles].concat(), rows)
@@ -43,30 +44,16 @@ pub fn grid(summary: &Summary) -> Grid {
 
 pub fn in_natural_order(summary: &Summary) -> Vec<&CaseResult> {
     let mut results: Vec<_> = summary.results.iter().collect();
-    results.sort_by_cached_key(|result| format::natural_key(&result.testcase));
+    results.sort_by_cached_key(|result| format::natural_key(&result.testcase.to_string()));
     results
 }
 
-/// The Go brixbench passes a case in which no request succeeded.
-pub fn has_failed(result: &CaseResult) -> bool {
-    result.status == Status::Failed || nothing_succeeded(result)
-}
-
-/// A step of a capacity search that was measured properly, and found too slow.
-pub fn misses_slo(result: &CaseResult) -> bool {
-    result.metrics.get("meets_slo").is_some_and(|meets| meets == false)
-}
-
 pub fn failure_reason(result: &CaseResult) -> &str {
-    let fallback = if nothing_succeeded(result) { "no request succeeded" } else { "no cause was recorded" };
+    let fallback = if result.nothing_succeeded() { "no request succeeded" } else { "no cause was recorded" };
     result.error.as_deref().unwrap_or(fallback)
 }
 
 /// A metric, unless it is one of the zeros that `vllm bench serve` writes when it has no samples.
-pub fn measured(result: &CaseResult, key: &str) -> Option<f64> {
-    result.metric(key).filter(|_| matches!(key, "completed" | "failed") || !nothing_succeeded(result))
-}
-
-fn nothing_succeeded(result: &CaseResult) -> bool {
-    result.metric("completed") == Some(0.0)
+pub fn measured(result: &CaseResult, key: Metric) -> Option<f64> {
+    result.metric(key).filter(|_| matches!(key, Metric::Completed | Metric::Failed) || !result.nothing_succeeded())
 }

@@ -1,6 +1,8 @@
 //! What a run amounts to, in a headline and its reasons.
 
-use brixbench_stats::verdict::Outcome;
+use brixbench_model::grade::Grade;
+use brixbench_model::metric::Metric;
+use brixbench_model::verdict::Outcome;
 
 use crate::grid::Tone;
 use crate::run::Run;
@@ -22,22 +24,23 @@ pub fn tone(outcome: Outcome) -> Tone {
 
 impl Conclusion {
     pub fn of(run: &Run) -> Self {
-        let mut verdicts: Vec<_> = run.verdicts.comparisons.iter().collect();
+        let mut verdicts: Vec<_> = run.verdicts.iter().collect();
         verdicts.sort_by_key(|verdict| std::cmp::Reverse(verdict.outcome));
-        let failed: Vec<_> =
-            run.cases.iter().map(|case| &case.result).filter(|result| cases::has_failed(result)).collect();
+        let failed: Vec<_> = run.cases.iter().map(|case| &case.result).filter(|result| result.has_failed()).collect();
         let unfinished = run.unfinished_tests();
         let all_cases = format::count(run.cases.len(), "case");
 
-        let (tone, headline) = match verdicts.first().map(|verdict| verdict.outcome) {
-            Some(Outcome::Regression) => (Tone::Bad, "Regression".into()),
-            _ if !failed.is_empty() => (Tone::Bad, format!("Failed: {} of {all_cases}", failed.len())),
-            Some(Outcome::Invalid) => (Tone::Bad, "Invalid".into()),
-            _ if !unfinished.is_empty() => (Tone::Unsure, "Incomplete".into()),
-            _ if run.cases.is_empty() => (Tone::Unsure, "No case has a result".into()),
-            Some(Outcome::Inconclusive) => (Tone::Unsure, "Inconclusive".into()),
-            Some(Outcome::Pass) => (Tone::Good, "Passed: no regression".into()),
-            None => (Tone::Good, format!("Passed: {all_cases}")),
+        let (tone, headline) = match run.grade() {
+            Some(Grade::Regression) => (Tone::Bad, "Regression".into()),
+            Some(Grade::Failed | Grade::RepeatFailed) => {
+                (Tone::Bad, format!("Failed: {} of {all_cases}", failed.len()))
+            }
+            Some(Grade::Invalid) => (Tone::Bad, "Invalid".into()),
+            Some(Grade::Unfinished) => (Tone::Unsure, "Incomplete".into()),
+            Some(Grade::Inconclusive | Grade::InconclusiveAllowed) => (Tone::Unsure, "Inconclusive".into()),
+            Some(Grade::Passed) if verdicts.is_empty() => (Tone::Good, format!("Passed: {all_cases}")),
+            Some(Grade::Passed) => (Tone::Good, "Passed: no regression".into()),
+            None => (Tone::Unsure, "No case has a result".into()),
         };
 
         let judged =
@@ -50,7 +53,7 @@ impl Conclusion {
             reasons.push(format!("The run ended without a result for {}.", unfinished.join(", ")));
         }
         reasons.extend(run.cases.iter().filter_map(|case| {
-            let rate = case.metric("capacity_request_rate")?;
+            let rate = case.metric(Metric::CapacityRequestRate)?;
             let speedup = case.result.simulation.map_or(1.0, |simulation| simulation.speedup);
             let sped_up = if speedup == 1.0 {
                 String::new()

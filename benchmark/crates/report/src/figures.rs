@@ -7,7 +7,7 @@ mod over_time;
 mod sweep;
 pub mod trend;
 
-use brixbench_model::metric::{self, Statistic};
+use brixbench_model::metric::{Latency, Metric, Statistic};
 
 use crate::chart::Figure;
 use crate::run::Run;
@@ -16,10 +16,10 @@ use crate::run::Run;
 pub fn of_run(run: &Run) -> Vec<(&'static str, Option<Figure>)> {
     vec![
         ("01-throughput-and-mean-latency", by_case::overview(run)),
-        ("02-ttft-latency", by_case::percentiles(run, "ttft", "Time to first token")),
-        ("03-tpot-latency", by_case::percentiles(run, "tpot", "Time per output token")),
-        ("04-itl-latency", by_case::percentiles(run, "itl", "Inter-token latency")),
-        ("05-e2el-latency", by_case::percentiles(run, "e2el", "End-to-end latency")),
+        ("02-ttft-latency", by_case::percentiles(run, Latency::Ttft, "Time to first token")),
+        ("03-tpot-latency", by_case::percentiles(run, Latency::Tpot, "Time per output token")),
+        ("04-itl-latency", by_case::percentiles(run, Latency::Itl, "Inter-token latency")),
+        ("05-e2el-latency", by_case::percentiles(run, Latency::E2el, "End-to-end latency")),
         ("06-latency-distributions", by_case::distributions(run)),
         ("07-latency-over-time", over_time::latency(run)),
         ("08-load-over-time", over_time::load(run)),
@@ -32,11 +32,10 @@ pub fn of_run(run: &Run) -> Vec<(&'static str, Option<Figure>)> {
 }
 
 /// The percentiles above the median that some case reports for `latency`, in rising order.
-fn tail_percentiles(run: &Run, latency: &str) -> Vec<f64> {
+fn tail_percentiles(run: &Run, latency: Latency) -> Vec<f64> {
     let keys = run.cases.iter().flat_map(|case| case.result.metrics.keys());
-    let candidates = keys.filter(|key| key.starts_with('p') && key.ends_with("_ms"));
-    let mut percents: Vec<_> = candidates
-        .filter_map(|key| match metric::lookup(key).ok()?.latency? {
+    let mut percents: Vec<_> = keys
+        .filter_map(|key| match Metric::latency_named(key)? {
             (Statistic::Percentile(percent), name) if name == latency && percent > 50.0 => Some(percent),
             _ => None,
         })

@@ -1,28 +1,10 @@
-//! Numbers and names as people read them.
+//! Text as pages, terminals and Markdown take it.
 
-use brixbench_stats::display;
-pub use brixbench_stats::display::count;
+use std::ops::Range;
 
-/// At least three significant digits, and never an exponent.
-pub fn number(value: f64) -> String {
-    let decimals = if value.fract() == 0.0 { 0.0 } else { (2.0 - value.abs().log10().floor()).clamp(0.0, 6.0) };
-    let digits = format!("{:.*}", decimals as usize, value.abs());
-    let mut text = digits.clone();
-    if decimals == 0.0 {
-        for position in (1..digits.len()).rev().skip(2).step_by(3) {
-            text.insert(position, ',');
-        }
-    }
-    if value < 0.0 { format!("-{text}") } else { text }
-}
-
-pub fn quantity(value: f64, unit: &str) -> String {
-    format!("{} {unit}", number(value)).trim_end().into()
-}
-
-pub fn signed_percent(value: f64) -> String {
-    display::signed_percent(Some(value))
-}
+use brixbench_model::display;
+pub use brixbench_model::display::{count, number, or_dash, quantity, signed_percent};
+use comfy_table::{CellAlignment, Table, presets};
 
 pub fn utc(time: jiff::Timestamp) -> String {
     time.strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
@@ -36,6 +18,35 @@ pub fn printable(text: &str) -> String {
 
 pub fn one_line(text: &str) -> String {
     printable(&display::one_line(text))
+}
+
+/// A table for a terminal, with the columns in `numeric` set to the right.
+pub fn table(header: &[&str], numeric: Range<usize>, rows: impl Iterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table
+        .load_preset(presets::NOTHING)
+        .set_header(header)
+        .add_rows(rows.map(|row| row.into_iter().map(|cell| display::one_line(&cell))));
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        column.set_cell_alignment(if numeric.contains(&index) { CellAlignment::Right } else { CellAlignment::Left });
+    }
+    table.trim_fmt() + "\n"
+}
+
+/// Keeps names and messages as text in Markdown. An underscore within a word is no markup, and is left readable.
+pub fn markdown(text: &str) -> String {
+    let characters: Vec<_> = display::one_line(text).chars().collect();
+    let is_word = |at: Option<usize>| at.and_then(|at| characters.get(at)).is_some_and(|c| c.is_alphanumeric());
+    let mut escaped = String::new();
+    for (at, &character) in characters.iter().enumerate() {
+        let within_word = is_word(at.checked_sub(1)) && is_word(Some(at + 1));
+        if "\\`*[]<>|~&#$@".contains(character) || (character == '_' && !within_word) {
+            escaped.push('\\');
+        }
+        escaped.push(character);
+    }
+    escaped
 }
 
 /// Sorts `r8` before `r16`.

@@ -1,7 +1,5 @@
 //! A table that can be shown in a terminal, in Markdown or on a page.
 
-use brixbench_stats::display;
-
 use crate::format;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,8 +32,8 @@ pub struct Cell {
 }
 
 impl Cell {
-    pub fn text(text: impl AsRef<str>) -> Self {
-        Self { text: format::printable(text.as_ref()), ..Self::default() }
+    pub fn text(text: impl ToString) -> Self {
+        Self { text: format::printable(&text.to_string()), ..Self::default() }
     }
 
     pub fn number(value: Option<f64>) -> Self {
@@ -44,7 +42,7 @@ impl Cell {
 
     pub fn shown(value: Option<f64>, show: impl FnOnce(f64) -> String) -> Self {
         let value = value.filter(|value| value.is_finite());
-        Self { text: value.map_or("-".into(), show), value, is_numeric: true, tone: Tone::Plain }
+        Self { text: format::or_dash(value, show), value, is_numeric: true, tone: Tone::Plain }
     }
 
     pub fn toned(self, tone: Tone) -> Self {
@@ -72,13 +70,13 @@ impl Grid {
         let columns: Vec<_> = self.columns.iter().map(String::as_str).collect();
         let first_numeric = (0..columns.len()).take_while(|column| !self.is_numeric(*column)).count();
         let rows = self.rows.iter().map(|row| row.iter().map(|cell| cell.text.clone()).collect());
-        display::table(&columns, first_numeric..columns.len(), rows).trim_end().into()
+        format::table(&columns, first_numeric..columns.len(), rows).trim_end().into()
     }
 
     pub fn markdown(&self) -> String {
         let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
         let rule = (0..self.columns.len()).map(|index| if self.is_numeric(index) { "--:" } else { "---" }.into());
-        let rows = self.rows.iter().map(|row| line(row.iter().map(|cell| display::markdown(&cell.text)).collect()));
+        let rows = self.rows.iter().map(|row| line(row.iter().map(|cell| format::markdown(&cell.text)).collect()));
         [line(self.columns.clone()), line(rule.collect())].into_iter().chain(rows).collect()
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Internal to brixbench: this API may change in any release.
 
+pub mod backends;
 mod cases;
 mod chart;
 mod conclusion;
@@ -14,10 +15,9 @@ pub mod pushgateway;
 mod render;
 mod run;
 mod summary_csv;
+pub mod verdicts;
 
 pub use cases::case_table;
-pub use junit::has_passed;
-pub use page::backends::backends_page;
 pub use render::{append_step_summary, plot, render};
 pub use run::newest_run;
 pub use summary_csv::summary_csv;

@@ -3,25 +3,31 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use backon::Retryable;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE;
-use brixbench_model::metric::{self, Metric, Unit};
+use brixbench_model::metric::{Metric, Unit};
 use brixbench_model::run::CaseResult;
 use reqwest::{Client, StatusCode};
 use url::Url;
 
-use crate::{cases, format};
+use crate::format;
 
 const PAUSES_BETWEEN_TRIES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// All that a failed case exports, so that a crash cannot look like a speed-up on a dashboard.
-const COUNTS: [&str; 3] = ["completed", "failed", "error_rate"];
+const COUNTS: [Metric; 3] = [Metric::Completed, Metric::Failed, Metric::ErrorRate];
 
 #[derive(Clone)]
 pub struct Pushgateway {
     url: Url,
     job: String,
+}
+
+enum Refusal {
+    ForNow(anyhow::Error),
+    Final(anyhow::Error),
 }
 
 impl Pushgateway {
@@ -37,7 +43,9 @@ impl Pushgateway {
     /// Replaces the case's group, so that none of an earlier run's figures stay. Needs a rustls provider installed.
     pub async fn push(&self, scenario: &str, result: &CaseResult) -> Result<()> {
         let mut path = format!("{}/metrics", self.url.path().trim_end_matches('/').trim_end_matches("/metrics"));
-        for (label, value) in [("job", self.job.as_str()), ("scenario", scenario), ("case", &result.testcase)] {
+        for (label, value) in
+            [("job", self.job.as_str()), ("scenario", scenario), ("case", &result.testcase.to_string())]
+        {
             // Only base64 carries a slash through the gateway's router, and it spells an empty value `=`.
             let encoded = if value.is_empty() { "=".into() } else { URL_SAFE.encode(value) };
             path += &format!("/{label}@base64/{encoded}");
@@ -52,27 +60,23 @@ impl Pushgateway {
 async fn put(url: Url, body: String) -> Result<()> {
     // Following a redirect, to a login page say, would turn a lost push into a 200.
     let client = Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none()).build()?;
-    let mut pauses = PAUSES_BETWEEN_TRIES.into_iter();
-    loop {
+    let attempt = || async {
         let request = client.put(url.clone()).header("content-type", "text/plain; version=0.0.4").body(body.clone());
-        let error = match request.send().await {
-            Ok(response) if response.status().is_success() => return Ok(()),
-            Ok(response) => {
-                let status = response.status();
-                let reason: String = response.text().await.unwrap_or_default().chars().take(300).collect();
-                let message = format!("{status}: {}", format::one_line(reason.trim()));
-                if !status.is_server_error() && status != StatusCode::TOO_MANY_REQUESTS {
-                    bail!(message);
-                }
-                anyhow::anyhow!(message)
-            }
-            Err(error) => error.without_url().into(),
-        };
-        match pauses.next() {
-            Some(pause) => tokio::time::sleep(pause).await,
-            None => return Err(error.context(format!("{} tries failed", PAUSES_BETWEEN_TRIES.len() + 1))),
+        let response = request.send().await.map_err(|error| Refusal::ForNow(error.without_url().into()))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(());
         }
-    }
+        let reason: String = response.text().await.unwrap_or_default().chars().take(300).collect();
+        let error = anyhow!("{status}: {}", format::one_line(reason.trim()));
+        let may_pass = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
+        Err(if may_pass { Refusal::ForNow(error) } else { Refusal::Final(error) })
+    };
+    let pushed = attempt.retry(PAUSES_BETWEEN_TRIES.into_iter()).when(|it| matches!(it, Refusal::ForNow(_))).await;
+    pushed.map_err(|refusal| match refusal {
+        Refusal::ForNow(error) => error.context(format!("{} tries failed", PAUSES_BETWEEN_TRIES.len() + 1)),
+        Refusal::Final(error) => error,
+    })
 }
 
 fn exposition(result: &CaseResult) -> String {
@@ -89,22 +93,25 @@ fn exposition(result: &CaseResult) -> String {
         *family += &format!("brixbench_{name}{{version=\"{version}\",target=\"{target}\"{more_labels}}} {value}\n");
     };
 
-    let passed = !cases::has_failed(result);
+    let passed = !result.has_failed();
     add("case_passed", "", f64::from(passed));
-    for key in result.metrics.keys().filter(|key| passed || COUNTS.contains(&key.as_str())) {
-        let Some((value, metric)) = result.metric(key).zip(metric::lookup(key).ok()) else { continue };
-        let value = if metric.unit == Unit::Milliseconds { value / 1e3 } else { value };
-        let statistic = metric.latency.and(key.split_once('_')).map(|(statistic, _)| format!(",stat=\"{statistic}\""));
-        add(&prometheus_name(key, metric), &statistic.unwrap_or_default(), value);
+    let metrics = result.metrics.keys().filter_map(|key| key.parse::<Metric>().ok());
+    for metric in metrics.filter(|metric| passed || COUNTS.contains(metric)) {
+        let Some(value) = result.metric(metric) else { continue };
+        let value = if metric.unit() == Unit::Milliseconds { value / 1e3 } else { value };
+        match metric {
+            Metric::Latency(statistic, _) => add(&prometheus_name(metric), &format!(",stat=\"{statistic}\""), value),
+            _ => add(&prometheus_name(metric), "", value),
+        }
     }
     families.into_values().collect()
 }
 
 /// The key with its base unit at the end, and without its statistic.
-fn prometheus_name(key: &str, metric: Metric) -> String {
-    let stem = metric.latency.map_or(key, |(_, latency)| latency).trim_end_matches("_ms").trim_end_matches("_per_s");
+fn prometheus_name(metric: Metric) -> String {
+    let stem = metric.stem().trim_end_matches("_ms").trim_end_matches("_per_s");
     let counted = |noun: &str| if stem.contains(noun) { stem.into() } else { format!("{stem}_{noun}s") };
-    match metric.unit {
+    match metric.unit() {
         Unit::Milliseconds | Unit::Seconds => format!("{stem}_seconds"),
         Unit::Requests => counted("request"),
         Unit::Tokens => counted("token"),

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use brixbench_model::files;
-use brixbench_stats::display::markdown;
 use rayon::prelude::*;
 
 use crate::chart::{Drawing, Figure};
 use crate::conclusion::Conclusion;
 use crate::figures::trend::Trend;
+use crate::format::markdown;
 use crate::run::Run;
-use crate::{cases, figures, junit, page};
+use crate::{cases, figures, junit, page, verdicts};
 
 /// Draws a run's figures, `report.html` and `junit.xml` into its folder, and returns the report's path.
 pub fn render(run_dir: &Path) -> Result<PathBuf> {
@@ -71,8 +71,8 @@ pub fn append_step_summary(run_dir: &Path, file: &Path) -> Result<()> {
     parts.extend(run.simulation_notice().map(|notice| format!("**{notice}.** {}\n", page::SIMULATION_CAVEAT)));
     parts.push(reasons.iter().map(|reason| format!("- {}\n", markdown(reason))).collect());
     parts.push(cases::grid(&run.summary).markdown());
-    if !run.verdicts.comparisons.is_empty() {
-        parts.push(run.verdicts.markdown());
+    if !run.verdicts.is_empty() {
+        parts.push(verdicts::markdown(&run.verdicts));
     }
     let appended = OpenOptions::new().append(true).create(true).open(file);
     appended

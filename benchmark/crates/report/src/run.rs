@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use brixbench_model::engine_metrics::EngineMetrics;
 use brixbench_model::files;
-use brixbench_model::run::{CaseResult, Metadata, RunFolder, Summary};
+use brixbench_model::grade::{self, Grade};
+use brixbench_model::metric::Metric;
+use brixbench_model::run::{CaseResult, Metadata, RunFolder, RunKey, Summary};
+use brixbench_model::verdict::Verdict;
 use brixbench_stats::timeslices::Timeslices;
-use brixbench_stats::verdict::{Verdict, Verdicts};
 use serde::de::DeserializeOwned;
 
 use crate::chart::Style;
@@ -18,7 +20,7 @@ pub struct Run {
     /// `None` for a lone `summary.csv`.
     pub metadata: Option<Metadata>,
     pub summary: Summary,
-    pub verdicts: Verdicts,
+    pub verdicts: Vec<Verdict>,
     /// In natural order.
     pub cases: Vec<Case>,
     /// Files that exist and could not be read. The rest is drawn without them.
@@ -55,25 +57,24 @@ impl Run {
         let is_its_csv = |run: &Self| std::fs::read(path).ok() == Some(summary_csv(&run.summary).into_bytes());
         match Self::from_folder(folder).ok().filter(is_its_csv) {
             Some(run) => Ok(run),
-            None => Ok(Self::new(folder, None, summary_csv::read(path)?, Verdicts::new(Vec::new()))),
+            None => Ok(Self::new(folder, None, summary_csv::read(path)?, Vec::new())),
         }
     }
 
     fn from_folder(path: &Path) -> Result<Self> {
-        let RunFolder { metadata, summary, .. } = RunFolder::open(path)?;
-        // A verdict that cannot be read must not turn into a pass, so this file is not optional once it exists.
-        let verdicts = read_if_present(&path.join(files::COMPARISON_JSON))?;
-        Ok(Self::new(path, Some(metadata), summary, verdicts.unwrap_or_else(|| Verdicts::new(Vec::new()))))
+        let run = RunFolder::open(path)?;
+        let verdicts = run.verdicts()?;
+        Ok(Self::new(path, Some(run.metadata), run.summary, verdicts))
     }
 
-    fn new(folder: &Path, metadata: Option<Metadata>, summary: Summary, verdicts: Verdicts) -> Self {
+    fn new(folder: &Path, metadata: Option<Metadata>, summary: Summary, verdicts: Vec<Verdict>) -> Self {
         let is_mixed = summary.results.iter().any(|result| !result.simulated);
         let mut originals = Vec::new();
         let mut cases = Vec::new();
         for result in cases::in_natural_order(&summary) {
-            let original = result.repeat_of.as_ref().unwrap_or(&result.testcase);
+            let original = result.testcase.original();
             if !originals.contains(&original) {
-                originals.push(original);
+                originals.push(original.clone());
             }
             cases.push(Case {
                 result: result.clone(),
@@ -92,7 +93,7 @@ impl Run {
         }
         let mut note = |error: anyhow::Error| self.unreadable.push(format!("{error:#}"));
         for case in &mut self.cases {
-            let folder = self.folder.join(brixbench_model::text::slug(&case.result.testcase));
+            let folder = self.folder.join(brixbench_model::text::slug(&case.result.testcase.to_string()));
             case.timeslices = read_if_present(&folder.join(files::TIMESLICES_JSON)).map_err(&mut note).ok().flatten();
             case.engine_metrics =
                 read_if_present(&folder.join(files::ENGINE_METRICS)).map_err(&mut note).ok().flatten();
@@ -104,12 +105,12 @@ impl Run {
     }
 
     pub fn case(&self, name: &str) -> Option<&Case> {
-        self.cases.iter().find(|case| case.result.testcase == name)
+        self.cases.iter().find(|case| case.result.testcase == RunKey::nth(name, 1))
     }
 
     /// A comparison of several candidates has a verdict for each, under one name.
     pub fn title(&self, verdict: &Verdict) -> String {
-        match self.verdicts.comparisons.iter().filter(|other| other.name == verdict.name).count() {
+        match self.verdicts.iter().filter(|other| other.name == verdict.name).count() {
             1 => verdict.name.clone(),
             _ => format!("{}/{}", verdict.name, verdict.candidate),
         }
@@ -124,26 +125,27 @@ impl Run {
         })
     }
 
+    /// `None` where it has no test at all.
+    pub fn grade(&self) -> Option<Grade> {
+        self.grades().into_iter().map(|(_, grade)| grade).max()
+    }
+
     /// Tests that the run set out to do and has no result for, as after Ctrl-C.
     pub fn unfinished_tests(&self) -> Vec<&str> {
-        let prefix = format!("{}/", self.summary.scenario);
-        let selected = self.metadata.iter().flat_map(|metadata| &metadata.selected);
-        let has_result = |name: &str| {
-            let is_its_step = |case: &Case| case.result.sweep.as_ref().is_some_and(|sweep| sweep.case == name);
-            self.case(name).is_some()
-                || self.cases.iter().any(is_its_step)
-                || self.verdicts.comparisons.iter().any(|verdict| verdict.name == name)
-        };
-        selected.map(|name| name.strip_prefix(&prefix).unwrap_or(name)).filter(|name| !has_result(name)).collect()
+        self.grades().into_iter().filter(|(_, grade)| *grade == Grade::Unfinished).map(|(name, _)| name).collect()
+    }
+
+    fn grades(&self) -> Vec<(&str, Grade)> {
+        grade::grades(self.metadata.as_ref(), &self.summary, &self.verdicts)
     }
 }
 
 impl Case {
     pub fn has_failed(&self) -> bool {
-        cases::has_failed(&self.result)
+        self.result.has_failed()
     }
 
-    pub fn metric(&self, key: &str) -> Option<f64> {
+    pub fn metric(&self, key: Metric) -> Option<f64> {
         cases::measured(&self.result, key)
     }
 }

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use brixbench_model::metric;
-use brixbench_model::run::{CaseResult, Metrics, Status, Summary};
+use brixbench_model::figures::Metrics;
+use brixbench_model::metric::Metric;
+use brixbench_model::run::{CaseResult, Status, Summary};
 use brixbench_model::table::{Row, Table};
 use brixbench_model::text::csv_cell;
 use jiff::Timestamp;
@@ -48,9 +49,10 @@ pub fn summary_csv(summary: &Summary) -> String {
 }
 
 fn fixed_cells(result: &CaseResult) -> [String; 9] {
+    let name = result.testcase.to_string();
     let result_path = result.result_path.as_deref().map(Path::to_string_lossy);
     let cells = [
-        Some(result.testcase.as_str()),
+        Some(name.as_str()),
         result.benchmark_kind.as_deref(),
         Some(if result.status == Status::Passed { "passed" } else { "failed" }),
         result.version.as_deref(),
@@ -66,7 +68,7 @@ fn fixed_cells(result: &CaseResult) -> [String; 9] {
 /// Reads what a report can use of the file. Its scenario is unknown, and so is its time unless a client noted it.
 pub fn read(path: &Path) -> Result<Summary> {
     let table = Table::read(path, &["testcase", "status"])?;
-    let metric_keys: Vec<_> = table.columns().iter().filter(|column| metric::lookup(column).is_ok()).collect();
+    let metric_keys: Vec<_> = table.columns().iter().filter(|column| column.parse::<Metric>().is_ok()).collect();
     let mut names = BTreeSet::new();
     let mut results = Vec::new();
     for row in table.rows() {
@@ -81,7 +83,7 @@ pub fn read(path: &Path) -> Result<Summary> {
 
 fn read_row(row: Row, metric_keys: &[&String]) -> Result<CaseResult> {
     let optional = |column| Some(row.text(column).to_owned()).filter(|text| !text.is_empty());
-    let mut metrics = Metrics::new();
+    let mut metrics = Metrics::default();
     for &key in metric_keys {
         metrics.extend(row.number(key)?.map(|value| (key.clone(), value.into())));
     }

@@ -1,19 +1,20 @@
 //! One entry of `Compare`.
 
 use anyhow::Result;
-use brixbench_model::metric::{self, Direction};
+use brixbench_model::metric::{self, Direction, Metric};
 use brixbench_model::text::suggestion;
+use brixbench_model::verdict::{Plan, Threshold};
 
 use crate::expect::known_metric;
 use crate::format::CompareKeys;
-use crate::plan::{Case, Comparison};
+use crate::plan::Case;
 use crate::workload::{flag_name, known_flags};
 use crate::yaml::Spot;
 
 const MAX_REPEAT: u32 = 100;
 
 /// Arms that are whole matrices give one comparison for each point.
-pub fn read(keys: &CompareKeys, spot: &Spot, cases: &[Case]) -> Result<Vec<Comparison>> {
+pub fn read(keys: &CompareKeys, spot: &Spot, cases: &[Case]) -> Result<Vec<Plan>> {
     let repeat = keys.repeat.unwrap_or(1);
     let max_repeat = keys.max_repeat.unwrap_or(repeat);
     if !(1..=MAX_REPEAT).contains(&repeat) {
@@ -44,7 +45,7 @@ pub fn read(keys: &CompareKeys, spot: &Spot, cases: &[Case]) -> Result<Vec<Compa
             }
             candidates.push(candidate);
         }
-        Ok(Comparison {
+        Ok(Plan {
             name: keys.name.as_ref().map_or_else(|| format!("compare-{baseline}"), |name| format!("{name}{suffix}")),
             baseline,
             candidates,
@@ -53,6 +54,8 @@ pub fn read(keys: &CompareKeys, spot: &Spot, cases: &[Case]) -> Result<Vec<Compa
             max_repeat,
             allow_inconclusive: keys.allow_inconclusive,
             differ: differ.clone(),
+            // Known once every comparison is read.
+            family: 0,
         })
     };
     suffixes.into_iter().map(comparison_at).collect()
@@ -71,7 +74,7 @@ fn arm(spot: &Spot, name: String, cases: &[Case]) -> Result<String> {
     }
 }
 
-fn thresholds(keys: &CompareKeys, spot: &Spot) -> Result<Vec<(String, f64)>> {
+fn thresholds(keys: &CompareKeys, spot: &Spot) -> Result<Vec<Threshold>> {
     let percent = |spot: Spot, value: f64| {
         if value > 0.0 { Ok(value) } else { Err(spot.error("expected a percentage over 0")) }
     };
@@ -89,7 +92,9 @@ fn thresholds(keys: &CompareKeys, spot: &Spot) -> Result<Vec<(String, f64)>> {
         None => thresholds.push((name, value)),
     };
     if keys.metrics.is_empty() {
-        metric::DEFAULT_COMPARED.iter().for_each(|name| set((*name).into(), common));
+        for metric in metric::DEFAULT_COMPARED {
+            set(metric.to_string(), common);
+        }
     }
     for (name, spot) in keys.metrics.iter().zip(spot.key("metrics").items()) {
         set(judged(&spot, name)?, common);
@@ -104,12 +109,12 @@ fn thresholds(keys: &CompareKeys, spot: &Spot) -> Result<Vec<(String, f64)>> {
         Some((name, percent)) => {
             Err(spot.error(format!("{name} cannot fall by {percent}%; give it a threshold under 100")))
         }
-        None => Ok(thresholds),
+        None => Ok(thresholds.into_iter().map(|(metric, percent)| Threshold { metric, percent }).collect()),
     }
 }
 
 fn direction(name: &str) -> Option<Direction> {
-    metric::lookup(name).ok()?.direction
+    name.parse::<Metric>().ok()?.direction()
 }
 
 fn differences(keys: &CompareKeys, spot: &Spot) -> Result<Vec<String>> {

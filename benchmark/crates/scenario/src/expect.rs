@@ -1,7 +1,8 @@
 //! `expect:` and `capacity:`.
 
 use anyhow::Result;
-use brixbench_model::metric;
+use brixbench_model::metric::Metric;
+use brixbench_model::text;
 use regex::Regex;
 
 use crate::format::{CapacityKeys, ExpectKeys};
@@ -59,8 +60,8 @@ pub fn capacity(keys: &CapacityKeys, spot: &Spot, expect: &Expectations, workloa
 }
 
 pub fn known_metric(spot: &Spot, name: &str) -> Result<String> {
-    let name = name.trim().to_lowercase();
-    metric::lookup(&name).map_err(|unknown| spot.error(unknown))?;
+    let name = text::key(name);
+    name.parse::<Metric>().map_err(|unknown| spot.error(unknown))?;
     Ok(name)
 }
 

@@ -9,12 +9,13 @@ use sha2::{Digest, Sha256};
 
 use crate::plan::{Case, Provider, Serving};
 use crate::process::Processes;
+use crate::workload::Workload;
 
 impl Case {
     /// Changes with anything that the case deploys, sends or expects.
     pub fn fingerprint(&self) -> String {
         let (shape, _) = self.workload.shape(&self.workload.options);
-        let workload = format!("{:?}", self.workload).replacen(" quick_ack: false,", "", 1);
+        let workload = workload(&self.workload);
         let Self { expect, capacity, metrics_urls, .. } = self;
         let mut whole = format!("({}, {workload}, {shape:?}, {expect:?}, {capacity:?})", serving(&self.serving));
         whole.extend(metrics_urls.iter().map(|url| url.as_str()));
@@ -34,6 +35,17 @@ impl Case {
         }
         [self, &as_read_then].iter().any(|case| case.fingerprint() == stored.case_hash)
     }
+}
+
+fn workload(workload: &Workload) -> String {
+    let Workload { path, kind, options, extra_args, not_native, clients, pod, result_filename } = workload;
+    let parsed = format!("{:?}", **options).replacen(" quick_ack: false,", "", 1);
+    let (flags, has_slice_duration) = (options.written(), options.is_set("slice-duration"));
+    format!(
+        "Workload {{ path: {path:?}, kind: {kind:?}, options: {parsed}, flags: {flags:?}, extra_args: {extra_args:?}, \
+         not_native: {not_native:?}, has_slice_duration: {has_slice_duration}, clients: {clients}, pod: {pod:?}, \
+         result_filename: {result_filename:?} }}"
+    )
 }
 
 fn serving(serving: &Serving) -> String {

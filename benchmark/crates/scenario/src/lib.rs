@@ -21,4 +21,4 @@ pub mod yaml;
 pub use format::{scenario_schema, workload_schema};
 pub use plan::*;
 pub use read::{read, scenario_files};
-pub use workload::{ClientKind, ClientPod, Flag, Workload};
+pub use workload::{ClientKind, ClientPod, Flag, LoadFlags, Workload};

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use brixbench_model::run::SweepPoint;
 use brixbench_model::topology::Topology;
+use brixbench_model::verdict::Plan;
 use regex::Regex;
 use serde_json::Value;
 use url::Url;
@@ -22,7 +23,7 @@ pub struct Scenario {
     pub path: PathBuf,
     /// In file order, with each matrix expanded.
     pub cases: Vec<Case>,
-    pub comparisons: Vec<Comparison>,
+    pub comparisons: Vec<Plan>,
 }
 
 #[derive(Clone, Debug)]
@@ -162,28 +163,9 @@ pub struct Capacity {
     pub attainment_pct: f64,
 }
 
-#[derive(Clone, Debug)]
-pub struct Comparison {
-    pub name: String,
-    pub baseline: String,
-    pub candidates: Vec<String>,
-    /// Each metric with its threshold in percent.
-    pub thresholds: Vec<(String, f64)>,
-    pub repeat: u32,
-    pub max_repeat: u32,
-    pub allow_inconclusive: bool,
-    pub differ: Vec<String>,
-}
-
 impl Scenario {
     pub fn case(&self, name: &str) -> Option<&Case> {
         self.cases.iter().find(|case| case.name == name)
-    }
-}
-
-impl Comparison {
-    pub fn arms(&self) -> impl DoubleEndedIterator<Item = &str> {
-        std::iter::once(&self.baseline).chain(&self.candidates).map(String::as_str)
     }
 }
 

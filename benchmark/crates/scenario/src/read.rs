@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use brixbench_model::metric::{self, Metric, Statistic};
+use brixbench_model::metric::{Metric, Statistic};
+use brixbench_model::verdict::Plan;
 use brixbench_model::{files, text};
 
 use crate::format::ScenarioFile;
-use crate::plan::{Case, Comparison, Scenario};
+use crate::plan::{Case, Scenario};
 use crate::yaml::{self, Spot};
 use crate::{case, compare};
 
@@ -46,24 +47,30 @@ pub fn read(path: &Path) -> Result<Scenario> {
             comparisons.push(comparison);
         }
     }
+    let family = comparisons.iter().map(|plan| plan.thresholds.len() * plan.candidates.len()).sum();
+    for plan in &mut comparisons {
+        plan.family = family;
+    }
     for case in &mut cases {
-        report_judged_percentiles(case, &comparisons);
+        report_judged_percentiles(case, &comparisons)?;
     }
     Ok(Scenario { name: keys.scenario, path: path.into(), cases, comparisons })
 }
 
 /// A percentile is in the results only where the workload asks for it.
-fn report_judged_percentiles(case: &mut Case, comparisons: &[Comparison]) {
+fn report_judged_percentiles(case: &mut Case, comparisons: &[Plan]) -> Result<()> {
     let judging = comparisons.iter().filter(|comparison| comparison.arms().any(|arm| arm == case.name));
-    let compared = judging.flat_map(|comparison| &comparison.thresholds).map(|(metric, _)| metric);
-    let reported = &mut case.workload.options.metric_percentiles;
+    let compared = judging.flat_map(|comparison| &comparison.thresholds).map(|threshold| &threshold.metric);
+    let mut reported = case.workload.options.metric_percentiles.clone();
     for name in compared.chain(case.expect.bounds.iter().map(|bound| &bound.metric)) {
-        if let Ok(Metric { latency: Some((Statistic::Percentile(percent), _)), .. }) = metric::lookup(name)
+        if let Some((Statistic::Percentile(percent), _)) = Metric::latency_named(name)
             && !reported.contains(&percent)
         {
             reported.push(percent);
         }
     }
+    let reported: Vec<_> = reported.iter().map(f64::to_string).collect();
+    case.workload.options.refine("metric-percentiles", reported.join(","))
 }
 
 /// The YAML files of a folder, by name.

@@ -14,7 +14,7 @@ use crate::yaml::boolean;
 const PREFIX: &str = "BENCHMARK_";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Target {
+pub enum TargetKind {
     /// The active kubeconfig context
     Cluster,
     /// A local simulator of each case's topology
@@ -29,7 +29,7 @@ pub struct Flags {
     pub scenario: Option<PathBuf>,
     /// Where the cases run
     #[arg(long, value_enum)]
-    pub target: Option<Target>,
+    pub target: Option<TargetKind>,
     /// Stop, collect and tear down after this long, such as 30m
     #[arg(long, value_parser = duration)]
     pub timeout: Option<Duration>,
@@ -59,7 +59,7 @@ pub struct Settings {
     pub root: PathBuf,
     pub scenario: Option<PathBuf>,
     /// As asked for; see [`Self::target`].
-    pub chosen_target: Option<Target>,
+    pub chosen_target: Option<TargetKind>,
     pub resume: Option<PathBuf>,
     pub timeout: Option<Duration>,
     pub log_dir: PathBuf,
@@ -148,7 +148,7 @@ impl Settings {
             root: root.into(),
             scenario: path(&flags.scenario, env.text("SCENARIO")),
             chosen_target: flags.target.or(env.parsed("TARGET", |text| {
-                Target::from_str(text, true).map_err(|_| anyhow!("expected cluster or simulated"))
+                TargetKind::from_str(text, true).map_err(|_| anyhow!("expected cluster or simulated"))
             })?),
             resume: path(&flags.resume, env.text("RESUME")),
             // As in Go, 0 means no limit.
@@ -197,8 +197,8 @@ impl Settings {
     }
 
     /// A cluster is touched only on request: by name, or by naming a scenario.
-    pub fn target(&self) -> Target {
-        self.chosen_target.unwrap_or(if self.scenario.is_some() { Target::Cluster } else { Target::Simulated })
+    pub fn target(&self) -> TargetKind {
+        self.chosen_target.unwrap_or(if self.scenario.is_some() { TargetKind::Cluster } else { TargetKind::Simulated })
     }
 
     /// For downloads, checkouts and what `clean` needs to find.

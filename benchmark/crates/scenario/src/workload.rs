@@ -1,20 +1,21 @@
 //! A workload file: the client, its pod, and the load.
 
 mod flags;
+mod load;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use brixbench_model::options::{LoadOptions, Rate};
+use brixbench_model::options::LoadOptions;
 use brixbench_model::{files, text};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-pub use self::flags::Flag;
 pub(crate) use self::flags::{flag_name, known_flags};
+pub use self::load::{Flag, LoadFlags};
 use crate::format::WorkloadFile;
 use crate::settings;
 use crate::yaml::{self, Spot};
@@ -41,15 +42,10 @@ impl ClientKind {
 pub struct Workload {
     pub path: PathBuf,
     pub kind: ClientKind,
-    /// The load, as far as the native client understands it.
-    pub options: LoadOptions,
-    /// The load as written, with the defaults filled in, for `vllm bench serve`.
-    pub flags: Vec<Flag>,
+    pub options: LoadFlags,
     pub extra_args: Vec<String>,
     /// Why the native client cannot send this load.
     pub not_native: Option<String>,
-    /// The slice duration was given, and is not the default.
-    pub has_slice_duration: bool,
     pub clients: u32,
     pub pod: ClientPod,
     pub result_filename: Option<String>,
@@ -77,20 +73,17 @@ impl Workload {
         self.options.routing_strategy.clone().or_else(|| named.next().map(|(_, value)| value.trim().into()))
     }
 
-    pub fn at_rate(&self, rate: f64) -> Self {
+    pub fn at_rate(&self, rate: f64) -> Result<Self> {
         let mut workload = self.clone();
-        workload.options.request_rate = Rate(rate);
-        workload.flags.retain(|flag| flag.name != "request-rate");
-        workload.flags.push(Flag::new("request-rate", rate));
-        workload
+        workload.options.set("request-rate", rate)?;
+        Ok(workload)
     }
 
     /// What decides the load on the server when it is sent with `options`, and the hash of that.
     pub fn shape(&self, options: &LoadOptions) -> (BTreeMap<String, Value>, String) {
         let mut shape = options.load_shape();
-        shape.extend(
-            self.flags.iter().filter(|flag| !flag.native).map(|flag| (flag.name.clone(), flag.values.clone().into())),
-        );
+        let vllm_only = self.options.written().iter().filter(|flag| !flag.native);
+        shape.extend(vllm_only.map(|flag| (flag.name.clone(), flag.values.clone().into())));
         // Two files of one name may hold other prompts.
         if let Some(mut file) = options.dataset_path.as_ref().and_then(|path| std::fs::File::open(path).ok()) {
             let mut hash = Sha256::new();
@@ -113,15 +106,17 @@ pub(crate) fn read(path: &Path, overrides: &[(&str, Spot)], is_search: bool) -> 
     let file = yaml::File::read(path)?;
     let root = file.only_document()?;
     let keys: WorkloadFile = root.read()?;
-    let load = flags::read(keys.kind, &root.key("vllmArgs"), overrides, is_search)?;
-    let mut options = load.options;
+    let (mut options, not_native) = flags::read(keys.kind, &root.key("vllmArgs"), overrides, is_search)?;
 
     if keys.slice_duration.is_some() {
         let spot = root.key("sliceDuration");
-        options.slice_duration = settings::duration(spot.text()?).map_err(|error| spot.error(error))?.as_secs_f64();
+        let duration = settings::duration(spot.text()?).map_err(|error| spot.error(error))?;
+        options.refine("slice-duration", duration.as_secs_f64())?;
         options.validate().map_err(|invalid| spot.error(invalid.reason))?;
     }
-    options.num_warmups = keys.warmup_requests.filter(|count| *count > 0).map_or(options.num_warmups, u64::from);
+    if let Some(count) = keys.warmup_requests.filter(|count| *count > 0) {
+        options.refine("num-warmups", count)?;
+    }
     let clients = keys.clients.unwrap_or(1);
     if !(1..=MAX_CLIENTS).contains(&clients) {
         return Err(root.key("clients").error(format!("expected 1 to {MAX_CLIENTS}")));
@@ -159,12 +154,9 @@ pub(crate) fn read(path: &Path, overrides: &[(&str, Spot)], is_search: bool) -> 
     Ok(Workload {
         path: path.into(),
         kind: keys.kind,
-        has_slice_duration: keys.slice_duration.is_some()
-            || load.flags.iter().any(|flag| flag.name == "slice-duration"),
         options,
-        flags: load.flags,
         extra_args: keys.extra_args,
-        not_native: load.not_native.or(extra),
+        not_native: not_native.or(extra),
         clients,
         pod: ClientPod {
             image: keys.image,

@@ -6,18 +6,18 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use brixbench_model::figures::Metrics;
 use brixbench_model::files;
+use brixbench_model::finding::Findings;
 use brixbench_model::options::Limit;
 use brixbench_model::record::{Phase, Record, RecordsHeader};
 use brixbench_model::records_file::Tail;
-use brixbench_model::run::Metrics;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::columns::Columns;
 use crate::records::Source;
 use crate::timeslices::{Method, Slicing, Timeslices};
-use crate::validity::{self, Findings};
-use crate::{json, results};
+use crate::{json, results, validity};
 
 /// Each setting that is given beats the one stored with the records.
 #[derive(Clone, Debug, Default)]
@@ -29,11 +29,8 @@ pub struct AnalyzeOptions {
 
 #[derive(Debug)]
 pub struct Analysis {
-    /// `bench_results.json` without its per-request arrays.
     pub metrics: Metrics,
-    /// Why the figures cannot be trusted; empty when they can.
-    pub invalid: Vec<String>,
-    pub warnings: Vec<String>,
+    pub findings: Findings,
     /// With the options as they were applied.
     pub header: RecordsHeader,
     /// The wall-clock time at which the timeslices begin.
@@ -87,10 +84,10 @@ impl Measurements {
         };
         let timeslices = Timeslices::new(&columns, &slicing, Method::Indexed)?;
         let mut metrics = results::metrics(&header, &columns, &slicing, &timeslices);
-        let Findings { invalid, warnings } = validity::record(&mut metrics, &header, &tail);
+        let findings = validity::record(&mut metrics, &header, &tail);
         let first_start = columns.rows(slicing.phase).into_iter().map(|row| columns.sent_ns[row]).min().unwrap_or(0);
         let time_zero = header.origin.checked_add(SignedDuration::from_nanos(first_start))?;
-        Ok(Analysis { metrics, invalid, warnings, header, time_zero, header_counts, timeslices, columns })
+        Ok(Analysis { metrics, findings, header, time_zero, header_counts, timeslices, columns })
     }
 }
 
@@ -127,11 +124,6 @@ impl Analysis {
             file.flush()
         };
         append().with_context(|| format!("cannot write {}", path.display()))
-    }
-
-    /// The figures as a block for a terminal.
-    pub fn summary(&self) -> String {
-        results::summary(self)
     }
 
     fn replace_results(&self, path: &Path) -> Result<()> {

@@ -4,26 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use brixbench_model::files;
+use brixbench_model::display;
 use brixbench_model::metric::{self, Direction};
 use brixbench_model::table::{Row, Table};
-use brixbench_model::text::csv_cell;
 use regex::Regex;
 
-use crate::display;
 use crate::verdict::{check_threshold, is_past_threshold};
 
 const REQUIRED: [&str; 4] = ["test_name", "network_name", "metric_type", "perf_metric"];
-const COLUMNS: [&str; 8] = [
-    "test_case_name_default",
-    "test_case_name_ucx",
-    "metric_type",
-    "default_value",
-    "ucx_value",
-    "diff_pct",
-    "regression_pct",
-    "status",
-];
 
 #[derive(Clone, Debug)]
 pub struct BackendOptions {
@@ -147,61 +135,6 @@ impl BackendComparison {
     pub fn failed(&self) -> usize {
         self.pairs.len() - self.passed()
     }
-
-    pub fn write_csv(&self, path: &Path) -> Result<()> {
-        files::write_with(path, |file| {
-            let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(file);
-            csv.write_record(COLUMNS)?;
-            for pair in &self.pairs {
-                csv.serialize((pair.names().map(csv_cell), pair.numbers(), pair.status()))?;
-            }
-            csv.flush()
-        })
-    }
-
-    /// The CSV's columns, for a terminal.
-    pub fn table(&self) -> String {
-        let row = |pair: &Pair| {
-            let [default_name, baseline_name, metric] = pair.names().map(String::from);
-            let [default, baseline, diff, regression] = pair.numbers();
-            let percent = |percent: Option<f64>| percent.map_or("-".into(), |percent| format!("{percent:.2}"));
-            let (default, baseline) = (display::number(default), display::number(baseline));
-            [
-                default_name,
-                baseline_name,
-                metric,
-                default,
-                baseline,
-                percent(diff),
-                percent(regression),
-                pair.status().into(),
-            ]
-        };
-        display::table(&COLUMNS, 3..7, self.pairs.iter().map(|pair| row(pair).into()))
-    }
-
-    /// Every failure, remark and skipped case, and then the counts.
-    pub fn summary(&self) -> String {
-        let remarkable = self.pairs.iter().filter(|pair| !pair.passed || pair.note.is_some());
-        let remark = |pair: &Pair| {
-            let note = pair.note.as_ref().map_or(String::new(), |note| format!(" ({note})"));
-            let change = pair.regression_pct.filter(|percent| percent.is_finite());
-            let change = change.map_or(String::new(), |percent| format!(" {percent:+.2}%"));
-            format!("{}: {} {}{change}{note}", pair.status(), pair.default_name, pair.metric_type)
-        };
-        let mut lines: Vec<_> = remarkable.map(remark).collect();
-        lines.extend(self.skipped.iter().map(|case| format!("Skipped: {case}")));
-        lines.extend(self.notices.iter().map(|notice| format!("Notice: {notice}")));
-        let Self { default_backend, baseline_backend, threshold_pct, pairs, skipped, .. } = self;
-        lines.push(format!(
-            "{default_backend} against {baseline_backend} at {threshold_pct}%: {}, {} skipped, {} passed, {} failed",
-            display::count(pairs.len(), "pair"),
-            skipped.len(),
-            self.passed(),
-            self.failed()
-        ));
-        lines.iter().map(|line| display::one_line(line) + "\n").collect()
-    }
 }
 
 impl Pair {
@@ -244,18 +177,6 @@ impl Pair {
             passed,
             note: (!notes.is_empty()).then(|| notes.join("; ")),
         })
-    }
-
-    fn names(&self) -> [&str; 3] {
-        [&self.default_name, &self.baseline_name, &self.metric_type]
-    }
-
-    fn numbers(&self) -> [Option<f64>; 4] {
-        [self.default_value, self.baseline_value, self.regression_pct.map(f64::abs), self.regression_pct]
-    }
-
-    fn status(&self) -> &'static str {
-        if self.passed { "Pass" } else { "Fail" }
     }
 }
 

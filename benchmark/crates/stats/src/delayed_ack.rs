@@ -7,8 +7,6 @@ use std::ops::Range;
 
 use crate::columns::{Clock, Columns};
 
-pub const KEY: &str = "requests_with_held_first_tokens";
-
 /// The delay, and whatever the server took before its headers.
 const TTFT_MS: Range<f64> = 38.0..140.0;
 /// The gaps that are looked at: the first, and enough later ones to show the pace.

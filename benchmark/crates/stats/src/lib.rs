@@ -7,7 +7,6 @@ pub mod backends;
 mod columns;
 mod counting;
 mod delayed_ack;
-pub mod display;
 mod distribution;
 mod json;
 mod output;

@@ -1,24 +1,22 @@
 //! The figures of `bench_results.json`: those of `vllm bench serve` under its names, then ours.
 
 mod file;
-mod summary;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use brixbench_model::metric::Statistic;
+use brixbench_model::figures::{ErrorCount, Metrics};
+use brixbench_model::metric::{Latency, Metric, Statistic};
 use brixbench_model::options::Rate;
 use brixbench_model::record::RecordsHeader;
-use brixbench_model::run::Metrics;
 use jiff::SignedDuration;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 pub(crate) use self::file::ResultFile;
-pub(crate) use self::summary::summary;
 use crate::columns::{Clock, Columns, Details, ms, seconds};
 use crate::delayed_ack;
-use crate::timeslices::{self, Distribution, Slicing, Timeslices};
+use crate::timeslices::{self, Distribution, Latencies, Slicing, Timeslices};
 use crate::vllm::DATE_FORMAT;
 
 const SECOND_NS: i64 = 1_000_000_000;
@@ -30,8 +28,8 @@ pub(crate) fn metrics(header: &RecordsHeader, columns: &Columns, slicing: &Slici
     let successes = columns.successes(&rows);
     let began = rows.iter().map(|&row| columns.sent_ns[row]).fold(0, i64::min);
     let ended = rows.iter().map(|&row| columns.end_ns[row]).fold(began, i64::max);
-    let metrics = header.imported.as_ref().map_or_else(Metrics::new, |imported| imported.summary.clone());
-    let duration = metrics.get("duration").and_then(Value::as_f64).unwrap_or(seconds(ended - began));
+    let metrics = header.imported.as_ref().map_or_else(Metrics::default, |imported| imported.summary.clone());
+    let duration = metrics.number(Metric::Duration).unwrap_or(seconds(ended - began));
 
     let mut figures = Figures { metrics, header, columns, slicing, slices, rows, successes, duration };
     if header.imported.is_none() {
@@ -45,8 +43,8 @@ pub(crate) fn metrics(header: &RecordsHeader, columns: &Columns, slicing: &Slici
     }
     figures.errors();
     figures.held_first_tokens();
-    figures.set("simulated", header.simulation.is_some());
-    figures.set("simulation", header.simulation);
+    figures.describe("simulated", header.simulation.is_some());
+    figures.describe("simulation", header.simulation);
     figures.metrics
 }
 
@@ -71,7 +69,12 @@ fn rate_as_json(rate: Rate) -> Value {
 }
 
 impl Figures<'_> {
-    fn set(&mut self, key: &str, value: impl Serialize) {
+    fn set(&mut self, metric: Metric, value: impl Serialize) {
+        self.metrics.set(metric, value);
+    }
+
+    /// Adds what is no measurement, such as a setting.
+    fn describe(&mut self, key: &str, value: impl Serialize) {
         self.metrics.insert(key.into(), json!(value));
     }
 
@@ -82,23 +85,23 @@ impl Figures<'_> {
     fn settings(&mut self, ended_ns: i64) {
         let options = &self.header.options;
         let ended = self.header.origin.checked_add(SignedDuration::from_nanos(ended_ns)).ok();
-        self.set("date", ended.map(|ended| ended.strftime(DATE_FORMAT).to_string()));
-        self.set("endpoint_type", options.backend);
-        self.set("backend", options.backend);
-        self.set("label", &options.label);
-        self.set("model_id", &options.model);
-        self.set("tokenizer_id", options.tokenizer.as_ref().or(options.model.as_ref()));
-        self.set("num_prompts", self.header.planned.unwrap_or(self.rows.len() as u64));
+        self.describe("date", ended.map(|ended| ended.strftime(DATE_FORMAT).to_string()));
+        self.describe("endpoint_type", options.backend);
+        self.describe("backend", options.backend);
+        self.describe("label", &options.label);
+        self.describe("model_id", &options.model);
+        self.describe("tokenizer_id", options.tokenizer.as_ref().or(options.model.as_ref()));
+        self.describe("num_prompts", self.header.planned.unwrap_or(self.rows.len() as u64));
         for (key, value) in options.metadata.iter().filter_map(|pair| pair.split_once('=')) {
-            self.set(key.trim(), value.trim());
+            self.describe(key.trim(), value.trim());
         }
-        self.set("request_rate", rate_as_json(options.request_rate));
-        self.set("burstiness", rate_as_json(options.burstiness));
-        self.set("max_concurrency", options.max_concurrency);
+        self.describe("request_rate", rate_as_json(options.request_rate));
+        self.describe("burstiness", rate_as_json(options.burstiness));
+        self.describe("max_concurrency", options.max_concurrency);
         if let Some(strategy) = options.ramp_up_strategy {
-            self.set("ramp_up_strategy", strategy);
-            self.set("ramp_up_start_rps", options.ramp_up_start_rps);
-            self.set("ramp_up_end_rps", options.ramp_up_end_rps);
+            self.describe("ramp_up_strategy", strategy);
+            self.describe("ramp_up_start_rps", options.ramp_up_start_rps);
+            self.describe("ramp_up_end_rps", options.ramp_up_end_rps);
         }
     }
 
@@ -106,29 +109,29 @@ impl Figures<'_> {
         let Timeslices { overall, steady_state, .. } = self.slices;
         let (duration, completed) = (self.duration, self.successes.len());
         let (input_tokens, output_tokens) = (self.total(|details| details.input_tokens), overall.output_tokens);
-        self.set("duration", duration);
-        self.set("completed", completed);
-        self.set("failed", overall.error_count);
-        self.set("total_input_tokens", input_tokens);
-        self.set("total_output_tokens", output_tokens);
-        self.set("request_throughput", quotient(completed as f64, duration));
+        self.set(Metric::Duration, duration);
+        self.set(Metric::Completed, completed);
+        self.set(Metric::Failed, overall.error_count);
+        self.set(Metric::TotalInputTokens, input_tokens);
+        self.set(Metric::TotalOutputTokens, output_tokens);
+        self.set(Metric::RequestThroughput, quotient(completed as f64, duration));
         // An imported file does not state its limits, so its goodput stands unless new ones are given.
         if self.header.imported.is_none() || !self.slicing.limits.is_empty() {
             let good = self.slicing.good(self.columns, &self.successes);
             let (from_send, from_schedule) =
                 good.map(|good| (good.from_send as f64, good.from_schedule as f64)).unzip();
-            self.set("request_goodput", from_send.and_then(|good| quotient(good, duration)));
-            self.set("request_goodput_from_schedule", from_schedule.and_then(|good| quotient(good, duration)));
-            self.set("slo_attainment", from_schedule.and_then(|good| quotient(good, self.rows.len() as f64)));
+            self.set(Metric::RequestGoodput, from_send.and_then(|good| quotient(good, duration)));
+            self.set(Metric::RequestGoodputFromSchedule, from_schedule.and_then(|good| quotient(good, duration)));
+            self.set(Metric::SloAttainment, from_schedule.and_then(|good| quotient(good, self.rows.len() as f64)));
         }
-        self.set("output_throughput", quotient(output_tokens as f64, duration));
-        self.set("total_token_throughput", quotient((input_tokens + output_tokens) as f64, duration));
-        self.set("max_output_tokens_per_s", self.peak_chunks_per_second());
-        self.set("max_concurrent_requests", overall.max_concurrency);
-        self.set("rtfx", 0.0);
-        self.set("steady_request_throughput", steady_state.as_ref().map(|steady| steady.request_throughput));
-        self.set("steady_output_throughput", steady_state.as_ref().map(|steady| steady.output_throughput));
-        self.set("tokens_per_chunk", quotient(output_tokens as f64, overall.output_chunks as f64));
+        self.set(Metric::OutputThroughput, quotient(output_tokens as f64, duration));
+        self.set(Metric::TotalTokenThroughput, quotient((input_tokens + output_tokens) as f64, duration));
+        self.set(Metric::MaxOutputTokensPerS, self.peak_chunks_per_second());
+        self.set(Metric::MaxConcurrentRequests, overall.max_concurrency);
+        self.describe("rtfx", 0.0);
+        self.set(Metric::SteadyRequestThroughput, steady_state.as_ref().map(|steady| steady.request_throughput));
+        self.set(Metric::SteadyOutputThroughput, steady_state.as_ref().map(|steady| steady.output_throughput));
+        self.set(Metric::TokensPerChunk, quotient(output_tokens as f64, overall.output_chunks as f64));
     }
 
     /// As in vLLM: token events, in whole seconds from the first success's start.
@@ -146,17 +149,19 @@ impl Figures<'_> {
     }
 
     fn latencies(&mut self) {
-        for (name, distribution) in self.slices.overall.metrics.named() {
-            self.set_latency(name, distribution);
-        }
+        let Latencies { ttft_ms, tpot_ms, itl_ms, e2el_ms } = &self.slices.overall.metrics;
+        self.set_latency(Latency::Ttft, ttft_ms);
+        self.set_latency(Latency::Tpot, tpot_ms);
+        self.set_latency(Latency::Itl, itl_ms);
+        self.set_latency(Latency::E2el, e2el_ms);
     }
 
-    fn set_latency(&mut self, name: &str, distribution: &Distribution) {
-        self.set(&Statistic::Mean.key(name), distribution.avg);
-        self.set(&Statistic::Median.key(name), distribution.percentile(50.0));
-        self.set(&Statistic::Std.key(name), distribution.std);
+    fn set_latency(&mut self, latency: Latency, distribution: &Distribution) {
+        self.set(latency.mean(), distribution.avg);
+        self.set(latency.median(), distribution.percentile(50.0));
+        self.set(Metric::Latency(Statistic::Std, latency), distribution.std);
         for &percent in &self.slicing.percentiles {
-            self.set(&Statistic::Percentile(percent).key(name), distribution.percentile(percent));
+            self.set(Metric::Latency(Statistic::Percentile(percent), latency), distribution.percentile(percent));
         }
     }
 
@@ -165,27 +170,27 @@ impl Figures<'_> {
         Distribution::of(rows.iter().filter_map(|&row| value_ms(row)), &percents)
     }
 
-    fn add_latency(&mut self, name: &str, value_ms: impl Fn(usize) -> Option<f64>) {
-        self.set_latency(name, &self.distribution(&self.successes, value_ms));
+    fn add_latency(&mut self, latency: Latency, value_ms: impl Fn(usize) -> Option<f64>) {
+        self.set_latency(latency, &self.distribution(&self.successes, value_ms));
     }
 
     /// What the wait for a free slot hides from vLLM's figures.
     fn schedule(&mut self) {
         let Self { columns, header, .. } = *self;
-        let asked = |name: &str| header.options.percentile_metrics.iter().any(|asked| asked == name);
+        let asked = |latency: Latency| header.options.percentile_metrics.iter().any(|asked| asked == latency.name());
         let queued_ms = |row: usize| ms(columns.details[row].admitted_ns - columns.scheduled_ns[row]);
-        if asked("client_queue_time") {
-            self.add_latency("client_queue_time", |row| Some(queued_ms(row)));
+        if asked(Latency::ClientQueueTime) {
+            self.add_latency(Latency::ClientQueueTime, |row| Some(queued_ms(row)));
         }
-        if asked("e2el_including_client_queue") {
-            self.add_latency("e2el_including_client_queue", |row| {
+        if asked(Latency::E2elIncludingClientQueue) {
+            self.add_latency(Latency::E2elIncludingClientQueue, |row| {
                 Some(queued_ms(row) + columns.e2el_ms(row, Clock::Sent))
             });
         }
         let (mut offered, mut achieved) = (None, None);
         if self.slicing.paced {
-            self.add_latency("ttft_from_schedule", |row| Some(columns.ttft_ms(row, Clock::Scheduled)));
-            self.add_latency("e2el_from_schedule", |row| Some(columns.e2el_ms(row, Clock::Scheduled)));
+            self.add_latency(Latency::TtftFromSchedule, |row| Some(columns.ttft_ms(row, Clock::Scheduled)));
+            self.add_latency(Latency::E2elFromSchedule, |row| Some(columns.e2el_ms(row, Clock::Scheduled)));
             // A later turn waits for the server, so only first turns are arrivals. One at zero ends no gap.
             let arrivals =
                 || self.rows.iter().filter(|&&row| columns.details[row].turn == 0 && columns.scheduled_ns[row] > 0);
@@ -194,42 +199,42 @@ impl Figures<'_> {
             };
             (offered, achieved) = (rate(&columns.scheduled_ns), rate(&columns.sent_ns));
         }
-        self.set("offered_request_rate", offered);
-        self.set("achieved_request_rate", achieved);
+        self.set(Metric::OfferedRequestRate, offered);
+        self.set(Metric::AchievedRequestRate, achieved);
     }
 
     /// What only this project's client observes.
     fn native_client(&mut self) {
         let columns = self.columns;
         let lag = self.distribution(&self.rows, |row| Some(ms(columns.details[row].lag_ns)));
-        self.set_latency("client_lag", &lag);
-        self.set(&Statistic::Percentile(99.0).key("client_lag"), lag.percentile(99.0));
-        self.set("clock_skew_bound_ms", self.header.clock_skew_bound_ns.map(ms));
+        self.set_latency(Latency::ClientLag, &lag);
+        self.set(Latency::ClientLag.p99(), lag.percentile(99.0));
+        self.set(Metric::ClockSkewBoundMs, self.header.clock_skew_bound_ns.map(ms));
 
-        self.add_unless_ttft("first_chunk", |details| details.first_chunk_ns);
-        self.add_unless_ttft("first_answer", |details| details.first_answer_ns);
+        self.add_unless_ttft(Latency::FirstChunk, |details| details.first_chunk_ns);
+        self.add_unless_ttft(Latency::FirstAnswer, |details| details.first_answer_ns);
 
         let counted = |tokens: fn(&Details) -> u32| {
             self.total(|details| if details.tokens_estimated { 0 } else { tokens(details) }) as f64
         };
         let (requested, served) =
             (counted(|details| details.requested_input_tokens), counted(|details| details.input_tokens));
-        self.set("input_length_drift", quotient(served - requested, requested));
-        self.set("requests_with_estimated_tokens", self.total(|details| details.tokens_estimated.into()));
+        self.set(Metric::InputLengthDrift, quotient(served - requested, requested));
+        self.set(Metric::RequestsWithEstimatedTokens, self.total(|details| details.tokens_estimated.into()));
 
         // vLLM leaves the count out where it is 0, so one report shows that the server reports at all.
         let reported = self.successes.iter().any(|&row| columns.details[row].cached_tokens.is_some());
         let cached = reported.then(|| self.total(|details| details.cached_tokens.unwrap_or(0)));
         let input_tokens = self.total(|details| details.input_tokens) as f64;
-        self.set("total_cached_tokens", cached);
-        self.set("cached_token_share", cached.and_then(|cached| quotient(cached as f64, input_tokens)));
+        self.set(Metric::TotalCachedTokens, cached);
+        self.set(Metric::CachedTokenShare, cached.and_then(|cached| quotient(cached as f64, input_tokens)));
     }
 
     /// Reports the time to some other first event, where that is not simply the first token.
-    fn add_unless_ttft(&mut self, name: &str, time: fn(&Details) -> Option<i64>) {
+    fn add_unless_ttft(&mut self, latency: Latency, time: fn(&Details) -> Option<i64>) {
         let columns = self.columns;
         if self.successes.iter().any(|&row| time(&columns.details[row]) != Some(columns.first_token_ns[row])) {
-            self.add_latency(name, |row| time(&columns.details[row]).map(|time| ms(time - columns.sent_ns[row])));
+            self.add_latency(latency, |row| time(&columns.details[row]).map(|time| ms(time - columns.sent_ns[row])));
         }
     }
 
@@ -241,7 +246,7 @@ impl Figures<'_> {
             && !is_sped_up
             && let Some(count) = delayed_ack::held(self.columns, &self.successes)
         {
-            self.set(delayed_ack::KEY, count);
+            self.set(Metric::RequestsWithHeldFirstTokens, count);
         }
     }
 
@@ -259,15 +264,16 @@ impl Figures<'_> {
         let mut commonest: Vec<_> = by_message.into_iter().collect();
         commonest.sort_by_key(|(_, count)| Reverse(*count));
         commonest.truncate(LISTED_ERRORS);
-        let listed = commonest
-            .into_iter()
-            .map(|((class, message), count)| json!({"class": class, "message": message, "count": count}));
+        let listed = commonest.into_iter().map(|((class, message), count)| ErrorCount {
+            class: class.name().into(),
+            message,
+            count,
+        });
 
-        self.set("error_rate", quotient(self.slices.overall.error_count as f64, self.rows.len() as f64));
+        self.set(Metric::ErrorRate, quotient(self.slices.overall.error_count as f64, self.rows.len() as f64));
         // A result file of ours has the classes, which its arrays lack.
-        if !self.metrics.get("errors_by_class").is_some_and(Value::is_object) {
-            self.set("errors_by_class", by_class);
-            self.set("error_messages", listed.collect::<Vec<_>>());
+        if self.metrics.errors_by_class().is_none() {
+            self.metrics.set_errors(by_class, &listed.collect::<Vec<_>>());
         }
     }
 }

@@ -3,20 +3,19 @@
 mod bounds;
 mod differences;
 mod gate;
-mod output;
+pub mod planned;
+mod second_look;
 pub mod stored;
 
-use std::fmt;
 use std::ops::RangeInclusive;
 
-pub use brixbench_model::metric::DEFAULT_THRESHOLD_PCT;
-use brixbench_model::metric::Direction;
+use brixbench_model::finding::joined;
 use brixbench_model::run::{CaseResult, Status};
-use serde::{Deserialize, Serialize};
+use brixbench_model::verdict::{Difference, MetricVerdict, Outcome, Verdict};
 
 pub use self::gate::Gate;
 pub(crate) use self::gate::{check_threshold, is_past_threshold};
-use crate::{display, validity};
+use crate::validity;
 
 /// The budget for results of other tools, which have none of their own.
 const DEFAULT_MAX_ERROR_RATE: f64 = 0.01;
@@ -42,79 +41,8 @@ pub struct Arm {
     pub runs: Vec<CaseResult>,
 }
 
-/// Ordered so that the greatest of several outcomes is the one to report.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Outcome {
-    Pass,
-    Inconclusive,
-    Invalid,
-    Regression,
-}
-
-/// `comparison.json`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Verdicts {
-    pub simulated: bool,
-    outcome: Outcome,
-    pub comparisons: Vec<Verdict>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Verdict {
-    pub name: String,
-    pub baseline: String,
-    pub candidate: String,
-    pub outcome: Outcome,
-    /// Names the metrics, or the faults, that decided.
-    pub reason: String,
-    pub simulated: bool,
-    pub pairs: usize,
-    /// Undecided, and the plan allows a further pair.
-    #[serde(skip)]
-    pub needs_another_pair: bool,
-    /// Empty where the arms cannot be compared at all.
-    pub metrics: Vec<MetricVerdict>,
-    pub differences: Vec<Difference>,
-    pub notes: Vec<String>,
-}
-
-/// Percentages are of the candidate against the baseline, signed as the value moved.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct MetricVerdict {
-    pub metric: String,
-    pub unit: String,
-    pub direction: Direction,
-    pub threshold_pct: f64,
-    pub outcome: Outcome,
-    /// A pass that is better than no change, beyond doubt.
-    pub improved: bool,
-    pub reason: String,
-    /// The pairs that decided. An early look can settle one metric while others need more.
-    pub pairs: usize,
-    /// The geometric mean of the arm's runs. So is the next.
-    pub baseline: Option<f64>,
-    pub candidate: Option<f64>,
-    pub change_pct: Option<f64>,
-    /// The one-sided bounds that decided; `None` under the flat threshold.
-    pub lower_pct: Option<f64>,
-    pub upper_pct: Option<f64>,
-    /// The pairs that would settle an inconclusive verdict, if estimate and noise stay as they are.
-    pub repeats_needed: Option<usize>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Difference {
-    pub aspect: String,
-    pub baseline: String,
-    pub candidate: String,
-    /// It bars the comparison, since it concerns the load or the hardware and was not announced.
-    pub invalidates: bool,
-}
-
 impl Comparison {
+    /// The one judge, for the harness and for every look at stored runs.
     pub fn judge(&self) -> Verdict {
         let (baseline, candidate) = (&self.baseline.runs, &self.candidate.runs);
         let pairs = baseline.len().min(candidate.len());
@@ -129,6 +57,12 @@ impl Comparison {
         } else {
             (Outcome::Invalid, faults.join("; "))
         };
+        // Arms that cannot be compared at all would not become comparable by more runs.
+        let is_comparable = baseline.len() == candidate.len()
+            && self.runs().all(|run| run.status == Status::Passed)
+            && !differences.iter().any(|difference| difference.invalidates);
+        let lacks_pairs = is_comparable && pairs < *self.looks.start();
+        let may_yet_decide = outcome == Outcome::Inconclusive && pairs < *self.looks.end();
         Verdict {
             name: self.name.clone(),
             baseline: self.baseline.name.clone(),
@@ -137,7 +71,7 @@ impl Comparison {
             reason,
             simulated: self.runs().any(|run| run.simulated),
             pairs,
-            needs_another_pair: outcome == Outcome::Inconclusive && pairs < *self.looks.end(),
+            needs_another_pair: lacks_pairs || may_yet_decide,
             metrics,
             differences,
             notes,
@@ -198,11 +132,11 @@ fn fault_of(run: &CaseResult) -> Option<String> {
         return Some(run.error.clone().unwrap_or_else(|| "the case failed".into()));
     }
     // Results of ours were judged under their own error budget.
-    let reasons = match run.metrics.get(validity::INVALID_KEY) {
-        Some(reasons) => Vec::deserialize(reasons).unwrap_or_else(|_| vec![reasons.to_string()]),
-        None => validity::check(&run.metrics, DEFAULT_MAX_ERROR_RATE).invalid,
+    let reasons = match run.metrics.invalid_reasons() {
+        Some(reasons) => reasons.join("; "),
+        None => joined(&validity::check(&run.metrics, DEFAULT_MAX_ERROR_RATE).invalid, "; "),
     };
-    (!reasons.is_empty()).then(|| reasons.join("; "))
+    (!reasons.is_empty()).then_some(reasons)
 }
 
 fn conclusion(metrics: &[MetricVerdict]) -> (Outcome, String) {
@@ -214,45 +148,4 @@ fn conclusion(metrics: &[MetricVerdict]) -> (Outcome, String) {
     let reasons = deciding.map(|metric| format!("{} {}", metric.metric, metric.reason));
     let all_clear = passed.then(|| "no metric is worse than its threshold".to_owned());
     (outcome, all_clear.into_iter().chain(reasons).collect::<Vec<_>>().join("; "))
-}
-
-impl Verdicts {
-    pub fn new(comparisons: Vec<Verdict>) -> Self {
-        let outcome = comparisons.iter().map(|verdict| verdict.outcome).max().unwrap_or(Outcome::Invalid);
-        Self { simulated: comparisons.iter().any(|verdict| verdict.simulated), outcome, comparisons }
-    }
-
-    /// The gravest outcome. Nothing to judge is invalid.
-    pub fn outcome(&self) -> Outcome {
-        self.outcome
-    }
-}
-
-impl Verdict {
-    /// Such as `b against a, 5 pairs`.
-    fn arms(&self) -> String {
-        format!("{} against {}, {}", self.candidate, self.baseline, display::count(self.pairs, "pair"))
-    }
-}
-
-impl Outcome {
-    pub fn exit_code(self) -> u8 {
-        match self {
-            Self::Pass => 0,
-            Self::Regression => 1,
-            Self::Invalid => 2,
-            Self::Inconclusive => 3,
-        }
-    }
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Pass => "pass",
-            Self::Inconclusive => "inconclusive",
-            Self::Invalid => "invalid",
-            Self::Regression => "regression",
-        })
-    }
 }

@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use brixbench_model::metric::{self, Statistic};
+use brixbench_model::figures::Metrics;
+use brixbench_model::finding::Invalid;
+use brixbench_model::metric::{Latency, Metric, Statistic};
 use brixbench_model::options::{LoadOptions, Rate};
 use brixbench_model::record::{Failure, FailureClass, Imported, Record, RecordsHeader};
 use brixbench_model::records_file::Writer;
-use brixbench_model::run::Metrics;
 use brixbench_model::text;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
@@ -28,7 +29,7 @@ pub enum Import {
     Records,
     SummaryOnly {
         metrics: Metrics,
-        invalid: Vec<String>,
+        invalid: Vec<Invalid>,
         /// Why there are no records.
         reason: String,
     },
@@ -40,7 +41,7 @@ pub fn import_vllm(result_file: &Path, options: &LoadOptions, records_out: &Path
     if let Some(reason) = result.why_no_records() {
         let mut metrics = result.summary;
         let findings = validity::check(&metrics, options.max_error_rate);
-        findings.add_to(&mut metrics);
+        metrics.set_findings(&findings);
         return Ok(Import::SummaryOnly { metrics, invalid: findings.invalid, reason });
     }
     let (header, records) = result.into_records(options.redacted(), result_file)?;
@@ -114,10 +115,6 @@ pub(crate) struct ResultFile {
 }
 
 impl ResultFile {
-    fn number(&self, key: &str) -> Option<f64> {
-        self.summary.get(key)?.as_f64()
-    }
-
     /// Brings the summary of any vLLM release to one form.
     fn normalise(&mut self) -> Result<()> {
         let completed =
@@ -126,13 +123,14 @@ impl ResultFile {
         if !self.summary.contains_key("failed") {
             let attempts = self.errors.as_ref().map(|errors| errors.len() as u64);
             let attempts = attempts.or_else(|| self.summary.get("num_prompts")?.as_u64()).unwrap_or(completed);
-            self.summary.insert("failed".into(), attempts.saturating_sub(completed).into());
+            self.summary.set(Metric::Failed, attempts.saturating_sub(completed));
         }
         // vLLM reports a latency without samples as 0.
-        let unsampled = |latency: &&str| self.number(&Statistic::Mean.key(latency)) == Some(0.0);
-        let unsampled: Vec<_> = ["ttft", "tpot", "itl", "e2el"].into_iter().filter(unsampled).collect();
-        for (key, value) in self.summary.iter_mut().filter(|(key, _)| key.ends_with("_ms")) {
-            if latency_parts(key).is_some_and(|(_, latency)| unsampled.contains(&latency)) {
+        let unsampled = |latency: &Latency| self.summary.number(latency.mean()) == Some(0.0);
+        let unsampled: Vec<_> =
+            [Latency::Ttft, Latency::Tpot, Latency::Itl, Latency::E2el].into_iter().filter(unsampled).collect();
+        for (key, value) in self.summary.iter_mut() {
+            if Metric::latency_named(key).is_some_and(|(_, latency)| unsampled.contains(&latency)) {
                 *value = Value::Null;
             }
         }
@@ -155,13 +153,13 @@ impl ResultFile {
     fn options(&self) -> LoadOptions {
         let mut options = LoadOptions { save_detailed: true, ..LoadOptions::default() };
         options.request_rate =
-            self.number("request_rate").filter(|rate| *rate > 0.0).map_or(options.request_rate, Rate);
+            self.summary.named("request_rate").filter(|rate| *rate > 0.0).map_or(options.request_rate, Rate);
         options.ramp_up_strategy =
             self.summary.get("ramp_up_strategy").and_then(|name| Deserialize::deserialize(name).ok());
         let mut percents = Vec::new();
-        for (statistic, latency) in self.summary.keys().filter_map(|key| latency_parts(key)) {
+        for (statistic, latency) in self.summary.keys().filter_map(|key| Metric::latency_named(key)) {
             match statistic {
-                Statistic::Percentile(percent) if latency != "client_lag" && !percents.contains(&percent) => {
+                Statistic::Percentile(percent) if latency != Latency::ClientLag && !percents.contains(&percent) => {
                     percents.push(percent);
                 }
                 _ => {}
@@ -176,8 +174,11 @@ impl ResultFile {
 
     fn into_records(self, options: LoadOptions, path: &Path) -> Result<(RecordsHeader, Vec<Record>)> {
         let attempt = || -> Result<_> {
-            let duration =
-                self.number("duration").filter(|seconds| *seconds > 0.0).context("it has no `duration` over 0")?;
+            let duration = self
+                .summary
+                .number(Metric::Duration)
+                .filter(|seconds| *seconds > 0.0)
+                .context("it has no `duration` over 0")?;
             let simulation = self.summary.get("simulation").map(Deserialize::deserialize).transpose()?.flatten();
             Ok((duration, simulation, self.records()?))
         };
@@ -248,10 +249,6 @@ impl ResultFile {
         };
         (0..count).map(|at| record(at).with_context(|| format!("request {at}"))).collect()
     }
-}
-
-fn latency_parts(key: &str) -> Option<(Statistic, &'static str)> {
-    key.ends_with("_ms").then(|| metric::lookup(key).ok()?.latency).flatten()
 }
 
 fn optional<'a, T>(key: &str, array: &'a Option<Vec<T>>, count: usize) -> Result<Option<&'a [T]>> {

@@ -90,7 +90,7 @@ fn the_bundled_comparison_passes_through_the_gateway_and_restores_it() {
     for (case, algorithm, targets) in [("nondisaggregated", "random", 2), ("disaggregated", "pd", 1)] {
         let case = format!("aibrix-v0.6.0-{case}");
         let result = user.result(&case);
-        assert_eq!((result.metric("completed"), result.commit.as_ref()), (Some(40.0), Some(&commit)));
+        assert_eq!((result.metrics.named("completed"), result.commit.as_ref()), (Some(40.0), Some(&commit)));
         // The release's manifest names v0.5.0, as the real one's overlay does.
         assert_eq!(result.provenance.stack["gateway.image"], "aibrix/gateway-plugins:v0.6.0");
         assert_contains(&user.evidence(&case, "gateway-logs"), &format!("default algorithm: {algorithm}"));

@@ -142,7 +142,7 @@ mod full {
         user.run_bundled("stack-comparison", &[]).exits(0);
         let results = user.results();
         let served: Vec<_> =
-            results.iter().map(|result| (result.provider.as_str(), result.metric("completed"))).collect();
+            results.iter().map(|result| (result.provider.as_str(), result.metrics.named("completed"))).collect();
         assert_eq!(served, ["aibrix", "dynamo", "llmd", "vllm"].map(|provider| (provider, Some(96.0))));
     }
 

@@ -31,8 +31,8 @@ fn the_bundled_comparisons_pass(#[values("v0.6.0", "v0.7.0")] version: &str, #[v
     assert_eq!(user.result("aibrix-v0.6.0-nondisaggregated").provenance.requests_per_pod.len(), 2);
 
     user.run_bundled("aibrix-routing-comparison", &[("version: v0.6.0", &keys)]).exits(0);
-    let [random, prefix_cache] =
-        ["routing-random", "routing-prefix-cache"].map(|case| user.result(case).metric("cached_token_share").unwrap());
+    let [random, prefix_cache] = ["routing-random", "routing-prefix-cache"]
+        .map(|case| user.result(case).metrics.named("cached_token_share").unwrap());
     println!("cached share on {version}: random {random:.3}, prefix-cache {prefix_cache:.3}");
     assert!(prefix_cache > random + 0.1, "{prefix_cache} against {random}");
     if fullstack {

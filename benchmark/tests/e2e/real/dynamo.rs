@@ -55,7 +55,7 @@ fn run(user: &User, version: &str, keys: &str) -> Command {
 
 fn assert_served(user: &User, scope: &str) {
     let result = user.result("case");
-    assert_eq!((result.metric("completed"), &result.provenance.stack["dynamo.scope"][..]), (Some(40.0), scope));
+    assert_eq!((result.metrics.named("completed"), &result.provenance.stack["dynamo.scope"][..]), (Some(40.0), scope));
     let counts = &result.provenance.requests_per_pod;
     // The client's ready check is one more.
     assert_eq!((counts.len(), counts.values().sum::<u64>()), (2, 41), "{counts:?}");

@@ -37,7 +37,7 @@ fn the_bundled_router_values_cache_more_than_a_random_picker() {
         assert_eq!(result.provenance.stack["llmd.chart"], format!("llm-d-router-standalone {version}"));
         let counts: Vec<_> = result.provenance.requests_per_pod.values().collect();
         assert!(counts.len() == 2 && counts.iter().all(|count| **count > 0), "{counts:?}");
-        result.metric("cached_token_share").unwrap()
+        result.metrics.named("cached_token_share").unwrap()
     });
     println!("cached share: random {random:.3}, prefix-cache {prefix_cache:.3}");
     assert!(prefix_cache > random + 0.03, "{prefix_cache} against {random}");

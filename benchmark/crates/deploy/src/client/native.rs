@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use brixbench_model::job::{LoadJob, Progress};
 use brixbench_model::redact::Redactor;
+use brixbench_model::run::Phase;
 use brixbench_model::{files, records_file};
 use brixbench_scenario::Workload;
 use brixbench_scenario::manifest::Object;
@@ -151,7 +152,7 @@ impl<'a> NativePods<'a> {
             agent.prepare(&job).await
         }))
         .await?;
-        self.site.cluster.ui.phase("load");
+        self.site.cluster.ui.phase(Phase::Load);
         if let [only] = &mut self.agents[..] {
             return only.start(None, &parts[0]).await.map(|()| None);
         }

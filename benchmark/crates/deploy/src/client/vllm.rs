@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use brixbench_model::options::OWN_FLAGS;
 use brixbench_model::redact::Redactor;
+use brixbench_model::run::Phase;
 use brixbench_scenario::manifest::Object;
 use brixbench_scenario::{Flag, Workload};
 use kube::api::DeleteParams;
@@ -61,7 +62,7 @@ pub fn arguments(workload: &Workload, url: &str, seed: u64, dialect: Dialect) ->
         "routing-strategy" => !dialect.header,
         name => !OWN_FLAGS.contains(&name) && !REPLACED.contains(&name),
     };
-    let mut flags: Vec<_> = workload.flags.iter().filter(|flag| passes(&flag.name)).cloned().collect();
+    let mut flags: Vec<_> = workload.options.written().iter().filter(|flag| passes(&flag.name)).cloned().collect();
     if let Some(strategy) = workload.options.routing_strategy.as_ref().filter(|_| dialect.header) {
         let header = format!("routing-strategy={strategy}");
         match flags.iter_mut().find(|flag| flag.name == "header") {
@@ -143,7 +144,7 @@ impl<'a> VllmPod<'a> {
         };
         let wait = async {
             cluster.wait_for(&self.place, cluster.settings.ready_timeout, reached("running")).await?;
-            cluster.ui.phase("load");
+            cluster.ui.phase(Phase::Load);
             cluster.wait_for(&self.place, NO_DEADLINE, reached("terminated")).await
         };
         cluster.watching(&selection, Crashes::Allow, wait).await

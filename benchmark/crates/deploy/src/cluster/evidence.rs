@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
+use brixbench_model::finding::Warning;
 use brixbench_model::redact::Redactor;
 use brixbench_model::run::PodFacts;
 use brixbench_model::{files, text};
@@ -113,8 +114,9 @@ impl Cluster {
 
     async fn gpu_type(&self, node: &str) -> Option<String> {
         let node = self.get(&ObjectRef::new("v1", "Node", "", node)).await;
-        let node =
-            node.inspect_err(|error| self.ui.warn(&format!("the GPU type is not recorded: {error:#}"))).ok()??;
+        let node = node
+            .inspect_err(|error| self.ui.warn(Warning::Deployment(format!("the GPU type is not recorded: {error:#}"))))
+            .ok()??;
         GPU_LABELS.iter().find_map(|label| node["metadata"]["labels"][label].as_str()).map(Into::into)
     }
 }

@@ -2,6 +2,7 @@
 //! `brixbench clean` are one mechanism, and a kill at any moment loses nothing.
 
 use anyhow::{Context, Result};
+use brixbench_model::finding::Warning;
 use brixbench_scenario::manifest::Object;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::DeleteParams;
@@ -211,7 +212,10 @@ async fn revert(cluster: &Cluster, target: &ObjectRef, saved: &Value, change: Op
     };
     let is_restored = cluster.update(target, undo).await.with_context(|| format!("cannot restore {target}"))?;
     if !kept.is_empty() {
-        cluster.ui.warn(&format!("someone else has since set these of {target}, so they stay: {}", kept.join(", ")));
+        cluster.ui.warn(Warning::Deployment(format!(
+            "someone else has since set these of {target}, so they stay: {}",
+            kept.join(", ")
+        )));
     }
     // A write of its own, since the first one makes us the owner of what it restores.
     let hand_back = |current: &Value| {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use brixbench_model::finding::Warning;
 use brixbench_scenario::OWN_NAMESPACES;
 use kube::api::{DeleteParams, Patch, PostParams};
 use serde_json::{Value, json};
@@ -72,7 +73,7 @@ impl Cluster {
         let limit = self.settings.teardown_timeout;
         if self.settings.strip_finalizers && self.wait_for(target, limit.min(STRIP_AFTER), gone).await.is_err() {
             for (blocker, finalizers) in self.blockers(target).await? {
-                self.ui.warn(&format!("stripping the finalizers {finalizers} from {blocker}"));
+                self.ui.warn(Warning::Deployment(format!("stripping the finalizers {finalizers} from {blocker}")));
                 self.patch(&blocker, &Patch::Merge(json!({"metadata": {"finalizers": null}})), Run::Real).await?;
             }
         }

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use brixbench_model::finding::Warning;
 use futures::future::select_all;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::Api;
@@ -179,10 +180,10 @@ impl Cluster {
                             None => {
                                 let is_unready = condition(old, "Ready").is_some() && condition(pod, "Ready").is_none();
                                 if is_unready && unready.insert(uid.clone()) {
-                                    self.ui.warn(&format!(
+                                    self.ui.warn(Warning::Deployment(format!(
                                         "pod {} stopped being ready during the load, so it may have got less of it",
                                         name_of(pod)
-                                    ));
+                                    )));
                                 }
                                 seen.insert(uid);
                             }

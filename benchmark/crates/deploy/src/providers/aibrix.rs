@@ -13,6 +13,7 @@ mod strangers;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use brixbench_model::finding::Warning;
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Aibrix, Source};
 
@@ -105,7 +106,7 @@ pub async fn deploy(site: &Site, Prepared { case, gateway_image, control_plane }
 
 pub async fn audit(site: &Site, headers: Option<&HeaderCounts>, failures: Option<&Path>) -> Result<Vec<String>> {
     for warning in failures.map(limits::warnings).transpose()?.unwrap_or_default() {
-        site.cluster.ui.warn(&warning);
+        site.cluster.ui.warn(Warning::Deployment(warning));
     }
     strangers::audit(site, headers).await
 }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use brixbench_model::finding::Warning;
 use brixbench_scenario::Llmd;
 use brixbench_scenario::manifest::{Manifest, Object};
 use k8s_openapi::ByteString;
@@ -126,9 +127,10 @@ async fn install_missing_crds(site: &Site, manifest: &Manifest, version: &str) -
         let installed =
             annotations["inference.networking.k8s.io/bundle-version"].as_str().unwrap_or("of an unknown version");
         if found.is_some() && installed != version {
-            site.cluster
-                .ui
-                .warn(&format!("the cluster's CRD {} is {installed}, and this llm-d pins {version}", object.name));
+            site.cluster.ui.warn(Warning::Deployment(format!(
+                "the cluster's CRD {} is {installed}, and this llm-d pins {version}",
+                object.name
+            )));
         }
         site.fact(format!("llmd.crd.{}", object.name), installed);
     }

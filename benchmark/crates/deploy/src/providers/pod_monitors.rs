@@ -1,6 +1,7 @@
 //! PodMonitors, under the names and jobs that the Go brixbench's dashboards read.
 
 use anyhow::{Context, Result};
+use brixbench_model::finding::Warning;
 use brixbench_scenario::manifest::Object;
 use brixbench_scenario::{OWN_NAMESPACES, Provider, Stack};
 use kube::api::Patch;
@@ -34,7 +35,7 @@ pub async fn create(site: &Site) -> Result<()> {
     }
     match apply(site).await.context("no PodMonitors") {
         Err(error) if !settings.pod_monitoring_strict => {
-            ui.warn(&format!("{error:#}"));
+            ui.warn(Warning::Deployment(format!("{error:#}")));
             Ok(())
         }
         outcome => outcome,

@@ -41,7 +41,7 @@ struct Exchange<'a> {
 /// Sends `request` and fills in the rest of `record`.
 pub async fn run(lane: &LaneState, request: Vec<u8>, record: &mut Record, stop: &CancellationToken) -> Texts {
     let _stream = lane.pulse.stream();
-    let response = Response::new(lane.shared.settings.keep_headers.clone());
+    let response = Response::new(lane.shared.settings.template.api, lane.shared.settings.keep_headers.clone());
     let sent_ns = clock::now();
     let mut exchange = Exchange { lane, response, request: Some(request), sent_ns, read_ns: sent_ns, doubt_ns: [0; 3] };
     let outcome = tokio::select! {

@@ -2,11 +2,12 @@
 
 use std::ops::ControlFlow;
 
+use brixbench_api::Api;
+use brixbench_api::chunk::{self, Choice, Chunk, Usage};
+use brixbench_api::sse::{Event, Kind, Unfinished};
 use brixbench_model::record::{Failure, FailureClass, Record};
 use serde_json::Value;
 
-use super::chunk::{self, Choice, Chunk, Usage};
-use super::sse::{Event, Kind, Unfinished};
 use super::{failure, lossy};
 
 const DONE: &[u8] = b"[DONE]";
@@ -53,7 +54,7 @@ pub struct Reply {
 
 impl Reply {
     /// Breaks at `[DONE]`.
-    pub fn take(&mut self, event: Event, at_ns: i64) -> Result<ControlFlow<()>, Failure> {
+    pub fn take(&mut self, api: Api, event: Event, at_ns: i64) -> Result<ControlFlow<()>, Failure> {
         let Event { kind, data } = event;
         if kind == Kind::Error {
             return Err(failure(FailureClass::Server, chunk::message_of(data)));
@@ -70,7 +71,7 @@ impl Reply {
             self.add_token(self.pattern.channel, at_ns)?;
             return Ok(ControlFlow::Continue(()));
         }
-        match Chunk::parse(data) {
+        match api.read_event(data) {
             Ok(chunk) => self.take_chunk(chunk, data, at_ns)?,
             Err(_) if kind == Kind::Other => {}
             Err(reason) => {

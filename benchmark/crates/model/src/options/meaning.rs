@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use brixbench_api::Api;
 use serde_json::Value;
 use url::Url;
 
@@ -31,6 +32,13 @@ impl LoadOptions {
         }
         options.ignore_eos |= matches!(self.dataset_name, Dataset::Random | Dataset::TimedTrace);
         options
+    }
+
+    pub fn api(&self) -> Api {
+        match self.backend {
+            Backend::Openai | Backend::Vllm => Api::Completions,
+            Backend::OpenaiChat => Api::Chat,
+        }
     }
 
     /// The server's address, without the endpoint.

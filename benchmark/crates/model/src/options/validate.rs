@@ -1,8 +1,9 @@
 //! Checks that one flag's type cannot make.
 
+use brixbench_api::Api;
 use url::Url;
 
-use super::{Backend, Dataset, LoadOptions};
+use super::{Dataset, LoadOptions};
 use crate::text;
 
 /// The longest prompt or reply that may be asked for.
@@ -53,13 +54,11 @@ impl LoadOptions {
             None => require(usable && !self.host.contains(['/', '@']), "host", "expected a name or an IP address")?,
         }
         require(self.endpoint.starts_with('/'), "endpoint", "must begin with /")?;
-        let path = self.endpoint.split('?').next().unwrap_or_default().trim_end_matches('/');
-        if self.backend == Backend::OpenaiChat {
-            let reason = "--backend openai-chat needs a chat endpoint, such as /v1/chat/completions";
-            require(!path.ends_with("/v1/completions"), "endpoint", reason)?;
-        } else {
-            require(!path.ends_with("/chat/completions"), "endpoint", "a chat endpoint needs --backend openai-chat")?;
-        }
+        let reason = match self.api() {
+            Api::Chat => "--backend openai-chat needs a chat endpoint, such as /v1/chat/completions",
+            Api::Completions => "a chat endpoint needs --backend openai-chat",
+        };
+        require(Api::of_endpoint(&self.endpoint).is_none_or(|api| api == self.api()), "endpoint", reason)?;
         for (position, header) in self.header.iter().enumerate() {
             // The entry may hold a secret, so it is named by position.
             let entry = position + 1;
@@ -112,7 +111,7 @@ impl LoadOptions {
             let reason = "needs --dataset-name sharegpt, custom or timed_trace; the others read no file";
             require(self.dataset_path.is_none(), "dataset-path", reason)?;
         }
-        if dataset == Dataset::Custom && self.backend != Backend::OpenaiChat {
+        if dataset == Dataset::Custom && self.api() == Api::Completions {
             let reason = "the native client renders no chat template; set this flag to send custom prompts as they \
                           are, or use --backend openai-chat, where the server renders it";
             require(self.skip_chat_template, "skip-chat-template", reason)?;
@@ -183,7 +182,7 @@ impl LoadOptions {
         ] {
             require(value.is_none_or(f64::is_finite), flag, "must be a finite number")?;
         }
-        let is_chat = self.backend == Backend::OpenaiChat;
+        let is_chat = self.api() == Api::Chat;
         require(self.logprobs.is_none() || !is_chat, "logprobs", "is for completions; for chat use --extra-body")?;
         let Some(body) = &self.extra_body else { return Ok(()) };
         require(body.get("stream").is_none_or(|stream| stream == true), "extra-body", "`stream` must stay true")?;

@@ -1,6 +1,6 @@
 //! Figures with a row for each case.
 
-use brixbench_model::metric::Statistic;
+use brixbench_model::metric::{Latency, Metric, Statistic};
 use brixbench_stats::timeslices::{Distribution, Latencies};
 
 use super::tail_percentiles;
@@ -13,41 +13,41 @@ pub fn row(case: &Case, marks: Vec<Option<Mark>>) -> Row {
     Row { label: case.label.clone(), style: case.style, has_failed: case.has_failed(), marks, remark: String::new() }
 }
 
-/// Takes each panel's metric, title and unit.
-fn bars(run: &Run, panels: Vec<(String, String, &'static str)>, panels_share_a_scale: bool) -> Chart {
-    let marks = |case: &Case| panels.iter().map(|(key, ..)| case.metric(key).map(Mark::Bar)).collect();
+/// Takes each panel's metric and title.
+fn bars(run: &Run, panels: Vec<(Metric, String)>, panels_share_a_scale: bool) -> Chart {
+    let marks = |case: &Case| panels.iter().map(|(key, ..)| case.metric(*key).map(Mark::Bar)).collect();
     let rows = run.cases.iter().map(|case| row(case, marks(case))).collect();
-    let panels = panels.into_iter().map(|(_, title, unit)| (title, unit)).collect();
+    let panels = panels.into_iter().map(|(metric, title)| (title, metric.unit().symbol())).collect();
     Chart::Rows(RowChart { panels, panels_share_a_scale, rows })
 }
 
 /// Drawn even where every case failed, so that a run always has a figure.
 pub fn overview(run: &Run) -> Option<Figure> {
     let panels = [
-        ("request_throughput", "Requests", "req/s"),
-        ("output_throughput", "Output", "tok/s"),
-        ("mean_ttft_ms", "Mean TTFT", "ms"),
-        ("mean_tpot_ms", "Mean TPOT", "ms"),
+        (Metric::RequestThroughput, "Requests"),
+        (Metric::OutputThroughput, "Output"),
+        (Latency::Ttft.mean(), "Mean TTFT"),
+        (Latency::Tpot.mean(), "Mean TPOT"),
     ];
     (!run.cases.is_empty()).then(|| Figure {
         title: "Throughput and mean latency".into(),
         note: "Successful requests over the whole run. Higher throughput and lower latency are better.".into(),
-        chart: bars(run, panels.map(|(key, title, unit)| (key.into(), title.into(), unit)).into(), false),
+        chart: bars(run, panels.map(|(metric, title)| (metric, title.into())).into(), false),
     })
 }
 
-pub fn percentiles(run: &Run, latency: &str, title: &str) -> Option<Figure> {
+pub fn percentiles(run: &Run, latency: Latency, title: &str) -> Option<Figure> {
     let tail = tail_percentiles(run, latency);
     let highest = tail[tail.len().saturating_sub(2)..].iter();
     let statistics = [(Statistic::Mean, "Mean".into()), (Statistic::Median, "Median".into())]
         .into_iter()
         .chain(highest.map(|&percent| (Statistic::Percentile(percent), format!("p{percent}"))));
     let panels: Vec<_> = statistics
-        .map(|(statistic, title)| (statistic.key(latency), title, "ms"))
-        .filter(|(key, ..)| run.cases.iter().any(|case| case.metric(key).is_some()))
+        .map(|(statistic, title)| (Metric::Latency(statistic, latency), title))
+        .filter(|(key, ..)| run.cases.iter().any(|case| case.metric(*key).is_some()))
         .collect();
     (!panels.is_empty()).then(|| Figure {
-        title: format!("{title} ({})", latency.to_uppercase()),
+        title: format!("{title} ({})", latency.name().to_uppercase()),
         note: "Successful requests; lower is better. The panels share one scale.".into(),
         chart: bars(run, panels, true),
     })

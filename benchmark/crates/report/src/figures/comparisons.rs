@@ -1,7 +1,7 @@
 //! Each comparison's interval against its threshold.
 
 use brixbench_model::metric::Direction;
-use brixbench_stats::verdict::{MetricVerdict, Verdict};
+use brixbench_model::verdict::{MetricVerdict, Verdict};
 
 use crate::chart::rows::{Mark, Row, RowChart};
 use crate::chart::{Chart, Figure, Style};
@@ -9,7 +9,7 @@ use crate::format;
 use crate::run::Run;
 
 pub fn figure(run: &Run) -> Option<Figure> {
-    let verdicts = run.verdicts.comparisons.iter();
+    let verdicts = run.verdicts.iter();
     let rows: Vec<_> =
         verdicts.flat_map(|verdict| verdict.metrics.iter().map(|metric| row(run, verdict, metric))).collect();
     (!rows.is_empty()).then(|| Figure {

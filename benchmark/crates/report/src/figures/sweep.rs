@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use brixbench_model::metric::Statistic;
+use brixbench_model::metric::{Latency, Metric, Statistic};
 use brixbench_model::run::SweepPoint;
 
 use super::tail_percentiles;
 use crate::chart::lines::{Axis, LineChart, Marker, Panel, Point, Series};
 use crate::chart::{Chart, Figure, Style};
+use crate::format;
 use crate::run::{Case, Run};
-use crate::{cases, format};
 
-const THROUGHPUT: &str = "output_throughput";
+const THROUGHPUT: Metric = Metric::OutputThroughput;
 const LOAD_KEYS: [&str; 3] = ["request-rate", "max-concurrency", "concurrency"];
 
 /// The cases of one line, each with its load, in rising order.
@@ -29,7 +29,7 @@ pub fn figure(run: &Run) -> Option<Figure> {
         curve.sort_by(|a, b| load(a.0).total_cmp(&load(b.0)));
     }
     let curves: Vec<_> = curves.into_iter().map(|((_, name), curve)| (name, curve)).collect();
-    let panels = ["ttft", "tpot", "e2el"].into_iter().map(|latency| panel(run, &curves, latency));
+    let panels = [Latency::Ttft, Latency::Tpot, Latency::E2el].into_iter().map(|latency| panel(run, &curves, latency));
     let panels: Vec<_> = panels.filter(Panel::has_values).collect();
 
     let cases = curves.iter().flat_map(|(_, curve)| curve).map(|(_, case)| case);
@@ -61,7 +61,7 @@ fn place(point: &SweepPoint) -> Option<(String, &str)> {
     Some((format!("{}{others}, by {load_key}", point.case), load))
 }
 
-fn panel(run: &Run, curves: &[(String, Curve)], latency: &str) -> Panel {
+fn panel(run: &Run, curves: &[(String, Curve)], latency: Latency) -> Panel {
     let (statistic, name) = match tail_percentiles(run, latency).last() {
         Some(&percent) => (Statistic::Percentile(percent), format!("p{percent}")),
         None => (Statistic::Median, "Median".into()),
@@ -70,9 +70,13 @@ fn panel(run: &Run, curves: &[(String, Curve)], latency: &str) -> Panel {
         let marker = Marker {
             label: load.into(),
             style: case.style,
-            has_failed: case.has_failed() || cases::misses_slo(&case.result),
+            has_failed: case.has_failed() || case.result.metrics.misses_slo(),
         };
-        Some(Point { x: case.metric(THROUGHPUT)?, y: case.metric(&statistic.key(latency)), marker: Some(marker) })
+        Some(Point {
+            x: case.metric(THROUGHPUT)?,
+            y: case.metric(Metric::Latency(statistic, latency)),
+            marker: Some(marker),
+        })
     };
     let series = curves.iter().enumerate().map(|(index, (label, curve))| Series {
         label: label.clone(),
@@ -81,11 +85,11 @@ fn panel(run: &Run, curves: &[(String, Curve)], latency: &str) -> Panel {
         emphasis: None,
     });
     let cases = curves.iter().flat_map(|(_, curve)| curve);
-    let mut limits: Vec<_> = cases.filter_map(|(_, case)| case.result.slo_ms.get(latency).copied()).collect();
+    let mut limits: Vec<_> = cases.filter_map(|(_, case)| case.result.slo_ms.get(latency.name()).copied()).collect();
     limits.sort_by(f64::total_cmp);
     limits.dedup();
     Panel {
-        title: format!("{name} {}", latency.to_uppercase()),
+        title: format!("{name} {}", latency.name().to_uppercase()),
         unit: "ms",
         remark: String::new(),
         series: series.collect(),

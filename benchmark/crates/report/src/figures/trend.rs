@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use brixbench_model::metric::{Latency, Metric};
 use jiff::Timestamp;
 
 use crate::chart::lines::{Axis, LineChart, Marker, Panel, Point, Series};
@@ -11,12 +12,12 @@ use crate::chart::{Chart, Figure, Style};
 use crate::format;
 use crate::run::{Case, Run};
 
-pub const METRICS: [(&str, &str, &str); 5] = [
-    ("output_throughput", "Output throughput", "tok/s"),
-    ("median_ttft_ms", "Median TTFT", "ms"),
-    ("p99_ttft_ms", "p99 TTFT", "ms"),
-    ("median_tpot_ms", "Median TPOT", "ms"),
-    ("median_e2el_ms", "Median E2EL", "ms"),
+pub const METRICS: [(Metric, &str); 5] = [
+    (Metric::OutputThroughput, "Output throughput"),
+    (Latency::Ttft.median(), "Median TTFT"),
+    (Latency::Ttft.p99(), "p99 TTFT"),
+    (Latency::Tpot.median(), "Median TPOT"),
+    (Latency::E2el.median(), "Median E2EL"),
 ];
 
 pub struct Trend {
@@ -58,7 +59,7 @@ impl Trend {
         for (time, run) in &self.runs {
             for case in &run.cases {
                 let scenario = if names_scenarios { format!("{}/", run.name()) } else { String::new() };
-                let name = case.result.repeat_of.as_ref().unwrap_or(&case.result.testcase);
+                let name = case.result.testcase.original();
                 let label = format!("{scenario}{name}{}", if case.result.simulated { " (simulated)" } else { "" });
                 lines.entry(format::natural_key(&label)).or_default().push((*time, case));
             }
@@ -68,7 +69,8 @@ impl Trend {
 
     pub fn figure(&self) -> Option<Figure> {
         let lines = self.lines();
-        let panel = |(key, title, unit): (&str, &str, &'static str)| {
+        let panel = |(key, title): (Metric, &str)| {
+            let unit = key.unit().symbol();
             let series = lines.iter().enumerate().map(|(index, (label, points))| {
                 let style = Style::nth(index);
                 let point = |(time, case): &(Timestamp, &Case)| Point {

@@ -54,8 +54,8 @@ fn setup(result: &CaseResult) -> BTreeMap<String, String> {
 }
 
 pub fn differences(run: &Run) -> Vec<Block> {
-    let originals = run.cases.iter().map(|case| &case.result).filter(|result| result.repeat_of.is_none());
-    let setups: Vec<_> = originals.map(|result| (result.testcase.as_str(), setup(result))).collect();
+    let originals = run.cases.iter().map(|case| &case.result).filter(|result| !result.testcase.is_repeat());
+    let setups: Vec<_> = originals.map(|result| (result.testcase.to_string(), setup(result))).collect();
     if setups.len() < 2 {
         return Vec::new();
     }
@@ -63,7 +63,10 @@ pub fn differences(run: &Run) -> Vec<Block> {
     for aspect in setups.iter().flat_map(|(_, setup)| setup.keys()).collect::<BTreeSet<_>>() {
         let mut cases_by_value = BTreeMap::<_, Vec<_>>::new();
         for (name, setup) in &setups {
-            cases_by_value.entry(setup.get(aspect).map(|value| format::natural_key(value))).or_default().push(*name);
+            cases_by_value
+                .entry(setup.get(aspect).map(|value| format::natural_key(value)))
+                .or_default()
+                .push(name.as_str());
         }
         if cases_by_value.len() > 1 {
             rows.extend(cases_by_value.iter().map(|(value, names)| {
@@ -82,7 +85,7 @@ pub fn differences(run: &Run) -> Vec<Block> {
 }
 
 fn between_arms(run: &Run) -> Grid {
-    let rows = run.verdicts.comparisons.iter().flat_map(|verdict| {
+    let rows = run.verdicts.iter().flat_map(|verdict| {
         verdict.differences.iter().map(|difference| {
             let effect = if difference.invalidates {
                 Cell::text("not comparable").toned(Tone::Bad)
@@ -105,7 +108,8 @@ pub fn blocks(run: &Run) -> Vec<Block> {
             .pods
             .iter()
             .map(|pod| (format!("pod {}/{}", pod.namespace, pod.name), pod_facts(pod)));
-        let timings = run.metadata.as_ref().and_then(|metadata| metadata.timings.get(&case.result.testcase));
+        let timings =
+            run.metadata.as_ref().and_then(|metadata| metadata.timings.get(&case.result.testcase.to_string()));
         let phases: Vec<_> =
             timings.into_iter().flatten().map(|time| format!("{} {:.1} s", time.phase, time.seconds)).collect();
         let facts = setup(&case.result).into_iter().chain(pods).chain([("phases".into(), phases.join(", "))]);
@@ -115,7 +119,7 @@ pub fn blocks(run: &Run) -> Vec<Block> {
     of_run.into_iter().chain(of_cases).collect()
 }
 
-fn fact_grid(facts: impl IntoIterator<Item = (impl AsRef<str>, String)>) -> Grid {
+fn fact_grid(facts: impl IntoIterator<Item = (impl ToString, String)>) -> Grid {
     let known = facts.into_iter().filter(|(_, value)| !value.is_empty());
     Grid::new(&["Fact", "Value"], known.map(|(fact, value)| vec![Cell::text(fact), Cell::text(value)]))
 }
@@ -124,7 +128,7 @@ fn run_facts(metadata: &Metadata) -> [(&'static str, String); 6] {
     [
         ("run", metadata.run_id.clone()),
         ("scenario file", metadata.scenario_path.display().to_string()),
-        ("target", metadata.target.clone()),
+        ("target", metadata.target.to_string()),
         ("started", format::utc(metadata.started_at)),
         ("finished", metadata.finished_at.map(format::utc).unwrap_or_default()),
         ("brixbench", metadata.brixbench_version.clone()),

@@ -1,8 +1,8 @@
 //! A run's `report.html`.
 
 use anyhow::Result;
-use brixbench_stats::verdict::{MetricVerdict, Verdict};
-use serde_json::Value;
+use brixbench_model::metric::Metric;
+use brixbench_model::verdict::{MetricVerdict, Verdict};
 
 use super::{Block, Page, provenance};
 use crate::chart::Drawing;
@@ -13,7 +13,7 @@ use crate::{cases, format};
 
 pub fn html(run: &Run, drawings: Vec<Drawing>) -> Result<String> {
     let metadata = run.metadata.as_ref();
-    let subtitle = metadata.map(|metadata| [metadata.run_id.as_str(), &metadata.target]).unwrap_or_default();
+    let subtitle = metadata.map(|metadata| [metadata.run_id.clone(), metadata.target.to_string()]).unwrap_or_default();
     let command = metadata.map(|metadata| metadata.command.clone()).filter(|command| !command.is_empty());
     let figures = drawings.into_iter().map(Block::Figure).chain(run.unreadable.iter().cloned().map(Block::Text));
     let page = Page {
@@ -22,7 +22,7 @@ pub fn html(run: &Run, drawings: Vec<Drawing>) -> Result<String> {
         simulation_notice: run.simulation_notice(),
         conclusion: Some(Conclusion::of(run)),
         sections: vec![
-            ("Comparisons", run.verdicts.comparisons.iter().flat_map(comparison).collect()),
+            ("Comparisons", run.verdicts.iter().flat_map(comparison).collect()),
             (
                 "Cases",
                 [cases::grid(&run.summary), remarks(run)].into_iter().filter_map(Block::table_unless_empty).collect(),
@@ -45,7 +45,7 @@ fn comparison(verdict: &Verdict) -> Vec<Block> {
         let percent = |percent| Cell::shown(percent, format::signed_percent);
         vec![
             Cell::text(&metric.metric),
-            Cell::text(metric.outcome.to_string()).toned(conclusion::tone(metric.outcome)),
+            Cell::text(metric.outcome).toned(conclusion::tone(metric.outcome)),
             value(metric.baseline),
             value(metric.candidate),
             percent(metric.change_pct),
@@ -66,7 +66,7 @@ fn remarks(run: &Run) -> Grid {
     for Case { result, .. } in &run.cases {
         let row =
             |kind, tone, text: &str| vec![Cell::text(&result.testcase), Cell::text(kind).toned(tone), Cell::text(text)];
-        if cases::has_failed(result) {
+        if result.has_failed() {
             rows.push(row("failure", Tone::Bad, cases::failure_reason(result)));
         }
         rows.extend(result.warnings.iter().map(|warning| row("warning", Tone::Unsure, warning)));
@@ -83,18 +83,13 @@ fn errors(run: &Run) -> Block {
 fn error_rows(case: &Case) -> Vec<Vec<Cell>> {
     let metrics = &case.result.metrics;
     let row = |class: &str, count: Option<f64>| {
-        let all = metrics.get("error_messages").and_then(Value::as_array).into_iter().flatten();
-        let line = |entry: &Value| format!("{} × {}", entry["count"], entry["message"].as_str().unwrap_or_default());
-        let messages: Vec<_> = all.filter(|entry| entry["class"] == class).map(line).collect();
+        let errors = metrics.error_counts().into_iter().filter(|error| error.class == class);
+        let messages: Vec<_> = errors.map(|error| format!("{} × {}", error.count, error.message)).collect();
         vec![Cell::text(&case.result.testcase), Cell::text(class), Cell::number(count), Cell::text(messages.join("\n"))]
     };
-    match metrics.get("errors_by_class").and_then(Value::as_object) {
-        Some(classes) => classes.iter().map(|(class, count)| row(class, count.as_f64())).collect(),
-        None => case
-            .metric("failed")
-            .filter(|count| *count > 0.0)
-            .map(|count| row("unknown", Some(count)))
-            .into_iter()
-            .collect(),
+    match (metrics.errors_by_class(), case.metric(Metric::Failed)) {
+        (Some(classes), _) => classes.iter().map(|(class, count)| row(class, count.as_f64())).collect(),
+        (None, Some(count)) if count > 0.0 => vec![row("unknown", Some(count))],
+        (None, _) => Vec::new(),
     }
 }

@@ -27,7 +27,7 @@ pub fn html(trend: &Trend, drawings: Vec<Drawing>) -> Result<String> {
         }));
     }
     let mut results = Grid::new(&["Case", "Started", "Version", "Status"], results);
-    results.columns.extend(METRICS.map(|(_, title, unit)| format!("{title} ({unit})")));
+    results.columns.extend(METRICS.map(|(metric, title)| format!("{title} ({})", metric.unit().symbol())));
     let page = Page {
         title: format!("Trend over {}", format::count(trend.runs.len(), "run")),
         subtitle: "A trend judges nothing: brixbench compare gives a verdict on two runs.".into(),

@@ -1,21 +1,14 @@
 //! `vllmArgs` to flags. Both clients take the same ones, so the native client's parser checks them for both.
 
-use std::sync::LazyLock;
-
 use anyhow::Result;
-use brixbench_model::options::{LoadOptions, OWN_FLAGS, VLLM_ONLY_FLAGS};
+use brixbench_api::Api;
+use brixbench_model::options::{OWN_FLAGS, VLLM_ONLY_FLAGS};
 use brixbench_model::text::suggestion;
-use clap::{Command, CommandFactory, FromArgMatches};
 
 use super::ClientKind;
+use super::load::{Flag, LoadFlags, PARSER};
 use crate::locate;
 use crate::yaml::{self, Spot, same_key};
-
-static PARSER: LazyLock<Command> = LazyLock::new(|| {
-    let mut parser = LoadOptions::command().no_binary_name(true).disable_help_flag(true);
-    parser.build();
-    parser
-});
 
 /// The Go brixbench's, apart from those that depend on other flags.
 const DEFAULTS: [(&str, &str); 10] = [
@@ -38,34 +31,6 @@ const VLLM_ONLY_VALUES: [(&str, &[&str]); 2] = [
     ("dataset-name", &["burstgpt", "custom_mm", "hf", "random-mm", "sonnet", "spec_bench", "speed_bench"]),
 ];
 
-/// `--name value...`
-#[derive(Clone, Debug, PartialEq)]
-pub struct Flag {
-    pub name: String,
-    pub values: Vec<String>,
-    /// The native client takes it.
-    pub(super) native: bool,
-}
-
-impl Flag {
-    pub fn new(name: &str, value: impl ToString) -> Self {
-        Self { name: name.into(), values: vec![value.to_string()], native: true }
-    }
-
-    pub fn words(&self) -> Vec<String> {
-        match &self.values[..] {
-            [value] if value.starts_with('-') => vec![format!("--{}={value}", self.name)],
-            values => std::iter::once(format!("--{}", self.name)).chain(values.iter().cloned()).collect(),
-        }
-    }
-}
-
-pub struct Load {
-    pub options: LoadOptions,
-    pub flags: Vec<Flag>,
-    pub not_native: Option<String>,
-}
-
 pub fn known_flags() -> impl Iterator<Item = &'static str> {
     PARSER.get_arguments().filter_map(clap::Arg::get_long).chain(VLLM_ONLY_FLAGS.iter().copied())
 }
@@ -77,7 +42,13 @@ pub fn flag_name(key: &str) -> String {
     names.find(|(spelling, _)| same_key(spelling, key)).map_or(key, |(_, flag)| flag).into()
 }
 
-pub fn read(kind: ClientKind, args: &Spot, overrides: &[(&str, Spot)], is_search: bool) -> Result<Load> {
+/// Also gives the reason why the native client cannot send the load, if it cannot.
+pub fn read(
+    kind: ClientKind,
+    args: &Spot,
+    overrides: &[(&str, Spot)],
+    is_search: bool,
+) -> Result<(LoadFlags, Option<String>)> {
     let mut given = Vec::<(String, Spot)>::new();
     for (key, spot) in args.entries()? {
         let name = flag_name(key);
@@ -113,10 +84,10 @@ pub fn read(kind: ClientKind, args: &Spot, overrides: &[(&str, Spot)], is_search
     let defaults = defaults.filter(|(name, _)| !(is_search && *name == "max-concurrency"));
     flags.extend(defaults.map(|(name, value)| Flag::new(name, value)));
 
-    let mut options = parse(&flags).map_err(|message| {
-        let alone = |flag: &Flag| Some((spot_of(&flag.name)?, parse(std::slice::from_ref(flag)).err()?));
-        let (spot, message) = flags.iter().find_map(alone).unwrap_or((args, message));
-        spot.error(message)
+    let mut options = LoadFlags::new(flags.clone()).map_err(|error| {
+        let alone = |flag: &Flag| Some((spot_of(&flag.name)?, LoadFlags::new(vec![flag.clone()]).err()?));
+        let (spot, error) = flags.iter().find_map(alone).unwrap_or((args, error));
+        spot.error(error)
     })?;
     if not_native.is_none() {
         options.validate().map_err(|invalid| match spot_of(invalid.flag) {
@@ -125,10 +96,12 @@ pub fn read(kind: ClientKind, args: &Spot, overrides: &[(&str, Spot)], is_search
         })?;
     }
     // What is not on this machine may be a hub's name, or a path on the client's node.
-    let local = |name: &str| spot_of(name).and_then(|spot| locate::find(spot, spot.text().ok()?));
-    options.dataset_path = local("dataset-path").or(options.dataset_path);
-    options.tokenizer = local("tokenizer").map(|path| path.to_string_lossy().into_owned()).or(options.tokenizer);
-    Ok(Load { options, flags, not_native })
+    for name in ["dataset-path", "tokenizer"] {
+        if let Some(path) = spot_of(name).and_then(|spot| locate::find(spot, spot.text().ok()?)) {
+            options.refine(name, path.display())?;
+        }
+    }
+    Ok((options, not_native))
 }
 
 fn defaults(flags: &[Flag]) -> Vec<(&'static str, &'static str)> {
@@ -140,7 +113,7 @@ fn defaults(flags: &[Flag]) -> Vec<(&'static str, &'static str)> {
     };
     let mut defaults = vec![
         ("backend", if chat { "openai-chat" } else { "openai" }),
-        ("endpoint", if chat { "/v1/chat/completions" } else { "/v1/completions" }),
+        ("endpoint", if chat { Api::Chat } else { Api::Completions }.path()),
     ];
     if value("ramp-up-strategy").is_none() && value("dataset-name").is_none_or(|name| name != "timed_trace") {
         defaults.push(("request-rate", "8"));
@@ -191,17 +164,4 @@ fn flag(name: &str, spot: &Spot) -> Result<Option<Flag>> {
     let vllm_only =
         |value: &String| VLLM_ONLY_VALUES.iter().any(|(flag, only)| *flag == name && only.contains(&&**value));
     Ok(Some(Flag { name: name.into(), native: arg.is_some() && !values.iter().any(vllm_only), values }))
-}
-
-fn parse(flags: &[Flag]) -> Result<LoadOptions, String> {
-    let words = flags.iter().filter(|flag| flag.native).flat_map(Flag::words);
-    let parsed = PARSER.clone().try_get_matches_from(words).and_then(|matches| LoadOptions::from_arg_matches(&matches));
-    parsed.map_err(|error| {
-        let text = error.to_string();
-        let lines = text.trim_start_matches("error: ").lines().map(str::trim).filter(|line| !line.is_empty());
-        lines
-            .take_while(|line| !line.starts_with("Usage") && !line.starts_with("For more"))
-            .collect::<Vec<_>>()
-            .join(" ")
-    })
 }

@@ -1,7 +1,7 @@
 //! The result file: the figures, then vLLM's per-request arrays, which are streamed because they can be huge.
 
+use brixbench_model::figures::Metrics;
 use brixbench_model::record::Phase;
-use brixbench_model::run::Metrics;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::columns::{Columns, seconds};

@@ -2,9 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use brixbench_model::verdict::Outcome;
 use statrs::distribution::{ContinuousCDF, StudentsT};
-
-use super::Outcome;
 
 /// The chance that a bound is wrong, over all looks together.
 const RISK: f64 = 0.05;

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use brixbench_model::display;
+use brixbench_model::metric::Metric;
 use brixbench_model::run::CaseResult;
+use brixbench_model::verdict::Difference;
 use serde_json::Value;
-
-use super::Difference;
-use crate::display;
 
 /// A difference in an aspect that begins with one of these must be announced.
 const GUARDED: [&str; 3] = ["workload", "hardware", "lengths"];
@@ -39,11 +39,11 @@ pub(super) fn between(baseline: &[CaseResult], candidate: &[CaseResult], announc
         }
     }
     let other_prompts = found.keys().any(|aspect| is_within(aspect, "workload") && !TIMING.contains(&aspect.as_str()));
-    for (aspect, key) in [("lengths.input", "total_input_tokens"), ("lengths.output", "total_output_tokens")] {
+    for (aspect, key) in [("lengths.input", Metric::TotalInputTokens), ("lengths.output", Metric::TotalOutputTokens)] {
         if let (Some(old), Some(new)) = (tokens_per_request(baseline, key), tokens_per_request(candidate, key))
             && (new - old).abs() > LENGTH_TOLERANCE * old
         {
-            let show = |tokens| format!("{} tokens", display::number(Some(tokens)));
+            let show = |tokens| display::quantity(tokens, "tokens");
             found.insert(aspect.into(), (show(old), show(new)));
         }
     }
@@ -66,9 +66,9 @@ fn is_within(aspect: &str, group: &str) -> bool {
     aspect.strip_prefix(group).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
-fn tokens_per_request(runs: &[CaseResult], key: &str) -> Option<f64> {
+fn tokens_per_request(runs: &[CaseResult], key: Metric) -> Option<f64> {
     let total = |key| runs.iter().map(|run| run.metric(key)).sum::<Option<f64>>();
-    Some(total(key)? / total("completed").filter(|completed| *completed > 0.0)?)
+    Some(total(key)? / total(Metric::Completed).filter(|completed| *completed > 0.0)?)
 }
 
 /// What is known of `run`, as far as the same is known of `other`.
@@ -79,7 +79,9 @@ fn facts(run: &CaseResult, other: &CaseResult) -> Facts {
     let mut add = |aspect: &str, value: Option<String>| facts.extend(value.map(|value| (aspect.to_owned(), value)));
 
     if both(&|run| !run.provenance.workload.is_empty()) {
-        provenance.workload.iter().for_each(|(flag, value)| add(&format!("workload.{flag}"), show(value)));
+        for (flag, value) in &provenance.workload {
+            add(&format!("workload.{flag}"), show(value));
+        }
         if provenance.workload == other.provenance.workload {
             add("workload.hash", Some(provenance.workload_hash.clone()));
         }

@@ -1,15 +1,16 @@
 //! One metric under one threshold.
 
 use anyhow::{Context, Result, bail, ensure};
-use brixbench_model::metric::{self, Direction, Unit};
+use brixbench_model::display;
+use brixbench_model::metric::{self, Direction, Metric, Unit};
+use brixbench_model::verdict::{MetricVerdict, Outcome};
 
 use super::bounds::{MAX_REPEATS, Test};
-use super::{Arm, Comparison, MetricVerdict, Outcome};
-use crate::display;
+use super::{Arm, Comparison};
 
 /// Metrics that mean something else under other goodput limits.
-const UNDER_LIMITS: [&str; 4] =
-    ["request_goodput", "request_goodput_from_schedule", "slo_attainment", "capacity_request_rate"];
+const UNDER_LIMITS: [Metric; 4] =
+    [Metric::RequestGoodput, Metric::RequestGoodputFromSchedule, Metric::SloAttainment, Metric::CapacityRequestRate];
 /// Keeps a change of exactly the threshold from failing through rounding.
 const SLACK_PCT: f64 = 1e-9;
 
@@ -18,7 +19,8 @@ pub struct Gate {
     pub metric: String,
     pub threshold_pct: f64,
     pub direction: Direction,
-    unit: Option<Unit>,
+    /// `None` for a metric of the user's own.
+    known: Option<Metric>,
 }
 
 pub(crate) fn check_threshold(percent: f64) -> Result<()> {
@@ -42,14 +44,14 @@ impl Gate {
     /// A metric that is not in the table, or has no better way there, needs its `direction`.
     pub fn new(metric: &str, threshold_pct: f64, direction: Option<Direction>) -> Result<Self> {
         check_threshold(threshold_pct)?;
-        let known = metric::lookup(metric);
+        let known = metric.parse::<Metric>();
         let direction = match (&known, direction) {
             (Err(unknown), None) => bail!("{unknown} (a metric of your own needs a direction, lower or higher)"),
             (Err(_), Some(direction)) => direction,
             (Ok(known), stated) => {
-                let contradicts = known.direction.zip(stated).is_some_and(|(known, stated)| known != stated);
+                let contradicts = known.direction().zip(stated).is_some_and(|(known, stated)| known != stated);
                 ensure!(!contradicts, "the direction given for {metric} is the opposite of its own");
-                known.direction.or(stated).with_context(|| format!("{metric} needs a direction, lower or higher"))?
+                known.direction().or(stated).with_context(|| format!("{metric} needs a direction, lower or higher"))?
             }
         };
         let can_fail = direction == Direction::LowerIsBetter || threshold_pct < 100.0;
@@ -57,18 +59,18 @@ impl Gate {
             can_fail,
             "{metric} cannot fall by more than 100%, so a threshold of {threshold_pct}% would never fail"
         );
-        Ok(Self { metric: metric.into(), threshold_pct, direction, unit: known.ok().map(|known| known.unit) })
+        Ok(Self { metric: metric.into(), threshold_pct, direction, known: known.ok() })
     }
 
     /// Median TTFT, TPOT and E2EL, and output throughput.
     pub fn defaults(threshold_pct: f64) -> Result<Vec<Self>> {
-        metric::DEFAULT_COMPARED.iter().map(|metric| Self::new(metric, threshold_pct, None)).collect()
+        metric::DEFAULT_COMPARED.iter().map(|metric| Self::new(&metric.to_string(), threshold_pct, None)).collect()
     }
 
     pub(super) fn judge(&self, comparison: &Comparison) -> MetricVerdict {
         let mut verdict = MetricVerdict {
             metric: self.metric.clone(),
-            unit: self.unit.map_or("", Unit::symbol).into(),
+            unit: self.known.map_or("", |known| known.unit().symbol()).into(),
             direction: self.direction,
             threshold_pct: self.threshold_pct,
             outcome: Outcome::Invalid,
@@ -83,7 +85,8 @@ impl Gate {
             repeats_needed: None,
         };
         let limits = || comparison.runs().map(|run| &run.slo_ms).filter(|limits| !limits.is_empty());
-        if UNDER_LIMITS.contains(&self.metric.as_str()) && limits().zip(limits().skip(1)).any(|(a, b)| a != b) {
+        let limits_differ = limits().zip(limits().skip(1)).any(|(a, b)| a != b);
+        if limits_differ && self.known.is_some_and(|known| UNDER_LIMITS.contains(&known)) {
             verdict.reason = "was counted under different goodput limits".into();
             return verdict;
         }
@@ -106,8 +109,8 @@ impl Gate {
     }
 
     fn values(&self, arm: &Arm) -> Result<Vec<f64>, String> {
-        let is_time = matches!(self.unit, Some(Unit::Milliseconds | Unit::Seconds));
-        let values = arm.runs.iter().map(|run| match run.metric(&self.metric) {
+        let is_time = matches!(self.known.map(Metric::unit), Some(Unit::Milliseconds | Unit::Seconds));
+        let values = arm.runs.iter().map(|run| match run.metrics.named(&self.metric) {
             None => Err(format!("has no value in {}", run.testcase)),
             Some(value) if value < 0.0 || (value == 0.0 && is_time) => {
                 Err(format!("is {value} in {}, which cannot be a measurement", run.testcase))
@@ -173,7 +176,7 @@ impl Gate {
         let change = match verdict.change_pct {
             Some(change) if change < 0.0 => format!("fell {:.1}%", -change),
             Some(change) => format!("rose {change:.1}%"),
-            None => format!("rose from 0 to {}", display::number(verdict.candidate)),
+            None => format!("rose from 0 to {}", display::or_dash(verdict.candidate, display::number)),
         };
         match (verdict.outcome, verdict.repeats_needed) {
             (Outcome::Pass, _) if verdict.improved => format!("improved: it {change}"),

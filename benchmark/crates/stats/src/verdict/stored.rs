@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use brixbench_model::run::{CaseResult, RunFolder, Status};
+use brixbench_model::metric::{DEFAULT_THRESHOLD_PCT, Metric};
+use brixbench_model::run::{CaseResult, RunFolder, RunKey, Status};
+use brixbench_model::verdict::{Outcome, Verdicts};
 use brixbench_model::{files, text};
-use serde::Deserialize;
 
-use super::{Arm, Comparison, Gate, Outcome, Verdicts};
+use super::second_look::FirstLook;
+use super::{Arm, Comparison, Gate};
 use crate::vllm;
-
-const CAPACITY: &str = "capacity_request_rate";
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -19,16 +19,18 @@ pub struct Request {
     pub candidate: Vec<PathBuf>,
     /// The cases to take from runs; empty takes all.
     pub cases: Vec<String>,
+    /// Those asked for by name. Empty means the defaults, as far as the results hold them.
     pub gates: Vec<Gate>,
-    /// Nobody asked for the gates by name. So one whose metric no result holds is left out with a note, and a capacity
-    /// search is judged by the rate that it found.
-    pub adapt_gates: bool,
+    /// For the default gates.
+    pub threshold_pct: Option<f64>,
     pub announced: Vec<String>,
 }
 
 /// One run of a case. A lone result has no case name to be matched by.
 struct Entry {
     case: Option<String>,
+    /// The run that it was picked from.
+    run: Option<PathBuf>,
     result: CaseResult,
 }
 
@@ -45,11 +47,13 @@ pub fn compare(request: &Request) -> Result<Verdicts> {
         });
     }
 
+    let first_look = first_look(&baseline, &candidate)?;
     let arms = match_arms(baseline, candidate)?;
-    let comparisons = arms.into_iter().map(|arms| request.comparison(arms)).collect::<Result<Vec<_>>>()?;
-    let family = comparisons.iter().map(|(comparison, _)| comparison.gates.len()).sum();
+    let comparisons = arms.into_iter().map(|arms| request.comparison(arms, &first_look)).collect::<Result<Vec<_>>>()?;
+    let all_gates: usize = comparisons.iter().map(|(comparison, _)| comparison.gates.len()).sum();
     let verdicts = comparisons.into_iter().map(|(comparison, notes)| {
-        let mut verdict = Comparison { family, ..comparison }.judge();
+        let mut verdict = Comparison { family: comparison.family.max(all_gates), ..comparison }.judge();
+        first_look.keep_undecided(&mut verdict);
         if verdict.outcome != Outcome::Invalid {
             verdict.notes.extend(notes.into_iter().chain(request.repeated_input()));
         }
@@ -58,27 +62,58 @@ pub fn compare(request: &Request) -> Result<Verdicts> {
     Ok(Verdicts::new(verdicts.collect()))
 }
 
+/// Where each side is one case, and both are of one run.
+fn first_look(baseline: &[Entry], candidate: &[Entry]) -> Result<FirstLook> {
+    fn origin(side: &[Entry]) -> Option<(&PathBuf, &String)> {
+        let origins: BTreeSet<_> =
+            side.iter().map(|entry| Some((entry.run.as_ref()?, &entry.result.testcase.case))).collect();
+        if origins.len() == 1 { origins.into_iter().next()? } else { None }
+    }
+    match (origin(baseline), origin(candidate)) {
+        (Some((run, baseline)), Some((other, candidate))) if run == other => FirstLook::of(run, baseline, candidate),
+        _ => Ok(FirstLook::default()),
+    }
+}
+
 impl Request {
-    /// With notes on the gates that were left out.
-    fn comparison(&self, (name, mut baseline, mut candidate): (String, Arm, Arm)) -> Result<(Comparison, Vec<String>)> {
+    /// With notes on what was left out.
+    fn comparison(&self, arms: (String, Arm, Arm), first_look: &FirstLook) -> Result<(Comparison, Vec<String>)> {
+        let (name, mut baseline, mut candidate) = arms;
         let surplus = drop_surplus_repeats(&mut baseline, &mut candidate);
-        let is_held =
-            |metric: &str| baseline.runs.iter().chain(&candidate.runs).any(|run| run.metric(metric).is_some());
-        let (mut gates, mut announced) = (self.gates.clone(), self.announced.clone());
-        if let Some(first) = self.gates.first().filter(|_| is_held(CAPACITY)) {
+        let runs = || baseline.runs.iter().chain(&candidate.runs);
+        let is_search = runs().any(|run| run.metric(Metric::CapacityRequestRate).is_some());
+        let (mut gates, mut announced, mut notes) = (self.gates.clone(), self.announced.clone(), Vec::new());
+        if is_search {
             // Each search reports the step at its own best rate.
             announced.extend(["request-rate", "num-prompts"].map(String::from));
-            if self.adapt_gates {
-                gates = vec![Gate::new(CAPACITY, first.threshold_pct, None)?];
+        }
+        if gates.is_empty() {
+            gates = self.default_gates(is_search, first_look)?;
+            let absent = gates.extract_if(.., |gate| runs().all(|run| run.metrics.named(&gate.metric).is_none()));
+            notes.extend(absent.map(|gate| format!("no result holds {}, so it was not compared", gate.metric)));
+        }
+        notes.extend(surplus);
+        let looks = baseline.runs.len()..=baseline.runs.len();
+        let mut comparison = Comparison { name, baseline, candidate, family: gates.len(), gates, announced, looks };
+        first_look.apply_plan(&mut comparison);
+        Ok((comparison, notes))
+    }
+
+    /// A search is judged by the rate that it found. What the arms' own run left open is asked again.
+    fn default_gates(&self, is_search: bool, first_look: &FirstLook) -> Result<Vec<Gate>> {
+        let threshold = self.threshold_pct.unwrap_or(DEFAULT_THRESHOLD_PCT);
+        if is_search {
+            return Ok(vec![Gate::new(&Metric::CapacityRequestRate.to_string(), threshold, None)?]);
+        }
+        let mut gates = Gate::defaults(threshold)?;
+        for open in &first_look.undecided {
+            let gate = Gate::new(&open.metric, self.threshold_pct.unwrap_or(open.threshold_pct), None)?;
+            match gates.iter_mut().find(|known| known.metric == gate.metric) {
+                Some(known) => *known = gate,
+                None => gates.push(gate),
             }
         }
-        let absent = gates.extract_if(.., |gate| self.adapt_gates && !is_held(&gate.metric));
-        let notes = absent
-            .map(|gate| format!("no result holds {}, so it was not compared", gate.metric))
-            .chain(surplus)
-            .collect();
-        let looks = baseline.runs.len()..=baseline.runs.len();
-        Ok((Comparison { name, baseline, candidate, family: gates.len(), gates, announced, looks }, notes))
+        Ok(gates)
     }
 
     fn repeated_input(&self) -> Option<String> {
@@ -99,7 +134,7 @@ fn drop_surplus_repeats(a: &mut Arm, b: &mut Arm) -> Option<String> {
     let surplus = &longer.runs[pairs..];
     if pairs < 2
         || surplus.is_empty()
-        || surplus.iter().any(|run| run.repeat_of.is_none() || run.status != Status::Passed)
+        || surplus.iter().any(|run| !run.testcase.is_repeat() || run.status != Status::Passed)
     {
         return None;
     }
@@ -113,10 +148,10 @@ fn match_arms(baseline: Vec<Entry>, candidate: Vec<Entry>) -> Result<Vec<(String
     let (old_names, new_names) = (names(&baseline), names(&candidate));
     if old_names.len() <= 1 && new_names.len() <= 1 {
         let whole = |entries: Vec<Entry>| Arm {
-            name: entries
-                .first()
-                .map_or("that case", |first| first.case.as_ref().unwrap_or(&first.result.testcase))
-                .into(),
+            name: match entries.first() {
+                Some(first) => first.case.clone().unwrap_or_else(|| first.result.testcase.to_string()),
+                None => "that case".into(),
+            },
             runs: entries.into_iter().map(|entry| entry.result).collect(),
         };
         let name = new_names.into_iter().chain(old_names).next().unwrap_or_else(|| "comparison".into());
@@ -142,7 +177,7 @@ fn read_all(paths: &[PathBuf]) -> Result<Vec<Entry>> {
         for entry in read(path)? {
             // A repeat comes with its case's folder, and may be named too.
             let is_known = |known: &Entry| entry.case.is_none() && known.result == entry.result;
-            if entry.result.repeat_of.is_none() || !entries.iter().any(is_known) {
+            if !entry.result.testcase.is_repeat() || !entries.iter().any(is_known) {
                 entries.push(entry);
             }
         }
@@ -164,12 +199,14 @@ fn read(path: &Path) -> Result<Vec<Entry>> {
     {
         let run = RunFolder::open(run)?;
         if let Some(named) = run.summary.results.iter().find(|result| run.case_dir(&result.testcase) == folder) {
-            let is_repeat = |result: &&CaseResult| path.is_dir() && result.repeat_of.as_ref() == Some(&named.testcase);
+            let is_repeat = |result: &&CaseResult| {
+                path.is_dir() && result.testcase.is_repeat() && result.testcase.original() == named.testcase
+            };
             let mut results: Vec<_> = run.summary.results.iter().filter(is_repeat).cloned().collect();
             results.sort_by_key(|result| result.started_at);
             return Ok(std::iter::once(named.clone())
                 .chain(results)
-                .map(|result| Entry { case: None, result })
+                .map(|result| Entry { case: None, run: Some(run.path.clone()), result })
                 .collect());
         }
     }
@@ -184,25 +221,27 @@ fn read(path: &Path) -> Result<Vec<Entry>> {
 fn read_run(path: &Path) -> Result<Vec<Entry>> {
     let mut results = RunFolder::open(path)?.summary.results;
     // Two searches take different steps, so only their conclusions pair.
-    results.retain(|result| !result.testcase.contains(files::STEP));
+    results.retain(|result| !result.testcase.is_step());
     ensure!(!results.is_empty(), "the run {} has no results", path.display());
     results.sort_by_key(|result| result.started_at);
-    let case = |result: &CaseResult| result.repeat_of.as_ref().unwrap_or(&result.testcase).clone();
-    Ok(results.into_iter().map(|result| Entry { case: Some(case(&result)), result }).collect())
+    Ok(results
+        .into_iter()
+        .map(|result| Entry { case: Some(result.testcase.case.clone()), run: None, result })
+        .collect())
 }
 
 fn read_result_file(path: &Path) -> Result<Vec<Entry>> {
     let entry = |file: vllm::ResultFile| {
         let metrics = file.summary;
         let result = CaseResult {
-            testcase: path.display().to_string(),
+            testcase: RunKey::nth(&path.display().to_string(), 1),
             status: Status::Passed,
-            simulated: metrics.get("simulated").is_some_and(|simulated| simulated == true),
-            simulation: metrics.get("simulation").and_then(|simulation| Deserialize::deserialize(simulation).ok()),
+            simulated: metrics.is_simulated(),
+            simulation: metrics.simulation(),
             metrics,
             ..CaseResult::default()
         };
-        Entry { case: None, result }
+        Entry { case: None, run: None, result }
     };
     Ok(vllm::read(path)?.into_iter().map(entry).collect())
 }

@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use brixbench_model::finding::Warning;
+use brixbench_model::run::Phase;
 use brixbench_scenario::Aibrix;
 use brixbench_scenario::manifest::{Manifest, Object};
 use kube::api::DeleteParams;
@@ -78,7 +80,7 @@ impl ControlPlane {
     }
 
     pub async fn reinstall(mut self, site: &Site) -> Result<()> {
-        site.cluster.ui.phase("control plane");
+        site.cluster.ui.phase(Phase::ControlPlane);
         let envoy_is_shared =
             self.rehearse(site).await.context("nothing was removed, because the install would fail")?;
         remove(site, envoy_is_shared).await?;
@@ -100,7 +102,7 @@ impl ControlPlane {
                 site.fact(format!("aibrix.image.{}", name_of(&deployment)), images.join(" "));
             }
         }
-        site.cluster.ui.phase("deploy");
+        site.cluster.ui.phase(Phase::Deploy);
         Ok(())
     }
 
@@ -172,7 +174,9 @@ async fn remove(site: &Site, envoy_is_shared: bool) -> Result<()> {
         cluster.ui.note(&format!("`fullstack: true` now removes:{names}"));
     }
     if envoy_is_shared {
-        cluster.ui.warn(&format!("{ENVOY_SYSTEM} serves other Gateways too, so it is used as it is"));
+        cluster
+            .ui
+            .warn(Warning::Deployment(format!("{ENVOY_SYSTEM} serves other Gateways too, so it is used as it is")));
     }
     let [aibrix, envoy] = rounds;
     delete_all(site, &aibrix).await?;

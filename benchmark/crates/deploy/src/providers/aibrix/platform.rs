@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use brixbench_model::finding::Warning;
 
 use super::gateway;
 use crate::Site;
@@ -31,7 +32,9 @@ pub async fn of_nodes(site: &Site) -> Result<Platform> {
     };
     let current = pods.iter().find_map(|pod| architecture(pod["spec"]["nodeName"].as_str()?));
     let architecture = current.or(all.first().copied()).unwrap_or_else(|| {
-        site.cluster.ui.warn("this user may not list the nodes, so the gateway is built for amd64");
+        site.cluster
+            .ui
+            .warn(Warning::Deployment("this user may not list the nodes, so the gateway is built for amd64".into()));
         "amd64"
     });
     Ok(Platform { architecture: architecture.into(), is_one_of_several: all.len() > 1 })

@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use brixbench_model::finding::Warning;
+use brixbench_model::run::Phase;
 use brixbench_model::{files, text};
 use brixbench_scenario::manifest::Manifest;
 use brixbench_scenario::{Aibrix, Source};
@@ -80,7 +82,9 @@ pub async fn fetch(site: &Site, case: &Aibrix) -> Result<Fetched> {
             let first = site.cluster.pin_revision(&path.to_string_lossy(), &tree.identity);
             if first != tree.identity {
                 let (path, now) = (path.display(), &tree.identity);
-                site.cluster.ui.warn(&format!("{path} is now {now}, and earlier cases of this run measured {first}"));
+                site.cluster.ui.warn(Warning::Deployment(format!(
+                    "{path} is now {now}, and earlier cases of this run measured {first}"
+                )));
             }
             (None, Some(tree), Some(commit))
         }
@@ -120,7 +124,9 @@ async fn release_commit(site: &Site, version: &str) -> Option<String> {
     };
     look_up
         .await
-        .inspect_err(|error| site.cluster.ui.warn(&format!("the commit of {version} is not recorded: {error:#}")))
+        .inspect_err(|error| {
+            site.cluster.ui.warn(Warning::Deployment(format!("the commit of {version} is not recorded: {error:#}")))
+        })
         .ok()
 }
 
@@ -160,10 +166,10 @@ impl Fetched {
         match (&settings.gateway_image, &self.release, &self.tree) {
             (Some(image), ..) => {
                 if settings.gateway_commit.is_none() {
-                    site.cluster.ui.warn(&format!(
+                    site.cluster.ui.warn(Warning::Deployment(format!(
                         "the gateway is {image}, which may not be of this case's source; \
                          BENCHMARK_GATEWAY_COMMIT can say what it was built from"
-                    ));
+                    )));
                 }
                 Ok(Image { name: image.clone(), platform: None })
             }
@@ -191,9 +197,11 @@ async fn build(site: &Site, case: &Aibrix, tree: &Tree, architecture: &str) -> R
     }
     let dockerfile = text::read(&tree.path().join(DOCKERFILE), text::MIB).context("the source is not AIBrix's")?;
     if !dockerfile.contains("RUNTIME_IMAGE") {
-        site.cluster.ui.warn(&format!("this source's {DOCKERFILE} chooses its own base, so {base} is not used"));
+        site.cluster.ui.warn(Warning::Deployment(format!(
+            "this source's {DOCKERFILE} chooses its own base, so {base} is not used"
+        )));
     }
-    site.cluster.ui.phase("gateway image");
+    site.cluster.ui.phase(Phase::GatewayImage);
     site.cluster.ui.note(&format!("building and pushing {image}"));
     let base = format!("--build-arg=RUNTIME_IMAGE={base}");
     let platform = format!("--platform=linux/{architecture}");

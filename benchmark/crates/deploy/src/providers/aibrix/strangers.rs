@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
+use brixbench_model::finding::Warning;
 use brixbench_scenario::Aibrix;
 use brixbench_scenario::manifest::Object;
 use serde_json::Value;
@@ -57,7 +58,7 @@ pub async fn audit(site: &Site, headers: Option<&HeaderCounts>) -> Result<Vec<St
     if !pooled.is_empty() {
         let reason = format!("the gateway also routes this model to {}", pooled.join(", "));
         if site.cluster.settings.skip_stormservice_preflight {
-            site.cluster.ui.warn(&reason)
+            site.cluster.ui.warn(Warning::Deployment(reason))
         } else {
             reasons.push(reason)
         }

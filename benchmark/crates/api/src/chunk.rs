@@ -1,0 +1,186 @@
+//! The JSON of one event, as OpenAI-compatible servers send it.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{Deserializer, IgnoredAny, SeqAccess, Visitor};
+use serde_json::Value;
+
+#[derive(Deserialize)]
+pub struct Chunk<'a> {
+    #[serde(borrow, rename = "choices")]
+    pub choice: Option<FirstChoice<'a>>,
+    pub usage: Option<Usage>,
+    error: Option<Value>,
+    /// Older vLLM and SGLang send `{"object": "error", "message": ...}`.
+    #[serde(borrow)]
+    object: Option<Text<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+pub struct Choice<'a> {
+    #[serde(borrow)]
+    pub text: Option<Text<'a>>,
+    #[serde(borrow)]
+    pub delta: Option<Delta<'a>>,
+    #[serde(borrow)]
+    pub finish_reason: Option<Text<'a>>,
+    /// Moonshot puts the counts here.
+    pub usage: Option<Usage>,
+    error: Option<Value>,
+}
+
+#[derive(Default, Deserialize)]
+pub struct Delta<'a> {
+    pub role: Option<IgnoredAny>,
+    #[serde(borrow)]
+    pub content: Option<Text<'a>>,
+    #[serde(borrow)]
+    pub reasoning: Option<Text<'a>>,
+    #[serde(borrow)]
+    pub reasoning_content: Option<Text<'a>>,
+    #[serde(borrow)]
+    pub refusal: Option<Text<'a>>,
+    pub tool_calls: Option<Vec<ToolCall>>,
+    pub function_call: Option<Function>,
+}
+
+#[derive(Deserialize)]
+pub struct ToolCall {
+    pub function: Option<Function>,
+}
+
+#[derive(Deserialize)]
+pub struct Function {
+    pub name: Option<String>,
+    pub arguments: Option<Value>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+pub struct Usage {
+    pub prompt_tokens: Option<u32>,
+    pub completion_tokens: Option<u32>,
+    pub prompt_tokens_details: Option<PromptDetails>,
+    /// DeepSeek's name for `cached_tokens`.
+    pub prompt_cache_hit_tokens: Option<u32>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+pub struct PromptDetails {
+    pub cached_tokens: Option<u32>,
+}
+
+impl<'a> Chunk<'a> {
+    pub(crate) fn parse(data: &'a [u8]) -> Result<Self, String> {
+        let text = std::str::from_utf8(data).map_err(|_| "it is not UTF-8")?;
+        // serde would take an array for the fields in order.
+        if !text.starts_with('{') {
+            return Err("it is not a JSON object".into());
+        }
+        serde_json::from_str(text).map_err(|error| error.to_string())
+    }
+
+    /// The server's message, if this chunk, parsed from `data`, reports an error.
+    pub fn error(&self, data: &[u8]) -> Option<String> {
+        let of_choice = self.choice.as_ref().and_then(|choice| choice.0.error.as_ref());
+        match self.error.iter().chain(of_choice).find(|error| !is_blank(error)) {
+            Some(error) => Some(message(error)),
+            None => self.object.as_ref().filter(|object| *object.0 == *b"error").map(|_| message_of(data)),
+        }
+    }
+}
+
+/// The server's message, if `body` is one of the usual JSON errors.
+pub fn error_in(body: &[u8]) -> Option<String> {
+    Chunk::parse(body.trim_ascii()).ok()?.error(body)
+}
+
+/// The message in what is known to be an error, be it JSON or plain text.
+pub fn message_of(data: &[u8]) -> String {
+    match serde_json::from_slice(data) {
+        Ok(error) => message(&error),
+        Err(_) if data.is_empty() => "an error without a message".into(),
+        Err(_) => String::from_utf8_lossy(data).into(),
+    }
+}
+
+fn message(error: &Value) -> String {
+    match ["error", "message", "detail"].iter().filter_map(|key| error.get(key)).find(|inner| !is_blank(inner)) {
+        Some(inner) => message(inner),
+        None => error.as_str().map_or_else(|| error.to_string(), Into::into),
+    }
+}
+
+/// What servers that always write the key put there when all is well.
+fn is_blank(value: &Value) -> bool {
+    value.is_null() || value == false || value == ""
+}
+
+/// Reads `choices` without making a list. An empty one is a choice with nothing in it.
+pub struct FirstChoice<'a>(pub Choice<'a>);
+
+impl<'de: 'a, 'a> Deserialize<'de> for FirstChoice<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct First;
+
+        impl<'de> Visitor<'de> for First {
+            type Value = Choice<'de>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a list of choices")
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, mut choices: A) -> Result<Self::Value, A::Error> {
+                let Some(first) = choices.next_element()? else { return Ok(Choice::default()) };
+                while choices.next_element::<IgnoredAny>()?.is_some() {}
+                Ok(first)
+            }
+        }
+
+        deserializer.deserialize_seq(First).map(Self)
+    }
+}
+
+/// A string as bytes, since a token may be half of a surrogate pair, which no `str` holds.
+pub struct Text<'a>(pub Cow<'a, [u8]>);
+
+impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Bytes;
+
+        impl<'de> Visitor<'de> for Bytes {
+            type Value = Cow<'de, [u8]>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("text")
+            }
+
+            fn visit_borrowed_bytes<E>(self, text: &'de [u8]) -> Result<Self::Value, E> {
+                Ok(text.into())
+            }
+
+            fn visit_bytes<E>(self, text: &[u8]) -> Result<Self::Value, E> {
+                Ok(text.to_vec().into())
+            }
+
+            /// Mistral and Databricks send a list of typed parts, with text at several depths.
+            fn visit_seq<A: SeqAccess<'de>>(self, mut parts: A) -> Result<Self::Value, A::Error> {
+                let mut text = Vec::new();
+                while let Some(part) = parts.next_element()? {
+                    gather_text(&part, &mut text);
+                }
+                Ok(text.into())
+            }
+        }
+
+        deserializer.deserialize_bytes(Bytes).map(Self)
+    }
+}
+
+fn gather_text(part: &Value, text: &mut Vec<u8>) {
+    text.extend(part["text"].as_str().unwrap_or_default().bytes());
+    for inner in ["thinking", "summary"].iter().filter_map(|key| part[key].as_array()).flatten() {
+        gather_text(inner, text);
+    }
+}

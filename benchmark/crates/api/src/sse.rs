@@ -1,0 +1,142 @@
+//! Server-sent events, by the grammar of the HTML standard. Buffers are reused, so an event allocates nothing.
+
+const MAX_EVENT_BYTES: usize = 8 << 20;
+const MAX_STRAY_BYTES: usize = 4096;
+const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+
+#[derive(Debug, thiserror::Error)]
+#[error("an event is over the limit of {} MiB", MAX_EVENT_BYTES >> 20)]
+pub struct TooLong;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Kind {
+    #[default]
+    Message,
+    Error,
+    /// Named something else, such as `ping`.
+    Other,
+}
+
+#[derive(Clone, Copy)]
+pub struct Event<'a> {
+    pub kind: Kind,
+    pub data: &'a [u8],
+}
+
+/// What is left when the body ends.
+pub struct Unfinished<'a> {
+    /// An event without the blank line after it.
+    pub event: Event<'a>,
+    /// Lines that are not part of any event.
+    pub stray: &'a [u8],
+}
+
+#[derive(Default)]
+pub struct Events {
+    /// The start of a line whose end has not come.
+    line: Vec<u8>,
+    past_first_line: bool,
+    /// A line ended in CR, so an LF next is the same line break.
+    after_cr: bool,
+    kind: Kind,
+    data: Vec<u8>,
+    /// `data` has been handed out.
+    dispatched: bool,
+    stray: Vec<u8>,
+}
+
+impl Events {
+    /// Consumes `input` up to the end of the next event, or all of it.
+    pub fn next(&mut self, input: &mut &[u8]) -> Result<Option<Event<'_>>, TooLong> {
+        self.forget_dispatched();
+        while let Some(&first) = input.first() {
+            if std::mem::take(&mut self.after_cr) && first == b'\n' {
+                *input = &input[1..];
+                continue;
+            }
+            let end = memchr::memchr2(b'\n', b'\r', input);
+            let (piece, rest) = input.split_at(end.unwrap_or(input.len()));
+            if self.data.len() + self.line.len() + piece.len() > MAX_EVENT_BYTES {
+                return Err(TooLong);
+            }
+            let Some((line_break, rest)) = rest.split_first() else {
+                self.line.extend_from_slice(std::mem::take(input));
+                break;
+            };
+            self.after_cr = *line_break == b'\r';
+            *input = rest;
+            if self.end_line(piece) {
+                self.dispatched = true;
+                return Ok(Some(self.event()));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn unfinished(&mut self) -> Unfinished<'_> {
+        self.forget_dispatched();
+        if !self.line.is_empty() {
+            self.end_line(&[]);
+        }
+        Unfinished { event: self.event(), stray: &self.stray }
+    }
+
+    pub fn stray(&self) -> &[u8] {
+        &self.stray
+    }
+
+    fn event(&self) -> Event<'_> {
+        Event { kind: self.kind, data: self.data.trim_ascii() }
+    }
+
+    fn forget_dispatched(&mut self) {
+        if std::mem::take(&mut self.dispatched) {
+            self.data.clear();
+            self.kind = Kind::Message;
+        }
+    }
+
+    /// Says whether the line, whose last piece is `piece`, ends an event.
+    fn end_line(&mut self, piece: &[u8]) -> bool {
+        if self.line.is_empty() {
+            return self.take_line(piece);
+        }
+        let mut line = std::mem::take(&mut self.line);
+        line.extend_from_slice(piece);
+        let ends_event = self.take_line(&line);
+        line.clear();
+        self.line = line;
+        ends_event
+    }
+
+    fn take_line(&mut self, mut line: &[u8]) -> bool {
+        if !std::mem::replace(&mut self.past_first_line, true) {
+            line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
+        }
+        let (name, value) = match line.iter().position(|byte| *byte == b':') {
+            Some(colon) => (&line[..colon], &line[colon + 1..]),
+            None => (line, &[][..]),
+        };
+        match name {
+            b"" => return line.is_empty(),
+            b"id" | b"retry" => {}
+            b"event" => {
+                self.kind = match value.trim_ascii() {
+                    b"" | b"message" => Kind::Message,
+                    b"error" => Kind::Error,
+                    _ => Kind::Other,
+                }
+            }
+            // Older llama.cpp reports errors in a field of their own.
+            b"data" | b"error" => {
+                if name == b"error" {
+                    self.kind = Kind::Error;
+                }
+                self.data.extend_from_slice(value.strip_prefix(b" ").unwrap_or(value));
+                self.data.push(b'\n');
+            }
+            _ => self.stray.extend(line.iter().take(MAX_STRAY_BYTES - self.stray.len())),
+        }
+        false
+    }
+}

@@ -1,0 +1,32 @@
+//! Numbers and foreign text as people read them.
+
+pub const SIMULATED: &str = "SIMULATED: these figures come from the simulator, not from a real engine.";
+
+/// At least four significant digits, whole numbers as they are, and never an exponent.
+pub fn number(value: f64) -> String {
+    let decimals = if value.fract() == 0.0 { 0.0 } else { (3.0 - value.abs().log10().floor()).clamp(0.0, 6.0) };
+    format!("{value:.*}", decimals as usize)
+}
+
+pub fn quantity(value: f64, unit: &str) -> String {
+    format!("{} {unit}", number(value)).trim_end().into()
+}
+
+/// A dash stands for no value.
+pub fn or_dash(value: Option<f64>, show: impl FnOnce(f64) -> String) -> String {
+    value.map_or("-".into(), show)
+}
+
+/// A server's or a user's text without the characters that would break a line or steer a terminal.
+pub fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+pub fn signed_percent(percent: f64) -> String {
+    if percent >= 1e4 { "over +9999%".into() } else { format!("{percent:+.1}%") }
+}
+
+/// Such as `1 pair` and `5 pairs`.
+pub fn count(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

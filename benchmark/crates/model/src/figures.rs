@@ -1,0 +1,104 @@
+//! A case's figures.
+
+use std::ops::{Deref, DerefMut};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::finding::Findings;
+use crate::metric::Metric;
+use crate::run::Simulation;
+
+const INVALID_REASONS: &str = "invalid_reasons";
+const ERRORS_BY_CLASS: &str = "errors_by_class";
+const ERROR_MESSAGES: &str = "error_messages";
+const MEETS_SLO: &str = "meets_slo";
+
+/// `bench_results.json` without its per-request arrays.
+///
+/// It is a map underneath, because other tools and `--metadata` add keys, which are kept in their order.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Metrics(pub Map<String, Value>);
+
+/// How many requests failed with one message.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ErrorCount {
+    pub class: String,
+    pub message: String,
+    pub count: u64,
+}
+
+impl Metrics {
+    pub fn number(&self, metric: Metric) -> Option<f64> {
+        self.named(&metric.to_string())
+    }
+
+    /// For a key that a user chose, or that only repeats a setting.
+    pub fn named(&self, key: &str) -> Option<f64> {
+        self.get(key)?.as_f64()
+    }
+
+    pub fn set(&mut self, metric: Metric, value: impl Serialize) {
+        self.insert(metric.to_string(), json!(value));
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.read("simulated").unwrap_or(false)
+    }
+
+    pub fn simulation(&self) -> Option<Simulation> {
+        self.read("simulation")
+    }
+
+    /// `None` in another tool's result, which nobody has checked yet.
+    pub fn invalid_reasons(&self) -> Option<Vec<String>> {
+        let stored = self.get(INVALID_REASONS)?;
+        Some(self.read(INVALID_REASONS).unwrap_or_else(|| vec![stored.to_string()]))
+    }
+
+    pub fn set_findings(&mut self, Findings { invalid, warnings }: &Findings) {
+        self.insert(INVALID_REASONS.into(), invalid.iter().map(ToString::to_string).collect());
+        self.insert("warnings".into(), warnings.iter().map(ToString::to_string).collect());
+    }
+
+    /// `None` in another tool's result.
+    pub fn errors_by_class(&self) -> Option<&Map<String, Value>> {
+        self.get(ERRORS_BY_CLASS)?.as_object()
+    }
+
+    /// The commonest first.
+    pub fn error_counts(&self) -> Vec<ErrorCount> {
+        self.read(ERROR_MESSAGES).unwrap_or_default()
+    }
+
+    pub fn set_errors(&mut self, by_class: impl Serialize, commonest: &[ErrorCount]) {
+        self.extend([(ERRORS_BY_CLASS.into(), json!(by_class)), (ERROR_MESSAGES.into(), json!(commonest))]);
+    }
+
+    /// A step of a capacity search that was measured properly, and found too slow.
+    pub fn misses_slo(&self) -> bool {
+        self.read(MEETS_SLO) == Some(false)
+    }
+
+    pub fn set_meets_slo(&mut self, meets: bool) {
+        self.insert(MEETS_SLO.into(), meets.into());
+    }
+
+    fn read<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Option<T> {
+        T::deserialize(self.get(key)?).ok()
+    }
+}
+
+impl Deref for Metrics {
+    type Target = Map<String, Value>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl DerefMut for Metrics {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}

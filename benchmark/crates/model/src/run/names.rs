@@ -1,0 +1,157 @@
+//! Values that a run stores as one string. Each is spelt here, and read back here alone.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::files::{REPEAT, STEP};
+
+/// One run of a case. Its `Display` is the result's `testcase`, and names its folder.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub struct RunKey {
+    pub case: String,
+    pub kind: RunKind,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RunKind {
+    #[default]
+    First,
+    /// Counts from 2.
+    Repeat(u32),
+    /// Of a capacity search; counts from 1.
+    Step(u32),
+}
+
+impl RunKey {
+    /// The case's `number`th run, from 1.
+    pub fn nth(case: &str, number: u32) -> Self {
+        Self { case: case.into(), kind: if number == 1 { RunKind::First } else { RunKind::Repeat(number) } }
+    }
+
+    pub fn is_repeat(&self) -> bool {
+        matches!(self.kind, RunKind::Repeat(_))
+    }
+
+    pub fn is_step(&self) -> bool {
+        matches!(self.kind, RunKind::Step(_))
+    }
+
+    /// The run that it repeats, or else itself.
+    pub fn original(&self) -> Self {
+        if self.is_repeat() { Self::nth(&self.case, 1) } else { self.clone() }
+    }
+}
+
+impl fmt::Display for RunKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.kind {
+            RunKind::First => f.write_str(&self.case),
+            RunKind::Repeat(number) => write!(f, "{}{REPEAT}{number}", self.case),
+            RunKind::Step(number) => write!(f, "{}{STEP}{number}", self.case),
+        }
+    }
+}
+
+/// No case's own name holds these infixes, since a scenario refuses them.
+impl<S: AsRef<str>> From<S> for RunKey {
+    fn from(name: S) -> Self {
+        let name = name.as_ref();
+        let numbered = |infix: &str, kind: fn(u32) -> RunKind| {
+            let (case, number) = name.rsplit_once(infix)?;
+            Some(Self { case: case.into(), kind: kind(number.parse().ok()?) }).filter(|key| key.to_string() == name)
+        };
+        let further = numbered(REPEAT, RunKind::Repeat).or_else(|| numbered(STEP, RunKind::Step));
+        further.unwrap_or_else(|| Self::nth(name, 1))
+    }
+}
+
+impl From<RunKey> for String {
+    fn from(key: RunKey) -> Self {
+        key.to_string()
+    }
+}
+
+/// What served a run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub enum Target {
+    /// The Go brixbench does not say.
+    #[default]
+    Unknown,
+    Simulated,
+    /// Processes and endpoints alone.
+    OwnServers,
+    Cluster {
+        /// The context and its server.
+        place: String,
+        version: Option<String>,
+    },
+}
+
+impl Target {
+    /// A cluster stays the same through an upgrade.
+    pub fn is_same_place(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Cluster { place, .. }, Self::Cluster { place: other, .. }) => place == other,
+            _ => self == other,
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unknown => Ok(()),
+            Self::Simulated => f.write_str("SIMULATED"),
+            Self::OwnServers => f.write_str("the servers that the cases name"),
+            Self::Cluster { place, version: Some(version) } => write!(f, "{place} (Kubernetes {version})"),
+            Self::Cluster { place, version: None } => f.write_str(place),
+        }
+    }
+}
+
+impl From<String> for Target {
+    fn from(text: String) -> Self {
+        let named = [Self::Unknown, Self::Simulated, Self::OwnServers].into_iter().find(|it| it.to_string() == text);
+        named.unwrap_or_else(|| match text.strip_suffix(')').and_then(|text| text.rsplit_once(" (Kubernetes ")) {
+            Some((place, version)) => Self::Cluster { place: place.into(), version: Some(version.into()) },
+            None => Self::Cluster { place: text, version: None },
+        })
+    }
+}
+
+impl From<Target> for String {
+    fn from(target: Target) -> Self {
+        target.to_string()
+    }
+}
+
+/// A part of a case's life, in the order in which they can begin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    Source,
+    #[serde(rename = "gateway image")]
+    GatewayImage,
+    Reset,
+    Deploy,
+    #[serde(rename = "control plane")]
+    ControlPlane,
+    Ready,
+    Client,
+    Load,
+    Analyze,
+    Collect,
+    Teardown,
+    #[serde(rename = "namespace deletion")]
+    NamespaceDeletion,
+    Push,
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

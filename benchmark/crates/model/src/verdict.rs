@@ -1,0 +1,128 @@
+//! A comparison's plan, and `comparison.json`.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::metric::Direction;
+
+/// All that decides a comparison besides its runs. It is stored, so that the runs can be judged again the same way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    pub name: String,
+    pub baseline: String,
+    pub candidates: Vec<String>,
+    pub thresholds: Vec<Threshold>,
+    /// The least and the most pairs of runs.
+    pub repeat: u32,
+    pub max_repeat: u32,
+    pub allow_inconclusive: bool,
+    /// What the arms are meant to differ in.
+    pub differ: Vec<String>,
+    /// Metrics times candidates, over the whole scenario whatever is selected, so that no filter changes a verdict.
+    pub family: usize,
+}
+
+/// How much worse a metric may get.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Threshold {
+    pub metric: String,
+    pub percent: f64,
+}
+
+/// Ordered so that the greatest of several outcomes is the one to report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Pass,
+    Inconclusive,
+    Invalid,
+    Regression,
+}
+
+/// `comparison.json`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdicts {
+    pub simulated: bool,
+    outcome: Outcome,
+    pub comparisons: Vec<Verdict>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Verdict {
+    pub name: String,
+    pub baseline: String,
+    pub candidate: String,
+    pub outcome: Outcome,
+    /// Names the metrics, or the faults, that decided.
+    pub reason: String,
+    pub simulated: bool,
+    pub pairs: usize,
+    /// The plan calls for a further pair.
+    #[serde(skip)]
+    pub needs_another_pair: bool,
+    /// Empty where the arms cannot be compared at all.
+    pub metrics: Vec<MetricVerdict>,
+    pub differences: Vec<Difference>,
+    pub notes: Vec<String>,
+}
+
+/// Percentages are of the candidate against the baseline, signed as the value moved.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MetricVerdict {
+    pub metric: String,
+    pub unit: String,
+    pub direction: Direction,
+    pub threshold_pct: f64,
+    pub outcome: Outcome,
+    /// A pass that is better than no change, beyond doubt.
+    pub improved: bool,
+    pub reason: String,
+    /// The pairs that decided. An early look can settle one metric while others need more.
+    pub pairs: usize,
+    /// The geometric mean of the arm's runs. So is the next.
+    pub baseline: Option<f64>,
+    pub candidate: Option<f64>,
+    pub change_pct: Option<f64>,
+    /// The one-sided bounds that decided; `None` under the flat threshold.
+    pub lower_pct: Option<f64>,
+    pub upper_pct: Option<f64>,
+    /// The pairs that would settle an inconclusive verdict, if estimate and noise stay as they are.
+    pub repeats_needed: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Difference {
+    pub aspect: String,
+    pub baseline: String,
+    pub candidate: String,
+    /// It bars the comparison, since it concerns the load or the hardware and was not announced.
+    pub invalidates: bool,
+}
+
+impl Plan {
+    pub fn arms(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(&self.baseline).chain(&self.candidates).map(String::as_str)
+    }
+}
+
+impl Verdicts {
+    pub fn new(comparisons: Vec<Verdict>) -> Self {
+        let outcome = comparisons.iter().map(|verdict| verdict.outcome).max().unwrap_or(Outcome::Invalid);
+        Self { simulated: comparisons.iter().any(|verdict| verdict.simulated), outcome, comparisons }
+    }
+
+    /// The gravest outcome. Nothing to judge is invalid.
+    pub fn outcome(&self) -> Outcome {
+        self.outcome
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

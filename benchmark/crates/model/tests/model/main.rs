@@ -1,4 +1,0 @@
-mod metric;
-mod records_file;
-mod redact;
-mod table;

@@ -1,0 +1,113 @@
+//! Verdicts as files and for a terminal.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::Result;
+use brixbench_model::display::{SIMULATED, one_line};
+use brixbench_model::files;
+use brixbench_model::metric::Direction;
+use brixbench_model::text::csv_cell;
+use brixbench_model::verdict::{Difference, MetricVerdict, Verdict, Verdicts};
+
+use crate::format::{self, markdown as escaped, or_dash};
+
+const COLUMNS: [&str; 7] = ["Metric", "Baseline", "Candidate", "Change", "Bounds", "Threshold", "Outcome"];
+const CSV_HEADER: &str = "comparison,baseline,candidate,simulated,metric,unit,direction,threshold_pct,pairs,\
+                          baseline_value,candidate_value,change_pct,lower_pct,upper_pct,improved,repeats_needed,\
+                          outcome,reason";
+
+/// Writes `comparison.json`, `comparison.csv` and `comparison.md`, unless there is no verdict.
+pub fn write(verdicts: &[Verdict], dir: &Path) -> Result<()> {
+    if verdicts.is_empty() {
+        return Ok(());
+    }
+    files::write_json(&dir.join(files::COMPARISON_JSON), &Verdicts::new(verdicts.into()))?;
+    files::write_with(&dir.join(files::COMPARISON_CSV), |file| write_csv(verdicts, file))?;
+    files::write(&dir.join(files::COMPARISON_MARKDOWN), markdown(verdicts))
+}
+
+/// For a terminal.
+pub fn table(verdicts: &[Verdict]) -> String {
+    let block = |verdict: &Verdict| {
+        let mut text = one_line(&format!("{}: {} ({})", verdict.name, verdict.outcome, arms(verdict))) + "\n";
+        if !verdict.metrics.is_empty() {
+            text += &format::table(&COLUMNS, 1..6, verdict.metrics.iter().map(|metric| cells(metric).into()));
+        }
+        let differences = verdict.differences.iter().map(|difference| format!("differs: {}", sentence(difference)));
+        let notes = verdict.notes.iter().map(|note| format!("note: {note}"));
+        let lines = [verdict.reason.clone()].into_iter().chain(differences).chain(notes);
+        text.extend(lines.chain(verdict.simulated.then(|| SIMULATED.into())).map(|line| one_line(&line) + "\n"));
+        text
+    };
+    verdicts.iter().map(block).collect::<Vec<_>>().join("\n")
+}
+
+/// For a pull request.
+pub fn markdown(verdicts: &[Verdict]) -> String {
+    let section = |verdict: &Verdict| {
+        let mut parts = vec![format!("### {}: {}\n", escaped(&verdict.name), verdict.outcome)];
+        parts.extend(verdict.simulated.then(|| format!("**{SIMULATED}**\n")));
+        parts.push(format!("Compared {}: {}.\n", escaped(&arms(verdict)), escaped(&verdict.reason)));
+        if !verdict.metrics.is_empty() {
+            let row = |metric| format!("| {} |\n", cells(metric).map(|cell| escaped(&cell)).join(" | "));
+            let rows: String = verdict.metrics.iter().map(row).collect();
+            parts.push(format!("| {} |\n|---|--:|--:|--:|--:|--:|---|\n{rows}", COLUMNS.join(" | ")));
+        }
+        let differences = verdict.differences.iter().map(|difference| format!("Differs: {}", sentence(difference)));
+        let notes = verdict.notes.iter().map(|note| format!("Note: {note}"));
+        parts.push(differences.chain(notes).map(|item| format!("- {}\n", escaped(&item))).collect());
+        parts.join("\n").trim_end().to_owned() + "\n"
+    };
+    verdicts.iter().map(section).collect::<Vec<_>>().join("\n")
+}
+
+/// One row a metric, and one for each comparison that was invalid as a whole.
+fn write_csv(verdicts: &[Verdict], out: &mut impl Write) -> io::Result<()> {
+    let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(out);
+    csv.write_record(CSV_HEADER.split(','))?;
+    for verdict in verdicts {
+        let names =
+            ([&verdict.name, &verdict.baseline, &verdict.candidate].map(|name| csv_cell(name)), verdict.simulated);
+        for m in &verdict.metrics {
+            let gate = (csv_cell(&m.metric), &m.unit, m.direction, m.threshold_pct, m.pairs);
+            let figures = [m.baseline, m.candidate, m.change_pct, m.lower_pct, m.upper_pct];
+            csv.serialize((&names, gate, figures, m.improved, m.repeats_needed, m.outcome, csv_cell(&m.reason)))?;
+        }
+        if verdict.metrics.is_empty() {
+            csv.serialize((&names, [""; 4], verdict.pairs, [""; 7], verdict.outcome, csv_cell(&verdict.reason)))?;
+        }
+    }
+    csv.flush()
+}
+
+/// Such as `b against a, 5 pairs`.
+fn arms(verdict: &Verdict) -> String {
+    format!("{} against {}, {}", verdict.candidate, verdict.baseline, format::count(verdict.pairs, "pair"))
+}
+
+fn cells(metric: &MetricVerdict) -> [String; 7] {
+    let value = |value: Option<f64>| or_dash(value, |value| format::quantity(value, &metric.unit));
+    let percent = |percent: Option<f64>| or_dash(percent, format::signed_percent);
+    let bounds = match metric.lower_pct {
+        Some(_) => format!("{} to {}", percent(metric.lower_pct), percent(metric.upper_pct)),
+        None => "-".into(),
+    };
+    let sign = if metric.direction == Direction::LowerIsBetter { '+' } else { '-' };
+    [
+        metric.metric.clone(),
+        value(metric.baseline),
+        value(metric.candidate),
+        percent(metric.change_pct),
+        bounds,
+        format!("{sign}{}%", metric.threshold_pct),
+        format!("{}{}", metric.outcome, if metric.improved { " (improved)" } else { "" }),
+    ]
+}
+
+fn sentence(difference: &Difference) -> String {
+    format!(
+        "{} is {} in the baseline and {} in the candidate",
+        difference.aspect, difference.baseline, difference.candidate
+    )
+}

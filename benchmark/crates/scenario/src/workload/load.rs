@@ -1,0 +1,103 @@
+//! A load as flags, which is the one form in which it is written and changed.
+
+use std::ops::Deref;
+use std::sync::LazyLock;
+
+use anyhow::{Result, anyhow};
+use brixbench_model::options::LoadOptions;
+use clap::{Command, CommandFactory, FromArgMatches};
+
+pub(super) static PARSER: LazyLock<Command> = LazyLock::new(|| {
+    let mut parser = LoadOptions::command().no_binary_name(true).disable_help_flag(true);
+    parser.build();
+    parser
+});
+
+/// `--name value...`
+#[derive(Clone, Debug, PartialEq)]
+pub struct Flag {
+    pub name: String,
+    pub values: Vec<String>,
+    /// The native client takes it.
+    pub(super) native: bool,
+}
+
+impl Flag {
+    pub fn new(name: &str, value: impl ToString) -> Self {
+        Self { name: name.into(), values: vec![value.to_string()], native: true }
+    }
+
+    pub fn words(&self) -> Vec<String> {
+        match &self.values[..] {
+            [value] if value.starts_with('-') => vec![format!("--{}={value}", self.name)],
+            values => std::iter::once(format!("--{}", self.name)).chain(values.iter().cloned()).collect(),
+        }
+    }
+}
+
+/// It reads as the [`LoadOptions`] that its flags parse to. Those cannot be changed, so the two clients always agree.
+#[derive(Clone, Debug)]
+pub struct LoadFlags {
+    written: Vec<Flag>,
+    refined: Vec<Flag>,
+    parsed: LoadOptions,
+}
+
+impl LoadFlags {
+    pub(super) fn new(written: Vec<Flag>) -> Result<Self> {
+        Ok(Self { parsed: parse(written.iter())?, written, refined: Vec::new() })
+    }
+
+    /// With the defaults filled in, as `vllm bench serve` gets them.
+    pub fn written(&self) -> &[Flag] {
+        &self.written
+    }
+
+    pub fn written_value(&self, name: &str) -> Option<&String> {
+        self.written.iter().find(|flag| flag.name == name)?.values.first()
+    }
+
+    pub fn is_set(&self, name: &str) -> bool {
+        self.written.iter().chain(&self.refined).any(|flag| flag.name == name)
+    }
+
+    /// Changes a flag for both clients.
+    pub fn set(&mut self, name: &str, value: impl ToString) -> Result<()> {
+        self.written.retain(|flag| flag.name != name);
+        self.refined.retain(|flag| flag.name != name);
+        self.written.push(Flag::new(name, value));
+        self.parse_again()
+    }
+
+    /// Changes what brixbench itself acts on and vLLM's client is not told, such as where a file lies on this machine.
+    pub(crate) fn refine(&mut self, name: &str, value: impl ToString) -> Result<()> {
+        self.refined.retain(|flag| flag.name != name);
+        self.refined.push(Flag::new(name, value));
+        self.parse_again()
+    }
+
+    fn parse_again(&mut self) -> Result<()> {
+        let unrefined = self.written.iter().filter(|flag| self.refined.iter().all(|other| other.name != flag.name));
+        self.parsed = parse(unrefined.chain(&self.refined))?;
+        Ok(())
+    }
+}
+
+impl Deref for LoadFlags {
+    type Target = LoadOptions;
+
+    fn deref(&self) -> &LoadOptions {
+        &self.parsed
+    }
+}
+
+fn parse<'a>(flags: impl Iterator<Item = &'a Flag>) -> Result<LoadOptions> {
+    let words = flags.filter(|flag| flag.native).flat_map(Flag::words);
+    let parsed = PARSER.clone().try_get_matches_from(words).and_then(|matches| LoadOptions::from_arg_matches(&matches));
+    parsed.map_err(|error| {
+        let text = error.to_string();
+        let lines = text.trim_start_matches("error: ").lines().map(str::trim).filter(|line| !line.is_empty());
+        let message = lines.take_while(|line| !line.starts_with("Usage") && !line.starts_with("For more"));
+        anyhow!(message.collect::<Vec<_>>().join(" "))
+    })
+}

@@ -1,0 +1,50 @@
+//! The verdicts of a run's own comparisons, from its plans and results alone.
+
+use anyhow::Result;
+use brixbench_model::run::{Metadata, RunKey, Summary};
+use brixbench_model::verdict::{Plan, Verdict};
+
+use super::{Arm, Comparison, Gate};
+
+/// What `comparison.json` holds.
+pub fn of_run(metadata: &Metadata, summary: &Summary) -> Result<Vec<Verdict>> {
+    let mut verdicts = Vec::new();
+    for plan in metadata.comparisons.iter().filter(|plan| metadata.judged.contains(&plan.name)) {
+        verdicts.extend(of_plan(plan, summary, plan.max_repeat)?);
+    }
+    Ok(verdicts)
+}
+
+/// One for each candidate, on at most `most_pairs`.
+pub fn of_plan(plan: &Plan, summary: &Summary, most_pairs: u32) -> Result<Vec<Verdict>> {
+    plan.candidates.iter().map(|candidate| Ok(last_look(plan, candidate, summary, most_pairs)?.judge())).collect()
+}
+
+/// Adds pairs as the plan did. An arm may have further runs, for another candidate, and those do not count.
+pub(super) fn last_look(plan: &Plan, candidate: &str, summary: &Summary, most_pairs: u32) -> Result<Comparison> {
+    let first = |case: &str| Arm {
+        name: case.into(),
+        runs: summary.result(&RunKey::nth(case, 1)).into_iter().cloned().collect(),
+    };
+    let gates = plan.thresholds.iter().map(|threshold| Gate::new(&threshold.metric, threshold.percent, None));
+    let mut comparison = Comparison {
+        name: plan.name.clone(),
+        baseline: first(&plan.baseline),
+        candidate: first(candidate),
+        gates: gates.collect::<Result<_>>()?,
+        announced: plan.differ.clone(),
+        family: plan.family,
+        looks: plan.repeat as usize..=plan.max_repeat as usize,
+    };
+    for number in 2..=most_pairs {
+        let [old, new] = [&plan.baseline, candidate].map(|case| summary.result(&RunKey::nth(case, number)));
+        // Half a pair says nothing, unless it failed.
+        let counts = (old.is_some() && new.is_some()) || old.or(new).is_some_and(|run| run.has_failed());
+        if !counts || !comparison.judge().needs_another_pair {
+            break;
+        }
+        comparison.baseline.runs.extend(old.cloned());
+        comparison.candidate.runs.extend(new.cloned());
+    }
+    Ok(comparison)
+}

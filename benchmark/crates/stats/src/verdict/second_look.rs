@@ -1,0 +1,63 @@
+//! Another look at two arms that their own run has compared. It must not find the pass that the plan could not.
+
+use std::path::Path;
+
+use anyhow::Result;
+use brixbench_model::run::RunFolder;
+use brixbench_model::verdict::{MetricVerdict, Outcome, Verdict};
+
+use super::{Arm, Comparison, conclusion, planned};
+
+/// What a run knows of two of its cases. It is empty where it never compared them.
+#[derive(Default)]
+pub(super) struct FirstLook {
+    /// A run of the first release has verdicts, but no plans.
+    planned: Option<Comparison>,
+    pub undecided: Vec<MetricVerdict>,
+}
+
+impl FirstLook {
+    pub fn of(run: &Path, baseline: &str, candidate: &str) -> Result<Self> {
+        let run = RunFolder::open(run)?;
+        let plans = run.metadata.comparisons.iter();
+        let plans = plans.filter(|plan| plan.baseline == baseline && plan.candidates.iter().any(|it| it == candidate));
+        let looks = plans.map(|plan| planned::last_look(plan, candidate, &run.summary, plan.max_repeat));
+        let looks = looks.collect::<Result<Vec<_>>>()?;
+        let mut verdicts =
+            if looks.is_empty() { run.verdicts()? } else { looks.iter().map(Comparison::judge).collect() };
+        verdicts.retain(|verdict| verdict.baseline == baseline && verdict.candidate == candidate);
+        let metrics = verdicts.into_iter().flat_map(|verdict| verdict.metrics);
+        Ok(Self {
+            planned: looks.into_iter().max_by_key(|look| look.baseline.runs.len()),
+            undecided: metrics.filter(|metric| metric.outcome == Outcome::Inconclusive).collect(),
+        })
+    }
+
+    /// Where all the plan's runs were named, they are judged as they were gathered: pair by pair, among its family.
+    pub fn apply_plan(&self, comparison: &mut Comparison) {
+        let holds = |named: &Arm, planned: &Arm| planned.runs.iter().all(|run| named.runs.contains(run));
+        if let Some(planned) = &self.planned
+            && holds(&comparison.baseline, &planned.baseline)
+            && holds(&comparison.candidate, &planned.candidate)
+        {
+            comparison.baseline.runs.clone_from(&planned.baseline.runs);
+            comparison.candidate.runs.clone_from(&planned.candidate.runs);
+            comparison.announced.extend_from_slice(&planned.announced);
+            (comparison.family, comparison.looks) = (planned.family, planned.looks.clone());
+        }
+    }
+
+    /// Picking some of the runs settles nothing. Only a looser threshold asks another question.
+    pub fn keep_undecided(&self, verdict: &mut Verdict) {
+        for first in &self.undecided {
+            let passed = |metric: &&mut MetricVerdict| metric.metric == first.metric && metric.outcome == Outcome::Pass;
+            let Some(metric) = verdict.metrics.iter_mut().find(passed) else { continue };
+            let (name, threshold) = (&first.metric, first.threshold_pct);
+            verdict.notes.push(format!("the run's own comparison left {name} inconclusive at {threshold}%"));
+            if metric.threshold_pct <= threshold {
+                *metric = first.clone();
+                (verdict.outcome, verdict.reason) = conclusion(&verdict.metrics);
+            }
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! The phases and warnings of one piece of work, kept as values and drawn as they come.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use brixbench_deploy::Reporter;
+use brixbench_model::finding::Warning;
+use brixbench_model::job::Progress;
+use brixbench_model::run::{Phase, PhaseTime};
+
+use crate::console::Console;
+
+pub struct Log {
+    console: Arc<Console>,
+    entries: Mutex<Entries>,
+}
+
+#[derive(Default)]
+struct Entries {
+    running: Option<(Phase, Instant)>,
+    times: Vec<PhaseTime>,
+    warnings: Vec<Warning>,
+}
+
+impl Log {
+    pub fn new(console: &Arc<Console>) -> Arc<Self> {
+        Arc::new(Self { console: console.clone(), entries: Mutex::default() })
+    }
+
+    pub fn end_phase(&self) {
+        let mut entries = self.entries();
+        let Some((phase, began)) = entries.running.take() else { return };
+        let seconds = began.elapsed().as_secs_f64();
+        self.console.end_phase(phase, seconds);
+        entries.times.push(PhaseTime { phase, seconds: (seconds * 1e3).round() / 1e3 });
+    }
+
+    pub fn times(&self) -> Vec<PhaseTime> {
+        self.entries().times.clone()
+    }
+
+    pub fn warnings(&self) -> Vec<Warning> {
+        self.entries().warnings.clone()
+    }
+
+    fn entries(&self) -> MutexGuard<'_, Entries> {
+        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Reporter for Log {
+    fn phase(&self, phase: Phase) {
+        if self.entries().running.is_some_and(|(running, _)| running == phase) {
+            return;
+        }
+        self.end_phase();
+        self.console.begin_phase(phase);
+        self.entries().running = Some((phase, Instant::now()));
+    }
+
+    fn note(&self, text: &str) {
+        self.console.note(text);
+    }
+
+    fn warn(&self, warning: Warning) {
+        self.note(&format!("warning: {warning}"));
+        let warnings = &mut self.entries().warnings;
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    fn progress(&self, progress: &Progress) {
+        self.console.progress(progress);
+    }
+}

@@ -1,0 +1,97 @@
+//! How one run of a case went, and the result that is stored of it.
+
+use std::sync::Arc;
+
+use brixbench_deploy::Observed;
+use brixbench_model::finding::{Fault, joined};
+use brixbench_model::redact::Redactor;
+use brixbench_model::run::{CaseResult, Provenance, RunKey, Status};
+use brixbench_scenario::settings::Settings;
+use brixbench_scenario::{Case, Provider, Source, Workload};
+use jiff::Timestamp;
+
+use super::job::Load;
+use super::measure::Measured;
+use crate::log::Log;
+
+pub struct CaseOutcome {
+    /// Its `status` and `error` are not kept up here: [`Self::result`] derives them.
+    pub facts: CaseResult,
+    /// None means that it passed.
+    pub faults: Vec<Fault>,
+    pub log: Arc<Log>,
+}
+
+impl CaseOutcome {
+    /// With all that is known beforehand.
+    pub fn begin(key: RunKey, case: &Case, workload: &Workload, load: &Load, log: Arc<Log>) -> Self {
+        let (stack, options) = (case.serving.stack(), &load.job.options);
+        let (shape, workload_hash) = workload.shape(options);
+        let mut topology = stack.map(|stack| stack.topology.clone());
+        let mut commit = None;
+        if let (Some(Provider::Aibrix(aibrix)), Some(topology)) = (stack.map(|stack| &stack.provider), &mut topology) {
+            topology.routing = workload.routing_strategy().or(topology.routing.take());
+            if let Source::Commit(revision) = &aibrix.source {
+                commit = Some(revision.clone());
+            }
+        }
+        let facts = CaseResult {
+            repeat_of: key.is_repeat().then(|| key.case.clone()),
+            testcase: key,
+            benchmark_kind: Some(load.client.name().into()),
+            version: stack.and_then(|stack| stack.provider.version()).map(Into::into),
+            commit,
+            provider: case.serving.provider_name().into(),
+            simulated: load.job.simulation.is_some(),
+            simulation: load.job.simulation,
+            started_at: Some(Timestamp::now()),
+            sweep: case.sweep.clone(),
+            slo_ms: options.goodput.iter().map(|limit| (limit.metric.to_string(), limit.ms)).collect(),
+            provenance: Provenance {
+                workload_hash,
+                workload: shape,
+                case_hash: case.fingerprint(),
+                engine_type: case.engine_type.clone(),
+                namespace: stack.filter(|_| load.in_pod).map(|stack| stack.namespace.clone()),
+                topology,
+                ..Default::default()
+            },
+            ..Default::default()
+        };
+        Self { facts, faults: vec![Fault::Unfinished], log }
+    }
+
+    pub fn add_observed(&mut self, observed: Observed, settings: &Settings, redactor: &Redactor) {
+        let facts = &mut self.facts;
+        if let Some(commit) = observed.resolved_commit {
+            let length = if settings.gateway_commit.is_some() { 40 } else { 7 };
+            facts.resolved_commit = Some(commit.chars().take(length).collect());
+            facts.commit = Some(commit);
+        }
+        facts.provenance.pods = observed.pods;
+        facts.provenance.stack = observed.stack.into_iter().map(|(key, value)| (key, redactor.scrub(&value))).collect();
+    }
+
+    pub fn add_measured(&mut self, measured: &Measured, case: &Case) {
+        self.facts.metrics = measured.figures.metrics.clone();
+        let provenance = &mut self.facts.provenance;
+        if let Some(seed) = measured.seed.filter(|seed| *seed != case.workload.options.seed) {
+            provenance.stack.insert("client.seed".into(), seed.to_string());
+        }
+        let Some(sampler) = &measured.sampler else { return };
+        let routed = measured.figures.headers.as_ref().and_then(|headers| headers.get("target-pod").cloned());
+        provenance.requests_per_pod = routed.unwrap_or_else(|| sampler.requests_per_pod());
+        let rise = |counter: &String| Some((counter.clone(), sampler.rise(counter)?));
+        provenance.counter_rises = case.expect.counters.iter().filter_map(rise).collect();
+    }
+
+    /// The one place where faults and warnings become stored text.
+    pub fn result(&self, redactor: &Redactor) -> CaseResult {
+        let mut result = self.facts.clone();
+        let has_failed = !self.faults.is_empty();
+        result.status = if has_failed { Status::Failed } else { Status::Passed };
+        result.error = has_failed.then(|| redactor.scrub(&joined(&self.faults, "\n")));
+        result.warnings.extend(self.log.warnings().iter().map(|warning| redactor.scrub(&warning.to_string())));
+        result
+    }
+}

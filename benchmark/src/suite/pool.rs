@@ -1,0 +1,158 @@
+//! The deployments of a run, live or kept, and the cluster and locks that they need.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use brixbench_deploy::cluster::{Cluster, Locks};
+use brixbench_deploy::{Deployment, Ui, local};
+use brixbench_model::run::{Phase, Target};
+use brixbench_scenario::settings::Settings;
+use brixbench_scenario::{Case, Scenario, Serving};
+
+use super::job::{self, Load};
+use super::stop::Stop;
+
+pub struct Pool {
+    settings: Arc<Settings>,
+    stop: Stop,
+    cluster: Option<Cluster>,
+    locks: Option<Locks>,
+    /// What the present case uses, or the next one will.
+    live: Option<(DeploymentKey, Deployment)>,
+    /// What is deployed and was meant to stay.
+    kept: Vec<Deployment>,
+}
+
+/// Equal for the cases that can share a deployment.
+#[derive(PartialEq)]
+pub struct DeploymentKey {
+    scenario: String,
+    within: String,
+}
+
+impl DeploymentKey {
+    pub fn of(scenario: &Scenario, case: &Case) -> Self {
+        Self { scenario: scenario.name.clone(), within: case.deployment_key.clone() }
+    }
+}
+
+impl Pool {
+    /// Connects to a cluster only where some case runs on it.
+    pub async fn connect(settings: &Arc<Settings>, cases: &[&Case], stop: &Stop, ui: Ui) -> Result<Self> {
+        let needs_cluster = cases.iter().any(|case| job::is_in_pod(case, settings));
+        let cluster = if needs_cluster { Some(Cluster::connect(settings.clone(), ui).await?) } else { None };
+        Ok(Self { settings: settings.clone(), stop: stop.clone(), cluster, locks: None, live: None, kept: Vec::new() })
+    }
+
+    /// Checks the permissions, and then takes all the cases' locks or none.
+    pub async fn lock(&mut self, cases: &[&Case], holder: &str) -> Result<()> {
+        let Some(cluster) = &self.cluster else { return Ok(()) };
+        let mut locks = Locks::new(cluster, holder);
+        for namespace in cluster.preflight(cases).await? {
+            if let Err(error) = locks.acquire(&namespace).await {
+                locks.release().await;
+                return Err(error);
+            }
+        }
+        self.locks = Some(locks);
+        Ok(())
+    }
+
+    pub fn cluster(&self) -> Option<&Cluster> {
+        self.cluster.as_ref()
+    }
+
+    pub fn target<'a>(&self, mut cases: impl Iterator<Item = &'a Case>) -> Target {
+        match &self.cluster {
+            Some(cluster) => cluster.target().clone(),
+            None if cases.any(|case| job::is_simulated(case, &self.settings)) => Target::Simulated,
+            None => Target::OwnServers,
+        }
+    }
+
+    /// Releases the live deployment, unless it is the one that is wanted and is still whole.
+    pub async fn release_other_than(&mut self, wanted: &DeploymentKey, ui: Ui) -> Result<()> {
+        match &self.live {
+            Some((key, deployment)) if key == wanted && deployment.is_intact().await => Ok(()),
+            _ => self.release(ui).await,
+        }
+    }
+
+    /// The live deployment, or a new one that is not started yet; and whether it has served before.
+    pub async fn provide(
+        &mut self,
+        key: DeploymentKey,
+        case: &Case,
+        load: &Load,
+        ui: Ui,
+    ) -> Result<(&Deployment, bool)> {
+        self.stop.unless_stopped(self.verify_locks()).await?;
+        // A case in another namespace would otherwise wait for the GPUs of a kept one.
+        while let Some(mut kept) = self.kept.pop_if(|_| self.settings.reset) {
+            ui.phase(Phase::Reset);
+            if let Some(what) = kept.remains() {
+                ui.note(&format!("removing {what}"));
+            }
+            kept.report_to(&ui);
+            self.stop.unless_stopped(kept.teardown()).await?;
+        }
+        let (mut deployment, is_reused) = match self.live.take() {
+            Some((_, live)) => (live, true),
+            None => (self.new_deployment(case, load, &ui)?, false),
+        };
+        deployment.report_to(&ui);
+        self.stop.set_deployed(deployment.remains());
+        let (_, deployment) = self.live.insert((key, deployment));
+        Ok((deployment, is_reused))
+    }
+
+    /// Tears down the live deployment, or keeps it where cleanup is off.
+    pub async fn release(&mut self, ui: Ui) -> Result<()> {
+        let Some((_, mut deployment)) = self.live.take() else { return Ok(()) };
+        if !self.settings.cleanup {
+            if let Some(what) = deployment.remains() {
+                ui.note(&format!("keeping {what}"));
+            }
+            self.kept.push(deployment);
+            return Ok(());
+        }
+        ui.phase(Phase::Teardown);
+        self.verify_locks().await?;
+        deployment.report_to(&ui);
+        deployment.teardown().await?;
+        self.stop.set_deployed(None);
+        Ok(())
+    }
+
+    pub async fn close(&mut self, ui: Ui) -> Result<()> {
+        let released = self.release(ui).await;
+        if let Some(locks) = self.locks.take() {
+            locks.release().await;
+        }
+        released
+    }
+
+    /// What stays, for people.
+    pub fn kept(&self) -> BTreeSet<String> {
+        self.kept.iter().filter_map(Deployment::remains).collect()
+    }
+
+    async fn verify_locks(&self) -> Result<()> {
+        let Some(locks) = &self.locks else { return Ok(()) };
+        locks.verify().await
+    }
+
+    fn new_deployment(&self, case: &Case, load: &Load, ui: &Ui) -> Result<Deployment> {
+        let settings = &self.settings;
+        Ok(match (&case.serving, load.job.simulation) {
+            (Serving::Kubernetes(stack), Some(simulation)) if !load.in_pod => {
+                let topology = job::simulated_topology(stack, &case.workload);
+                Deployment::local(local::simulator(&topology, simulation.speedup)?, settings, ui)
+            }
+            (Serving::Kubernetes(stack), _) => Deployment::on_cluster(self.cluster().context("no cluster")?, stack),
+            (Serving::Process(processes), _) => Deployment::local(processes.clone(), settings, ui),
+            (Serving::Endpoint(url), _) => Deployment::endpoint(url.as_str(), settings, ui),
+        })
+    }
+}

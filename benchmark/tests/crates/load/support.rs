@@ -1,0 +1,95 @@
+//! Running the client, and its parser alone.
+
+use std::path::Path;
+
+use anyhow::Result;
+use brixbench_load::Control;
+use brixbench_load::response::{Response, Texts};
+use brixbench_model::job::LoadJob;
+use brixbench_model::options::LoadOptions;
+use brixbench_model::record::{FailureClass, Phase, Record, RecordsHeader};
+use brixbench_model::records_file::{self, Tail};
+use clap::Parser;
+
+use crate::load::mock::{self, Mock, Request};
+
+/// `flags` are split at spaces.
+pub fn options(flags: &str) -> LoadOptions {
+    LoadOptions::parse_from(["load"].into_iter().chain(flags.split_whitespace()))
+}
+
+/// One small request, unless `flags` say otherwise.
+pub fn job(mock: &Mock, flags: &str) -> LoadJob {
+    let usual = "--model m --tokenizer builtin --num-prompts 1 --random-input-len 8 --random-output-len 2";
+    LoadJob::new(options(&format!("--port {} {usual} {flags}", mock.port)))
+}
+
+pub struct Run {
+    pub header: RecordsHeader,
+    /// In the order of the schedule.
+    pub measured: Vec<Record>,
+    pub warmup: Vec<Record>,
+    pub notes: String,
+}
+
+pub fn try_run(job: &LoadJob, control: &Control) -> Result<Run> {
+    let dir = tempfile::tempdir()?;
+    let path = dir.path().join("records.arrow");
+    brixbench_load::prepare(job, control)?.run(None, &path, control)?;
+    Ok(read(&path, control))
+}
+
+pub fn read(path: &Path, control: &Control) -> Run {
+    let (header, mut records, tail) = records_file::read(path).unwrap();
+    assert_eq!(tail, Tail::Complete);
+    records.sort_by_key(|record| (record.id, record.turn));
+    let (measured, warmup) = records.into_iter().partition(|record| record.phase == Phase::Measured);
+    Run {
+        header,
+        measured,
+        warmup,
+        notes: control.take_notes().into_iter().map(String::from).collect::<Vec<_>>().join("\n"),
+    }
+}
+
+pub fn run(job: &LoadJob) -> Run {
+    try_run(job, &Control::default()).unwrap()
+}
+
+pub fn error(job: &LoadJob) -> String {
+    format!("{:#}", try_run(job, &Control::default()).err().expect("it should fail"))
+}
+
+/// What a proper server gets from a job that sends one request at a time.
+pub fn sent(flags: &str, change: impl FnOnce(&mut LoadJob)) -> (Vec<Request>, Run) {
+    let mock = Mock::start(mock::reply);
+    let mut job = job(&mock, &format!("--max-concurrency 1 {flags}"));
+    change(&mut job);
+    let run = run(&job);
+    (mock.requests(), run)
+}
+
+pub fn prompts(requests: &[Request]) -> Vec<Vec<&str>> {
+    requests.iter().map(|request| request.body["prompt"].as_str().unwrap().split(' ').collect()).collect()
+}
+
+pub fn class(record: &Record) -> Option<FailureClass> {
+    record.failure.as_ref().map(|failure| failure.class)
+}
+
+/// Feeds each piece at its time in milliseconds, and then closes the connection.
+pub fn parse<'a>(pieces: impl IntoIterator<Item = (i64, &'a [u8])>) -> (Record, Texts) {
+    let mut response = Response::new(brixbench_api::Api::Chat, ["target-pod".to_owned()].into());
+    for (ms, bytes) in pieces {
+        response.feed(bytes, ms * 1_000_000);
+    }
+    response.close();
+    let mut record = Record::default();
+    let texts = response.finish(&mut record);
+    (record, texts)
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "expected `{part}` in:\n{text}");
+}

@@ -1,0 +1,61 @@
+//! Files as people save them.
+
+use brixbench_scenario::Scenario;
+use brixbench_scenario::manifest::Manifest;
+use rstest::rstest;
+use serde_json::{Value, json};
+
+use crate::scenario::{Edits, read, read_saved};
+
+fn meaning(scenario: Scenario) -> String {
+    let (case, stack) = (&scenario.cases[0], scenario.cases[0].serving.stack().unwrap());
+    let objects: Vec<_> = stack.manifest.objects.iter().map(|object| &object.body).collect();
+    format!("{} {} {:?} {objects:?} {:?}", scenario.name, case.name, stack.provider, case.workload.options)
+}
+
+#[rstest]
+#[case::bom(|text: String| format!("\u{feff}{text}").into_bytes())]
+#[case::crlf(|text: String| text.replace('\n', "\r\n").into_bytes())]
+#[case::utf16_le(|text: String| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect())]
+#[case::utf16_be(|text: String| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect())]
+#[case::markers(|text: String| format!("---\n{text}---\n# the end\n").into_bytes())]
+#[case::loose(|text: String| text.replace('\n', "  \n\n").trim_end().into())]
+fn every_encoding_reads_like_a_clean_file(#[case] save: fn(String) -> Vec<u8>) {
+    assert_eq!(meaning(read_saved(&[], save).unwrap()), meaning(read(&[]).unwrap()));
+}
+
+#[rstest]
+#[case::key_case(&[("Scenario", "scenario"), ("Tests", "TESTS"), ("provider: aibrix", "Provider: AIBrix"), ("vllmArgs", "vllm_args")])]
+#[case::flag_spelling(&[("concurrency", "Max_Concurrency"), ("ignore-eos", "ignoreEos")])]
+#[case::quoted(&[("4", "'4'"), ("Requests: 2", "Requests: \"2\""), ("false", "'false'"), ("true", "\"True\"")])]
+#[case::yes_no(&[("false", "no"), ("true", "yes")])]
+#[case::bare_switch(&[("ignore-eos: true", "ignore-eos:")])]
+#[case::goodput_line(&[("[ttft:500, tpot:50]", "ttft:500 tpot:50")])]
+#[case::goodput_map(&[("[ttft:500, tpot:50]", "{ttft: 500, tpot: 50}")])]
+#[case::merge_key(&[("Tests:", "common: &common {version: v0.6.0, name: other}\nTests:"), ("    version: v0.6.0", "    <<: *common")])]
+#[case::empty_blocks(&[("fullstack: false", "gateway:\n    controlplane: []")])]
+#[case::backslash(&[("engine.yaml", ".\\engine.yaml")])]
+fn so_does_every_spelling(#[case] edits: Edits) {
+    assert_eq!(meaning(read(edits).unwrap()), meaning(read(&[]).unwrap()));
+}
+
+#[rstest]
+#[case("0644", json!(420))]
+#[case("0o644", json!(420))]
+#[case("'0644'", json!("0644"))]
+#[case("!!str 12", json!("12"))]
+#[case("0", json!(0))]
+#[case("-1_000", json!(-1000))]
+#[case("0.5", json!(0.5))]
+#[case("1.2.1", json!("1.2.1"))]
+#[case("16Gi", json!("16Gi"))]
+#[case("yes", json!(true))]
+#[case("'no'", json!("no"))]
+#[case("-inf", json!("-inf"))]
+#[case("{a: 1, a: 2}", json!({"a": 2}))]
+#[case::bracket_under_its_key("\n  args: [\n    a\n  ]", json!({"args": ["a"]}))]
+fn a_manifest_is_typed_as_kubectl_types_it(#[case] text: &str, #[case] expected: Value) {
+    let manifest =
+        Manifest::parse("m".as_ref(), &format!("apiVersion: v1\nkind: X\nmetadata: {{name: x}}\nvalue: {text}"));
+    assert_eq!(manifest.unwrap().objects[0].body["value"], expected);
+}

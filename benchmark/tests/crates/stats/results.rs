@@ -1,0 +1,235 @@
+use std::fs;
+
+use brixbench_model::finding::joined;
+use brixbench_model::record::{FailureClass, Phase, Record};
+use brixbench_model::{files, metric};
+use brixbench_stats::{AnalyzeOptions, Columns};
+use rstest::rstest;
+use serde_json::{Value, json};
+
+use crate::stats::support::{MS, analyze, assert_contains, assert_near, failed, header, request, write_records};
+
+const SIMULATION: &str = r#"{"speedup": 10.0, "requests": 1, "originalRequests": 9}"#;
+
+fn simulation() -> Value {
+    serde_json::from_str(SIMULATION).unwrap()
+}
+
+fn steady(count: i64) -> Vec<Record> {
+    (0..count).map(|n| Record { id: n as u64, ..request(n * 100, 50, &[10, 10]) }).collect()
+}
+
+#[rstest]
+#[case::several_tokens_a_chunk(
+    vec![Record { output_tokens: 9, ..request(0, 10, &[40, 40]) }],
+    json!({"mean_itl_ms": 40.0, "mean_tpot_ms": 10.0, "tokens_per_chunk": 3.0}),
+    "a chunk holds 3.0 tokens"
+)]
+#[case::one_token(vec![request(0, 10, &[])], json!({"mean_ttft_ms": 10.0, "mean_tpot_ms": null, "p99_itl_ms": null}), "")]
+#[case::an_early_role(
+    vec![Record { first_chunk_ns: Some(5 * MS), ..request(0, 200, &[]) }],
+    json!({"mean_ttft_ms": 200.0, "mean_first_chunk_ms": 5.0}),
+    ""
+)]
+#[case::reasoning(
+    vec![Record { first_answer_ns: Some(500 * MS), ..request(0, 50, &[450]) }, Record { first_answer_ns: None, ..request(0, 50, &[1]) }],
+    json!({"mean_ttft_ms": 50.0, "mean_first_answer_ms": 500.0}),
+    ""
+)]
+#[case::drift(vec![Record { input_tokens: 130, ..request(0, 10, &[]) }], json!({"input_length_drift": 0.3}), "drift by +30.0%")]
+#[case::no_usage(
+    vec![Record { tokens_estimated: true, ..request(0, 10, &[]) }],
+    json!({"requests_with_estimated_tokens": 1, "input_length_drift": null, "total_cached_tokens": null}),
+    "are estimates"
+)]
+#[case::cached(
+    vec![Record { cached_tokens: Some(80), ..request(0, 10, &[]) }, request(0, 10, &[])],
+    json!({"total_cached_tokens": 80, "cached_token_share": 0.4}),
+    ""
+)]
+#[case::one_after_another(
+    vec![request(0, 100, &[]), request(200, 100, &[]), request(300, 200, &[])],
+    json!({"max_concurrent_requests": 1, "duration": 0.5, "request_throughput": 6.0, "offered_request_rate": null}),
+    ""
+)]
+#[case::warm_up(
+    vec![Record { phase: Phase::Warmup, ..request(-9000, 5000, &[]) }, request(0, 500, &[])],
+    json!({"completed": 1, "mean_ttft_ms": 500.0, "duration": 0.5}),
+    ""
+)]
+fn figures(#[case] records: Vec<Record>, #[case] expected: Value, #[case] warning: &str) {
+    let analysis = analyze(json!({}), &records);
+    for (key, value) in expected.as_object().unwrap() {
+        assert_eq!(&analysis.metrics[key], value, "{key}");
+    }
+    assert_eq!(
+        (analysis.findings.invalid.len(), analysis.findings.warnings.len()),
+        (0, usize::from(!warning.is_empty()))
+    );
+    assert_contains(&joined(&analysis.findings.warnings, ""), warning);
+}
+
+#[test]
+fn waiting_for_the_cap_shows_in_latency_from_the_schedule() {
+    // Ten a second are offered to one slot, which serves two a second.
+    let queued = |n: i64| Record { scheduled_ns: (n + 1) * 100 * MS, ..request(100 + n * 500, 500, &[]) };
+    let options =
+        json!({"request-rate": "10", "goodput": [{"metric": "e2el", "ms": 1000.0}], "metric-percentiles": [100.0]});
+    let analysis = analyze(json!({"options": options}), &(0..8).map(queued).collect::<Vec<_>>());
+    for (key, expected) in [
+        ("p100_e2el_ms", 500.0),
+        ("p100_e2el_from_schedule_ms", 3300.0),
+        ("offered_request_rate", 10.0),
+        ("achieved_request_rate", 8.0 / 3.6),
+        ("request_goodput", 8.0 / 4.1),
+        ("request_goodput_from_schedule", 2.0 / 4.1),
+        ("slo_attainment", 0.25),
+    ] {
+        assert_near(analysis.metrics[key].as_f64(), expected, 1e-9);
+    }
+    assert_contains(&joined(&analysis.findings.warnings, ""), "only 2.22 of the 10.00 requests/s");
+    assert!(analysis.findings.invalid.is_empty());
+}
+
+fn with_first(count: usize, change: impl Fn(Record) -> Record) -> Vec<Record> {
+    steady(100).into_iter().enumerate().map(|(at, record)| if at < count { change(record) } else { record }).collect()
+}
+
+fn lagging(record: Record) -> Record {
+    Record { lag_ns: 200 * MS, ..record }
+}
+
+#[rstest]
+#[case(json!({}), with_first(1, |r| failed(r, FailureClass::Http)), "")]
+#[case(json!({}), with_first(2, |r| failed(r, FailureClass::Http)), "2 of 100 requests failed (2.0%), over the budget of 1%; most often: engine died")]
+#[case(json!({"options": {"max-error-rate": 0.02}}), with_first(2, |r| failed(r, FailureClass::Http)), "")]
+#[case(json!({"options": {"max-error-rate": 1.0}}), with_first(100, |r| failed(r, FailureClass::Http)), "all 100 requests failed")]
+#[case(json!({}), with_first(2, |r| Record { first_token_ns: None, last_token_ns: None, ..r }), "no token arrived")]
+#[case(json!({}), Vec::new(), "no request was measured")]
+#[case(json!({"planned": 10}), steady(5), "partial: 5 of 10 requests")]
+#[case(json!({}), with_first(3, lagging), "client-limited: the client's own p99 lag of 200 ms")]
+#[case(json!({}), vec![lagging(request(0, 3000, &[]))], "")]
+#[case(json!({"simulation": simulation()}), with_first(3, lagging), "")]
+#[case(json!({}), with_first(1, |r| failed(r, FailureClass::Client)), "client-limited: 1 requests failed")]
+fn validity(#[case] header: Value, #[case] records: Vec<Record>, #[case] reason: &str) {
+    let analysis = analyze(header, &records);
+    assert_eq!(analysis.findings.invalid.len(), usize::from(!reason.is_empty()), "{:?}", analysis.findings.invalid);
+    assert_contains(&joined(&analysis.findings.invalid, ""), reason);
+    assert_eq!(
+        analysis.metrics["invalid_reasons"],
+        analysis.findings.invalid.iter().map(ToString::to_string).collect::<Value>()
+    );
+}
+
+#[test]
+fn failures_give_nulls_and_are_counted_by_class() {
+    let records =
+        [FailureClass::Cut, FailureClass::Http, FailureClass::Http].map(|class| failed(request(0, 1, &[1]), class));
+    let metrics = analyze(json!({}), &records).metrics;
+    assert_eq!(metrics["errors_by_class"], json!({"http": 2, "cut": 1}));
+    assert_eq!(metrics["error_messages"][0], json!({"class": "http", "message": "engine died", "count": 2}));
+    assert_eq!((&metrics["median_ttft_ms"], &metrics["total_output_tokens"]), (&Value::Null, &json!(0)));
+}
+
+#[test]
+fn the_peak_second_counts_from_the_first_success() {
+    let records = [failed(request(0, 1, &[]), FailureClass::Http), request(500, 400, &[100, 100, 100, 800])];
+    assert_eq!(analyze(json!({}), &records).metrics["max_output_tokens_per_s"], 4.0);
+}
+
+#[test]
+fn a_cut_file_is_reported_and_the_rest_used() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    write_records(file.path(), &header(json!({})), &steady(12));
+    file.as_file().set_len(file.as_file().metadata().unwrap().len() - 100).unwrap();
+    let analysis = brixbench_stats::analyze(file.path(), &AnalyzeOptions::default()).unwrap();
+    assert_eq!((&analysis.metrics["completed"], &analysis.metrics["partial"]), (&json!(8), &json!(true)));
+    assert_contains(&analysis.findings.invalid[0].to_string(), "is cut short after byte");
+}
+
+#[rstest]
+#[case(Record { end_ns: i64::MAX, ..request(0, 1, &[]) }, "over 100 days")]
+#[case(Record { first_token_ns: Some(i64::MIN), ..request(0, 1, &[]) }, "run backwards")]
+fn impossible_times_are_refused(#[case] record: Record, #[case] cause: &str) {
+    assert_contains(&Columns::from_records([record]).unwrap_err().to_string(), cause);
+}
+
+#[test]
+fn every_number_is_in_the_table_of_metrics() {
+    let options =
+        json!({"request-rate": "5", "percentile-metrics": ["client_queue_time", "e2el_including_client_queue"]});
+    let record = Record { first_chunk_ns: None, first_answer_ns: None, ..request(1, 1, &[1]) };
+    let metrics = analyze(json!({"options": options}), &[record]).metrics;
+    let unknown = metrics
+        .iter()
+        .filter(|(key, value)| (value.is_number() || value.is_null()) && key.parse::<metric::Metric>().is_err());
+    let settings = [
+        "label",
+        "model_id",
+        "tokenizer_id",
+        "num_prompts",
+        "request_rate",
+        "burstiness",
+        "max_concurrency",
+        "rtfx",
+        "simulation",
+    ];
+    assert_eq!(unknown.map(|(key, _)| key).collect::<Vec<_>>(), settings);
+}
+
+#[test]
+fn a_detailed_simulated_result() {
+    let options =
+        json!({"model": "m", "save-detailed": true, "metadata": ["gpu=H100", "completed=99"], "request-rate": "10"});
+    let mut records = steady(3);
+    records[0].text = Some("中\n".into());
+    records[0].headers = vec![("target-pod".into(), "a".into())];
+    records[1] = failed(records[1].clone(), FailureClass::Cut);
+    records.reverse();
+    let analysis = analyze(json!({"options": options, "simulation": simulation()}), &records);
+    assert_eq!(analysis.header_counts["target-pod"]["a"], 1);
+
+    let dir = tempfile::tempdir().unwrap();
+    analysis.write(dir.path()).unwrap();
+    let read = |name| fs::read_to_string(dir.path().join(name)).unwrap();
+    insta::assert_snapshot!(format!("{}\n{}", brixbench_client::summary(&analysis), read(files::BENCH_RESULTS)));
+    assert_contains(&read(files::TIMESLICES_JSON), r#""simulated": true"#);
+    assert_contains(&read(files::TIMESLICES_CSV), "\n0,true,");
+
+    let again = brixbench_stats::analyze(&dir.path().join(files::BENCH_RESULTS), &AnalyzeOptions::default()).unwrap();
+    assert_eq!((again.metrics, again.timeslices.simulated), (analysis.metrics, true));
+}
+
+#[test]
+fn appended_results_take_a_line_each() {
+    let analysis = analyze(json!({"options": {"append-result": true}}), &steady(2));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    (0..2).for_each(|_| analysis.write_results(file.path()).unwrap());
+    let text = fs::read_to_string(file.path()).unwrap();
+    let completed: Vec<_> =
+        text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["completed"].clone()).collect();
+    assert_eq!(completed, [2, 2]);
+}
+
+#[rstest]
+#[case::as_dynamo_sends_them(44, &[0, 0, 0, 3, 6, 6, 6], json!({}), true)]
+#[case::already_acknowledged_at_once(44, &[0, 0, 0, 3, 6, 6, 6], json!({"quick-ack": true}), false)]
+#[case::an_honest_40_ms(44, &[6, 6, 6, 6], json!({}), false)]
+#[case::too_early_for_the_delay(20, &[0, 6, 6, 6], json!({}), false)]
+#[case::two_tokens_after_a_long_prefill(900, &[0, 6, 6, 6], json!({}), false)]
+#[case::always_in_pairs(44, &[0, 6, 0, 6, 0, 6], json!({}), false)]
+#[case::buffered_whole(44, &[0, 0, 0, 0], json!({}), false)]
+fn first_tokens_held_for_a_delayed_ack_are_warned_of(
+    #[case] ttft: i64,
+    #[case] gaps: &[u32],
+    #[case] options: Value,
+    #[case] is_warned: bool,
+) {
+    let records: Vec<_> = (0..10).map(|n| request(n * 1000, ttft, gaps)).collect();
+    let warnings = joined(&analyze(json!({"options": options}), &records).findings.warnings, "");
+    assert_eq!(
+        warnings.contains("first tokens of 10 requests") && warnings.contains("`quick-ack`"),
+        is_warned,
+        "{warnings}"
+    );
+}

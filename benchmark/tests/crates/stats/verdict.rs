@@ -1,0 +1,198 @@
+use std::fs;
+
+use brixbench_model::files;
+use brixbench_model::metric::Direction::{self, HigherIsBetter, LowerIsBetter};
+use brixbench_model::run::{CaseResult, PodFacts, Simulation, Status};
+use brixbench_model::verdict::Outcome::{self, Inconclusive, Invalid, Pass, Regression};
+use brixbench_model::verdict::Verdicts;
+use brixbench_stats::verdict::{Comparison, Gate};
+use rstest::rstest;
+use serde_json::json;
+
+use crate::stats::support::{assert_contains, assert_near, comparison};
+
+const TPOT: &str = "median_tpot_ms";
+const THROUGHPUT: &str = "output_throughput";
+
+#[rstest]
+#[case(TPOT, &[10.0], &[20.0], Regression, "median_tpot_ms rose 100.0%, past the threshold of 5%")]
+#[case(THROUGHPUT, &[100.0], &[50.0], Regression, "output_throughput fell 50.0%")]
+#[case(TPOT, &[100.0], &[105.0], Pass, "no metric is worse")]
+#[case(THROUGHPUT, &[100.0], &[95.0], Pass, "no metric is worse")]
+#[case(THROUGHPUT, &[100.0, 200.0], &[95.0, 190.0], Pass, "no metric is worse")]
+#[case(THROUGHPUT, &[100.0, 200.0], &[94.9, 189.8], Regression, "fell 5.1%")]
+#[case(TPOT, &[20.0, 21.0, 19.0], &[10.0, 10.0, 10.0], Pass, "median_tpot_ms improved: it fell 50.0%")]
+#[case(TPOT, &[100.0, 110.0, 120.0], &[120.0, 100.0, 110.0], Inconclusive, "about 31 repeats would decide")]
+#[case(TPOT, &[100.0, 100.0, 100.0], &[90.0, 110.0, 150.0], Inconclusive, "rose 14.1%")]
+#[case(TPOT, &[100.0, 100.0], &[100.0, 110.2], Inconclusive, "1000 repeats would not decide")]
+#[case(TPOT, &[10.0], &[0.0], Invalid, "is 0 in new, which cannot be a measurement")]
+#[case(TPOT, &[10.0, f64::NAN], &[10.0, 10.0], Invalid, "has no value in old")]
+#[case("request_goodput", &[4.0, 5.0], &[0.0, 0.0], Regression, "fell 100.0%")]
+#[case("request_goodput", &[0.0], &[0.0], Invalid, "is 0 in both arms")]
+#[case("error_rate", &[0.0, 0.0], &[0.0, 0.0], Pass, "no metric is worse")]
+#[case("error_rate", &[0.0], &[0.005], Regression, "rose from 0 to 0.005")]
+#[case(TPOT, &[10.0], &[], Invalid, "the candidate has no run of new")]
+#[case(TPOT, &[10.0, 10.0], &[10.0], Invalid, "the candidate has 1 of 2 runs")]
+#[case(TPOT, &[], &[], Invalid, "the baseline has no run")]
+fn outcomes(
+    #[case] metric: &str,
+    #[case] old: &[f64],
+    #[case] new: &[f64],
+    #[case] outcome: Outcome,
+    #[case] reason: &str,
+) {
+    let verdict = comparison(metric, old, new).judge();
+    assert_contains(&verdict.reason, reason);
+    assert_eq!((verdict.outcome, verdict.needs_another_pair), (outcome, false));
+}
+
+#[test]
+fn the_bounds_are_those_of_a_t_table() {
+    // Log ratios with a mean of 0.1 and a standard error of 0.02.
+    let new = [0.06, 0.06, 0.1, 0.14, 0.14].map(|log: f64| (0.1 + (log - 0.1) * 1.25_f64.sqrt()).exp());
+    let verdict = |family| Comparison { family, ..comparison(TPOT, &[1.0; 5], &new) }.judge().metrics.remove(0);
+    let percent = |t: f64| 100.0 * (0.1 + t * 0.02).exp_m1();
+    assert_near(verdict(10).change_pct, percent(0.0), 1e-9);
+    assert_near(verdict(10).upper_pct, percent(2.132), 0.002);
+    assert_near(verdict(10).lower_pct, percent(-4.604), 0.002);
+    assert_eq!([verdict(10).outcome, verdict(50).outcome], [Regression, Inconclusive]);
+}
+
+#[test]
+fn one_run_an_arm_says_that_the_flat_threshold_decided() {
+    assert_contains(&comparison(TPOT, &[10.0], &[10.0]).judge().notes[0], "flat threshold");
+}
+
+#[rstest]
+#[case::one_pair_shows_no_noise(&[100.0], 1, (Inconclusive, true, 1))]
+#[case::decided_early(&[100.0, 100.1, 100.0], 3, (Pass, false, 3))]
+#[case::undecided(&[90.0, 110.0, 100.0], 3, (Inconclusive, true, 3))]
+#[case::out_of_repeats(&[90.0, 110.0, 100.0, 85.0, 115.0], 3, (Inconclusive, false, 5))]
+#[case::an_early_decision_stands(&[100.0, 100.1, 100.0, 112.0], 3, (Pass, false, 3))]
+#[case::unless_the_estimate_crosses_over(&[100.0, 100.1, 100.0, 140.0], 3, (Inconclusive, true, 4))]
+fn up_to_five_pairs(#[case] new: &[f64], #[case] repeat: usize, #[case] expected: (Outcome, bool, usize)) {
+    let verdict = Comparison { looks: repeat..=5, ..comparison(TPOT, &vec![100.0; new.len()], new) }.judge();
+    assert_eq!((verdict.outcome, verdict.needs_another_pair, verdict.metrics[0].pairs), expected);
+}
+
+/// Equal arms on equal hardware, but for a change to the candidate.
+fn changed(change: fn(&mut CaseResult), announced: &str) -> Comparison {
+    let mut comparison = comparison(TPOT, &[10.0], &[10.0]);
+    for run in comparison.baseline.runs.iter_mut().chain(&mut comparison.candidate.runs) {
+        run.provider = "vllm".into();
+        run.provenance.pods = vec![PodFacts { gpus: 8, gpu_type: Some("H100-NVL".into()), ..PodFacts::default() }];
+        run.provenance.workload =
+            [("request-rate", json!("8")), ("random-input-len", json!(100))].map(|(k, v)| (k.into(), v)).into();
+        run.metrics.extend([("completed".into(), json!(100)), ("total_input_tokens".into(), json!(10_000))]);
+    }
+    change(&mut comparison.candidate.runs[0]);
+    Comparison { announced: vec![announced.into()], ..comparison }
+}
+
+fn other_gpu(run: &mut CaseResult) {
+    run.provenance.pods[0].gpu_type = Some("H100-PCIe".into());
+}
+
+fn other_rate(run: &mut CaseResult) {
+    run.provenance.workload.insert("request-rate".into(), json!("16"));
+}
+
+fn longer_prompts(run: &mut CaseResult) {
+    run.metrics["total_input_tokens"] = json!(13_000);
+}
+
+#[rstest]
+#[case(other_gpu, "", "hardware.gpu-type (H100-NVL against H100-PCIe)")]
+#[case(other_gpu, "hardware.gpu", "not comparable")]
+#[case(|run: &mut CaseResult| run.provenance.pods[0].gpus = 16, "workload", "hardware.gpus (8 against 16)")]
+#[case(other_rate, "", "workload.request-rate (8 against 16)")]
+#[case(|run: &mut CaseResult| run.provenance.workload_hash = "x".into(), "", "workload.hash")]
+#[case(longer_prompts, "", "lengths.input (100 tokens against 130 tokens)")]
+#[case(|run: &mut CaseResult| { other_rate(run); longer_prompts(run) }, "workload", "lengths.input")]
+#[case(|run: &mut CaseResult| run.simulated = true, "simulated", "simulated results are never compared with real ones")]
+#[case(|run: &mut CaseResult| run.simulation = Some(Simulation { speedup: 10.0, requests: 1, original_requests: 1 }), "", "different speeds")]
+#[case(|run: &mut CaseResult| run.status = Status::Failed, "", "the case failed")]
+#[case(|run: &mut CaseResult| drop(run.metrics.insert("failed".into(), json!(2))), "", "2 of 102 requests failed")]
+#[case(|run: &mut CaseResult| drop(run.metrics.insert("invalid_reasons".into(), json!(["client-limited"]))), "", "client-limited")]
+fn arms_that_cannot_be_compared(#[case] change: fn(&mut CaseResult), #[case] announced: &str, #[case] reason: &str) {
+    let verdict = changed(change, announced).judge();
+    assert_contains(&verdict.reason, reason);
+    assert_eq!((verdict.outcome, verdict.metrics.len()), (Invalid, 0));
+}
+
+#[rstest]
+#[case(other_gpu, "hardware", &["hardware.gpu-type"])]
+#[case(other_rate, "workload.request-rate", &["workload.request-rate"])]
+#[case(
+    |run: &mut CaseResult| { run.provenance.workload.insert("random-input-len".into(), json!(130)); longer_prompts(run) },
+    "workload.random-input-len",
+    &["lengths.input", "workload.random-input-len"]
+)]
+#[case(|run: &mut CaseResult| run.version = Some("v2".into()), "", &["version"])]
+#[case(|_: &mut CaseResult| (), "", &[])]
+fn differences_that_are_only_listed(
+    #[case] change: fn(&mut CaseResult),
+    #[case] announced: &str,
+    #[case] aspects: &[&str],
+) {
+    let verdict = changed(change, announced).judge();
+    assert_eq!(verdict.outcome, Pass, "{}", verdict.reason);
+    assert_eq!(verdict.differences.iter().map(|difference| &difference.aspect).collect::<Vec<_>>(), aspects);
+    assert_eq!(verdict.notes.concat().contains("nothing that is recorded differs"), aspects.is_empty());
+}
+
+#[rstest]
+#[case("spec_decode_acceptance_rate", 5.0, None, "needs a direction")]
+#[case("total_input_tokens", 5.0, None, "needs a direction")]
+#[case(TPOT, 5.0, Some(HigherIsBetter), "the opposite of its own")]
+#[case(TPOT, -1.0, None, "0 or more")]
+#[case(TPOT, f64::NAN, Some(LowerIsBetter), "0 or more")]
+#[case(THROUGHPUT, 100.0, None, "would never fail")]
+fn senseless_gates(
+    #[case] metric: &str,
+    #[case] percent: f64,
+    #[case] direction: Option<Direction>,
+    #[case] cause: &str,
+) {
+    assert_contains(&Gate::new(metric, percent, direction).unwrap_err().to_string(), cause);
+}
+
+#[rstest]
+#[case("request_goodput", Invalid)]
+#[case(TPOT, Pass)]
+fn looser_limits_cannot_improve_goodput(#[case] metric: &str, #[case] outcome: Outcome) {
+    let mut comparison = comparison(metric, &[5.0], &[5.0]);
+    comparison.baseline.runs[0].slo_ms.insert("ttft".into(), 100.0);
+    comparison.candidate.runs[0].slo_ms.insert("ttft".into(), 900.0);
+    assert_eq!(comparison.judge().outcome, outcome);
+}
+
+#[test]
+fn nothing_to_judge_is_invalid() {
+    assert_eq!(Verdicts::new(Vec::new()).outcome(), Invalid);
+    assert_eq!(Comparison { gates: Vec::new(), ..comparison(TPOT, &[1.0], &[1.0]) }.judge().outcome, Invalid);
+}
+
+#[test]
+fn outputs() {
+    let mut simulated = comparison(THROUGHPUT, &[900.0, 910.0, 890.0], &[1000.0, 1020.0, 985.0]);
+    simulated.baseline.runs.iter_mut().chain(&mut simulated.candidate.runs).for_each(|run| run.simulated = true);
+    let slower = comparison(TPOT, &[10.0, 10.2, 9.9], &[11.5, 11.6, 11.2]);
+    let verdicts = [simulated, Comparison { name: "=a|<b>\n_c_".into(), ..slower }, changed(other_gpu, "")];
+    let verdicts = Verdicts::new(verdicts.iter().map(Comparison::judge).collect());
+    assert_eq!(verdicts.outcome(), Regression);
+
+    let dir = tempfile::tempdir().unwrap();
+    brixbench_report::verdicts::write(&verdicts.comparisons, dir.path()).unwrap();
+    assert_eq!(files::read_json::<Verdicts>(&dir.path().join(files::COMPARISON_JSON)).unwrap(), verdicts);
+    let read = |name| fs::read_to_string(dir.path().join(name)).unwrap();
+    // The last digits depend on the platform's logarithm.
+    let long_number = regex::Regex::new(r"(\.\d{4})\d+").unwrap();
+    let all = [
+        brixbench_report::verdicts::table(&verdicts.comparisons),
+        read(files::COMPARISON_MARKDOWN),
+        read(files::COMPARISON_CSV),
+    ]
+    .join("\n-----\n");
+    insta::assert_snapshot!(long_number.replace_all(&all, "$1"));
+}

@@ -1,0 +1,138 @@
+use std::fs;
+
+use brixbench_model::finding::joined;
+use brixbench_model::options::LoadOptions;
+use brixbench_stats::{Analysis, AnalyzeOptions, Import};
+use rstest::rstest;
+use serde_json::{Value, json};
+
+use crate::stats::support::{assert_contains, assert_near};
+
+/// Written by `vllm bench serve` against llama.cpp, with `--goodput ttft:600 tpot:80`.
+const SAMPLE: &str = include_str!("data/vllm-bench-detailed.json");
+
+fn sample(change: impl FnOnce(&mut Value)) -> String {
+    let mut sample = serde_json::from_str(SAMPLE).unwrap();
+    change(&mut sample);
+    sample.to_string()
+}
+
+fn without(key: &str) -> String {
+    sample(|sample| drop(sample.as_object_mut().unwrap().remove(key)))
+}
+
+fn analyze(text: &str, options: &AnalyzeOptions) -> anyhow::Result<Analysis> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, text).unwrap();
+    brixbench_stats::analyze(file.path(), options)
+}
+
+#[rstest]
+fn the_files_own_figures_come_back_from_its_arrays(#[values(1.0, 0.7)] slice_duration: f64) {
+    let original: Value = serde_json::from_str(SAMPLE).unwrap();
+    let is_figure = |key: &str| ["_ms", "put", "_tokens", "_per_s"].iter().any(|ending| key.ends_with(ending));
+    // Spoilt, so that a figure that was only copied would show.
+    let spoilt = sample(|sample| {
+        sample
+            .as_object_mut()
+            .unwrap()
+            .iter_mut()
+            .filter(|(key, _)| is_figure(key))
+            .for_each(|(_, value)| *value = json!(-1));
+    });
+    let goodput = Some(vec!["ttft:600".parse().unwrap(), "tpot:80".parse().unwrap()]);
+    let analysis =
+        analyze(&spoilt, &AnalyzeOptions { goodput, slice_duration: Some(slice_duration), percentiles: None }).unwrap();
+
+    let figures: Vec<_> = original.as_object().unwrap().iter().filter(|(key, _)| is_figure(key)).collect();
+    assert_eq!(figures.len(), 39);
+    for (key, value) in figures {
+        assert_near(
+            analysis.metrics[key].as_f64(),
+            value.as_f64().unwrap(),
+            if key.ends_with("_ms") { 1e-3 } else { 1e-12 },
+        );
+    }
+    assert_eq!(analysis.metrics["duration"], original["duration"]);
+    assert_eq!(analysis.metrics["max_concurrent_requests"], original["max_concurrency"]);
+    assert!(analysis.findings.invalid.is_empty());
+}
+
+#[test]
+fn without_limits_the_files_goodput_stands() {
+    let analysis = analyze(SAMPLE, &AnalyzeOptions::default()).unwrap();
+    assert_near(analysis.metrics["request_goodput"].as_f64(), 0.249204, 1e-6);
+    assert_eq!(analysis.timeslices.overall.goodput, None);
+    assert_contains(&joined(&analysis.findings.warnings, ""), "give --goodput");
+}
+
+#[test]
+fn pythons_infinity_and_a_request_that_never_started_are_read() {
+    let text = sample(|sample| {
+        for key in ["start_times", "ttfts", "latencies", "output_lens"] {
+            sample[key][5] = json!(0);
+        }
+        sample["errors"][5] = json!("Traceback (most recent call last):\n  File x\nClientOSError: NaN reset\n");
+        sample["completed"] = json!(39);
+    });
+    let analysis =
+        analyze(&text.replace(r#""burstiness":1.0"#, r#""burstiness":Infinity"#), &AnalyzeOptions::default()).unwrap();
+    assert_eq!(
+        joined(&analysis.findings.invalid, "\n"),
+        "1 of 40 requests failed (2.5%), over the budget of 1%; most often: ClientOSError: NaN reset"
+    );
+    assert_eq!((&analysis.metrics["burstiness"], analysis.timeslices.timeslices.len()), (&json!("inf"), 28));
+}
+
+#[rstest]
+#[case(String::new(), "is empty")]
+#[case("[1]".into(), "expected a JSON object")]
+#[case("[".repeat(100_000), "not a result file")]
+#[case(format!("{{\"a\": {}", "[".repeat(100_000)), "recursion limit")]
+#[case("{}".into(), "no count of `completed`")]
+#[case(SAMPLE[..5000].into(), "EOF while parsing")]
+#[case(format!("{SAMPLE}\n{SAMPLE}"), "holds 2 results")]
+#[case(without("ttfts"), "--save-detailed")]
+#[case(without("itls"), "no `itls`")]
+#[case(without("duration"), "no `duration`")]
+#[case(sample(|sample| sample["output_lens"] = json!([1])), "`output_lens` has 1 entries, but `ttfts` has 40")]
+#[case(sample(|sample| sample["itls"][3][0] = json!(-0.5)), "request 3: `itls` gives a time of -0.5 s")]
+#[case(sample(|sample| sample["itls"][3][0] = json!(5000)), "over the limit of 71 minutes")]
+fn a_bad_file_is_refused_with_the_cause(#[case] text: String, #[case] cause: &str) {
+    assert_contains(&format!("{:#}", analyze(&text, &AnalyzeOptions::default()).unwrap_err()), cause);
+}
+
+fn import(text: &str) -> (Import, tempfile::TempDir) {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("result.json"), text).unwrap();
+    let options = LoadOptions { goodput: vec!["tpot:80".parse().unwrap()], ..LoadOptions::default() };
+    let import =
+        brixbench_stats::import_vllm(&dir.path().join("result.json"), &options, &dir.path().join("records.arrow"));
+    (import.unwrap(), dir)
+}
+
+#[test]
+fn imported_records_carry_the_files_summary_and_the_workloads_limits() {
+    let (Import::Records, dir) = import(SAMPLE) else { panic!("no records") };
+    let analysis = brixbench_stats::analyze(&dir.path().join("records.arrow"), &AnalyzeOptions::default()).unwrap();
+    assert_eq!(analysis.metrics["model_id"], "smol");
+    assert_near(analysis.metrics["output_throughput"].as_f64(), 35.849796, 1e-6);
+    assert!(analysis.timeslices.overall.goodput.is_some());
+    assert_eq!(analysis.time_zero.as_second(), "2026-12-25T06:18:26Z".parse::<jiff::Timestamp>().unwrap().as_second());
+}
+
+#[test]
+fn an_older_client_gives_its_summary_and_the_reason() {
+    let (Import::SummaryOnly { metrics, invalid, reason }, _) = import(&without("start_times")) else {
+        panic!("records")
+    };
+    assert_eq!((&metrics["completed"], metrics.get("itls"), invalid.len()), (&json!(40), None, 0));
+    assert_contains(&reason, "no `start_times`");
+}
+
+#[test]
+fn the_zeros_of_a_run_that_failed_become_nulls() {
+    let text = r#"{"num_prompts": 200, "completed": 0, "mean_ttft_ms": 0.0, "p99_ttft_ms": 0.0}"#;
+    let (Import::SummaryOnly { metrics, invalid, .. }, _) = import(text) else { panic!("records") };
+    assert_eq!((&metrics["p99_ttft_ms"], joined(&invalid, "").as_str()), (&Value::Null, "all 200 requests failed"));
+}
