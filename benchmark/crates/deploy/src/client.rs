@@ -11,15 +11,14 @@ use anyhow::Result;
 use brixbench_model::redact::Redactor;
 use brixbench_model::{files, text};
 use brixbench_scenario::{ClientPod, Workload};
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
 pub use self::native::NativePods;
-use crate::cluster::Cluster;
 use crate::cluster::evidence::{list_of, write_yaml};
-use crate::cluster::pod_watch::{Pods, name_of};
+use crate::cluster::{Cluster, Meta, Pods, decode};
+use crate::site::CLIENT_LABEL as LABEL;
 
-/// On a client's pods, with the client's name as its value.
-pub(crate) const LABEL: &str = "brixbench.aibrix.ai/client";
 /// A volume that lives as long as the pod.
 const SCRATCH: &str = "/brixbench";
 const DEFAULT_MODEL_PATH: &str = "/data01/models";
@@ -53,21 +52,24 @@ fn volumes(workload: &Workload) -> (Vec<Value>, Vec<Value>) {
 }
 
 /// A pod's spec with the workload's own keys, such as its tolerations.
-fn placed(pod: &ClientPod, mut spec: Value) -> Value {
-    pod.spec.iter().for_each(|(key, value)| spec[key] = value.clone());
+fn with_overrides(pod: &ClientPod, mut spec: Value) -> Value {
+    for (key, value) in &pod.spec {
+        spec[key] = value.clone();
+    }
     spec
 }
 
-/// Writes the pods' YAML and logs into the case's folder.
+/// Writes the pods' YAML and logs into the case's folder. They come as JSON, so that no field is lost.
 async fn store_evidence(cluster: &Cluster, pods: &[Value], folder: &Path, redactor: &mut Redactor) -> Result<()> {
     let yaml = if let [only] = pods { only.clone() } else { list_of(pods.to_vec()) };
     write_yaml(&folder.join(files::CLIENT_POD), yaml, redactor)?;
     let mut log = String::new();
     for pod in pods {
+        let pod: Pod = decode(pod)?;
         if pods.len() > 1 {
-            log += &format!("==> {} <==\n", name_of(pod));
+            log += &format!("==> {} <==\n", pod.name());
         }
-        log += &cluster.whole_log(pod).await.unwrap_or_else(|error| format!("no log: {error:#}\n"));
+        log += &cluster.whole_log(&pod).await.unwrap_or_else(|error| format!("no log: {error:#}\n"));
     }
     files::write(&folder.join(files::CLIENT_LOG), redactor.scrub(&log))
 }

@@ -1,46 +1,63 @@
-//! The connection to a cluster, which outlasts a dropped socket or a restart of the API server.
+//! The connection to a cluster. It knows no provider.
+//!
+//! Whatever writes is private to this module, so the rest of the crate changes a cluster only through an [`Editor`].
 
 pub mod change;
 mod clean;
+mod editor;
 pub(crate) mod evidence;
-pub(crate) mod exec;
-pub(crate) mod journal;
+mod exec;
+mod helm;
+mod journal;
 mod lease;
-pub(crate) mod namespace;
-pub(crate) mod objects;
-pub(crate) mod permissions;
-pub(crate) mod pod_watch;
+mod namespace;
+mod objects;
+mod outage;
+mod permissions;
+pub mod pod;
+mod pod_watch;
+mod read;
 pub mod readiness;
-pub(crate) mod route;
-pub(crate) mod survey;
-pub(crate) mod watch;
+mod route;
+mod survey;
+mod watch;
+mod write;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use backon::Retryable;
 use brixbench_scenario::settings::Settings;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
+pub use self::editor::Editor;
+pub(crate) use self::exec::Refused;
+pub(crate) use self::helm::{Helm, Release};
 pub use self::lease::Locks;
-use self::objects::Kind;
+pub(crate) use self::namespace::is_ours;
+pub use self::objects::{CRD, Crd, Meta, ObjectRef, decode, items, to_json};
+pub(crate) use self::outage::MAX_OUTAGE;
+use self::outage::{Outage, REQUEST_TIMEOUT, RETRY_PAUSE};
+pub(crate) use self::permissions::{MANAGE, Permissions, READ};
+pub use self::pod_watch::{Crashes, Pods};
+pub(crate) use self::read::Header;
+use self::read::Kind;
+pub(crate) use self::readiness::Check;
+pub(crate) use self::route::Route;
 use crate::Ui;
-
-/// How long the API server may stay away.
-pub(crate) const MAX_OUTAGE: Duration = Duration::from_secs(180);
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
+use crate::errors::api_error;
 
 #[derive(Clone)]
 pub struct Cluster {
-    pub(crate) client: Client,
+    client: Client,
     pub(crate) settings: Arc<Settings>,
     pub(crate) ui: Ui,
     /// `None` inside a pod.
-    pub(crate) context: Option<String>,
+    context: Option<String>,
     description: String,
     kinds: Arc<Mutex<HashMap<(String, String), Kind>>>,
     /// What each branch or checkout was when this run first met it.
@@ -69,12 +86,16 @@ impl Cluster {
         let server = brixbench_model::redact::text(config.cluster_url.to_string().trim_end_matches('/'));
         let client = Client::try_from(config).with_context(|| format!("cannot use context {context}"))?;
         let version = match timeout(Duration::from_secs(20), client.apiserver_version()).await {
-            Ok(version) => version.map_err(plain),
+            Ok(version) => version.map_err(api_error),
             Err(_) => Err(anyhow!("no answer in 20 s")),
         };
         let version = version.with_context(|| format!("cannot reach context {context} at {server}"))?.git_version;
         let description = format!("context {context} at {server} (Kubernetes {version})");
-        Ok(Self { client, settings, ui, context: named, description, kinds: Arc::default(), revisions: Arc::default() })
+        Ok(Self { context: named, ..Self::new(client, description, settings, ui) })
+    }
+
+    pub fn new(client: Client, description: String, settings: Arc<Settings>, ui: Ui) -> Self {
+        Self { client, settings, ui, context: None, description, kinds: Arc::default(), revisions: Arc::default() }
     }
 
     pub fn description(&self) -> &str {
@@ -92,63 +113,12 @@ impl Cluster {
     }
 
     /// Repeats a request while the API server is away. The request must be safe to send twice.
-    pub(crate) async fn retry<T, F: Future<Output = kube::Result<T>>>(
-        &self,
-        request: impl Fn() -> F,
-    ) -> kube::Result<T> {
-        let mut outage = Outage::default();
-        loop {
+    async fn retry<T, F: Future<Output = kube::Result<T>>>(&self, request: impl Fn() -> F) -> kube::Result<T> {
+        let attempt = || async {
             let answer = timeout(REQUEST_TIMEOUT, request()).await;
-            match answer.unwrap_or_else(|late| Err(kube::Error::Service(late.into()))) {
-                Err(error) if outage.may_pass(&error, &self.ui) => sleep(RETRY_PAUSE).await,
-                answer => return answer,
-            }
-        }
+            answer.unwrap_or_else(|late| Err(kube::Error::Service(late.into())))
+        };
+        let mut outage = Outage::default();
+        attempt.retry(std::iter::repeat(RETRY_PAUSE)).when(|error| outage.may_pass(error, &self.ui)).await
     }
-}
-
-/// Tells the errors of an API server that is away from its real refusals.
-#[derive(Default)]
-pub(crate) struct Outage {
-    since: Option<Instant>,
-    last_error: Option<Instant>,
-    last_unreachable: Option<Instant>,
-}
-
-impl Outage {
-    pub fn may_pass(&mut self, error: &kube::Error, ui: &Ui) -> bool {
-        // A resumed watch says nothing until an object changes, so only silence shows that an outage has ended.
-        if self.last_error.is_some_and(|at| at.elapsed() > REQUEST_TIMEOUT + Duration::from_secs(15)) {
-            *self = Self::default();
-        }
-        self.last_error = Some(Instant::now());
-        match error {
-            // A server that has just started refuses everyone until it has read its roles and its CRDs.
-            kube::Error::Api(status) if matches!(status.code, 401 | 403 | 404) => {
-                return self.last_unreachable.is_some_and(|at| at.elapsed() < Duration::from_secs(5));
-            }
-            kube::Error::Api(status) if status.code < 500 && !matches!(status.code, 410 | 429) => return false,
-            // Server-side apply reports a wrong type as an internal error.
-            kube::Error::Api(status) if status.message.contains("typed patch") => return false,
-            kube::Error::Api(_) => {}
-            kube::Error::SerdeError(_) | kube::Error::BuildRequest(_) | kube::Error::HttpError(_) => return false,
-            _ if self.last_unreachable.replace(Instant::now()).is_none() => {
-                ui.note("lost the connection to the API server; trying again");
-            }
-            _ => {}
-        }
-        self.since.get_or_insert_with(Instant::now).elapsed() < MAX_OUTAGE
-    }
-}
-
-/// The server's message alone; kube's own text repeats it as a debug dump.
-pub(crate) fn plain(error: kube::Error) -> anyhow::Error {
-    match error {
-        kube::Error::Api(status) => anyhow!(status.message),
-        other => anyhow!(anyhow::Error::from(other).root_cause().to_string()),
-    }
-}
-
-pub(crate) fn has_code(error: &kube::Error, code: u16) -> bool {
-    matches!(error, kube::Error::Api(status) if status.code == code)
 }

@@ -1,6 +1,5 @@
 //! A case's serving path, wherever it runs, from start to teardown.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -9,29 +8,27 @@ use anyhow::{Context, Result, anyhow};
 use brixbench_model::files;
 use brixbench_model::job::LoadJob;
 use brixbench_model::redact::Redactor;
-use brixbench_model::run::PodFacts;
 use brixbench_scenario::Stack;
 use brixbench_scenario::process::Processes;
 use brixbench_scenario::settings::Settings;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
+use k8s_openapi::api::core::v1::Pod;
 use reqwest::Url;
 
-use crate::cluster::Cluster;
-use crate::cluster::pod_watch::{Crashes, are_undisturbed};
+use crate::cluster::{Cluster, Crashes, pod};
 use crate::http::Connection;
 use crate::local::{self, Servers};
-use crate::metrics::{Role, Source};
-use crate::{Site, Ui, probe, providers};
-
-/// Requests by response header and its value.
-pub type HeaderCounts = BTreeMap<String, BTreeMap<String, u64>>;
+use crate::metrics::{Exporter, Role};
+use crate::providers::{self, HeaderCounts};
+use crate::site::{Observed, Site};
+use crate::{Ui, probe};
 
 pub struct Deployment {
     place: Place,
     url: OnceLock<String>,
     /// The serving pods as they were before the first load.
-    first_pods: OnceLock<Vec<serde_json::Value>>,
+    first_pods: OnceLock<Vec<Pod>>,
     settings: Arc<Settings>,
     ui: Ui,
 }
@@ -40,14 +37,6 @@ enum Place {
     Cluster(Box<Site>),
     Local(Servers),
     Endpoint(String),
-}
-
-/// What really ran.
-#[derive(Default)]
-pub struct Observed {
-    pub pods: Vec<PodFacts>,
-    pub stack: BTreeMap<String, String>,
-    pub resolved_commit: Option<String>,
 }
 
 impl Deployment {
@@ -86,7 +75,7 @@ impl Deployment {
         let limit = self.settings.ready_timeout;
         match &self.place {
             Place::Cluster(site) => {
-                let route = site.deploy().await?;
+                let route = providers::deploy(site).await?;
                 let _ = self.url.set(route.url);
                 let Some(mut tunnel) = route.tunnel else { return Ok(()) };
                 let probe = probe::completions(&mut tunnel, job, true, limit, &self.ui);
@@ -131,7 +120,7 @@ impl Deployment {
             Place::Cluster(site) => {
                 let selections = site.serving_pods();
                 let before = site.cluster.pods(&selections).await?;
-                providers::verify(site).await?;
+                providers::of(&site.stack).verify(site).await?;
                 self.first_pods.get_or_init(|| before.clone());
                 async move { site.cluster.disturbance(&selections, &before).await }.boxed_local()
             }
@@ -143,7 +132,7 @@ impl Deployment {
     /// After a load: why its figures are not this deployment's. `failures` are its records, where some failed.
     pub async fn audit(&self, headers: Option<&HeaderCounts>, failures: Option<&Path>) -> Result<Vec<String>> {
         match self.site() {
-            Some(site) => providers::audit(site, headers, failures).await,
+            Some(site) => providers::of(&site.stack).audit(site, headers, failures).await,
             None => Ok(Vec::new()),
         }
     }
@@ -153,7 +142,7 @@ impl Deployment {
         match &self.place {
             Place::Cluster(site) => {
                 let now = site.cluster.pods(&site.serving_pods()).await;
-                now.is_ok_and(|now| self.first_pods.get().is_some_and(|first| are_undisturbed(first, &now)))
+                now.is_ok_and(|now| self.first_pods.get().is_some_and(|first| pod::are_undisturbed(first, &now)))
             }
             Place::Local(servers) => servers.are_running().await,
             Place::Endpoint(_) => true,
@@ -168,30 +157,30 @@ impl Deployment {
     }
 
     /// The `listed` pages, or else those of the pods, processes or endpoint.
-    pub async fn metrics_sources(&self, job: &LoadJob, listed: &[Url]) -> Result<Vec<Source>> {
+    pub async fn metrics_sources(&self, job: &LoadJob, listed: &[Url]) -> Result<Vec<Exporter>> {
         let (headers, insecure) = (probe::headers(job)?, job.options.insecure);
         if !listed.is_empty() {
             let served = self.url().and_then(|url| Url::parse(url).ok());
-            let source = |url: &Url| {
+            let exporter = |url: &Url| {
                 // The load's key goes to no other host than the load.
                 let is_same_host = served
                     .as_ref()
                     .is_some_and(|served| (served.scheme(), served.host()) == (url.scheme(), url.host()));
-                Source::of_url(url, insecure)
-                    .map(|source| if is_same_host { source.with_headers(&headers) } else { source })
+                Exporter::of_url(url, insecure)
+                    .map(|exporter| if is_same_host { exporter.with_headers(&headers) } else { exporter })
             };
-            return listed.iter().map(source).collect();
+            return listed.iter().map(exporter).collect();
         }
         let found = match &self.place {
             Place::Cluster(site) => {
                 let pods = site.cluster.pods(&site.engine_pods()).await?;
-                let running = pods.iter().filter(|pod| pod["status"]["phase"] == "Running");
-                running.map(|pod| Source::of_pod(&site.cluster, pod)).collect()
+                let running = pods.iter().filter(|pod| pod::phase(pod) == "Running");
+                running.map(|pod| Exporter::of_pod(&site.cluster, pod)).collect()
             }
             Place::Local(servers) => servers.metrics_sources()?,
-            Place::Endpoint(url) => vec![Source::of_server("", Role::Engine, url, insecure)?],
+            Place::Endpoint(url) => vec![Exporter::of_server("", Role::Engine, url, insecure)?],
         };
-        Ok(found.into_iter().map(|source| source.with_headers(&headers)).collect())
+        Ok(found.into_iter().map(|exporter| exporter.with_headers(&headers)).collect())
     }
 
     /// Stores logs and resources in the case's folder. What cannot be had is a warning.
@@ -212,7 +201,7 @@ impl Deployment {
     /// Removes it and checks that it is gone.
     pub async fn teardown(self) -> Result<()> {
         match &self.place {
-            Place::Cluster(site) => site.teardown().await,
+            Place::Cluster(site) => site.editor.undo().await,
             Place::Local(servers) => servers.stop(self.settings.teardown_timeout).await,
             Place::Endpoint(_) => Ok(()),
         }

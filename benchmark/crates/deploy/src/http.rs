@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::Portforwarder;
 
-use crate::cluster::{Cluster, plain};
+use crate::errors::api_error;
 
 const MAX_BODY: usize = 32 << 20;
 
@@ -35,18 +35,20 @@ impl Request {
 }
 
 /// Something answered, in another protocol.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the answer is not HTTP")]
 pub struct NotHttp;
-
-impl std::fmt::Display for NotHttp {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("the answer is not HTTP")
-    }
-}
 
 pub enum Connection {
     Direct { client: reqwest::Client, base: String },
-    Pod { api: Box<Api<Pod>>, name: String, port: u16, tunnel: Option<Tunnel> },
+    Pod { to: Box<PodPort>, tunnel: Option<Tunnel> },
+}
+
+#[derive(Clone)]
+pub struct PodPort {
+    api: Api<Pod>,
+    name: String,
+    port: u16,
 }
 
 pub struct Tunnel {
@@ -69,17 +71,15 @@ impl Connection {
         Ok(Self::Direct { client: builder.danger_accept_invalid_certs(insecure).build()?, base: base.into() })
     }
 
-    pub fn to_pod(cluster: &Cluster, namespace: &str, name: &str, port: u16) -> Self {
-        Self::Pod { api: Box::new(cluster.pod_api(namespace)), name: name.into(), port, tunnel: None }
+    pub fn to_pod(api: Api<Pod>, name: &str, port: u16) -> Self {
+        Self::Pod { to: Box::new(PodPort { api, name: name.into(), port }), tunnel: None }
     }
 
     /// A second one to the same place.
     pub fn another(&self) -> Self {
         match self {
             Self::Direct { client, base } => Self::Direct { client: client.clone(), base: base.clone() },
-            Self::Pod { api, name, port, .. } => {
-                Self::Pod { api: api.clone(), name: name.clone(), port: *port, tunnel: None }
-            }
+            Self::Pod { to, .. } => Self::Pod { to: to.clone(), tunnel: None },
         }
     }
 
@@ -88,26 +88,26 @@ impl Connection {
         let answer = async {
             match self {
                 Self::Direct { client, base } => send_direct(client, base, request).await,
-                Self::Pod { api, name, port, tunnel } => {
-                    // The tunnel is put back only after a whole exchange. A kept one may have been closed meanwhile.
-                    if let Some(mut kept) = tunnel.take()
-                        && let Ok(answer) = kept.send(request).await
-                    {
-                        *tunnel = Some(kept);
-                        return Ok(answer);
-                    }
-                    let mut fresh = Tunnel::open(api, name, *port).await?;
-                    let answer = fresh
-                        .send(request)
-                        .await
-                        .map_err(|_| anyhow!("nothing answers on port {port} of pod {name}"))?;
-                    *tunnel = Some(fresh);
-                    Ok(answer)
-                }
+                Self::Pod { to, tunnel } => send_to_pod(to, tunnel, request).await,
             }
         };
         tokio::time::timeout(limit, answer).await.map_err(|_| anyhow!("no answer in {} s", limit.as_secs()))?
     }
+}
+
+/// The tunnel is put back only after a whole exchange. A kept one may have been closed meanwhile.
+async fn send_to_pod(to: &PodPort, tunnel: &mut Option<Tunnel>, request: &Request) -> Result<(StatusCode, Bytes)> {
+    if let Some(mut kept) = tunnel.take()
+        && let Ok(answer) = kept.send(request).await
+    {
+        *tunnel = Some(kept);
+        return Ok(answer);
+    }
+    let PodPort { api, name, port } = to;
+    let mut fresh = Tunnel::open(api, name, *port).await?;
+    let answer = fresh.send(request).await.map_err(|_| anyhow!("nothing answers on port {port} of pod {name}"))?;
+    *tunnel = Some(fresh);
+    Ok(answer)
 }
 
 async fn send_direct(client: &reqwest::Client, base: &str, request: &Request) -> Result<(StatusCode, Bytes)> {
@@ -128,7 +128,7 @@ async fn whole<B: hyper::body::Body<Error: Into<Box<dyn std::error::Error + Send
 
 impl Tunnel {
     async fn open(api: &Api<Pod>, name: &str, port: u16) -> Result<Self> {
-        let mut forwarder = api.portforward(name, &[port]).await.map_err(plain)?;
+        let mut forwarder = api.portforward(name, &[port]).await.map_err(api_error)?;
         let stream = forwarder.take_stream(port).context("the port was not forwarded")?;
         let (sender, connection) = handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);

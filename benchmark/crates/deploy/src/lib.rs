@@ -5,22 +5,25 @@
 pub mod client;
 pub mod cluster;
 mod deployment;
+mod errors;
 mod http;
 pub mod local;
 mod logs;
 pub mod metrics;
+mod preflight;
 mod probe;
 mod providers;
+mod retry;
 mod site;
 mod tools;
 
 use std::sync::Arc;
 
 use brixbench_model::job::Progress;
-pub use deployment::{Deployment, HeaderCounts, Observed};
+pub use deployment::Deployment;
 pub use probe::Refusal;
-pub use providers::{aibrix_limit_warnings, storm_service_readiness};
-pub use site::Site;
+pub use providers::{HeaderCounts, aibrix_limit_warnings, storm_service_readiness};
+pub use site::{Observed, Site};
 pub use tools::remove_orphaned_scratch;
 
 /// Set for a copy of the running executable that is to act as the simulator or the client's agent.
@@ -41,12 +44,6 @@ pub trait Reporter: Send + Sync {
 }
 
 pub type Ui = Arc<dyn Reporter>;
-
-/// The errors of steps that all had to be tried, as one.
-fn all_ok(results: impl IntoIterator<Item = anyhow::Result<()>>) -> anyhow::Result<()> {
-    let errors: Vec<_> = results.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect();
-    if errors.is_empty() { Ok(()) } else { Err(anyhow::anyhow!(errors.join("\n"))) }
-}
 
 /// Whether no process of this machine has this id.
 fn has_ended(pid: u32) -> bool {

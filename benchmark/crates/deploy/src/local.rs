@@ -22,9 +22,10 @@ use self::addresses::Addresses;
 use self::registry::Entry;
 pub use self::registry::stop_leftovers;
 use self::server::Server;
-use crate::metrics::{Role, Source};
+use crate::errors::all_ok;
+use crate::metrics::{Exporter, Role};
 use crate::tools::is_installed;
-use crate::{INTERNAL_COMMAND, Ui, all_ok};
+use crate::{INTERNAL_COMMAND, Ui};
 
 /// A kept simulator ends by itself after this long without a request.
 const IDLE_EXIT: &str = "30m";
@@ -129,17 +130,17 @@ impl Servers {
         self.all().iter().map(part).collect()
     }
 
-    pub fn metrics_sources(&self) -> Result<Vec<Source>> {
-        let source = |server: &Server| {
+    pub fn metrics_sources(&self) -> Result<Vec<Exporter>> {
+        let exporter = |server: &Server| {
             let (name, role) = match (self.has_router(), self.routes(server)) {
                 (false, _) => ("", Role::Engine),
                 (true, true) => (server.name.as_str(), Role::Router),
                 (true, false) => (server.name.as_str(), Role::Engine),
             };
             let address = server.metrics_url.as_ref().or(server.url.as_ref())?;
-            Some(Source::of_server(name, role, address, false).map(|source| source.known_as(server.url.clone())))
+            Some(Exporter::of_server(name, role, address, false).map(|exporter| exporter.known_as(server.url.clone())))
         };
-        self.all().iter().filter_map(source).collect()
+        self.all().iter().filter_map(exporter).collect()
     }
 
     pub fn save_logs(&self, folder: &Path, redactor: &Redactor) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Sampling each engine's metrics during the load.
 
+mod exporter;
 mod page;
-mod source;
 
 use std::collections::BTreeMap;
 
@@ -9,15 +9,15 @@ use brixbench_model::engine_metrics::{EngineMetrics, EngineSample, EngineSeries}
 use futures::future::join_all;
 use jiff::Timestamp;
 
+pub use self::exporter::Exporter;
+pub(crate) use self::exporter::Role;
 pub use self::page::Page;
-pub(crate) use self::source::Role;
-pub use self::source::Source;
 
 type Samples = Vec<(Timestamp, EngineSample)>;
 
-/// A source and what it has said.
+/// An exporter and what it has said.
 struct Watched {
-    source: Source,
+    exporter: Exporter,
     /// The first page and the newest.
     pages: Option<(Page, Page)>,
     /// Why the newest try brought no page.
@@ -29,13 +29,13 @@ struct Watched {
 }
 
 impl Watched {
-    fn new(source: Source) -> Self {
+    fn new(exporter: Exporter) -> Self {
         let (by_engine, of_frontend) = Default::default();
-        Self { source, pages: None, missing: None, contradiction: None, by_engine, of_frontend }
+        Self { exporter, pages: None, missing: None, contradiction: None, by_engine, of_frontend }
     }
 
     async fn fetch(&mut self) {
-        match self.source.fetch().await {
+        match self.exporter.fetch().await {
             Ok(page) => {
                 let (_, newest) = self.pages.get_or_insert_with(|| (page.clone(), page.clone()));
                 self.contradiction = self.contradiction.take().or_else(|| page.contradiction(newest));
@@ -50,7 +50,7 @@ impl Watched {
         let (Some((_, page)), None) = (&self.pages, &self.missing) else { return };
         let (at, engines) = (Timestamp::now(), page.engine_samples());
         for (engine, sample) in &engines {
-            let name = match (self.source.name.as_str(), *engine) {
+            let name = match (self.exporter.name.as_str(), *engine) {
                 ("", "") => "engine".into(),
                 ("", engine) => engine.into(),
                 (pod, engine) if engine.is_empty() || engines.len() == 1 => pod.into(),
@@ -77,14 +77,14 @@ pub struct Sampler(Vec<Watched>);
 
 impl Sampler {
     /// Takes the first sample.
-    pub async fn start(sources: Vec<Source>) -> Self {
-        let mut sampler = Self(sources.into_iter().map(Watched::new).collect());
+    pub async fn start(exporters: Vec<Exporter>) -> Self {
+        let mut sampler = Self(exporters.into_iter().map(Watched::new).collect());
         // One slow answer must not cost an engine its counters.
         join_all(sampler.0.iter_mut().map(Watched::fetch)).await;
         join_all(sampler.0.iter_mut().map(Watched::sample)).await;
         // Where the engines are known, an engine's page from anything else is one of theirs, passed on.
-        let surest = sampler.0.iter().filter(|watched| watched.is_engine()).map(|watched| watched.source.role).min();
-        sampler.0.retain(|watched| !watched.is_engine() || Some(watched.source.role) == surest);
+        let surest = sampler.0.iter().filter(|watched| watched.is_engine()).map(|watched| watched.exporter.role).min();
+        sampler.0.retain(|watched| !watched.is_engine() || Some(watched.exporter.role) == surest);
         sampler
     }
 
@@ -102,11 +102,11 @@ impl Sampler {
         self.0.iter_mut().filter(|watched| watched.pages.is_some())
     }
 
-    /// The sources that prove nothing, each with its cause and the cure.
+    /// The exporters that prove nothing, each with its cause and the cure.
     pub fn warnings(&self) -> Vec<String> {
         let has_any = self.0.iter().any(|watched| watched.pages.is_some());
         let warning = |watched: &Watched| {
-            let Source { name, role, .. } = &watched.source;
+            let Exporter { name, role, .. } = &watched.exporter;
             let name = if name.is_empty() { "the server" } else { name };
             if let Some(sign) = &watched.contradiction {
                 return Some(format!(
@@ -131,10 +131,10 @@ impl Sampler {
         let routed_to =
             |url: &String| self.0.iter().find_map(|router| router.rise(|page| page.routed.get(url).copied()));
         let count = |watched: &Watched| {
-            let requests = watched.rise(Page::requests).or_else(|| routed_to(watched.source.url.as_ref()?))?;
-            Some((watched.source.name.clone(), requests as u64))
+            let requests = watched.rise(Page::requests).or_else(|| routed_to(watched.exporter.url.as_ref()?))?;
+            Some((watched.exporter.name.clone(), requests as u64))
         };
-        self.0.iter().filter(|watched| !watched.source.name.is_empty()).filter_map(count).collect()
+        self.0.iter().filter(|watched| !watched.exporter.name.is_empty()).filter_map(count).collect()
     }
 
     pub fn series(&self, time_zero: Timestamp, simulated: bool) -> EngineMetrics {
@@ -150,8 +150,8 @@ impl Sampler {
         // Beside its workers, a frontend would count each request again.
         if engines.is_empty() {
             let frontends = sound().filter(|watched| !watched.of_frontend.is_empty());
-            engines.extend(frontends.map(|Watched { source, of_frontend, .. }| {
-                series(if source.name.is_empty() { "frontend" } else { &source.name }, of_frontend)
+            engines.extend(frontends.map(|Watched { exporter, of_frontend, .. }| {
+                series(if exporter.name.is_empty() { "frontend" } else { &exporter.name }, of_frontend)
             }));
         }
         engines.sort_by(|a, b| a.name.cmp(&b.name));

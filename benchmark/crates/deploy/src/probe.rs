@@ -11,10 +11,12 @@ use serde_json::{Value, json};
 
 use crate::Ui;
 use crate::http::{Connection, NotHttp, Request};
+use crate::retry::growing_pause;
 
 /// Some stacks give errors for a minute after they list the model.
 const FOR_ERRORS: Duration = Duration::from_secs(180);
 const FOR_KNOWN_FAULTS: Duration = Duration::from_secs(60);
+pub const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// What an answer that is no completion means. It is the same for every provider.
 #[derive(Debug, PartialEq)]
@@ -85,7 +87,7 @@ pub async fn completions(
             ui.note(&format!("no completion yet: {problem}"));
             said = problem;
         }
-        pause(started).await;
+        tokio::time::sleep(growing_pause(started, LONGEST_PAUSE)).await;
     }
     Ok(())
 }
@@ -120,11 +122,6 @@ pub async fn health(url: &str) -> Result<()> {
     let generates = serde_json::from_slice::<Value>(&body).is_ok_and(|page| page["endpoints"]["generate"] == "ready");
     ensure!(generates || !status.is_server_error() || status == StatusCode::NOT_IMPLEMENTED, "/health gives {status}");
     Ok(())
-}
-
-/// Between two tries: short at first, and longer as the wait grows.
-pub async fn pause(started: Instant) {
-    tokio::time::sleep((started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_secs(2))).await;
 }
 
 fn model(job: &LoadJob) -> &str {

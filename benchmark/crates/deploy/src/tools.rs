@@ -1,8 +1,7 @@
-//! What providers need from outside the cluster: files from a web server, git and helm.
+//! What providers need from outside the cluster: files from a web server, git and other programs.
 
 pub mod download;
 pub mod git;
-pub mod helm;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -15,7 +14,7 @@ use brixbench_model::{files, text};
 use tempfile::TempDir;
 use tokio::process::Command;
 
-const MAX_YAML_BYTES: u64 = 16 * text::MIB;
+pub const MAX_YAML_BYTES: u64 = 16 * text::MIB;
 
 /// Runs programs, never through a shell, and remembers what each said.
 #[derive(Debug, Default)]
@@ -80,7 +79,5 @@ pub fn require(program: &str) -> Result<()> {
 }
 
 pub fn is_installed(program: &str) -> bool {
-    // Joining keeps a whole path as it is.
-    let file = format!("{program}{}", std::env::consts::EXE_SUFFIX);
-    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(&file).is_file())
+    which::which(program).is_ok()
 }

@@ -6,19 +6,22 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use backon::RetryableWithContext;
 use brixbench_model::agent::{self, State, Status};
 use brixbench_model::job::{LoadJob, Progress};
 use bytes::Bytes;
-use http::Method;
+use http::{Method, StatusCode};
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tokio::time::sleep;
 
-use crate::Ui;
-use crate::cluster::pod_watch::{name_of, namespace_of};
-use crate::cluster::{Cluster, MAX_OUTAGE};
+use crate::cluster::{Cluster, MAX_OUTAGE, Meta};
 use crate::http::{Connection, Request};
+use crate::{Ui, retry};
+
+pub const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Agent {
     pub name: String,
@@ -45,12 +48,12 @@ pub struct Clock {
 }
 
 impl Agent {
-    pub async fn connect(cluster: &Cluster, pod: &Value) -> Result<Self> {
+    pub async fn connect(cluster: &Cluster, pod: &Pod) -> Result<Self> {
         let mut agent = Self {
-            name: name_of(pod).into(),
+            name: pod.name().into(),
             progress: Progress::default(),
             is_done: false,
-            connection: Connection::to_pod(cluster, namespace_of(pod), name_of(pod), agent::PORT),
+            connection: cluster.tunnel(pod.namespace(), pod.name(), agent::PORT),
             notes_seen: 0,
             copy: None,
             ui: cluster.ui.clone(),
@@ -81,7 +84,7 @@ impl Agent {
             match self.status().await?.state {
                 State::Ready => return Ok(()),
                 State::Done { error, .. } => bail!("the client in pod {}: {}", self.name, error.unwrap_or_default()),
-                _ => sleep(pause(started)).await,
+                _ => sleep(retry::growing_pause(started, LONGEST_PAUSE)).await,
             }
         }
     }
@@ -143,21 +146,16 @@ impl Agent {
     }
 
     async fn send(&mut self, request: Request) -> Result<Bytes> {
-        let started = Instant::now();
-        loop {
-            match self.connection.send(&request, Duration::from_secs(30)).await {
-                Ok((status, body)) if status.is_success() => return Ok(body),
-                Ok((_, body)) => bail!("the client in pod {}: {}", self.name, String::from_utf8_lossy(&body)),
-                Err(error) if started.elapsed() > MAX_OUTAGE => {
-                    return Err(error.context(format!("lost pod {}", self.name)));
-                }
-                Err(_) => sleep(pause(started)).await,
-            }
-        }
+        let attempt = |connection| send_once(connection, &request);
+        let (_, answer) = attempt.retry(retry::within(MAX_OUTAGE, LONGEST_PAUSE)).context(&mut self.connection).await;
+        let (status, body) = answer.with_context(|| format!("lost pod {}", self.name))?;
+        ensure!(status.is_success(), "the client in pod {}: {}", self.name, String::from_utf8_lossy(&body));
+        Ok(body)
     }
 }
 
-/// Short while something may end any moment, and longer as it goes on.
-pub fn pause(started: Instant) -> Duration {
-    (started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(500))
+/// Hands the connection back, for the next try.
+async fn send_once<'a>(to: &'a mut Connection, request: &Request) -> (&'a mut Connection, Result<(StatusCode, Bytes)>) {
+    let answer = to.send(request, Duration::from_secs(30)).await;
+    (to, answer)
 }

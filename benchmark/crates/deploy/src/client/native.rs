@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
+use backon::Retryable;
 use brixbench_model::job::{LoadJob, Progress};
 use brixbench_model::redact::Redactor;
 use brixbench_model::{files, records_file};
@@ -12,17 +13,17 @@ use brixbench_scenario::Workload;
 use brixbench_scenario::manifest::Object;
 use futures::future::{join_all, try_join_all};
 use jiff::{SignedDuration, Timestamp};
-use kube::api::DeleteParams;
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::agent::{Agent, pause};
-use super::{LABEL, SCRATCH, literal, placed, pod_name, pods_called, program, store_evidence, volumes};
-use crate::cluster::exec::Refused;
-use crate::cluster::objects::ObjectRef;
-use crate::cluster::pod_watch::{Crashes, Pods, is_leaving, name_of};
-use crate::cluster::readiness::{Check, Trouble, container_statuses, trouble};
+use super::agent::{Agent, LONGEST_PAUSE};
+use super::{LABEL, SCRATCH, literal, pod_name, pods_called, program, store_evidence, volumes, with_overrides};
+use crate::cluster::pod::{self, Trouble};
+use crate::cluster::{Check, Crashes, Meta, ObjectRef, Pods, Refused, decode, to_json};
+use crate::retry::{growing_pause, tries};
 use crate::{INTERNAL_COMMAND, Site};
 
 const CONTAINER: &str = "client";
@@ -36,7 +37,8 @@ pub struct NativePods<'a> {
     site: &'a Site,
     workload: &'a Workload,
     name: String,
-    pods: Vec<Value>,
+    /// As they started, each also as JSON: the evidence of one that is lost.
+    pods: Vec<(Pod, Value)>,
     agents: Vec<Agent>,
 }
 
@@ -58,18 +60,18 @@ impl<'a> NativePods<'a> {
              exec {SCRATCH}/client agent {SCRATCH}"
         );
         let mut pods = self.create(&["sh", "-c", &script]).await?;
-        if pods.iter().any(cannot_start) {
+        if pods.iter().any(|(pod, _)| cannot_start(pod)) {
             // The image has no shell, so it has to hold the client.
             self.delete().await?;
             self.name.push('x');
             pods = self.create(&["brixbench-client", "agent", SCRATCH]).await?;
         }
-        if pods.iter().any(cannot_start) {
+        if pods.iter().any(|(pod, _)| cannot_start(pod)) {
             let image = self.workload.pod.image.as_deref().unwrap_or_default();
             anyhow::bail!("the image {image} has neither the client nor a shell to receive it. {}", program::ADVICE);
         }
         let (cluster, selection) = (&self.site.cluster, [self.selection()]);
-        let connect = try_join_all(pods.iter().map(async |pod| {
+        let connect = try_join_all(pods.iter().map(async |(pod, _)| {
             self.supply(pod)
                 .await
                 .map_err(|error| anyhow!("cannot place the client in its pod: {error:#}. {}", program::ADVICE))?;
@@ -84,7 +86,8 @@ impl<'a> NativePods<'a> {
     ///
     /// The job's tokenizer and dataset are uploaded where they are files of this machine.
     pub async fn run(&mut self, job: &LoadJob, folder: &Path, stop: &CancellationToken) -> Result<()> {
-        let (cluster, selection, pods) = (&self.site.cluster, [self.selection()], self.pods.clone());
+        let (cluster, selection) = (&self.site.cluster, [self.selection()]);
+        let pods: Vec<_> = self.pods.iter().map(|(pod, _)| pod.clone()).collect();
         let mut lost = pin!(cluster.disturbance(&selection, &pods));
         let records = folder.join(files::RECORDS);
         let parts: Vec<PathBuf> = match self.agents.len() {
@@ -129,10 +132,9 @@ impl<'a> NativePods<'a> {
         if self.site.engine_applied.get().is_none() {
             return Ok(());
         }
-        let mut pods = self.site.cluster.pods(&[self.selection()]).await?;
-        let gone: Vec<_> =
-            self.pods.iter().filter(|old| !pods.iter().any(|pod| name_of(pod) == name_of(old))).cloned().collect();
-        pods.extend(gone);
+        let current = self.site.cluster.pods(&[self.selection()]).await?;
+        let gone = self.pods.iter().filter(|(old, _)| !current.iter().any(|pod| pod.name() == old.name()));
+        let pods: Vec<_> = current.iter().map(to_json).chain(gone.map(|(_, json)| json.clone())).collect();
         let stored = store_evidence(&self.site.cluster, &pods, folder, redactor).await;
         self.delete().await.and(stored)
     }
@@ -174,48 +176,45 @@ impl<'a> NativePods<'a> {
             if self.agents.iter().all(|agent| agent.is_done) {
                 return Ok(());
             }
-            sleep(pause(started)).await;
+            sleep(growing_pause(started, LONGEST_PAUSE)).await;
         }
     }
 
     /// Creates the pods and waits until each runs or has failed to start. They come in the order of their index.
-    async fn create(&self, command: &[&str]) -> Result<Vec<Value>> {
+    async fn create(&self, command: &[&str]) -> Result<Vec<(Pod, Value)>> {
         let (cluster, namespace) = (&self.site.cluster, &self.site.stack.namespace);
-        self.site.apply(&[self.object(command)?], namespace).await?;
-        let started = |pods: &[Value]| {
-            let runs = |pod: &&Value| !is_leaving(pod) && (pod["status"]["phase"] == "Running" || cannot_start(pod));
-            let crash = pods
-                .iter()
-                .filter(|pod| !cannot_start(pod))
-                .find_map(|pod| trouble(pod, 0).filter(|t| matches!(t, Trouble::Crashed(_))));
-            if let Some(Trouble::Crashed(cause)) = crash {
-                anyhow::bail!(cause);
+        self.site.editor.apply(&[self.object(command)?]).await?;
+        let started = |found: &[Value]| {
+            let mut running = Vec::new();
+            for json in found {
+                let pod: Pod = decode(json)?;
+                if let Some(Trouble::Crashed(cause)) = pod::trouble(&pod, 0).filter(|_| !cannot_start(&pod)) {
+                    anyhow::bail!(cause);
+                }
+                if !pod.is_terminating() && (pod::phase(&pod) == "Running" || cannot_start(&pod)) {
+                    running.push((pod, json.clone()));
+                }
             }
-            let running: Vec<_> = pods.iter().filter(runs).cloned().collect();
             let wanted = self.workload.clients as usize;
-            let is_known = running.len() >= wanted || running.iter().any(cannot_start);
-            Ok(if is_known {
-                Check::Ready(running)
-            } else {
-                Check::Waiting(format!("{} of {wanted} pods run", running.len()))
-            })
+            if running.len() >= wanted || running.iter().any(|(pod, _)| cannot_start(pod)) {
+                return Ok(Check::Ready(running));
+            }
+            Ok(Check::Waiting(format!("{} of {wanted} pods run", running.len())))
         };
-        let (selection, like) = (self.selection(), ObjectRef::new("v1", "Pod", namespace, &self.name));
+        let (selection, like) = (self.selection(), ObjectRef::of::<Pod>(namespace, &self.name));
         let wait = cluster.wait_for_all(&like, &selection.labels, cluster.settings.ready_timeout, started);
         let mut pods = cluster.watching(std::slice::from_ref(&selection), Crashes::Allow, wait).await?;
-        pods.sort_by_key(|pod| {
-            pod["metadata"]["annotations"][INDEX].as_str().and_then(|index| index.parse::<u32>().ok())
-        });
+        pods.sort_by_key(|(pod, _)| pod.annotation(INDEX).and_then(|index| index.parse::<u32>().ok()));
         Ok(pods)
     }
 
     /// Uploads the program if the pod's log asks for it. So an image that holds it needs no right to exec.
-    async fn supply(&self, pod: &Value) -> Result<()> {
+    async fn supply(&self, pod: &Pod) -> Result<()> {
         let (cluster, started) = (&self.site.cluster, Instant::now());
         let log = loop {
             match cluster.log(pod, CONTAINER, false).await? {
                 log if log.ends_with('\n') || started.elapsed() > Duration::from_secs(60) => break log,
-                _ => sleep(pause(started)).await,
+                _ => sleep(growing_pause(started, LONGEST_PAUSE)).await,
             }
         };
         let Some(architecture) = log.lines().find_map(|line| line.strip_prefix(WAITING)) else { return Ok(()) };
@@ -224,14 +223,10 @@ impl<'a> NativePods<'a> {
             "cd {SCRATCH} && head -c {} >part.$$ && chmod +x part.$$ && ./part.$$ --version && mv part.$$ client",
             program.len()
         );
-        let mut tries = 0;
-        loop {
-            tries += 1;
-            match cluster.exec(pod, CONTAINER, &["sh", "-c", &script], &program, &mut tokio::io::sink()).await {
-                Err(error) if !error.is::<Refused>() && tries < 10 => sleep(Duration::from_secs(2)).await,
-                done => return done.with_context(|| format!("pod {} on {architecture}", name_of(pod))),
-            }
-        }
+        let command = ["sh", "-c", &script];
+        let upload = || async { cluster.exec(pod, CONTAINER, &command, &program, &mut tokio::io::sink()).await };
+        let uploaded = upload.retry(tries(10, Duration::from_secs(2))).when(|error| !error.is::<Refused>()).await;
+        uploaded.with_context(|| format!("pod {} on {architecture}", pod.name()))
     }
 
     fn object(&self, command: &[&str]) -> Result<Object> {
@@ -252,7 +247,7 @@ impl<'a> NativePods<'a> {
                 "volumeMounts": mounts,
             }],
         });
-        let spec = placed(&self.workload.pod, spec);
+        let spec = with_overrides(&self.workload.pod, spec);
         let ObjectRef { api_version, kind, .. } = self.place();
         let spec = match self.workload.clients {
             1 => spec,
@@ -266,8 +261,8 @@ impl<'a> NativePods<'a> {
     }
 
     fn place(&self) -> ObjectRef {
-        let (api_version, kind) = if self.workload.clients == 1 { ("v1", "Pod") } else { ("batch/v1", "Job") };
-        ObjectRef::new(api_version, kind, &self.site.stack.namespace, &self.name)
+        let place = if self.workload.clients == 1 { ObjectRef::of::<Pod> } else { ObjectRef::of::<Job> };
+        place(&self.site.stack.namespace, &self.name)
     }
 
     fn selection(&self) -> Pods {
@@ -275,18 +270,16 @@ impl<'a> NativePods<'a> {
     }
 
     async fn delete(&self) -> Result<()> {
-        self.site.cluster.delete(&self.place(), &DeleteParams::background()).await
+        self.site.editor.without_undo().delete(&self.place()).await
     }
 }
 
 /// The runtime did not find the container's program.
-fn cannot_start(pod: &Value) -> bool {
-    container_statuses(pod).any(|container| {
-        let reasons = [&container["state"]["terminated"]["reason"], &container["state"]["waiting"]["reason"]];
-        let message = container["state"]["waiting"]["message"].as_str().unwrap_or_default();
-        reasons
-            .iter()
-            .any(|reason| matches!(reason.as_str(), Some("StartError" | "ContainerCannotRun" | "RunContainerError")))
-            || message.contains("executable file")
+fn cannot_start(pod: &Pod) -> bool {
+    pod::statuses(pod).any(|container| {
+        let waiting = pod::waiting(container).cloned().unwrap_or_default();
+        let reason = pod::exit(container).map_or(&waiting.reason, |exit| &exit.reason);
+        matches!(reason.as_deref(), Some("StartError" | "ContainerCannotRun" | "RunContainerError"))
+            || waiting.message.is_some_and(|message| message.contains("executable file"))
     })
 }

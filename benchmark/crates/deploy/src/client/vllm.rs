@@ -6,22 +6,19 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use brixbench_model::options::OWN_FLAGS;
 use brixbench_model::redact::Redactor;
 use brixbench_scenario::manifest::Object;
 use brixbench_scenario::{Flag, Workload};
-use kube::api::DeleteParams;
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::Pod;
+use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::{LABEL, SCRATCH, literal, placed, pod_name, pods_called, store_evidence, volumes};
+use super::{LABEL, SCRATCH, literal, pod_name, pods_called, store_evidence, volumes, with_overrides};
 use crate::Site;
-use crate::cluster::MAX_OUTAGE;
-use crate::cluster::exec::Refused;
-use crate::cluster::objects::ObjectRef;
-use crate::cluster::pod_watch::{Crashes, is_leaving};
-use crate::cluster::readiness::{Check, Trouble, container_statuses, trouble};
+use crate::cluster::pod::{self, Trouble};
+use crate::cluster::{Check, Crashes, MAX_OUTAGE, Meta, ObjectRef, Refused};
 
 const CLIENT: &str = "vllm-bench";
 const HOLDER: &str = "results";
@@ -81,11 +78,11 @@ pub struct VllmPod<'a> {
 
 impl<'a> VllmPod<'a> {
     pub fn new(site: &'a Site, workload: &'a Workload, run: &str) -> Self {
-        Self { site, workload, place: ObjectRef::new("v1", "Pod", &site.stack.namespace, &pod_name(CLIENT, run, 63)) }
+        Self { site, workload, place: ObjectRef::of::<Pod>(&site.stack.namespace, &pod_name(CLIENT, run, 63)) }
     }
 
     /// Runs the client to its end, and gives its pod to [`Self::fetch`] from.
-    pub async fn run(&self, url: &str, seed: u64) -> Result<Value> {
+    pub async fn run(&self, url: &str, seed: u64) -> Result<Pod> {
         let mut dialect = Dialect { endpoint_type: true, header: true };
         loop {
             let (pod, failure) = self.run_once(url, seed, dialect).await?;
@@ -106,51 +103,34 @@ impl<'a> VllmPod<'a> {
 
     /// Stores the pod's YAML and log, and deletes it.
     pub async fn finish(self, folder: &Path, redactor: &mut Redactor) -> Result<()> {
-        let Some(pod) = self.site.cluster.get(&self.place).await? else { return Ok(()) };
+        let Some(pod) = self.site.cluster.get_json(&self.place).await? else { return Ok(()) };
         let stored = store_evidence(&self.site.cluster, &[pod], folder, redactor).await;
-        self.site.cluster.delete(&self.place, &DeleteParams::background()).await.and(stored)
+        self.site.editor.without_undo().delete(&self.place).await.and(stored)
     }
 
     /// Gives the pod as it ended, and why it failed if it did.
-    async fn run_once(&self, url: &str, seed: u64, dialect: Dialect) -> Result<(Value, Option<String>)> {
-        let cluster = &self.site.cluster;
-        if cluster.get(&self.place).await?.is_some_and(|namesake| namesake["metadata"]["labels"][LABEL].is_string()) {
-            cluster.delete(&self.place, &DeleteParams::background()).await?;
-            cluster.await_gone(&self.place).await?;
+    async fn run_once(&self, url: &str, seed: u64, dialect: Dialect) -> Result<(Pod, Option<String>)> {
+        let (cluster, ObjectRef { namespace, name, .. }) = (&self.site.cluster, &self.place);
+        if cluster.get::<Pod>(&self.place).await?.is_some_and(|namesake| namesake.label(LABEL).is_some()) {
+            self.site.editor.without_undo().remove(std::slice::from_ref(&self.place)).await?;
         }
-        self.site.apply(&[self.object(url, seed, dialect)?], &self.place.namespace).await?;
-        let selection = [pods_called(&self.place.namespace, &self.place.name)];
-        let reached = |wanted: &'static str| {
-            move |pod: Option<&Value>| {
-                let pod =
-                    pod.filter(|pod| !is_leaving(pod)).ok_or_else(|| anyhow!("it was deleted during the load"))?;
-                let state = |name: &str| {
-                    container_statuses(pod).find(|c| c["name"] == name).map_or(&Value::Null, |c| &c["state"])
-                };
-                let has_ended = state(CLIENT)["terminated"].is_object() && state(HOLDER)["running"].is_object();
-                Ok(match trouble(pod, 0) {
-                    Some(Trouble::Crashed(cause)) => Check::Ready((pod.clone(), Some(cause))),
-                    _ if has_ended || (wanted == "running" && state(CLIENT)[wanted].is_object()) => {
-                        Check::Ready((pod.clone(), None))
-                    }
-                    _ if wanted == "running" => Check::Waiting("it is starting or warming up".into()),
-                    _ => Check::Waiting(format!(
-                        "follow it with `kubectl logs -f -n {} {}`",
-                        self.place.namespace, self.place.name
-                    )),
-                })
-            }
+        self.site.editor.apply(&[self.object(url, seed, dialect)?]).await?;
+        let has_begun = |pod: Option<&Pod>| {
+            let is_running = pod.and_then(|pod| pod::status_of(pod, CLIENT)).is_some_and(pod::is_running);
+            Ok(Check::ready_if(ending(pod)?.is_some() || is_running, "it is starting or warming up"))
         };
+        let advice = format!("follow it with `kubectl logs -f -n {namespace} {name}`");
+        let has_ended = |pod: Option<&Pod>| Ok(ending(pod)?.map_or(Check::Waiting(advice.clone()), Check::Ready));
         let wait = async {
-            cluster.wait_for(&self.place, cluster.settings.ready_timeout, reached("running")).await?;
+            cluster.wait_for(&self.place, cluster.settings.ready_timeout, has_begun).await?;
             cluster.ui.phase("load");
-            cluster.wait_for(&self.place, NO_DEADLINE, reached("terminated")).await
+            cluster.wait_for(&self.place, NO_DEADLINE, has_ended).await
         };
-        cluster.watching(&selection, Crashes::Allow, wait).await
+        cluster.watching(&[pods_called(namespace, name)], Crashes::Allow, wait).await
     }
 
     /// Copies by offset until the length is right, then checks the checksum: a transfer can end early without an error.
-    pub async fn fetch(&self, pod: &Value, path: &Path) -> Result<()> {
+    pub async fn fetch(&self, pod: &Pod, path: &Path) -> Result<()> {
         let (cluster, remote) = (&self.site.cluster, format!("{SCRATCH}/{RESULT}"));
         let (mut facts, mut bytes, mut progressed) = (Vec::new(), Vec::new(), Instant::now());
         let mut mismatches = 0;
@@ -158,12 +138,10 @@ impl<'a> VllmPod<'a> {
             let before = bytes.len();
             let attempt = async {
                 facts.clear();
-                cluster
-                    .exec(pod, HOLDER, &["sh", "-c", "wc -c <\"$0\" && sha256sum \"$0\"", &remote], &[], &mut facts)
-                    .await?;
-                cluster
-                    .exec(pod, HOLDER, &["tail", "-c", &format!("+{}", before + 1), &remote], &[], &mut bytes)
-                    .await?;
+                let describe = ["sh", "-c", "wc -c <\"$0\" && sha256sum \"$0\"", &remote];
+                cluster.exec(pod, HOLDER, &describe, &[], &mut facts).await?;
+                let read_rest = ["tail", "-c", &format!("+{}", before + 1), &remote];
+                cluster.exec(pod, HOLDER, &read_rest, &[], &mut bytes).await?;
                 let facts = String::from_utf8_lossy(&facts);
                 let mut facts = facts.split_whitespace();
                 ensure!(facts.next() == Some(&bytes.len().to_string()), "the transfer ended early");
@@ -235,7 +213,7 @@ impl<'a> VllmPod<'a> {
             "apiVersion": "v1",
             "kind": "Pod",
             "metadata": {"name": self.place.name, "labels": {LABEL: self.place.name}},
-            "spec": placed(pod, json!({
+            "spec": with_overrides(pod, json!({
                 "restartPolicy": "Never",
                 "terminationGracePeriodSeconds": 2,
                 "automountServiceAccountToken": false,
@@ -248,4 +226,15 @@ impl<'a> VllmPod<'a> {
             })),
         }))
     }
+}
+
+/// The pod once its client has ended, and why it failed if it did.
+fn ending(pod: Option<&Pod>) -> Result<Option<(Pod, Option<String>)>> {
+    let pod = pod.filter(|pod| !pod.is_terminating()).context("it was deleted during the load")?;
+    if let Some(Trouble::Crashed(cause)) = pod::trouble(pod, 0) {
+        return Ok(Some((pod.clone(), Some(cause))));
+    }
+    let has_exited = pod::status_of(pod, CLIENT).and_then(pod::exit).is_some();
+    let has_result = has_exited && pod::status_of(pod, HOLDER).is_some_and(pod::is_running);
+    Ok(has_result.then(|| (pod.clone(), None)))
 }

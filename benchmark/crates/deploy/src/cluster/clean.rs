@@ -3,23 +3,22 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Namespace;
 
 use super::journal::{Journal, Undo};
-use super::namespace::is_ours;
-use super::objects::ObjectRef;
-use super::pod_watch::name_of;
-use super::{Cluster, Locks, lease};
-use crate::all_ok;
+use super::{Cluster, Locks, Meta, ObjectRef, is_ours, lease};
+use crate::errors::all_ok;
 
 impl Cluster {
     /// Undoes a namespace's journal and deletes the namespace, if it is ours.
-    pub(crate) async fn reset(&self, namespace: &str, journal: Option<Journal>) -> Result<()> {
+    pub(super) async fn reset(&self, namespace: &str, journal: Option<Journal>) -> Result<()> {
         let exists = self.get(&ObjectRef::namespace(namespace)).await?.is_some_and(|found| is_ours(&found));
         if let Some(mut journal) = journal {
             self.ui.note(&format!("undoing what an earlier case left in {namespace}"));
             journal.undo(self, || {}).await?;
         }
-        if exists && self.get(&ObjectRef::namespace(namespace)).await?.is_some() {
+        if exists && self.exists(&ObjectRef::namespace(namespace)).await? {
             self.ui.note(&format!("deleting namespace {namespace}"));
             let mut journal = Journal::new(namespace);
             journal.record(self, [Undo::Namespace(namespace.into())]).await?;
@@ -31,10 +30,10 @@ impl Cluster {
     /// The namespaces where something of ours is left.
     pub async fn leftovers(&self) -> Result<BTreeSet<String>> {
         let mut names: BTreeSet<_> = Journal::all(self).await?.into_iter().map(|journal| journal.namespace).collect();
-        let namespaces = self.list("v1", "Namespace", "", "").await?;
-        names.extend(namespaces.iter().filter(|namespace| is_ours(namespace)).map(|found| name_of(found).into()));
-        let locks = self.list("coordination.k8s.io/v1", "Lease", &self.settings.state_namespace, lease::LABEL).await?;
-        names.extend(locks.iter().filter_map(|lock| name_of(lock).strip_prefix(lease::PREFIX)).map(Into::into));
+        let namespaces = self.list::<Namespace>("", "").await?;
+        names.extend(namespaces.iter().filter(|namespace| is_ours(namespace)).map(|found| found.name().into()));
+        let locks = self.list::<Lease>(&self.settings.state_namespace, lease::LABEL).await?;
+        names.extend(locks.iter().filter_map(|lock| lock.name().strip_prefix(lease::PREFIX)).map(Into::into));
         Ok(names)
     }
 

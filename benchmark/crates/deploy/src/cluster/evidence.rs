@@ -3,18 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use brixbench_model::redact::Redactor;
 use brixbench_model::run::PodFacts;
 use brixbench_model::{files, text};
+use k8s_openapi::api::core::v1::{Container, Node, Pod};
 use serde_json::{Value, json};
 
-use super::Cluster;
-use super::objects::ObjectRef;
-use super::pod_watch::{name_of, namespace_of};
-use super::readiness::{container_statuses, restarts};
-use super::survey::gpu_count;
-use crate::all_ok;
+use super::{Cluster, Meta, ObjectRef, pod};
+use crate::errors::all_ok;
 
 /// Node labels that name the GPU: of NVIDIA's and AMD's operators, GKE, and Karpenter on AWS.
 const GPU_LABELS: [&str; 4] = [
@@ -46,23 +43,22 @@ impl Cluster {
     pub(crate) async fn snapshot(&self, namespace: &str) -> Result<Value> {
         let core = ["ConfigMap", "Service", "Pod", "Event"].map(|kind| ("v1", kind));
         let kinds = [("apps/v1", "Deployment"), ("apps/v1", "StatefulSet")].into_iter().chain(core);
-        let lists = kinds.map(|(api_version, kind)| self.list(api_version, kind, namespace, ""));
+        let lists = kinds.map(|(api_version, kind)| self.list_json(api_version, kind, namespace, ""));
         Ok(list_of(futures::future::try_join_all(lists).await?.concat()))
     }
 
     /// Every container's log, and before it that of its last run, under headings where there are several.
-    pub(crate) async fn whole_log(&self, pod: &Value) -> Result<String> {
+    pub(crate) async fn whole_log(&self, pod: &Pod) -> Result<String> {
         let mut parts = Vec::new();
-        for container in container_statuses(pod) {
-            let name = container["name"].as_str().unwrap_or_default();
-            let state = &container["state"];
+        for container in pod::statuses(pod) {
+            let name = &container.name;
             // The node keeps an earlier run's log only for a while.
-            if container["lastState"]["terminated"].is_object()
+            if pod::previous_exit(container).is_some()
                 && let Ok(log) = self.log(pod, name, true).await
             {
                 parts.push((format!("{name}, previous run"), log));
             }
-            if state["running"].is_object() || state["terminated"].is_object() {
+            if pod::is_running(container) || pod::exit(container).is_some() {
                 parts.push((name.into(), self.log(pod, name, false).await?));
             }
         }
@@ -73,48 +69,46 @@ impl Cluster {
         })
     }
 
-    pub(crate) async fn save_logs(&self, pods: &[Value], folder: &Path, redactor: &Redactor) -> Result<()> {
-        let save = async |pod: &Value| {
-            let path = folder.join(format!("{}.log", text::slug(name_of(pod))));
-            let log =
-                self.whole_log(pod).await.map_err(|error| error.context(format!("no log of pod {}", name_of(pod))))?;
+    pub(crate) async fn save_logs(&self, pods: &[Pod], folder: &Path, redactor: &Redactor) -> Result<()> {
+        let save = async |pod: &Pod| {
+            let path = folder.join(format!("{}.log", text::slug(pod.name())));
+            let log = self.whole_log(pod).await.with_context(|| format!("no log of pod {}", pod.name()))?;
             files::write(&path, redactor.scrub(&log))
         };
         all_ok(futures::future::join_all(pods.iter().map(save)).await)
     }
 
-    pub(crate) async fn pod_facts(&self, pods: &[Value]) -> Vec<PodFacts> {
+    pub(crate) async fn pod_facts(&self, pods: &[Pod]) -> Vec<PodFacts> {
         let mut gpu_types = BTreeMap::new();
         let mut facts = Vec::new();
         for pod in pods {
-            let node = pod["spec"]["nodeName"].as_str().map(String::from);
-            let containers = || pod["spec"]["containers"].as_array().into_iter().flatten();
-            let gpus = containers().map(|container| gpu_count(&container["resources"]["limits"])).sum();
-            if let Some(node) = node.as_ref().filter(|node| gpus > 0 && !gpu_types.contains_key(*node)) {
-                gpu_types.insert(node.clone(), self.gpu_type(node).await);
+            let (node, gpus) = (pod::node(pod), pod::gpus(pod));
+            let gpu_node = node.filter(|_| gpus > 0);
+            if let Some(node) = gpu_node.filter(|node| !gpu_types.contains_key(node)) {
+                gpu_types.insert(node, self.gpu_type(node).await);
             }
-            let image = |container: &Value| {
-                let status = container_statuses(pod).find(|status| status["name"] == container["name"]);
-                let id = status.and_then(|status| status["imageID"].as_str()).unwrap_or_default();
-                Some((container["image"].as_str()?.into(), id.rsplit('@').next()?.into()))
+            let image = |container: &Container| {
+                let id = pod::status_of(pod, &container.name).map_or("", |status| &status.image_id);
+                Some((container.image.clone()?, id.rsplit('@').next()?.into()))
             };
             facts.push(PodFacts {
-                name: name_of(pod).into(),
-                namespace: namespace_of(pod).into(),
-                gpu_type: node.as_ref().filter(|_| gpus > 0).and_then(|node| gpu_types.get(node).cloned()).flatten(),
-                node,
+                name: pod.name().into(),
+                namespace: pod.namespace().into(),
+                gpu_type: gpu_node.and_then(|node| gpu_types[node].clone()),
+                node: node.map(Into::into),
                 gpus,
-                restarts: restarts(pod).try_into().unwrap_or(u32::MAX),
-                images: containers().filter_map(image).collect(),
+                restarts: pod::restarts(pod),
+                images: pod::containers(pod).iter().filter_map(image).collect(),
             });
         }
         facts
     }
 
     async fn gpu_type(&self, node: &str) -> Option<String> {
-        let node = self.get(&ObjectRef::new("v1", "Node", "", node)).await;
-        let node =
-            node.inspect_err(|error| self.ui.warn(&format!("the GPU type is not recorded: {error:#}"))).ok()??;
-        GPU_LABELS.iter().find_map(|label| node["metadata"]["labels"][label].as_str()).map(Into::into)
+        let node = self.get::<Node>(&ObjectRef::of::<Node>("", node)).await.unwrap_or_else(|error| {
+            self.ui.warn(&format!("the GPU type is not recorded: {error:#}"));
+            None
+        })?;
+        GPU_LABELS.iter().find_map(|key| node.label(key)).map(Into::into)
     }
 }

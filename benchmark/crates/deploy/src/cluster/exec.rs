@@ -2,36 +2,31 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use http::StatusCode;
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::AttachParams;
-use serde_json::Value;
+use kube::client::UpgradeConnectionError::ProtocolSwitch;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::pod_watch::{name_of, namespace_of};
-use super::{Cluster, plain};
+use super::{Cluster, Meta};
+use crate::errors::api_error;
 
 const BUFFER: usize = 256 << 10;
 /// A connection that is silent for this long is taken as dropped.
 const SILENCE: Duration = Duration::from_secs(120);
 
 /// The program ran and failed, or was refused, so another try is no use.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct Refused(String);
-
-impl std::fmt::Display for Refused {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl std::error::Error for Refused {}
 
 impl Cluster {
     /// The program must know how much input to read, since older API servers cannot pass on its end.
     pub(crate) async fn exec(
         &self,
-        pod: &Value,
+        pod: &Pod,
         container: &str,
         command: &[&str],
         input: &[u8],
@@ -39,15 +34,13 @@ impl Cluster {
     ) -> Result<()> {
         let params = AttachParams::default().container(container).stdin(!input.is_empty());
         let params = params.max_stdin_buf_size(BUFFER).max_stdout_buf_size(BUFFER);
-        let mut process =
-            match timeout(SILENCE, self.pod_api(namespace_of(pod)).exec(name_of(pod), command.to_vec(), &params))
-                .await?
-            {
-                Err(error) if error.to_string().contains("403") => {
-                    Err(anyhow!(Refused("exec into pods is forbidden".into())))
-                }
-                process => process.map_err(plain),
-            }?;
+        let api = self.pod_api(pod.namespace());
+        let mut process = match timeout(SILENCE, api.exec(pod.name(), command.to_vec(), &params)).await? {
+            Err(kube::Error::UpgradeConnection(ProtocolSwitch(StatusCode::FORBIDDEN))) => {
+                bail!(Refused("exec into pods is forbidden".into()))
+            }
+            process => process.map_err(api_error)?,
+        };
         let (mut stdin, status) = (process.stdin(), process.take_status().context("no status stream")?);
         let (mut stdout, mut stderr) = process.stdout().zip(process.stderr()).context("no output streams")?;
         let write = async {

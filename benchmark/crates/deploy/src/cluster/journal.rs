@@ -1,21 +1,20 @@
 //! The undo journal. Each change is written down in the cluster before it is made, so teardown, the next reset and
 //! `brixbench clean` are one mechanism, and a kill at any moment loses nothing.
 
+use std::cell::RefCell;
+
 use anyhow::{Context, Result};
 use brixbench_scenario::manifest::Object;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::DeleteParams;
+use kube::api::{DeleteParams, DynamicObject};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Cluster;
 use super::change::{self, Change};
 use super::namespace::was_created_by_us;
-use super::objects::ObjectRef;
-use super::pod_watch::name_of;
-use crate::all_ok;
+use super::{Cluster, Helm, Meta, ObjectRef};
+use crate::errors::all_ok;
 use crate::tools::Commands;
-use crate::tools::helm::{Helm, Release};
 
 const LABEL: &str = "brixbench.aibrix.ai/journal";
 const KEY: &str = "journal.json";
@@ -44,9 +43,9 @@ pub enum Undo {
 /// Of the cases in one namespace. It is a Secret, because a saved object may hold one.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Journal {
-    pub namespace: String,
+    pub(super) namespace: String,
     /// The namespaces of the control planes that its cases changed.
-    pub shared: Vec<String>,
+    pub(super) shared: Vec<String>,
     /// Undone last to first.
     steps: Vec<Undo>,
 }
@@ -69,23 +68,22 @@ impl Undo {
 }
 
 impl Journal {
-    pub fn new(namespace: &str) -> Self {
+    pub(super) fn new(namespace: &str) -> Self {
         Self { namespace: namespace.into(), ..Self::default() }
     }
 
-    pub async fn all(cluster: &Cluster) -> Result<Vec<Self>> {
-        let read = |secret: Value| {
-            let secret: Secret = serde_json::from_value(secret)?;
+    pub(super) async fn all(cluster: &Cluster) -> Result<Vec<Self>> {
+        let read = |secret: Secret| {
             let bytes = secret.data.and_then(|mut data| data.remove(KEY)).unwrap_or_default();
             let name = secret.metadata.name.unwrap_or_default();
             serde_json::from_slice(&bytes.0)
                 .with_context(|| format!("cannot read Secret {name}; a newer brixbench may have written it"))
         };
-        cluster.list("v1", "Secret", &cluster.settings.state_namespace, LABEL).await?.into_iter().map(read).collect()
+        cluster.list(&cluster.settings.state_namespace, LABEL).await?.into_iter().map(read).collect()
     }
 
     /// A change to an object that will be deleted needs no step.
-    pub async fn record(&mut self, cluster: &Cluster, steps: impl IntoIterator<Item = Undo>) -> Result<()> {
+    pub(super) async fn record(&mut self, cluster: &Cluster, steps: impl IntoIterator<Item = Undo>) -> Result<()> {
         let before = self.steps.len();
         for step in steps {
             let is_ours = step.target().is_some_and(|target| self.steps.contains(&Undo::Delete(target.clone())));
@@ -97,7 +95,7 @@ impl Journal {
     }
 
     /// Undoes only what touched a shared control plane.
-    pub async fn restore_shared(&mut self, cluster: &Cluster) -> Result<()> {
+    pub(super) async fn restore_shared(&mut self, cluster: &Cluster) -> Result<()> {
         let is_shared = |step: &Undo| step.target().is_some_and(|target| self.shared.contains(&target.namespace));
         let (shared, rest): (Vec<_>, Vec<_>) = self.steps.iter().cloned().partition(is_shared);
         if shared.is_empty() {
@@ -111,19 +109,14 @@ impl Journal {
     /// Undoes everything and checks that it went. After an error the journal stays, for another try.
     ///
     /// `only_namespaces_left` is called when the rest is done, since a namespace takes its own time.
-    pub async fn undo(&mut self, cluster: &Cluster, only_namespaces_left: impl FnOnce()) -> Result<()> {
+    pub(super) async fn undo(&mut self, cluster: &Cluster, only_namespaces_left: impl FnOnce()) -> Result<()> {
         replay(cluster, &self.steps, only_namespaces_left).await?;
         self.steps.clear();
         cluster.delete(&self.place(cluster), &DeleteParams::default()).await
     }
 
     fn place(&self, cluster: &Cluster) -> ObjectRef {
-        ObjectRef::new(
-            "v1",
-            "Secret",
-            &cluster.settings.state_namespace,
-            &format!("brixbench-journal.{}", self.namespace),
-        )
+        ObjectRef::of::<Secret>(&cluster.settings.state_namespace, &format!("brixbench-journal.{}", self.namespace))
     }
 
     async fn store(&self, cluster: &Cluster) -> Result<()> {
@@ -139,8 +132,8 @@ impl Journal {
 /// Custom resources are seen off at once, while their controller still runs. The rest is awaited at the end, since
 /// one deletion may wait on a later one, as a volume does on its pod.
 async fn replay(cluster: &Cluster, steps: &[Undo], only_namespaces_left: impl FnOnce()) -> Result<()> {
-    let goes_whole = |namespace: &str| steps.contains(&Undo::Namespace(namespace.into()));
-    let (mut results, mut leaving, mut rolling, mut namespaces) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let goes_with_namespace = |namespace: &str| steps.contains(&Undo::Namespace(namespace.into()));
+    let (mut results, mut deleted, mut restored, mut namespaces) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for step in steps.iter().rev() {
         let result = async {
             match step {
@@ -149,7 +142,7 @@ async fn replay(cluster: &Cluster, steps: &[Undo], only_namespaces_left: impl Fn
                         namespaces.push(ObjectRef::namespace(name));
                     }
                 }
-                Undo::Delete(target) if goes_whole(&target.namespace) => {
+                Undo::Delete(target) if goes_with_namespace(&target.namespace) => {
                     cluster.delete(target, &DeleteParams::background()).await?;
                     if target.is_custom() {
                         cluster.await_gone(target).await?;
@@ -157,35 +150,35 @@ async fn replay(cluster: &Cluster, steps: &[Undo], only_namespaces_left: impl Fn
                 }
                 Undo::Delete(target) => {
                     // Someone may have put an object of their own in its place.
-                    if cluster.get(target).await?.is_some_and(|object| was_created_by_us(&object)) {
+                    if cluster.get::<DynamicObject>(target).await?.is_some_and(|object| was_created_by_us(&object)) {
                         cluster.delete(target, &DeleteParams::foreground()).await?;
-                        if target.is_custom() { cluster.await_gone(target).await? } else { leaving.push(target) }
+                        if target.is_custom() { cluster.await_gone(target).await? } else { deleted.push(target) }
                     }
                 }
                 Undo::Release { namespace, name } => {
-                    Helm { cluster, commands: &Commands::default() }.uninstall(Release { name, namespace }).await?;
+                    Helm { cluster, commands: &Commands::default() }.uninstall(name, namespace).await?;
                 }
                 Undo::Drain(like) => {
-                    for found in cluster.list(&like.api_version, &like.kind, &like.namespace, "").await? {
-                        let target = ObjectRef { name: name_of(&found).into(), ..like.clone() };
+                    for found in cluster.list_kind(&like.api_version, &like.kind, &like.namespace).await? {
+                        let target = ObjectRef { name: found.name().into(), ..like.clone() };
                         cluster.delete(&target, &DeleteParams::background()).await?;
                         cluster.await_gone(&target).await?;
                     }
                 }
                 Undo::Restore { target, saved, change } => {
-                    rolling.extend(revert(cluster, target, saved, change.as_deref()).await?.then_some(target));
+                    restored.extend(revert(cluster, target, saved, change.as_deref()).await?.then_some(target));
                 }
             }
             Ok(())
         };
         results.push(result.await);
     }
-    rolling.dedup();
-    for target in rolling {
+    restored.dedup();
+    for target in restored {
         cluster.ui.note(&format!("restored {target}"));
-        results.push(await_restored(cluster, target).await);
+        results.push(cluster.await_ready(target, cluster.settings.teardown_timeout).await);
     }
-    for target in leaving {
+    for target in deleted {
         results.push(cluster.await_gone(target).await);
     }
     only_namespaces_left();
@@ -197,19 +190,20 @@ async fn replay(cluster: &Cluster, steps: &[Undo], only_namespaces_left: impl Fn
 
 /// Says whether there was anything to restore.
 async fn revert(cluster: &Cluster, target: &ObjectRef, saved: &Value, change: Option<&Change>) -> Result<bool> {
-    let current = cluster.get(target).await?.filter(|current| current["metadata"]["uid"] == saved["metadata"]["uid"]);
-    let Some(current) = current else {
+    let is_same = |current: &Value| current["metadata"]["uid"] == saved["metadata"]["uid"];
+    let Some(current) = cluster.get_json(target).await?.filter(is_same) else {
         cluster.ui.note(&format!("{target} was removed or reinstalled since it was changed, so it is left alone"));
         return Ok(false);
     };
     let change = change.cloned().unwrap_or_else(|| Change::since(saved, &current));
-    let mut kept = Vec::new();
+    let kept = RefCell::default();
     let undo = |current: &Value| {
         let undone = change.undo(current);
-        kept = undone.kept;
+        kept.replace(undone.kept);
         undone.object
     };
     let is_restored = cluster.update(target, undo).await.with_context(|| format!("cannot restore {target}"))?;
+    let kept = kept.into_inner();
     if !kept.is_empty() {
         cluster.ui.warn(&format!("someone else has since set these of {target}, so they stay: {}", kept.join(", ")));
     }
@@ -223,10 +217,4 @@ async fn revert(cluster: &Cluster, target: &ObjectRef, saved: &Value, change: Op
     };
     cluster.update(target, hand_back).await.with_context(|| format!("cannot hand the fields of {target} back"))?;
     Ok(is_restored)
-}
-
-async fn await_restored(cluster: &Cluster, target: &ObjectRef) -> Result<()> {
-    cluster
-        .wait_for(target, cluster.settings.teardown_timeout, |object| super::readiness::of(&target.kind, object))
-        .await
 }

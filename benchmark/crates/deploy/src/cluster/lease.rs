@@ -1,18 +1,21 @@
 //! A Lease for each namespace that a run uses, which keeps two runs apart.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use backon::Retryable;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{Api, DeleteParams, ObjectMeta, PostParams, Preconditions};
 use tokio::task::JoinSet;
 
-use super::{Cluster, MAX_OUTAGE, has_code, plain};
+use super::write::Conflict;
+use super::{Cluster, MAX_OUTAGE, Meta};
+use crate::errors::{api_error, has_code};
+use crate::retry::tries;
 
 pub(super) const LABEL: &str = "brixbench.aibrix.ai/lock";
 pub(super) const PREFIX: &str = "brixbench-lock.";
@@ -83,16 +86,16 @@ impl Locks {
     }
 }
 
-#[derive(Debug)]
-struct Held(String);
-
-impl std::fmt::Display for Held {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.fmt(f)
-    }
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "namespace {namespace} is in use by {holder}, since {since:.0}; if that run is dead, its lock lapses within {} s",
+    MAX_OUTAGE.as_secs()
+)]
+struct Held {
+    namespace: String,
+    holder: String,
+    since: Timestamp,
 }
-
-impl std::error::Error for Held {}
 
 fn api(cluster: &Cluster) -> Api<Lease> {
     Api::namespaced(cluster.client.clone(), &cluster.settings.state_namespace)
@@ -102,31 +105,28 @@ fn api(cluster: &Cluster) -> Api<Lease> {
 async fn claim(cluster: &Cluster, namespace: &str, holder: &str) -> Result<()> {
     let (api, name, params) = (api(cluster), format!("{PREFIX}{namespace}"), PostParams::default());
     let cannot = || format!("cannot take Lease {}/{name}", cluster.settings.state_namespace);
-    for _ in 0..5 {
-        let found = cluster.retry(|| api.get_opt(&name)).await.map_err(plain).with_context(cannot)?;
-        let (ours, now) = (found.as_ref().filter(|lease| holder_of(lease) == holder), Timestamp::now());
-        if let Some(other) = found.as_ref().filter(|lease| ours.is_none() && is_alive(lease, now)) {
-            let since = other.spec.as_ref().and_then(|spec| spec.acquire_time.as_ref()).map_or(now, |time| time.0);
-            bail!(Held(format!(
-                "namespace {namespace} is in use by {}, since {since:.0}; if that run is dead, its lock lapses within {} s",
-                holder_of(other),
-                MAX_OUTAGE.as_secs()
-            )));
-        }
+    let attempt = || async {
+        let found = cluster.retry(|| api.get_opt(&name)).await.map_err(api_error).with_context(cannot)?;
+        let now = Timestamp::now();
+        let since = match &found {
+            Some(ours) if holder_of(ours) == holder => acquired(ours).unwrap_or(now),
+            Some(other) if is_alive(other, now) => {
+                let since = acquired(other).unwrap_or(now);
+                bail!(Held { namespace: namespace.into(), holder: holder_of(other).into(), since });
+            }
+            _ => now,
+        };
         let lease = Lease {
             metadata: ObjectMeta {
                 name: Some(name.clone()),
-                labels: Some(BTreeMap::from([(LABEL.into(), "true".into())])),
-                annotations: Some(BTreeMap::from([
-                    (MACHINE.into(), machine()),
-                    (PID.into(), std::process::id().to_string()),
-                ])),
+                labels: Some([(LABEL.into(), "true".into())].into()),
+                annotations: Some([(MACHINE.into(), machine()), (PID.into(), std::process::id().to_string())].into()),
                 resource_version: found.as_ref().and_then(|lease| lease.metadata.resource_version.clone()),
                 ..Default::default()
             },
             spec: Some(LeaseSpec {
                 holder_identity: Some(holder.into()),
-                acquire_time: ours.and_then(|lease| lease.spec.clone()?.acquire_time).or(Some(MicroTime(now))),
+                acquire_time: Some(MicroTime(since)),
                 renew_time: Some(MicroTime(now)),
                 lease_duration_seconds: Some(MAX_OUTAGE.as_secs() as i32),
                 ..Default::default()
@@ -136,11 +136,15 @@ async fn claim(cluster: &Cluster, namespace: &str, holder: &str) -> Result<()> {
             if found.is_some() { api.replace(&name, &params, &lease).await } else { api.create(&params, &lease).await }
         };
         match cluster.retry(write).await {
-            Err(error) if has_code(&error, 409) => {}
-            written => return written.map(drop).map_err(plain).with_context(cannot),
+            Err(error) if has_code(&error, 409) => Err(Conflict("it keeps changing")).with_context(cannot),
+            written => written.map(drop).map_err(api_error).with_context(cannot),
         }
-    }
-    bail!("{}: it keeps changing", cannot())
+    };
+    attempt.retry(tries(5, Duration::ZERO)).when(anyhow::Error::is::<Conflict>).await
+}
+
+fn acquired(lease: &Lease) -> Option<Timestamp> {
+    Some(lease.spec.as_ref()?.acquire_time.as_ref()?.0)
 }
 
 fn holder_of(lease: &Lease) -> &str {
@@ -148,10 +152,8 @@ fn holder_of(lease: &Lease) -> &str {
 }
 
 fn is_alive(lease: &Lease, now: Timestamp) -> bool {
-    let annotation = |key: &str| lease.metadata.annotations.as_ref()?.get(key);
-    let local_pid =
-        annotation(PID).filter(|_| annotation(MACHINE) == Some(&machine())).and_then(|pid| pid.parse::<u32>().ok());
-    let is_dead = local_pid.is_some_and(crate::has_ended);
+    let is_local = lease.annotation(MACHINE) == Some(&machine());
+    let is_dead = is_local && lease.annotation(PID).and_then(|pid| pid.parse().ok()).is_some_and(crate::has_ended);
     let is_current = |spec: &LeaseSpec| {
         let age = spec.renew_time.as_ref().map(|renewed| now.duration_since(renewed.0).as_secs());
         age.is_some_and(|age| age < spec.lease_duration_seconds.unwrap_or(0).into())

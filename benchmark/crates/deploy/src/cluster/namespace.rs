@@ -4,70 +4,69 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use brixbench_scenario::OWN_NAMESPACES;
-use kube::api::{DeleteParams, Patch, PostParams};
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
+use kube::api::{DeleteParams, DynamicObject, Patch, PostParams};
+use serde_json::json;
 
-use super::objects::{ObjectRef, Run};
-use super::pod_watch::{is_leaving, name_of};
-use super::readiness::{Check, condition};
-use super::{Cluster, has_code, plain};
+use super::readiness::true_condition;
+use super::write::Run;
+use super::{Check, Cluster, Meta, ObjectRef, decode, to_json};
+use crate::errors::{api_error, has_code};
 
 /// On what brixbench created, as opposed to what it found and changed.
 pub const CREATED: &str = "brixbench.aibrix.ai/created";
 /// What controllers get before finalizers are stripped, where that is asked for.
 const STRIP_AFTER: Duration = Duration::from_secs(15);
 
-pub fn was_created_by_us(object: &Value) -> bool {
-    object["metadata"]["labels"][CREATED] == "true"
+pub fn was_created_by_us(object: &impl Meta) -> bool {
+    object.label(CREATED) == Some("true")
 }
 
-pub fn is_ours(namespace: &Value) -> bool {
-    OWN_NAMESPACES.contains(&name_of(namespace)) || was_created_by_us(namespace)
+pub fn is_ours(namespace: &Namespace) -> bool {
+    OWN_NAMESPACES.contains(&namespace.name()) || was_created_by_us(namespace)
 }
 
 impl Cluster {
     /// The namespace, where it exists and will stay. One that is terminating is waited out.
-    pub(crate) async fn settled_namespace(&self, name: &str) -> Result<Option<Value>> {
+    pub(super) async fn settled_namespace(&self, name: &str) -> Result<Option<Namespace>> {
         let target = ObjectRef::namespace(name);
-        match self.get(&target).await? {
-            Some(namespace) if is_leaving(&namespace) => self.await_gone(&target).await.map(|()| None),
+        match self.get::<Namespace>(&target).await? {
+            Some(namespace) if namespace.is_terminating() => self.await_gone(&target).await.map(|()| None),
             found => Ok(found),
         }
     }
 
-    pub(crate) async fn create_namespace(&self, name: &str) -> Result<()> {
+    pub(super) async fn create_namespace(&self, name: &str) -> Result<()> {
         let api = self.api(&ObjectRef::namespace(name)).await?;
         let body =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {CREATED: "true"}}});
-        let (params, body) = (PostParams::default(), serde_json::from_value(body)?);
-        match self.retry(|| api.create(&params, &body)).await {
-            Err(error) if !has_code(&error, 409) => {
-                return Err(plain(error).context(format!("cannot create namespace {name}")));
-            }
-            _ => {}
+        let (params, body) = (PostParams::default(), decode(&body)?);
+        if let Err(error) = self.retry(|| api.create(&params, &body)).await
+            && !has_code(&error, 409)
+        {
+            return Err(api_error(error).context(format!("cannot create namespace {name}")));
         }
         // Pods are refused until it is there. Without the right to see it, their controllers retry.
-        let account = ObjectRef::new("v1", "ServiceAccount", name, "default");
-        let _ = self.wait_for(&account, Duration::from_secs(30), |found| super::readiness::of("", found)).await;
+        let _ = self.await_ready(&ObjectRef::of::<ServiceAccount>(name, "default"), Duration::from_secs(30)).await;
         Ok(())
     }
 
     /// Starts to delete a namespace if it is ours, and says whether there is one to wait for.
-    pub(crate) async fn delete_own_namespace(&self, name: &str) -> Result<bool> {
+    pub(super) async fn delete_own_namespace(&self, name: &str) -> Result<bool> {
         let target = ObjectRef::namespace(name);
         let Some(namespace) = self.get(&target).await?.filter(is_ours) else { return Ok(false) };
-        if !is_leaving(&namespace) {
+        if !namespace.is_terminating() {
             self.delete(&target, &DeleteParams::background()).await?;
         }
         Ok(true)
     }
 
     /// Waits until a deleted object is absent, or names what holds it.
-    pub(crate) async fn await_gone(&self, target: &ObjectRef) -> Result<()> {
-        let Some(object) = self.get(target).await? else { return Ok(()) };
-        let gone = |found: Option<&Value>| {
-            let found = found.filter(|found| found["metadata"]["uid"] == object["metadata"]["uid"]);
-            Ok(found.map_or(Check::Ready(()), |found| Check::Waiting(why_still_there(found))))
+    pub(super) async fn await_gone(&self, target: &ObjectRef) -> Result<()> {
+        let Some(object) = self.get::<DynamicObject>(target).await? else { return Ok(()) };
+        let gone = |found: Option<&DynamicObject>| match found {
+            Some(found) if found.uid() == object.uid() => Ok(Check::Waiting(why_still_there(target, found)?)),
+            _ => Ok(Check::Ready(())),
         };
         let limit = self.settings.teardown_timeout;
         if self.settings.strip_finalizers && self.wait_for(target, limit.min(STRIP_AFTER), gone).await.is_err() {
@@ -88,25 +87,29 @@ impl Cluster {
         if target.kind == "Namespace" {
             for kind in self.all_kinds().await?.into_iter().filter(|kind| kind.namespaced) {
                 // Some kinds cannot be listed, or not by this user.
-                let found = self.list(&kind.resource.api_version, &kind.resource.kind, &target.name, "").await;
-                objects.extend(
-                    found.into_iter().flatten().map(|object| (kind.at(&target.name, name_of(&object)), object)),
-                );
+                let found = self.list_kind(&kind.resource.api_version, &kind.resource.kind, &target.name).await;
+                for object in found.unwrap_or_default() {
+                    objects.push((kind.at(&target.name, object.name()), object));
+                }
             }
         }
-        let held = objects.into_iter().filter(|(_, object)| is_leaving(object));
-        Ok(held.filter_map(|(place, object)| Some((place, finalizers(&object)?))).collect())
+        objects.retain(|(_, object)| object.is_terminating());
+        Ok(objects.into_iter().filter_map(|(place, object)| Some((place, finalizers(&object)?))).collect())
     }
 }
 
-fn finalizers(object: &Value) -> Option<String> {
-    let names: Vec<_> = object["metadata"]["finalizers"].as_array()?.iter().filter_map(Value::as_str).collect();
-    (!names.is_empty()).then(|| names.join(", "))
+fn finalizers(object: &DynamicObject) -> Option<String> {
+    object.metadata.finalizers.as_ref().filter(|names| !names.is_empty()).map(|names| names.join(", "))
 }
 
-fn why_still_there(object: &Value) -> String {
-    let conditions = ["NamespaceFinalizersRemaining", "NamespaceDeletionDiscoveryFailure", "NamespaceContentRemaining"];
-    (conditions.iter().find_map(|name| condition(object, name)).map(String::from))
-        .or_else(|| finalizers(object).map(|names| format!("it waits on the finalizers {names}")))
-        .unwrap_or("it is terminating".into())
+fn why_still_there(target: &ObjectRef, object: &DynamicObject) -> Result<String> {
+    if target.kind == "Namespace" {
+        let status = decode::<Namespace>(&to_json(object))?.status.unwrap_or_default();
+        for name in ["NamespaceFinalizersRemaining", "NamespaceDeletionDiscoveryFailure", "NamespaceContentRemaining"] {
+            if let Some(message) = true_condition!(status, name) {
+                return Ok(message);
+            }
+        }
+    }
+    Ok(finalizers(object).map_or("it is terminating".into(), |names| format!("it waits on the finalizers {names}")))
 }

@@ -1,21 +1,21 @@
-//! Watching pods beside another wait, so that a doomed one ends it early and with the cause.
+//! Watching pods beside another wait, so that one that fails ends it early and with the cause.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
+use futures::AsyncReadExt;
 use futures::future::select_all;
-use k8s_openapi::api::core::v1::{Event, Pod};
-use kube::Api;
-use kube::api::{ListParams, LogParams};
+use k8s_openapi::api::core::v1::{ContainerStatus, Event, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::api::{Api, ListParams, LogParams};
 use kube::runtime::watcher;
-use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
-use super::objects::to_json;
-use super::readiness::{Trouble, condition, container_statuses, last_exit, restarts, trouble};
+use super::pod::{self, Trouble};
 use super::watch::Watch;
-use super::{Cluster, plain};
+use super::{Cluster, Meta, ObjectRef, decode, to_json};
+use crate::errors::api_error;
 
 /// Covers the kubelet's second try at an image, which comes after 10 s.
 const RETRY_GRACE: Duration = Duration::from_secs(20);
@@ -25,40 +25,25 @@ pub struct Pods {
     pub namespace: String,
     /// A label selector.
     pub labels: String,
-    pub name: Option<String>,
+    /// A field selector.
+    pub fields: String,
 }
 
 impl Pods {
     pub fn labelled(namespace: &str, labels: impl Into<String>) -> Self {
-        Self { namespace: namespace.into(), labels: labels.into(), name: None }
+        Self { namespace: namespace.into(), labels: labels.into(), fields: String::new() }
     }
 
-    /// Those with every label of a map, such as a workload's `matchLabels`.
-    pub fn matching(namespace: &str, labels: &Value) -> Self {
-        let pairs = labels.as_object().into_iter().flatten().filter_map(|(k, v)| Some(format!("{k}={}", v.as_str()?)));
-        Self::labelled(namespace, pairs.collect::<Vec<_>>().join(","))
+    /// Those with every one of the labels, such as a workload's `matchLabels`.
+    pub fn matching(namespace: &str, labels: Option<&BTreeMap<String, String>>) -> Self {
+        let pairs: Vec<_> = labels.into_iter().flatten().map(|(key, value)| format!("{key}={value}")).collect();
+        Self::labelled(namespace, pairs.join(","))
     }
 
-    fn fields(&self) -> String {
-        self.name.as_ref().map(|name| format!("metadata.name={name}")).unwrap_or_default()
+    async fn watch(&self, cluster: &Cluster) -> Result<Watch> {
+        let api = cluster.api(&ObjectRef::of::<Pod>(&self.namespace, "")).await?;
+        Ok(Watch::new(cluster, api, watcher::Config::default().labels(&self.labels).fields(&self.fields)))
     }
-
-    pub(crate) fn watch(&self, cluster: &Cluster) -> Watch<Pod> {
-        let config = watcher::Config::default().labels(&self.labels).fields(&self.fields());
-        Watch::new(cluster, cluster.pod_api(&self.namespace), config)
-    }
-}
-
-pub fn name_of(object: &Value) -> &str {
-    object["metadata"]["name"].as_str().unwrap_or_default()
-}
-
-pub fn namespace_of(object: &Value) -> &str {
-    object["metadata"]["namespace"].as_str().unwrap_or_default()
-}
-
-pub fn is_leaving(object: &Value) -> bool {
-    !object["metadata"]["deletionTimestamp"].is_null()
 }
 
 /// Whether a pod's own failure ends the wait, or is the waiter's to judge.
@@ -69,221 +54,203 @@ pub enum Crashes {
 }
 
 impl Cluster {
-    pub(crate) fn pod_api(&self, namespace: &str) -> Api<Pod> {
+    pub(super) fn pod_api(&self, namespace: &str) -> Api<Pod> {
         Api::namespaced(self.client.clone(), namespace)
     }
 
     /// The pods that exist now, without those on their way out.
-    pub(crate) async fn pods(&self, selections: &[Pods]) -> Result<Vec<Value>> {
-        let mut pods = Vec::<Value>::new();
+    pub(crate) async fn pods(&self, selections: &[Pods]) -> Result<Vec<Pod>> {
+        let mut pods = Vec::<Pod>::new();
         for selection in selections {
-            let api = self.pod_api(&selection.namespace);
-            let params = ListParams::default().labels(&selection.labels).fields(&selection.fields());
-            for pod in self.retry(|| api.list(&params)).await.map_err(plain)?.iter().map(to_json) {
-                if !is_leaving(&pod) && !pods.iter().any(|known| known["metadata"]["uid"] == pod["metadata"]["uid"]) {
-                    pods.push(pod);
+            let api = self.api(&ObjectRef::of::<Pod>(&selection.namespace, "")).await?;
+            let params = ListParams::default().labels(&selection.labels).fields(&selection.fields);
+            for found in self.retry(|| api.list(&params)).await.map_err(api_error)? {
+                if !found.is_terminating() && !pods.iter().any(|known| known.uid() == found.uid()) {
+                    pods.push(decode(&to_json(&found))?);
                 }
             }
         }
         Ok(pods)
     }
 
-    /// Does `work`, unless one of the pods turns out to be doomed first.
+    /// Waits for a workload of any kind, unless one of its pods fails. Gives its pods.
+    pub async fn await_rollout(&self, workload: &ObjectRef) -> Result<Pods> {
+        let found = self.get_json(workload).await?.with_context(|| format!("{workload} does not exist"))?;
+        let selector: LabelSelector = decode(&found["spec"]["selector"])?;
+        let pods = Pods::matching(&workload.namespace, selector.match_labels.as_ref());
+        let ready = self.await_ready(workload, self.settings.ready_timeout);
+        self.watching(std::slice::from_ref(&pods), Crashes::Fail, ready).await?;
+        Ok(pods)
+    }
+
+    /// Does `work`, unless one of the pods fails first.
     pub(crate) async fn watching<T>(
         &self,
         pods: &[Pods],
         crashes: Crashes,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        if pods.is_empty() {
-            return work.await;
-        }
-        let dooms = select_all(pods.iter().map(|pods| Box::pin(self.doom(pods, crashes))));
         tokio::select! {
             done = work => done,
-            (doom, ..) = dooms => Err(doom.unwrap_or_else(|error| error)),
+            cause = first_cause(pods.iter().map(|pods| self.await_failure(pods, crashes))) => Err(cause),
         }
     }
 
-    async fn doom(&self, pods: &Pods, crashes: Crashes) -> Result<anyhow::Error> {
-        let mut watch = pods.watch(self);
-        let (mut since, mut said, mut looked) = (HashMap::new(), HashSet::new(), Instant::now());
+    /// Returns when a pod has been in trouble for longer than that trouble is given.
+    async fn await_failure(&self, selection: &Pods, crashes: Crashes) -> Result<anyhow::Error> {
+        let mut watch = selection.watch(self).await?;
+        let (mut trouble_since, mut events_read_at) = (HashMap::new(), Instant::now());
+        let mut said = HashSet::new();
+        let mut note_once = |pod: &Pod, text: &str| {
+            let note = format!("pod {}: {text}", pod.name());
+            if said.insert(note.clone()) {
+                self.ui.note(&note);
+            }
+        };
         let started = jiff::Timestamp::now();
         loop {
             // Deadlines pass without any event.
             timeout(Duration::from_secs(1), watch.changed()).await.unwrap_or(Ok(()))?;
-            let look_at_events = looked.elapsed() > Duration::from_secs(10);
-            looked = if look_at_events { Instant::now() } else { looked };
-            let current: Vec<_> = watch.objects().map(to_json).filter(|pod| !is_leaving(pod)).collect();
-            for pod in &current {
-                let name = name_of(pod);
-                let found = trouble(pod, self.settings.restart_budget);
-                // A volume that cannot be mounted shows in no status.
-                if look_at_events && found.is_none() && pod["status"]["phase"] == "Pending" {
-                    let new =
-                        self.warnings_about(pod).await.into_iter().filter(|text| said.insert(format!("{name} {text}")));
-                    new.for_each(|text| self.ui.note(&format!("pod {name}: {text}")));
-                }
-                // A broken pod from before the wait may be about to be replaced.
-                let created =
-                    pod["metadata"]["creationTimestamp"].as_str().and_then(|at| at.parse::<jiff::Timestamp>().ok());
-                let settled = if created.is_some_and(|at| started.duration_since(at).as_secs() > 5) {
-                    RETRY_GRACE
-                } else {
-                    Duration::ZERO
+            let read_events = events_read_at.elapsed() > Duration::from_secs(10);
+            if read_events {
+                events_read_at = Instant::now();
+            }
+            for pod in watch.objects::<Pod>()?.iter().filter(|pod| !pod.is_terminating()) {
+                let Some(trouble) = pod::trouble(pod, self.settings.restart_budget) else {
+                    trouble_since.retain(|(uid, _), _| uid != pod.uid());
+                    // A volume that cannot be mounted shows in no status.
+                    if read_events && pod::phase(pod) == "Pending" {
+                        self.warnings_about(pod).await.iter().for_each(|text| note_once(pod, text));
+                    }
+                    continue;
                 };
-                let (patience, cause, hint) = match &found {
-                    Some(Trouble::Unscheduled(cause)) => {
+                // A broken pod from before the wait may be about to be replaced.
+                let created = pod.metadata.creation_timestamp.as_ref();
+                let is_old = created.is_some_and(|at| started.duration_since(at.0).as_secs() > 5);
+                let (grace, cause, hint) = match &trouble {
+                    Trouble::Unscheduled(cause) => {
                         (self.settings.pending_timeout, cause, " (BENCHMARK_PENDING_TIMEOUT sets the wait)")
                     }
-                    Some(Trouble::Retrying(cause)) => (RETRY_GRACE, cause, ""),
-                    Some(Trouble::Hopeless(cause)) => (settled, cause, ""),
-                    Some(Trouble::Crashed(cause)) if crashes == Crashes::Fail => (settled, cause, ""),
-                    Some(Trouble::Crashed(_)) => continue,
-                    None => {
-                        since.retain(|(uid, _): &(Value, _), _| *uid != pod["metadata"]["uid"]);
-                        continue;
+                    Trouble::Retrying(cause) => (RETRY_GRACE, cause, ""),
+                    Trouble::Crashed(_) if crashes == Crashes::Allow => continue,
+                    Trouble::Crashed(cause) | Trouble::Hopeless(cause) => {
+                        (if is_old { RETRY_GRACE } else { Duration::ZERO }, cause, "")
                     }
                 };
-                let key = (pod["metadata"]["uid"].clone(), found.as_ref().map(std::mem::discriminant));
-                let began = since.entry(key).or_insert_with(Instant::now);
-                if began.elapsed() >= patience {
-                    if !(matches!(found, Some(Trouble::Retrying(_))) && self.is_pulling(pod).await) {
+                let key = (pod.uid().to_owned(), std::mem::discriminant(&trouble));
+                let since = trouble_since.entry(key).or_insert_with(Instant::now);
+                if since.elapsed() >= grace {
+                    let may_recover = matches!(trouble, Trouble::Retrying(_)) && self.is_pulling(pod).await;
+                    if !may_recover {
                         return Ok(self.explain(pod, &format!("{cause}{hint}")).await);
                     }
-                    *began = Instant::now();
+                    *since = Instant::now();
                 }
-                if said.insert(format!("{name} {cause}")) {
-                    self.ui.note(&format!("pod {name}: {cause}"));
-                }
+                note_once(pod, cause);
             }
         }
     }
 
     /// Returns when one of the pods in `before` is gone or has restarted. A load cannot be trusted across that.
-    pub(crate) async fn disturbance(&self, selections: &[Pods], before: &[Value]) -> anyhow::Error {
-        let disturbed = async |selection: &Pods| -> Result<anyhow::Error> {
-            let mut watch = selection.watch(self);
-            let (mut seen, mut unready) = (HashSet::new(), HashSet::new());
-            loop {
-                watch.changed().await?;
-                let now: Vec<_> = watch.objects().map(to_json).collect();
-                for old in before.iter().filter(|old| old["status"]["phase"] == "Running") {
-                    let uid = old["metadata"]["uid"].to_string();
-                    match now.iter().find(|pod| pod["metadata"]["uid"] == old["metadata"]["uid"]) {
-                        Some(pod) if is_leaving(pod) => {
-                            return Ok(self.explain(pod, "it was deleted during the load").await);
-                        }
-                        Some(pod) => match stopped_since(old, pod) {
-                            Some(cause) => return Ok(self.explain(pod, &format!("{cause} during the load")).await),
-                            None => {
-                                let is_unready = condition(old, "Ready").is_some() && condition(pod, "Ready").is_none();
-                                if is_unready && unready.insert(uid.clone()) {
-                                    self.ui.warn(&format!(
-                                        "pod {} stopped being ready during the load, so it may have got less of it",
-                                        name_of(pod)
-                                    ));
-                                }
-                                seen.insert(uid);
-                            }
-                        },
-                        None if seen.contains(&uid) => {
-                            return Ok(anyhow!("pod {}: it was deleted during the load", name_of(old)));
-                        }
-                        None => {}
+    pub(crate) async fn disturbance(&self, selections: &[Pods], before: &[Pod]) -> anyhow::Error {
+        first_cause(selections.iter().map(|selection| self.await_disturbance(selection, before))).await
+    }
+
+    async fn await_disturbance(&self, selection: &Pods, before: &[Pod]) -> Result<anyhow::Error> {
+        let mut watch = selection.watch(self).await?;
+        let (mut seen, mut unready) = (HashSet::new(), HashSet::new());
+        loop {
+            watch.changed().await?;
+            let now = watch.objects::<Pod>()?;
+            for old in before.iter().filter(|old| pod::phase(old) == "Running") {
+                let name = old.name();
+                let pod = match now.iter().find(|pod| pod.uid() == old.uid()) {
+                    Some(pod) => pod,
+                    None if seen.contains(old.uid()) => {
+                        return Ok(anyhow!("pod {name}: it was deleted during the load"));
                     }
+                    // It belongs to another selection.
+                    None => continue,
+                };
+                let cause =
+                    if pod.is_terminating() { Some("it was deleted".into()) } else { pod::stopped_since(old, pod) };
+                if let Some(cause) = cause {
+                    return Ok(self.explain(pod, &format!("{cause} during the load")).await);
                 }
+                if pod::is_ready(old) && !pod::is_ready(pod) && unready.insert(old.uid()) {
+                    self.ui.warn(&format!(
+                        "pod {name} stopped being ready during the load, so it may have got less of it"
+                    ));
+                }
+                seen.insert(old.uid());
             }
-        };
-        if selections.is_empty() {
-            return std::future::pending().await;
         }
-        select_all(selections.iter().map(|selection| Box::pin(disturbed(selection))))
-            .await
-            .0
-            .unwrap_or_else(|error| error)
     }
 
     /// The cause, with the pod's warning events and the end of its log.
-    pub(crate) async fn explain(&self, pod: &Value, cause: &str) -> anyhow::Error {
-        let mut text = format!("pod {}/{}: {cause}", namespace_of(pod), name_of(pod));
+    pub(crate) async fn explain(&self, pod: &Pod, cause: &str) -> anyhow::Error {
+        let mut text = format!("pod {}: {cause}", pod.full_name());
         text.extend(self.warnings_about(pod).await.iter().map(|event| format!("\n  event: {event}")));
-        let failed =
-            |container: &&Value| container["ready"] != true && container["state"]["terminated"]["exitCode"] != 0;
-        let restarted = |container: &&Value| container["restartCount"] != 0;
-        if let Some(container) =
-            container_statuses(pod).find(restarted).or_else(|| container_statuses(pod).find(failed))
-        {
-            let previous = restarted(&container) && !container["state"]["terminated"].is_object();
-            let log = self.log(pod, container["name"].as_str().unwrap_or_default(), previous).await;
+        let has_failed = |container: &&ContainerStatus| {
+            !container.ready && pod::exit(container).is_none_or(|exit| exit.exit_code != 0)
+        };
+        let restarted = pod::statuses(pod).find(|container| container.restart_count != 0);
+        if let Some(container) = restarted.or_else(|| pod::statuses(pod).find(has_failed)) {
+            let previous = restarted.is_some() && pod::exit(container).is_none();
+            let log = self.log(pod, &container.name, previous).await;
             text.push_str(&crate::logs::last_lines(&log.unwrap_or_default()));
         }
         anyhow!(text)
     }
 
-    pub(crate) async fn log(&self, pod: &Value, container: &str, previous: bool) -> Result<String> {
-        use futures::AsyncReadExt;
-        let api = self.pod_api(namespace_of(pod));
+    pub(crate) async fn log(&self, pod: &Pod, container: &str, previous: bool) -> Result<String> {
+        let api = self.pod_api(pod.namespace());
         let params = LogParams { container: Some(container.into()), previous, ..Default::default() };
         // As bytes, since a log need not be UTF-8.
         let read = || async {
-            let mut log = Vec::new();
-            Box::pin(api.log_stream(name_of(pod), &params).await?)
-                .read_to_end(&mut log)
-                .await
-                .map_err(kube::Error::ReadEvents)?;
+            let (mut stream, mut log) = (Box::pin(api.log_stream(pod.name(), &params).await?), Vec::new());
+            stream.read_to_end(&mut log).await.map_err(kube::Error::ReadEvents)?;
             Ok(log)
         };
         // A node that is gone answers with errors that look like an outage.
-        let log = timeout(Duration::from_secs(60), self.retry(read)).await?.map_err(plain)?;
+        let log = timeout(Duration::from_secs(60), self.retry(read)).await?.map_err(api_error)?;
         Ok(crate::logs::text(&log))
     }
 
-    async fn events_about(&self, pod: &Value) -> Vec<Event> {
-        let uid = pod["metadata"]["uid"].as_str().unwrap_or_default();
-        let params = ListParams::default().fields(&format!("involvedObject.uid={uid}"));
-        let api = Api::<Event>::namespaced(self.client.clone(), namespace_of(pod));
-        timeout(Duration::from_secs(5), api.list(&params)).await.into_iter().flatten().flatten().collect()
+    /// None where they cannot be had at once.
+    async fn events_about(&self, pod: &Pod) -> Vec<Event> {
+        let params = ListParams::default().fields(&format!("involvedObject.uid={}", pod.uid()));
+        let api = Api::<Event>::namespaced(self.client.clone(), pod.namespace());
+        let Ok(Ok(events)) = timeout(Duration::from_secs(5), api.list(&params)).await else { return Vec::new() };
+        events.items
     }
 
-    async fn warnings_about(&self, pod: &Value) -> Vec<String> {
-        let warnings =
-            self.events_about(pod).await.into_iter().filter(|event| event.type_.as_deref() == Some("Warning"));
-        let line = |event: Event| {
-            format!("{}: {}", event.reason.unwrap_or_default(), event.message.unwrap_or_default().trim())
+    async fn warnings_about(&self, pod: &Pod) -> Vec<String> {
+        let mut events = self.events_about(pod).await;
+        events.retain(|event| event.type_.as_deref() == Some("Warning"));
+        let line = |Event { reason, message, .. }| {
+            format!("{}: {}", reason.unwrap_or_default(), message.unwrap_or_default().trim())
         };
-        warnings.map(line).take(5).collect()
+        events.into_iter().map(line).take(5).collect()
     }
 
     /// After one failed pull, the status keeps that error for all the minutes that the next may take.
-    async fn is_pulling(&self, pod: &Value) -> bool {
+    async fn is_pulling(&self, pod: &Pod) -> bool {
         let events = self.events_about(pod).await;
         let count = |beginning: &str| -> i32 {
-            let matching =
-                events.iter().filter(|event| event.message.as_ref().is_some_and(|text| text.starts_with(beginning)));
-            matching.map(|event| event.count.unwrap_or(1)).sum()
+            let matches = |event: &&Event| event.message.as_ref().is_some_and(|text| text.starts_with(beginning));
+            events.iter().filter(matches).map(|event| event.count.unwrap_or(1)).sum()
         };
         count("Pulling image") > count("Failed to pull image") + count("Successfully pulled image")
     }
 }
 
-/// Whether the pods are the same ones, never restarted since, and ready.
-pub fn are_undisturbed(before: &[Value], now: &[Value]) -> bool {
-    before.iter().filter(|old| old["status"]["phase"] == "Running").all(|old| {
-        let same = now.iter().find(|pod| pod["metadata"]["uid"] == old["metadata"]["uid"]);
-        same.is_some_and(|pod| restarts(pod) == restarts(old) && condition(pod, "Ready").is_some())
-    })
-}
-
-fn stopped_since(old: &Value, pod: &Value) -> Option<String> {
-    let running_before =
-        |name: &Value| container_statuses(old).any(|c| c["name"] == *name && c["state"]["running"].is_object());
-    let restarted = restarts(pod) > restarts(old);
-    let stopped = container_statuses(pod).find(|container| {
-        let ended = container["state"]["terminated"].is_object() || (restarted && container["restartCount"] != 0);
-        ended && running_before(&container["name"])
-    });
-    stopped.map(|container| {
-        format!("container {} {}", container["name"].as_str().unwrap_or_default(), last_exit(container))
-    })
+/// What the first of the watches to end found, or why it broke. With no watch it never returns.
+async fn first_cause(watches: impl Iterator<Item = impl Future<Output = Result<anyhow::Error>>>) -> anyhow::Error {
+    let watches: Vec<_> = watches.map(Box::pin).collect();
+    if watches.is_empty() {
+        return std::future::pending().await;
+    }
+    let (Ok(cause) | Err(cause), ..) = select_all(watches).await;
+    cause
 }

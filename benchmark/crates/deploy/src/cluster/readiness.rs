@@ -1,7 +1,12 @@
-//! What an object's status means. These are plain predicates; the waiting is elsewhere.
+//! Whether an object is ready. These are plain predicates; the waiting is elsewhere.
 
 use anyhow::{Result, bail};
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
+
+use super::objects::{CRD, Crd, decode, items};
 
 #[derive(Debug, PartialEq)]
 pub enum Check<T> {
@@ -10,121 +15,142 @@ pub enum Check<T> {
     Waiting(String),
 }
 
+impl Check<()> {
+    pub fn ready_if(is_ready: bool, otherwise: impl Into<String>) -> Self {
+        if is_ready { Self::Ready(()) } else { Self::Waiting(otherwise.into()) }
+    }
+}
+
+/// The message of a status's condition that is true. It is a macro because each kind has a condition type of its own.
+macro_rules! true_condition {
+    ($status:expr, $name:expr) => {{
+        let found = $status.conditions.iter().flatten().find(|found| found.type_ == $name && found.status == "True");
+        found.map(|found| found.message.clone().unwrap_or_default())
+    }};
+}
+pub(super) use true_condition;
+
+/// The same for a custom resource.
+pub fn custom_condition<'a>(object: &'a Value, name: &str) -> Option<&'a str> {
+    let is_true = |condition: &&Value| condition["type"] == name && condition["status"] == "True";
+    Some(items(&object["status"]["conditions"]).iter().find(is_true)?["message"].as_str().unwrap_or_default())
+}
+
 /// Whether a workload has all its replicas ready, at its newest spec. Kinds with no such state are ready as they exist.
 pub fn of(kind: &str, object: Option<&Value>) -> Result<Check<()>> {
     let Some(object) = object else { return Ok(Check::Waiting("it does not exist".into())) };
-    let status = &object["status"];
-    let count = |key: &str| status[key].as_u64().unwrap_or(0);
-    let replicas = object["spec"]["replicas"].as_u64().unwrap_or(1);
-    let (wanted, ready, updated, existing) = match kind {
-        "Deployment" => (replicas, count("availableReplicas"), count("updatedReplicas"), count("replicas")),
-        "StatefulSet" | "LeaderWorkerSet" => {
-            (replicas, count("readyReplicas"), count("updatedReplicas"), count("replicas"))
-        }
-        "ReplicaSet" => (replicas, count("readyReplicas"), count("replicas"), count("replicas")),
-        "DaemonSet" => {
-            let wanted = count("desiredNumberScheduled");
-            (wanted, count("numberAvailable"), count("updatedNumberScheduled"), wanted)
-        }
+    match kind {
+        "Deployment" => deployment(decode(object)?).check(),
+        "StatefulSet" => stateful_set(decode(object)?).check(),
+        "ReplicaSet" => replica_set(decode(object)?).check(),
+        "DaemonSet" => daemon_set(decode(object)?).check(),
+        "LeaderWorkerSet" => leader_worker_set(object).check(),
         "Job" => {
-            return match condition(object, "Failed") {
-                Some(failed) => bail!("it failed: {failed}"),
-                None => Ok(has(object, "Complete")),
-            };
-        }
-        "Pod" if status["phase"] == "Succeeded" => return Ok(Check::Ready(())),
-        "Pod" => return Ok(has(object, "Ready")),
-        "CustomResourceDefinition" => return Ok(has(object, "Established")),
-        _ => return Ok(Check::Ready(())),
-    };
-    // A LeaderWorkerSet need not report a generation.
-    let observed = status["observedGeneration"].as_u64().or((kind == "LeaderWorkerSet").then_some(u64::MAX));
-    if observed < object["metadata"]["generation"].as_u64() {
-        return Ok(Check::Waiting("its controller has not seen it yet".into()));
-    }
-    // The ServiceAccount of a new namespace comes a moment after it.
-    if let Some(failure) = condition(object, "ReplicaFailure").filter(|message| !message.contains("serviceaccount")) {
-        bail!("its pods are refused: {failure}");
-    }
-    Ok(match () {
-        () if ready < wanted => Check::Waiting(format!("{ready} of {wanted} replicas are ready")),
-        () if updated < wanted || existing > updated => Check::Waiting("old replicas are still there".into()),
-        () => Check::Ready(()),
-    })
-}
-
-/// The message of a condition that is true.
-pub fn condition<'a>(object: &'a Value, name: &str) -> Option<&'a str> {
-    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
-    let found = conditions.find(|condition| condition["type"] == name && condition["status"] == "True")?;
-    Some(found["message"].as_str().unwrap_or_default())
-}
-
-fn has(object: &Value, name: &str) -> Check<()> {
-    condition(object, name).map_or_else(|| Check::Waiting(format!("it is not {name}")), |_| Check::Ready(()))
-}
-
-/// What stands between a pod and its work. Its phase alone says Pending or Running through all of these.
-#[derive(Debug, PartialEq)]
-pub enum Trouble {
-    /// An autoscaler may end it.
-    Unscheduled(String),
-    /// The kubelet will try again, and that may work.
-    Retrying(String),
-    /// It ended in failure, for good or too many times.
-    Crashed(String),
-    Hopeless(String),
-}
-
-pub fn trouble(pod: &Value, restart_budget: u32) -> Option<Trouble> {
-    let status = &pod["status"];
-    for container in container_statuses(pod) {
-        let name = container["name"].as_str().unwrap_or_default();
-        let waiting = &container["state"]["waiting"];
-        let said = || format!("container {name}: {}", reason_and_message(waiting));
-        match waiting["reason"].as_str().unwrap_or_default() {
-            "InvalidImageName" | "ErrImageNeverPull" => return Some(Trouble::Hopeless(said())),
-            "ErrImagePull" | "ImagePullBackOff" | "CreateContainerConfigError" | "CreateContainerError" => {
-                return Some(Trouble::Retrying(said()));
+            let status = decode::<Job>(object)?.status.unwrap_or_default();
+            if let Some(failure) = true_condition!(status, "Failed") {
+                bail!("it failed: {failure}");
             }
-            _ => {}
+            Ok(Check::ready_if(true_condition!(status, "Complete").is_some(), "it is not Complete"))
         }
-        let restarts = container["restartCount"].as_u64().unwrap_or(0);
-        let exit = &container["state"]["terminated"];
-        let never_restarts = pod["spec"]["restartPolicy"] == "Never";
-        let has_exited = exit.is_object() && (exit["exitCode"] != 0 || (restarts > 0 && exit["reason"] != "Completed"));
-        let is_down = has_exited || waiting["reason"] == "CrashLoopBackOff";
-        if is_down && (never_restarts || restarts >= restart_budget.into()) {
-            let loops =
-                if never_restarts { String::new() } else { format!(" is in a crash loop ({restarts} restarts): it") };
-            return Some(Trouble::Crashed(format!("container {name}{loops} {}", last_exit(container))));
+        "Pod" => {
+            let status = decode::<Pod>(object)?.status.unwrap_or_default();
+            let has_succeeded = status.phase.as_deref() == Some("Succeeded");
+            Ok(Check::ready_if(has_succeeded || true_condition!(status, "Ready").is_some(), "it is not Ready"))
         }
+        CRD => {
+            let status = decode::<Crd>(object)?.status.unwrap_or_default();
+            Ok(Check::ready_if(true_condition!(status, "Established").is_some(), "it is not Established"))
+        }
+        _ => Ok(Check::Ready(())),
     }
-    if status["phase"] == "Failed" {
-        return Some(Trouble::Crashed(reason_and_message(status)));
+}
+
+/// A workload's replicas, as its controller reports them.
+struct Rollout {
+    /// Whether the report is about the newest spec.
+    is_current: bool,
+    failure: Option<String>,
+    wanted: i32,
+    ready: i32,
+    updated: i32,
+    existing: i32,
+}
+
+impl Rollout {
+    fn check(self) -> Result<Check<()>> {
+        let Self { wanted, ready, updated, existing, .. } = self;
+        if !self.is_current {
+            return Ok(Check::Waiting("its controller has not seen it yet".into()));
+        }
+        // The ServiceAccount of a new namespace comes a moment after it.
+        if let Some(failure) = self.failure.filter(|message| !message.contains("serviceaccount")) {
+            bail!("its pods are refused: {failure}");
+        }
+        if ready < wanted {
+            return Ok(Check::Waiting(format!("{ready} of {wanted} replicas are ready")));
+        }
+        Ok(Check::ready_if(updated >= wanted && existing <= updated, "old replicas are still there"))
     }
-    let mut conditions = status["conditions"].as_array().into_iter().flatten();
-    let unscheduled =
-        conditions.find(|condition| condition["type"] == "PodScheduled" && condition["status"] == "False");
-    unscheduled.map(|condition| Trouble::Unscheduled(reason_and_message(condition)))
 }
 
-pub fn container_statuses(pod: &Value) -> impl Iterator<Item = &Value> {
-    ["initContainerStatuses", "containerStatuses"].into_iter().flat_map(|key| pod["status"][key].as_array()).flatten()
+fn deployment(Deployment { metadata, spec, status }: Deployment) -> Rollout {
+    let status = status.unwrap_or_default();
+    Rollout {
+        is_current: status.observed_generation >= metadata.generation,
+        failure: true_condition!(status, "ReplicaFailure"),
+        wanted: spec.and_then(|spec| spec.replicas).unwrap_or(1),
+        ready: status.available_replicas.unwrap_or(0),
+        updated: status.updated_replicas.unwrap_or(0),
+        existing: status.replicas.unwrap_or(0),
+    }
 }
 
-pub fn restarts(pod: &Value) -> u64 {
-    container_statuses(pod).filter_map(|container| container["restartCount"].as_u64()).sum()
+fn stateful_set(StatefulSet { metadata, spec, status }: StatefulSet) -> Rollout {
+    let status = status.unwrap_or_default();
+    Rollout {
+        is_current: status.observed_generation >= metadata.generation,
+        failure: true_condition!(status, "ReplicaFailure"),
+        wanted: spec.and_then(|spec| spec.replicas).unwrap_or(1),
+        ready: status.ready_replicas.unwrap_or(0),
+        updated: status.updated_replicas.unwrap_or(0),
+        existing: status.replicas,
+    }
 }
 
-/// Such as `exited with code 137 (OOMKilled)`.
-pub fn last_exit(container: &Value) -> String {
-    let exit =
-        [&container["state"]["terminated"], &container["lastState"]["terminated"]].into_iter().find(|e| e.is_object());
-    exit.map_or("exited".into(), |exit| format!("exited with code {} ({})", exit["exitCode"], reason_and_message(exit)))
+fn replica_set(ReplicaSet { metadata, spec, status }: ReplicaSet) -> Rollout {
+    let status = status.unwrap_or_default();
+    Rollout {
+        is_current: status.observed_generation >= metadata.generation,
+        failure: true_condition!(status, "ReplicaFailure"),
+        wanted: spec.and_then(|spec| spec.replicas).unwrap_or(1),
+        ready: status.ready_replicas.unwrap_or(0),
+        updated: status.replicas,
+        existing: status.replicas,
+    }
 }
 
-fn reason_and_message(state: &Value) -> String {
-    let parts: Vec<_> = ["reason", "message"].iter().filter_map(|key| state[key].as_str()).map(str::trim).collect();
-    if parts.is_empty() { "no reason given".into() } else { parts.join(": ") }
+fn daemon_set(DaemonSet { metadata, status, .. }: DaemonSet) -> Rollout {
+    let status = status.unwrap_or_default();
+    Rollout {
+        is_current: status.observed_generation >= metadata.generation,
+        failure: true_condition!(status, "ReplicaFailure"),
+        wanted: status.desired_number_scheduled,
+        ready: status.number_available.unwrap_or(0),
+        updated: status.updated_number_scheduled.unwrap_or(0),
+        existing: status.desired_number_scheduled,
+    }
+}
+
+fn leader_worker_set(set: &Value) -> Rollout {
+    let (status, generation) = (&set["status"], set["metadata"]["generation"].as_i64());
+    let count = |value: &Value| decode::<i32>(value).ok();
+    Rollout {
+        // It need not report a generation.
+        is_current: status["observedGeneration"].as_i64().is_none_or(|observed| Some(observed) >= generation),
+        failure: custom_condition(set, "ReplicaFailure").map(Into::into),
+        wanted: count(&set["spec"]["replicas"]).unwrap_or(1),
+        ready: count(&status["readyReplicas"]).unwrap_or(0),
+        updated: count(&status["updatedReplicas"]).unwrap_or(0),
+        existing: count(&status["replicas"]).unwrap_or(0),
+    }
 }

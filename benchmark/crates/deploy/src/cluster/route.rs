@@ -2,11 +2,10 @@
 
 use anyhow::{Result, bail};
 use brixbench_scenario::ServicePort;
-use serde_json::Value;
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 
-use super::Cluster;
-use super::objects::ObjectRef;
-use super::readiness::Check;
+use super::{Check, Cluster, ObjectRef};
 use crate::http::Connection;
 
 pub struct Route {
@@ -20,42 +19,42 @@ impl Cluster {
     /// Waits until a Service has a ready endpoint.
     pub(crate) async fn route_to(&self, service: &ServicePort) -> Result<Route> {
         let ServicePort { namespace, name, port } = service;
-        let target = ObjectRef::new("v1", "Service", namespace, name);
-        let Some(found) = self.get(&target).await? else { bail!("{target} does not exist") };
-        let host = match found["spec"]["clusterIP"].as_str().filter(|ip| !matches!(*ip, "" | "None")) {
+        let target = ObjectRef::of::<Service>(namespace, name);
+        let Some(found) = self.get::<Service>(&target).await? else { bail!("{target} does not exist") };
+        let spec = found.spec.unwrap_or_default();
+        let host = match spec.cluster_ip.as_deref().filter(|ip| !matches!(*ip, "" | "None")) {
             Some(ip) if ip.contains(':') => format!("[{ip}]"),
             Some(ip) => ip.into(),
             None => format!("{name}.{namespace}.svc"),
         };
-        if found["spec"]["selector"].is_null() {
+        if spec.selector.is_none() {
             return Ok(Route { url: format!("http://{host}:{port}"), tunnel: None });
         }
-        let ports = found["spec"]["ports"].as_array().into_iter().flatten();
-        let port_name =
-            ports.filter(|entry| entry["port"] == *port).find_map(|entry| entry["name"].as_str()).unwrap_or_default();
-        let slices = ObjectRef::new("discovery.k8s.io/v1", "EndpointSlice", namespace, name);
+        let entries = spec.ports.iter().flatten().filter(|entry| entry.port == i32::from(*port));
+        let port_name = entries.filter_map(|entry| entry.name.as_deref()).next().unwrap_or_default();
+        let slices = ObjectRef::of::<EndpointSlice>(namespace, name);
         let labels = format!("kubernetes.io/service-name={name}");
         // The pods are ready by now, so only a wrong selector or port takes long.
         let limit = self.settings.ready_timeout.min(std::time::Duration::from_secs(60));
-        let ready = |slices: &[Value]| {
-            let found = slices.iter().find_map(|slice| ready_pod(slice, port_name));
-            Ok(found.map_or(
-                Check::Waiting(format!("no ready pod matches the selector and port of {target}")),
-                Check::Ready,
-            ))
+        let ready = |slices: &[EndpointSlice]| match slices.iter().find_map(|slice| ready_pod(slice, port_name)) {
+            Some(found) => Ok(Check::Ready(found)),
+            None => Ok(Check::Waiting(format!("no ready pod matches the selector and port of {target}"))),
         };
         let (pod, pod_port) = self.wait_for_all(&slices, &labels, limit, ready).await?;
         // Nothing maps the ports of a headless Service.
-        let port = if found["spec"]["clusterIP"] == "None" { pod_port } else { *port };
-        Ok(Route {
-            url: format!("http://{host}:{port}"),
-            tunnel: Some(Connection::to_pod(self, namespace, &pod, pod_port)),
-        })
+        let port = if spec.cluster_ip.as_deref() == Some("None") { pod_port } else { *port };
+        Ok(Route { url: format!("http://{host}:{port}"), tunnel: Some(self.tunnel(namespace, &pod, pod_port)) })
+    }
+
+    /// To a pod's port, through the API server.
+    pub(crate) fn tunnel(&self, namespace: &str, pod: &str, port: u16) -> Connection {
+        Connection::to_pod(self.pod_api(namespace), pod, port)
     }
 }
 
-fn ready_pod(slice: &Value, port_name: &str) -> Option<(String, u16)> {
-    let port = slice["ports"].as_array()?.iter().find(|port| port["name"].as_str().unwrap_or_default() == port_name)?;
-    let endpoint = slice["endpoints"].as_array()?.iter().find(|endpoint| endpoint["conditions"]["ready"] == true)?;
-    Some((endpoint["targetRef"]["name"].as_str()?.into(), port["port"].as_u64()?.try_into().ok()?))
+fn ready_pod(slice: &EndpointSlice, port_name: &str) -> Option<(String, u16)> {
+    let port = slice.ports.iter().flatten().find(|port| port.name.as_deref().unwrap_or_default() == port_name)?;
+    let mut endpoints = slice.endpoints.iter();
+    let ready = endpoints.find(|endpoint| endpoint.conditions.as_ref().is_some_and(|is| is.ready == Some(true)))?;
+    Some((ready.target_ref.as_ref()?.name.clone()?, port.port?.try_into().ok()?))
 }

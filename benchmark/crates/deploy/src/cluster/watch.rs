@@ -1,38 +1,36 @@
 //! Waiting, written once: a watch that resumes, a predicate, a deadline, and the last state seen.
 
 use std::collections::BTreeMap;
-use std::fmt::Debug;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use kube::api::{Api, DynamicObject};
 use kube::runtime::watcher::{self, Event, watcher};
-use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::objects::{ObjectRef, to_json};
-use super::readiness::{self, Check};
-use super::{Cluster, Outage, RETRY_PAUSE, plain};
+use super::outage::{Outage, RETRY_PAUSE};
+use super::{Check, Cluster, Meta, ObjectRef, decode, readiness, to_json};
 use crate::Ui;
+use crate::errors::api_error;
 
 /// A wait that ends sooner says nothing.
 const QUIET_FOR: Duration = Duration::from_secs(8);
 
 /// The current objects of one selection.
-pub struct Watch<K> {
-    events: BoxStream<'static, watcher::Result<Event<K>>>,
-    objects: BTreeMap<String, K>,
-    relisted: BTreeMap<String, K>,
+pub struct Watch {
+    events: BoxStream<'static, watcher::Result<Event<DynamicObject>>>,
+    objects: BTreeMap<String, DynamicObject>,
+    relisted: BTreeMap<String, DynamicObject>,
     outage: Outage,
     resume_at: Instant,
     ui: Ui,
 }
 
-impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watch<K> {
-    pub fn new(cluster: &Cluster, api: Api<K>, config: watcher::Config) -> Self {
+impl Watch {
+    pub fn new(cluster: &Cluster, api: Api<DynamicObject>, config: watcher::Config) -> Self {
         Self {
             events: watcher(api, config).boxed(),
             objects: BTreeMap::new(),
@@ -49,10 +47,10 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watch<K> {
             sleep_until(self.resume_at).await;
             match self.events.next().await.ok_or_else(|| anyhow!("a watch ended"))? {
                 Ok(Event::Init) => self.relisted.clear(),
-                Ok(Event::InitApply(object)) => drop(self.relisted.insert(object.name_any(), object)),
+                Ok(Event::InitApply(object)) => drop(self.relisted.insert(object.name().into(), object)),
                 Ok(Event::InitDone) => break self.objects = std::mem::take(&mut self.relisted),
-                Ok(Event::Apply(object)) => break drop(self.objects.insert(object.name_any(), object)),
-                Ok(Event::Delete(object)) => break drop(self.objects.remove(&object.name_any())),
+                Ok(Event::Apply(object)) => break drop(self.objects.insert(object.name().into(), object)),
+                Ok(Event::Delete(object)) => break drop(self.objects.remove(object.name())),
                 Err(error) => self.survive(error)?,
             }
         }
@@ -60,8 +58,8 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watch<K> {
         Ok(())
     }
 
-    pub fn objects(&self) -> impl Iterator<Item = &K> {
-        self.objects.values()
+    pub fn objects<K: DeserializeOwned>(&self) -> Result<Vec<K>> {
+        self.objects.values().map(|object| decode(&to_json(object))).collect()
     }
 
     fn survive(&mut self, error: watcher::Error) -> Result<()> {
@@ -72,7 +70,7 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watch<K> {
             NoResourceVersion => bail!("this kind cannot be watched"),
         };
         if !self.outage.may_pass(&error, &self.ui) {
-            return Err(plain(error).context("cannot watch the cluster"));
+            return Err(api_error(error).context("cannot watch the cluster"));
         }
         self.resume_at = Instant::now() + RETRY_PAUSE;
         Ok(())
@@ -81,30 +79,30 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watch<K> {
 
 impl Cluster {
     /// Waits on one object, which may be absent. An error from `check` ends the wait at once.
-    pub(crate) async fn wait_for<T>(
+    pub(crate) async fn wait_for<K: DeserializeOwned, T>(
         &self,
         target: &ObjectRef,
         limit: Duration,
-        check: impl Fn(Option<&Value>) -> Result<Check<T>>,
+        check: impl Fn(Option<&K>) -> Result<Check<T>>,
     ) -> Result<T> {
         let config = watcher::Config::default().fields(&format!("metadata.name={}", target.name));
-        self.wait(target, config, limit, |objects| check(objects.first())).await
+        self.wait(target, config, limit, &|watch| check(watch.objects()?.first())).await
     }
 
     /// Waits on the objects with `labels`. Of `like`, the kind and the namespace select; its name is for messages.
-    pub(crate) async fn wait_for_all<T>(
+    pub(crate) async fn wait_for_all<K: DeserializeOwned, T>(
         &self,
         like: &ObjectRef,
         labels: &str,
         limit: Duration,
-        check: impl Fn(&[Value]) -> Result<Check<T>>,
+        check: impl Fn(&[K]) -> Result<Check<T>>,
     ) -> Result<T> {
-        self.wait(like, watcher::Config::default().labels(labels), limit, check).await
+        self.wait(like, watcher::Config::default().labels(labels), limit, &|watch| check(&watch.objects()?)).await
     }
 
     /// Waits for a rollout, or whatever else [`readiness::of`] takes as ready for the kind.
-    pub(crate) async fn await_ready(&self, target: &ObjectRef) -> Result<()> {
-        self.wait_for(target, self.settings.ready_timeout, |object| readiness::of(&target.kind, object)).await
+    pub async fn await_ready(&self, target: &ObjectRef, limit: Duration) -> Result<()> {
+        self.wait_for(target, limit, |object| readiness::of(&target.kind, object)).await
     }
 
     async fn wait<T>(
@@ -112,7 +110,7 @@ impl Cluster {
         subject: &ObjectRef,
         config: watcher::Config,
         limit: Duration,
-        check: impl Fn(&[Value]) -> Result<Check<T>>,
+        check: &dyn Fn(&Watch) -> Result<Check<T>>,
     ) -> Result<T> {
         let mut watch = Watch::new(self, self.api(subject).await?, config);
         let (deadline, speak_at) = (Instant::now() + limit, Instant::now() + QUIET_FOR);
@@ -121,8 +119,7 @@ impl Cluster {
             let until = if Instant::now() < speak_at { speak_at.min(deadline) } else { deadline };
             if let Ok(changed) = timeout_at(until, watch.changed()).await {
                 changed?;
-                let objects: Vec<_> = watch.objects().map(to_json).collect();
-                match check(&objects).map_err(|error| error.context(subject.to_string()))? {
+                match check(&watch).map_err(|error| error.context(subject.to_string()))? {
                     Check::Ready(value) => return Ok(value),
                     Check::Waiting(reason) => state = reason,
                 }

@@ -12,7 +12,8 @@ use brixbench_scenario::settings::Settings;
 use futures::future::join_all;
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::{Ui, all_ok};
+use crate::Ui;
+use crate::errors::all_ok;
 
 const LIFELINE: &str = "server.lock";
 const OWNER: &str = "owner.lock";

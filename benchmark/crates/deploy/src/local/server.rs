@@ -4,14 +4,15 @@ use std::fmt;
 use std::fs::File;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
+use backon::Retryable;
 use brixbench_scenario::process::Processes;
 use tokio::process::{Child, Command};
 use tokio::sync::Mutex;
 
 use super::addresses::Place;
 use super::registry::Entry;
-use crate::{Ui, logs, probe};
+use crate::{Ui, logs, probe, retry};
 
 /// A wait that ends sooner says nothing.
 const QUIET_FOR: Duration = Duration::from_secs(8);
@@ -44,17 +45,15 @@ impl Server {
     pub async fn await_serving(&self, limit: Duration, ui: &Ui) -> Result<()> {
         let Some(url) = &self.url else { return Ok(()) };
         let (started, mut has_spoken) = (Instant::now(), false);
-        while let Err(state) = probe::health(url).await {
-            if started.elapsed() >= limit {
-                let limit = humantime::format_duration(limit);
-                bail!("gave up on {self} after {limit}: {state:#}{}", self.last_lines());
-            }
-            if started.elapsed() > QUIET_FOR && !std::mem::replace(&mut has_spoken, true) {
+        let note = |state: &anyhow::Error, _| {
+            if started.elapsed() > QUIET_FOR && !has_spoken {
                 ui.note(&format!("waiting for {self}: {state:#}"));
+                has_spoken = true;
             }
-            probe::pause(started).await;
-        }
-        Ok(())
+        };
+        let served = (|| probe::health(url)).retry(retry::within(limit, probe::LONGEST_PAUSE)).notify(note).await;
+        let limit = humantime::format_duration(limit);
+        served.map_err(|state| anyhow!("gave up on {self} after {limit}: {state:#}{}", self.last_lines()))
     }
 
     pub async fn death(&self) -> anyhow::Error {

@@ -3,6 +3,7 @@
 mod control_plane;
 mod drift;
 mod gateway;
+mod layout;
 mod limits;
 mod platform;
 mod rehearsal;
@@ -13,82 +14,100 @@ mod strangers;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use async_trait::async_trait;
 use brixbench_scenario::settings::Settings;
-use brixbench_scenario::{Aibrix, Source};
+use brixbench_scenario::{Aibrix, Source, Stack};
 
 use self::control_plane::ControlPlane;
-pub use self::drift::verify as verify_gateway;
+use self::layout::{ENVOY_SYSTEM, SYSTEM};
 pub use self::limits::warnings as limit_warnings;
 use self::source::Image;
 pub use self::storm_service::readiness as storm_service_readiness;
-pub use self::strangers::refuse as refuse_strangers;
-use crate::cluster::permissions::{MANAGE, Permissions, READ};
-use crate::cluster::route::Route;
+use super::pod_monitors::{Monitor, labelled};
+use super::{Build, HeaderCounts, Provider};
+use crate::Site;
+use crate::cluster::{MANAGE, Permissions, READ, Route};
 use crate::tools::require;
-use crate::{HeaderCounts, Site};
 
-pub const SYSTEM: &str = "aibrix-system";
-pub const ENVOY_SYSTEM: &str = "envoy-gateway-system";
-
-pub struct Prepared<'a> {
-    case: &'a Aibrix,
-    gateway_image: Image,
-    /// To be installed, with `fullstack`.
-    control_plane: Option<ControlPlane>,
-}
-
-pub fn check(case: &Aibrix, settings: &Settings, permissions: &mut Permissions) -> Result<()> {
-    let is_release = matches!(case.source, Source::Version(_));
-    if let Source::LocalPath(path) = &case.source {
-        ensure!(path.exists(), "its localPath {} does not exist", path.display());
-    }
-    if !is_release || case.vke_dev {
-        require("git")?;
-        if case.fullstack {
-            control_plane::kustomize().and(require("helm"))?;
+#[async_trait(?Send)]
+impl Provider for Aibrix {
+    fn check(&self, _: &Stack, settings: &Settings, permissions: &mut Permissions) -> Result<()> {
+        let is_release = matches!(self.source, Source::Version(_));
+        if let Source::LocalPath(path) = &self.source {
+            ensure!(path.exists(), "its localPath {} does not exist", path.display());
         }
-    }
-    if !is_release && settings.gateway_image.is_none() {
-        ensure!(
-            case.base_image.is_some() && case.output_repository.is_some(),
-            "to build its gateway it needs gateway.image.baseImage and gateway.image.outputRepository; \
-             or name a built one in BENCHMARK_GATEWAY_IMAGE"
-        );
-        require(&settings.image_builder)?;
-    }
-
-    permissions.need(SYSTEM, "deployments.apps", &["get", "list", "watch", "patch", "update"]);
-    permissions.need(SYSTEM, "pods", READ);
-    if settings.gateway_endpoint.is_none() {
-        for resource in ["pods", "services", "endpointslices.discovery.k8s.io"] {
-            permissions.need(ENVOY_SYSTEM, resource, READ);
+        if !is_release || self.vke_dev {
+            require("git")?;
+            if self.fullstack {
+                control_plane::kustomize().and(require("helm"))?;
+            }
         }
-        permissions.need(ENVOY_SYSTEM, "pods/portforward", &["get", "create"]);
+        if !is_release && settings.gateway_image.is_none() {
+            ensure!(
+                self.base_image.is_some() && self.output_repository.is_some(),
+                "to build its gateway it needs gateway.image.baseImage and gateway.image.outputRepository; \
+                 or name a built one in BENCHMARK_GATEWAY_IMAGE"
+            );
+            require(&settings.image_builder)?;
+        }
+
+        permissions.need(SYSTEM, "deployments.apps", &["get", "list", "watch", "patch", "update"]);
+        permissions.need(SYSTEM, "pods", READ);
+        if settings.gateway_endpoint.is_none() {
+            for resource in ["pods", "services", "endpointslices.discovery.k8s.io"] {
+                permissions.need(ENVOY_SYSTEM, resource, READ);
+            }
+            permissions.need(ENVOY_SYSTEM, "pods/portforward", &["get", "create"]);
+        }
+        if !settings.skip_stormservice_preflight {
+            permissions.need("", "stormservices.orchestration.aibrix.ai", &["list"]);
+        }
+        if self.fullstack {
+            permissions.need("", "namespaces", MANAGE);
+            permissions.need("", "customresourcedefinitions.apiextensions.k8s.io", MANAGE);
+            permissions.need("", "clusterroles.rbac.authorization.k8s.io", MANAGE);
+            permissions.need("", "clusterrolebindings.rbac.authorization.k8s.io", MANAGE);
+        }
+        Ok(())
     }
-    if !settings.skip_stormservice_preflight {
-        permissions.need("", "stormservices.orchestration.aibrix.ai", &["list"]);
+
+    fn shared_namespaces(&self) -> &[&str] {
+        &[SYSTEM, ENVOY_SYSTEM]
     }
-    if case.fullstack {
-        permissions.need("", "namespaces", MANAGE);
-        permissions.need("", "customresourcedefinitions.apiextensions.k8s.io", MANAGE);
-        permissions.need("", "clusterroles.rbac.authorization.k8s.io", MANAGE);
-        permissions.need("", "clusterrolebindings.rbac.authorization.k8s.io", MANAGE);
+
+    async fn prepare<'a>(&'a self, site: &'a Site) -> Result<Build<'a>> {
+        site.cluster.ui.phase("source");
+        if !self.fullstack {
+            // Before a build of many minutes.
+            gateway::require_installed(site).await?;
+        }
+        let source = source::fetch(site, self).await?;
+        let image = source.gateway_image(site, self).await?;
+        let control_plane = if self.fullstack { Some(ControlPlane::read(site, self, source).await?) } else { None };
+        Ok(Box::pin(build(site, self, image, control_plane)))
     }
-    Ok(())
+
+    async fn inspect(&self, site: &Site) -> Result<()> {
+        strangers::refuse(site).await
+    }
+
+    fn monitors(&self, _: &Stack) -> Vec<Monitor> {
+        vec![Monitor::new("aibrix-vllm", labelled("model.aibrix.ai/engine", "vllm"), "http", "brixbench-vllm")]
+    }
+
+    async fn verify(&self, site: &Site) -> Result<()> {
+        drift::verify(site, self).await
+    }
+
+    async fn audit(&self, site: &Site, headers: Option<&HeaderCounts>, failures: Option<&Path>) -> Result<Vec<String>> {
+        for warning in failures.map(limits::warnings).transpose()?.unwrap_or_default() {
+            site.cluster.ui.warn(&warning);
+        }
+        strangers::audit(site, headers).await
+    }
 }
 
-pub async fn prepare<'a>(site: &Site, case: &'a Aibrix) -> Result<Prepared<'a>> {
-    if !case.fullstack {
-        // Before a build of many minutes.
-        gateway::require_installed(site).await?;
-    }
-    let source = source::fetch(site, case).await?;
-    let gateway_image = source.gateway_image(site, case).await?;
-    let control_plane = if case.fullstack { Some(ControlPlane::read(site, case, source).await?) } else { None };
-    Ok(Prepared { case, gateway_image, control_plane })
-}
-
-pub async fn deploy(site: &Site, Prepared { case, gateway_image, control_plane }: Prepared<'_>) -> Result<Route> {
+async fn build(site: &Site, case: &Aibrix, gateway_image: Image, control_plane: Option<ControlPlane>) -> Result<Route> {
     for namespace in [SYSTEM, &site.stack.namespace] {
         site.keep_snapshot("cluster-snapshots", namespace);
     }
@@ -101,11 +120,4 @@ pub async fn deploy(site: &Site, Prepared { case, gateway_image, control_plane }
     site.await_engine(async { ready.await.map(drop) }).await?;
     drift::verify(site, case).await?;
     gateway::route(site).await
-}
-
-pub async fn audit(site: &Site, headers: Option<&HeaderCounts>, failures: Option<&Path>) -> Result<Vec<String>> {
-    for warning in failures.map(limits::warnings).transpose()?.unwrap_or_default() {
-        site.cluster.ui.warn(&warning);
-    }
-    strangers::audit(site, headers).await
 }

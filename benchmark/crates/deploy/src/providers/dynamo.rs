@@ -5,58 +5,71 @@ mod scope;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use async_trait::async_trait;
 use brixbench_model::files;
 use brixbench_scenario::manifest::Object;
 use brixbench_scenario::manifest::dynamo_graph::{self, Component};
+use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Dynamo, Stack};
+use k8s_openapi::api::core::v1::{Pod, Service};
 use serde_json::{Value, json};
 
 use self::scope::Scope;
-use super::shared::{await_workloads, check_release, crd, helm, install, items, notice_limit, port_of, replicas};
+use super::pod_monitors::{Monitor, labelled};
+use super::shared::{PortTest, await_workloads, check_release, notice_limit, port_of, replicas};
+use super::{Build, Provider};
 use crate::Site;
-use crate::cluster::journal::Undo;
-use crate::cluster::objects::ObjectRef;
-use crate::cluster::permissions::Permissions;
-use crate::cluster::pod_watch::{is_leaving, name_of};
-use crate::cluster::readiness::{Check, condition};
-use crate::cluster::route::Route;
+use crate::cluster::{Check, Meta, ObjectRef, Permissions, Release, Route, items, pod};
 use crate::tools::git::Repository;
-use crate::tools::helm::Release;
 use crate::tools::scratch;
 
 /// On a pod or Service: the name of its component in the graph.
-pub const COMPONENT: &str = "nvidia.com/dynamo-component";
+const COMPONENT: &str = "nvidia.com/dynamo-component";
 const CHART: &str = "deploy/helm/charts/platform";
 const RELEASE: &str = "dynamo-platform";
 const GRAPH_CRD: &str = "dynamographdeployments.nvidia.com";
 
-pub struct Prepared<'a> {
-    case: &'a Dynamo,
-    chart: PathBuf,
-}
-
-pub fn check(stack: &Stack, permissions: &mut Permissions) -> Result<()> {
-    permissions.need("", "deployments.apps", &["list"]);
-    check_release(stack, permissions)
-}
-
-pub async fn prepare<'a>(site: &Site, case: &'a Dynamo) -> Result<Prepared<'a>> {
-    let settings = &site.cluster.settings;
-    let cache = settings.cache_dir().join("dynamo");
-    let repository = Repository::cache(&site.commands, &cache.join("git")).await?;
-    let commit = repository.fetch_tag(&settings.mirrors.dynamo_repository, &case.version).await?;
-    let chart = cache.join("charts").join(&commit);
-    if !chart.exists() {
-        let tree = scratch(&cache)?;
-        repository.export(&commit, tree.path()).await?;
-        ensure!(tree.path().join(CHART).exists(), "Dynamo {} has no chart at {CHART}", case.version);
-        helm(site).complete(&tree.path().join(CHART), &chart).await?;
+#[async_trait(?Send)]
+impl Provider for Dynamo {
+    fn check(&self, stack: &Stack, _: &Settings, permissions: &mut Permissions) -> Result<()> {
+        permissions.need("", "deployments.apps", &["list"]);
+        check_release(stack, permissions)
     }
-    site.set_resolved_commit(commit);
-    Ok(Prepared { case, chart })
+
+    async fn prepare<'a>(&'a self, site: &'a Site) -> Result<Build<'a>> {
+        site.cluster.ui.phase("source");
+        let settings = &site.cluster.settings;
+        let cache = settings.cache_dir().join("dynamo");
+        let repository = Repository::cache(&site.commands, &cache.join("git")).await?;
+        let commit = repository.fetch_tag(&settings.mirrors.dynamo_repository, &self.version).await?;
+        let chart = cache.join("charts").join(&commit);
+        if !chart.exists() {
+            let tree = scratch(&cache)?;
+            repository.export(&commit, tree.path()).await?;
+            ensure!(tree.path().join(CHART).exists(), "Dynamo {} has no chart at {CHART}", self.version);
+            site.helm().complete(&tree.path().join(CHART), &chart).await?;
+        }
+        site.set_resolved_commit(commit);
+        Ok(Box::pin(build(site, self, chart)))
+    }
+
+    fn monitors(&self, stack: &Stack) -> Vec<Monitor> {
+        let frontend = frontend(stack);
+        let mut names: Vec<_> = components(stack).iter().map(|component| component.name).collect();
+        names.retain(|name| *name != frontend);
+        let workers = json!({"matchExpressions": [{"key": COMPONENT, "operator": "In", "values": names}]});
+        let mut monitors = vec![
+            Monitor::new("dynamo-vllm-worker", workers.clone(), "system", "dynamo-vllm-worker"),
+            Monitor::new("dynamo-frontend", labelled(COMPONENT, frontend), "http", "dynamo-vllm-frontend"),
+            // Only the workers that run the block manager have this port.
+            Monitor::new("dynamo-kvbm", workers, "kvbm-metrics", "dynamo-kvbm"),
+        ];
+        monitors.extend(["dynamo-frontend", "dynamo-worker", "dynamo-planner", "dynamo-router"].map(Monitor::OfChart));
+        monitors
+    }
 }
 
-pub async fn deploy(site: &Site, Prepared { case, chart }: Prepared<'_>) -> Result<Route> {
+async fn build(site: &Site, case: &Dynamo, chart: PathBuf) -> Result<Route> {
     let (cluster, namespace) = (&site.cluster, &site.stack.namespace);
     site.keep_snapshot("dynamo-artifacts", namespace);
     let generated = scratch(&cluster.settings.cache_dir())?;
@@ -69,9 +82,10 @@ pub async fn deploy(site: &Site, Prepared { case, chart }: Prepared<'_>) -> Resu
             path
         }
     };
-    let (scope, values) = (Scope::choose(site).await?, [values]);
+    let scope = Scope::choose(site).await?;
+    let release = Release { name: RELEASE, namespace, chart: &chart, values: &[values], flags: &scope.flags() };
     if let Scope::Beside(other) = &scope {
-        let rendered = helm(site).render(Release { name: RELEASE, namespace }, &chart, &values, &scope.flags()).await?;
+        let rendered = site.helm().render(&release).await?;
         ensure!(
             !scope::may_change_crds(&rendered),
             "the cluster has another Dynamo operator ({other}), and that of {} would take over the CRDs' conversion \
@@ -80,19 +94,15 @@ pub async fn deploy(site: &Site, Prepared { case, chart }: Prepared<'_>) -> Resu
         );
     }
     site.fact("dynamo.scope", if matches!(scope, Scope::Cluster) { "cluster" } else { "namespace" });
-    let installed = install(site, RELEASE, &chart, &values, &scope.flags()).await?;
+    let installed = site.editor.install(&site.helm(), &release).await?;
     site.fact("dynamo.chart", installed.chart);
     for pods in await_workloads(site, &installed.manifest.objects, namespace).await? {
         site.include("platform", pods);
     }
-    let definition = crd(GRAPH_CRD);
-    cluster
-        .wait_for(&definition, notice_limit(site), |found| crate::cluster::readiness::of(&definition.kind, found))
-        .await?;
+    cluster.await_ready(&ObjectRef::crd(GRAPH_CRD), notice_limit(site)).await?;
 
     // The graph's parts outlive it by a moment, and only the operator can let them go.
-    let parts = ObjectRef::new(&graph(&site.stack)?.api_version, "DynamoComponentDeployment", namespace, "");
-    site.on_teardown([Undo::Drain(parts)]).await?;
+    site.editor.drain_on_teardown(&graph(&site.stack)?.api_version, "DynamoComponentDeployment").await?;
     site.apply_engine().await?;
     site.await_engine(await_components(site)).await?;
     route(site).await
@@ -115,11 +125,11 @@ fn graph(stack: &Stack) -> Result<&Object> {
     stack.manifest.of_kind(dynamo_graph::KIND).next().context("the manifest has no graph")
 }
 
-pub fn components(stack: &Stack) -> Vec<Component<'_>> {
+fn components(stack: &Stack) -> Vec<Component<'_>> {
     graph(stack).map(dynamo_graph::components).unwrap_or_default()
 }
 
-pub fn frontend(stack: &Stack) -> &str {
+fn frontend(stack: &Stack) -> &str {
     components(stack).iter().find(|component| component.is_frontend()).map_or("Frontend", |component| component.name)
 }
 
@@ -138,30 +148,31 @@ async fn await_components(site: &Site) -> Result<()> {
     };
     cluster.wait_for(&cluster.place(graph(stack)?, &stack.namespace).await?, notice_limit(site), accepted).await?;
 
-    let all_ready = |pods: &[Value]| {
+    let all_ready = |pods: &[Pod]| {
         let short = components(stack).into_iter().filter_map(|Component { name, spec, .. }| {
-            let own: Vec<_> = pods.iter().filter(|pod| pod["metadata"]["labels"][COMPONENT] == name).collect();
-            let ready = own.iter().filter(|pod| !is_leaving(pod) && condition(pod, "Ready").is_some()).count() as u64;
+            let own: Vec<_> = pods.iter().filter(|pod| pod.label(COMPONENT) == Some(name)).collect();
+            let ready = own.iter().filter(|pod| !pod.is_terminating() && pod::is_ready(pod)).count() as u64;
             // A replica over several nodes has several pods, and an update has old ones beside the new.
             let wanted = replicas(spec).max(own.len() as u64);
             (ready < wanted).then(|| format!("component {name} has {ready} of {wanted} ready"))
         });
         let short: Vec<_> = short.collect();
-        Ok(if short.is_empty() { Check::Ready(()) } else { Check::Waiting(short.join(", ")) })
+        Ok(Check::ready_if(short.is_empty(), short.join(", ")))
     };
-    let like = ObjectRef::new("v1", "Pod", &stack.namespace, "of the graph");
+    let like = ObjectRef::of::<Pod>(&stack.namespace, "of the graph");
     cluster.wait_for_all(&like, COMPONENT, cluster.settings.ready_timeout, all_ready).await
 }
 
 async fn route(site: &Site) -> Result<Route> {
     let frontend = frontend(&site.stack);
     let name = format!("{}-{}", graph(&site.stack)?.name, frontend.to_lowercase());
-    let find = |services: &[Value]| {
-        let labelled = services.iter().find(|service| service["metadata"]["labels"][COMPONENT] == frontend);
-        let service = labelled.or_else(|| services.iter().find(|service| name_of(service) == name));
-        let port = service.and_then(|service| port_of(service, &["8000", "http"]));
+    let find = |services: &[Service]| {
+        let labelled = services.iter().find(|service| service.label(COMPONENT) == Some(frontend));
+        let service = labelled.or_else(|| services.iter().find(|service| service.name() == name));
+        let tests: [PortTest; 2] = [|port| port.port == 8000, |port| port.name.as_deref() == Some("http")];
+        let port = service.and_then(|service| port_of(service, &tests));
         Ok(port.map_or(Check::Waiting("the operator has made none with port 8000".into()), Check::Ready))
     };
-    let like = ObjectRef::new("v1", "Service", &site.stack.namespace, &name);
+    let like = ObjectRef::of::<Service>(&site.stack.namespace, &name);
     site.cluster.route_to(&site.cluster.wait_for_all(&like, "", notice_limit(site), find).await?).await
 }

@@ -1,65 +1,84 @@
 //! `provider: llmd`: the router that an llm-d release pins, in front of the manifest's model servers.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use brixbench_scenario::Llmd;
+use async_trait::async_trait;
 use brixbench_scenario::manifest::{Manifest, Object};
+use brixbench_scenario::settings::Settings;
+use brixbench_scenario::{Llmd, ServicePort, Stack};
 use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
 use kube::api::Patch;
 use serde_json::json;
 
-use super::shared::{await_workloads, crd, helm, install, port_of};
+use super::pod_monitors::{Monitor, engines, labelled};
+use super::shared::{await_workloads, check_release};
+use super::{Build, Provider};
 use crate::Site;
-use crate::cluster::objects::{ObjectRef, Run};
-use crate::cluster::route::Route;
+use crate::cluster::{CRD, ObjectRef, Permissions, Release, Route, items};
 use crate::tools::download;
 use crate::tools::git::Repository;
 
-pub const RELEASE: &str = "llmd-brixbench";
+const RELEASE: &str = "llmd-brixbench";
 const PINS: &str = "guides/env.sh";
 const PULL_SECRET: &str = "aibrix-registry-secret";
 /// The one that the Go brixbench gave `LLMD_REGISTRY_*` to.
 const PULL_SECRET_REGISTRY: &str = "aibrix-container-registry-cn-beijing.cr.volces.com";
 
-pub struct Prepared<'a> {
-    case: &'a Llmd,
-    chart: PathBuf,
-    crds: Manifest,
-    crds_version: String,
+#[async_trait(?Send)]
+impl Provider for Llmd {
+    fn check(&self, stack: &Stack, _: &Settings, permissions: &mut Permissions) -> Result<()> {
+        registry_login()?;
+        check_release(stack, permissions)
+    }
+
+    async fn prepare<'a>(&'a self, site: &'a Site) -> Result<Build<'a>> {
+        site.cluster.ui.phase("source");
+        let (mirrors, cache) = (&site.cluster.settings.mirrors, site.cluster.settings.cache_dir().join("llmd"));
+        let repository = Repository::cache(&site.commands, &cache.join("git")).await?;
+        let commit = repository.fetch_tag(&mirrors.llmd_repository, &self.version).await?;
+        let script = repository.read(&commit, PINS).await.unwrap_or_default();
+        let pin = |name: &str, of_v0_8: &'static str| {
+            let version = pinned(&script, name).or(self.version.starts_with("v0.8.").then_some(of_v0_8));
+            version.with_context(|| {
+                format!("llm-d {} pins no {name} in {PINS}; this provider needs v0.8.0 or later", self.version)
+            })
+        };
+        let (chart_version, crds_version) = (pin("ROUTER_CHART_VERSION", "v0.9.0")?, pin("GAIE_VERSION", "v1.5.0")?);
+        site.set_resolved_commit(commit);
+
+        let crds =
+            download::manifest(&mirrors.llmd_crd_releases, crds_version, "v1-manifests.yaml", &cache.join("crds"))
+                .await?;
+        let mut chart = PathBuf::from(&mirrors.llmd_chart);
+        if !chart.is_absolute() {
+            chart = cache.join("charts").join(chart_version);
+            site.helm().pull(&mirrors.llmd_chart, chart_version, &chart).await?;
+        }
+        Ok(Box::pin(build(site, self, chart, Manifest::read(&crds)?, crds_version.into())))
+    }
+
+    fn monitors(&self, stack: &Stack) -> Vec<Monitor> {
+        vec![
+            Monitor::new("llmd-vllm", engines(stack), "modelserver", "llmd-vllm"),
+            Monitor::new(
+                "llmd-epp",
+                labelled("llm-d-router-gateway", &format!("{RELEASE}-epp")),
+                "metrics",
+                "llmd-epp",
+            ),
+        ]
+    }
 }
 
-pub fn registry_login() -> Result<Option<(String, String)>> {
+fn registry_login() -> Result<Option<(String, String)>> {
     let read = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     match (read("LLMD_REGISTRY_USERNAME"), read("LLMD_REGISTRY_PASSWORD")) {
         (Some(username), Some(password)) => Ok(Some((username, password))),
         (None, None) => Ok(None),
         _ => bail!("set both of LLMD_REGISTRY_USERNAME and LLMD_REGISTRY_PASSWORD, or neither"),
     }
-}
-
-pub async fn prepare<'a>(site: &Site, case: &'a Llmd) -> Result<Prepared<'a>> {
-    let (mirrors, cache) = (&site.cluster.settings.mirrors, site.cluster.settings.cache_dir().join("llmd"));
-    let repository = Repository::cache(&site.commands, &cache.join("git")).await?;
-    let commit = repository.fetch_tag(&mirrors.llmd_repository, &case.version).await?;
-    let script = repository.read(&commit, PINS).await.unwrap_or_default();
-    let pin = |name: &str, of_v0_8: &'static str| {
-        let version = pinned(&script, name).or(case.version.starts_with("v0.8.").then_some(of_v0_8));
-        version.with_context(|| {
-            format!("llm-d {} pins no {name} in {PINS}; this provider needs v0.8.0 or later", case.version)
-        })
-    };
-    let (chart_version, crds_version) = (pin("ROUTER_CHART_VERSION", "v0.9.0")?, pin("GAIE_VERSION", "v1.5.0")?);
-    site.set_resolved_commit(commit);
-
-    let crds =
-        download::manifest(&mirrors.llmd_crd_releases, crds_version, "v1-manifests.yaml", &cache.join("crds")).await?;
-    let mut chart = PathBuf::from(&mirrors.llmd_chart);
-    if !chart.is_absolute() {
-        chart = cache.join("charts").join(chart_version);
-        helm(site).pull(&mirrors.llmd_chart, chart_version, &chart).await?;
-    }
-    Ok(Prepared { case, chart, crds: Manifest::read(&crds)?, crds_version: crds_version.into() })
 }
 
 /// The release in `export NAME=v1.2.3` or `export NAME=${NAME:-v1.2.3}`. The script is read, never run.
@@ -71,21 +90,26 @@ fn pinned<'a>(script: &'a str, name: &str) -> Option<&'a str> {
     Some(version).filter(|version| version.starts_with('v') && version.matches('.').count() >= 2)
 }
 
-pub async fn deploy(site: &Site, prepared: Prepared<'_>) -> Result<Route> {
+async fn build(site: &Site, case: &Llmd, chart: PathBuf, crds: Manifest, crds_version: String) -> Result<Route> {
     let (cluster, namespace) = (&site.cluster, &site.stack.namespace);
     site.keep_snapshot("llmd-artifacts", namespace);
-    install_missing_crds(site, &prepared.crds, &prepared.crds_version).await?;
+    install_missing_crds(site, &crds, &crds_version).await?;
     if let Some((username, password)) = registry_login()? {
-        site.apply(&[pull_secret(&username, &password)?], namespace).await?;
+        site.editor.apply(&[pull_secret(&username, &password)?]).await?;
     }
-    let router = install_router(site, &prepared.chart, prepared.case).await?;
+    // A PodMonitor has no token to show.
+    let flags = &["--set=router.monitoring.prometheus.auth.enabled=false"];
+    let release = Release { name: RELEASE, namespace, chart: &chart, values: &case.values, flags };
+    let installed = site.editor.install(&site.helm(), &release).await?;
+    site.fact("llmd.chart", installed.chart);
+    let router = installed.manifest;
     site.apply_engine().await?;
-    if cluster.get(&ObjectRef::new("v1", "Secret", namespace, PULL_SECRET)).await?.is_some() {
+    if cluster.exists(&ObjectRef::of::<Secret>(namespace, PULL_SECRET)).await? {
         // The chart has no value for it.
         let patch =
             Patch::Strategic(json!({"spec": {"template": {"spec": {"imagePullSecrets": [{"name": PULL_SECRET}]}}}}));
         for deployment in router.of_kind("Deployment") {
-            cluster.patch(&cluster.place(deployment, namespace).await?, &patch, Run::Real).await?;
+            site.editor.without_undo().patch(&cluster.place(deployment, namespace).await?, &patch).await?;
         }
     }
     let router_ready = async {
@@ -96,39 +120,28 @@ pub async fn deploy(site: &Site, prepared: Prepared<'_>) -> Result<Route> {
     };
     site.await_engine(router_ready).await?;
 
-    let with_port = |name| {
-        router
-            .of_kind("Service")
-            .find_map(|found| port_of(&found.body, &[name]).filter(|port| port.port.to_string() == name))
+    let with_port = |port: u16| {
+        let has_port = |service: &&Object| items(&service.body["spec"]["ports"]).iter().any(|has| has["port"] == port);
+        let name = router.of_kind("Service").find(has_port)?.name.clone();
+        Some(ServicePort { namespace: namespace.clone(), name, port })
     };
-    let mut service =
-        ["80", "8081"].into_iter().find_map(with_port).context("the router has no Service with port 80 or 8081")?;
-    service.namespace.clone_from(namespace);
+    let service = with_port(80).or(with_port(8081)).context("the router has no Service with port 80 or 8081")?;
     cluster.route_to(&service).await
-}
-
-async fn install_router(site: &Site, chart: &Path, case: &Llmd) -> Result<Manifest> {
-    // A PodMonitor has no token to show.
-    let open_metrics = "--set=router.monitoring.prometheus.auth.enabled=false";
-    let installed = install(site, RELEASE, chart, &case.values, &[open_metrics]).await?;
-    site.fact("llmd.chart", installed.chart);
-    Ok(installed.manifest)
 }
 
 /// They stay after the case, and one that exists is left alone: other pools may rest on it.
 async fn install_missing_crds(site: &Site, manifest: &Manifest, version: &str) -> Result<()> {
-    for object in manifest.of_kind("CustomResourceDefinition") {
-        let found = site.cluster.get(&crd(&object.name)).await?;
+    for object in manifest.of_kind(CRD) {
+        let found = site.cluster.get_json(&ObjectRef::crd(&object.name)).await?;
         if found.is_none() {
-            site.cluster.apply(object, "").await?;
+            site.editor.without_undo().apply(std::slice::from_ref(object), "").await?;
         }
         let annotations = &found.as_ref().unwrap_or(&object.body)["metadata"]["annotations"];
         let installed =
             annotations["inference.networking.k8s.io/bundle-version"].as_str().unwrap_or("of an unknown version");
         if found.is_some() && installed != version {
-            site.cluster
-                .ui
-                .warn(&format!("the cluster's CRD {} is {installed}, and this llm-d pins {version}", object.name));
+            let name = &object.name;
+            site.cluster.ui.warn(&format!("the cluster's CRD {name} is {installed}, and this llm-d pins {version}"));
         }
         site.fact(format!("llmd.crd.{}", object.name), installed);
     }

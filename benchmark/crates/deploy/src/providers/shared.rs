@@ -1,20 +1,16 @@
 //! Steps that several providers take.
 
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use brixbench_scenario::manifest::Object;
 use brixbench_scenario::{ServicePort, Stack};
 use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::{Service, ServicePort as Port};
 use serde_json::Value;
 
 use crate::Site;
-use crate::cluster::journal::Undo;
-use crate::cluster::objects::ObjectRef;
-use crate::cluster::permissions::{MANAGE, Permissions};
-use crate::cluster::pod_watch::{Crashes, Pods, name_of, namespace_of};
-use crate::tools::helm::{Helm, Installed, Release};
+use crate::cluster::{MANAGE, Meta, Permissions, Pods};
 use crate::tools::require;
 
 /// How long a controller that runs may take to notice an object.
@@ -22,10 +18,6 @@ const NOTICE: Duration = Duration::from_secs(120);
 
 pub fn notice_limit(site: &Site) -> Duration {
     NOTICE.min(site.cluster.settings.ready_timeout)
-}
-
-pub fn helm(site: &Site) -> Helm<'_> {
-    Helm { cluster: &site.cluster, commands: &site.commands }
 }
 
 /// For a provider that takes a chart from a release in git, and installs it in the case's namespace.
@@ -37,49 +29,29 @@ pub fn check_release(stack: &Stack, permissions: &mut Permissions) -> Result<()>
     require("git").and(require("helm"))
 }
 
-/// Installs a release that lasts as long as the case. Helm returns before its pods are ready.
-pub async fn install(site: &Site, name: &str, chart: &Path, values: &[PathBuf], flags: &[&str]) -> Result<Installed> {
-    let namespace = &site.stack.namespace;
-    site.on_teardown([Undo::Release { namespace: namespace.clone(), name: name.into() }]).await?;
-    let helm = helm(site);
-    // Helm does wait for its hooks' pods.
-    let (hooks, install) =
-        (Pods::labelled(namespace, "job-name"), helm.install(Release { name, namespace }, chart, values, flags));
-    site.cluster.watching(&[hooks], Crashes::Fail, install).await
-}
-
-/// Waits for the Deployments and StatefulSets among `objects`, unless one of their pods is doomed. Gives their pods.
+/// Waits for the Deployments and StatefulSets among `objects`, unless one of their pods fails. Gives their pods.
 pub async fn await_workloads(site: &Site, objects: &[Object], namespace: &str) -> Result<Vec<Pods>> {
     let workloads = objects.iter().filter(|object| matches!(object.kind.as_str(), "Deployment" | "StatefulSet"));
-    try_join_all(workloads.map(async |object| await_rollout(site, &site.cluster.place(object, namespace).await?).await))
+    let cluster = &site.cluster;
+    try_join_all(workloads.map(async |object| cluster.await_rollout(&cluster.place(object, namespace).await?).await))
         .await
 }
 
-pub async fn await_rollout(site: &Site, workload: &ObjectRef) -> Result<Pods> {
-    let found = site.cluster.get(workload).await?.with_context(|| format!("{workload} does not exist"))?;
-    let pods = Pods::matching(&workload.namespace, &found["spec"]["selector"]["matchLabels"]);
-    site.cluster.watching(std::slice::from_ref(&pods), Crashes::Fail, site.cluster.await_ready(workload)).await?;
-    Ok(pods)
+pub fn ports(service: &Service) -> &[Port] {
+    service.spec.as_ref().and_then(|spec| spec.ports.as_deref()).unwrap_or_default()
 }
 
-/// The first of `preferred` (names or numbers) that a Service has, or else its only port.
-pub fn port_of(service: &Value, preferred: &[&str]) -> Option<ServicePort> {
-    let ports = service["spec"]["ports"].as_array()?;
-    let called =
-        |name: &&str| ports.iter().find(|port| port["name"] == *name || port["port"].as_u64() == name.parse().ok());
-    let port = preferred.iter().find_map(called).or(ports.first().filter(|_| ports.len() == 1))?;
-    let port = port["port"].as_u64()?.try_into().ok()?;
-    Some(ServicePort { namespace: namespace_of(service).into(), name: name_of(service).into(), port })
+pub type PortTest = fn(&Port) -> bool;
+
+/// A Service's port that passes the earliest of the tests, or else its only port.
+pub fn port_of(service: &Service, tests: &[PortTest]) -> Option<ServicePort> {
+    let ports = ports(service);
+    let preferred = tests.iter().find_map(|test| ports.iter().find(|port| test(port)));
+    let port = preferred.or(ports.first().filter(|_| ports.len() == 1))?.port.try_into().ok()?;
+    Some(ServicePort { namespace: service.namespace().into(), name: service.name().into(), port })
 }
 
-pub fn crd(name: &str) -> ObjectRef {
-    ObjectRef::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", name)
-}
-
-pub fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
+/// Of a custom resource.
 pub fn replicas(spec: &Value) -> u64 {
     spec["replicas"].as_u64().unwrap_or(1)
 }

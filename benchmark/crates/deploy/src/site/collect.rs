@@ -1,16 +1,25 @@
 //! What is kept of a deployment on a cluster.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
 use brixbench_model::redact::Redactor;
+use brixbench_model::run::PodFacts;
 use brixbench_model::{files, text};
 
 use super::Site;
-use crate::all_ok;
 use crate::cluster::evidence::{list_of, write_yaml};
-use crate::cluster::pod_watch::name_of;
-use crate::deployment::Observed;
+use crate::cluster::{CRD, Meta, to_json};
+use crate::errors::all_ok;
+
+/// What really ran.
+#[derive(Default)]
+pub struct Observed {
+    pub pods: Vec<PodFacts>,
+    pub stack: BTreeMap<String, String>,
+    pub resolved_commit: Option<String>,
+}
 
 impl Site {
     /// Stores what it can, and reports what it could not beside what it saw.
@@ -18,7 +27,7 @@ impl Site {
         let (cluster, state) = (&self.cluster, self.state().clone());
         let mut observed = Observed { stack: state.facts, resolved_commit: state.resolved_commit, pods: Vec::new() };
         let mut results = vec![self.commands.save(&folder.join("commands"), redactor)];
-        if self.journal.lock().await.is_none() {
+        if !self.editor.is_open().await {
             return (observed, all_ok(results));
         }
         let yaml = Path::new(files::RESOURCE_YAML);
@@ -29,20 +38,16 @@ impl Site {
             let path = folder.join(name).join(format!("{namespace}.yaml"));
             results.push(cluster.snapshot(&namespace).await.and_then(|found| write_yaml(&path, found, redactor)));
         }
-        let of_manifest = state
-            .applied
-            .into_iter()
-            .filter(|target| !matches!(target.kind.as_str(), "Secret" | "CustomResourceDefinition"));
+        let of_manifest = state.applied.into_iter().filter(|target| !matches!(target.kind.as_str(), "Secret" | CRD));
         let of_manifest = of_manifest
             .map(|target| (yaml.join(text::slug(&format!("{}-{}", target.kind, target.name)) + ".yaml"), target));
         for (path, target) in of_manifest.chain(state.extra_yaml) {
-            let found = cluster.get(&target).await;
-            results.push(
-                found.and_then(|found| found.map_or(Ok(()), |found| write_yaml(&folder.join(path), found, redactor))),
-            );
+            if let Some(found) = cluster.get_json(&target).await.transpose() {
+                results.push(found.and_then(|found| write_yaml(&folder.join(path), found, redactor)));
+            }
         }
         for (kind, file) in [("Pod", "benchmark-namespace-pods.yaml"), ("Event", "events.yaml")] {
-            let found = cluster.list("v1", kind, &self.stack.namespace, "").await;
+            let found = cluster.list_json("v1", kind, &self.stack.namespace, "").await;
             results.push(found.and_then(|found| write_yaml(&folder.join(yaml).join(file), list_of(found), redactor)));
         }
         let others = state.others.into_iter().map(|(role, pods)| (role, vec![pods]));
@@ -51,11 +56,8 @@ impl Site {
                 let pods = cluster.pods(&selections).await?;
                 observed.pods.extend(cluster.pod_facts(&pods).await);
                 for pod in pods.iter().filter(|_| role != "engine") {
-                    write_yaml(
-                        &folder.join(yaml).join(format!("{role}-pod-{}.yaml", name_of(pod))),
-                        pod.clone(),
-                        redactor,
-                    )?;
+                    let path = folder.join(yaml).join(format!("{role}-pod-{}.yaml", pod.name()));
+                    write_yaml(&path, to_json(pod), redactor)?;
                 }
                 cluster.save_logs(&pods, &folder.join(format!("{role}-logs")), redactor).await
             };

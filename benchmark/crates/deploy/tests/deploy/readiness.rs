@@ -1,9 +1,10 @@
-use brixbench_deploy::cluster::readiness::{of, trouble};
+use brixbench_deploy::cluster::pod::trouble;
+use brixbench_deploy::cluster::readiness::of;
 use rstest::rstest;
-use serde_json::Value;
+use serde::de::DeserializeOwned;
 
-fn yaml(text: &str) -> Value {
-    serde_yaml::from_str(text).unwrap()
+fn yaml<T: DeserializeOwned>(text: &str) -> T {
+    brixbench_deploy::cluster::decode(&serde_yaml::from_str(text).unwrap()).unwrap()
 }
 
 #[rstest]

@@ -4,10 +4,10 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::cluster::objects::FIELD_MANAGER;
+use crate::cluster::objects::{FIELD_MANAGER, items};
 
 pub fn entries(object: &Value) -> &[Value] {
-    object["metadata"]["managedFields"].as_array().map_or(&[], Vec::as_slice)
+    items(&object["metadata"]["managedFields"])
 }
 
 /// What the other managers own at one place of an object.

@@ -5,20 +5,19 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use brixbench_scenario::Aibrix;
 use brixbench_scenario::manifest::{Manifest, Object};
-use kube::api::DeleteParams;
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::Pod;
 use tokio::process::Command;
 
+use super::layout::{ENVOY_LABELS, ENVOY_SYSTEM, GATEWAY, SYSTEM, containers};
+use super::rehearsal;
 use super::source::{Fetched, Tree};
-use super::{ENVOY_SYSTEM, SYSTEM, gateway, rehearsal};
 use crate::Site;
-use crate::cluster::objects::ObjectRef;
-use crate::cluster::pod_watch::name_of;
-use crate::providers::shared::{await_workloads, helm};
-use crate::tools::helm::Release;
+use crate::cluster::{Meta, ObjectRef, Release};
+use crate::providers::shared::await_workloads;
 use crate::tools::is_installed;
 
 const CHART: &str = "dist/chart";
-const RELEASE: Release = Release { name: "aibrix", namespace: SYSTEM };
 /// The kinds of which an install leaves objects outside its namespaces, with names that begin `aibrix-`.
 const CLUSTER_KINDS: [(&str, &str); 5] = [
     ("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration"),
@@ -37,7 +36,20 @@ pub struct ControlPlane {
 
 enum Core {
     Released(Vec<Object>),
-    Chart { tree: Tree, values: &'static str },
+    Chart(Chart),
+}
+
+struct Chart {
+    path: PathBuf,
+    values: [PathBuf; 1],
+    /// Keeps both on disk.
+    _tree: Tree,
+}
+
+impl Chart {
+    fn release<'a>(&'a self, flags: &'a [&'a str]) -> Release<'a> {
+        Release { name: "aibrix", namespace: SYSTEM, chart: &self.path, values: &self.values, flags }
+    }
 }
 
 pub fn kustomize() -> Result<Command> {
@@ -73,8 +85,10 @@ impl ControlPlane {
         }
         // The chart's defaults name nightly images, which change from run to run.
         let values = if case.vke_dev { "vke.yaml" } else { "stable.yaml" };
-        ensure!(tree.path().join(CHART).join(values).exists(), "the source has no {CHART}/{values}");
-        Ok(Self { dependencies, core: Core::Chart { tree, values }, overlays })
+        let path = tree.path().join(CHART);
+        ensure!(path.join(values).exists(), "the source has no {CHART}/{values}");
+        let chart = Chart { values: [path.join(values)], path, _tree: tree };
+        Ok(Self { dependencies, core: Core::Chart(chart), overlays })
     }
 
     pub async fn reinstall(mut self, site: &Site) -> Result<()> {
@@ -85,19 +99,19 @@ impl ControlPlane {
         install(site, &self.dependencies).await?;
         match &self.core {
             Core::Released(objects) => install(site, objects).await?,
-            Core::Chart { tree, values } => {
-                let chart = tree.path().join(CHART);
-                let installed = helm(site).install(RELEASE, &chart, &[chart.join(values)], &["--skip-crds"]).await?;
+            Core::Chart(chart) => {
+                let installed =
+                    site.editor.without_undo().install(&site.helm(), &chart.release(&["--skip-crds"])).await?;
                 site.fact("aibrix.chart", installed.chart);
                 await_workloads(site, &installed.manifest.objects, SYSTEM).await?;
             }
         }
         install(site, &self.overlays).await?;
         // Only the gateway is built from a source, so the rest is whatever the chart or the release names.
-        for deployment in site.cluster.list("apps/v1", "Deployment", SYSTEM, "").await? {
-            let images: Vec<_> = gateway::containers(&deployment).iter().filter_map(|c| c["image"].as_str()).collect();
-            if name_of(&deployment) != gateway::NAME {
-                site.fact(format!("aibrix.image.{}", name_of(&deployment)), images.join(" "));
+        for deployment in site.cluster.list::<Deployment>(SYSTEM, "").await? {
+            let images: Vec<_> = containers(&deployment).iter().filter_map(|c| c.image.as_deref()).collect();
+            if deployment.name() != GATEWAY {
+                site.fact(format!("aibrix.image.{}", deployment.name()), images.join(" "));
             }
         }
         site.cluster.ui.phase("deploy");
@@ -115,10 +129,7 @@ impl ControlPlane {
                 *objects = rehearsal::spare_shared(site, std::mem::take(objects), false).await?;
                 objects.clone()
             }
-            Core::Chart { tree, values } => {
-                let chart = tree.path().join(CHART);
-                helm(site).render(RELEASE, &chart, &[chart.join(values)], &[]).await?.objects
-            }
+            Core::Chart(chart) => site.helm().render(&chart.release(&[])).await?.objects,
         };
         rehearsal::dry_run(site, &Vec::from_iter(self.dependencies.iter().chain(&core)), SYSTEM).await?;
         Ok(envoy_is_shared)
@@ -139,60 +150,40 @@ fn objects_in(files: &[PathBuf]) -> Result<Vec<Object>> {
     Ok(manifests.into_iter().flat_map(|manifest| manifest.objects).collect())
 }
 
-/// Past the journal, since the control plane outlives the case.
 async fn install(site: &Site, objects: &[Object]) -> Result<()> {
-    let mut ordered: Vec<_> = objects.iter().collect();
-    ordered.sort_by_key(|object| !matches!(object.kind.as_str(), "Namespace" | "CustomResourceDefinition"));
-    for object in ordered {
-        site.cluster.apply(object, SYSTEM).await?;
-    }
+    site.editor.without_undo().apply(objects, SYSTEM).await?;
     await_workloads(site, objects, SYSTEM).await.map(drop)
 }
 
 /// A Helm release goes with its namespace. CRDs stay, because their deletion would take every user's objects along.
 async fn remove(site: &Site, envoy_is_shared: bool) -> Result<()> {
-    let cluster = &site.cluster;
-    let mut doomed = Vec::new();
+    let (cluster, editor) = (&site.cluster, site.editor.without_undo());
+    let mut aibrix = Vec::new();
     for (api_version, kind) in CLUSTER_KINDS {
-        let found = cluster.list(api_version, kind, "", "").await?;
-        let names = found.iter().map(name_of).filter(|name| name.starts_with("aibrix-"));
-        doomed.extend(names.map(|name| ObjectRef::new(api_version, kind, "", name)));
+        let found = cluster.list_kind(api_version, kind, "").await?;
+        let names = found.iter().map(Meta::name).filter(|name| name.starts_with("aibrix-"));
+        aibrix.extend(names.map(|name| ObjectRef::new(api_version, kind, "", name)));
     }
-    doomed.push(ObjectRef::namespace(SYSTEM));
-    // Envoy Gateway goes last: it has to let its GatewayClass go.
-    let mut rounds = [doomed, Vec::from_iter((!envoy_is_shared).then(|| ObjectRef::namespace(ENVOY_SYSTEM)))];
-
-    for round in &mut rounds {
-        for target in std::mem::take(round) {
-            round.extend(cluster.get(&target).await?.map(|_| target));
-        }
+    let [system, envoy_system] = [SYSTEM, ENVOY_SYSTEM].map(ObjectRef::namespace);
+    if cluster.exists(&system).await? {
+        aibrix.push(system);
     }
-    let names: String = rounds.iter().flatten().map(|target| format!("\n  {target}")).collect();
+    let envoy = (!envoy_is_shared && cluster.exists(&envoy_system).await?).then_some(envoy_system);
+    let names: String = aibrix.iter().chain(&envoy).map(|target| format!("\n  {target}")).collect();
     if !names.is_empty() {
         cluster.ui.note(&format!("`fullstack: true` now removes:{names}"));
     }
     if envoy_is_shared {
         cluster.ui.warn(&format!("{ENVOY_SYSTEM} serves other Gateways too, so it is used as it is"));
     }
-    let [aibrix, envoy] = rounds;
-    delete_all(site, &aibrix).await?;
-    if !envoy.is_empty() {
-        // A namespace that still has Envoy's pod is looked at again only after half its grace period of six minutes.
-        let pods = cluster.list("v1", "Pod", ENVOY_SYSTEM, gateway::ENVOY_LABELS).await?;
-        let proxies = cluster.list("apps/v1", "Deployment", ENVOY_SYSTEM, gateway::ENVOY_LABELS).await?;
-        let proxies = proxies.iter().map(|found| ObjectRef::new("apps/v1", "Deployment", ENVOY_SYSTEM, name_of(found)));
-        let pods = pods.iter().map(|found| ObjectRef::new("v1", "Pod", ENVOY_SYSTEM, name_of(found)));
-        delete_all(site, &Vec::from_iter(proxies.chain(pods))).await?;
-    }
-    delete_all(site, &envoy).await
-}
-
-async fn delete_all(site: &Site, targets: &[ObjectRef]) -> Result<()> {
-    for target in targets {
-        site.cluster.delete(target, &DeleteParams::background()).await?;
-    }
-    for target in targets {
-        site.cluster.await_gone(target).await?;
-    }
-    Ok(())
+    editor.remove(&aibrix).await?;
+    // Envoy Gateway goes last: it has to let its GatewayClass go.
+    let Some(envoy) = envoy else { return Ok(()) };
+    // A namespace that still has Envoy's pod is looked at again only after half its grace period of six minutes.
+    let pods = cluster.list::<Pod>(ENVOY_SYSTEM, ENVOY_LABELS).await?;
+    let proxies = cluster.list::<Deployment>(ENVOY_SYSTEM, ENVOY_LABELS).await?;
+    let proxies = proxies.iter().map(|found| ObjectRef::of::<Deployment>(ENVOY_SYSTEM, found.name()));
+    let pods = pods.iter().map(|found| ObjectRef::of::<Pod>(ENVOY_SYSTEM, found.name()));
+    editor.remove(&Vec::from_iter(proxies.chain(pods))).await?;
+    editor.remove(&[envoy]).await
 }

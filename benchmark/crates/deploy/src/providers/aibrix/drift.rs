@@ -6,26 +6,25 @@ use anyhow::{Context, Result, bail};
 use brixbench_model::options::{REDACTED, is_credential};
 use brixbench_model::redact;
 use brixbench_scenario::Aibrix;
-use serde_json::Value;
+use k8s_openapi::api::core::v1::Container;
 
-use super::gateway::{CONTAINER, containers, deployment, pods_of};
+use super::layout::{GATEWAY_CONTAINER, containers, gateway, pods_of};
 use crate::Site;
-use crate::cluster::pod_watch::name_of;
-use crate::providers::shared::items;
+use crate::cluster::{Meta, pod};
 
 /// The image and the variables that decide how it routes, by the names under which they are recorded.
 type Settings = BTreeMap<String, String>;
 
-fn settings(containers: &[Value], case: &Aibrix) -> Settings {
-    let Some(container) = containers.iter().find(|container| container["name"] == CONTAINER) else {
+fn settings(containers: &[Container], case: &Aibrix) -> Settings {
+    let Some(container) = containers.iter().find(|container| container.name == GATEWAY_CONTAINER) else {
         return BTreeMap::new();
     };
-    let variables = items(&container["env"]).iter().filter_map(|entry| {
-        let (name, value) = (entry["name"].as_str()?, entry["value"].as_str()?);
+    let variables = container.env.iter().flatten().filter_map(|entry| {
+        let (name, value) = (&entry.name, entry.value.as_ref()?);
         let matters = name == "ROUTING_ALGORITHM" || name.starts_with("AIBRIX_") || case.gateway_env.contains_key(name);
         matters.then(|| (format!("env.{name}"), value.into()))
     });
-    variables.chain([("image".into(), container["image"].as_str().unwrap_or_default().into())]).collect()
+    variables.chain([("image".into(), container.image.clone().unwrap_or_default())]).collect()
 }
 
 /// An admission webhook may point a pod at a mirror, or add the digest.
@@ -43,14 +42,14 @@ pub async fn verify(site: &Site, case: &Aibrix) -> Result<()> {
     let wanted = settings(containers(set), case);
     let mut pods = site.cluster.pods(&[pods_of(set)]).await?;
     // An evicted pod stays listed, and routes nothing.
-    pods.retain(|pod| pod["status"]["phase"] != "Failed");
+    pods.retain(|pod| pod::phase(pod) != "Failed");
     for pod in &pods {
-        let running = settings(items(&pod["spec"]["containers"]), case);
-        require_equal(&with_bare_image(&wanted), &with_bare_image(&running), &format!("pod {}", name_of(pod)))?;
+        let running = settings(pod::containers(pod), case);
+        require_equal(&with_bare_image(&wanted), &with_bare_image(&running), &format!("pod {}", pod.name()))?;
         running.iter().for_each(|(name, value)| site.fact(format!("gateway.{name}"), shown(name, Some(value))));
     }
     site.fact("gateway.replicas", pods.len().to_string());
-    let now = site.cluster.get(&deployment()).await?.unwrap_or_default();
+    let now = site.cluster.get(&gateway()).await?.unwrap_or_default();
     require_equal(&wanted, &settings(containers(&now), case), "its Deployment")
 }
 
@@ -63,7 +62,7 @@ fn require_equal(wanted: &Settings, found: &Settings, place: &str) -> Result<()>
          Argo CD or Flux has put it back; pause that for {}",
         shown(name, found.get(name)),
         shown(name, wanted.get(name)),
-        deployment()
+        gateway()
     )
 }
 

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use k8s_openapi::api::core::v1::Node;
 
-use super::gateway;
+use super::layout::{gateway, pods_of};
 use crate::Site;
-use crate::cluster::pod_watch::name_of;
+use crate::cluster::{Meta, pod};
 
 pub const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
 
@@ -19,17 +20,14 @@ pub struct Platform {
 
 /// That of the node which the gateway runs on now, or else of any node.
 pub async fn of_nodes(site: &Site) -> Result<Platform> {
-    let nodes = site.cluster.search("v1", "Node", |_| true).await?.unwrap_or_default();
-    let architecture = |name: &str| {
-        let node = nodes.iter().find(|node| name_of(node) == name)?;
-        node["metadata"]["labels"][ARCHITECTURE_LABEL].as_str()
-    };
-    let all: BTreeSet<_> = nodes.iter().filter_map(|node| architecture(name_of(node))).collect();
-    let pods = match site.cluster.get(&gateway::deployment()).await? {
-        Some(found) => site.cluster.pods(&[gateway::pods_of(&found)]).await?,
+    let nodes = site.cluster.search::<Node>(|_| true).await?.unwrap_or_default();
+    let architecture = |name: &str| nodes.iter().find(|node| node.name() == name)?.label(ARCHITECTURE_LABEL);
+    let all: BTreeSet<_> = nodes.iter().filter_map(|node| node.label(ARCHITECTURE_LABEL)).collect();
+    let pods = match site.cluster.get(&gateway()).await? {
+        Some(found) => site.cluster.pods(&[pods_of(&found)]).await?,
         None => Vec::new(),
     };
-    let current = pods.iter().find_map(|pod| architecture(pod["spec"]["nodeName"].as_str()?));
+    let current = pods.iter().find_map(|pod| architecture(pod::node(pod)?));
     let architecture = current.or(all.first().copied()).unwrap_or_else(|| {
         site.cluster.ui.warn("this user may not list the nodes, so the gateway is built for amd64");
         "amd64"

@@ -9,9 +9,10 @@ use brixbench_scenario::{Aibrix, Source};
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use super::gateway;
+use super::layout::{GATEWAY, GATEWAY_CONTAINER};
 use super::platform::{self, Platform};
 use crate::Site;
+use crate::cluster::{CRD, items};
 use crate::tools::git::{self, Repository};
 use crate::tools::{download, scratch};
 
@@ -134,7 +135,7 @@ impl Release {
         };
         let (core, mut dependencies) = (Manifest::read(&part("core").await?)?, vec![part("dependency").await?]);
         // Since v0.7.0 they are a file of their own.
-        if core.of_kind("CustomResourceDefinition").all(|crd| !crd.name.ends_with(".aibrix.ai")) {
+        if core.of_kind(CRD).all(|crd| !crd.name.ends_with(".aibrix.ai")) {
             dependencies.push(part("core-crds").await?);
         }
         site.fact("aibrix.source", version);
@@ -143,9 +144,9 @@ impl Release {
 
     /// The tag is the version's own, whatever the manifest says: the overlay that v0.6.0's is made from names v0.5.0.
     fn gateway_image(&self, case: &Aibrix) -> Result<String> {
-        let gateways = self.core.of_kind("Deployment").filter(|found| found.name == gateway::NAME);
-        let container =
-            gateways.flat_map(|found| gateway::containers(&found.body)).find(|c| c["name"] == gateway::CONTAINER);
+        let gateways = self.core.of_kind("Deployment").filter(|found| found.name == GATEWAY);
+        let mut containers = gateways.flat_map(|found| items(&found.body["spec"]["template"]["spec"]["containers"]));
+        let container = containers.find(|container| container["name"] == GATEWAY_CONTAINER);
         let image = case.base_image.as_deref().or(container.and_then(|container| container["image"].as_str()));
         let image = image.with_context(|| format!("{} has no gateway", self.core.path.display()))?;
         let image = image.split('@').next().unwrap_or(image);

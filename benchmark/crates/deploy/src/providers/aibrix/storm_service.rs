@@ -5,8 +5,9 @@ use futures::future::try_join_all;
 use serde_json::Value;
 
 use crate::Site;
-use crate::cluster::readiness::{Check, condition};
-use crate::providers::shared::{items, notice_limit, replicas};
+use crate::cluster::readiness::custom_condition;
+use crate::cluster::{Check, items};
+use crate::providers::shared::{notice_limit, replicas};
 
 pub async fn await_all(site: &Site) -> Result<()> {
     let cluster = &site.cluster;
@@ -14,11 +15,7 @@ pub async fn await_all(site: &Site) -> Result<()> {
         let target = cluster.place(object, &site.stack.namespace).await?;
         let has_status = |found: Option<&Value>| {
             let seen = found.is_some_and(|found| found["status"].is_object());
-            Ok(if seen {
-                Check::Ready(())
-            } else {
-                Check::Waiting("it has no status; does AIBrix's controller run?".into())
-            })
+            Ok(Check::ready_if(seen, "it has no status; does AIBrix's controller run?"))
         };
         cluster.wait_for(&target, notice_limit(site), has_status).await?;
         cluster.wait_for(&target, cluster.settings.ready_timeout, |found| Ok(readiness(found))).await
@@ -34,7 +31,7 @@ pub fn readiness(service: Option<&Value>) -> Check<()> {
         return Check::Waiting("its controller has not seen it yet".into());
     }
     // The controller reports a passing conflict this way too, so it is no reason to give up.
-    if let Some(failure) = condition(service, "ReplicaFailure") {
+    if let Some(failure) = custom_condition(service, "ReplicaFailure") {
         return Check::Waiting(failure.into());
     }
     let short = |name: &str, status: &Value, wanted: u64| {
@@ -51,5 +48,5 @@ pub fn readiness(service: Option<&Value>) -> Check<()> {
         // Older controllers count only whole RoleSets.
         None => short("its set of RoleSets", status, replicas(spec)).into_iter().collect(),
     };
-    if waiting.is_empty() { Check::Ready(()) } else { Check::Waiting(waiting.join(", ")) }
+    Check::ready_if(waiting.is_empty(), waiting.join(", "))
 }

@@ -6,11 +6,14 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use brixbench_scenario::Aibrix;
 use brixbench_scenario::manifest::Object;
+use k8s_openapi::Resource;
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 
 use crate::Site;
-use crate::cluster::pod_watch::{Pods, is_leaving, name_of, namespace_of};
-use crate::deployment::HeaderCounts;
+use crate::cluster::{Header, Meta, Pods};
+use crate::providers::HeaderCounts;
 
 const ACCEPT: &str = "BENCHMARK_SKIP_STORMSERVICE_PREFLIGHT=true";
 
@@ -20,16 +23,16 @@ pub async fn refuse(site: &Site) -> Result<()> {
         return Ok(());
     }
     // The controller finds a StormService's pods by its selector alone.
-    let all = site.cluster.list("orchestration.aibrix.ai/v1alpha1", "StormService", "", "").await?;
-    let others = all.iter().filter(|found| settings.reset || namespace_of(found) != site.stack.namespace);
-    let names: Vec<_> = others.map(full_name).collect();
+    let all = site.cluster.list_kind("orchestration.aibrix.ai/v1alpha1", "StormService", "").await?;
+    let others = all.iter().filter(|found| settings.reset || found.namespace() != site.stack.namespace);
+    let names: Vec<_> = others.map(Meta::full_name).collect();
     ensure!(
         names.is_empty(),
         "the cluster already has StormServices ({}). They share the gateway with this case, and deleting its own can \
          take their pods too. Remove them, or set {ACCEPT}",
         names.join(", ")
     );
-    let mut namesakes = namesakes(site, "apps/v1", "Deployment", |found| is_in_manifest(site, found)).await?;
+    let mut namesakes = namesakes::<Deployment>(site, |found| is_in_manifest(site, found)).await?;
     namesakes.extend(pods(site).await?);
     ensure!(
         namesakes.is_empty(),
@@ -47,7 +50,9 @@ pub async fn audit(site: &Site, headers: Option<&HeaderCounts>) -> Result<Vec<St
     // Older gateways name a pod by its address.
     let is_ours = |target: &str| {
         let address = target.rsplit_once(':').map_or(target, |(address, _)| address.trim_matches(['[', ']']));
-        ours.iter().any(|pod| name_of(pod) == target || pod["status"]["podIP"] == address)
+        let has_address =
+            |pod: &Pod| pod.status.as_ref().is_some_and(|status| status.pod_ip.as_deref() == Some(address));
+        ours.iter().any(|pod| pod.name() == target || has_address(pod))
     };
     let served = ["target-pod", "prefill-target-pod"].into_iter().filter_map(|name| headers?.get(name)).flatten();
     let mut reasons: Vec<_> = (served.filter(|(target, _)| !is_ours(target)))
@@ -67,11 +72,10 @@ pub async fn audit(site: &Site, headers: Option<&HeaderCounts>) -> Result<Vec<St
 
 async fn pods(site: &Site) -> Result<Vec<String>> {
     let ours = own_pods(site).await?;
-    namesakes(site, "v1", "Pod", |found| ours.iter().any(|pod| pod["metadata"]["uid"] == found["metadata"]["uid"]))
-        .await
+    namesakes::<Pod>(site, |found| ours.iter().any(|pod| pod.uid() == found.uid())).await
 }
 
-async fn own_pods(site: &Site) -> Result<Vec<Value>> {
+async fn own_pods(site: &Site) -> Result<Vec<Pod>> {
     // Such as a RayClusterFleet, whose pods cannot be told from others of the namespace.
     let is_unknown_workload = |object: &Object| {
         let is_known = object.is_workload() || matches!(object.kind.as_str(), "Service" | "ModelAdapter");
@@ -83,38 +87,32 @@ async fn own_pods(site: &Site) -> Result<Vec<Value>> {
 }
 
 /// The objects of a kind, in any namespace, that carry one of the case's model names.
-async fn namesakes(site: &Site, api: &str, kind: &str, is_ours: impl Fn(&Value) -> bool) -> Result<Vec<String>> {
+async fn namesakes<K: Resource>(site: &Site, is_ours: impl Fn(&Header) -> bool) -> Result<Vec<String>> {
     let models: BTreeSet<_> = site.stack.manifest.objects.iter().flat_map(|object| models_in(&object.body)).collect();
-    let is_namesake = |found: &Value| {
-        let [label, annotation] =
-            ["labels", "annotations"].map(|key| found["metadata"][key][Aibrix::MODEL_LABEL].as_str());
-        label.or(annotation).is_some_and(|model| models.contains(model)) && !is_leaving(found) && !is_ours(found)
+    let is_namesake = |found: &Header| {
+        let model = found.label(Aibrix::MODEL_LABEL).or(found.annotation(Aibrix::MODEL_LABEL));
+        model.is_some_and(|model| models.contains(model)) && !found.is_terminating() && !is_ours(found)
     };
-    let Some(found) = site.cluster.search(api, kind, is_namesake).await? else {
+    let kind = K::KIND;
+    let Some(found) = site.cluster.search::<K>(is_namesake).await? else {
         site.cluster.ui.note(&format!("this user may not list every {kind}, so others of this model may go unseen"));
         return Ok(Vec::new());
     };
-    Ok(found.iter().map(|found| format!("{kind} {}", full_name(found))).collect())
+    Ok(found.iter().map(|found| format!("{kind} {}", found.full_name())).collect())
 }
 
-fn is_in_manifest(site: &Site, found: &Value) -> bool {
+fn is_in_manifest(site: &Site, found: &Header) -> bool {
     let home = |object: &Object| object.namespace.clone().unwrap_or_else(|| site.stack.namespace.clone());
-    site.stack.manifest.of_kind("Deployment").any(|own| own.name == name_of(found) && home(own) == namespace_of(found))
+    site.stack.manifest.of_kind("Deployment").any(|own| own.name == found.name() && home(own) == found.namespace())
 }
 
 fn models_in(value: &Value) -> Vec<&str> {
     match value {
-        Value::Object(keys) => keys
-            .get(Aibrix::MODEL_LABEL)
-            .and_then(Value::as_str)
-            .into_iter()
-            .chain(keys.values().flat_map(models_in))
-            .collect(),
+        Value::Object(keys) => {
+            let own = keys.get(Aibrix::MODEL_LABEL).and_then(Value::as_str);
+            own.into_iter().chain(keys.values().flat_map(models_in)).collect()
+        }
         Value::Array(items) => items.iter().flat_map(models_in).collect(),
         _ => Vec::new(),
     }
-}
-
-fn full_name(object: &Value) -> String {
-    format!("{}/{}", namespace_of(object), name_of(object))
 }

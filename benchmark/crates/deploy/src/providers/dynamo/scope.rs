@@ -2,11 +2,11 @@
 
 use anyhow::{Result, bail};
 use brixbench_scenario::manifest::{Manifest, Object};
+use k8s_openapi::api::apps::v1::Deployment;
 use serde_json::Value;
 
 use crate::Site;
-use crate::cluster::pod_watch::{is_leaving, name_of, namespace_of};
-use crate::providers::shared::{crd, items};
+use crate::cluster::{Crd, Meta, ObjectRef, items};
 
 /// The kinds for which an operator starts pods or loads adapters.
 const RECONCILED: [&str; 5] = [
@@ -27,22 +27,19 @@ pub enum Scope {
 impl Scope {
     pub async fn choose(site: &Site) -> Result<Self> {
         let cluster = &site.cluster;
-        let elsewhere = |objects: Vec<Value>| {
-            let other =
-                objects.iter().find(|found| namespace_of(found) != site.stack.namespace && !is_leaving(found))?;
-            Some(format!("{}/{}", namespace_of(other), name_of(other)))
-        };
-        let operators = cluster.list("apps/v1", "Deployment", "", "app.kubernetes.io/part-of=dynamo-operator").await?;
-        if let Some(operator) = elsewhere(operators) {
+        let operators = cluster.list::<Deployment>("", "app.kubernetes.io/part-of=dynamo-operator").await?;
+        if let Some(operator) = first_elsewhere(site, &operators) {
             return Ok(Self::Beside(operator));
         }
         for plural in RECONCILED {
             // Only the stored version can be read while no operator converts.
-            let Some(definition) = cluster.get(&crd(&format!("{plural}.nvidia.com"))).await? else { continue };
-            let stored = items(&definition["spec"]["versions"]).iter().find(|version| version["storage"] == true);
-            let version = stored.and_then(|version| version["name"].as_str()).unwrap_or_default();
-            let kind = definition["spec"]["names"]["kind"].as_str().unwrap_or_default();
-            if let Some(theirs) = elsewhere(cluster.list(&format!("nvidia.com/{version}"), kind, "", "").await?) {
+            let definition = ObjectRef::crd(&format!("{plural}.nvidia.com"));
+            let Some(Crd { spec, .. }) = cluster.get(&definition).await? else { continue };
+            let stored = spec.versions.iter().find(|version| version.storage).map_or("", |version| &version.name);
+            let kind = &spec.names.kind;
+            if let Some(theirs) =
+                first_elsewhere(site, &cluster.list_kind(&format!("nvidia.com/{stored}"), kind, "").await?)
+            {
                 bail!(
                     "the cluster has the {kind} {theirs} and no Dynamo operator, so this case's would take it over; \
                      remove it, or bring its own operator back"
@@ -62,6 +59,11 @@ impl Scope {
             }
         }
     }
+}
+
+fn first_elsewhere(site: &Site, objects: &[impl Meta]) -> Option<String> {
+    let other = objects.iter().find(|found| found.namespace() != site.stack.namespace && !found.is_terminating());
+    other.map(Meta::full_name)
 }
 
 /// Older operators point the CRDs' conversion webhook at themselves even when restricted, so the other operator's

@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use http::HeaderMap;
+use k8s_openapi::api::core::v1::Pod;
 use reqwest::Url;
-use serde_json::Value;
 
 use super::Page;
-use crate::cluster::Cluster;
-use crate::cluster::pod_watch::{name_of, namespace_of};
-use crate::cluster::survey::gpu_count;
+use crate::cluster::{Cluster, Meta, pod};
 use crate::http::{Connection, Request};
 
 /// The names of container ports that usually serve metrics, the likeliest first.
@@ -29,7 +27,8 @@ pub(crate) enum Role {
     Router,
 }
 
-pub struct Source {
+/// A server that may have a page of metrics.
+pub struct Exporter {
     /// Empty for a lone server.
     pub(super) name: String,
     pub(super) role: Role,
@@ -40,7 +39,7 @@ pub struct Source {
     places: Vec<(Connection, String)>,
 }
 
-impl Source {
+impl Exporter {
     fn new(name: &str, role: Role, places: Vec<(Connection, String)>) -> Self {
         Self { name: name.into(), role, url: None, headers: HeaderMap::new(), places }
     }
@@ -60,29 +59,24 @@ impl Source {
         Ok(Self::new(&name, Role::Engine, vec![(Connection::direct(url.as_str(), insecure)?, String::new())]))
     }
 
-    pub(crate) fn of_pod(cluster: &Cluster, pod: &Value) -> Self {
-        let metadata = &pod["metadata"];
-        let announced = [&metadata["annotations"]["prometheus.io/port"], &metadata["labels"]["model.aibrix.ai/port"]];
-        let mut ports: Vec<u16> = announced.iter().filter_map(|port| port.as_str()?.parse().ok()).collect();
-        let containers = || pod["spec"]["containers"].as_array().into_iter().flatten();
+    pub(crate) fn of_pod(cluster: &Cluster, pod: &Pod) -> Self {
+        let announced = [pod.annotation("prometheus.io/port"), pod.label("model.aibrix.ai/port")];
+        let mut ports: Vec<u16> = announced.into_iter().filter_map(|port| port?.parse().ok()).collect();
         let mut declared: Vec<_> =
-            containers().filter_map(|container| container["ports"].as_array()).flatten().collect();
+            pod::containers(pod).iter().flat_map(|container| &container.ports).flatten().collect();
         // Another port may be a KV-transfer channel, which stray HTTP can upset.
         if declared.len() > 1 {
-            declared = PORT_NAMES
-                .iter()
-                .filter_map(|name| declared.iter().find(|port| port["name"] == *name).copied())
-                .collect();
+            let called = |name| declared.iter().copied().find(|port| port.name.as_deref() == Some(name));
+            declared = PORT_NAMES.into_iter().filter_map(called).collect();
         }
-        ports.extend(declared.iter().filter_map(|port| u16::try_from(port["containerPort"].as_u64()?).ok()));
+        ports.extend(declared.iter().filter_map(|port| u16::try_from(port.container_port).ok()));
         if ports.is_empty() {
             ports.push(8000);
         }
         ports.dedup();
-        let connect = |port: u16| Connection::to_pod(cluster, namespace_of(pod), name_of(pod), port);
+        let connect = |port: u16| cluster.tunnel(pod.namespace(), pod.name(), port);
         let places = ports.iter().flat_map(|&port| PATHS.map(|path| (connect(port), path.into())));
-        let has_gpu = containers().any(|container| gpu_count(&container["resources"]["limits"]) > 0);
-        Self::new(name_of(pod), if has_gpu { Role::Engine } else { Role::Unknown }, places.collect())
+        Self::new(pod.name(), if pod::gpus(pod) > 0 { Role::Engine } else { Role::Unknown }, places.collect())
     }
 
     pub(crate) fn known_as(self, url: Option<String>) -> Self {

@@ -1,27 +1,33 @@
-//! Helm installs and removes releases. The waiting is ours, since helm's sits out a doomed pod.
+//! Helm installs and removes releases. The waiting is ours, since helm's sits out a failed pod.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use backon::Retryable;
 use brixbench_model::{files, text};
 use brixbench_scenario::manifest::Manifest;
 use serde_json::Value;
 use tokio::process::Command;
 
-use super::{Commands, MAX_YAML_BYTES, scratch};
-use crate::cluster::Cluster;
+use super::Cluster;
+use crate::retry::tries;
+use crate::tools::{Commands, MAX_YAML_BYTES, scratch};
 
-const DOWNLOAD_TRIES: u32 = 3;
+const DOWNLOAD_TRIES: usize = 3;
 
 pub struct Helm<'a> {
     pub cluster: &'a Cluster,
     pub commands: &'a Commands,
 }
 
-#[derive(Clone, Copy)]
 pub struct Release<'a> {
     pub name: &'a str,
     pub namespace: &'a str,
+    pub chart: &'a Path,
+    /// Later files beat earlier ones.
+    pub values: &'a [PathBuf],
+    pub flags: &'a [&'a str],
 }
 
 pub struct Installed {
@@ -35,8 +41,8 @@ impl Helm<'_> {
     pub async fn pull(&self, chart: &str, version: &str, folder: &Path) -> Result<()> {
         if !folder.exists() {
             let pulled = scratch(&self.cluster.settings.cache_dir())?;
-            let mut pull = self.helm(&["pull", "--untar", "--version", version, "--destination"]);
-            self.download(pull.arg(pulled.path()).args(["--", chart])).await?;
+            let args = ["pull", "--untar", "--version", version, "--destination"];
+            self.download(&args, pulled.path(), &["--", chart]).await?;
             let unpacked =
                 std::fs::read_dir(pulled.path())?.flatten().find(|entry| entry.path().join("Chart.yaml").exists());
             keep(&unpacked.context("helm pulled no chart")?.path(), folder)?;
@@ -49,47 +55,36 @@ impl Helm<'_> {
         let listed = self.commands.run(self.helm(&["dependency", "list"]).arg(chart)).await?;
         let mut states = listed.lines().skip(1).filter_map(|row| row.split_whitespace().next_back());
         if !states.all(|state| matches!(state, "ok" | "unpacked")) {
-            self.download(self.helm(&["dependency", "update"]).arg(chart)).await?;
+            self.download(&["dependency", "update"], chart, &[]).await?;
         }
         keep(chart, folder)
     }
 
     /// What [`Self::install`] would apply.
-    pub async fn render(
-        &self,
-        release: Release<'_>,
-        chart: &Path,
-        values: &[PathBuf],
-        flags: &[&str],
-    ) -> Result<Manifest> {
-        let mut template = self.on(release, &["template"]);
-        let rendered = self.run_with_values(template.arg(chart).args(flags), values).await?;
+    pub async fn render(&self, release: &Release<'_>) -> Result<Manifest> {
+        let mut template = self.on(release.name, release.namespace, &["template"]);
+        let rendered = self.run_with_values(template.arg(release.chart).args(release.flags), release.values).await?;
         Manifest::parse(Path::new(release.name), &rendered)
     }
 
-    pub async fn install(
-        &self,
-        release: Release<'_>,
-        chart: &Path,
-        values: &[PathBuf],
-        flags: &[&str],
-    ) -> Result<Installed> {
-        let mut install = self.on(release, &["upgrade", "--install", "--create-namespace", "--reset-values"]);
-        install.arg(chart).args(flags).arg(format!("--timeout={}s", self.cluster.settings.ready_timeout.as_secs()));
-        self.run_with_values(&mut install, values).await?;
+    pub(super) async fn install(&self, release: &Release<'_>) -> Result<Installed> {
+        let helm = |args: &[&str]| self.on(release.name, release.namespace, args);
+        let mut install = helm(&["upgrade", "--install", "--create-namespace", "--reset-values"]);
+        let timeout = format!("--timeout={}s", self.cluster.settings.ready_timeout.as_secs());
+        self.run_with_values(install.arg(release.chart).args(release.flags).arg(timeout), release.values).await?;
 
-        let about = self.commands.run(&mut self.on(release, &["get", "metadata", "--output=json"])).await?;
+        let about = self.commands.run(&mut helm(&["get", "metadata", "--output=json"])).await?;
         let about: Value = serde_json::from_str(&about).context("cannot read what `helm get metadata` printed")?;
         let chart = ["chart", "version"].map(|key| about[key].as_str().unwrap_or_default()).join(" ");
-        let manifest = self.commands.run(&mut self.on(release, &["get", "manifest"])).await?;
+        let manifest = self.commands.run(&mut helm(&["get", "manifest"])).await?;
         Ok(Installed { chart, manifest: Manifest::parse(Path::new(release.name), &manifest)? })
     }
 
-    pub async fn uninstall(&self, release: Release<'_>) -> Result<()> {
-        self.commands.run(&mut self.on(release, &["uninstall", "--ignore-not-found", "--no-hooks"])).await.map(drop)
+    pub(super) async fn uninstall(&self, name: &str, namespace: &str) -> Result<()> {
+        let mut uninstall = self.on(name, namespace, &["uninstall", "--ignore-not-found", "--no-hooks"]);
+        self.commands.run(&mut uninstall).await.map(drop)
     }
 
-    /// Later files of `values` beat earlier ones.
     async fn run_with_values(&self, helm: &mut Command, values: &[PathBuf]) -> Result<String> {
         // Helm reads fewer encodings than we do.
         let copies = scratch(&self.cluster.settings.cache_dir())?;
@@ -102,19 +97,14 @@ impl Helm<'_> {
         self.commands.run(helm).await
     }
 
-    async fn download(&self, command: &mut Command) -> Result<()> {
-        let mut tries = 1;
-        loop {
-            match self.commands.run(command).await {
-                Err(_) if tries < DOWNLOAD_TRIES => tries += 1,
-                outcome => return outcome.map(drop),
-            }
-        }
+    async fn download(&self, args: &[&str], folder: &Path, last_args: &[&str]) -> Result<()> {
+        let attempt = || async { self.commands.run(self.helm(args).arg(folder).args(last_args)).await };
+        attempt.retry(tries(DOWNLOAD_TRIES, Duration::ZERO)).await.map(drop)
     }
 
-    fn on(&self, release: Release, args: &[&str]) -> Command {
+    fn on(&self, release: &str, namespace: &str, args: &[&str]) -> Command {
         let mut helm = self.helm(args);
-        helm.args([release.name, "--namespace", release.namespace]);
+        helm.args([release, "--namespace", namespace]);
         // The user may switch contexts in another terminal while a run lasts.
         helm.args(self.cluster.context.iter().map(|context| format!("--kube-context={context}")));
         helm
@@ -131,10 +121,10 @@ impl Helm<'_> {
 }
 
 fn keep(finished: &Path, folder: &Path) -> Result<()> {
-    let moved =
-        std::fs::create_dir_all(folder.parent().unwrap_or(folder)).and_then(|()| std::fs::rename(finished, folder));
-    // Another run may have been quicker.
-    moved
-        .or_else(|error| if folder.exists() { Ok(()) } else { Err(error) })
-        .with_context(|| format!("cannot write {}", folder.display()))
+    let parent = folder.parent().unwrap_or(folder);
+    match std::fs::create_dir_all(parent).and_then(|()| std::fs::rename(finished, folder)) {
+        // Another run was quicker.
+        Err(_) if folder.exists() => Ok(()),
+        moved => moved.with_context(|| format!("cannot write {}", folder.display())),
+    }
 }

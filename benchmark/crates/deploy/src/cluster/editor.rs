@@ -1,0 +1,205 @@
+//! The one way to change a cluster: each change is made after its undo step is in the journal.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use brixbench_scenario::manifest::Object;
+use kube::api::{DeleteParams, DynamicObject, Patch};
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use super::helm::Installed;
+use super::journal::{Journal, Undo};
+use super::namespace::{CREATED, is_ours, was_created_by_us};
+use super::write::Run;
+use super::{CRD, Cluster, Crashes, Helm, ObjectRef, Pods, Release, decode};
+
+/// Makes the changes of the cases in one namespace.
+pub struct Editor {
+    cluster: Cluster,
+    namespace: String,
+    /// `None` until something is touched.
+    journal: Mutex<Option<Journal>>,
+}
+
+impl Editor {
+    pub fn new(cluster: &Cluster, namespace: &str) -> Self {
+        Self { cluster: cluster.clone(), namespace: namespace.into(), journal: Mutex::default() }
+    }
+
+    /// Undoes what earlier cases left, and gives the journal to go on with. With reset off it still restores the
+    /// `shared` namespaces, so that no case inherits another's routing.
+    pub async fn reset(&self, shared: &[&str]) -> Result<Journal> {
+        let (cluster, namespace) = (&self.cluster, &self.namespace);
+        let mut own = None;
+        for mut journal in Journal::all(cluster).await? {
+            if journal.namespace == *namespace {
+                own = Some(journal);
+            } else if journal.shared.iter().any(|name| shared.contains(&name.as_str())) {
+                journal.restore_shared(cluster).await?;
+            }
+        }
+        if cluster.settings.reset {
+            cluster.reset(namespace, own.take()).await?;
+        }
+        let mut journal = own.unwrap_or_else(|| Journal::new(namespace));
+        journal.restore_shared(cluster).await?;
+        journal.shared = shared.iter().map(|&name| name.into()).collect();
+        Ok(journal)
+    }
+
+    /// Allows changes, and creates the namespace.
+    pub async fn open(&self, journal: Journal) -> Result<()> {
+        *self.journal.lock().await = Some(journal);
+        self.ensure_namespace(&self.namespace).await.map(drop)
+    }
+
+    pub async fn is_open(&self) -> bool {
+        self.journal.lock().await.is_some()
+    }
+
+    /// Objects that name no namespace go to the case's.
+    pub async fn apply(&self, objects: &[Object]) -> Result<Vec<ObjectRef>> {
+        let (first, rest): (Vec<_>, Vec<_>) = objects.iter().partition(|object| comes_first(object));
+        let mut applied = self.apply_batch(&first).await?;
+        applied.extend(self.apply_batch(&rest).await?);
+        Ok(applied)
+    }
+
+    /// Patches someone else's object until the end of the case, and gives it as it then is.
+    pub async fn patch(&self, target: &ObjectRef, patch: &Patch<Value>) -> Result<Value> {
+        let before = self.cluster.get_json(target).await?.with_context(|| format!("{target} does not exist"))?;
+        let after = self.cluster.patch(target, patch, Run::Dry).await?;
+        self.record(Undo::restore(target, &before, &after)).await?;
+        self.cluster.patch(target, patch, Run::Real).await
+    }
+
+    /// The same for a patch from a file. A target that names no namespace is looked for in `namespace`.
+    pub(crate) async fn patch_from(&self, file: &brixbench_scenario::Patch, namespace: &str) -> Result<ObjectRef> {
+        let kind = self.cluster.kind_called(&file.kind).await?;
+        let target = kind.at(file.namespace.as_deref().unwrap_or(namespace), &file.name);
+        let body = file.body.clone();
+        self.patch(&target, &if file.strategic { Patch::Strategic(body) } else { Patch::Merge(body) }).await?;
+        Ok(target)
+    }
+
+    /// Installs a release that lasts as long as the case. Helm waits for its hooks' pods, and for no others.
+    pub(crate) async fn install(&self, helm: &Helm<'_>, release: &Release<'_>) -> Result<Installed> {
+        self.record([Undo::Release { namespace: release.namespace.into(), name: release.name.into() }]).await?;
+        let hooks = Pods::labelled(release.namespace, "job-name");
+        self.cluster.watching(&[hooks], Crashes::Fail, helm.install(release)).await
+    }
+
+    /// Has teardown delete every object of a kind in the case's namespace, whoever made it.
+    pub async fn drain_on_teardown(&self, api_version: &str, kind: &str) -> Result<()> {
+        self.record([Undo::Drain(ObjectRef::new(api_version, kind, &self.namespace, ""))]).await
+    }
+
+    /// The one way round the journal: for what outlives the case, or goes with something that the journal has.
+    pub(crate) fn without_undo(&self) -> WithoutUndo<'_> {
+        WithoutUndo(&self.cluster)
+    }
+
+    pub async fn undo(&self) -> Result<()> {
+        match self.journal.lock().await.as_mut() {
+            Some(journal) => journal.undo(&self.cluster, || self.cluster.ui.phase("namespace deletion")).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn record(&self, steps: impl IntoIterator<Item = Undo>) -> Result<()> {
+        self.journal.lock().await.as_mut().context("the site is not open")?.record(&self.cluster, steps).await
+    }
+
+    /// Says whether the namespace is ours, and so is deleted at teardown.
+    async fn ensure_namespace(&self, name: &str) -> Result<bool> {
+        let found = self.cluster.settled_namespace(name).await?;
+        // Of those that exist, only the case's own is ours to delete: another may be in use by another run.
+        let ours = found.as_ref().is_none_or(|found| is_ours(found) && name == self.namespace);
+        if ours {
+            self.record([Undo::Namespace(name.into())]).await?;
+        }
+        if found.is_none() {
+            self.cluster.create_namespace(name).await?;
+        }
+        Ok(ours)
+    }
+
+    async fn apply_batch(&self, objects: &[&Object]) -> Result<Vec<ObjectRef>> {
+        let (mut owned, mut steps, mut marked) = (BTreeMap::new(), Vec::new(), Vec::new());
+        for &object in objects {
+            let target = self.cluster.place(object, &self.namespace).await?;
+            let is_namespace = target.kind == "Namespace";
+            let home = if is_namespace { &target.name } else { &target.namespace };
+            if !home.is_empty() && !owned.contains_key(home) {
+                owned.insert(home.clone(), self.ensure_namespace(home).await?);
+            }
+            let is_in_own_namespace = owned.get(home) == Some(&true);
+            let found = if is_in_own_namespace { None } else { self.cluster.get_json(&target).await? };
+            let mut object = object.clone();
+            match found {
+                Some(theirs) if !was_created_by_us(&decode::<DynamicObject>(&theirs)?) => {
+                    let after = self.cluster.rehearse_apply(&object, &self.namespace).await?;
+                    steps.extend(Undo::restore(&target, &theirs, &after));
+                }
+                _ if is_namespace => {}
+                _ => {
+                    let labels = &mut object.body["metadata"]["labels"];
+                    ensure!(labels.is_object() || labels.is_null(), "the labels of {target} are not a map");
+                    labels[CREATED] = "true".into();
+                    steps.push(Undo::Delete(target));
+                }
+            }
+            marked.push(object);
+        }
+        self.record(steps).await?;
+        let mut applied = Vec::new();
+        for object in &marked {
+            applied.push(self.cluster.apply(object, &self.namespace).await?);
+        }
+        Ok(applied)
+    }
+}
+
+/// Changes that nothing takes back.
+pub(crate) struct WithoutUndo<'a>(&'a Cluster);
+
+impl WithoutUndo<'_> {
+    /// Objects that name no namespace go to `namespace`.
+    pub async fn apply(&self, objects: &[Object], namespace: &str) -> Result<()> {
+        let (first, rest): (Vec<_>, Vec<_>) = objects.iter().partition(|object| comes_first(object));
+        for object in first.into_iter().chain(rest) {
+            self.0.apply(object, namespace).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn patch(&self, target: &ObjectRef, patch: &Patch<Value>) -> Result<()> {
+        self.0.patch(target, patch, Run::Real).await.map(drop)
+    }
+
+    pub async fn install(&self, helm: &Helm<'_>, release: &Release<'_>) -> Result<Installed> {
+        helm.install(release).await
+    }
+
+    /// Starts a deletion, without waiting for it.
+    pub async fn delete(&self, target: &ObjectRef) -> Result<()> {
+        self.0.delete(target, &DeleteParams::background()).await
+    }
+
+    /// Deletes objects and sees them go.
+    pub async fn remove(&self, targets: &[ObjectRef]) -> Result<()> {
+        for target in targets {
+            self.delete(target).await?;
+        }
+        for target in targets {
+            self.0.await_gone(target).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Whether other objects may need it to exist.
+fn comes_first(object: &Object) -> bool {
+    matches!(object.kind.as_str(), "Namespace" | CRD)
+}

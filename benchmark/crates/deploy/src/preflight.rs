@@ -1,0 +1,74 @@
+//! Asking whether we may do all that the cases need, before any of it is done.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use brixbench_scenario::{Case, ClientKind, OWN_NAMESPACES, Stack};
+
+use crate::cluster::{CRD, Cluster, MANAGE, ObjectRef, Permissions, READ, is_ours};
+use crate::providers;
+
+impl Cluster {
+    /// Checks the cases against the settings and the user's rights, and gives the namespaces to lock.
+    /// With no cases, it checks what any case needs.
+    pub async fn preflight(&self, cases: &[&Case]) -> Result<BTreeSet<String>> {
+        let mut permissions = Permissions::default();
+        let mut namespaces = BTreeSet::new();
+        let mut shared = BTreeSet::new();
+        for case in cases {
+            let Some(stack) = case.serving.stack() else { continue };
+            self.check_case(case, stack, &mut permissions).await.with_context(|| format!("case {}", case.name))?;
+            namespaces.insert(stack.namespace.as_str());
+            shared.extend(providers::of(stack).shared_namespaces());
+        }
+        let locks = namespaces.union(&shared).map(ToString::to_string).collect();
+        if cases.is_empty() {
+            namespaces.insert(OWN_NAMESPACES[0]);
+            permissions.need(OWN_NAMESPACES[0], "pods/exec", &["get", "create"]);
+            permissions.need(OWN_NAMESPACES[0], "deployments.apps", MANAGE);
+        }
+        for namespace in namespaces {
+            self.need_basics(namespace, &mut permissions).await;
+        }
+        self.require(permissions).await?;
+        Ok(locks)
+    }
+
+    async fn check_case(&self, case: &Case, stack: &Stack, permissions: &mut Permissions) -> Result<()> {
+        let provider = providers::of(stack);
+        provider.check(stack, &self.settings, permissions)?;
+        if self.settings.client.unwrap_or(case.workload.kind) == ClientKind::VllmBench {
+            permissions.need(&stack.namespace, "pods/exec", &["get", "create"]);
+        } else if case.workload.clients > 1 {
+            permissions.need(&stack.namespace, "jobs.batch", MANAGE);
+        }
+        let kinds_must_exist = !provider.may_install_kinds() && stack.manifest.of_kind(CRD).next().is_none();
+        for object in stack.manifest.objects.iter().filter(|object| object.kind != "Namespace") {
+            if kinds_must_exist {
+                self.place(object, &stack.namespace).await?;
+            }
+            if let Some(kind) = self.find_kind(&object.api_version, &object.kind).await? {
+                let place = kind.at(object.namespace.as_deref().unwrap_or(&stack.namespace), &object.name);
+                let resource = format!("{}.{}", kind.resource.plural, kind.resource.group);
+                permissions.need(&place.namespace, resource.trim_end_matches('.'), MANAGE);
+            }
+        }
+        Ok(())
+    }
+
+    async fn need_basics(&self, namespace: &str, permissions: &mut Permissions) {
+        match self.get(&ObjectRef::namespace(namespace)).await {
+            Ok(Some(found)) if !is_ours(&found) => permissions.need("", "namespaces", &["get"]),
+            _ => permissions.need("", "namespaces", &["get", "list", "watch", "create", "delete"]),
+        }
+        let state = &self.settings.state_namespace;
+        permissions.need(state, "leases.coordination.k8s.io", &["get", "create", "update", "delete"]);
+        permissions.need(state, "secrets", &["list", "create", "patch", "delete"]);
+        permissions.need(namespace, "pods", MANAGE);
+        permissions.need(namespace, "pods/log", &["get"]);
+        // A WebSocket upgrade is a `get`, and since Kubernetes 1.35 needs `create` too.
+        permissions.need(namespace, "pods/portforward", &["get", "create"]);
+        permissions.need(namespace, "services", READ);
+        permissions.need(namespace, "endpointslices.discovery.k8s.io", READ);
+    }
+}
