@@ -1,6 +1,11 @@
+mod api_server;
 mod change;
+mod journal;
+mod lease;
 mod limits;
 mod metrics;
+mod outage;
 mod probe;
 mod readiness;
+mod rollout;
 mod storm_service;

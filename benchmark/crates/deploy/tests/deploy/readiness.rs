@@ -24,6 +24,23 @@ fn a_deployment_is_ready_with_all_replicas_at_its_newest_spec(#[case] status: &s
 }
 
 #[rstest]
+#[case("StatefulSet", "observedGeneration: 2, replicas: 2, updatedReplicas: 2, readyReplicas: 2", "Ready(())")]
+#[case("StatefulSet", "observedGeneration: 2, replicas: 2, updatedReplicas: 1, readyReplicas: 2", "old replicas")]
+#[case("ReplicaSet", "observedGeneration: 2, replicas: 2, readyReplicas: 1", "1 of 2 replicas")]
+#[case("DaemonSet", "observedGeneration: 2, desiredNumberScheduled: 3, numberAvailable: 2", "2 of 3 replicas")]
+#[case("LeaderWorkerSet", "replicas: 2, updatedReplicas: 2, readyReplicas: 2", "Ready(())")]
+#[case("LeaderWorkerSet", "observedGeneration: 1", "has not seen it")]
+#[case("Job", "conditions: [{type: Failed, status: 'True', message: too late}]", "it failed: too late")]
+#[case("Pod", "phase: Succeeded", "Ready(())")]
+#[case("Pod", "phase: Running, conditions: [{type: Ready, status: 'False'}]", "it is not Ready")]
+#[case("CustomResourceDefinition", "conditions: null, storedVersions: [v1]", "it is not Established")]
+fn each_kind_is_ready_by_its_own_status(#[case] kind: &str, #[case] status: &str, #[case] expected: &str) {
+    let object = yaml(&format!("{{metadata: {{generation: 2}}, spec: {{replicas: 2}}, status: {{{status}}}}}"));
+    let found = format!("{:?}", of(kind, Some(&object)));
+    assert!(found.contains(expected), "{found}");
+}
+
+#[rstest]
 #[case("containerStatuses: [{name: a, restartCount: 0, state: {waiting: {reason: ContainerCreating}}}]", "None")]
 #[case("containerStatuses: [{name: a, restartCount: 1, state: {waiting: {reason: CrashLoopBackOff}}}]", "None")]
 #[case("containerStatuses: [{name: a, restartCount: 5, state: {running: {}}}]", "None")]
