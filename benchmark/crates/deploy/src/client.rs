@@ -11,13 +11,12 @@ use anyhow::Result;
 use brixbench_model::redact::Redactor;
 use brixbench_model::{files, text};
 use brixbench_scenario::{ClientPod, Workload};
-use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
 pub use self::native::NativePods;
 use crate::cluster::evidence::{list_of, write_yaml};
-use crate::cluster::{Cluster, Meta, Pods, decode};
-use crate::site::CLIENT_LABEL as LABEL;
+use crate::cluster::{Cluster, Meta, Pod, Pods, decode};
+use crate::site::CLIENT_LABEL;
 
 /// A volume that lives as long as the pod.
 const SCRATCH: &str = "/brixbench";
@@ -51,9 +50,11 @@ fn volumes(workload: &Workload) -> (Vec<Value>, Vec<Value>) {
     (volumes, mounts)
 }
 
-/// A pod's spec with the workload's own keys, such as its tolerations.
-fn with_overrides(pod: &ClientPod, mut spec: Value) -> Value {
-    for (key, value) in &pod.spec {
+/// What every client's pod has, then the client's `own` keys, then the workload's, such as its tolerations.
+fn pod_spec(pod: &ClientPod, own: Value) -> Value {
+    let mut spec =
+        json!({"restartPolicy": "Never", "terminationGracePeriodSeconds": 2, "automountServiceAccountToken": false});
+    for (key, value) in own.as_object().into_iter().flatten().chain(&pod.spec) {
         spec[key] = value.clone();
     }
     spec
@@ -75,7 +76,7 @@ async fn store_evidence(cluster: &Cluster, pods: &[Value], folder: &Path, redact
 }
 
 fn pods_called(namespace: &str, name: &str) -> Pods {
-    Pods::labelled(namespace, format!("{LABEL}={name}"))
+    Pods::labelled(namespace, format!("{CLIENT_LABEL}={name}"))
 }
 
 /// Kubernetes expands `$(NAME)` in a container's arguments, and reads `$$` as `$`.

@@ -12,14 +12,12 @@ mod journal;
 mod lease;
 mod namespace;
 mod objects;
-mod outage;
 mod permissions;
 pub mod pod;
 mod pod_watch;
 mod read;
 pub mod readiness;
 mod route;
-mod survey;
 mod watch;
 mod write;
 
@@ -30,6 +28,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use backon::Retryable;
 use brixbench_scenario::settings::Settings;
+pub(crate) use k8s_openapi::api::apps::v1::Deployment;
+pub(crate) use k8s_openapi::api::batch::v1::Job;
+pub(crate) use k8s_openapi::api::core::v1::{ConfigMap, Container, Namespace, Node, Pod, Secret, Service};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use tokio::time::timeout;
@@ -40,16 +41,14 @@ pub(crate) use self::helm::{Helm, Release};
 pub use self::lease::Locks;
 pub(crate) use self::namespace::is_ours;
 pub use self::objects::{CRD, Crd, Meta, ObjectRef, decode, items, to_json};
-pub(crate) use self::outage::MAX_OUTAGE;
-use self::outage::{Outage, REQUEST_TIMEOUT, RETRY_PAUSE};
 pub(crate) use self::permissions::{MANAGE, Permissions, READ};
 pub use self::pod_watch::{Crashes, Pods};
-pub(crate) use self::read::Header;
-use self::read::Kind;
-pub(crate) use self::readiness::Check;
-pub(crate) use self::route::Route;
+pub(crate) use self::read::{Header, Kind};
+pub(crate) use self::readiness::{Check, custom_condition, replicas};
+pub(crate) use self::route::{PortTest, Route, port_of, ports};
 use crate::Ui;
-use crate::errors::api_error;
+use crate::errors::{all_ok, api_error, has_code};
+use crate::retry::{MAX_OUTAGE, Outage, REQUEST_TIMEOUT, RETRY_PAUSE, tries};
 
 #[derive(Clone)]
 pub struct Cluster {

@@ -13,10 +13,9 @@ use brixbench_scenario::process::Processes;
 use brixbench_scenario::settings::Settings;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
-use k8s_openapi::api::core::v1::Pod;
 use reqwest::Url;
 
-use crate::cluster::{Cluster, Crashes, pod};
+use crate::cluster::{Cluster, Crashes, Pod, pod};
 use crate::http::Connection;
 use crate::local::{self, Servers};
 use crate::metrics::{Exporter, Role};
@@ -67,7 +66,7 @@ impl Deployment {
 
     /// Whether its engines ran before it started, and so may have prompts in their caches.
     pub fn was_running(&self) -> bool {
-        self.site().is_some_and(Site::was_running)
+        self.site().is_some_and(|site| site.was_running.get() == Some(&true))
     }
 
     /// Resets, deploys, and waits until requests like the job's are served. It may be cancelled at any point.
@@ -161,13 +160,11 @@ impl Deployment {
         let (headers, insecure) = (probe::headers(job)?, job.options.insecure);
         if !listed.is_empty() {
             let served = self.url().and_then(|url| Url::parse(url).ok());
+            let origin = served.as_ref().map(|served| (served.scheme(), served.host()));
             let exporter = |url: &Url| {
+                let exporter = Exporter::of_url(url, insecure)?;
                 // The load's key goes to no other host than the load.
-                let is_same_host = served
-                    .as_ref()
-                    .is_some_and(|served| (served.scheme(), served.host()) == (url.scheme(), url.host()));
-                Exporter::of_url(url, insecure)
-                    .map(|exporter| if is_same_host { exporter.with_headers(&headers) } else { exporter })
+                Ok(if origin == Some((url.scheme(), url.host())) { exporter.with_headers(&headers) } else { exporter })
             };
             return listed.iter().map(exporter).collect();
         }

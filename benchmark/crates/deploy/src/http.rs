@@ -44,7 +44,6 @@ pub enum Connection {
     Pod { to: Box<PodPort>, tunnel: Option<Tunnel> },
 }
 
-#[derive(Clone)]
 pub struct PodPort {
     api: Api<Pod>,
     name: String,
@@ -73,14 +72,6 @@ impl Connection {
 
     pub fn to_pod(api: Api<Pod>, name: &str, port: u16) -> Self {
         Self::Pod { to: Box::new(PodPort { api, name: name.into(), port }), tunnel: None }
-    }
-
-    /// A second one to the same place.
-    pub fn another(&self) -> Self {
-        match self {
-            Self::Direct { client, base } => Self::Direct { client: client.clone(), base: base.clone() },
-            Self::Pod { to, .. } => Self::Pod { to: to.clone(), tunnel: None },
-        }
     }
 
     /// The request must be safe to send twice.
@@ -136,10 +127,8 @@ impl Tunnel {
     }
 
     async fn send(&mut self, request: &Request) -> Result<(StatusCode, Bytes)> {
-        let mut message = http::Request::builder()
-            .method(&request.method)
-            .uri(&request.path)
-            .body(Full::new(request.body.clone()))?;
+        let head = http::Request::builder().method(&request.method).uri(&request.path);
+        let mut message = head.body(Full::new(request.body.clone()))?;
         *message.headers_mut() = request.headers.clone();
         message.headers_mut().entry(http::header::HOST).or_insert(http::HeaderValue::from_static("localhost"));
         self.sender.ready().await?;

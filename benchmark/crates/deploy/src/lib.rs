@@ -15,6 +15,7 @@ mod probe;
 mod providers;
 mod retry;
 mod site;
+mod survey;
 mod tools;
 
 use std::sync::Arc;

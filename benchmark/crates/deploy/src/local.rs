@@ -17,6 +17,7 @@ use brixbench_scenario::process::{Part, Process, Processes};
 use brixbench_scenario::settings::Settings;
 use futures::future::{join_all, select_all, try_join_all};
 use tokio::process::Command;
+use which::which;
 
 use self::addresses::Addresses;
 use self::registry::Entry;
@@ -24,7 +25,6 @@ pub use self::registry::stop_leftovers;
 use self::server::Server;
 use crate::errors::all_ok;
 use crate::metrics::{Exporter, Role};
-use crate::tools::is_installed;
 use crate::{INTERNAL_COMMAND, Ui};
 
 /// A kept simulator ends by itself after this long without a request.
@@ -131,16 +131,16 @@ impl Servers {
     }
 
     pub fn metrics_sources(&self) -> Result<Vec<Exporter>> {
-        let exporter = |server: &Server| {
-            let (name, role) = match (self.has_router(), self.routes(server)) {
-                (false, _) => ("", Role::Engine),
-                (true, true) => (server.name.as_str(), Role::Router),
-                (true, false) => (server.name.as_str(), Role::Engine),
-            };
-            let address = server.metrics_url.as_ref().or(server.url.as_ref())?;
-            Some(Exporter::of_server(name, role, address, false).map(|exporter| exporter.known_as(server.url.clone())))
-        };
-        self.all().iter().filter_map(exporter).collect()
+        let mut exporters = Vec::new();
+        for server in self.all() {
+            let Some(address) = server.metrics_url.as_ref().or(server.url.as_ref()) else { continue };
+            let name = if self.has_router() { server.name.as_str() } else { "" };
+            let role = if self.has_router() && self.routes(server) { Role::Router } else { Role::Engine };
+            let mut exporter = Exporter::of_server(name, role, address, false)?;
+            exporter.url = server.url.clone();
+            exporters.push(exporter);
+        }
+        Ok(exporters)
     }
 
     pub fn save_logs(&self, folder: &Path, redactor: &Redactor) -> Result<()> {
@@ -174,7 +174,7 @@ fn command(process: &Process, place: &addresses::Place) -> Result<Command> {
     }
     let (program, arguments) = words.split_first().context("the command is empty")?;
     // Under `cargo test` it is on nobody's path.
-    let is_missing_simulator = process.is_simulator() && program == "brixbench" && !is_installed(program);
+    let is_missing_simulator = process.is_simulator() && program == "brixbench" && which(program).is_err();
     let mut command = Command::new(if is_missing_simulator { this_program()? } else { program.clone() });
     command.args(arguments).envs(is_missing_simulator.then_some((INTERNAL_COMMAND, "1")));
     for (name, value) in &process.env {

@@ -139,9 +139,8 @@ impl Sampler {
 
     pub fn series(&self, time_zero: Timestamp, simulated: bool) -> EngineMetrics {
         let series = |name: &str, samples: &Samples| {
-            let timed = samples
-                .iter()
-                .map(|&(at, sample)| EngineSample { time_s: at.duration_since(time_zero).as_secs_f64(), ..sample });
+            let time_of = |at: Timestamp| at.duration_since(time_zero).as_secs_f64();
+            let timed = samples.iter().map(|&(at, sample)| EngineSample { time_s: time_of(at), ..sample });
             EngineSeries { name: name.into(), samples: timed.collect() }
         };
         let sound = || self.0.iter().filter(|watched| watched.contradiction.is_none());

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use brixbench_scenario::{Case, ClientKind, OWN_NAMESPACES, Stack};
+use brixbench_scenario::{Case, ClientKind, OWN_NAMESPACES, Provider, Stack};
 
 use crate::cluster::{CRD, Cluster, MANAGE, ObjectRef, Permissions, READ, is_ours};
 use crate::providers;
@@ -35,14 +35,14 @@ impl Cluster {
     }
 
     async fn check_case(&self, case: &Case, stack: &Stack, permissions: &mut Permissions) -> Result<()> {
-        let provider = providers::of(stack);
-        provider.check(stack, &self.settings, permissions)?;
+        providers::of(stack).check(stack, &self.settings, permissions)?;
         if self.settings.client.unwrap_or(case.workload.kind) == ClientKind::VllmBench {
             permissions.need(&stack.namespace, "pods/exec", &["get", "create"]);
         } else if case.workload.clients > 1 {
             permissions.need(&stack.namespace, "jobs.batch", MANAGE);
         }
-        let kinds_must_exist = !provider.may_install_kinds() && stack.manifest.of_kind(CRD).next().is_none();
+        let kinds_must_exist =
+            matches!(stack.provider, Provider::Plain(_)) && stack.manifest.of_kind(CRD).next().is_none();
         for object in stack.manifest.objects.iter().filter(|object| object.kind != "Namespace") {
             if kinds_must_exist {
                 self.place(object, &stack.namespace).await?;

@@ -1,6 +1,6 @@
 //! Real completions, because a pod that is ready and a model that is listed may still not serve.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use brixbench_model::job::LoadJob;
@@ -8,6 +8,7 @@ use brixbench_model::options::Backend;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HeaderName};
 use http::{HeaderMap, Method, StatusCode};
 use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
 
 use crate::Ui;
 use crate::http::{Connection, NotHttp, Request};
@@ -87,7 +88,7 @@ pub async fn completions(
             ui.note(&format!("no completion yet: {problem}"));
             said = problem;
         }
-        tokio::time::sleep(growing_pause(started, LONGEST_PAUSE)).await;
+        sleep(growing_pause(started, LONGEST_PAUSE)).await;
     }
     Ok(())
 }
@@ -113,11 +114,11 @@ async fn models(connection: &mut Connection, like: &Request) -> Vec<String> {
 
 /// Whether a process behind a router serves. One that has no health page, or speaks no HTTP, only has to answer.
 pub async fn health(url: &str) -> Result<()> {
-    let (status, body) =
-        match Connection::direct(url, false)?.send(&Request::get("/health"), Duration::from_secs(10)).await {
-            Err(error) if error.is::<NotHttp>() => return Ok(()),
-            answer => answer?,
-        };
+    let answer = Connection::direct(url, false)?.send(&Request::get("/health"), Duration::from_secs(10)).await;
+    let (status, body) = match answer {
+        Err(error) if error.is::<NotHttp>() => return Ok(()),
+        answer => answer?,
+    };
     // A Dynamo worker says 503 for good unless a variable tells it which endpoint counts.
     let generates = serde_json::from_slice::<Value>(&body).is_ok_and(|page| page["endpoints"]["generate"] == "ready");
     ensure!(generates || !status.is_server_error() || status == StatusCode::NOT_IMPLEMENTED, "/health gives {status}");

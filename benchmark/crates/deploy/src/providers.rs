@@ -1,11 +1,10 @@
-//! The serving stacks. A provider only builds: the site's journal undoes whatever it did.
+//! The serving stacks. A provider only builds: the journal of the site's editor undoes what it did.
 
 mod aibrix;
 mod dynamo;
 mod llmd;
 mod plain;
 mod pod_monitors;
-mod shared;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -19,7 +18,8 @@ use futures::future::LocalBoxFuture;
 pub use self::aibrix::{limit_warnings as aibrix_limit_warnings, storm_service_readiness};
 use self::pod_monitors::Monitor;
 use crate::Site;
-use crate::cluster::{Permissions, Route};
+use crate::cluster::{MANAGE, Permissions, Route};
+use crate::tools::require;
 
 /// Requests by response header and its value.
 pub type HeaderCounts = BTreeMap<String, BTreeMap<String, u64>>;
@@ -43,11 +43,6 @@ pub trait Provider {
         Ok(())
     }
 
-    /// Whether the manifest may hold kinds that the cluster does not serve yet.
-    fn may_install_kinds(&self) -> bool {
-        true
-    }
-
     /// The namespaces of a control plane that cases share. They are locked too, and restored before every case.
     fn shared_namespaces(&self) -> &[&str] {
         &[]
@@ -61,7 +56,9 @@ pub trait Provider {
         Ok(())
     }
 
-    fn monitors(&self, stack: &Stack) -> Vec<Monitor>;
+    fn monitors(&self, stack: &Stack) -> Vec<Monitor> {
+        vec![Monitor::new(stack, "vllm", pod_monitors::engines(stack), "http", "brixbench-vllm")]
+    }
 
     /// Before each load: whether a shared control plane still runs what the case set.
     async fn verify(&self, _: &Site) -> Result<()> {
@@ -83,6 +80,17 @@ pub async fn deploy(site: &Site) -> Result<Route> {
     provider.inspect(site).await?;
     site.editor.open(journal).await?;
     let route = build.await?;
-    pod_monitors::create(site, &provider.monitors(&site.stack)).await?;
+    if site.cluster.settings.pod_monitoring {
+        pod_monitors::create(site, provider.monitors(&site.stack)).await?;
+    }
     Ok(route)
+}
+
+/// For a provider that takes a chart from a release in git, and installs it in the case's namespace.
+fn check_release(stack: &Stack, permissions: &mut Permissions) -> Result<()> {
+    for resource in ["secrets", "deployments.apps", "rolebindings.rbac.authorization.k8s.io"] {
+        permissions.need(&stack.namespace, resource, MANAGE);
+    }
+    permissions.need("", "customresourcedefinitions.apiextensions.k8s.io", &["get"]);
+    require("git").and(require("helm"))
 }

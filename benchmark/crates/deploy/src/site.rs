@@ -1,33 +1,36 @@
-//! One deployment on a cluster: what providers build with, and what is collected and undone afterwards.
+//! One deployment on a cluster: what providers build with, and what is collected afterwards.
 
 mod collect;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
 
 use anyhow::Result;
 use brixbench_scenario::Stack;
 use brixbench_scenario::manifest::Object;
 use futures::future::try_join_all;
-use k8s_openapi::api::apps::v1::Deployment;
 use serde_json::Value;
 use tokio::sync::SetOnce;
 
 pub use self::collect::Observed;
-use crate::cluster::{Cluster, Crashes, Editor, Helm, ObjectRef, Pods};
+use crate::cluster::{Cluster, Crashes, Deployment, Editor, Helm, ObjectRef, Pods};
 use crate::tools::Commands;
 
 /// On a client's pods, with the client's name as its value.
 pub const CLIENT_LABEL: &str = "brixbench.aibrix.ai/client";
+const AWAITED: [&str; 7] = ["Deployment", "StatefulSet", "ReplicaSet", "DaemonSet", "LeaderWorkerSet", "Job", "Pod"];
 
 pub struct Site {
     pub(crate) cluster: Cluster,
     pub(crate) editor: Editor,
     pub(crate) stack: Stack,
     pub(crate) commands: Commands,
-    /// Set once the engine's manifest is applied, so that the client's pod can start beside the engine's.
-    pub(crate) engine_applied: SetOnce<()>,
+    /// The engine's objects, once they are applied. The client's pod can then start beside the engine's.
+    pub(crate) applied: SetOnce<Vec<ObjectRef>>,
+    /// Whether engine pods ran before that.
+    pub(crate) was_running: OnceLock<bool>,
     /// A shared gateway, as the case set it.
     pub(crate) gateway: OnceLock<Deployment>,
     state: Mutex<State>,
@@ -35,10 +38,7 @@ pub struct Site {
 
 #[derive(Clone, Default)]
 struct State {
-    facts: BTreeMap<String, String>,
-    resolved_commit: Option<String>,
-    was_running: bool,
-    applied: Vec<ObjectRef>,
+    observed: Observed,
     /// Pods of the serving path besides the engine's, each with the word that begins its evidence files.
     others: Vec<(&'static str, Pods)>,
     extra_yaml: Vec<(PathBuf, ObjectRef)>,
@@ -54,7 +54,8 @@ impl Site {
             editor: Editor::new(cluster, &stack.namespace),
             stack: stack.clone(),
             commands: Commands::default(),
-            engine_applied: SetOnce::new(),
+            applied: SetOnce::new(),
+            was_running: OnceLock::new(),
             gateway: OnceLock::new(),
             state: Mutex::default(),
         }
@@ -65,22 +66,31 @@ impl Site {
     }
 
     pub(crate) async fn apply_engine(&self) -> Result<()> {
-        let was_running = !self.cluster.pods(&self.engine_pods()).await?.is_empty();
-        self.state().was_running = was_running;
-        let applied = self.editor.apply(&self.stack.manifest.objects).await?;
-        self.state().applied = applied;
-        let _ = self.engine_applied.set(());
+        let _ = self.was_running.set(!self.cluster.pods(&self.engine_pods()).await?.is_empty());
+        let _ = self.applied.set(self.editor.apply(&self.stack.manifest.objects).await?);
         Ok(())
     }
 
     /// Waits for the manifest's workloads of Kubernetes' own kinds, and for `custom`, unless an engine pod fails.
     pub(crate) async fn await_engine(&self, custom: impl Future<Output = Result<()>>) -> Result<()> {
         self.cluster.ui.phase("ready");
-        let (applied, limit) = (self.state().applied.clone(), self.cluster.settings.ready_timeout);
-        let workloads = applied.iter().filter(|target| is_awaited(&target.kind));
+        let (applied, limit) = (self.applied.get().into_iter().flatten(), self.cluster.settings.ready_timeout);
+        let workloads = applied.filter(|target| AWAITED.contains(&target.kind.as_str()));
         let standard = try_join_all(workloads.map(|target| self.cluster.await_ready(target, limit)));
         let all = async { tokio::try_join!(standard, custom).map(drop) };
         self.cluster.watching(&self.engine_pods(), Crashes::Fail, all).await
+    }
+
+    /// Waits for the Deployments and StatefulSets among `objects`, unless one of their pods fails. Gives their pods.
+    pub(crate) async fn await_workloads(&self, objects: &[Object], namespace: &str) -> Result<Vec<Pods>> {
+        let workloads = objects.iter().filter(|object| matches!(object.kind.as_str(), "Deployment" | "StatefulSet"));
+        let rollout = async |object| self.cluster.await_rollout(&self.cluster.place(object, namespace).await?).await;
+        try_join_all(workloads.map(&rollout)).await
+    }
+
+    /// How long a controller that runs may take to notice an object.
+    pub(crate) fn notice_limit(&self) -> Duration {
+        self.cluster.settings.ready_timeout.min(Duration::from_secs(120))
     }
 
     /// Makes pods part of the serving path: their logs are kept under `<role>-logs`, and their death fails the load.
@@ -105,11 +115,11 @@ impl Site {
 
     /// Records what was really installed or set.
     pub(crate) fn fact(&self, name: impl Into<String>, value: impl Into<String>) {
-        self.state().facts.insert(name.into(), value.into());
+        self.state().observed.stack.insert(name.into(), value.into());
     }
 
-    pub(crate) fn set_resolved_commit(&self, commit: impl Into<String>) {
-        self.state().resolved_commit = Some(commit.into());
+    pub(crate) fn set_resolved_commit(&self, commit: Option<String>) {
+        self.state().observed.resolved_commit = commit;
     }
 
     /// The pods that the manifest makes.
@@ -123,7 +133,7 @@ impl Site {
                 "StormService" => named("storm-service-name"),
                 "LeaderWorkerSet" => named("leaderworkerset.sigs.k8s.io/name"),
                 "DynamoGraphDeployment" => Pods::labelled(namespace, "nvidia.com/dynamo-component"),
-                _ => Pods::matching(namespace, Some(&template_labels(object))),
+                _ => Pods::matching(namespace, Some(&pod_labels(object).unwrap_or_default())),
             }
         };
         let objects = self.stack.manifest.objects.iter().filter(|object| object.is_workload() || object.kind == "Job");
@@ -132,13 +142,8 @@ impl Site {
         if known.is_empty() { vec![Pods::labelled(&self.stack.namespace, format!("!{CLIENT_LABEL}"))] } else { known }
     }
 
-    pub(crate) fn was_running(&self) -> bool {
-        self.state().was_running
-    }
-
     pub(crate) fn serving_pods(&self) -> Vec<Pods> {
-        let others = self.state().others.clone();
-        self.engine_pods().into_iter().chain(others.into_iter().map(|(_, pods)| pods)).collect()
+        self.engine_pods().into_iter().chain(self.state().others.iter().map(|(_, pods)| pods.clone())).collect()
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -146,11 +151,8 @@ impl Site {
     }
 }
 
-fn is_awaited(kind: &str) -> bool {
-    matches!(kind, "Deployment" | "StatefulSet" | "ReplicaSet" | "DaemonSet" | "LeaderWorkerSet" | "Job" | "Pod")
-}
-
-fn template_labels(workload: &Object) -> BTreeMap<String, String> {
-    let labels = workload.body["spec"]["template"]["metadata"]["labels"].as_object().into_iter().flatten();
-    labels.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into()))).collect()
+/// Of a workload in a manifest.
+pub fn pod_labels(workload: &Object) -> Option<BTreeMap<String, String>> {
+    let labels = workload.body["spec"]["template"]["metadata"]["labels"].as_object()?;
+    Some(labels.iter().filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into()))).collect())
 }

@@ -4,7 +4,7 @@ pub mod download;
 pub mod git;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, absolute};
 use std::process::Stdio;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -65,19 +65,13 @@ pub fn remove_orphaned_scratch(cache: &Path) {
 
 /// A temporary folder in `cache`, from where a finished one can be renamed into place.
 pub fn scratch(cache: &Path) -> Result<TempDir> {
-    std::fs::create_dir_all(cache)
-        .and_then(|()| {
-            TempDir::with_prefix_in(format!("{SCRATCH}{}-", std::process::id()), std::path::absolute(cache)?)
-        })
-        .with_context(|| format!("cannot write to {}", cache.display()))
+    let prefix = format!("{SCRATCH}{}-", std::process::id());
+    let created = std::fs::create_dir_all(cache).and_then(|()| TempDir::with_prefix_in(prefix, absolute(cache)?));
+    created.with_context(|| format!("cannot write to {}", cache.display()))
 }
 
 /// Finds a missing program before any case runs.
 pub fn require(program: &str) -> Result<()> {
-    ensure!(is_installed(program), "it needs {program}, which is not on PATH");
+    ensure!(which::which(program).is_ok(), "it needs {program}, which is not on PATH");
     Ok(())
-}
-
-pub fn is_installed(program: &str) -> bool {
-    which::which(program).is_ok()
 }

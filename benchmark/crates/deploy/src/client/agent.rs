@@ -3,21 +3,20 @@
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use backon::RetryableWithContext;
 use brixbench_model::agent::{self, State, Status};
 use brixbench_model::job::{LoadJob, Progress};
 use bytes::Bytes;
-use http::{Method, StatusCode};
+use http::Method;
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use crate::cluster::{Cluster, MAX_OUTAGE, Meta};
+use crate::cluster::{Cluster, Meta, Pod};
 use crate::http::{Connection, Request};
 use crate::{Ui, retry};
 
@@ -58,15 +57,14 @@ impl Agent {
             copy: None,
             ui: cluster.ui.clone(),
         };
-        let theirs =
-            serde_json::from_slice::<Value>(&agent.send(Request::get(agent::STATUS)).await?)?["version"].take();
-        let ours = env!("CARGO_PKG_VERSION");
+        let status: Value = serde_json::from_slice(&agent.send(Request::get(agent::STATUS)).await?)?;
+        let (theirs, ours) = (&status["version"], env!("CARGO_PKG_VERSION"));
         ensure!(theirs == ours, "the client in pod {} is version {theirs}, and this harness is {ours}", agent.name);
         Ok(agent)
     }
 
     /// Copies a file into the pod, and gives its path there.
-    pub async fn upload(&mut self, path: &Path) -> Result<PathBuf> {
+    async fn upload(&mut self, path: &Path) -> Result<PathBuf> {
         let bytes = Bytes::from(std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?);
         let name = brixbench_model::text::slug(&path.file_name().unwrap_or_default().to_string_lossy());
         for offset in (0..bytes.len().max(1)).step_by(agent::CHUNK) {
@@ -77,8 +75,14 @@ impl Agent {
     }
 
     /// Hands over the job and waits out its prompts, ready check and warm-up.
-    pub async fn prepare(&mut self, job: &LoadJob) -> Result<()> {
-        self.send(Request::new(Method::POST, agent::JOB, serde_json::to_vec(job)?)).await?;
+    pub async fn prepare(&mut self, mut job: LoadJob) -> Result<()> {
+        if let Some(path) = job.options.tokenizer.as_deref().map(Path::new).filter(|path| path.is_file()) {
+            job.options.tokenizer = Some(self.upload(path).await?.to_string_lossy().into());
+        }
+        if let Some(path) = job.options.dataset_path.as_deref().filter(|path| path.is_file()) {
+            job.options.dataset_path = Some(self.upload(path).await?);
+        }
+        self.send(Request::new(Method::POST, agent::JOB, serde_json::to_vec(&job)?)).await?;
         let started = Instant::now();
         loop {
             match self.status().await?.state {
@@ -117,8 +121,8 @@ impl Agent {
     /// Fetches the records that are new. After the last of them it checks the whole copy against the pod's checksum.
     pub async fn poll(&mut self) -> Result<()> {
         let status = self.status().await?;
-        while let Some(offset) =
-            self.copy.as_ref().map(|copy| copy.length).filter(|length| *length < status.records_bytes)
+        while let Some(&RecordsCopy { length: offset, .. }) = self.copy.as_ref()
+            && offset < status.records_bytes
         {
             let part = self.send(Request::get(format!("{}?offset={offset}", agent::RECORDS))).await?;
             let Some(copy) = self.copy.as_mut().filter(|_| !part.is_empty()) else { break };
@@ -146,16 +150,16 @@ impl Agent {
     }
 
     async fn send(&mut self, request: Request) -> Result<Bytes> {
-        let attempt = |connection| send_once(connection, &request);
-        let (_, answer) = attempt.retry(retry::within(MAX_OUTAGE, LONGEST_PAUSE)).context(&mut self.connection).await;
+        // Each try hands the connection on to the next.
+        let attempt = |connection| async {
+            let connection: &mut Connection = connection;
+            let answer = connection.send(&request, Duration::from_secs(30)).await;
+            (connection, answer)
+        };
+        let pauses = retry::within(retry::MAX_OUTAGE, LONGEST_PAUSE);
+        let (_, answer) = attempt.retry(pauses).context(&mut self.connection).await;
         let (status, body) = answer.with_context(|| format!("lost pod {}", self.name))?;
         ensure!(status.is_success(), "the client in pod {}: {}", self.name, String::from_utf8_lossy(&body));
         Ok(body)
     }
-}
-
-/// Hands the connection back, for the next try.
-async fn send_once<'a>(to: &'a mut Connection, request: &Request) -> (&'a mut Connection, Result<(StatusCode, Bytes)>) {
-    let answer = to.send(request, Duration::from_secs(30)).await;
-    (to, answer)
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::pin::pin;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use backon::Retryable;
@@ -13,16 +13,14 @@ use brixbench_scenario::Workload;
 use brixbench_scenario::manifest::Object;
 use futures::future::{join_all, try_join_all};
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::agent::{Agent, LONGEST_PAUSE};
-use super::{LABEL, SCRATCH, literal, pod_name, pods_called, program, store_evidence, volumes, with_overrides};
+use super::{CLIENT_LABEL, SCRATCH, literal, pod_name, pod_spec, pods_called, program, store_evidence, volumes};
 use crate::cluster::pod::{self, Trouble};
-use crate::cluster::{Check, Crashes, Meta, ObjectRef, Pods, Refused, decode, to_json};
+use crate::cluster::{Check, Crashes, Job, Meta, ObjectRef, Pod, Pods, Refused, decode, to_json};
 use crate::retry::{growing_pause, tries};
 use crate::{INTERNAL_COMMAND, Site};
 
@@ -51,7 +49,7 @@ impl<'a> NativePods<'a> {
 
     /// Starts the pods once the engine's are on their way, and gets the agent running in each.
     pub async fn start(&mut self) -> Result<()> {
-        self.site.engine_applied.wait().await;
+        self.site.applied.wait().await;
         let script = format!(
             "command -v brixbench-client >/dev/null && exec brixbench-client agent {SCRATCH}\n\
              trap exit TERM\n\
@@ -72,9 +70,8 @@ impl<'a> NativePods<'a> {
         }
         let (cluster, selection) = (&self.site.cluster, [self.selection()]);
         let connect = try_join_all(pods.iter().map(async |(pod, _)| {
-            self.supply(pod)
-                .await
-                .map_err(|error| anyhow!("cannot place the client in its pod: {error:#}. {}", program::ADVICE))?;
+            let supplied = self.supply(pod).await;
+            supplied.map_err(|error| anyhow!("cannot place the client in its pod: {error:#}. {}", program::ADVICE))?;
             Agent::connect(cluster, pod).await
         }));
         self.agents = cluster.watching(&selection, Crashes::Fail, connect).await?;
@@ -129,7 +126,7 @@ impl<'a> NativePods<'a> {
 
     /// Stores the pods' YAML and logs, and deletes them.
     pub async fn finish(self, folder: &Path, redactor: &mut Redactor) -> Result<()> {
-        if self.site.engine_applied.get().is_none() {
+        if self.site.applied.get().is_none() {
             return Ok(());
         }
         let current = self.site.cluster.pods(&[self.selection()]).await?;
@@ -142,17 +139,8 @@ impl<'a> NativePods<'a> {
     /// Prepares every client and starts them together. With several, gives the bound on their skew in nanoseconds.
     async fn begin(&mut self, job: &LoadJob, parts: &[PathBuf]) -> Result<Option<i64>> {
         let clients = self.agents.len() as u32;
-        try_join_all(self.agents.iter_mut().zip(0..).map(async |(agent, client)| {
-            let mut job = LoadJob { client, clients, ..job.clone() };
-            if let Some(path) = job.options.tokenizer.as_deref().map(Path::new).filter(|path| path.is_file()) {
-                job.options.tokenizer = Some(agent.upload(path).await?.to_string_lossy().into());
-            }
-            if let Some(path) = job.options.dataset_path.as_deref().filter(|path| path.is_file()) {
-                job.options.dataset_path = Some(agent.upload(path).await?);
-            }
-            agent.prepare(&job).await
-        }))
-        .await?;
+        let shares = (0..).map(|client| LoadJob { client, clients, ..job.clone() });
+        try_join_all(self.agents.iter_mut().zip(shares).map(|(agent, share)| agent.prepare(share))).await?;
         self.site.cluster.ui.phase("load");
         if let [only] = &mut self.agents[..] {
             return only.start(None, &parts[0]).await.map(|()| None);
@@ -211,12 +199,11 @@ impl<'a> NativePods<'a> {
     /// Uploads the program if the pod's log asks for it. So an image that holds it needs no right to exec.
     async fn supply(&self, pod: &Pod) -> Result<()> {
         let (cluster, started) = (&self.site.cluster, Instant::now());
-        let log = loop {
-            match cluster.log(pod, CONTAINER, false).await? {
-                log if log.ends_with('\n') || started.elapsed() > Duration::from_secs(60) => break log,
-                _ => sleep(growing_pause(started, LONGEST_PAUSE)).await,
-            }
-        };
+        let mut log = cluster.log(pod, CONTAINER, false).await?;
+        while !log.ends_with('\n') && started.elapsed() <= Duration::from_secs(60) {
+            sleep(growing_pause(started, LONGEST_PAUSE)).await;
+            log = cluster.log(pod, CONTAINER, false).await?;
+        }
         let Some(architecture) = log.lines().find_map(|line| line.strip_prefix(WAITING)) else { return Ok(()) };
         let program = program::find(cluster, architecture.trim()).await?;
         let script = format!(
@@ -231,12 +218,9 @@ impl<'a> NativePods<'a> {
 
     fn object(&self, command: &[&str]) -> Result<Object> {
         let (volumes, mounts) = volumes(self.workload);
-        let metadata = json!({"name": self.name, "labels": {LABEL: self.name}});
+        let metadata = json!({"name": self.name, "labels": {CLIENT_LABEL: self.name}});
         let env = [&self.workload.pod.env[..], &[json!({"name": INTERNAL_COMMAND, "value": "1"})]].concat();
         let spec = json!({
-            "restartPolicy": "Never",
-            "terminationGracePeriodSeconds": 2,
-            "automountServiceAccountToken": false,
             "volumes": volumes,
             "containers": [{
                 "name": CONTAINER,
@@ -247,7 +231,7 @@ impl<'a> NativePods<'a> {
                 "volumeMounts": mounts,
             }],
         });
-        let spec = with_overrides(&self.workload.pod, spec);
+        let spec = pod_spec(&self.workload.pod, spec);
         let ObjectRef { api_version, kind, .. } = self.place();
         let spec = match self.workload.clients {
             1 => spec,

@@ -19,10 +19,8 @@ pub async fn find(cluster: &Cluster, architecture: &str) -> Result<Vec<u8>> {
         Some(path) => path.clone(),
         None => {
             let (os, ours) = (std::env::consts::OS, std::env::consts::ARCH);
-            ensure!(
-                os == "linux" && ours == architecture,
-                "the pod runs on Linux {architecture}, and this is {os} {ours}"
-            );
+            let fits = os == "linux" && ours == architecture;
+            ensure!(fits, "the pod runs on Linux {architecture}, and this is {os} {ours}");
             if cfg!(target_feature = "crt-static") {
                 std::env::current_exe()?
             } else {
@@ -53,17 +51,9 @@ async fn build(cluster: &Cluster) -> Result<PathBuf> {
             cargo.env_remove(name);
         }
     }
-    let output = cargo
-        .current_dir(source)
-        .stdin(Stdio::null())
-        .kill_on_drop(true)
-        .output()
-        .await
-        .context("cannot start cargo")?;
-    ensure!(
-        output.status.success(),
-        "cargo cannot build it:{}",
-        crate::logs::last_lines(&String::from_utf8_lossy(&output.stderr))
-    );
+    cargo.current_dir(source).stdin(Stdio::null()).kill_on_drop(true);
+    let output = cargo.output().await.context("cannot start cargo")?;
+    let said = crate::logs::last_lines(&String::from_utf8_lossy(&output.stderr));
+    ensure!(output.status.success(), "cargo cannot build it:{said}");
     Ok(program)
 }

@@ -11,14 +11,14 @@ use brixbench_model::options::OWN_FLAGS;
 use brixbench_model::redact::Redactor;
 use brixbench_scenario::manifest::Object;
 use brixbench_scenario::{Flag, Workload};
-use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::{LABEL, SCRATCH, literal, pod_name, pods_called, store_evidence, volumes, with_overrides};
+use super::{CLIENT_LABEL, SCRATCH, literal, pod_name, pod_spec, pods_called, store_evidence, volumes};
 use crate::Site;
 use crate::cluster::pod::{self, Trouble};
-use crate::cluster::{Check, Crashes, MAX_OUTAGE, Meta, ObjectRef, Refused};
+use crate::cluster::{Check, Crashes, Meta, ObjectRef, Pod, Refused};
+use crate::retry::MAX_OUTAGE;
 
 const CLIENT: &str = "vllm-bench";
 const HOLDER: &str = "results";
@@ -41,22 +41,13 @@ pub struct Dialect {
 
 /// The arguments after `vllm bench serve`.
 pub fn arguments(workload: &Workload, url: &str, seed: u64, dialect: Dialect) -> Vec<String> {
-    const REPLACED: [&str; 10] = [
-        "append-result",
-        "base-url",
-        "host",
-        "num-warmups",
-        "port",
-        "result-dir",
-        "result-filename",
-        "save-detailed",
-        "save-result",
-        "seed",
-    ];
     let passes = |name: &str| match name {
         "endpoint-type" => dialect.endpoint_type,
         "routing-strategy" => !dialect.header,
-        name => !OWN_FLAGS.contains(&name) && !REPLACED.contains(&name),
+        // The harness decides these.
+        "base-url" | "host" | "port" | "num-warmups" | "seed" => false,
+        "append-result" | "result-dir" | "result-filename" | "save-detailed" | "save-result" => false,
+        name => !OWN_FLAGS.contains(&name),
     };
     let mut flags: Vec<_> = workload.flags.iter().filter(|flag| passes(&flag.name)).cloned().collect();
     if let Some(strategy) = workload.options.routing_strategy.as_ref().filter(|_| dialect.header) {
@@ -111,7 +102,7 @@ impl<'a> VllmPod<'a> {
     /// Gives the pod as it ended, and why it failed if it did.
     async fn run_once(&self, url: &str, seed: u64, dialect: Dialect) -> Result<(Pod, Option<String>)> {
         let (cluster, ObjectRef { namespace, name, .. }) = (&self.site.cluster, &self.place);
-        if cluster.get::<Pod>(&self.place).await?.is_some_and(|namesake| namesake.label(LABEL).is_some()) {
+        if cluster.get::<Pod>(&self.place).await?.is_some_and(|namesake| namesake.label(CLIENT_LABEL).is_some()) {
             self.site.editor.without_undo().remove(std::slice::from_ref(&self.place)).await?;
         }
         self.site.editor.apply(&[self.object(url, seed, dialect)?]).await?;
@@ -194,9 +185,8 @@ impl<'a> VllmPod<'a> {
             })
         };
         // The last of two equal flags wins. vLLM refuses more prefixes than prompts.
-        let (count, prefixes) =
-            (options.num_warmups, options.num_warmups.min(options.prefix_repetition_num_prefixes.into()));
-        let (count, prefixes) = (count.to_string(), prefixes.to_string());
+        let count = options.num_warmups.to_string();
+        let prefixes = options.num_warmups.min(options.prefix_repetition_num_prefixes.into()).to_string();
         let mut fewer = vec!["--num-prompts", &count];
         if options.dataset_name == brixbench_model::options::Dataset::PrefixRepetition {
             fewer.extend(["--prefix-repetition-num-prefixes", &prefixes]);
@@ -212,11 +202,8 @@ impl<'a> VllmPod<'a> {
         Object::new(json!({
             "apiVersion": "v1",
             "kind": "Pod",
-            "metadata": {"name": self.place.name, "labels": {LABEL: self.place.name}},
-            "spec": with_overrides(pod, json!({
-                "restartPolicy": "Never",
-                "terminationGracePeriodSeconds": 2,
-                "automountServiceAccountToken": false,
+            "metadata": {"name": self.place.name, "labels": {CLIENT_LABEL: self.place.name}},
+            "spec": pod_spec(pod, json!({
                 // As in the Go brixbench, so that the figures of the two compare.
                 "hostNetwork": true,
                 "dnsPolicy": "ClusterFirstWithHostNet",

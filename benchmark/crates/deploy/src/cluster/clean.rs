@@ -4,11 +4,9 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::Namespace;
 
 use super::journal::{Journal, Undo};
-use super::{Cluster, Locks, Meta, ObjectRef, is_ours, lease};
-use crate::errors::all_ok;
+use super::{Cluster, Locks, Meta, Namespace, ObjectRef, all_ok, is_ours, lease};
 
 impl Cluster {
     /// Undoes a namespace's journal and deletes the namespace, if it is ours.

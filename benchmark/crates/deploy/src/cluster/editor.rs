@@ -12,7 +12,7 @@ use super::helm::Installed;
 use super::journal::{Journal, Undo};
 use super::namespace::{CREATED, is_ours, was_created_by_us};
 use super::write::Run;
-use super::{CRD, Cluster, Crashes, Helm, ObjectRef, Pods, Release, decode};
+use super::{CRD, Cluster, Crashes, Helm, Meta, Namespace, ObjectRef, Pods, Release, decode};
 
 /// Makes the changes of the cases in one namespace.
 pub struct Editor {
@@ -101,19 +101,21 @@ impl Editor {
     }
 
     pub async fn undo(&self) -> Result<()> {
-        match self.journal.lock().await.as_mut() {
-            Some(journal) => journal.undo(&self.cluster, || self.cluster.ui.phase("namespace deletion")).await,
-            None => Ok(()),
-        }
+        let Some(journal) = &mut *self.journal.lock().await else { return Ok(()) };
+        journal.undo(&self.cluster, || self.cluster.ui.phase("namespace deletion")).await
     }
 
     async fn record(&self, steps: impl IntoIterator<Item = Undo>) -> Result<()> {
         self.journal.lock().await.as_mut().context("the site is not open")?.record(&self.cluster, steps).await
     }
 
-    /// Says whether the namespace is ours, and so is deleted at teardown.
+    /// Waits out one that is terminating. Says whether it is ours, and so is deleted at teardown.
     async fn ensure_namespace(&self, name: &str) -> Result<bool> {
-        let found = self.cluster.settled_namespace(name).await?;
+        let target = ObjectRef::namespace(name);
+        let mut found = self.cluster.get::<Namespace>(&target).await?;
+        if found.take_if(|found| found.is_terminating()).is_some() {
+            self.cluster.await_gone(&target).await?;
+        }
         // Of those that exist, only the case's own is ours to delete: another may be in use by another run.
         let ours = found.as_ref().is_none_or(|found| is_ours(found) && name == self.namespace);
         if ours {

@@ -7,11 +7,9 @@ use anyhow::{Context, Result};
 use brixbench_model::redact::Redactor;
 use brixbench_model::run::PodFacts;
 use brixbench_model::{files, text};
-use k8s_openapi::api::core::v1::{Container, Node, Pod};
 use serde_json::{Value, json};
 
-use super::{Cluster, Meta, ObjectRef, pod};
-use crate::errors::all_ok;
+use super::{Cluster, Container, Meta, Node, ObjectRef, Pod, all_ok, pod};
 
 /// Node labels that name the GPU: of NVIDIA's and AMD's operators, GKE, and Karpenter on AWS.
 const GPU_LABELS: [&str; 4] = [
@@ -35,7 +33,9 @@ fn drop_managed_fields(object: &mut Value) {
     if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.shift_remove("managedFields");
     }
-    object.get_mut("items").and_then(Value::as_array_mut).into_iter().flatten().for_each(drop_managed_fields);
+    if let Some(Value::Array(items)) = object.get_mut("items") {
+        items.iter_mut().for_each(drop_managed_fields);
+    }
 }
 
 impl Cluster {

@@ -3,15 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use http::StatusCode;
-use k8s_openapi::api::core::v1::Pod;
 use kube::api::AttachParams;
-use kube::client::UpgradeConnectionError::ProtocolSwitch;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::{Cluster, Meta};
-use crate::errors::api_error;
+use super::{Cluster, Meta, Pod, api_error, has_code};
 
 const BUFFER: usize = 256 << 10;
 /// A connection that is silent for this long is taken as dropped.
@@ -36,18 +32,15 @@ impl Cluster {
         let params = params.max_stdin_buf_size(BUFFER).max_stdout_buf_size(BUFFER);
         let api = self.pod_api(pod.namespace());
         let mut process = match timeout(SILENCE, api.exec(pod.name(), command.to_vec(), &params)).await? {
-            Err(kube::Error::UpgradeConnection(ProtocolSwitch(StatusCode::FORBIDDEN))) => {
-                bail!(Refused("exec into pods is forbidden".into()))
-            }
+            Err(error) if has_code(&error, 403) => bail!(Refused("exec into pods is forbidden".into())),
             process => process.map_err(api_error)?,
         };
         let (mut stdin, status) = (process.stdin(), process.take_status().context("no status stream")?);
         let (mut stdout, mut stderr) = process.stdout().zip(process.stderr()).context("no output streams")?;
         let write = async {
-            if let Some(stdin) = &mut stdin {
-                for part in input.chunks(BUFFER) {
-                    timeout(SILENCE, stdin.write_all(part)).await??;
-                }
+            let Some(stdin) = &mut stdin else { return Ok(()) };
+            for part in input.chunks(BUFFER) {
+                timeout(SILENCE, stdin.write_all(part)).await??;
             }
             anyhow::Ok(())
         };

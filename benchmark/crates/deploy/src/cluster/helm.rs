@@ -10,8 +10,7 @@ use brixbench_scenario::manifest::Manifest;
 use serde_json::Value;
 use tokio::process::Command;
 
-use super::Cluster;
-use crate::retry::tries;
+use super::{Cluster, tries};
 use crate::tools::{Commands, MAX_YAML_BYTES, scratch};
 
 const DOWNLOAD_TRIES: usize = 3;
@@ -43,9 +42,8 @@ impl Helm<'_> {
             let pulled = scratch(&self.cluster.settings.cache_dir())?;
             let args = ["pull", "--untar", "--version", version, "--destination"];
             self.download(&args, pulled.path(), &["--", chart]).await?;
-            let unpacked =
-                std::fs::read_dir(pulled.path())?.flatten().find(|entry| entry.path().join("Chart.yaml").exists());
-            keep(&unpacked.context("helm pulled no chart")?.path(), folder)?;
+            let mut unpacked = std::fs::read_dir(pulled.path())?.flatten().map(|entry| entry.path());
+            keep(&unpacked.find(|path| path.join("Chart.yaml").exists()).context("helm pulled no chart")?, folder)?;
         }
         Ok(())
     }

@@ -5,15 +5,13 @@ use std::cell::RefCell;
 
 use anyhow::{Context, Result};
 use brixbench_scenario::manifest::Object;
-use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, DynamicObject};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::change::{self, Change};
 use super::namespace::was_created_by_us;
-use super::{Cluster, Helm, Meta, ObjectRef};
-use crate::errors::all_ok;
+use super::{Cluster, Helm, Meta, ObjectRef, Secret, all_ok};
 use crate::tools::Commands;
 
 const LABEL: &str = "brixbench.aibrix.ai/journal";

@@ -1,7 +1,5 @@
 //! A Lease for each namespace that a run uses, which keeps two runs apart.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -10,12 +8,10 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{Api, DeleteParams, ObjectMeta, PostParams, Preconditions};
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 
 use super::write::Conflict;
-use super::{Cluster, MAX_OUTAGE, Meta};
-use crate::errors::{api_error, has_code};
-use crate::retry::tries;
+use super::{Cluster, MAX_OUTAGE, Meta, api_error, has_code, tries};
 
 pub(super) const LABEL: &str = "brixbench.aibrix.ai/lock";
 pub(super) const PREFIX: &str = "brixbench-lock.";
@@ -28,50 +24,50 @@ const RENEW_EVERY: Duration = Duration::from_secs(10);
 pub struct Locks {
     cluster: Cluster,
     holder: String,
-    held: Vec<String>,
+    /// Each namespace with its renewal, which ends only where another run took the lease.
+    held: Vec<(String, AbortHandle)>,
     renewals: JoinSet<()>,
-    lost: Arc<AtomicBool>,
 }
 
 impl Locks {
     pub fn new(cluster: &Cluster, purpose: &str) -> Self {
         let user = std::env::var("USER").unwrap_or_else(|_| "someone".into());
         let holder = format!("{user}@{}, pid {} ({purpose})", hostname(), std::process::id());
-        Self { cluster: cluster.clone(), holder, held: Vec::new(), renewals: JoinSet::new(), lost: Arc::default() }
+        Self { cluster: cluster.clone(), holder, held: Vec::new(), renewals: JoinSet::new() }
     }
 
     pub async fn acquire(&mut self, namespace: &str) -> Result<()> {
-        if self.held.iter().any(|held| held == namespace) {
+        if self.held.iter().any(|(held, _)| held == namespace) {
             return Ok(());
         }
         claim(&self.cluster, namespace, &self.holder).await?;
-        let (cluster, holder, lost, name) =
-            (self.cluster.clone(), self.holder.clone(), self.lost.clone(), namespace.to_owned());
-        self.renewals.spawn(async move {
+        let (cluster, holder, name) = (self.cluster.clone(), self.holder.clone(), namespace.to_owned());
+        let renewal = self.renewals.spawn(async move {
             loop {
                 tokio::time::sleep(RENEW_EVERY).await;
                 if claim(&cluster, &name, &holder).await.is_err_and(|error| error.is::<Held>()) {
-                    return lost.store(true, Ordering::Relaxed);
+                    return;
                 }
             }
         });
-        self.held.push(namespace.into());
+        self.held.push((namespace.into(), renewal));
         Ok(())
     }
 
     /// Fails where a lock lapsed, as when a laptop sleeps, and another run took it. What is there is then theirs.
     pub async fn verify(&self) -> Result<()> {
-        for namespace in &self.held {
+        for (namespace, _) in &self.held {
             claim(&self.cluster, namespace, &self.holder).await.context("this run has lost its lock")?;
         }
-        anyhow::ensure!(!self.lost.load(Ordering::Relaxed), "another run took this run's lock for a while");
+        let was_lost = self.held.iter().any(|(_, renewal)| renewal.is_finished());
+        anyhow::ensure!(!was_lost, "another run took this run's lock for a while");
         Ok(())
     }
 
     pub async fn release(mut self) {
         self.renewals.shutdown().await;
         let api = api(&self.cluster);
-        for namespace in self.held {
+        for (namespace, _) in self.held {
             let name = format!("{PREFIX}{namespace}");
             let release = async {
                 let lease = api.get_opt(&name).await?.filter(|lease| holder_of(lease) == self.holder);
@@ -87,15 +83,8 @@ impl Locks {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "namespace {namespace} is in use by {holder}, since {since:.0}; if that run is dead, its lock lapses within {} s",
-    MAX_OUTAGE.as_secs()
-)]
-struct Held {
-    namespace: String,
-    holder: String,
-    since: Timestamp,
-}
+#[error("{0}; if that run is dead, its lock lapses within {lapse} s", lapse = MAX_OUTAGE.as_secs())]
+struct Held(String);
 
 fn api(cluster: &Cluster) -> Api<Lease> {
     Api::namespaced(cluster.client.clone(), &cluster.settings.state_namespace)
@@ -112,7 +101,7 @@ async fn claim(cluster: &Cluster, namespace: &str, holder: &str) -> Result<()> {
             Some(ours) if holder_of(ours) == holder => acquired(ours).unwrap_or(now),
             Some(other) if is_alive(other, now) => {
                 let since = acquired(other).unwrap_or(now);
-                bail!(Held { namespace: namespace.into(), holder: holder_of(other).into(), since });
+                bail!(Held(format!("namespace {namespace} is in use by {}, since {since:.0}", holder_of(other))));
             }
             _ => now,
         };
@@ -154,11 +143,8 @@ fn holder_of(lease: &Lease) -> &str {
 fn is_alive(lease: &Lease, now: Timestamp) -> bool {
     let is_local = lease.annotation(MACHINE) == Some(&machine());
     let is_dead = is_local && lease.annotation(PID).and_then(|pid| pid.parse().ok()).is_some_and(crate::has_ended);
-    let is_current = |spec: &LeaseSpec| {
-        let age = spec.renew_time.as_ref().map(|renewed| now.duration_since(renewed.0).as_secs());
-        age.is_some_and(|age| age < spec.lease_duration_seconds.unwrap_or(0).into())
-    };
-    !is_dead && lease.spec.as_ref().is_some_and(is_current)
+    let Some(LeaseSpec { renew_time: Some(renewed), lease_duration_seconds, .. }) = &lease.spec else { return false };
+    !is_dead && now.duration_since(renewed.0).as_secs() < lease_duration_seconds.unwrap_or(0).into()
 }
 
 fn hostname() -> String {

@@ -10,8 +10,7 @@ use serde_json::json;
 
 use super::readiness::true_condition;
 use super::write::Run;
-use super::{Check, Cluster, Meta, ObjectRef, decode, to_json};
-use crate::errors::{api_error, has_code};
+use super::{Check, Cluster, Meta, ObjectRef, api_error, decode, has_code, to_json};
 
 /// On what brixbench created, as opposed to what it found and changed.
 pub const CREATED: &str = "brixbench.aibrix.ai/created";
@@ -27,24 +26,16 @@ pub fn is_ours(namespace: &Namespace) -> bool {
 }
 
 impl Cluster {
-    /// The namespace, where it exists and will stay. One that is terminating is waited out.
-    pub(super) async fn settled_namespace(&self, name: &str) -> Result<Option<Namespace>> {
-        let target = ObjectRef::namespace(name);
-        match self.get::<Namespace>(&target).await? {
-            Some(namespace) if namespace.is_terminating() => self.await_gone(&target).await.map(|()| None),
-            found => Ok(found),
-        }
-    }
-
     pub(super) async fn create_namespace(&self, name: &str) -> Result<()> {
         let api = self.api(&ObjectRef::namespace(name)).await?;
         let body =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {CREATED: "true"}}});
         let (params, body) = (PostParams::default(), decode(&body)?);
-        if let Err(error) = self.retry(|| api.create(&params, &body)).await
-            && !has_code(&error, 409)
-        {
-            return Err(api_error(error).context(format!("cannot create namespace {name}")));
+        match self.retry(|| api.create(&params, &body)).await {
+            Err(error) if has_code(&error, 409) => {}
+            created => {
+                created.map(drop).map_err(api_error).with_context(|| format!("cannot create namespace {name}"))?
+            }
         }
         // Pods are refused until it is there. Without the right to see it, their controllers retry.
         let _ = self.await_ready(&ObjectRef::of::<ServiceAccount>(name, "default"), Duration::from_secs(30)).await;

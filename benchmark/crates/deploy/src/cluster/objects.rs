@@ -32,7 +32,7 @@ impl ObjectRef {
     }
 
     pub fn crd(name: &str) -> Self {
-        Self::new("apiextensions.k8s.io/v1", CRD, "", name)
+        Self::of::<Crd>("", name)
     }
 
     pub fn namespace(name: &str) -> Self {

@@ -8,8 +8,7 @@ use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessR
 use kube::Api;
 use kube::api::PostParams;
 
-use super::Cluster;
-use crate::errors::api_error;
+use super::{Cluster, api_error};
 
 pub const READ: &[&str] = &["get", "list", "watch"];
 pub const MANAGE: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];

@@ -1,21 +1,20 @@
 //! Watching pods beside another wait, so that one that fails ends it early and with the cause.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::convert::Infallible;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use futures::AsyncReadExt;
 use futures::future::select_all;
 use k8s_openapi::api::core::v1::{ContainerStatus, Event, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::api::{Api, ListParams, LogParams};
-use kube::runtime::watcher;
 use tokio::time::{Instant, timeout};
 
 use super::pod::{self, Trouble};
 use super::watch::Watch;
-use super::{Cluster, Meta, ObjectRef, decode, to_json};
-use crate::errors::api_error;
+use super::{Cluster, Meta, ObjectRef, api_error, decode, to_json};
 
 /// Covers the kubelet's second try at an image, which comes after 10 s.
 const RETRY_GRACE: Duration = Duration::from_secs(20);
@@ -41,8 +40,7 @@ impl Pods {
     }
 
     async fn watch(&self, cluster: &Cluster) -> Result<Watch> {
-        let api = cluster.api(&ObjectRef::of::<Pod>(&self.namespace, "")).await?;
-        Ok(Watch::new(cluster, api, watcher::Config::default().labels(&self.labels).fields(&self.fields)))
+        Watch::new(cluster, &ObjectRef::of::<Pod>(&self.namespace, ""), &self.labels, &self.fields).await
     }
 }
 
@@ -96,8 +94,8 @@ impl Cluster {
         }
     }
 
-    /// Returns when a pod has been in trouble for longer than that trouble is given.
-    async fn await_failure(&self, selection: &Pods, crashes: Crashes) -> Result<anyhow::Error> {
+    /// Fails when a pod has been in trouble for longer than that trouble is given.
+    async fn await_failure(&self, selection: &Pods, crashes: Crashes) -> Result<Infallible> {
         let mut watch = selection.watch(self).await?;
         let (mut trouble_since, mut events_read_at) = (HashMap::new(), Instant::now());
         let mut said = HashSet::new();
@@ -120,7 +118,9 @@ impl Cluster {
                     trouble_since.retain(|(uid, _), _| uid != pod.uid());
                     // A volume that cannot be mounted shows in no status.
                     if read_events && pod::phase(pod) == "Pending" {
-                        self.warnings_about(pod).await.iter().for_each(|text| note_once(pod, text));
+                        for text in self.warnings_about(pod).await {
+                            note_once(pod, &text);
+                        }
                     }
                     continue;
                 };
@@ -142,7 +142,7 @@ impl Cluster {
                 if since.elapsed() >= grace {
                     let may_recover = matches!(trouble, Trouble::Retrying(_)) && self.is_pulling(pod).await;
                     if !may_recover {
-                        return Ok(self.explain(pod, &format!("{cause}{hint}")).await);
+                        return Err(self.explain(pod, &format!("{cause}{hint}")).await);
                     }
                     *since = Instant::now();
                 }
@@ -156,7 +156,7 @@ impl Cluster {
         first_cause(selections.iter().map(|selection| self.await_disturbance(selection, before))).await
     }
 
-    async fn await_disturbance(&self, selection: &Pods, before: &[Pod]) -> Result<anyhow::Error> {
+    async fn await_disturbance(&self, selection: &Pods, before: &[Pod]) -> Result<Infallible> {
         let mut watch = selection.watch(self).await?;
         let (mut seen, mut unready) = (HashSet::new(), HashSet::new());
         loop {
@@ -166,16 +166,15 @@ impl Cluster {
                 let name = old.name();
                 let pod = match now.iter().find(|pod| pod.uid() == old.uid()) {
                     Some(pod) => pod,
-                    None if seen.contains(old.uid()) => {
-                        return Ok(anyhow!("pod {name}: it was deleted during the load"));
-                    }
+                    None if seen.contains(old.uid()) => bail!("pod {name}: it was deleted during the load"),
                     // It belongs to another selection.
                     None => continue,
                 };
-                let cause =
-                    if pod.is_terminating() { Some("it was deleted".into()) } else { pod::stopped_since(old, pod) };
-                if let Some(cause) = cause {
-                    return Ok(self.explain(pod, &format!("{cause} during the load")).await);
+                if pod.is_terminating() {
+                    return Err(self.explain(pod, "it was deleted during the load").await);
+                }
+                if let Some(cause) = pod::stopped_since(old, pod) {
+                    return Err(self.explain(pod, &format!("{cause} during the load")).await);
                 }
                 if pod::is_ready(old) && !pod::is_ready(pod) && unready.insert(old.uid()) {
                     self.ui.warn(&format!(
@@ -246,11 +245,11 @@ impl Cluster {
 }
 
 /// What the first of the watches to end found, or why it broke. With no watch it never returns.
-async fn first_cause(watches: impl Iterator<Item = impl Future<Output = Result<anyhow::Error>>>) -> anyhow::Error {
+async fn first_cause(watches: impl Iterator<Item = impl Future<Output = Result<Infallible>>>) -> anyhow::Error {
     let watches: Vec<_> = watches.map(Box::pin).collect();
     if watches.is_empty() {
         return std::future::pending().await;
     }
-    let (Ok(cause) | Err(cause), ..) = select_all(watches).await;
+    let (Err(cause), ..) = select_all(watches).await;
     cause
 }

@@ -3,15 +3,13 @@
 use anyhow::{Context, Result, anyhow};
 use brixbench_scenario::manifest::Object;
 use k8s_openapi::Resource;
-use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Api, DynamicObject, ListParams};
 use kube::core::{GroupVersion, PartialObjectMeta};
 use kube::discovery::{ApiResource, Discovery, Scope};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Cluster, ObjectRef, decode, to_json};
-use crate::errors::{api_error, has_code};
+use super::{Cluster, ObjectRef, Pod, api_error, decode, has_code, to_json};
 
 /// Objects in one answer, where a whole cluster's are read.
 const PAGE: u32 = 500;
@@ -42,21 +40,19 @@ impl Cluster {
     /// `None` where the cluster does not serve it.
     pub(crate) async fn find_kind(&self, api_version: &str, kind: &str) -> Result<Option<Kind>> {
         let key = (api_version.to_owned(), kind.to_owned());
-        let known = || self.kinds.lock().ok().and_then(|kinds| kinds.get(&key).cloned());
-        if known().is_none() {
+        let kinds = || self.kinds.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        if !kinds().contains_key(&key) {
             let version: GroupVersion = api_version.parse()?;
             let group = match self.retry(|| kube::discovery::pinned_group(&self.client, &version)).await {
                 Err(error) if has_code(&error, 404) => return Ok(None),
                 group => group.map_err(api_error).with_context(|| format!("cannot list the kinds of {api_version}"))?,
             };
-            if let Ok(mut kinds) = self.kinds.lock() {
-                for (resource, capabilities) in group.versioned_resources(&version.version) {
-                    let namespaced = capabilities.scope == Scope::Namespaced;
-                    kinds.insert((api_version.into(), resource.kind.clone()), Kind { resource, namespaced });
-                }
+            for (resource, capabilities) in group.versioned_resources(&version.version) {
+                let namespaced = capabilities.scope == Scope::Namespaced;
+                kinds().insert((api_version.into(), resource.kind.clone()), Kind { resource, namespaced });
             }
         }
-        Ok(known())
+        Ok(kinds().get(&key).cloned())
     }
 
     pub(super) async fn kind(&self, api_version: &str, kind: &str) -> Result<Kind> {
@@ -74,17 +70,13 @@ impl Cluster {
     }
 
     /// A kind as kubectl takes it: in any case, singular or plural, with or without its group.
-    pub(super) async fn kind_called(&self, name_given: &str) -> Result<Kind> {
-        let (name, group) = name_given.split_once('.').map_or((name_given, None), |(name, group)| (name, Some(group)));
+    pub(super) async fn kind_called(&self, text: &str) -> Result<Kind> {
+        let (name, group) = text.split_once('.').map_or((text, None), |(name, group)| (name, Some(group)));
         let matches = |Kind { resource, .. }: &Kind| {
             [&resource.kind, &resource.plural].iter().any(|known| known.eq_ignore_ascii_case(name))
                 && group.is_none_or(|group| group == resource.group)
         };
-        self.all_kinds()
-            .await?
-            .into_iter()
-            .find(matches)
-            .ok_or_else(|| anyhow!("the cluster has no kind `{name_given}`"))
+        self.all_kinds().await?.into_iter().find(matches).ok_or_else(|| anyhow!("the cluster has no kind `{text}`"))
     }
 
     /// Where an object would be, given the namespace for those that name none.

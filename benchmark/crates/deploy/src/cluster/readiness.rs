@@ -1,12 +1,10 @@
 //! Whether an object is ready. These are plain predicates; the waiting is elsewhere.
 
 use anyhow::{Result, bail};
-use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
-use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::apps::v1::{DaemonSetStatus, DeploymentStatus};
 use serde_json::Value;
 
-use super::objects::{CRD, Crd, decode, items};
+use super::{CRD, Crd, Job, Pod, decode, items};
 
 #[derive(Debug, PartialEq)]
 pub enum Check<T> {
@@ -28,7 +26,7 @@ macro_rules! true_condition {
         found.map(|found| found.message.clone().unwrap_or_default())
     }};
 }
-pub(super) use true_condition;
+pub(crate) use true_condition;
 
 /// The same for a custom resource.
 pub fn custom_condition<'a>(object: &'a Value, name: &str) -> Option<&'a str> {
@@ -36,15 +34,16 @@ pub fn custom_condition<'a>(object: &'a Value, name: &str) -> Option<&'a str> {
     Some(items(&object["status"]["conditions"]).iter().find(is_true)?["message"].as_str().unwrap_or_default())
 }
 
+/// How many the spec of a custom workload asks for.
+pub fn replicas(spec: &Value) -> u64 {
+    spec["replicas"].as_u64().unwrap_or(1)
+}
+
 /// Whether a workload has all its replicas ready, at its newest spec. Kinds with no such state are ready as they exist.
 pub fn of(kind: &str, object: Option<&Value>) -> Result<Check<()>> {
     let Some(object) = object else { return Ok(Check::Waiting("it does not exist".into())) };
     match kind {
-        "Deployment" => deployment(decode(object)?).check(),
-        "StatefulSet" => stateful_set(decode(object)?).check(),
-        "ReplicaSet" => replica_set(decode(object)?).check(),
-        "DaemonSet" => daemon_set(decode(object)?).check(),
-        "LeaderWorkerSet" => leader_worker_set(object).check(),
+        "Deployment" | "StatefulSet" | "ReplicaSet" | "DaemonSet" | "LeaderWorkerSet" => rollout(kind, object),
         "Job" => {
             let status = decode::<Job>(object)?.status.unwrap_or_default();
             if let Some(failure) = true_condition!(status, "Failed") {
@@ -65,92 +64,32 @@ pub fn of(kind: &str, object: Option<&Value>) -> Result<Check<()>> {
     }
 }
 
-/// A workload's replicas, as its controller reports them.
-struct Rollout {
-    /// Whether the report is about the newest spec.
-    is_current: bool,
-    failure: Option<String>,
-    wanted: i32,
-    ready: i32,
-    updated: i32,
-    existing: i32,
-}
-
-impl Rollout {
-    fn check(self) -> Result<Check<()>> {
-        let Self { wanted, ready, updated, existing, .. } = self;
-        if !self.is_current {
-            return Ok(Check::Waiting("its controller has not seen it yet".into()));
+/// The other workloads report under the same names as a Deployment, except that a DaemonSet has its own counts.
+fn rollout(kind: &str, object: &Value) -> Result<Check<()>> {
+    let status = decode::<Option<DeploymentStatus>>(&object["status"])?.unwrap_or_default();
+    // A LeaderWorkerSet need not report a generation.
+    let observed = status.observed_generation.or((kind == "LeaderWorkerSet").then_some(i64::MAX));
+    if observed < object["metadata"]["generation"].as_i64() {
+        return Ok(Check::Waiting("its controller has not seen it yet".into()));
+    }
+    // The ServiceAccount of a new namespace comes a moment after it.
+    if let Some(failure) = true_condition!(status, "ReplicaFailure").filter(|text| !text.contains("serviceaccount")) {
+        bail!("its pods are refused: {failure}");
+    }
+    let mut wanted = decode(&object["spec"]["replicas"]).unwrap_or(1);
+    let (ready, updated, existing) = match kind {
+        "Deployment" => (status.available_replicas, status.updated_replicas, status.replicas),
+        "ReplicaSet" => (status.ready_replicas, status.replicas, status.replicas),
+        "DaemonSet" => {
+            let status = decode::<Option<DaemonSetStatus>>(&object["status"])?.unwrap_or_default();
+            wanted = status.desired_number_scheduled;
+            (status.number_available, status.updated_number_scheduled, Some(wanted))
         }
-        // The ServiceAccount of a new namespace comes a moment after it.
-        if let Some(failure) = self.failure.filter(|message| !message.contains("serviceaccount")) {
-            bail!("its pods are refused: {failure}");
-        }
-        if ready < wanted {
-            return Ok(Check::Waiting(format!("{ready} of {wanted} replicas are ready")));
-        }
-        Ok(Check::ready_if(updated >= wanted && existing <= updated, "old replicas are still there"))
+        _ => (status.ready_replicas, status.updated_replicas, status.replicas),
+    };
+    let [ready, updated, existing] = [ready, updated, existing].map(Option::unwrap_or_default);
+    if ready < wanted {
+        return Ok(Check::Waiting(format!("{ready} of {wanted} replicas are ready")));
     }
-}
-
-fn deployment(Deployment { metadata, spec, status }: Deployment) -> Rollout {
-    let status = status.unwrap_or_default();
-    Rollout {
-        is_current: status.observed_generation >= metadata.generation,
-        failure: true_condition!(status, "ReplicaFailure"),
-        wanted: spec.and_then(|spec| spec.replicas).unwrap_or(1),
-        ready: status.available_replicas.unwrap_or(0),
-        updated: status.updated_replicas.unwrap_or(0),
-        existing: status.replicas.unwrap_or(0),
-    }
-}
-
-fn stateful_set(StatefulSet { metadata, spec, status }: StatefulSet) -> Rollout {
-    let status = status.unwrap_or_default();
-    Rollout {
-        is_current: status.observed_generation >= metadata.generation,
-        failure: true_condition!(status, "ReplicaFailure"),
-        wanted: spec.and_then(|spec| spec.replicas).unwrap_or(1),
-        ready: status.ready_replicas.unwrap_or(0),
-        updated: status.updated_replicas.unwrap_or(0),
-        existing: status.replicas,
-    }
-}
-
-fn replica_set(ReplicaSet { metadata, spec, status }: ReplicaSet) -> Rollout {
-    let status = status.unwrap_or_default();
-    Rollout {
-        is_current: status.observed_generation >= metadata.generation,
-        failure: true_condition!(status, "ReplicaFailure"),
-        wanted: spec.and_then(|spec| spec.replicas).unwrap_or(1),
-        ready: status.ready_replicas.unwrap_or(0),
-        updated: status.replicas,
-        existing: status.replicas,
-    }
-}
-
-fn daemon_set(DaemonSet { metadata, status, .. }: DaemonSet) -> Rollout {
-    let status = status.unwrap_or_default();
-    Rollout {
-        is_current: status.observed_generation >= metadata.generation,
-        failure: true_condition!(status, "ReplicaFailure"),
-        wanted: status.desired_number_scheduled,
-        ready: status.number_available.unwrap_or(0),
-        updated: status.updated_number_scheduled.unwrap_or(0),
-        existing: status.desired_number_scheduled,
-    }
-}
-
-fn leader_worker_set(set: &Value) -> Rollout {
-    let (status, generation) = (&set["status"], set["metadata"]["generation"].as_i64());
-    let count = |value: &Value| decode::<i32>(value).ok();
-    Rollout {
-        // It need not report a generation.
-        is_current: status["observedGeneration"].as_i64().is_none_or(|observed| Some(observed) >= generation),
-        failure: custom_condition(set, "ReplicaFailure").map(Into::into),
-        wanted: count(&set["spec"]["replicas"]).unwrap_or(1),
-        ready: count(&status["readyReplicas"]).unwrap_or(0),
-        updated: count(&status["updatedReplicas"]).unwrap_or(0),
-        existing: count(&status["replicas"]).unwrap_or(0),
-    }
+    Ok(Check::ready_if(updated >= wanted && existing <= updated, "old replicas are still there"))
 }

@@ -2,10 +2,10 @@
 
 use anyhow::{Result, bail};
 use brixbench_scenario::ServicePort;
-use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::core::v1::ServicePort as Port;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 
-use super::{Check, Cluster, ObjectRef};
+use super::{Check, Cluster, Meta, ObjectRef, Service};
 use crate::http::Connection;
 
 pub struct Route {
@@ -50,6 +50,20 @@ impl Cluster {
     pub(crate) fn tunnel(&self, namespace: &str, pod: &str, port: u16) -> Connection {
         Connection::to_pod(self.pod_api(namespace), pod, port)
     }
+}
+
+pub fn ports(service: &Service) -> &[Port] {
+    service.spec.as_ref().and_then(|spec| spec.ports.as_deref()).unwrap_or_default()
+}
+
+pub type PortTest = fn(&Port) -> bool;
+
+/// A Service's port that passes the earliest of the tests, or else its only port.
+pub fn port_of(service: &Service, tests: &[PortTest]) -> Option<ServicePort> {
+    let ports = ports(service);
+    let preferred = tests.iter().find_map(|test| ports.iter().find(|port| test(port)));
+    let port = preferred.or(ports.first().filter(|_| ports.len() == 1))?.port.try_into().ok()?;
+    Some(ServicePort { namespace: service.namespace().into(), name: service.name().into(), port })
 }
 
 fn ready_pod(slice: &EndpointSlice, port_name: &str) -> Option<(String, u16)> {

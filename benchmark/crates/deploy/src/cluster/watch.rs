@@ -6,18 +6,18 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use kube::api::{Api, DynamicObject};
+use kube::api::DynamicObject;
 use kube::runtime::watcher::{self, Event, watcher};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::outage::{Outage, RETRY_PAUSE};
-use super::{Check, Cluster, Meta, ObjectRef, decode, readiness, to_json};
+use super::{Check, Cluster, Meta, ObjectRef, Outage, RETRY_PAUSE, api_error, decode, readiness, to_json};
 use crate::Ui;
-use crate::errors::api_error;
 
 /// A wait that ends sooner says nothing.
 const QUIET_FOR: Duration = Duration::from_secs(8);
+
+type Test<'a, T> = dyn Fn(&Watch) -> Result<Check<T>> + 'a;
 
 /// The current objects of one selection.
 pub struct Watch {
@@ -30,15 +30,16 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new(cluster: &Cluster, api: Api<DynamicObject>, config: watcher::Config) -> Self {
-        Self {
-            events: watcher(api, config).boxed(),
+    pub async fn new(cluster: &Cluster, subject: &ObjectRef, labels: &str, fields: &str) -> Result<Self> {
+        let config = watcher::Config::default().labels(labels).fields(fields);
+        Ok(Self {
+            events: watcher(cluster.api(subject).await?, config).boxed(),
             objects: BTreeMap::new(),
             relisted: BTreeMap::new(),
             outage: Outage::default(),
             resume_at: Instant::now(),
             ui: cluster.ui.clone(),
-        }
+        })
     }
 
     /// Returns once the objects are first known, and then at each change. It is safe to cancel.
@@ -60,6 +61,28 @@ impl Watch {
 
     pub fn objects<K: DeserializeOwned>(&self) -> Result<Vec<K>> {
         self.objects.values().map(|object| decode(&to_json(object))).collect()
+    }
+
+    async fn until<T>(mut self, subject: &ObjectRef, limit: Duration, check: &Test<'_, T>) -> Result<T> {
+        let (deadline, speak_at) = (Instant::now() + limit, Instant::now() + QUIET_FOR);
+        let (mut state, mut said) = (String::from("no answer from the API server"), None);
+        loop {
+            let until = if Instant::now() < speak_at { speak_at.min(deadline) } else { deadline };
+            if let Ok(changed) = timeout_at(until, self.changed()).await {
+                changed?;
+                match check(&self).map_err(|error| error.context(subject.clone()))? {
+                    Check::Ready(value) => return Ok(value),
+                    Check::Waiting(reason) => state = reason,
+                }
+            }
+            if Instant::now() >= deadline {
+                bail!("gave up on {subject} after {}: {state}", humantime::format_duration(limit));
+            }
+            if Instant::now() >= speak_at && said.as_ref() != Some(&state) {
+                self.ui.note(&format!("waiting for {subject}: {state}"));
+                said = Some(state.clone());
+            }
+        }
     }
 
     fn survive(&mut self, error: watcher::Error) -> Result<()> {
@@ -85,8 +108,8 @@ impl Cluster {
         limit: Duration,
         check: impl Fn(Option<&K>) -> Result<Check<T>>,
     ) -> Result<T> {
-        let config = watcher::Config::default().fields(&format!("metadata.name={}", target.name));
-        self.wait(target, config, limit, &|watch| check(watch.objects()?.first())).await
+        let watch = Watch::new(self, target, "", &format!("metadata.name={}", target.name)).await?;
+        watch.until(target, limit, &|watch| check(watch.objects()?.first())).await
     }
 
     /// Waits on the objects with `labels`. Of `like`, the kind and the namespace select; its name is for messages.
@@ -97,40 +120,11 @@ impl Cluster {
         limit: Duration,
         check: impl Fn(&[K]) -> Result<Check<T>>,
     ) -> Result<T> {
-        self.wait(like, watcher::Config::default().labels(labels), limit, &|watch| check(&watch.objects()?)).await
+        Watch::new(self, like, labels, "").await?.until(like, limit, &|watch| check(&watch.objects()?)).await
     }
 
     /// Waits for a rollout, or whatever else [`readiness::of`] takes as ready for the kind.
     pub async fn await_ready(&self, target: &ObjectRef, limit: Duration) -> Result<()> {
         self.wait_for(target, limit, |object| readiness::of(&target.kind, object)).await
-    }
-
-    async fn wait<T>(
-        &self,
-        subject: &ObjectRef,
-        config: watcher::Config,
-        limit: Duration,
-        check: &dyn Fn(&Watch) -> Result<Check<T>>,
-    ) -> Result<T> {
-        let mut watch = Watch::new(self, self.api(subject).await?, config);
-        let (deadline, speak_at) = (Instant::now() + limit, Instant::now() + QUIET_FOR);
-        let (mut state, mut said) = (String::from("no answer from the API server"), None);
-        loop {
-            let until = if Instant::now() < speak_at { speak_at.min(deadline) } else { deadline };
-            if let Ok(changed) = timeout_at(until, watch.changed()).await {
-                changed?;
-                match check(&watch).map_err(|error| error.context(subject.to_string()))? {
-                    Check::Ready(value) => return Ok(value),
-                    Check::Waiting(reason) => state = reason,
-                }
-            }
-            if Instant::now() >= deadline {
-                bail!("gave up on {subject} after {}: {state}", humantime::format_duration(limit));
-            }
-            if Instant::now() >= speak_at && said.as_ref() != Some(&state) {
-                self.ui.note(&format!("waiting for {subject}: {state}"));
-                said = Some(state.clone());
-            }
-        }
     }
 }

@@ -10,9 +10,7 @@ use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams};
 use serde_json::Value;
 
 use super::objects::FIELD_MANAGER;
-use super::{CRD, Cluster, ObjectRef, decode, items, to_json};
-use crate::errors::{api_error, has_code};
-use crate::retry::tries;
+use super::{CRD, Cluster, ObjectRef, api_error, decode, has_code, items, to_json, tries};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Run {
@@ -56,13 +54,9 @@ impl Cluster {
         let api = self.api(&self.place(object, namespace).await?).await?;
         // As strict as the real apply, which kube's own parameters for a creation cannot say.
         let url = format!("{}?dryRun=All&fieldValidation=Strict&fieldManager={FIELD_MANAGER}", api.resource_url());
-        let create = || async {
-            let request = http::Request::post(&url).header(CONTENT_TYPE, "application/json");
-            let request =
-                request.body(body_to_send(object).to_string().into_bytes()).map_err(kube::Error::HttpError)?;
-            self.client.request_text(request).await
-        };
-        match self.retry(create).await {
+        let request = http::Request::post(&url).header(CONTENT_TYPE, "application/json");
+        let request = request.body(serde_json::to_vec(&body_to_send(object))?)?;
+        match self.retry(|| self.client.request_text(request.clone())).await {
             Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
             Err(kube::Error::Api(status)) if status.message.contains("is being terminated") => Ok(()),
             outcome => outcome.map(drop).map_err(api_error),

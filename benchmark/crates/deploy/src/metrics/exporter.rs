@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use http::HeaderMap;
-use k8s_openapi::api::core::v1::Pod;
 use reqwest::Url;
 
 use super::Page;
-use crate::cluster::{Cluster, Meta, pod};
+use crate::cluster::{Cluster, Meta, Pod, pod};
 use crate::http::{Connection, Request};
 
 /// The names of container ports that usually serve metrics, the likeliest first.
@@ -33,7 +32,7 @@ pub struct Exporter {
     pub(super) name: String,
     pub(super) role: Role,
     /// What a router calls it.
-    pub(super) url: Option<String>,
+    pub(crate) url: Option<String>,
     pub(super) headers: HeaderMap,
     /// Until one has answered, every port and path that might.
     places: Vec<(Connection, String)>,
@@ -45,8 +44,8 @@ impl Exporter {
     }
 
     pub(crate) fn of_server(name: &str, role: Role, base: &str, insecure: bool) -> Result<Self> {
-        let connection = Connection::direct(base, insecure)?;
-        Ok(Self::new(name, role, PATHS.iter().map(|path| (connection.another(), (*path).into())).collect()))
+        let place = |path: &str| Ok((Connection::direct(base, insecure)?, path.into()));
+        Ok(Self::new(name, role, PATHS.into_iter().map(place).collect::<Result<_>>()?))
     }
 
     /// One of `engine.metrics`. Without a path it is a server's address.
@@ -77,10 +76,6 @@ impl Exporter {
         let connect = |port: u16| cluster.tunnel(pod.namespace(), pod.name(), port);
         let places = ports.iter().flat_map(|&port| PATHS.map(|path| (connect(port), path.into())));
         Self::new(pod.name(), if pod::gpus(pod) > 0 { Role::Engine } else { Role::Unknown }, places.collect())
-    }
-
-    pub(crate) fn known_as(self, url: Option<String>) -> Self {
-        Self { url, ..self }
     }
 
     /// For a page behind the same key as the completions.

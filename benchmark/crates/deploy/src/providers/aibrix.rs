@@ -91,8 +91,8 @@ impl Provider for Aibrix {
         strangers::refuse(site).await
     }
 
-    fn monitors(&self, _: &Stack) -> Vec<Monitor> {
-        vec![Monitor::new("aibrix-vllm", labelled("model.aibrix.ai/engine", "vllm"), "http", "brixbench-vllm")]
+    fn monitors(&self, stack: &Stack) -> Vec<Monitor> {
+        vec![Monitor::new(stack, "aibrix-vllm", labelled("model.aibrix.ai/engine", "vllm"), "http", "brixbench-vllm")]
     }
 
     async fn verify(&self, site: &Site) -> Result<()> {

@@ -11,15 +11,14 @@ use brixbench_scenario::manifest::Object;
 use brixbench_scenario::manifest::dynamo_graph::{self, Component};
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Dynamo, Stack};
-use k8s_openapi::api::core::v1::{Pod, Service};
 use serde_json::{Value, json};
 
-use self::scope::Scope;
 use super::pod_monitors::{Monitor, labelled};
-use super::shared::{PortTest, await_workloads, check_release, notice_limit, port_of, replicas};
-use super::{Build, Provider};
+use super::{Build, Provider, check_release};
 use crate::Site;
-use crate::cluster::{Check, Meta, ObjectRef, Permissions, Release, Route, items, pod};
+use crate::cluster::{
+    Check, Meta, ObjectRef, Permissions, Pod, PortTest, Release, Route, Service, items, pod, port_of, replicas,
+};
 use crate::tools::git::Repository;
 use crate::tools::scratch;
 
@@ -45,11 +44,11 @@ impl Provider for Dynamo {
         let chart = cache.join("charts").join(&commit);
         if !chart.exists() {
             let tree = scratch(&cache)?;
-            repository.export(&commit, tree.path()).await?;
+            repository.export(&commit, false, tree.path()).await?;
             ensure!(tree.path().join(CHART).exists(), "Dynamo {} has no chart at {CHART}", self.version);
             site.helm().complete(&tree.path().join(CHART), &chart).await?;
         }
-        site.set_resolved_commit(commit);
+        site.set_resolved_commit(Some(commit));
         Ok(Box::pin(build(site, self, chart)))
     }
 
@@ -59,10 +58,10 @@ impl Provider for Dynamo {
         names.retain(|name| *name != frontend);
         let workers = json!({"matchExpressions": [{"key": COMPONENT, "operator": "In", "values": names}]});
         let mut monitors = vec![
-            Monitor::new("dynamo-vllm-worker", workers.clone(), "system", "dynamo-vllm-worker"),
-            Monitor::new("dynamo-frontend", labelled(COMPONENT, frontend), "http", "dynamo-vllm-frontend"),
+            Monitor::new(stack, "dynamo-vllm-worker", workers.clone(), "system", "dynamo-vllm-worker"),
+            Monitor::new(stack, "dynamo-frontend", labelled(COMPONENT, frontend), "http", "dynamo-vllm-frontend"),
             // Only the workers that run the block manager have this port.
-            Monitor::new("dynamo-kvbm", workers, "kvbm-metrics", "dynamo-kvbm"),
+            Monitor::new(stack, "dynamo-kvbm", workers, "kvbm-metrics", "dynamo-kvbm"),
         ];
         monitors.extend(["dynamo-frontend", "dynamo-worker", "dynamo-planner", "dynamo-router"].map(Monitor::OfChart));
         monitors
@@ -82,9 +81,10 @@ async fn build(site: &Site, case: &Dynamo, chart: PathBuf) -> Result<Route> {
             path
         }
     };
-    let scope = Scope::choose(site).await?;
-    let release = Release { name: RELEASE, namespace, chart: &chart, values: &[values], flags: &scope.flags() };
-    if let Scope::Beside(other) = &scope {
+    let other = scope::other_operator(site).await?;
+    let (scope, flags) = if other.is_some() { ("namespace", scope::NAMESPACE) } else { ("cluster", scope::CLUSTER) };
+    let release = Release { name: RELEASE, namespace, chart: &chart, values: &[values], flags };
+    if let Some(other) = other {
         let rendered = site.helm().render(&release).await?;
         ensure!(
             !scope::may_change_crds(&rendered),
@@ -93,13 +93,13 @@ async fn build(site: &Site, case: &Dynamo, chart: PathBuf) -> Result<Route> {
             case.version
         );
     }
-    site.fact("dynamo.scope", if matches!(scope, Scope::Cluster) { "cluster" } else { "namespace" });
+    site.fact("dynamo.scope", scope);
     let installed = site.editor.install(&site.helm(), &release).await?;
     site.fact("dynamo.chart", installed.chart);
-    for pods in await_workloads(site, &installed.manifest.objects, namespace).await? {
+    for pods in site.await_workloads(&installed.manifest.objects, namespace).await? {
         site.include("platform", pods);
     }
-    cluster.await_ready(&ObjectRef::crd(GRAPH_CRD), notice_limit(site)).await?;
+    cluster.await_ready(&ObjectRef::crd(GRAPH_CRD), site.notice_limit()).await?;
 
     // The graph's parts outlive it by a moment, and only the operator can let them go.
     site.editor.drain_on_teardown(&graph(&site.stack)?.api_version, "DynamoComponentDeployment").await?;
@@ -137,16 +137,14 @@ async fn await_components(site: &Site) -> Result<()> {
     let (cluster, stack) = (&site.cluster, &site.stack);
     let accepted = |graph: Option<&Value>| {
         let status = graph.map_or(&Value::Null, |graph| &graph["status"]);
-        let why = items(&status["conditions"]).iter().find(|condition| condition["type"] == "Ready");
+        let ready = items(&status["conditions"]).iter().find(|condition| condition["type"] == "Ready");
+        let why = ready.and_then(|ready| ready["message"].as_str()).unwrap_or("?");
         Ok(match status["state"].as_str() {
             None => Check::Waiting("it has no status; does the operator run?".into()),
-            Some("failed") => {
-                Check::Waiting(format!("it failed: {}", why.and_then(|why| why["message"].as_str()).unwrap_or("?")))
-            }
-            Some(_) => Check::Ready(()),
+            Some(state) => Check::ready_if(state != "failed", format!("it failed: {why}")),
         })
     };
-    cluster.wait_for(&cluster.place(graph(stack)?, &stack.namespace).await?, notice_limit(site), accepted).await?;
+    cluster.wait_for(&cluster.place(graph(stack)?, &stack.namespace).await?, site.notice_limit(), accepted).await?;
 
     let all_ready = |pods: &[Pod]| {
         let short = components(stack).into_iter().filter_map(|Component { name, spec, .. }| {
@@ -174,5 +172,5 @@ async fn route(site: &Site) -> Result<Route> {
         Ok(port.map_or(Check::Waiting("the operator has made none with port 8000".into()), Check::Ready))
     };
     let like = ObjectRef::of::<Service>(&site.stack.namespace, &name);
-    site.cluster.route_to(&site.cluster.wait_for_all(&like, "", notice_limit(site), find).await?).await
+    site.cluster.route_to(&site.cluster.wait_for_all(&like, "", site.notice_limit(), find).await?).await
 }

@@ -8,15 +8,13 @@ use brixbench_scenario::manifest::{Manifest, Object};
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Llmd, ServicePort, Stack};
 use k8s_openapi::ByteString;
-use k8s_openapi::api::core::v1::Secret;
 use kube::api::Patch;
 use serde_json::json;
 
 use super::pod_monitors::{Monitor, engines, labelled};
-use super::shared::{await_workloads, check_release};
-use super::{Build, Provider};
+use super::{Build, Provider, check_release};
 use crate::Site;
-use crate::cluster::{CRD, ObjectRef, Permissions, Release, Route, items};
+use crate::cluster::{CRD, ObjectRef, Permissions, Release, Route, Secret, items};
 use crate::tools::download;
 use crate::tools::git::Repository;
 
@@ -46,11 +44,10 @@ impl Provider for Llmd {
             })
         };
         let (chart_version, crds_version) = (pin("ROUTER_CHART_VERSION", "v0.9.0")?, pin("GAIE_VERSION", "v1.5.0")?);
-        site.set_resolved_commit(commit);
+        site.set_resolved_commit(Some(commit));
 
-        let crds =
-            download::manifest(&mirrors.llmd_crd_releases, crds_version, "v1-manifests.yaml", &cache.join("crds"))
-                .await?;
+        let (releases, folder) = (&mirrors.llmd_crd_releases, cache.join("crds"));
+        let crds = download::manifest(releases, crds_version, "v1-manifests.yaml", &folder).await?;
         let mut chart = PathBuf::from(&mirrors.llmd_chart);
         if !chart.is_absolute() {
             chart = cache.join("charts").join(chart_version);
@@ -60,14 +57,10 @@ impl Provider for Llmd {
     }
 
     fn monitors(&self, stack: &Stack) -> Vec<Monitor> {
+        let router = labelled("llm-d-router-gateway", &format!("{RELEASE}-epp"));
         vec![
-            Monitor::new("llmd-vllm", engines(stack), "modelserver", "llmd-vllm"),
-            Monitor::new(
-                "llmd-epp",
-                labelled("llm-d-router-gateway", &format!("{RELEASE}-epp")),
-                "metrics",
-                "llmd-epp",
-            ),
+            Monitor::new(stack, "llmd-vllm", engines(stack), "modelserver", "llmd-vllm"),
+            Monitor::new(stack, "llmd-epp", router, "metrics", "llmd-epp"),
         ]
     }
 }
@@ -113,7 +106,7 @@ async fn build(site: &Site, case: &Llmd, chart: PathBuf, crds: Manifest, crds_ve
         }
     }
     let router_ready = async {
-        for pods in await_workloads(site, &router.objects, namespace).await? {
+        for pods in site.await_workloads(&router.objects, namespace).await? {
             site.include("gateway", pods);
         }
         Ok(())

@@ -2,27 +2,18 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
-use brixbench_scenario::{ServicePort, Stack};
+use brixbench_scenario::ServicePort;
 
-use super::pod_monitors::{Monitor, engines};
 use super::{Build, Provider};
 use crate::Site;
 
 #[async_trait(?Send)]
 impl Provider for ServicePort {
-    fn may_install_kinds(&self) -> bool {
-        false
-    }
-
     async fn prepare<'a>(&'a self, site: &'a Site) -> Result<Build<'a>> {
         Ok(Box::pin(async {
             site.apply_engine().await?;
             site.await_engine(async { Ok(()) }).await?;
             site.cluster.route_to(self).await
         }))
-    }
-
-    fn monitors(&self, stack: &Stack) -> Vec<Monitor> {
-        vec![Monitor::new("vllm", engines(stack), "http", "brixbench-vllm")]
     }
 }

@@ -14,7 +14,7 @@ use crate::cluster::{CRD, Meta, to_json};
 use crate::errors::all_ok;
 
 /// What really ran.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Observed {
     pub pods: Vec<PodFacts>,
     pub stack: BTreeMap<String, String>,
@@ -25,7 +25,7 @@ impl Site {
     /// Stores what it can, and reports what it could not beside what it saw.
     pub(crate) async fn collect(&self, folder: &Path, redactor: &mut Redactor) -> (Observed, Result<()>) {
         let (cluster, state) = (&self.cluster, self.state().clone());
-        let mut observed = Observed { stack: state.facts, resolved_commit: state.resolved_commit, pods: Vec::new() };
+        let mut observed = state.observed;
         let mut results = vec![self.commands.save(&folder.join("commands"), redactor)];
         if !self.editor.is_open().await {
             return (observed, all_ok(results));
@@ -38,9 +38,10 @@ impl Site {
             let path = folder.join(name).join(format!("{namespace}.yaml"));
             results.push(cluster.snapshot(&namespace).await.and_then(|found| write_yaml(&path, found, redactor)));
         }
-        let of_manifest = state.applied.into_iter().filter(|target| !matches!(target.kind.as_str(), "Secret" | CRD));
-        let of_manifest = of_manifest
-            .map(|target| (yaml.join(text::slug(&format!("{}-{}", target.kind, target.name)) + ".yaml"), target));
+        let mut objects = self.applied.get().cloned().unwrap_or_default();
+        objects.retain(|target| !matches!(target.kind.as_str(), "Secret" | CRD));
+        let path_of = |kind: &str, name: &str| yaml.join(text::slug(&format!("{kind}-{name}")) + ".yaml");
+        let of_manifest = objects.into_iter().map(|target| (path_of(&target.kind, &target.name), target));
         for (path, target) in of_manifest.chain(state.extra_yaml) {
             if let Some(found) = cluster.get_json(&target).await.transpose() {
                 results.push(found.and_then(|found| write_yaml(&folder.join(path), found, redactor)));

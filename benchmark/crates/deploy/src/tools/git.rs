@@ -65,19 +65,11 @@ impl<'a> Repository<'a> {
         self.run(&["show", &format!("{commit}:{path}")]).await
     }
 
-    /// Writes the files of `commit` into `folder`.
-    pub async fn export(&self, commit: &str, folder: &Path) -> Result<()> {
-        self.stage(commit, false, folder).await.map(drop)
-    }
-
-    /// Writes the working tree, less what git ignores, into `folder`. Returns a hash of its contents if they differ
-    /// from those of `commit`.
-    pub async fn export_edited(&self, commit: &str, folder: &Path) -> Result<Option<String>> {
-        let committed = self.run(&["rev-parse", &format!("{commit}^{{tree}}")]).await?;
-        Ok(Some(self.stage(commit, true, folder).await?).filter(|tree| *tree != committed))
-    }
-
-    async fn stage(&self, commit: &str, with_edits: bool, folder: &Path) -> Result<String> {
+    /// Writes the files of `commit` into `folder`; `with_edits`, those of the working tree that git does not ignore.
+    /// Gives a hash of the edited files, if they differ from those of `commit`.
+    pub async fn export(&self, commit: &str, with_edits: bool, folder: &Path) -> Result<Option<String>> {
+        let tree = format!("{commit}^{{tree}}");
+        let committed = if with_edits { Some(self.run(&["rev-parse", &tree]).await?) } else { None };
         // An index and an object store of our own keep the user's repository as it is.
         let own = scratch(folder.parent().unwrap_or(folder))?;
         let objects = self.path.join(self.run(&["rev-parse", "--git-path", "objects"]).await?);
@@ -91,7 +83,8 @@ impl<'a> Repository<'a> {
             run(&["add", "--all"]).await?;
         }
         run(&["checkout-index", "--all", &format!("--prefix={}/", folder.display())]).await?;
-        run(&["write-tree"]).await
+        let written = run(&["write-tree"]).await?;
+        Ok(committed.is_some_and(|committed| committed != written).then_some(written))
     }
 
     async fn run(&self, args: &[&str]) -> Result<String> {

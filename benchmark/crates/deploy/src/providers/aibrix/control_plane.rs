@@ -5,17 +5,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use brixbench_scenario::Aibrix;
 use brixbench_scenario::manifest::{Manifest, Object};
-use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::Pod;
 use tokio::process::Command;
+use which::which;
 
 use super::layout::{ENVOY_LABELS, ENVOY_SYSTEM, GATEWAY, SYSTEM, containers};
 use super::rehearsal;
 use super::source::{Fetched, Tree};
 use crate::Site;
-use crate::cluster::{Meta, ObjectRef, Release};
-use crate::providers::shared::await_workloads;
-use crate::tools::is_installed;
+use crate::cluster::{Deployment, Meta, ObjectRef, Pod, Release};
 
 const CHART: &str = "dist/chart";
 /// The kinds of which an install leaves objects outside its namespaces, with names that begin `aibrix-`.
@@ -53,9 +50,8 @@ impl Chart {
 }
 
 pub fn kustomize() -> Result<Command> {
-    let found = [("kustomize", "build"), ("kubectl", "kustomize")].into_iter().find(|(name, _)| is_installed(name));
-    let (program, verb) =
-        found.context("it needs kustomize or kubectl for the source's overlays, and neither is on PATH")?;
+    let (program, verb) = if which("kustomize").is_ok() { ("kustomize", "build") } else { ("kubectl", "kustomize") };
+    ensure!(which(program).is_ok(), "it needs kustomize or kubectl for the source's overlays, and neither is on PATH");
     let mut command = Command::new(program);
     command.arg(verb);
     Ok(command)
@@ -69,23 +65,23 @@ impl ControlPlane {
             return Ok(Self { dependencies: objects_in(&release.dependencies)?, core, overlays: Vec::new() });
         };
         let render = async |overlay: &str| {
-            let rendered = site.commands.run(kustomize()?.arg(overlay).current_dir(tree.path())).await?;
+            let rendered = site.commands.run(kustomize()?.arg(overlay).current_dir(tree.folder.path())).await?;
             anyhow::Ok(Manifest::parse(Path::new(overlay), &rendered)?.objects)
         };
         let mut dependencies =
             render(if case.vke_dev { "config/overlays/vke/dependency" } else { "config/dependency" }).await?;
         // Helm would not update those that exist.
-        let crds = std::fs::read_dir(tree.path().join(CHART).join("crds"));
+        let crds = std::fs::read_dir(tree.folder.path().join(CHART).join("crds"));
         let crds = crds.with_context(|| format!("the source has no {CHART}/crds"))?;
         dependencies.extend(objects_in(&crds.flatten().map(|file| file.path()).collect::<Vec<_>>())?);
         let mut overlays = Vec::new();
         for part in ["manager", "gpu-optimizer", "gateway-plugin"].into_iter().filter(|_| case.vke_dev) {
-            overlays
-                .extend(render(&format!("config/overlays/vke-dev/{part}")).await?.into_iter().filter_map(fit_to_chart));
+            let objects = render(&format!("config/overlays/vke-dev/{part}")).await?;
+            overlays.extend(objects.into_iter().filter_map(fit_to_chart));
         }
         // The chart's defaults name nightly images, which change from run to run.
         let values = if case.vke_dev { "vke.yaml" } else { "stable.yaml" };
-        let path = tree.path().join(CHART);
+        let path = tree.folder.path().join(CHART);
         ensure!(path.join(values).exists(), "the source has no {CHART}/{values}");
         let chart = Chart { values: [path.join(values)], path, _tree: tree };
         Ok(Self { dependencies, core: Core::Chart(chart), overlays })
@@ -100,10 +96,10 @@ impl ControlPlane {
         match &self.core {
             Core::Released(objects) => install(site, objects).await?,
             Core::Chart(chart) => {
-                let installed =
-                    site.editor.without_undo().install(&site.helm(), &chart.release(&["--skip-crds"])).await?;
+                let release = chart.release(&["--skip-crds"]);
+                let installed = site.editor.without_undo().install(&site.helm(), &release).await?;
                 site.fact("aibrix.chart", installed.chart);
-                await_workloads(site, &installed.manifest.objects, SYSTEM).await?;
+                site.await_workloads(&installed.manifest.objects, SYSTEM).await?;
             }
         }
         install(site, &self.overlays).await?;
@@ -121,12 +117,11 @@ impl ControlPlane {
     /// Drops what must be left alone, and dry-runs the rest. Says whether Envoy Gateway is shared.
     async fn rehearse(&mut self, site: &Site) -> Result<bool> {
         let envoy_is_shared = rehearsal::envoy_is_shared(site).await?;
-        self.dependencies =
-            rehearsal::spare_shared(site, std::mem::take(&mut self.dependencies), envoy_is_shared).await?;
+        rehearsal::spare_shared(site, &mut self.dependencies, envoy_is_shared).await?;
         let core = match &mut self.core {
             Core::Released(objects) => {
                 // A release's core may bring others' CRDs too.
-                *objects = rehearsal::spare_shared(site, std::mem::take(objects), false).await?;
+                rehearsal::spare_shared(site, objects, false).await?;
                 objects.clone()
             }
             Core::Chart(chart) => site.helm().render(&chart.release(&[])).await?.objects,
@@ -152,7 +147,7 @@ fn objects_in(files: &[PathBuf]) -> Result<Vec<Object>> {
 
 async fn install(site: &Site, objects: &[Object]) -> Result<()> {
     site.editor.without_undo().apply(objects, SYSTEM).await?;
-    await_workloads(site, objects, SYSTEM).await.map(drop)
+    site.await_workloads(objects, SYSTEM).await.map(drop)
 }
 
 /// A Helm release goes with its namespace. CRDs stay, because their deletion would take every user's objects along.

@@ -6,16 +6,15 @@ use anyhow::{Context, Result, bail};
 use brixbench_model::options::{REDACTED, is_credential};
 use brixbench_model::redact;
 use brixbench_scenario::Aibrix;
-use k8s_openapi::api::core::v1::Container;
 
 use super::layout::{GATEWAY_CONTAINER, containers, gateway, pods_of};
 use crate::Site;
-use crate::cluster::{Meta, pod};
+use crate::cluster::{Container, Meta, pod};
 
 /// The image and the variables that decide how it routes, by the names under which they are recorded.
-type Settings = BTreeMap<String, String>;
+type Routing = BTreeMap<String, String>;
 
-fn settings(containers: &[Container], case: &Aibrix) -> Settings {
+fn routing_of(containers: &[Container], case: &Aibrix) -> Routing {
     let Some(container) = containers.iter().find(|container| container.name == GATEWAY_CONTAINER) else {
         return BTreeMap::new();
     };
@@ -28,32 +27,34 @@ fn settings(containers: &[Container], case: &Aibrix) -> Settings {
 }
 
 /// An admission webhook may point a pod at a mirror, or add the digest.
-fn with_bare_image(settings: &Settings) -> Settings {
-    let mut settings = settings.clone();
-    if let Some(image) = settings.get_mut("image") {
+fn with_bare_image(routing: &Routing) -> Routing {
+    let mut routing = routing.clone();
+    if let Some(image) = routing.get_mut("image") {
         *image = image.rsplit('/').next().and_then(|name| name.split('@').next()).unwrap_or_default().into();
     }
-    settings
+    routing
 }
 
 /// Checks what runs against what the case set, since the control plane's owner may have had the last word.
 pub async fn verify(site: &Site, case: &Aibrix) -> Result<()> {
     let set = site.gateway.get().context("the gateway has not been set up")?;
-    let wanted = settings(containers(set), case);
+    let wanted = routing_of(containers(set), case);
     let mut pods = site.cluster.pods(&[pods_of(set)]).await?;
     // An evicted pod stays listed, and routes nothing.
     pods.retain(|pod| pod::phase(pod) != "Failed");
     for pod in &pods {
-        let running = settings(pod::containers(pod), case);
+        let running = routing_of(pod::containers(pod), case);
         require_equal(&with_bare_image(&wanted), &with_bare_image(&running), &format!("pod {}", pod.name()))?;
-        running.iter().for_each(|(name, value)| site.fact(format!("gateway.{name}"), shown(name, Some(value))));
+        for (name, value) in &running {
+            site.fact(format!("gateway.{name}"), shown(name, Some(value)));
+        }
     }
     site.fact("gateway.replicas", pods.len().to_string());
     let now = site.cluster.get(&gateway()).await?.unwrap_or_default();
-    require_equal(&wanted, &settings(containers(&now), case), "its Deployment")
+    require_equal(&wanted, &routing_of(containers(&now), case), "its Deployment")
 }
 
-fn require_equal(wanted: &Settings, found: &Settings, place: &str) -> Result<()> {
+fn require_equal(wanted: &Routing, found: &Routing, place: &str) -> Result<()> {
     let Some(name) = wanted.keys().chain(found.keys()).find(|name| wanted.get(*name) != found.get(*name)) else {
         return Ok(());
     };

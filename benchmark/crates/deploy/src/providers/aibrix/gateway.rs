@@ -3,7 +3,6 @@
 use anyhow::{Context, Result, bail, ensure};
 use brixbench_scenario::{Aibrix, Change, ServicePort};
 use futures::future::try_join_all;
-use k8s_openapi::api::core::v1::{Container, Pod, Service};
 use kube::api::Patch;
 use serde_json::{Value, json};
 
@@ -11,8 +10,9 @@ use super::layout::{ENVOY_LABELS, ENVOY_SYSTEM, GATEWAY, GATEWAY_CONTAINER, SYST
 use super::platform::ARCHITECTURE_LABEL;
 use super::source::Image;
 use crate::Site;
-use crate::cluster::{Check, Crashes, Meta, ObjectRef, Pods, Route, decode, pod};
-use crate::providers::shared::{PortTest, notice_limit, port_of, ports};
+use crate::cluster::{
+    Check, Container, Crashes, Meta, ObjectRef, Pod, Pods, PortTest, Route, Service, decode, pod, port_of, ports,
+};
 
 pub async fn require_installed(site: &Site) -> Result<()> {
     ensure!(
@@ -108,7 +108,7 @@ async fn find_envoy(site: &Site) -> Result<ServicePort> {
         [only] => Ok(Check::Ready(only.clone())),
         _ => bail!("there are {} of them", found.len()),
     };
-    let service = cluster.wait_for_all(&like, ENVOY_LABELS, notice_limit(site), only).await?;
+    let service = cluster.wait_for_all(&like, ENVOY_LABELS, site.notice_limit(), only).await?;
     let pods = Pods::matching(ENVOY_SYSTEM, service.spec.as_ref().and_then(|spec| spec.selector.as_ref()));
     await_pods(site, &pods, "none is ready", |pods| pods.iter().any(pod::is_ready)).await?;
     site.include("envoy", pods);

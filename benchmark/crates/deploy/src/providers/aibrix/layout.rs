@@ -1,9 +1,6 @@
 //! Where an installed AIBrix has its parts.
 
-use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::Container;
-
-use crate::cluster::{ObjectRef, Pods};
+use crate::cluster::{Container, Deployment, ObjectRef, Pods};
 
 pub const SYSTEM: &str = "aibrix-system";
 pub const ENVOY_SYSTEM: &str = "envoy-gateway-system";

@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use k8s_openapi::api::core::v1::Node;
 
 use super::layout::{gateway, pods_of};
 use crate::Site;
-use crate::cluster::{Meta, pod};
+use crate::cluster::{Meta, Node, pod};
 
 pub const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
 
@@ -23,10 +22,8 @@ pub async fn of_nodes(site: &Site) -> Result<Platform> {
     let nodes = site.cluster.search::<Node>(|_| true).await?.unwrap_or_default();
     let architecture = |name: &str| nodes.iter().find(|node| node.name() == name)?.label(ARCHITECTURE_LABEL);
     let all: BTreeSet<_> = nodes.iter().filter_map(|node| node.label(ARCHITECTURE_LABEL)).collect();
-    let pods = match site.cluster.get(&gateway()).await? {
-        Some(found) => site.cluster.pods(&[pods_of(&found)]).await?,
-        None => Vec::new(),
-    };
+    let installed = site.cluster.get(&gateway()).await?;
+    let pods = site.cluster.pods(installed.as_ref().map(pods_of).as_slice()).await?;
     let current = pods.iter().find_map(|pod| architecture(pod::node(pod)?));
     let architecture = current.or(all.first().copied()).unwrap_or_else(|| {
         site.cluster.ui.warn("this user may not list the nodes, so the gateway is built for amd64");

@@ -2,12 +2,11 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use brixbench_scenario::manifest::Object;
-use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use serde_json::Value;
 
 use super::layout::ENVOY_SYSTEM;
 use crate::Site;
-use crate::cluster::{CRD, Crd, Meta, ObjectRef, items};
+use crate::cluster::{CRD, ConfigMap, Crd, Meta, ObjectRef, Service, items};
 
 const BUNDLE_VERSION: &str = "gateway.networking.k8s.io/bundle-version";
 
@@ -35,16 +34,17 @@ pub async fn envoy_is_shared(site: &Site) -> Result<bool> {
     Ok(true)
 }
 
-/// Leaves out of the dependencies what others rely on: a shared Envoy Gateway, and CRDs that are not ours to replace.
-pub async fn spare_shared(site: &Site, dependencies: Vec<Object>, envoy_is_shared: bool) -> Result<Vec<Object>> {
-    let mut wanted = Vec::new();
-    for object in dependencies {
+/// Leaves out of `wanted` what others rely on: a shared Envoy Gateway, and CRDs that are not ours to replace.
+pub async fn spare_shared(site: &Site, wanted: &mut Vec<Object>, envoy_is_shared: bool) -> Result<()> {
+    for object in std::mem::take(wanted) {
         let found =
             if object.kind == CRD { site.cluster.get::<Crd>(&ObjectRef::crd(&object.name)).await? } else { None };
         let goes_with_its_controller =
             object.name.ends_with(".aibrix.ai") || (object.name.ends_with(".envoyproxy.io") && !envoy_is_shared);
         let Some(found) = found.filter(|_| !goes_with_its_controller) else {
-            wanted.extend(Some(object).filter(|object| object.kind == CRD || !envoy_is_shared));
+            if object.kind == CRD || !envoy_is_shared {
+                wanted.push(object);
+            }
             continue;
         };
         let theirs = found.annotation(BUNDLE_VERSION).and_then(numbers);
@@ -68,7 +68,7 @@ pub async fn spare_shared(site: &Site, dependencies: Vec<Object>, envoy_is_share
             );
         }
     }
-    Ok(wanted)
+    Ok(())
 }
 
 /// Of a bundle version, such as `[1, 2, 1]`. Only the Gateway API's CRDs state one.

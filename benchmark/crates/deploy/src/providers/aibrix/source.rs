@@ -1,6 +1,6 @@
 //! From `version`, `commit` or `localPath` to files and a gateway image.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use brixbench_model::{files, text};
@@ -38,15 +38,9 @@ pub struct Release {
 
 /// A copy of the source, removed when it is dropped.
 pub struct Tree {
-    folder: TempDir,
+    pub folder: TempDir,
     /// Such as `v0.6.0-d41653b`. Uncommitted edits add their own hash.
     identity: String,
-}
-
-impl Tree {
-    pub fn path(&self) -> &Path {
-        self.folder.path()
-    }
 }
 
 pub async fn fetch(site: &Site, case: &Aibrix) -> Result<Fetched> {
@@ -90,9 +84,7 @@ pub async fn fetch(site: &Site, case: &Aibrix) -> Result<Fetched> {
         let commit = commit.as_deref().unwrap_or("unknown");
         ensure!(claimed == commit, "BENCHMARK_GATEWAY_COMMIT is {claimed}, but the case's source is at {commit}");
     }
-    if let Some(commit) = commit {
-        site.set_resolved_commit(commit);
-    }
+    site.set_resolved_commit(commit);
     Ok(Fetched { release, tree })
 }
 
@@ -100,9 +92,7 @@ async fn export(site: &Site, repository: &Repository<'_>, commit: &str, with_edi
     let folder = scratch(&site.cluster.settings.cache_dir())?;
     let release = repository.nearest_release(commit).await.unwrap_or("v0.0.0".into());
     let mut identity = format!("{}-{commit:.7}", text::slug(&release));
-    if !with_edits {
-        repository.export(commit, folder.path()).await?;
-    } else if let Some(edits) = repository.export_edited(commit, folder.path()).await? {
+    if let Some(edits) = repository.export(commit, with_edits, folder.path()).await? {
         identity += &format!("-edited-{edits:.12}");
     }
     site.fact("aibrix.source", &identity);
@@ -119,10 +109,8 @@ async fn release_commit(site: &Site, version: &str) -> Option<String> {
         }
         text::read(&path, text::MIB)
     };
-    look_up
-        .await
-        .inspect_err(|error| site.cluster.ui.warn(&format!("the commit of {version} is not recorded: {error:#}")))
-        .ok()
+    let warn = |error: &_| site.cluster.ui.warn(&format!("the commit of {version} is not recorded: {error:#}"));
+    look_up.await.inspect_err(warn).ok()
 }
 
 impl Release {
@@ -170,8 +158,8 @@ impl Fetched {
             }
             (None, Some(release), _) => Ok(Image { name: release.gateway_image(case)?, platform: None }),
             (None, None, tree) => {
-                let (tree, platform) =
-                    (tree.as_ref().context("there is no source to build")?, platform::of_nodes(site).await?);
+                let tree = tree.as_ref().context("there is no source to build")?;
+                let platform = platform::of_nodes(site).await?;
                 Ok(Image { name: build(site, case, tree, &platform.architecture).await?, platform: Some(platform) })
             }
         }
@@ -184,13 +172,16 @@ async fn build(site: &Site, case: &Aibrix, tree: &Tree, architecture: &str) -> R
         case.base_image.as_ref().zip(case.output_repository.as_ref()).context("no gateway.image")?;
     let image = format!("{repository}:{}-benchmark-{architecture}", tree.identity);
     let run = async |args: &[&str]| {
-        site.commands.run(Command::new(&site.cluster.settings.image_builder).args(args).current_dir(tree.path())).await
+        site.commands
+            .run(Command::new(&site.cluster.settings.image_builder).args(args).current_dir(tree.folder.path()))
+            .await
     };
     if run(&["manifest", "inspect", "--", &image]).await.is_ok() {
         site.cluster.ui.note(&format!("the registry already has {image}"));
         return Ok(image);
     }
-    let dockerfile = text::read(&tree.path().join(DOCKERFILE), text::MIB).context("the source is not AIBrix's")?;
+    let dockerfile =
+        text::read(&tree.folder.path().join(DOCKERFILE), text::MIB).context("the source is not AIBrix's")?;
     if !dockerfile.contains("RUNTIME_IMAGE") {
         site.cluster.ui.warn(&format!("this source's {DOCKERFILE} chooses its own base, so {base} is not used"));
     }

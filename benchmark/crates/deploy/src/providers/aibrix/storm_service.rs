@@ -5,9 +5,7 @@ use futures::future::try_join_all;
 use serde_json::Value;
 
 use crate::Site;
-use crate::cluster::readiness::custom_condition;
-use crate::cluster::{Check, items};
-use crate::providers::shared::{notice_limit, replicas};
+use crate::cluster::{Check, custom_condition, items, replicas};
 
 pub async fn await_all(site: &Site) -> Result<()> {
     let cluster = &site.cluster;
@@ -17,7 +15,7 @@ pub async fn await_all(site: &Site) -> Result<()> {
             let seen = found.is_some_and(|found| found["status"].is_object());
             Ok(Check::ready_if(seen, "it has no status; does AIBrix's controller run?"))
         };
-        cluster.wait_for(&target, notice_limit(site), has_status).await?;
+        cluster.wait_for(&target, site.notice_limit(), has_status).await?;
         cluster.wait_for(&target, cluster.settings.ready_timeout, |found| Ok(readiness(found))).await
     });
     try_join_all(waits).await.map(drop)

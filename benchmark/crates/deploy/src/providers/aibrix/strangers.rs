@@ -7,12 +7,10 @@ use anyhow::{Result, ensure};
 use brixbench_scenario::Aibrix;
 use brixbench_scenario::manifest::Object;
 use k8s_openapi::Resource;
-use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 
 use crate::Site;
-use crate::cluster::{Header, Meta, Pods};
+use crate::cluster::{Deployment, Header, Meta, Pod, Pods};
 use crate::providers::HeaderCounts;
 
 const ACCEPT: &str = "BENCHMARK_SKIP_STORMSERVICE_PREFLIGHT=true";
@@ -33,7 +31,7 @@ pub async fn refuse(site: &Site) -> Result<()> {
         names.join(", ")
     );
     let mut namesakes = namesakes::<Deployment>(site, |found| is_in_manifest(site, found)).await?;
-    namesakes.extend(pods(site).await?);
+    namesakes.extend(other_pods(site, &own_pods(site).await?).await?);
     ensure!(
         namesakes.is_empty(),
         "others serve this case's model name: {}. The gateway would send them part of the load, and the case's \
@@ -55,10 +53,10 @@ pub async fn audit(site: &Site, headers: Option<&HeaderCounts>) -> Result<Vec<St
         ours.iter().any(|pod| pod.name() == target || has_address(pod))
     };
     let served = ["target-pod", "prefill-target-pod"].into_iter().filter_map(|name| headers?.get(name)).flatten();
-    let mut reasons: Vec<_> = (served.filter(|(target, _)| !is_ours(target)))
-        .map(|(target, count)| format!("{count} responses came from pod {target}, which is not this case's"))
-        .collect();
-    let pooled = if reasons.is_empty() { pods(site).await? } else { Vec::new() };
+    let strangers = served.filter(|(target, _)| !is_ours(target));
+    let reason = |(pod, count)| format!("{count} responses came from pod {pod}, which is not this case's");
+    let mut reasons: Vec<_> = strangers.map(reason).collect();
+    let pooled = if reasons.is_empty() { other_pods(site, &ours).await? } else { Vec::new() };
     if !pooled.is_empty() {
         let reason = format!("the gateway also routes this model to {}", pooled.join(", "));
         if site.cluster.settings.skip_stormservice_preflight {
@@ -70,8 +68,7 @@ pub async fn audit(site: &Site, headers: Option<&HeaderCounts>) -> Result<Vec<St
     Ok(reasons)
 }
 
-async fn pods(site: &Site) -> Result<Vec<String>> {
-    let ours = own_pods(site).await?;
+async fn other_pods(site: &Site, ours: &[Pod]) -> Result<Vec<String>> {
     namesakes::<Pod>(site, |found| ours.iter().any(|pod| pod.uid() == found.uid())).await
 }
 

@@ -2,11 +2,17 @@
 
 use anyhow::{Result, bail};
 use brixbench_scenario::manifest::{Manifest, Object};
-use k8s_openapi::api::apps::v1::Deployment;
 use serde_json::Value;
 
 use crate::Site;
-use crate::cluster::{Crd, Meta, ObjectRef, items};
+use crate::cluster::{Crd, Deployment, Meta, ObjectRef, items};
+
+/// The chart's flags for an operator that installs the CRDs, and serves their conversion webhook.
+pub const CLUSTER: &[&str] =
+    &["--set=dynamo-operator.namespaceRestriction.enabled=false", "--set=dynamo-operator.upgradeCRD=true"];
+/// For one that serves the case's namespace alone, and leaves the CRDs to the other operator.
+pub const NAMESPACE: &[&str] =
+    &["--set=dynamo-operator.namespaceRestriction.enabled=true", "--set=dynamo-operator.upgradeCRD=false"];
 
 /// The kinds for which an operator starts pods or loads adapters.
 const RECONCILED: [&str; 5] = [
@@ -17,48 +23,28 @@ const RECONCILED: [&str; 5] = [
     "dynamocheckpoints",
 ];
 
-pub enum Scope {
-    /// It installs the CRDs, and serves their conversion webhook.
-    Cluster,
-    /// It serves the case's namespace alone, and leaves the CRDs to this other operator.
-    Beside(String),
-}
-
-impl Scope {
-    pub async fn choose(site: &Site) -> Result<Self> {
-        let cluster = &site.cluster;
-        let operators = cluster.list::<Deployment>("", "app.kubernetes.io/part-of=dynamo-operator").await?;
-        if let Some(operator) = first_elsewhere(site, &operators) {
-            return Ok(Self::Beside(operator));
-        }
-        for plural in RECONCILED {
-            // Only the stored version can be read while no operator converts.
-            let definition = ObjectRef::crd(&format!("{plural}.nvidia.com"));
-            let Some(Crd { spec, .. }) = cluster.get(&definition).await? else { continue };
-            let stored = spec.versions.iter().find(|version| version.storage).map_or("", |version| &version.name);
-            let kind = &spec.names.kind;
-            if let Some(theirs) =
-                first_elsewhere(site, &cluster.list_kind(&format!("nvidia.com/{stored}"), kind, "").await?)
-            {
-                bail!(
-                    "the cluster has the {kind} {theirs} and no Dynamo operator, so this case's would take it over; \
-                     remove it, or bring its own operator back"
-                );
-            }
-        }
-        Ok(Self::Cluster)
+/// The operator that the case's has to live beside, if there is one.
+pub async fn other_operator(site: &Site) -> Result<Option<String>> {
+    let cluster = &site.cluster;
+    let operators = cluster.list::<Deployment>("", "app.kubernetes.io/part-of=dynamo-operator").await?;
+    if let Some(operator) = first_elsewhere(site, &operators) {
+        return Ok(Some(operator));
     }
-
-    pub fn flags(&self) -> [&'static str; 2] {
-        match self {
-            Self::Cluster => {
-                ["--set=dynamo-operator.namespaceRestriction.enabled=false", "--set=dynamo-operator.upgradeCRD=true"]
-            }
-            Self::Beside(_) => {
-                ["--set=dynamo-operator.namespaceRestriction.enabled=true", "--set=dynamo-operator.upgradeCRD=false"]
-            }
+    for plural in RECONCILED {
+        let name = format!("{plural}.nvidia.com");
+        let Some(Crd { spec, .. }) = cluster.get(&ObjectRef::crd(&name)).await? else { continue };
+        // Only the stored version can be read while no operator converts.
+        let stored = spec.versions.iter().find(|version| version.storage).map_or("", |version| &version.name);
+        let kind = &spec.names.kind;
+        let objects = cluster.list_kind(&format!("nvidia.com/{stored}"), kind, "").await?;
+        if let Some(theirs) = first_elsewhere(site, &objects) {
+            bail!(
+                "the cluster has the {kind} {theirs} and no Dynamo operator, so this case's would take it over; \
+                 remove it, or bring its own operator back"
+            );
         }
     }
+    Ok(None)
 }
 
 fn first_elsewhere(site: &Site, objects: &[impl Meta]) -> Option<String> {

@@ -1,11 +1,9 @@
 //! What a cluster offers and holds, for `brixbench doctor`.
 
 use anyhow::Result;
-use k8s_openapi::api::core::v1::Node;
 
-use super::pod::gpu_count;
-use super::readiness::true_condition;
-use super::{Cluster, ObjectRef};
+use crate::cluster::readiness::true_condition;
+use crate::cluster::{Cluster, Node, ObjectRef, pod};
 
 impl Cluster {
     /// One line for each thing looked at. What this user may not see is said so, and is no error.
@@ -26,7 +24,7 @@ impl Cluster {
         let nodes = self.list::<Node>("", "").await?;
         let statuses = nodes.iter().filter_map(|node| node.status.as_ref());
         let ready: Vec<_> = statuses.filter(|status| true_condition!(status, "Ready").is_some()).collect();
-        let gpus: u32 = ready.iter().filter_map(|status| status.allocatable.as_ref()).map(gpu_count).sum();
+        let gpus: u32 = ready.iter().filter_map(|status| status.allocatable.as_ref()).map(pod::gpu_count).sum();
         Ok(format!("{} of {} ready, with {gpus} GPUs", ready.len(), nodes.len()))
     }
 }
