@@ -173,7 +173,7 @@ impl<'a> Measurement<'a> {
     async fn audit(&self, figures: &mut Figures, went_badly: bool) -> Result<()> {
         let failures = Some(self.folder.join(files::RECORDS)).filter(|records| went_badly && records.exists());
         let audit = self.deployment.audit(figures.headers.as_ref(), failures.as_deref());
-        figures.invalid.extend(self.stop.unless_stopped(audit).await?.into_iter().map(Invalid::ServedByOthers));
+        figures.invalid.extend(self.stop.unless_stopped(audit).await?);
         Ok(())
     }
 }

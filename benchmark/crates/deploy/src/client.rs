@@ -14,12 +14,10 @@ use brixbench_scenario::{ClientPod, Workload};
 use serde_json::{Value, json};
 
 pub use self::native::NativePods;
-use crate::cluster::Cluster;
 use crate::cluster::evidence::{list_of, write_yaml};
-use crate::cluster::pod_watch::{Pods, name_of};
+use crate::cluster::{Cluster, Meta, Pod, Pods, decode};
+use crate::site::CLIENT_LABEL;
 
-/// On a client's pods, with the client's name as its value.
-pub(crate) const LABEL: &str = "brixbench.aibrix.ai/client";
 /// A volume that lives as long as the pod.
 const SCRATCH: &str = "/brixbench";
 const DEFAULT_MODEL_PATH: &str = "/data01/models";
@@ -55,28 +53,33 @@ fn volumes(workload: &Workload) -> (Vec<Value>, Vec<Value>) {
     (volumes, mounts)
 }
 
-/// A pod's spec with the workload's own keys, such as its tolerations.
-fn placed(pod: &ClientPod, mut spec: Value) -> Value {
-    pod.spec.iter().for_each(|(key, value)| spec[key] = value.clone());
+/// What every client's pod has, then the client's `own` keys, then the workload's, such as its tolerations.
+fn pod_spec(pod: &ClientPod, own: Value) -> Value {
+    let mut spec =
+        json!({"restartPolicy": "Never", "terminationGracePeriodSeconds": 2, "automountServiceAccountToken": false});
+    for (key, value) in own.as_object().into_iter().flatten().chain(&pod.spec) {
+        spec[key] = value.clone();
+    }
     spec
 }
 
-/// Writes the pods' YAML and logs into the case's folder.
+/// Writes the pods' YAML and logs into the case's folder. They come as JSON, so that no field is lost.
 async fn store_evidence(cluster: &Cluster, pods: &[Value], folder: &Path, redactor: &mut Redactor) -> Result<()> {
     let yaml = if let [only] = pods { only.clone() } else { list_of(pods.to_vec()) };
     write_yaml(&folder.join(files::CLIENT_POD), yaml, redactor)?;
     let mut log = String::new();
     for pod in pods {
+        let pod: Pod = decode(pod)?;
         if pods.len() > 1 {
-            log += &format!("==> {} <==\n", name_of(pod));
+            log += &format!("==> {} <==\n", pod.name());
         }
-        log += &cluster.whole_log(pod).await.unwrap_or_else(|error| format!("no log: {error:#}\n"));
+        log += &cluster.whole_log(&pod).await.unwrap_or_else(|error| format!("no log: {error:#}\n"));
     }
     files::write(&folder.join(files::CLIENT_LOG), redactor.scrub(&log))
 }
 
 fn pods_called(namespace: &str, name: &str) -> Pods {
-    Pods::labelled(namespace, format!("{LABEL}={name}"))
+    Pods::labelled(namespace, format!("{CLIENT_LABEL}={name}"))
 }
 
 /// Kubernetes expands `$(NAME)` in a container's arguments, and reads `$$` as `$`.

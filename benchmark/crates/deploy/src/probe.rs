@@ -1,19 +1,22 @@
 //! Real completions, because a pod that is ready and a model that is listed may still not serve.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use brixbench_model::job::LoadJob;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HeaderName};
 use http::{HeaderMap, Method, StatusCode};
 use serde_json::Value;
+use tokio::time::{Instant, sleep};
 
 use crate::Ui;
 use crate::http::{Connection, NotHttp, Request};
+use crate::retry::growing_pause;
 
 /// Some stacks give errors for a minute after they list the model.
 const FOR_ERRORS: Duration = Duration::from_secs(180);
 const FOR_KNOWN_FAULTS: Duration = Duration::from_secs(60);
+pub const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// What an answer that is no completion means. It is the same for every provider.
 #[derive(Debug, PartialEq)]
@@ -84,7 +87,7 @@ pub async fn completions(
             ui.note(&format!("no completion yet: {problem}"));
             said = problem;
         }
-        pause(started).await;
+        sleep(growing_pause(started, LONGEST_PAUSE)).await;
     }
     Ok(())
 }
@@ -110,20 +113,15 @@ async fn models(connection: &mut Connection, like: &Request) -> Vec<String> {
 
 /// Whether a process behind a router serves. One that has no health page, or speaks no HTTP, only has to answer.
 pub async fn health(url: &str) -> Result<()> {
-    let (status, body) =
-        match Connection::direct(url, false)?.send(&Request::get("/health"), Duration::from_secs(10)).await {
-            Err(error) if error.is::<NotHttp>() => return Ok(()),
-            answer => answer?,
-        };
+    let answer = Connection::direct(url, false)?.send(&Request::get("/health"), Duration::from_secs(10)).await;
+    let (status, body) = match answer {
+        Err(error) if error.is::<NotHttp>() => return Ok(()),
+        answer => answer?,
+    };
     // A Dynamo worker says 503 for good unless a variable tells it which endpoint counts.
     let generates = serde_json::from_slice::<Value>(&body).is_ok_and(|page| page["endpoints"]["generate"] == "ready");
     ensure!(generates || !status.is_server_error() || status == StatusCode::NOT_IMPLEMENTED, "/health gives {status}");
     Ok(())
-}
-
-/// Between two tries: short at first, and longer as the wait grows.
-pub async fn pause(started: Instant) {
-    tokio::time::sleep((started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_secs(2))).await;
 }
 
 fn model(job: &LoadJob) -> &str {

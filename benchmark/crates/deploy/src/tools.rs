@@ -1,11 +1,10 @@
-//! What providers need from outside the cluster: files from a web server, git and helm.
+//! What providers need from outside the cluster: files from a web server, git and other programs.
 
 pub mod download;
 pub mod git;
-pub mod helm;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, absolute};
 use std::process::Stdio;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -15,7 +14,7 @@ use brixbench_model::{files, text};
 use tempfile::TempDir;
 use tokio::process::Command;
 
-const MAX_YAML_BYTES: u64 = 16 * text::MIB;
+pub const MAX_YAML_BYTES: u64 = 16 * text::MIB;
 
 /// Runs programs, never through a shell, and remembers what each said.
 #[derive(Debug, Default)]
@@ -66,21 +65,13 @@ pub fn remove_orphaned_scratch(cache: &Path) {
 
 /// A temporary folder in `cache`, from where a finished one can be renamed into place.
 pub fn scratch(cache: &Path) -> Result<TempDir> {
-    std::fs::create_dir_all(cache)
-        .and_then(|()| {
-            TempDir::with_prefix_in(format!("{SCRATCH}{}-", std::process::id()), std::path::absolute(cache)?)
-        })
-        .with_context(|| format!("cannot write to {}", cache.display()))
+    let prefix = format!("{SCRATCH}{}-", std::process::id());
+    let created = std::fs::create_dir_all(cache).and_then(|()| TempDir::with_prefix_in(prefix, absolute(cache)?));
+    created.with_context(|| format!("cannot write to {}", cache.display()))
 }
 
 /// Finds a missing program before any case runs.
 pub fn require(program: &str) -> Result<()> {
-    ensure!(is_installed(program), "it needs {program}, which is not on PATH");
+    ensure!(which::which(program).is_ok(), "it needs {program}, which is not on PATH");
     Ok(())
-}
-
-pub fn is_installed(program: &str) -> bool {
-    // Joining keeps a whole path as it is.
-    let file = format!("{program}{}", std::env::consts::EXE_SUFFIX);
-    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(&file).is_file())
 }

@@ -3,9 +3,10 @@
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use backon::RetryableWithContext;
 use brixbench_model::agent::{self, State, Status};
 use brixbench_model::job::{LoadJob, Progress};
 use bytes::Bytes;
@@ -13,12 +14,13 @@ use http::Method;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use crate::Ui;
-use crate::cluster::pod_watch::{name_of, namespace_of};
-use crate::cluster::{Cluster, MAX_OUTAGE};
+use crate::cluster::{Cluster, Meta, Pod};
 use crate::http::{Connection, Request};
+use crate::{Ui, retry};
+
+pub const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Agent {
     pub name: String,
@@ -45,25 +47,24 @@ pub struct Clock {
 }
 
 impl Agent {
-    pub async fn connect(cluster: &Cluster, pod: &Value) -> Result<Self> {
+    pub async fn connect(cluster: &Cluster, pod: &Pod) -> Result<Self> {
         let mut agent = Self {
-            name: name_of(pod).into(),
+            name: pod.name().into(),
             progress: Progress::default(),
             is_done: false,
-            connection: Connection::to_pod(cluster, namespace_of(pod), name_of(pod), agent::PORT),
+            connection: cluster.tunnel(pod.namespace(), pod.name(), agent::PORT),
             notes_seen: 0,
             copy: None,
             ui: cluster.ui.clone(),
         };
-        let theirs =
-            serde_json::from_slice::<Value>(&agent.send(Request::get(agent::STATUS)).await?)?["version"].take();
-        let ours = env!("CARGO_PKG_VERSION");
+        let status: Value = serde_json::from_slice(&agent.send(Request::get(agent::STATUS)).await?)?;
+        let (theirs, ours) = (&status["version"], env!("CARGO_PKG_VERSION"));
         ensure!(theirs == ours, "the client in pod {} is version {theirs}, and this harness is {ours}", agent.name);
         Ok(agent)
     }
 
     /// Copies a file into the pod, and gives its path there.
-    pub async fn upload(&mut self, path: &Path) -> Result<PathBuf> {
+    async fn upload(&mut self, path: &Path) -> Result<PathBuf> {
         let bytes = Bytes::from(std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?);
         let name = brixbench_model::text::slug(&path.file_name().unwrap_or_default().to_string_lossy());
         for offset in (0..bytes.len().max(1)).step_by(agent::CHUNK) {
@@ -74,14 +75,20 @@ impl Agent {
     }
 
     /// Hands over the job and waits out its prompts, ready check and warm-up.
-    pub async fn prepare(&mut self, job: &LoadJob) -> Result<()> {
-        self.send(Request::new(Method::POST, agent::JOB, serde_json::to_vec(job)?)).await?;
+    pub async fn prepare(&mut self, mut job: LoadJob) -> Result<()> {
+        if let Some(path) = job.options.tokenizer.as_deref().map(Path::new).filter(|path| path.is_file()) {
+            job.options.tokenizer = Some(self.upload(path).await?.to_string_lossy().into());
+        }
+        if let Some(path) = job.options.dataset_path.as_deref().filter(|path| path.is_file()) {
+            job.options.dataset_path = Some(self.upload(path).await?);
+        }
+        self.send(Request::new(Method::POST, agent::JOB, serde_json::to_vec(&job)?)).await?;
         let started = Instant::now();
         loop {
             match self.status().await?.state {
                 State::Ready => return Ok(()),
                 State::Done { error, .. } => bail!("the client in pod {}: {}", self.name, error.unwrap_or_default()),
-                _ => sleep(pause(started)).await,
+                _ => sleep(retry::growing_pause(started, LONGEST_PAUSE)).await,
             }
         }
     }
@@ -114,8 +121,8 @@ impl Agent {
     /// Fetches the records that are new. After the last of them it checks the whole copy against the pod's checksum.
     pub async fn poll(&mut self) -> Result<()> {
         let status = self.status().await?;
-        while let Some(offset) =
-            self.copy.as_ref().map(|copy| copy.length).filter(|length| *length < status.records_bytes)
+        while let Some(&RecordsCopy { length: offset, .. }) = self.copy.as_ref()
+            && offset < status.records_bytes
         {
             let part = self.send(Request::get(format!("{}?offset={offset}", agent::RECORDS))).await?;
             let Some(copy) = self.copy.as_mut().filter(|_| !part.is_empty()) else { break };
@@ -143,21 +150,16 @@ impl Agent {
     }
 
     async fn send(&mut self, request: Request) -> Result<Bytes> {
-        let started = Instant::now();
-        loop {
-            match self.connection.send(&request, Duration::from_secs(30)).await {
-                Ok((status, body)) if status.is_success() => return Ok(body),
-                Ok((_, body)) => bail!("the client in pod {}: {}", self.name, String::from_utf8_lossy(&body)),
-                Err(error) if started.elapsed() > MAX_OUTAGE => {
-                    return Err(error.context(format!("lost pod {}", self.name)));
-                }
-                Err(_) => sleep(pause(started)).await,
-            }
-        }
+        // Each try hands the connection on to the next.
+        let attempt = |connection| async {
+            let connection: &mut Connection = connection;
+            let answer = connection.send(&request, Duration::from_secs(30)).await;
+            (connection, answer)
+        };
+        let pauses = retry::within(retry::MAX_OUTAGE, LONGEST_PAUSE);
+        let (_, answer) = attempt.retry(pauses).context(&mut self.connection).await;
+        let (status, body) = answer.with_context(|| format!("lost pod {}", self.name))?;
+        ensure!(status.is_success(), "the client in pod {}: {}", self.name, String::from_utf8_lossy(&body));
+        Ok(body)
     }
-}
-
-/// Short while something may end any moment, and longer as it goes on.
-pub fn pause(started: Instant) -> Duration {
-    (started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(500))
 }

@@ -1,19 +1,18 @@
 //! A Lease for each namespace that a run uses, which keeps two runs apart.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use backon::Retryable;
 use brixbench_model::finding::Warning;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{Api, DeleteParams, ObjectMeta, PostParams, Preconditions};
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 
-use super::{Cluster, MAX_OUTAGE, has_code, plain};
+use super::write::Conflict;
+use super::{Cluster, MAX_OUTAGE, Meta, api_error, has_code, tries};
 
 pub(super) const LABEL: &str = "brixbench.aibrix.ai/lock";
 pub(super) const PREFIX: &str = "brixbench-lock.";
@@ -26,50 +25,50 @@ const RENEW_EVERY: Duration = Duration::from_secs(10);
 pub struct Locks {
     cluster: Cluster,
     holder: String,
-    held: Vec<String>,
+    /// Each namespace with its renewal, which ends only where another run took the lease.
+    held: Vec<(String, AbortHandle)>,
     renewals: JoinSet<()>,
-    lost: Arc<AtomicBool>,
 }
 
 impl Locks {
     pub fn new(cluster: &Cluster, purpose: &str) -> Self {
         let user = std::env::var("USER").unwrap_or_else(|_| "someone".into());
         let holder = format!("{user}@{}, pid {} ({purpose})", hostname(), std::process::id());
-        Self { cluster: cluster.clone(), holder, held: Vec::new(), renewals: JoinSet::new(), lost: Arc::default() }
+        Self { cluster: cluster.clone(), holder, held: Vec::new(), renewals: JoinSet::new() }
     }
 
     pub async fn acquire(&mut self, namespace: &str) -> Result<()> {
-        if self.held.iter().any(|held| held == namespace) {
+        if self.held.iter().any(|(held, _)| held == namespace) {
             return Ok(());
         }
         claim(&self.cluster, namespace, &self.holder).await?;
-        let (cluster, holder, lost, name) =
-            (self.cluster.clone(), self.holder.clone(), self.lost.clone(), namespace.to_owned());
-        self.renewals.spawn(async move {
+        let (cluster, holder, name) = (self.cluster.clone(), self.holder.clone(), namespace.to_owned());
+        let renewal = self.renewals.spawn(async move {
             loop {
                 tokio::time::sleep(RENEW_EVERY).await;
                 if claim(&cluster, &name, &holder).await.is_err_and(|error| error.is::<Held>()) {
-                    return lost.store(true, Ordering::Relaxed);
+                    return;
                 }
             }
         });
-        self.held.push(namespace.into());
+        self.held.push((namespace.into(), renewal));
         Ok(())
     }
 
     /// Fails where a lock lapsed, as when a laptop sleeps, and another run took it. What is there is then theirs.
     pub async fn verify(&self) -> Result<()> {
-        for namespace in &self.held {
+        for (namespace, _) in &self.held {
             claim(&self.cluster, namespace, &self.holder).await.context("this run has lost its lock")?;
         }
-        anyhow::ensure!(!self.lost.load(Ordering::Relaxed), "another run took this run's lock for a while");
+        let was_lost = self.held.iter().any(|(_, renewal)| renewal.is_finished());
+        anyhow::ensure!(!was_lost, "another run took this run's lock for a while");
         Ok(())
     }
 
     pub async fn release(mut self) {
         self.renewals.shutdown().await;
         let api = api(&self.cluster);
-        for namespace in self.held {
+        for (namespace, _) in self.held {
             let name = format!("{PREFIX}{namespace}");
             let release = async {
                 let lease = api.get_opt(&name).await?.filter(|lease| holder_of(lease) == self.holder);
@@ -86,16 +85,9 @@ impl Locks {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}; if that run is dead, its lock lapses within {lapse} s", lapse = MAX_OUTAGE.as_secs())]
 struct Held(String);
-
-impl std::fmt::Display for Held {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl std::error::Error for Held {}
 
 fn api(cluster: &Cluster) -> Api<Lease> {
     Api::namespaced(cluster.client.clone(), &cluster.settings.state_namespace)
@@ -105,31 +97,28 @@ fn api(cluster: &Cluster) -> Api<Lease> {
 async fn claim(cluster: &Cluster, namespace: &str, holder: &str) -> Result<()> {
     let (api, name, params) = (api(cluster), format!("{PREFIX}{namespace}"), PostParams::default());
     let cannot = || format!("cannot take Lease {}/{name}", cluster.settings.state_namespace);
-    for _ in 0..5 {
-        let found = cluster.retry(|| api.get_opt(&name)).await.map_err(plain).with_context(cannot)?;
-        let (ours, now) = (found.as_ref().filter(|lease| holder_of(lease) == holder), Timestamp::now());
-        if let Some(other) = found.as_ref().filter(|lease| ours.is_none() && is_alive(lease, now)) {
-            let since = other.spec.as_ref().and_then(|spec| spec.acquire_time.as_ref()).map_or(now, |time| time.0);
-            bail!(Held(format!(
-                "namespace {namespace} is in use by {}, since {since:.0}; if that run is dead, its lock lapses within {} s",
-                holder_of(other),
-                MAX_OUTAGE.as_secs()
-            )));
-        }
+    let attempt = || async {
+        let found = cluster.retry(|| api.get_opt(&name)).await.map_err(api_error).with_context(cannot)?;
+        let now = Timestamp::now();
+        let since = match &found {
+            Some(ours) if holder_of(ours) == holder => acquired(ours).unwrap_or(now),
+            Some(other) if is_alive(other, now) => {
+                let since = acquired(other).unwrap_or(now);
+                bail!(Held(format!("namespace {namespace} is in use by {}, since {since:.0}", holder_of(other))));
+            }
+            _ => now,
+        };
         let lease = Lease {
             metadata: ObjectMeta {
                 name: Some(name.clone()),
-                labels: Some(BTreeMap::from([(LABEL.into(), "true".into())])),
-                annotations: Some(BTreeMap::from([
-                    (MACHINE.into(), machine()),
-                    (PID.into(), std::process::id().to_string()),
-                ])),
+                labels: Some([(LABEL.into(), "true".into())].into()),
+                annotations: Some([(MACHINE.into(), machine()), (PID.into(), std::process::id().to_string())].into()),
                 resource_version: found.as_ref().and_then(|lease| lease.metadata.resource_version.clone()),
                 ..Default::default()
             },
             spec: Some(LeaseSpec {
                 holder_identity: Some(holder.into()),
-                acquire_time: ours.and_then(|lease| lease.spec.clone()?.acquire_time).or(Some(MicroTime(now))),
+                acquire_time: Some(MicroTime(since)),
                 renew_time: Some(MicroTime(now)),
                 lease_duration_seconds: Some(MAX_OUTAGE.as_secs() as i32),
                 ..Default::default()
@@ -139,11 +128,15 @@ async fn claim(cluster: &Cluster, namespace: &str, holder: &str) -> Result<()> {
             if found.is_some() { api.replace(&name, &params, &lease).await } else { api.create(&params, &lease).await }
         };
         match cluster.retry(write).await {
-            Err(error) if has_code(&error, 409) => {}
-            written => return written.map(drop).map_err(plain).with_context(cannot),
+            Err(error) if has_code(&error, 409) => Err(Conflict("it keeps changing")).with_context(cannot),
+            written => written.map(drop).map_err(api_error).with_context(cannot),
         }
-    }
-    bail!("{}: it keeps changing", cannot())
+    };
+    attempt.retry(tries(5, Duration::ZERO)).when(anyhow::Error::is::<Conflict>).await
+}
+
+fn acquired(lease: &Lease) -> Option<Timestamp> {
+    Some(lease.spec.as_ref()?.acquire_time.as_ref()?.0)
 }
 
 fn holder_of(lease: &Lease) -> &str {
@@ -151,15 +144,10 @@ fn holder_of(lease: &Lease) -> &str {
 }
 
 fn is_alive(lease: &Lease, now: Timestamp) -> bool {
-    let annotation = |key: &str| lease.metadata.annotations.as_ref()?.get(key);
-    let local_pid =
-        annotation(PID).filter(|_| annotation(MACHINE) == Some(&machine())).and_then(|pid| pid.parse::<u32>().ok());
-    let is_dead = local_pid.is_some_and(crate::has_ended);
-    let is_current = |spec: &LeaseSpec| {
-        let age = spec.renew_time.as_ref().map(|renewed| now.duration_since(renewed.0).as_secs());
-        age.is_some_and(|age| age < spec.lease_duration_seconds.unwrap_or(0).into())
-    };
-    !is_dead && lease.spec.as_ref().is_some_and(is_current)
+    let is_local = lease.annotation(MACHINE) == Some(&machine());
+    let is_dead = is_local && lease.annotation(PID).and_then(|pid| pid.parse().ok()).is_some_and(crate::has_ended);
+    let Some(LeaseSpec { renew_time: Some(renewed), lease_duration_seconds, .. }) = &lease.spec else { return false };
+    !is_dead && now.duration_since(renewed.0).as_secs() < lease_duration_seconds.unwrap_or(0).into()
 }
 
 fn hostname() -> String {

@@ -1,13 +1,19 @@
 //! `provider: null`: the manifest and nothing else.
 
 use anyhow::Result;
+use async_trait::async_trait;
 use brixbench_scenario::ServicePort;
 
+use super::{Build, Provider};
 use crate::Site;
-use crate::cluster::route::Route;
 
-pub async fn deploy(site: &Site, service: &ServicePort) -> Result<Route> {
-    site.apply_engine().await?;
-    site.await_engine(async { Ok(()) }).await?;
-    site.cluster.route_to(service).await
+#[async_trait(?Send)]
+impl Provider for ServicePort {
+    async fn prepare<'a>(&'a self, site: &'a Site) -> Result<Build<'a>> {
+        Ok(Box::pin(async {
+            site.apply_engine().await?;
+            site.await_engine(async { Ok(()) }).await?;
+            site.cluster.route_to(self).await
+        }))
+    }
 }

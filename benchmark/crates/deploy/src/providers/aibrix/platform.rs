@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use brixbench_model::finding::Warning;
 
-use super::gateway;
+use super::layout::{gateway, pods_of};
 use crate::Site;
-use crate::cluster::pod_watch::name_of;
+use crate::cluster::{Meta, Node, pod};
 
 pub const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
 
@@ -20,17 +20,12 @@ pub struct Platform {
 
 /// That of the node which the gateway runs on now, or else of any node.
 pub async fn of_nodes(site: &Site) -> Result<Platform> {
-    let nodes = site.cluster.search("v1", "Node", |_| true).await?.unwrap_or_default();
-    let architecture = |name: &str| {
-        let node = nodes.iter().find(|node| name_of(node) == name)?;
-        node["metadata"]["labels"][ARCHITECTURE_LABEL].as_str()
-    };
-    let all: BTreeSet<_> = nodes.iter().filter_map(|node| architecture(name_of(node))).collect();
-    let pods = match site.cluster.get(&gateway::deployment()).await? {
-        Some(found) => site.cluster.pods(&[gateway::pods_of(&found)]).await?,
-        None => Vec::new(),
-    };
-    let current = pods.iter().find_map(|pod| architecture(pod["spec"]["nodeName"].as_str()?));
+    let nodes = site.cluster.search::<Node>(|_| true).await?.unwrap_or_default();
+    let architecture = |name: &str| nodes.iter().find(|node| node.name() == name)?.label(ARCHITECTURE_LABEL);
+    let all: BTreeSet<_> = nodes.iter().filter_map(|node| node.label(ARCHITECTURE_LABEL)).collect();
+    let installed = site.cluster.get(&gateway()).await?;
+    let pods = site.cluster.pods(installed.as_ref().map(pods_of).as_slice()).await?;
+    let current = pods.iter().find_map(|pod| architecture(pod::node(pod)?));
     let architecture = current.or(all.first().copied()).unwrap_or_else(|| {
         site.cluster
             .ui
