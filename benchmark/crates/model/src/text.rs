@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use encoding_rs::{Encoding, UTF_8};
+use encoding_rs::UTF_8;
 
 pub const MIB: u64 = 1 << 20;
 
@@ -23,15 +23,11 @@ pub fn read(path: &Path, max_bytes: u64) -> Result<String> {
     if size > max_bytes {
         bail!("{} is over the limit of {} MiB", path.display(), max_bytes / MIB);
     }
-    let (encoding, mark) = Encoding::for_bom(&bytes).unwrap_or((UTF_8, 0));
-    match encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]) {
-        Some(text) if !text.contains('\0') => Ok(text.into_owned()),
-        _ => {
-            let (lossy, _) = encoding.decode_without_bom_handling(&bytes[mark..]);
-            let line = lossy.split(['\u{fffd}', '\0']).next().map_or(0, |good| good.matches('\n').count()) + 1;
-            bail!("{}:{line}: this is not {} text; save the file as UTF-8", path.display(), encoding.name())
-        }
+    let (text, encoding, is_malformed) = UTF_8.decode(&bytes);
+    if is_malformed {
+        bail!("{}: this is not {} text; save the file as UTF-8", path.display(), encoding.name());
     }
+    Ok(text.into_owned())
 }
 
 /// A name that is safe as one path component. Names without `..` get the Go brixbench's slug.
