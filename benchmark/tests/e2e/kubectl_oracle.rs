@@ -16,6 +16,8 @@ const JSON: &str = "{\n\t\"apiVersion\": \"example.test/v1\", \"kind\": \"Thing\
 #[case::quote_runs_on_at_the_margin("spec:\n  a: \"one\ntwo\"\n  b: 'three\n four'\n")]
 #[case::comment_without_a_space("spec: [\"a\"]# why\n")]
 #[case::tab_inside_brackets("spec:\n  a: [\n\tb,\n  ]\n")]
+#[case::lone_dash_in_brackets("spec: [cat, -]\n")]
+#[case::tab_as_indentation("spec:\n\ta: 1\n")]
 #[case::tab_after_a_colon("spec:\n  a:\tb\n")]
 #[case::anchors_beside_brackets("x: &x {a: [\n1]}\nspec:\n  <<: *x\n  b: !!str 2\n")]
 #[case::an_anchor_defined_again("a: &x 1\nb: &x [\n2]\nspec: *x\n")]

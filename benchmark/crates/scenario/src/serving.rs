@@ -1,11 +1,10 @@
 //! A case's `provider`, and the keys that belong to it.
 
 mod aibrix;
+mod helm_values;
 mod process;
 mod shell;
 mod variables;
-
-use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use url::Url;
@@ -16,7 +15,7 @@ use crate::locate;
 use crate::manifest::{self, Manifest};
 use crate::matrix::Point;
 use crate::plan::{Dynamo, Llmd, OWN_NAMESPACES, Provider, Serving, Stack};
-use crate::yaml::{self, Spot};
+use crate::yaml::Spot;
 
 /// Also gives the addresses of `engine.metrics`.
 pub fn read(keys: &CaseKeys, spot: &Spot, point: &Point, warnings: &mut Vec<String>) -> Result<(Serving, Vec<Url>)> {
@@ -103,15 +102,15 @@ fn stack(
         Some(ProviderName::Dynamo) => {
             manifest.check_dynamo_graph(dynamo).map_err(|error| manifest_spot.error(error))?;
             let values = spot.key("platform").key("valuesFile");
-            let values = (!values.is_null()).then(|| values_file(&values)).transpose()?;
+            let values = (!values.is_null()).then(|| helm_values::file(&values)).transpose()?;
             (Provider::Dynamo(Dynamo { version: release(&spot.key("version"))?, values }), dynamo)
         }
         Some(ProviderName::Llmd) => {
-            let values = spot.key("controlplane").items().iter().map(values_file).collect::<Result<Vec<_>>>()?;
+            let values = spot.key("controlplane").items().iter().map(helm_values::file).collect::<Result<Vec<_>>>()?;
             if values.is_empty() {
                 return Err(spot.key("controlplane").error("llm-d needs at least one file of router values"));
             }
-            topology.routing = Some(llmd_routing(&values, topology.is_disaggregated()).into());
+            topology.routing = Some(helm_values::llmd_routing(&values, topology.is_disaggregated())?.into());
             (Provider::Llmd(Llmd { version: release(&spot.key("version"))?, values }), llmd)
         }
         _ => {
@@ -131,24 +130,4 @@ fn release(spot: &Spot) -> Result<String> {
         return Ok(format!("v{number}"));
     }
     Err(spot.expected("a release such as v1.2.1"))
-}
-
-fn values_file(spot: &Spot) -> Result<PathBuf> {
-    let path = locate::file(spot)?;
-    yaml::File::read(&path)?;
-    Ok(path)
-}
-
-/// The simulator's nearest algorithm to the router's plugins.
-fn llmd_routing(values: &[PathBuf], disaggregated: bool) -> &'static str {
-    let mentions = |path: &Path, plugin: &str| {
-        yaml::File::read(path).is_ok_and(|file| file.documents().any(|d| d.to_json().to_string().contains(plugin)))
-    };
-    let uses = |plugin: &str| values.iter().any(|path| mentions(path, plugin));
-    match () {
-        () if disaggregated => "pd",
-        () if uses("prefix-cache-scorer") || uses("prefix-cache-affinity-filter") => "prefix-cache",
-        () if uses("random-picker") => "random",
-        () => "least-request",
-    }
 }

@@ -1,11 +1,12 @@
-//! The one YAML reader. It keeps line numbers through anchors and merge keys, which `serde_yaml` cannot, and bounds
-//! what a file may expand to.
+//! The reader of scenarios, workloads and manifests. It keeps line numbers and tells `yes` from `"yes"`, which
+//! `serde_yaml` cannot, and bounds what a file may expand to.
 
 mod de;
-mod events;
 mod json;
+mod kubectl;
 mod parse;
 mod spot;
+mod tree;
 
 use std::path::{Path, PathBuf};
 
@@ -56,7 +57,7 @@ impl File {
     pub fn parse(path: &Path, text: &str) -> Result<Self> {
         match parse::documents(text) {
             Ok(documents) => Ok(Self { path: path.into(), documents }),
-            Err(parse::Error { line, message, .. }) => bail!("{}:{line}: {message}", path.display()),
+            Err(parse::Error { line, message }) => bail!("{}:{line}: {message}", path.display()),
         }
     }
 

@@ -69,8 +69,13 @@ const SECOND: &str = "provider: endpoint, engine: {url: 'http://localhost'}, ben
     "Compare: [{baseline: one, candidates: [x], threshold: 100}]",
     "demo.yaml:11: Compare[0]: output_throughput cannot fall by 100%"
 )]
+#[case("    expect: {\n\tlogs: [a,# why\n\t'(']}", "demo.yaml:13: Tests[0].expect.logs[1]: regex parse error")]
+#[case(
+    "    expect:\n      logs:\n        - |\n\n          (",
+    "demo.yaml:13: Tests[0].expect.logs[0]: regex parse error"
+)]
 #[case("Comparisons: []", "demo.yaml:11: Comparisons: unknown key; did you mean `Compare`?")]
-fn so_is_one_in_the_keys_that_judge(#[case] keys: &str, #[case] expected: &str) {
+fn a_slip_in_the_keys_that_judge_is_named_by_file_line_and_key(#[case] keys: &str, #[case] expected: &str) {
     assert_begins(&adding(keys).unwrap_err(), expected);
 }
 
@@ -82,6 +87,7 @@ fn laughs() -> String {
 #[rstest]
 #[case::aliases(laughs(), "aliases expand past the limit of 32 MiB")]
 #[case::nesting(format!("x-deep: {}{}", "[".repeat(150), "]".repeat(150)), "nested past the limit of 100 levels")]
+#[case::nesting_past_the_parser(format!("x-deep: {}", "[".repeat(900)), "nested past the limit of 100 levels")]
 #[case::cycle("x-loop: &a [*a]".into(), "this alias is inside its own anchor")]
 #[case::size(format!("#{}", "x".repeat(16 << 20)), "over the limit of 16 MiB")]
 #[case::matrix(format!("    matrix: {{rate: {0:?}, seed: {0:?}}}", Vec::from_iter(1..=17)), "over the limit of 256 combinations")]

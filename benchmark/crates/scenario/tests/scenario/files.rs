@@ -35,7 +35,7 @@ fn every_encoding_reads_like_a_clean_file(#[case] save: fn(String) -> Vec<u8>) {
 #[case::merge_key(&[("Tests:", "common: &common {version: v0.6.0, name: other}\nTests:"), ("    version: v0.6.0", "    <<: *common")])]
 #[case::empty_blocks(&[("fullstack: false", "gateway:\n    controlplane: []")])]
 #[case::backslash(&[("engine.yaml", ".\\engine.yaml")])]
-fn so_does_every_spelling(#[case] edits: Edits) {
+fn every_spelling_of_keys_and_values_means_the_same(#[case] edits: Edits) {
     assert_eq!(meaning(read(edits).unwrap()), meaning(read(&[]).unwrap()));
 }
 
@@ -54,8 +54,29 @@ fn so_does_every_spelling(#[case] edits: Edits) {
 #[case("-inf", json!("-inf"))]
 #[case("{a: 1, a: 2}", json!({"a": 2}))]
 #[case::bracket_under_its_key("\n  args: [\n    a\n  ]", json!({"args": ["a"]}))]
+#[case::comment_without_a_space("[a]# why", json!(["a"]))]
+#[case::block_under_its_key("\n|\n  a\n", json!("a\n"))]
+#[case::lone_dash_in_brackets("[cat, -, -]", json!(["cat", "-", "-"]))]
+#[case::tabs_in_brackets("\n  a: [\n\tyes,\n\t'no'\n\t]\n  b: |\n    \tc\n", json!({"a": [true, "no"], "b": "\tc\n"}))]
 fn a_manifest_is_typed_as_kubectl_types_it(#[case] text: &str, #[case] expected: Value) {
     let manifest =
         Manifest::parse("m".as_ref(), &format!("apiVersion: v1\nkind: X\nmetadata: {{name: x}}\nvalue: {text}"));
     assert_eq!(manifest.unwrap().objects[0].body["value"], expected);
+}
+
+#[rstest]
+#[case::anchor_from_an_earlier_document("---\napiVersion: v1\nkind: *kind\nmetadata: {name: b}\n")]
+#[case::joined_with_its_byte_order_mark("\u{feff}---\napiVersion: v1\nkind: X\nmetadata: {name: b}\n")]
+fn a_second_document_is_read(#[case] second: &str) {
+    let text = format!("apiVersion: v1\nkind: &kind X\nmetadata: {{name: a}}\n{second}");
+    assert_eq!(Manifest::parse("m".as_ref(), &text).unwrap().of_kind("X").count(), 2);
+}
+
+#[rstest]
+#[case::latin_1(|text: String| [text.as_bytes(), b"# caf\xe9"].concat(), "demo.yaml: this is not UTF-8 text")]
+#[case::cut_utf16(|_| b"\xff\xfea\0b".into(), "demo.yaml: this is not UTF-16LE text")]
+#[case::utf16_without_a_mark(|text: String| text.encode_utf16().flat_map(u16::to_le_bytes).collect(), "demo.yaml:1: invalid YAML")]
+fn bad_bytes_are_refused_with_the_name_of_the_file(#[case] save: fn(String) -> Vec<u8>, #[case] expected: &str) {
+    let error = read_saved(&[], save).unwrap_err();
+    assert!(error.starts_with(expected), "{error}");
 }

@@ -1,0 +1,84 @@
+//! What kubectl accepts beyond YAML 1.2. Such text is respelt on the same lines, so that one parser reads every file.
+
+use granit_parser::{ErrorKind, ScanError};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::tree::{self, Refusal};
+use super::{MAX_BYTES, Node};
+
+/// Each respelling costs another reading of the file. This bounds their sum.
+const MAX_BYTES_REREAD: usize = 2 * MAX_BYTES as usize;
+
+pub fn read(text: &str) -> Result<Vec<Node>, Refusal> {
+    // Files that were joined with `cat` each bring their byte order mark.
+    let text = text.replace("\n\u{feff}", "\n");
+    let mut text = separate_json_objects(&text).unwrap_or(text);
+    let mut outcome = tree::build(&text);
+    for _ in 0..MAX_BYTES_REREAD / text.len().max(1) {
+        let Err(Refusal::Syntax(error)) = &outcome else { break };
+        let Some(respelt) = respell(&text, error) else { break };
+        text = respelt;
+        outcome = tree::build(&text);
+    }
+    outcome
+}
+
+fn respell(text: &str, error: &ScanError) -> Option<String> {
+    let (before, after) = text.split_at_checked(error.marker().byte_offset()?)?;
+    let kubectl_accepts_it = || kubectl_reads_past(text, error.marker().line());
+    match error.kind() {
+        // `[a]# why`
+        ErrorKind::CommentNotSeparated => Some(format!("{before} {after}")),
+        // `[cat, -]`
+        ErrorKind::PlainScalarStartsWithDashFlowIndicator => Some(format!("{before}'-'{}", after.strip_prefix('-')?)),
+        // A `|` on the line below its key, and no further in.
+        ErrorKind::SimpleKeyExpected if after.starts_with(['|', '>']) && kubectl_accepts_it() => {
+            Some(format!("{before} {after}"))
+        }
+        // Tabs may indent between brackets, and nowhere else.
+        ErrorKind::TabInBlockIndentation if kubectl_accepts_it() => {
+            let (above, rest) = text.split_at(before.rfind(['\n', '\r'])? + 1);
+            Some(format!("{above}{}", indent_with_spaces(rest)))
+        }
+        _ => None,
+    }
+}
+
+/// `serde_yaml` and kubectl both run on a port of libyaml, so they share a grammar.
+fn kubectl_reads_past(text: &str, line: usize) -> bool {
+    // After an error the documents never end, so this must stop at the first.
+    let error = serde_yaml::Deserializer::from_str(text).find_map(|document| IgnoredAny::deserialize(document).err());
+    error.is_none_or(|error| error.location().is_some_and(|location| location.line() > line))
+}
+
+/// Replaces the tabs that indent the first lines, up to a line that has none.
+fn indent_with_spaces(text: &str) -> String {
+    let mut lines = text.split_inclusive('\n').peekable();
+    let mut spaced = String::new();
+    while let Some(line) = lines.next_if(|line| line.trim_start_matches(' ').starts_with('\t')) {
+        let content = line.trim_start_matches([' ', '\t']);
+        spaced += &" ".repeat(line.len() - content.len());
+        spaced += content;
+    }
+    spaced.extend(lines);
+    spaced
+}
+
+/// JSON objects that follow each other, as `jq` prints them, are documents. `None` for any other text.
+fn separate_json_objects(text: &str) -> Option<String> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let (mut documents, mut end) = (Vec::new(), 0);
+    while let Some(value) = values.next() {
+        value.ok()?;
+        let document = &text[end..values.byte_offset()];
+        let (blank, json) = document.split_at(document.len() - document.trim_start().len());
+        if !json.starts_with('{') {
+            return None;
+        }
+        let line_break = if end == 0 || blank.ends_with('\n') { "" } else { "\n" };
+        documents.push(format!("{blank}{line_break}--- {json}"));
+        end = values.byte_offset();
+    }
+    (documents.len() > 1).then(|| documents.concat())
+}
