@@ -75,51 +75,40 @@ impl AsyncWrite for Socket {
     }
 }
 
-/// `SO_TIMESTAMPNS`, which neither the standard library nor rustix offers.
+/// The kernel's receive timestamps, `SO_TIMESTAMPNS`.
 #[cfg(target_os = "linux")]
 mod stamps {
-    use std::io;
+    use std::io::{self, IoSliceMut};
     use std::os::fd::AsRawFd;
-    use std::time::{SystemTime, UNIX_EPOCH};
+    use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+    use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
     use tokio::net::TcpStream;
 
     use crate::clock;
 
-    /// One control message with its payload, laid out as the kernel writes it.
-    #[repr(C)]
-    struct Stamp {
-        header: libc::cmsghdr,
-        time: libc::timespec,
-    }
+    /// Room for one control message with its time. nix reads the header in place, so it must be aligned.
+    #[repr(align(8))]
+    struct Control([u8; 32]);
 
     /// Where this fails, as in some sandboxes, reads come without a stamp.
     pub fn enable(stream: &TcpStream) {
-        let on: libc::c_int = 1;
-        let (value, size) = ((&raw const on).cast(), size_of_val(&on) as libc::socklen_t);
-        // SAFETY: the descriptor is open, and `value` points to `size` bytes.
-        unsafe { libc::setsockopt(stream.as_raw_fd(), libc::SOL_SOCKET, libc::SO_TIMESTAMPNS, value, size) };
+        let _ = setsockopt(stream, sockopt::ReceiveTimestampns, &true);
     }
 
     pub fn receive(stream: &TcpStream, space: &mut [u8]) -> io::Result<(usize, Option<i64>)> {
-        let mut data = libc::iovec { iov_base: space.as_mut_ptr().cast(), iov_len: space.len() };
-        // SAFETY: both hold only integers and raw pointers, for which zero is valid.
-        let (mut message, mut stamp) = unsafe { std::mem::zeroed::<(libc::msghdr, Stamp)>() };
-        message.msg_iov = &raw mut data;
-        message.msg_iovlen = 1;
-        message.msg_control = (&raw mut stamp).cast();
-        message.msg_controllen = size_of::<Stamp>() as _;
-        // SAFETY: the descriptor is open, and `message` points to buffers of the stated sizes that outlive the call.
-        let length = unsafe { libc::recvmsg(stream.as_raw_fd(), &raw mut message, 0) };
-        let length = usize::try_from(length).map_err(|_| io::Error::last_os_error())?;
-        let is_stamp = (stamp.header.cmsg_level, stamp.header.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_TIMESTAMPNS);
-        Ok((length, is_stamp.then(|| on_our_clock(stamp.time)).flatten()))
+        let (mut data, mut control) = ([IoSliceMut::new(space)], Control([0; _]));
+        let message = recvmsg::<()>(stream.as_raw_fd(), &mut data, Some(&mut control.0), MsgFlags::empty())?;
+        let arrived_ns = match message.cmsgs().map(|mut messages| messages.next()) {
+            Ok(Some(ControlMessageOwned::ScmTimestampns(time))) => on_our_clock(time.into()),
+            _ => None,
+        };
+        Ok((message.bytes, arrived_ns))
     }
 
     /// The stamp is wall-clock time, so only its age is used.
-    fn on_our_clock(time: libc::timespec) -> Option<i64> {
-        let time = std::time::Duration::new(time.tv_sec.try_into().ok()?, time.tv_nsec.try_into().ok()?);
-        let age = SystemTime::now().duration_since(UNIX_EPOCH + time).ok()?;
+    fn on_our_clock(since_epoch: Duration) -> Option<i64> {
+        let age = SystemTime::now().duration_since(UNIX_EPOCH + since_epoch).ok()?;
         Some(clock::now() - i64::try_from(age.as_nanos()).ok()?)
     }
 }
