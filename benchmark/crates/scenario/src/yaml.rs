@@ -4,7 +4,7 @@
 mod de;
 mod json;
 mod kubectl;
-mod parse;
+mod refusal;
 mod spot;
 mod tree;
 
@@ -13,9 +13,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use brixbench_model::text;
 
+use self::refusal::{Refusal, blame_blanks, check_indentation};
 pub use self::spot::Spot;
 
 pub const MAX_BYTES: u64 = 16 * text::MIB;
+const NULLS: [&str; 5] = ["", "~", "null", "Null", "NULL"];
 
 /// A parsed file.
 pub struct File {
@@ -55,9 +57,10 @@ impl File {
 
     /// `path` only names the text in errors.
     pub fn parse(path: &Path, text: &str) -> Result<Self> {
-        match parse::documents(text) {
+        let read = || kubectl::read(text).or_else(|refusal| blame_blanks(text, refusal));
+        match check_indentation(text).and_then(|()| read()) {
             Ok(documents) => Ok(Self { path: path.into(), documents }),
-            Err(parse::Error { line, message }) => bail!("{}:{line}: {message}", path.display()),
+            Err(Refusal { line, message, .. }) => bail!("{}:{line}: {message}", path.display()),
         }
     }
 

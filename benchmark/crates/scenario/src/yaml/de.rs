@@ -8,11 +8,13 @@ use serde::de::{self, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
 
 use super::{Spot, boolean, same_key};
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// From serde, which knows no places.
+    #[error("{0}")]
     Unplaced(String),
-    Placed(anyhow::Error),
+    #[error(transparent)]
+    Placed(#[from] anyhow::Error),
 }
 
 impl Error {
@@ -21,23 +23,6 @@ impl Error {
             Self::Unplaced(message) => Self::Placed(spot.error(message)),
             placed => placed,
         }
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unplaced(message) => message.fmt(f),
-            Self::Placed(error) => error.fmt(f),
-        }
-    }
-}
-
-impl std::error::Error for Error {}
-
-impl From<anyhow::Error> for Error {
-    fn from(error: anyhow::Error) -> Self {
-        Self::Placed(error)
     }
 }
 
@@ -57,7 +42,8 @@ impl de::Error for Error {
 
 impl Spot<'_> {
     fn parsed<T: FromStr>(&self, what: &str) -> Result<T, Error> {
-        Ok(self.text().ok().and_then(|text| text.trim().parse().ok()).ok_or_else(|| self.expected(what))?)
+        let parsed = self.text().ok().and_then(|text| text.trim().parse().ok());
+        Ok(parsed.ok_or_else(|| self.expected(what))?)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::{Entry, Node, Spot, Value};
+use super::{Entry, NULLS, Node, Spot, Value};
 
 impl Spot<'_> {
     pub fn to_json(&self) -> Json {
@@ -33,7 +33,7 @@ fn convert(node: &Node, rewrite: &mut dyn FnMut(&str) -> Option<String>) -> Json
 
 fn typed(text: &str) -> Option<Json> {
     match text {
-        "" | "~" | "null" | "Null" | "NULL" => Some(Json::Null),
+        _ if NULLS.contains(&text) => Some(Json::Null),
         "y" | "Y" | "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => Some(true.into()),
         "n" | "N" | "no" | "No" | "NO" | "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => Some(false.into()),
         _ if text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => number(&text.replace('_', "")),

@@ -4,8 +4,8 @@ use granit_parser::{ErrorKind, ScanError};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::tree::{self, Refusal};
-use super::{MAX_BYTES, Node};
+use super::refusal::{Refusal, is_indented_with};
+use super::{MAX_BYTES, Node, tree};
 
 /// Each respelling costs another reading of the file. This bounds their sum.
 const MAX_BYTES_REREAD: usize = 2 * MAX_BYTES as usize;
@@ -16,7 +16,7 @@ pub fn read(text: &str) -> Result<Vec<Node>, Refusal> {
     let mut text = separate_json_objects(&text).unwrap_or(text);
     let mut outcome = tree::build(&text);
     for _ in 0..MAX_BYTES_REREAD / text.len().max(1) {
-        let Err(Refusal::Syntax(error)) = &outcome else { break };
+        let Err(Refusal { syntax: Some(error), .. }) = &outcome else { break };
         let Some(respelt) = respell(&text, error) else { break };
         text = respelt;
         outcome = tree::build(&text);
@@ -56,10 +56,8 @@ fn kubectl_reads_past(text: &str, line: usize) -> bool {
 fn indent_with_spaces(text: &str) -> String {
     let mut lines = text.split_inclusive('\n').peekable();
     let mut spaced = String::new();
-    while let Some(line) = lines.next_if(|line| line.trim_start_matches(' ').starts_with('\t')) {
-        let content = line.trim_start_matches([' ', '\t']);
-        spaced += &" ".repeat(line.len() - content.len());
-        spaced += content;
+    while let Some(line) = lines.next_if(|line| is_indented_with(line, '\t')) {
+        spaced.extend([" ", line.trim_start_matches([' ', '\t'])]);
     }
     spaced.extend(lines);
     spaced

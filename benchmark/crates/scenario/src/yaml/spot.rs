@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Result, anyhow};
 use serde::de::DeserializeOwned;
 
-use super::{Entry, Node, Value, same_key};
+use super::{Entry, NULLS, Node, Value, same_key};
 
 #[derive(Clone)]
 pub struct Spot<'a> {
@@ -34,7 +34,7 @@ impl<'a> Spot<'a> {
 
     /// The items of a list. A lone value counts as a list of one.
     pub fn items(&self) -> Vec<Self> {
-        match self.node.map(|node| &node.value) {
+        match self.value() {
             Some(Value::List(items)) => (items.iter().enumerate())
                 .map(|(index, item)| Self {
                     line: item.line,
@@ -64,7 +64,7 @@ impl<'a> Spot<'a> {
 
     /// A scalar as it was typed, so that `1.20` and `007` keep their zeros.
     pub fn text(&self) -> Result<&'a str> {
-        match self.node.map(|node| &node.value) {
+        match self.value() {
             Some(Value::Scalar { text, .. }) if !self.is_null() => Ok(text),
             _ => Err(self.expected("a value")),
         }
@@ -81,17 +81,18 @@ impl<'a> Spot<'a> {
 
     /// Absent, empty or null.
     pub fn is_null(&self) -> bool {
-        self.node.is_none_or(|node| {
-            matches!(&node.value, Value::Scalar { text, plain: true } if matches!(text.as_str(), "" | "~" | "null" | "Null" | "NULL"))
-        })
+        match self.value() {
+            Some(Value::Scalar { text, plain }) => *plain && NULLS.contains(&text.as_str()),
+            other => other.is_none(),
+        }
     }
 
     pub fn is_map(&self) -> bool {
-        matches!(self.node, Some(Node { value: Value::Map(_), .. }))
+        matches!(self.value(), Some(Value::Map(_)))
     }
 
     pub fn is_list(&self) -> bool {
-        matches!(self.node, Some(Node { value: Value::List(_), .. }))
+        matches!(self.value(), Some(Value::List(_)))
     }
 
     /// Whether it only holds anchors for the rest of the file, as `defaults: &defaults` does.
@@ -124,7 +125,7 @@ impl<'a> Spot<'a> {
     }
 
     pub(crate) fn expected(&self, what: &str) -> anyhow::Error {
-        let found = match self.node.map(|node| &node.value) {
+        let found = match self.value() {
             Some(Value::List(_)) => "a list".into(),
             Some(Value::Map(_)) => "keys with values".into(),
             Some(Value::Scalar { text, .. }) if !self.is_null() => {
@@ -135,8 +136,12 @@ impl<'a> Spot<'a> {
         self.error(format!("expected {what}, found {found}"))
     }
 
-    pub(super) fn raw_entries(&self) -> &'a [Entry] {
-        match self.node.map(|node| &node.value) {
+    fn value(&self) -> Option<&'a Value> {
+        self.node.map(|node| &node.value)
+    }
+
+    fn raw_entries(&self) -> &'a [Entry] {
+        match self.value() {
             Some(Value::Map(entries)) => entries,
             _ => &[],
         }

@@ -3,9 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::iter::{self, Peekable};
 
-use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, StrInput, Tag};
+use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, StrInput, Tag};
 
-use super::parse::Error;
+use super::refusal::{Refusal, refuse};
 use super::{Entry, Node, Value};
 
 const MAX_DEPTH: usize = 100;
@@ -13,15 +13,6 @@ const MAX_DEPTH: usize = 100;
 const MAX_COPIED: usize = 32 << 20;
 /// The parser numbers anchors from 1.
 const NO_ANCHOR: usize = 0;
-
-pub enum Refusal {
-    Syntax(ScanError),
-    Content(Error),
-}
-
-fn refuse<T>(line: usize, message: impl Into<String>) -> Result<T, Refusal> {
-    Err(Refusal::Content(Error::new(line, message)))
-}
 
 fn too_deep<T>(line: usize) -> Result<T, Refusal> {
     refuse(line, format!("nested past the limit of {MAX_DEPTH} levels"))
@@ -42,7 +33,7 @@ pub fn build(text: &str) -> Result<Vec<Node>, Refusal> {
 struct Builder<'a> {
     text: &'a str,
     parser: Peekable<Parser<'a, StrInput<'a>>>,
-    anchors: HashMap<usize, (Node, Extent)>,
+    anchors: HashMap<usize, Node>,
     /// By name. The parser forgets them between documents, and we do not.
     anchor_ids: HashMap<String, usize>,
     copied: usize,
@@ -61,11 +52,16 @@ impl<'a> Builder<'a> {
                 None | Some(Ok((Event::SequenceEnd | Event::MappingEnd, _))) => return Ok(None),
                 Some(Ok((event, span))) if event.is_node() => break (event, span),
                 Some(Ok(_)) => {}
-                // The parser looks ahead, so it may meet its own, higher limit first.
-                Some(Err(scan)) if *scan.kind() == ErrorKind::RecursionLimitExceeded => {
-                    return too_deep(scan.marker().line());
+                Some(Err(scan)) => {
+                    let (line, message) = (scan.marker().line(), format!("invalid YAML: {}", scan.info()));
+                    // The parser looks ahead, so it may meet its own, higher limit before we meet ours.
+                    let is_too_deep = *scan.kind() == ErrorKind::RecursionLimitExceeded;
+                    return if is_too_deep {
+                        too_deep(line)
+                    } else {
+                        Err(Refusal { line, message, syntax: Some(scan) })
+                    };
                 }
-                Some(Err(scan)) => return Err(Refusal::Syntax(scan)),
             }
         };
         // An anchor is written before its node, but reported after it.
@@ -102,9 +98,8 @@ impl<'a> Builder<'a> {
         };
         let node = Node { line, anchored: anchor != NO_ANCHOR, value };
         if node.anchored {
-            let extent = Extent::of(&node);
-            self.count_copy(line, extent)?;
-            self.anchors.insert(anchor, (node.clone(), extent));
+            count_copy(&mut self.copied, &node, line, depth)?;
+            self.anchors.insert(anchor, node.clone());
         }
         Ok(Some(node))
     }
@@ -137,23 +132,34 @@ impl<'a> Builder<'a> {
 
     /// What an alias stands for.
     fn copy(&mut self, anchor: usize, line: usize, depth: usize) -> Result<Node, Refusal> {
-        let Some(&(_, extent)) = self.anchors.get(&anchor) else {
+        let Some(node) = self.anchors.get(&anchor) else {
             return refuse(line, "this alias is inside its own anchor, or has none");
         };
-        if depth + extent.depth > MAX_DEPTH {
-            return too_deep(line);
-        }
-        self.count_copy(line, extent)?;
-        Ok(Node { anchored: false, ..self.anchors[&anchor].0.clone() })
+        count_copy(&mut self.copied, node, line, depth)?;
+        Ok(Node { anchored: false, ..node.clone() })
     }
+}
 
-    fn count_copy(&mut self, line: usize, extent: Extent) -> Result<(), Refusal> {
-        self.copied += extent.bytes;
-        if self.copied > MAX_COPIED {
-            return refuse(line, format!("aliases expand past the limit of {} MiB", MAX_COPIED >> 20));
-        }
-        Ok(())
+/// Adds to `copied` what a copy of `node` would take, and refuses a copy that would pass a limit.
+fn count_copy(copied: &mut usize, node: &Node, line: usize, depth: usize) -> Result<(), Refusal> {
+    if depth > MAX_DEPTH {
+        return too_deep(line);
     }
+    *copied += size_of::<Entry>();
+    match &node.value {
+        Value::Scalar { text, .. } => *copied += text.len(),
+        Value::List(items) => items.iter().try_for_each(|item| count_copy(copied, item, line, depth + 1))?,
+        Value::Map(entries) => {
+            for entry in entries {
+                *copied += entry.key.len();
+                count_copy(copied, &entry.node, line, depth + 1)?;
+            }
+        }
+    }
+    if *copied > MAX_COPIED {
+        return refuse(line, format!("aliases expand past the limit of {} MiB", MAX_COPIED >> 20));
+    }
+    Ok(())
 }
 
 /// A tag such as `!!str` or `!!int` beats the quotes.
@@ -162,27 +168,5 @@ fn is_plain(style: ScalarStyle, tag: Option<&Tag>) -> bool {
         Some("str") => false,
         Some("bool" | "float" | "int" | "null") => true,
         _ => style == ScalarStyle::Plain,
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Extent {
-    bytes: usize,
-    depth: usize,
-}
-
-impl Extent {
-    fn of(node: &Node) -> Self {
-        let empty = Self { bytes: size_of::<Entry>(), depth: 0 };
-        match &node.value {
-            Value::Scalar { text, .. } => Self { bytes: empty.bytes + text.len(), depth: 0 },
-            Value::List(items) => items.iter().fold(empty, |list, item| list.with("", item)),
-            Value::Map(entries) => entries.iter().fold(empty, |map, entry| map.with(&entry.key, &entry.node)),
-        }
-    }
-
-    fn with(self, key: &str, child: &Node) -> Self {
-        let child = Self::of(child);
-        Self { bytes: self.bytes + key.len() + child.bytes, depth: self.depth.max(child.depth + 1) }
     }
 }
