@@ -1,6 +1,7 @@
 //! Records as columns. Row `i` of every column is the same attempt.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use brixbench_model::options::{Limit, LimitedMetric};
@@ -61,6 +62,10 @@ pub(crate) fn seconds(ns: i64) -> f64 {
     ns as f64 / 1e9
 }
 
+pub(crate) fn rows_where(mask: &Array1<bool>) -> Vec<usize> {
+    mask.iter().enumerate().filter_map(|(row, &keep)| keep.then_some(row)).collect()
+}
+
 impl Columns {
     pub fn from_records(records: impl IntoIterator<Item = Record>) -> Result<Self> {
         Self::with_room_for(0, records)
@@ -80,20 +85,18 @@ impl Columns {
             failures.extend(record.failure.map(|failure| (index, failure)));
             texts.extend(record.text.map(|text| (index, text)));
         }
-        fn column<T>(rows: &[Row], get: impl Fn(&Row) -> T) -> Array1<T> {
-            rows.iter().map(get).collect()
-        }
+        let rows = Array1::from(rows);
         Ok(Self {
-            phase: column(&rows, |row| row.phase),
-            succeeded: column(&rows, |row| row.succeeded),
-            scheduled_ns: column(&rows, |row| row.scheduled_ns),
-            sent_ns: column(&rows, |row| row.sent_ns),
-            first_token_ns: column(&rows, |row| row.first_token_ns),
-            last_token_ns: column(&rows, |row| row.last_token_ns),
-            end_ns: column(&rows, |row| row.end_ns),
-            output_tokens: column(&rows, |row| row.output_tokens),
+            phase: rows.map(|row| row.phase),
+            succeeded: rows.map(|row| row.succeeded),
+            scheduled_ns: rows.map(|row| row.scheduled_ns),
+            sent_ns: rows.map(|row| row.sent_ns),
+            first_token_ns: rows.map(|row| row.first_token_ns),
+            last_token_ns: rows.map(|row| row.last_token_ns),
+            end_ns: rows.map(|row| row.end_ns),
+            output_tokens: rows.map(|row| row.output_tokens),
             itl_us: Ragged::new(gaps, rows.iter().map(|row| row.gaps)),
-            details: column(&rows, |row| row.details),
+            details: rows.map(|row| row.details),
             failures,
             texts,
         })
@@ -109,9 +112,19 @@ impl Columns {
         self.itl_us.visited()
     }
 
+    /// The mask of one phase, or of all.
+    pub(crate) fn in_phase(&self, wanted: Option<Phase>) -> Array1<bool> {
+        self.phase.mapv(|phase| wanted.is_none_or(|wanted| phase == wanted))
+    }
+
     /// The rows of one phase, or all.
     pub(crate) fn rows(&self, phase: Option<Phase>) -> Vec<usize> {
-        (0..self.phase.len()).filter(|&row| phase.is_none_or(|phase| self.phase[row] == phase)).collect()
+        rows_where(&self.in_phase(phase))
+    }
+
+    /// The mask of the attempts that started within a span of time.
+    pub(crate) fn started_within(&self, span: Range<i64>) -> Array1<bool> {
+        self.sent_ns.mapv(|sent| span.contains(&sent))
     }
 
     pub(crate) fn successes(&self, rows: &[usize]) -> Vec<usize> {

@@ -1,8 +1,9 @@
 //! A list for each record, stored as one run of values and the offsets between the lists.
 
+use std::iter;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ndarray::{Array1, ArrayView1};
+use ndarray::{Array1, ArrayView1, Axis, s};
 
 /// Values can only be reached through methods that count them, so a test can tell how much work an export did.
 #[derive(Debug)]
@@ -15,11 +16,9 @@ pub(crate) struct Ragged {
 
 impl Ragged {
     pub fn new(values: Vec<u32>, lengths: impl Iterator<Item = usize>) -> Self {
-        let ends = lengths.scan(0, |end, length| {
-            *end += length;
-            Some(*end)
-        });
-        Self { values: values.into(), offsets: [0].into_iter().chain(ends).collect(), visited: AtomicU64::new(0) }
+        let mut offsets: Array1<usize> = iter::once(0).chain(lengths).collect();
+        offsets.accumulate_axis_inplace(Axis(0), |before, offset| *offset += before);
+        Self { values: values.into(), offsets, visited: AtomicU64::new(0) }
     }
 
     pub fn len_of(&self, row: usize) -> usize {
@@ -41,6 +40,13 @@ impl Ragged {
     pub fn values(&self) -> ArrayView1<'_, u32> {
         self.visited.fetch_add(self.values.len() as u64, Ordering::Relaxed);
         self.values.view()
+    }
+
+    /// The values of the rows in a mask, found by looking at every value.
+    pub fn masked(&self, rows: &Array1<bool>) -> Vec<u32> {
+        let lengths = &self.offsets.slice(s![1..]) - &self.offsets.slice(s![..-1]);
+        let value_mask = iter::zip(rows, lengths).flat_map(|(&keep, length)| iter::repeat_n(keep, length));
+        iter::zip(self.values(), value_mask).filter_map(|(&value, keep)| keep.then_some(value)).collect()
     }
 
     pub fn visited(&self) -> u64 {

@@ -3,6 +3,8 @@
 //! There are two ways to fill a window. The mask path is the plain definition, and reads all values for every window.
 //! The indexed path reads only a window's own. They must export the same bytes.
 
+mod arrivals;
+mod concurrency;
 mod export;
 mod indexed;
 mod mask;
@@ -10,10 +12,11 @@ mod mask;
 use anyhow::{Result, ensure};
 use brixbench_model::options::Limit;
 use brixbench_model::record::Phase;
+use ndarray::{Array1, Axis};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::indexed::arrivals;
-use crate::columns::{Clock, Columns, seconds};
+pub(crate) use self::arrivals::arrivals;
+use crate::columns::{Clock, Columns, rows_where, seconds};
 pub use crate::distribution::Distribution;
 use crate::output::Output;
 
@@ -107,10 +110,8 @@ impl Timeslices {
             }
             Method::Mask => {
                 let window = |edges: &[i64]| mask::window(&run, edges);
-                (
-                    (window(&[run.start, run.end]), steady.map(|edges| window(&edges))),
-                    edges.windows(2).map(window).collect(),
-                )
+                let whole_run = (window(&[run.start, run.end]), steady.map(|edges| window(&edges)));
+                (whole_run, edges.windows(2).map(window).collect())
             }
         };
         if let Some(last) = timeslices.last_mut() {
@@ -131,7 +132,10 @@ impl Timeslices {
 struct Run<'a> {
     columns: &'a Columns,
     slicing: &'a Slicing,
+    in_scope: Array1<bool>,
+    /// The same as row numbers.
     rows: Vec<usize>,
+    successes: Vec<usize>,
     percents: Vec<f64>,
     slice_ns: i64,
     start: i64,
@@ -144,8 +148,14 @@ struct Run<'a> {
 struct Traffic {
     completed: usize,
     arrived: Output,
-    /// The time in flight, summed over attempts.
-    busy_ns: i128,
+    in_flight: InFlight,
+}
+
+#[derive(Clone, Copy, Default)]
+struct InFlight {
+    /// Summed over attempts.
+    total_ns: i128,
+    /// The most attempts at one time.
     peak: u64,
 }
 
@@ -159,12 +169,15 @@ impl<'a> Run<'a> {
         percents.sort_by(f64::total_cmp);
         percents.dedup();
 
-        let rows = columns.rows(slicing.phase);
-        let starts = || rows.iter().map(|&row| columns.sent_ns[row]);
-        let (start, last_start) = (starts().min().unwrap_or(0), starts().max().unwrap_or(0));
-        let end = rows.iter().map(|&row| columns.end_ns[row]).fold(last_start + 1, i64::max);
+        let in_scope = columns.in_phase(slicing.phase);
+        let rows = rows_where(&in_scope);
+        let successes = rows_where(&(&in_scope & &columns.succeeded));
+        let starts = columns.sent_ns.select(Axis(0), &rows);
+        let start = starts.iter().copied().min().unwrap_or(0);
+        let last_start = starts.fold(start, |last, &sent| last.max(sent));
+        let end = columns.end_ns.select(Axis(0), &rows).fold(last_start + 1, |last, &end| last.max(end));
         let slice_ns = ((slicing.slice_duration_s * 1e9).round() as i64).max(1);
-        Ok(Self { columns, slicing, rows, percents, slice_ns, start, last_start, end })
+        Ok(Self { columns, slicing, in_scope, rows, successes, percents, slice_ns, start, last_start, end })
     }
 
     fn slice_edges(&self) -> Result<Vec<i64>> {
@@ -183,8 +196,7 @@ impl<'a> Run<'a> {
 
     fn steady_state(&self) -> Option<[i64; 2]> {
         let columns = self.columns;
-        let e2el = |row: usize| columns.last_token_ns[row] - columns.sent_ns[row];
-        let mut latencies: Vec<_> = columns.successes(&self.rows).into_iter().map(e2el).collect();
+        let mut latencies = (&columns.last_token_ns - &columns.sent_ns).select(Axis(0), &self.successes).to_vec();
         let middle = latencies.len().checked_sub(1)? / 2;
         let start = self.start + *latencies.select_nth_unstable(middle).1;
         (start < self.last_start).then_some([start, self.last_start])
@@ -214,8 +226,8 @@ impl<'a> Run<'a> {
             output_throughput: per_second(traffic.arrived.tokens as f64),
             goodput: good.map(|good| per_second(good.from_send as f64)),
             goodput_from_schedule: good.map(|good| per_second(good.from_schedule as f64)),
-            avg_concurrency: traffic.busy_ns as f64 / length_ns as f64,
-            max_concurrency: traffic.peak,
+            avg_concurrency: traffic.in_flight.total_ns as f64 / length_ns as f64,
+            max_concurrency: traffic.in_flight.peak,
             metrics: Latencies {
                 ttft_ms: Distribution::of(successes.iter().map(|&row| columns.ttft_ms(row, Clock::Sent)), percents),
                 tpot_ms: Distribution::of(successes.iter().filter_map(|&row| columns.tpot_ms(row)), percents),
