@@ -14,14 +14,16 @@ pub fn read(text: &str) -> Result<Vec<Node>, Refusal> {
     // Files that were joined with `cat` each bring their byte order mark.
     let text = text.replace("\n\u{feff}", "\n");
     let mut text = separate_json_objects(&text).unwrap_or(text);
-    let mut outcome = tree::build(&text);
-    for _ in 0..MAX_BYTES_REREAD / text.len().max(1) {
-        let Err(Refusal { syntax: Some(error), .. }) = &outcome else { break };
-        let Some(respelt) = respell(&text, error) else { break };
-        text = respelt;
-        outcome = tree::build(&text);
+    let mut reread = 0;
+    loop {
+        let outcome = tree::build(&text);
+        let Err(Refusal { syntax: Some(error), .. }) = &outcome else { return outcome };
+        match respell(&text, error) {
+            Some(respelt) if reread < MAX_BYTES_REREAD => text = respelt,
+            _ => return outcome,
+        }
+        reread += text.len();
     }
-    outcome
 }
 
 fn respell(text: &str, error: &ScanError) -> Option<String> {

@@ -7,7 +7,14 @@ pub struct Refusal {
     pub line: usize,
     pub message: String,
     /// The parser's own error, where it was the parser that refused.
-    pub syntax: Option<ScanError>,
+    pub syntax: Option<Box<ScanError>>,
+}
+
+impl From<ScanError> for Refusal {
+    fn from(scan: ScanError) -> Self {
+        let message = format!("invalid YAML: {}", scan.info());
+        Self { line: scan.marker().line(), message, syntax: Some(scan.into()) }
+    }
 }
 
 pub fn refuse<T>(line: usize, message: impl Into<String>) -> Result<T, Refusal> {
@@ -25,7 +32,7 @@ pub fn check_indentation(text: &str) -> Result<(), Refusal> {
 /// The parser's own report of a tab or a non-breaking space names another line, or no cause.
 pub fn blame_blanks<T>(text: &str, refusal: Refusal) -> Result<T, Refusal> {
     let lines = || (1..).zip(text.lines());
-    let kind = refusal.syntax.as_ref().map(ScanError::kind);
+    let kind = refusal.syntax.as_deref().map(ScanError::kind);
     if let Some(TabAtBlockScalarStart | TabInBlockIndentation | TabInPlainScalar | TabNotAllowed) = kind
         && let Some((number, _)) =
             lines().find(|(number, line)| *number >= refusal.line && is_indented_with(line, '\t'))

@@ -52,16 +52,11 @@ impl<'a> Builder<'a> {
                 None | Some(Ok((Event::SequenceEnd | Event::MappingEnd, _))) => return Ok(None),
                 Some(Ok((event, span))) if event.is_node() => break (event, span),
                 Some(Ok(_)) => {}
-                Some(Err(scan)) => {
-                    let (line, message) = (scan.marker().line(), format!("invalid YAML: {}", scan.info()));
-                    // The parser looks ahead, so it may meet its own, higher limit before we meet ours.
-                    let is_too_deep = *scan.kind() == ErrorKind::RecursionLimitExceeded;
-                    return if is_too_deep {
-                        too_deep(line)
-                    } else {
-                        Err(Refusal { line, message, syntax: Some(scan) })
-                    };
+                // The parser looks ahead, so it may meet its own, higher limit before we meet ours.
+                Some(Err(scan)) if *scan.kind() == ErrorKind::RecursionLimitExceeded => {
+                    return too_deep(scan.marker().line());
                 }
+                Some(Err(scan)) => return Err(scan.into()),
             }
         };
         // An anchor is written before its node, but reported after it.
