@@ -1,20 +1,23 @@
-//! The one YAML reader. It keeps line numbers through anchors and merge keys, which `serde_yaml` cannot, and bounds
-//! what a file may expand to.
+//! The reader of scenarios, workloads and manifests. It keeps line numbers and tells `yes` from `"yes"`, which
+//! `serde_yaml` cannot, and bounds what a file may expand to.
 
 mod de;
-mod events;
 mod json;
-mod parse;
+mod kubectl;
+mod refusal;
 mod spot;
+mod tree;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use brixbench_model::text;
 
+use self::refusal::{Refusal, blame_blanks, check_indentation};
 pub use self::spot::Spot;
 
 pub const MAX_BYTES: u64 = 16 * text::MIB;
+const NULLS: [&str; 5] = ["", "~", "null", "Null", "NULL"];
 
 /// A parsed file.
 pub struct File {
@@ -54,9 +57,10 @@ impl File {
 
     /// `path` only names the text in errors.
     pub fn parse(path: &Path, text: &str) -> Result<Self> {
-        match parse::documents(text) {
+        let read = || kubectl::read(text).or_else(|refusal| blame_blanks(text, refusal));
+        match check_indentation(text).and_then(|()| read()) {
             Ok(documents) => Ok(Self { path: path.into(), documents }),
-            Err(parse::Error { line, message, .. }) => bail!("{}:{line}: {message}", path.display()),
+            Err(Refusal { line, message, .. }) => bail!("{}:{line}: {message}", path.display()),
         }
     }
 
