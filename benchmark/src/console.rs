@@ -4,13 +4,13 @@
 
 use std::fs::File;
 use std::io::{IsTerminal, Write, stderr, stdout};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use brixbench_model::job::Progress;
-use brixbench_model::redact::Redactor;
-use brixbench_model::run::Phase;
+use brixbench_model::{Phase, Progress};
+use brixbench_store::Redactor;
 use indicatif::{ProgressBar, ProgressStyle};
+use parking_lot::Mutex;
 
 const PLAIN_PROGRESS_EVERY: Duration = Duration::from_secs(10);
 
@@ -42,32 +42,32 @@ impl Console {
 
     /// What a run says first and last.
     pub fn say(&self, text: &str) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.log(text);
         let _ = if self.leave_stdout { writeln!(stderr(), "{text}") } else { writeln!(stdout(), "{text}") };
     }
 
     /// The test library has begun a line with the test's name.
     pub fn begin_test(&self, name: &str) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.log(&format!("test {name}"));
         state.line_is_open = true;
     }
 
     pub fn heading(&self, text: &str) {
-        self.state().line(text);
+        self.state.lock().line(text);
     }
 
     pub fn log_to(&self, file: Option<File>) {
-        self.state().log = file;
+        self.state.lock().log = file;
     }
 
     pub fn hide(&self, redactor: &Redactor) {
-        self.state().redactor = redactor.clone();
+        self.state.lock().redactor = redactor.clone();
     }
 
     pub fn begin_phase(&self, phase: Phase) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.close_line();
         state.log(&format!("{phase} ..."));
         let bar = stderr().is_terminal().then(|| {
@@ -84,7 +84,7 @@ impl Console {
     }
 
     pub fn end_phase(&self, phase: Phase, seconds: f64) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         if let Some(Meter { bar: Some(bar), .. }) = state.meter.take() {
             bar.finish_and_clear();
         }
@@ -97,11 +97,11 @@ impl Console {
     }
 
     pub fn note(&self, text: &str) {
-        self.state().line(&format!("    {}", text.replace('\n', "\n    ")));
+        self.state.lock().line(&format!("    {}", text.replace('\n', "\n    ")));
     }
 
     pub fn progress(&self, progress: &Progress) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         let Some(meter) = &mut state.meter else { return };
         if let Some(bar) = &meter.bar {
             if let Some(planned) = progress.planned.filter(|_| bar.length().is_none()) {
@@ -115,10 +115,6 @@ impl Console {
             let planned = progress.planned.map(|planned| format!(" of {planned}")).unwrap_or_default();
             state.line(&format!("    {}{planned} requests: {progress}", progress.finished));
         }
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

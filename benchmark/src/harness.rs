@@ -5,15 +5,16 @@ mod select;
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use anyhow::Result;
 use brixbench_scenario::settings::{Flags, Settings, TargetKind};
-use libtest_mimic::{Arguments, Completion, FormatSetting, Trial};
+use libtest_mimic::{Arguments, FormatSetting, Trial};
+use parking_lot::Mutex;
 
 pub use self::select::{SCENARIO_FOLDER, Selection, Test};
 use crate::console::Console;
-use crate::suite::{Ended, Suite};
+use crate::suite::Suite;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -76,19 +77,13 @@ pub fn run(args: Args, root: &Path, front: Front) -> Result<ExitCode> {
     let suite = Arc::new(Mutex::new(Suite::open(settings, &selection, console, repeat)?));
     let trial = |(index, test): (usize, &Test)| {
         let suite = suite.clone();
-        Trial::ignorable_test(selection.name(test), move || {
-            match suite.lock().unwrap_or_else(PoisonError::into_inner).run(index) {
-                Ended::Passed => Ok(Completion::Completed),
-                Ended::NotRun(reason) => Ok(Completion::ignored_with(reason)),
-                Ended::Failed(cause) => Err(cause.into()),
-            }
-        })
+        Trial::ignorable_test(selection.name(test), move || suite.lock().run(index))
     };
     let trials = selection.tests.iter().enumerate().map(trial).chain(left_out).collect();
     // The test library panics when its output is a closed pipe, and the suite must be closed even then.
     let run_trials = std::panic::AssertUnwindSafe(|| libtest_mimic::run(&tests, trials).has_failed());
     let any_failed = std::panic::catch_unwind(run_trials).unwrap_or(true);
-    let code = suite.lock().unwrap_or_else(PoisonError::into_inner).close(any_failed);
+    let code = suite.lock().close(any_failed);
     Ok(code)
 }
 

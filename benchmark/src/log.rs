@@ -1,12 +1,11 @@
 //! The phases and warnings of one piece of work, kept as values and drawn as they come.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
 
 use brixbench_deploy::Reporter;
-use brixbench_model::finding::Warning;
-use brixbench_model::job::Progress;
-use brixbench_model::run::{Phase, PhaseTime};
+use brixbench_model::{Phase, PhaseTime, Progress, Warning};
+use parking_lot::Mutex;
 
 use crate::console::Console;
 
@@ -28,7 +27,7 @@ impl Log {
     }
 
     pub fn end_phase(&self) {
-        let mut entries = self.entries();
+        let mut entries = self.entries.lock();
         let Some((phase, began)) = entries.running.take() else { return };
         let seconds = began.elapsed().as_secs_f64();
         self.console.end_phase(phase, seconds);
@@ -36,26 +35,22 @@ impl Log {
     }
 
     pub fn times(&self) -> Vec<PhaseTime> {
-        self.entries().times.clone()
+        self.entries.lock().times.clone()
     }
 
     pub fn warnings(&self) -> Vec<Warning> {
-        self.entries().warnings.clone()
-    }
-
-    fn entries(&self) -> MutexGuard<'_, Entries> {
-        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
+        self.entries.lock().warnings.clone()
     }
 }
 
 impl Reporter for Log {
     fn phase(&self, phase: Phase) {
-        if self.entries().running.is_some_and(|(running, _)| running == phase) {
+        if self.entries.lock().running.is_some_and(|(running, _)| running == phase) {
             return;
         }
         self.end_phase();
         self.console.begin_phase(phase);
-        self.entries().running = Some((phase, Instant::now()));
+        self.entries.lock().running = Some((phase, Instant::now()));
     }
 
     fn note(&self, text: &str) {
@@ -64,7 +59,7 @@ impl Reporter for Log {
 
     fn warn(&self, warning: Warning) {
         self.note(&format!("warning: {warning}"));
-        let warnings = &mut self.entries().warnings;
+        let warnings = &mut self.entries.lock().warnings;
         if !warnings.contains(&warning) {
             warnings.push(warning);
         }

@@ -21,11 +21,11 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use brixbench_model::grade::Grade;
-use brixbench_model::redact::Redactor;
-use brixbench_model::run::Target;
+use brixbench_model::{Grade, Target};
 use brixbench_scenario::Scenario;
 use brixbench_scenario::settings::{Settings, TargetKind};
+use brixbench_store::Redactor;
+use libtest_mimic::{Completion, Failed};
 use tokio::runtime::Runtime;
 
 use self::exports::Exports;
@@ -67,12 +67,6 @@ struct Runner<'a> {
     redactor: &'a mut Redactor,
 }
 
-pub enum Ended {
-    Passed,
-    Failed(String),
-    NotRun(String),
-}
-
 /// One worker keeps signals and locks served while the main thread computes.
 pub fn runtime() -> Result<Runtime> {
     Ok(tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?)
@@ -104,16 +98,16 @@ impl Suite {
     }
 
     /// Runs the selection's test at `index`.
-    pub fn run(&mut self, index: usize) -> Ended {
+    pub fn run(&mut self, index: usize) -> Result<Completion, Failed> {
         if let Some(reason) = self.shared.stop.reason() {
-            return Ended::NotRun(format!("not run: {reason}"));
+            return Ok(Completion::ignored_with(format!("not run: {reason}")));
         }
         match self.try_run(index) {
-            Ok((grade, _)) if grade.is_pass() => Ended::Passed,
-            Ok((_, cause)) => Ended::Failed(cause),
+            Ok((grade, _)) if grade.is_pass() => Ok(Completion::Completed),
+            Ok((_, cause)) => Err(cause.into()),
             Err(error) => {
                 self.has_erred = true;
-                Ended::Failed(format!("{error:#}"))
+                Err(format!("{error:#}").into())
             }
         }
     }

@@ -4,13 +4,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
-use brixbench_model::finding::joined;
-use brixbench_model::options::Limit;
-use brixbench_model::run::{CaseResult, RunFolder, Status, Summary};
-use brixbench_model::verdict::Verdict;
-use brixbench_model::{display, files, text};
+use brixbench_model::{CaseResult, Limit, Status, Summary, Verdict, display, joined};
 use brixbench_stats::verdict::planned;
 use brixbench_stats::{Analysis, AnalyzeOptions, RecordsFormat};
+use brixbench_store::{RunFolder, files};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -158,7 +155,7 @@ impl Args {
         if !dir.join(files::RECORDS).exists() {
             return Ok(false);
         }
-        let out = self.out.as_ref().map(|out| out.join(text::slug(&result.testcase.to_string())));
+        let out = self.out.as_ref().map(|out| out.join(files::slug(&result.testcase)));
         let analysis = self.analyze(&dir.join(files::RECORDS), out.as_deref())?;
         if let (Some(out), Ok(samples)) = (out, std::fs::read(dir.join(files::ENGINE_METRICS))) {
             files::write(&out.join(files::ENGINE_METRICS), samples)?;

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use brixbench_model::redact;
 use brixbench_scenario::process::{Process, Processes};
 use brixbench_scenario::settings::{Flags, Settings, TargetKind};
 use brixbench_scenario::{Aibrix, Case, Provider, Scenario, Serving, Source, Workload};
+use brixbench_store::redact;
 
 use crate::harness::SCENARIO_FOLDER;
 

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use brixbench_model::grade::Grade;
-use brixbench_model::metric::{DEFAULT_THRESHOLD_PCT, Direction};
+use brixbench_model::{DEFAULT_THRESHOLD_PCT, Direction, Grade};
 use brixbench_stats::verdict::{Gate, stored};
 
 const EXAMPLES: &str = "\

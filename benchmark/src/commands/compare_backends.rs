@@ -4,8 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use brixbench_model::grade::Grade;
-use brixbench_model::metric::{DEFAULT_THRESHOLD_PCT, Direction};
+use brixbench_model::{DEFAULT_THRESHOLD_PCT, Direction, Grade};
 use brixbench_report::backends;
 use brixbench_stats::backends::{BackendComparison, BackendOptions};
 use regex::Regex;
@@ -85,7 +84,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         None => println!("{}", backends::table(&comparison)),
     }
     if let Some(path) = &args.html {
-        brixbench_model::files::write(path, backends::page(&comparison)?)?;
+        brixbench_store::files::write(path, backends::page(&comparison)?)?;
     }
     print!("{}", backends::summary(&comparison));
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use brixbench_model::files;
+use brixbench_store::files;
 
 use crate::console::Console;
 

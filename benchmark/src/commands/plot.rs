@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use brixbench_model::files;
+use brixbench_store::files;
 
 const EXAMPLES: &str = "\
 Examples:

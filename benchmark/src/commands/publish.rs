@@ -48,7 +48,7 @@ pub fn fetch_published<'a>(inputs: impl IntoIterator<Item = &'a mut PathBuf>) ->
     for input in published {
         let uri = input.to_string_lossy().into_owned();
         // Named after the address, so that one given twice is seen to be the same run.
-        *input = copies.path().join(brixbench_model::text::slug(&uri));
+        *input = copies.path().join(brixbench_store::files::slug(&uri));
         block_on(brixbench_publish::fetch(&uri, &endpoint, input))?;
     }
     Ok(Some(copies))

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use brixbench_model::run::RunFolder;
 use brixbench_scenario::settings::{Settings, TargetKind};
 use brixbench_scenario::{Case, Scenario};
+use brixbench_store::RunFolder;
 use libtest_mimic::Arguments;
 
 use super::Front;

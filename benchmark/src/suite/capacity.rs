@@ -2,11 +2,9 @@
 
 use anyhow::Result;
 use brixbench_deploy::Reporter;
-use brixbench_model::files;
-use brixbench_model::finding::{Fault, Invalid, Warning};
-use brixbench_model::metric::{Latency, Metric};
-use brixbench_model::run::{CaseResult, RunKey, RunKind, SweepPoint};
+use brixbench_model::{CaseResult, Fault, Invalid, Latency, Metric, RunKey, RunKind, SweepPoint, Warning};
 use brixbench_scenario::{Capacity, Case};
+use brixbench_store::files;
 
 use super::outcome::CaseOutcome;
 use super::{Runner, expect};

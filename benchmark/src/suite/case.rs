@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use brixbench_deploy::{Reporter, Ui};
-use brixbench_model::finding::{Fault, Invalid, Warning};
-use brixbench_model::run::{CaseResult, Phase, RunKey};
-use brixbench_model::{files, redact};
+use brixbench_model::{CaseResult, Fault, Invalid, Phase, RunKey, Warning};
 use brixbench_scenario::{Case, ClientKind, Scenario, Workload};
+use brixbench_store::{files, redact};
 use jiff::Timestamp;
 
 use super::client::Client;

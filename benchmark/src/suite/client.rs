@@ -8,11 +8,9 @@ use brixbench_deploy::client::NativePods;
 use brixbench_deploy::client::vllm::VllmPod;
 use brixbench_deploy::{Deployment, Ui};
 use brixbench_load::Control;
-use brixbench_model::files;
-use brixbench_model::job::{LoadJob, Note};
-use brixbench_model::redact::Redactor;
-use brixbench_model::run::Phase;
+use brixbench_model::{LoadJob, Note, Phase};
 use brixbench_scenario::{ClientKind, Workload};
+use brixbench_store::{Redactor, files};
 use tokio_util::sync::CancellationToken;
 
 pub enum Client<'a> {

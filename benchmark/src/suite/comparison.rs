@@ -1,8 +1,7 @@
 //! A scenario's comparison: the further runs of its arms, and the verdict.
 
 use anyhow::{Context, Result};
-use brixbench_model::grade::Grade;
-use brixbench_model::verdict::{Outcome, Plan};
+use brixbench_model::{Grade, Outcome, Plan};
 use brixbench_stats::verdict::planned;
 
 use super::Runner;

@@ -2,11 +2,9 @@
 
 use std::path::Path;
 
-use brixbench_model::files;
-use brixbench_model::finding::{Fault, Invalid, Side};
-use brixbench_model::metric::{Metric, Unit};
-use brixbench_model::run::CaseResult;
+use brixbench_model::{CaseResult, Fault, Invalid, Metric, Side, Unit};
 use brixbench_scenario::{Bound, Expectations};
+use brixbench_store::files;
 
 use super::measure::Measured;
 

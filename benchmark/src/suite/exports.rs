@@ -4,8 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use brixbench_deploy::Reporter;
-use brixbench_model::finding::Warning;
-use brixbench_model::run::{CaseResult, Phase};
+use brixbench_model::{CaseResult, Phase, Warning};
 use brixbench_report::pushgateway::Pushgateway;
 use brixbench_scenario::settings::Settings;
 

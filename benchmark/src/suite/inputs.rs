@@ -3,9 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use brixbench_model::redact::{self, Redactor};
-use brixbench_model::{files, text};
 use brixbench_scenario::{Case, Provider, Scenario, yaml};
+use brixbench_store::{Redactor, files, redact};
 
 pub fn store_scenario(scenario: &Scenario, run_dir: &Path, redactor: &mut Redactor) -> Result<()> {
     copy(&scenario.path, &run_dir.join(files::INPUTS).join("scenario.yaml"), redactor)
@@ -13,7 +12,7 @@ pub fn store_scenario(scenario: &Scenario, run_dir: &Path, redactor: &mut Redact
 
 pub fn store_case(case: &Case, case_dir: &Path, redactor: &mut Redactor) -> Result<()> {
     let numbered = |folder: &str, index: usize, path: &PathBuf| {
-        let name = text::slug(&path.file_name().unwrap_or_default().to_string_lossy());
+        let name = files::slug(&path.file_name().unwrap_or_default().to_string_lossy());
         (format!("{folder}/{}-{name}", index + 1), path.clone())
     };
     let mut inputs = vec![("benchmark-workload.yaml".to_owned(), case.workload.path.clone())];
@@ -39,7 +38,7 @@ pub fn store_case(case: &Case, case_dir: &Path, redactor: &mut Redactor) -> Resu
 
 /// A file with no secret in its values keeps its comments and layout.
 fn copy(from: &Path, to: &Path, redactor: &mut Redactor) -> Result<()> {
-    let text = text::read(from, yaml::MAX_BYTES)?;
+    let text = files::read_text(from, yaml::MAX_BYTES)?;
     let original: Vec<_> = yaml::File::parse(from, &text)?.documents().map(|document| document.to_json()).collect();
     let mut redacted = original.clone();
     redacted.iter_mut().for_each(|document| redactor.value(document));

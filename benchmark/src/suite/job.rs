@@ -5,10 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use brixbench_load::tokenizer;
-use brixbench_model::job::LoadJob;
-use brixbench_model::options::LoadOptions;
-use brixbench_model::run::Simulation;
-use brixbench_model::topology::Topology;
+use brixbench_model::{LoadJob, LoadOptions, Simulation, Topology};
 use brixbench_scenario::process::{Process, Processes};
 use brixbench_scenario::settings::{Settings, TargetKind};
 use brixbench_scenario::{Case, ClientKind, Provider, Scenario, Serving, Stack, Workload};

@@ -7,13 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result};
 use brixbench_deploy::metrics::Sampler;
 use brixbench_deploy::{Deployment, HeaderCounts, Ui};
-use brixbench_model::figures::Metrics;
-use brixbench_model::files;
-use brixbench_model::finding::{Invalid, Warning};
-use brixbench_model::job::LoadJob;
-use brixbench_model::metric::Metric;
-use brixbench_model::run::Phase;
+use brixbench_model::{Invalid, LoadJob, Metric, Metrics, Phase, Warning};
 use brixbench_stats::{AnalyzeOptions, Import};
+use brixbench_store::files;
 use tokio::time::{sleep, timeout};
 use url::Url;
 

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use brixbench_deploy::Observed;
-use brixbench_model::finding::{Fault, joined};
-use brixbench_model::redact::Redactor;
-use brixbench_model::run::{CaseResult, Provenance, RunKey, Status};
+use brixbench_model::{CaseResult, Fault, Provenance, RunKey, Status, joined};
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Case, Provider, Source, Workload};
+use brixbench_store::Redactor;
 use jiff::Timestamp;
 
 use super::job::Load;

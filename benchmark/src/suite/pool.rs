@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use brixbench_deploy::cluster::{Cluster, Locks};
 use brixbench_deploy::{Deployment, Ui, local};
-use brixbench_model::run::{Phase, Target};
+use brixbench_model::{Phase, Target};
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Case, Scenario, Serving};
 

@@ -2,9 +2,7 @@
 //!
 //! It looks at the workload alone, never at the topology, so that the arms of a comparison get the same load.
 
-use brixbench_model::options::{Dataset, LoadOptions, Rate};
-use brixbench_model::run::Simulation;
-use brixbench_model::topology::{Role, Stage, Topology};
+use brixbench_model::{Dataset, LoadOptions, Rate, Role, Simulation, Stage, Topology};
 use brixbench_scenario::{Case, Scenario, Workload};
 
 /// Much faster, and the gaps between tokens would be lost in the scheduling of an ordinary machine.

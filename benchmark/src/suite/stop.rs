@@ -1,10 +1,10 @@
 //! Ctrl-C, SIGTERM and the timeout. The first stops the work and lets collection and teardown run.
 
-use std::fmt;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -19,19 +19,12 @@ pub struct Stop {
     deployed: Arc<Mutex<Option<String>>>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Display)]
 pub enum Reason {
+    #[display("interrupted by {_0}")]
     Signal(&'static str),
+    #[display("stopped by its timeout of {}", humantime::format_duration(*_0))]
     Timeout(Duration),
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Signal(name) => write!(f, "interrupted by {name}"),
-            Self::Timeout(limit) => write!(f, "stopped by its timeout of {}", humantime::format_duration(limit)),
-        }
-    }
 }
 
 impl Stop {
@@ -53,7 +46,7 @@ impl Stop {
             console.note(&format!("{name}: collecting and tearing down; a second Ctrl-C leaves at once"));
             // Supervisors send SIGTERM to a process and again to its group, which must not cut the teardown short.
             while next().await != "SIGINT" {}
-            let deployed = stop.deployed.lock().unwrap_or_else(PoisonError::into_inner).clone();
+            let deployed = stop.deployed.lock().clone();
             console.note(&match deployed {
                 Some(what) => format!("leaving at once; this remains: {what}. `brixbench clean` removes it"),
                 None => "leaving at once; nothing is deployed".into(),
@@ -91,7 +84,7 @@ impl Stop {
     }
 
     pub fn set_deployed(&self, what: Option<String>) {
-        *self.deployed.lock().unwrap_or_else(PoisonError::into_inner) = what;
+        *self.deployed.lock() = what;
     }
 
     fn trigger(&self, reason: Reason) {

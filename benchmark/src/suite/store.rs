@@ -5,14 +5,13 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use brixbench_model::grade::{self, Grade};
-use brixbench_model::redact::Redactor;
-use brixbench_model::run::{CaseResult, FORMAT_VERSION, Metadata, PhaseTime, RunFolder, RunKey, Summary, Target};
-use brixbench_model::verdict::{Plan, Verdict};
-use brixbench_model::{files, text};
+use brixbench_model::{
+    CaseResult, FORMAT_VERSION, Grade, Metadata, PhaseTime, Plan, RunKey, Summary, Target, Verdict, grades,
+};
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Aibrix, Provider, Scenario, Source};
 use brixbench_stats::verdict::planned;
+use brixbench_store::{Redactor, RunFolder, files};
 use jiff::Timestamp;
 
 use super::inputs;
@@ -119,8 +118,7 @@ impl Store {
     pub fn fresh_case_dir(&self, key: &RunKey) -> Result<PathBuf> {
         let folder = self.case_dir(key);
         let cannot = || format!("cannot create {}", folder.display());
-        let mut asides =
-            (1..).map(|n| self.path().join(format!("{}{}{n}", text::slug(&key.to_string()), files::ATTEMPT)));
+        let mut asides = (1..).map(|n| self.path().join(format!("{}{}{n}", files::slug(key), files::ATTEMPT)));
         if folder.exists()
             && let Some(aside) = asides.find(|aside| !aside.exists())
         {
@@ -163,7 +161,7 @@ impl Store {
     }
 
     pub fn grades(&self) -> Vec<(&str, Grade)> {
-        grade::grades(Some(&self.run.metadata), self.summary(), &self.verdicts)
+        grades(Some(&self.run.metadata), self.summary(), &self.verdicts)
     }
 
     pub fn tables(&self) -> String {
@@ -201,8 +199,8 @@ fn target(scenario: &Scenario, selected: &[String], pool: &Pool) -> Target {
 
 fn new_folder(settings: &Settings, scenario: &str, now: Timestamp) -> Result<PathBuf> {
     let now = now.to_zoned(settings.timezone.clone());
-    let zone = text::slug(&now.strftime("%Z").to_string()).replace("utc", "UTC");
-    let name = format!("{}-{zone}-{}", now.strftime("%Y%m%d-%H%M%S"), text::slug(scenario));
+    let zone = files::slug(&now.strftime("%Z").to_string()).replace("utc", "UTC");
+    let name = format!("{}-{zone}-{}", now.strftime("%Y%m%d-%H%M%S"), files::slug(scenario));
     let create = || {
         fs::create_dir_all(&settings.log_dir)?;
         let (mut path, mut count) = (settings.log_dir.join(&name), 1);

@@ -25,13 +25,13 @@ fn assert_kept(stored: &Value, now: &Value, place: &str) {
 #[rstest]
 fn a_stored_scenario_and_run_open_whole(#[values("format-1")] version: &str) {
     let project = stored_run(version);
-    let json = |path: &Path| -> Value { brixbench_model::files::read_json(&project.path().join(path)).unwrap() };
+    let json = |path: &Path| -> Value { brixbench_store::files::read_json(&project.path().join(path)).unwrap() };
 
     project.command("run --scenario scenario.yaml --target simulated").exits(0);
     let (stored, now) = (json("run/summary.json".as_ref()), project.result("old-r40"));
     assert_eq!(stored["results"][1]["provenance"]["workloadHash"], now["provenance"]["workloadHash"]);
 
-    let run = brixbench_model::run::RunFolder::open(&project.path().join("run")).unwrap();
+    let run = brixbench_store::RunFolder::open(&project.path().join("run")).unwrap();
     assert_kept(&stored, &serde_json::to_value(&run.summary).unwrap(), "summary");
     assert_kept(&json("run/metadata.json".as_ref()), &serde_json::to_value(&run.metadata).unwrap(), "metadata");
     project.command("analyze run/old-r40/records.arrow --out again").exits(0);

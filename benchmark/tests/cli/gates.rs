@@ -1,6 +1,6 @@
 //! Comparisons, expectations, matrices and the capacity search, through a whole run on the simulator.
 
-use brixbench_model::topology::{Role, Stage, Topology};
+use brixbench_model::{Role, Stage, Topology};
 use rstest::rstest;
 
 use crate::fixture::{Demo, SCENARIO};

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use brixbench_model::files;
-use brixbench_model::run::{CaseResult, Metadata, RunKey, Status, Summary};
+use brixbench_model::{CaseResult, Metadata, RunKey, Status, Summary};
 use brixbench_stats::verdict::planned;
+use brixbench_store::files;
 use rstest::rstest;
 use serde_json::json;
 

@@ -175,8 +175,8 @@ fn a_tokenizer_comes_from_the_hub_once_or_from_its_cache() {
     let tokenizer = json!({"version": "1.0", "pre_tokenizer": {"type": "Whitespace"}, "model": model}).to_string();
     let dir = tempdir().unwrap();
     let cached = dir.path().join("cache/huggingface/hub/models--org--cached");
-    brixbench_model::files::write(&cached.join("refs/main"), "abc").unwrap();
-    brixbench_model::files::write(&cached.join("snapshots/abc/tokenizer.json"), &tokenizer).unwrap();
+    brixbench_store::files::write(&cached.join("refs/main"), "abc").unwrap();
+    brixbench_store::files::write(&cached.join("snapshots/abc/tokenizer.json"), &tokenizer).unwrap();
     let hub = Mock::start(move |request, out| match request.header("authorization") {
         Some("Bearer hf_test") => mock::respond(out, 200, &tokenizer),
         _ => mock::respond(out, 401, ""),

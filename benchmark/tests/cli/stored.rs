@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use brixbench_model::files;
-use brixbench_model::run::{CaseResult, Metadata, Status, Summary};
+use brixbench_model::{CaseResult, Metadata, Status, Summary};
+use brixbench_store::files;
 use rstest::rstest;
 use serde_json::{Value, json};
 use tempfile::TempDir;

@@ -9,3 +9,4 @@ mod report;
 mod scenario;
 mod sim;
 mod stats;
+mod store;

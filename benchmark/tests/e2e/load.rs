@@ -21,7 +21,7 @@ fn a_real_engine_counts_the_asked_lengths_and_finds_only_intended_prefixes_cache
         let flags = format!("load --port {port} --max-concurrency 1 --output-len 4 --result-filename r.json {flags}");
         brixbench(dir.path()).args(flags.split(' ')).args(["--tokenizer", &part("TOKENIZER")]).output().unwrap();
         let path = dir.path().join("r.json");
-        let result = brixbench_model::files::read_json(&path).unwrap();
+        let result = brixbench_store::files::read_json(&path).unwrap();
         std::fs::remove_file(path).unwrap();
         result
     };

@@ -10,7 +10,8 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use brixbench_model::run::{CaseResult, RunFolder};
+use brixbench_model::CaseResult;
+use brixbench_store::RunFolder;
 use serde_json::Value;
 
 use self::mirrors::Mirrors;

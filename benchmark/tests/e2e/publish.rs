@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use brixbench_model::files;
+use brixbench_store::files;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 

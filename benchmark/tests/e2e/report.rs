@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use brixbench_model::run::RunFolder;
+use brixbench_store::RunFolder;
 
 use crate::browser::Browser;
 use crate::service::{Service, ask, free_ports};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-use brixbench_model::record::Record;
+use brixbench_model::Record;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -24,7 +24,7 @@ impl Project {
     }
 
     pub fn write(&self, path: &str, text: &str) {
-        brixbench_model::files::write(&self.path().join(path), text).unwrap();
+        brixbench_store::files::write(&self.path().join(path), text).unwrap();
     }
 
     #[track_caller]
@@ -66,7 +66,7 @@ impl Project {
 
     /// Those that have reached the run's folder and succeeded.
     pub fn good_records(&self, file: &str) -> Vec<Record> {
-        let records = brixbench_model::records_file::read(&self.run_dir().join(file)).map(|(_, records, _)| records);
+        let records = brixbench_store::records_file::read(&self.run_dir().join(file)).map(|(_, records, _)| records);
         records.unwrap_or_default().into_iter().filter(|record| record.failure.is_none()).collect()
     }
 }

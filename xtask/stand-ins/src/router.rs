@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
-use brixbench_model::topology::Stage;
+use brixbench_model::Stage;
 use brixbench_sim::Prompt;
 use brixbench_sim::router::{Pod, Router};
 use bytes::Bytes;

@@ -4,9 +4,9 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
-use brixbench_model::files;
-use brixbench_model::record::{Record, RecordsHeader};
-use brixbench_model::records_file::Writer;
+use brixbench_model::{Record, RecordsHeader};
+use brixbench_store::files;
+use brixbench_store::records_file::Writer;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Distribution, LogNormal, Pareto};

@@ -7,11 +7,10 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
-use brixbench_model::files;
-use brixbench_model::record::Phase;
-use brixbench_model::records_file;
+use brixbench_model::RequestPhase;
 use brixbench_stats::timeslices::{Slicing, Timeslices};
 use brixbench_stats::{AnalyzeOptions, Columns, Measurements};
+use brixbench_store::{files, records_file};
 use serde_json::{Value, json};
 
 /// The mask path is timed on every this many slices.
@@ -65,7 +64,7 @@ fn mask(dir: &Path) -> Result<Value> {
     let (header, records, _) = records_file::read(&dir.join(files::RECORDS))?;
     let columns = Columns::from_records(records)?;
     let slicing = Slicing {
-        phase: Some(Phase::Measured),
+        phase: Some(RequestPhase::Measured),
         slice_duration_s: header.options.slice_duration,
         limits: header.options.goodput,
         ..Slicing::default()

@@ -4,19 +4,20 @@ use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result, bail, ensure};
 use brixbench_load::Control;
 use brixbench_model::agent::{self, State, Status};
-use brixbench_model::job::{LoadJob, Note};
-use brixbench_model::{files, text};
+use brixbench_model::{LoadJob, Note};
+use brixbench_store::files;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -85,11 +86,11 @@ impl Agent {
             agent::JOB => self.accept(serde_json::from_slice(body)?),
             agent::START => {
                 let origin = serde_json::from_slice(body)?;
-                let _ = self.shared().start.take().map(|start| start.send(origin));
+                let _ = self.shared.lock().start.take().map(|start| start.send(origin));
             }
             agent::STOP => {
                 self.control.stop();
-                self.shared().start = None;
+                self.shared.lock().start = None;
             }
             agent::RECORDS => {
                 let mut file = File::open(self.records())?;
@@ -98,7 +99,7 @@ impl Agent {
             }
             path => {
                 let Some(name) = path.strip_prefix(agent::FILES) else { bail!("there is no {path}") };
-                ensure!(name == text::slug(name), "`{name}` is not a plain file name");
+                ensure!(name == files::slug(name), "`{name}` is not a plain file name");
                 let folder = self.folder.join(agent::FILES.trim_matches('/'));
                 fs::create_dir_all(&folder)?;
                 let mut file = File::options().create(true).write(true).truncate(false).open(folder.join(name))?;
@@ -110,7 +111,7 @@ impl Agent {
     }
 
     fn status(&self) -> Status {
-        let mut shared = self.shared();
+        let mut shared = self.shared.lock();
         for note in self.control.take_notes() {
             println!("{}", String::from(note.clone()));
             shared.notes.push(note);
@@ -127,7 +128,7 @@ impl Agent {
     }
 
     fn accept(self: &Arc<Self>, job: LoadJob) {
-        let mut shared = self.shared();
+        let mut shared = self.shared.lock();
         if shared.state != State::Idle {
             return;
         }
@@ -140,24 +141,20 @@ impl Agent {
             let error = outcome.err().map(|error| format!("{error:#}"));
             println!("{}", error.clone().unwrap_or_else(|| format!("done: {}", agent.control.progress())));
             let sha256 = sha256(&agent.records()).unwrap_or_default();
-            agent.shared().state = State::Done { error, sha256 };
+            agent.shared.lock().state = State::Done { error, sha256 };
         });
     }
 
     fn work(&self, job: &LoadJob, started: &mpsc::Receiver<Option<Timestamp>>) -> Result<()> {
         let prepared = brixbench_load::prepare(job, &self.control)?;
-        self.shared().state = State::Ready;
+        self.shared.lock().state = State::Ready;
         let origin = started.recv().context("stopped before the measurement began")?;
-        self.shared().state = State::Running;
+        self.shared.lock().state = State::Running;
         prepared.run(origin, &self.records(), &self.control)
     }
 
     fn records(&self) -> PathBuf {
         self.folder.join(files::RECORDS)
-    }
-
-    fn shared(&self) -> MutexGuard<'_, Shared> {
-        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use brixbench_load::Control;
-use brixbench_model::job::LoadJob;
-use brixbench_model::options::{Dataset, LoadOptions, VLLM_ONLY_FLAGS};
+use brixbench_model::{Dataset, LoadJob, LoadOptions, VLLM_ONLY_FLAGS};
 use brixbench_stats::AnalyzeOptions;
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -83,7 +82,7 @@ pub fn run(args: LoadArgs) -> Result<ExitCode> {
         let prepared = brixbench_load::prepare(&job, &control)?;
         let (_, records) = paths.insert(match result_paths(prepared.options())? {
             Some((result, records)) => (Some(result), records),
-            None => (None, scratch.insert(tempfile::tempdir()?).path().join(brixbench_model::files::RECORDS)),
+            None => (None, scratch.insert(tempfile::tempdir()?).path().join(brixbench_store::files::RECORDS)),
         });
         prepared.run(None, records, &control)
     });

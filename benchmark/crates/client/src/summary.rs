@@ -1,7 +1,6 @@
 //! One case's figures for a terminal.
 
-use brixbench_model::display;
-use brixbench_model::metric::{Latency, Metric, Statistic};
+use brixbench_model::{Latency, Metric, Statistic, display};
 use brixbench_stats::Analysis;
 
 const TOTALS: &[(&str, Metric)] = &[
@@ -38,7 +37,7 @@ pub fn summary(analysis: &Analysis) -> String {
     let percents = header.options.metric_percentiles.iter().filter(|percent| **percent != 50.0);
     let mut statistics = vec![Statistic::Mean, Statistic::Median];
     statistics.extend(percents.copied().map(Statistic::Percentile));
-    let headings: String = statistics.iter().map(|statistic| format!("{statistic:>11}")).collect();
+    let headings: String = statistics.iter().map(|statistic| format!("{:>11}", statistic.to_string())).collect();
     lines.push(format!("\n{:<28}{headings}", "Latency, ms"));
     for latency in Latency::all().filter(|latency| metrics.contains_key(&latency.mean().to_string())) {
         let values = statistics.iter().map(|&statistic| metrics.number(Metric::Latency(statistic, latency)));

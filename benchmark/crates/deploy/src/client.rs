@@ -8,9 +8,8 @@ pub mod vllm;
 use std::path::Path;
 
 use anyhow::Result;
-use brixbench_model::redact::Redactor;
-use brixbench_model::{files, text};
 use brixbench_scenario::{ClientPod, Workload};
+use brixbench_store::{Redactor, files};
 use serde_json::{Value, json};
 
 pub use self::native::NativePods;
@@ -25,7 +24,7 @@ const ROOT: &str = "/root";
 
 /// `prefix-<slug>`, as a DNS label of at most `length` characters.
 fn pod_name(prefix: &str, run: &str, length: usize) -> String {
-    let name: String = format!("{prefix}-{}", text::slug(run)).replace(['.', '_'], "-").chars().take(length).collect();
+    let name: String = format!("{prefix}-{}", files::slug(run)).replace(['.', '_'], "-").chars().take(length).collect();
     name.trim_end_matches('-').into()
 }
 

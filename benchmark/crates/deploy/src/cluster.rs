@@ -22,18 +22,19 @@ mod watch;
 mod write;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use backon::Retryable;
-use brixbench_model::run::Target;
+use brixbench_model::Target;
 use brixbench_scenario::settings::Settings;
 pub(crate) use k8s_openapi::api::apps::v1::Deployment;
 pub(crate) use k8s_openapi::api::batch::v1::Job;
 pub(crate) use k8s_openapi::api::core::v1::{ConfigMap, Container, Namespace, Node, Pod, Secret, Service};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
+use parking_lot::Mutex;
 use tokio::time::timeout;
 
 pub use self::editor::Editor;
@@ -83,7 +84,7 @@ impl Cluster {
             (Err(error), Err(_)) => bail!("no cluster is configured: {error}; {HELP}"),
         };
         let context = named.as_deref().unwrap_or("in-cluster");
-        let server = brixbench_model::redact::text(config.cluster_url.to_string().trim_end_matches('/'));
+        let server = brixbench_store::redact::text(config.cluster_url.to_string().trim_end_matches('/'));
         let client = Client::try_from(config).with_context(|| format!("cannot use context {context}"))?;
         let version = match timeout(Duration::from_secs(20), client.apiserver_version()).await {
             Ok(version) => version.map_err(api_error),
@@ -104,12 +105,12 @@ impl Cluster {
 
     /// Fixes what a source means for the rest of the run, unless that is fixed already. Gives what it means.
     pub fn pin_revision(&self, source: &str, meaning: &str) -> String {
-        let mut revisions = self.revisions.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut revisions = self.revisions.lock();
         revisions.entry(source.into()).or_insert_with(|| meaning.into()).clone()
     }
 
     pub(crate) fn pinned_revision(&self, source: &str) -> Option<String> {
-        self.revisions.lock().unwrap_or_else(PoisonError::into_inner).get(source).cloned()
+        self.revisions.lock().get(source).cloned()
     }
 
     /// Repeats a request while the API server is away. The request must be safe to send twice.

@@ -5,14 +5,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use brixbench_model::files;
-use brixbench_model::finding::{Invalid, Warning};
-use brixbench_model::job::LoadJob;
-use brixbench_model::redact::Redactor;
-use brixbench_model::run::Phase;
+use brixbench_model::{Invalid, LoadJob, Phase, Warning};
 use brixbench_scenario::Stack;
 use brixbench_scenario::process::Processes;
 use brixbench_scenario::settings::Settings;
+use brixbench_store::{Redactor, files};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use reqwest::Url;
@@ -114,7 +111,7 @@ impl Deployment {
                 self.ui.phase(Phase::Ready);
                 // It is not ours to start, so it gets only the time that the workload gives a server.
                 let limit = limit.min(Duration::from_secs(job.options.ready_check_timeout_sec));
-                self.probe(url, job, false, limit).await.with_context(|| brixbench_model::redact::text(url))
+                self.probe(url, job, false, limit).await.with_context(|| brixbench_store::redact::text(url))
             }
         }
     }

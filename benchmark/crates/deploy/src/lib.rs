@@ -20,9 +20,7 @@ mod tools;
 
 use std::sync::Arc;
 
-use brixbench_model::finding::Warning;
-use brixbench_model::job::{Note, Progress};
-use brixbench_model::run::Phase;
+use brixbench_model::{Note, Phase, Progress, Warning};
 pub use deployment::Deployment;
 pub use probe::Refusal;
 pub use providers::{HeaderCounts, aibrix_limit_warnings, storm_service_readiness};

@@ -10,11 +10,10 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use brixbench_model::redact::Redactor;
-use brixbench_model::topology::Topology;
-use brixbench_model::{files, text};
+use brixbench_model::Topology;
 use brixbench_scenario::process::{Part, Process, Processes};
 use brixbench_scenario::settings::Settings;
+use brixbench_store::{Redactor, files};
 use futures::future::{join_all, select_all, try_join_all};
 use tokio::process::Command;
 use which::which;
@@ -144,7 +143,7 @@ impl Servers {
     }
 
     pub fn save_logs(&self, folder: &Path, redactor: &Redactor) -> Result<()> {
-        let path = |server: &Server| folder.join(format!("{}.log", text::slug(&server.name)));
+        let path = |server: &Server| folder.join(format!("{}.log", files::slug(&server.name)));
         all_ok(self.all().iter().map(|server| files::write(&path(server), redactor.scrub(&server.log()))))
     }
 

@@ -5,7 +5,7 @@ mod page;
 
 use std::collections::BTreeMap;
 
-use brixbench_model::engine_metrics::{EngineMetrics, EngineSample, EngineSeries};
+use brixbench_model::{EngineMetrics, EngineSample, EngineSeries};
 use futures::future::join_all;
 use jiff::Timestamp;
 

@@ -11,8 +11,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use brixbench_model::finding::Invalid;
-use brixbench_model::run::Phase;
+use brixbench_model::{Invalid, Phase};
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{self as scenario, Stack};
 use futures::future::LocalBoxFuture;

@@ -4,14 +4,15 @@ mod collect;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::Result;
-use brixbench_model::run::Phase;
+use brixbench_model::Phase;
 use brixbench_scenario::Stack;
 use brixbench_scenario::manifest::Object;
 use futures::future::try_join_all;
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::SetOnce;
 
@@ -96,31 +97,31 @@ impl Site {
 
     /// Makes pods part of the serving path: their logs are kept under `<role>-logs`, and their death fails the load.
     pub(crate) fn include(&self, role: &'static str, pods: Pods) {
-        self.state().others.push((role, pods));
+        self.state.lock().others.push((role, pods));
     }
 
     /// Keeps an object's YAML at a path within the case's folder.
     pub(crate) fn keep_yaml(&self, path: impl Into<PathBuf>, target: ObjectRef) {
-        self.state().extra_yaml.push((path.into(), target));
+        self.state.lock().extra_yaml.push((path.into(), target));
     }
 
     /// Keeps something that a provider generated, as YAML.
     pub(crate) fn keep_value(&self, path: impl Into<PathBuf>, value: Value) {
-        self.state().values.push((path.into(), value));
+        self.state.lock().values.push((path.into(), value));
     }
 
     /// Keeps what runs in a namespace as `<folder>/<namespace>.yaml`.
     pub(crate) fn keep_snapshot(&self, folder: &'static str, namespace: &str) {
-        self.state().snapshots.push((folder, namespace.into()));
+        self.state.lock().snapshots.push((folder, namespace.into()));
     }
 
     /// Records what was really installed or set.
     pub(crate) fn fact(&self, name: impl Into<String>, value: impl Into<String>) {
-        self.state().observed.stack.insert(name.into(), value.into());
+        self.state.lock().observed.stack.insert(name.into(), value.into());
     }
 
     pub(crate) fn set_resolved_commit(&self, commit: Option<String>) {
-        self.state().observed.resolved_commit = commit;
+        self.state.lock().observed.resolved_commit = commit;
     }
 
     /// The pods that the manifest makes.
@@ -144,11 +145,7 @@ impl Site {
     }
 
     pub(crate) fn serving_pods(&self) -> Vec<Pods> {
-        self.engine_pods().into_iter().chain(self.state().others.iter().map(|(_, pods)| pods.clone())).collect()
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.engine_pods().into_iter().chain(self.state.lock().others.iter().map(|(_, pods)| pods.clone())).collect()
     }
 }
 

@@ -6,15 +6,14 @@ pub mod git;
 use std::collections::BTreeMap;
 use std::path::{Path, absolute};
 use std::process::Stdio;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
-use brixbench_model::redact::{self, Redactor};
-use brixbench_model::{files, text};
+use brixbench_store::{Redactor, files, redact};
+use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::process::Command;
 
-pub const MAX_YAML_BYTES: u64 = 16 * text::MIB;
+pub const MAX_YAML_BYTES: u64 = 16 * files::MIB;
 
 /// Runs programs, never through a shell, and remembers what each said.
 #[derive(Debug, Default)]
@@ -31,7 +30,7 @@ impl Commands {
         let line = format!("{program} {}", redact::words(&args).join(" "));
         // Standard output is left out: it is data, and helm's holds Secrets.
         let said = redact::text(&crate::logs::text(&output.stderr));
-        *self.logs().entry(text::slug(&program)).or_default() += &format!("$ {line}\n{said}{}\n\n", output.status);
+        *self.0.lock().entry(files::slug(&program)).or_default() += &format!("$ {line}\n{said}{}\n\n", output.status);
         ensure!(output.status.success(), "`{line}` failed{}", crate::logs::last_lines(&said));
         Ok(String::from_utf8_lossy(&output.stdout).trim_end().into())
     }
@@ -39,11 +38,7 @@ impl Commands {
     /// Writes a log for each program.
     pub fn save(&self, folder: &Path, redactor: &Redactor) -> Result<()> {
         let write = |(name, log): (_, &String)| files::write(&folder.join(format!("{name}.log")), redactor.scrub(log));
-        self.logs().iter().try_for_each(write)
-    }
-
-    fn logs(&self) -> MutexGuard<'_, BTreeMap<String, String>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().iter().try_for_each(write)
     }
 }
 

@@ -1,9 +1,9 @@
 //! How another thread watches and stops a run.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
-use brixbench_model::job::{Note, Progress};
-use brixbench_model::record::{Phase, Record};
+use brixbench_model::{Note, Progress, Record, RequestPhase};
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::clock;
@@ -36,7 +36,7 @@ impl Control {
 
     /// This client's counts. With several clients, they add up to the run's.
     pub fn progress(&self) -> Progress {
-        let state = self.state();
+        let state = self.state.lock();
         Progress {
             elapsed_s: state.zero.map_or(0.0, |zero| (clock::now() - zero).max(0) as f64 / 1e9),
             mean_ttft_ms: (state.ttft_count > 0).then(|| state.ttft_sum_ms / state.ttft_count as f64),
@@ -46,32 +46,32 @@ impl Control {
 
     /// Lines for the user since the last call.
     pub fn take_notes(&self) -> Vec<Note> {
-        std::mem::take(&mut self.state().notes)
+        std::mem::take(&mut self.state.lock().notes)
     }
 
     pub(crate) fn note(&self, note: impl Into<String>) {
-        self.state().notes.push(Note::Plain(note.into()));
+        self.state.lock().notes.push(Note::Plain(note.into()));
     }
 
     pub(crate) fn warn(&self, warning: impl Into<String>) {
-        self.state().notes.push(Note::Warning(warning.into()));
+        self.state.lock().notes.push(Note::Warning(warning.into()));
     }
 
     pub(crate) fn begin(&self, zero: i64, planned: Option<u64>) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.zero = Some(zero);
         state.progress.planned = planned;
     }
 
     pub(crate) fn count_start(&self, record: &Record) {
-        self.state().progress.in_flight += u64::from(record.phase == Phase::Measured);
+        self.state.lock().progress.in_flight += u64::from(record.phase == RequestPhase::Measured);
     }
 
     pub(crate) fn count_end(&self, record: &Record) {
-        if record.phase != Phase::Measured {
+        if record.phase != RequestPhase::Measured {
             return;
         }
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.progress.in_flight -= 1;
         state.progress.finished += 1;
         state.progress.failed += u64::from(record.failure.is_some());
@@ -79,9 +79,5 @@ impl Control {
             state.ttft_sum_ms += (first_token - record.sent_ns) as f64 / 1e6;
             state.ttft_count += 1;
         }
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -17,7 +17,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use brixbench_model::record::{Phase, Record};
+use brixbench_model::{Record, RequestPhase};
 use tokio_util::sync::CancellationToken;
 
 use self::lane::{Admission, Freed, Lane};
@@ -101,7 +101,7 @@ impl Engine {
     /// Returns when every request has ended, each with one message to `finished`.
     pub fn send(
         &self,
-        phase: Phase,
+        phase: RequestPhase,
         pacing: Pacing,
         plan: impl Iterator<Item = Arrival>,
         finished: Sender<Finished>,

@@ -5,9 +5,8 @@ use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::Duration;
 
 use anyhow::Result;
-use brixbench_model::options::REDACTED;
-use brixbench_model::record::{FailureClass, Record};
-use brixbench_model::records_file::Writer;
+use brixbench_model::{FailureClass, REDACTED, Record};
+use brixbench_store::records_file::Writer;
 
 use crate::Control;
 use crate::engine::Finished;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use brixbench_api::sse::Events;
 use brixbench_api::{Api, chunk};
-use brixbench_model::record::{Failure, FailureClass, Record};
+use brixbench_model::{Failure, FailureClass, Record};
 
 use self::http::{Http, Part};
 use self::reply::Reply;

@@ -7,10 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use backon::BlockingRetryable;
-use brixbench_model::job::LoadJob;
-use brixbench_model::options::LoadOptions;
-use brixbench_model::record::{Phase, RecordsHeader};
-use brixbench_model::records_file::Writer;
+use brixbench_model::{LoadJob, LoadOptions, RecordsHeader, RequestPhase};
+use brixbench_store::records_file::Writer;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::engine::{self, Arrival, Engine, Finished, Pacing, Settings};
@@ -141,7 +139,7 @@ impl Prepared {
                 writer.append(&warmup)?;
                 recorder.drain(&queue, zero_ns, &mut writer)
             });
-            engine.send(Phase::Measured, pacing, plan, finished, &stop);
+            engine.send(RequestPhase::Measured, pacing, plan, finished, &stop);
             recording.thread().unpark();
             recording.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })?;
@@ -170,7 +168,7 @@ impl Prepared {
             let stop = control.stop.child_token();
             let plan = std::iter::once(Arrival { id: 0, time_ns: clock::now(), turns });
             let outcome = thread::scope(|scope| {
-                scope.spawn(|| self.engine.send(Phase::Warmup, Pacing::AllAtOnce, plan, finished, &stop));
+                scope.spawn(|| self.engine.send(RequestPhase::Warmup, Pacing::AllAtOnce, plan, finished, &stop));
                 let outcome = queue.recv_timeout(clock::until(deadline_ns).max(READY_PAUSE));
                 stop.cancel();
                 outcome
@@ -189,7 +187,7 @@ impl Prepared {
         let ids = (0..self.job.options.num_warmups).filter(|id| is_mine(&self.job, *id));
         let plan = ids.map(|id| Arrival { id, time_ns, turns: self.workload.conversation(Pass::Warmup, id) });
         if self.job.options.num_warmups > 0 {
-            self.engine.send(Phase::Warmup, Pacing::AllAtOnce, plan, finished, &control.stop);
+            self.engine.send(RequestPhase::Warmup, Pacing::AllAtOnce, plan, finished, &control.stop);
             self.warmup = queue.into_iter().collect();
         }
         let failed = self.warmup.iter().filter(|finished| finished.record.failure.is_some()).count();

@@ -1,6 +1,6 @@
 //! When requests arrive. This is arithmetic: nothing here reads a clock.
 
-use brixbench_model::options::{LoadOptions, RampUp};
+use brixbench_model::{LoadOptions, RampUp};
 use rand_distr::{Distribution, Gamma};
 
 use crate::seed::{self, Purpose};

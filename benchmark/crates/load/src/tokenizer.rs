@@ -6,7 +6,7 @@ mod words;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use brixbench_model::text::{self, MIB};
+use brixbench_store::files::{self, MIB};
 
 pub(crate) use self::words::Words;
 use crate::Control;
@@ -73,7 +73,7 @@ impl Tokenizer {
             model.with_padding(None).with_truncation(None)?;
             Ok(model)
         };
-        let model = parse(text::read(&path, MAX_BYTES)?);
+        let model = parse(files::read_text(&path, MAX_BYTES)?);
         let model = model.map_err(|error| anyhow!("{} is not a tokenizer: {error}", path.display()))?;
         Ok(Self { name: name.into(), model: Some(model) })
     }

@@ -7,7 +7,7 @@ mod trace;
 
 use anyhow::{Context, Result};
 use brixbench_api::Api;
-use brixbench_model::options::{Dataset, LoadOptions};
+use brixbench_model::{Dataset, LoadOptions};
 use rand::RngExt;
 use rand::seq::SliceRandom;
 

@@ -1,5 +1,7 @@
 //! Numbers and foreign text as people read them.
 
+use std::borrow::Cow;
+
 pub const SIMULATED: &str = "SIMULATED: these figures come from the simulator, not from a real engine.";
 
 /// At least four significant digits, whole numbers as they are, and never an exponent.
@@ -24,6 +26,15 @@ pub fn one_line(text: &str) -> String {
 
 pub fn signed_percent(percent: f64) -> String {
     if percent >= 1e4 { "over +9999%".into() } else { format!("{percent:+.1}%") }
+}
+
+/// Text for a CSV cell. A leading quote keeps spreadsheets from running it as a formula.
+pub fn csv_cell(text: &str) -> Cow<'_, str> {
+    if text.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r']) {
+        Cow::Owned(format!("'{text}"))
+    } else {
+        Cow::Borrowed(text)
+    }
 }
 
 /// Such as `1 pair` and `5 pairs`.

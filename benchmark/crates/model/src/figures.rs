@@ -1,7 +1,6 @@
 //! A case's figures.
 
-use std::ops::{Deref, DerefMut};
-
+use derive_more::{Deref, DerefMut};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -17,7 +16,7 @@ const MEETS_SLO: &str = "meets_slo";
 /// `bench_results.json` without its per-request arrays.
 ///
 /// It is a map underneath, because other tools and `--metadata` add keys, which are kept in their order.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, Deref, DerefMut)]
 pub struct Metrics(pub Map<String, Value>);
 
 /// How many requests failed with one message.
@@ -86,19 +85,5 @@ impl Metrics {
 
     fn read<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Option<T> {
         T::deserialize(self.get(key)?).ok()
-    }
-}
-
-impl Deref for Metrics {
-    type Target = Map<String, Value>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
-
-impl DerefMut for Metrics {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.0
     }
 }

@@ -1,22 +1,30 @@
-//! The words that every part of brixbench shares: load options, the record, the topology and a run's files.
+//! The words that every part of brixbench shares. Nothing here does I/O.
 //!
 //! Internal to brixbench: this API may change in any release.
 
 pub mod agent;
 pub mod display;
-pub mod engine_metrics;
-pub mod figures;
-pub mod files;
-pub mod finding;
-pub mod grade;
-pub mod job;
-pub mod metric;
-pub mod options;
-pub mod record;
-pub mod records_file;
-pub mod redact;
-pub mod run;
-pub mod table;
+mod engine_metrics;
+mod figures;
+mod finding;
+mod grade;
+mod job;
+mod metric;
+mod options;
+mod record;
+mod run;
 pub mod text;
-pub mod topology;
-pub mod verdict;
+mod topology;
+mod verdict;
+
+pub use engine_metrics::*;
+pub use figures::*;
+pub use finding::*;
+pub use grade::*;
+pub use job::*;
+pub use metric::*;
+pub use options::*;
+pub use record::*;
+pub use run::*;
+pub use topology::*;
+pub use verdict::*;

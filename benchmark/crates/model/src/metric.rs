@@ -1,8 +1,8 @@
 //! The one table of the numbers in `bench_results.json`: their names, units and which way is better.
 
-use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use self::Direction::{HigherIsBetter, LowerIsBetter};
@@ -15,11 +15,12 @@ pub const DEFAULT_THRESHOLD_PCT: f64 = 5.0;
 
 /// Declares each metric together with its row, so that none can lack one.
 macro_rules! metrics {
-    ($($variant:ident: $name:literal, $unit:ident, $direction:expr;)*) => {
+    ($($variant:ident: $name:literal, $unit:ident, $direction:expr;)* @latencies { $($latency:ident: $stem:literal,)* }) => {
         /// Its `Display` is its key.
-        #[derive(Clone, Copy, Debug, PartialEq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Display)]
         pub enum Metric {
-            $($variant,)*
+            $(#[display($name)] $variant,)*
+            #[display("{_0}_{}_ms", _1.name())]
             Latency(Statistic, Latency),
         }
 
@@ -31,6 +32,20 @@ macro_rules! metrics {
                     $(Self::$variant => ($name, Unit::$unit, $direction),)*
                     Self::Latency(_, latency) => (latency.name(), Unit::Milliseconds, Some(LowerIsBetter)),
                 }
+            }
+        }
+
+        /// Each is reported as `<statistic>_<name>_ms`.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Latency { $($latency,)* }
+
+        impl Latency {
+            pub fn all() -> impl Iterator<Item = Self> {
+                [$(Self::$latency),*].into_iter()
+            }
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$latency => $stem,)* }
             }
         }
     };
@@ -63,44 +78,29 @@ metrics! {
     RequestsWithHeldFirstTokens: "requests_with_held_first_tokens", Requests, None;
     TokensPerChunk: "tokens_per_chunk", Ratio, None;
     ClockSkewBoundMs: "clock_skew_bound_ms", Milliseconds, None;
+    @latencies {
+        Ttft: "ttft",
+        Tpot: "tpot",
+        Itl: "itl",
+        E2el: "e2el",
+        TtftFromSchedule: "ttft_from_schedule",
+        E2elFromSchedule: "e2el_from_schedule",
+        ClientQueueTime: "client_queue_time",
+        E2elIncludingClientQueue: "e2el_including_client_queue",
+        ClientLag: "client_lag",
+        FirstChunk: "first_chunk",
+        FirstAnswer: "first_answer",
+    }
 }
 
-/// Each is reported as `<statistic>_<name>_ms`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Latency {
-    Ttft,
-    Tpot,
-    Itl,
-    E2el,
-    TtftFromSchedule,
-    E2elFromSchedule,
-    ClientQueueTime,
-    E2elIncludingClientQueue,
-    ClientLag,
-    FirstChunk,
-    FirstAnswer,
-}
-
-const LATENCIES: [(Latency, &str); 11] = [
-    (Latency::Ttft, "ttft"),
-    (Latency::Tpot, "tpot"),
-    (Latency::Itl, "itl"),
-    (Latency::E2el, "e2el"),
-    (Latency::TtftFromSchedule, "ttft_from_schedule"),
-    (Latency::E2elFromSchedule, "e2el_from_schedule"),
-    (Latency::ClientQueueTime, "client_queue_time"),
-    (Latency::E2elIncludingClientQueue, "e2el_including_client_queue"),
-    (Latency::ClientLag, "client_lag"),
-    (Latency::FirstChunk, "first_chunk"),
-    (Latency::FirstAnswer, "first_answer"),
-];
-
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Display)]
+#[display(rename_all = "lowercase")]
 pub enum Statistic {
     Mean,
     Median,
     Std,
     /// In the results only where `metric-percentiles` asks for it.
+    #[display("p{_0}")]
     Percentile(f64),
 }
 
@@ -155,15 +155,6 @@ impl Metric {
     }
 }
 
-impl fmt::Display for Metric {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Latency(statistic, latency) => write!(f, "{statistic}_{}_ms", latency.name()),
-            scalar => f.write_str(scalar.stem()),
-        }
-    }
-}
-
 impl FromStr for Metric {
     type Err = UnknownMetric;
 
@@ -186,14 +177,6 @@ impl FromStr for Metric {
 }
 
 impl Latency {
-    pub fn all() -> impl Iterator<Item = Self> {
-        LATENCIES.into_iter().map(|(latency, _)| latency)
-    }
-
-    pub fn name(self) -> &'static str {
-        LATENCIES.iter().find(|(latency, _)| *latency == self).expect("every latency has a row").1
-    }
-
     pub const fn mean(self) -> Metric {
         Metric::Latency(Statistic::Mean, self)
     }
@@ -213,17 +196,6 @@ impl Statistic {
         let percent = key.strip_prefix('p').and_then(|rest| rest.split('_').next()?.parse().ok());
         let percent = percent.filter(|percent| (0.0..=100.0).contains(percent)).unwrap_or(99.0);
         [Self::Mean, Self::Median, Self::Std, Self::Percentile(percent)]
-    }
-}
-
-impl fmt::Display for Statistic {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Mean => f.pad("mean"),
-            Self::Median => f.pad("median"),
-            Self::Std => f.pad("std"),
-            Self::Percentile(percent) => f.pad(&format!("p{percent}")),
-        }
     }
 }
 

@@ -1,17 +1,20 @@
 //! One attempt at one request. Every statistic is computed from these.
 
-use serde::{Deserialize, Serialize};
+use derive_more::Display;
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::figures::Metrics;
 use crate::options::LoadOptions;
 use crate::run::Simulation;
 
 /// Times are nanoseconds on one monotonic clock. Zero is the start of the measured schedule, so warm-up is negative.
+///
+/// It serialises under the column names of `records.arrow`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Record {
     /// Position in the schedule, within its phase.
     pub id: u64,
-    pub phase: Phase,
+    pub phase: RequestPhase,
     /// Which of several clients sent it.
     pub client: u32,
     /// Position in its conversation; 0 for a lone request.
@@ -48,29 +51,33 @@ pub struct Record {
     pub http_status: Option<u16>,
     pub finish_reason: Option<String>,
     /// `None` is success.
+    #[serde(flatten, serialize_with = "error_columns")]
     pub failure: Option<Failure>,
     /// The routing headers (`target-pod`, `prefill-target-pod`) and any that the job asked to keep; lower-case names.
+    #[serde(serialize_with = "as_map")]
     pub headers: Vec<(String, String)>,
     /// The generated text, under `--save-detailed` only.
     pub text: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
-pub enum Phase {
+#[display(rename_all = "lowercase")]
+pub enum RequestPhase {
     Warmup,
     #[default]
     Measured,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
     pub class: FailureClass,
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[serde(rename_all = "snake_case")]
+#[display(rename_all = "snake_case")]
 pub enum FailureClass {
     /// No connection, or no TLS session.
     Connect,
@@ -117,4 +124,13 @@ pub struct Imported {
     pub summary: Metrics,
     /// Without them the schedule is unknown.
     pub has_queue_times: bool,
+}
+
+fn error_columns<S: Serializer>(failure: &Option<Failure>, serializer: S) -> Result<S::Ok, S::Error> {
+    let (class, message) = failure.as_ref().map(|failure| (failure.class.to_string(), failure.message.clone())).unzip();
+    serializer.collect_map([("error_class", class), ("error_message", message)])
+}
+
+fn as_map<S: Serializer>(pairs: &[(String, String)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(pairs.iter().map(|(name, value)| (name, value)))
 }

@@ -3,19 +3,16 @@
 mod names;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::names::{Phase, RunKey, RunKind, Target};
+pub use self::names::*;
 use crate::figures::Metrics;
-use crate::grade;
 use crate::metric::Metric;
 use crate::topology::Topology;
-use crate::verdict::{Plan, Verdict, Verdicts};
-use crate::{files, text};
+use crate::verdict::Plan;
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -214,46 +211,5 @@ impl CaseResult {
     /// Then `vllm bench serve` writes its latencies as zeros.
     pub fn nothing_succeeded(&self) -> bool {
         self.metric(Metric::Completed) == Some(0.0)
-    }
-}
-
-/// A stored run.
-#[derive(Clone, Debug)]
-pub struct RunFolder {
-    pub path: PathBuf,
-    pub metadata: Metadata,
-    pub summary: Summary,
-}
-
-impl RunFolder {
-    pub fn open(path: &Path) -> Result<Self> {
-        let metadata: Metadata = files::read_json(&path.join(files::METADATA))?;
-        if metadata.format_version > FORMAT_VERSION {
-            bail!(
-                "{} has format version {}, and this brixbench reads up to {FORMAT_VERSION}; upgrade it",
-                path.display(),
-                metadata.format_version
-            );
-        }
-        Ok(Self { path: path.into(), metadata, summary: files::read_json(&path.join(files::SUMMARY_JSON))? })
-    }
-
-    /// Found by name and not by `resultPath`, so that a run can be moved.
-    pub fn case_dir(&self, key: &RunKey) -> PathBuf {
-        self.path.join(text::slug(&key.to_string()))
-    }
-
-    /// A verdict that cannot be read must not turn into a pass, so the file is not optional once it exists.
-    pub fn verdicts(&self) -> Result<Vec<Verdict>> {
-        let path = self.path.join(files::COMPARISON_JSON);
-        Ok(if path.exists() { files::read_json::<Verdicts>(&path)?.comparisons } else { Vec::new() })
-    }
-
-    /// Whether every test that the run set out to do has passed, comparisons included.
-    pub fn has_passed(&self) -> Result<bool> {
-        let verdicts = self.verdicts()?;
-        let worst =
-            grade::grades(Some(&self.metadata), &self.summary, &verdicts).into_iter().map(|(_, grade)| grade).max();
-        Ok(worst.is_some_and(grade::Grade::is_pass))
     }
 }

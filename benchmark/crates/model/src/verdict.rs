@@ -1,7 +1,5 @@
 //! A comparison's plan, and `comparison.json`.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 use crate::metric::Direction;
@@ -32,8 +30,9 @@ pub struct Threshold {
 }
 
 /// Ordered so that the greatest of several outcomes is the one to report.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
 pub enum Outcome {
     Pass,
     Inconclusive,
@@ -118,11 +117,5 @@ impl Verdicts {
     /// The gravest outcome. Nothing to judge is invalid.
     pub fn outcome(&self) -> Outcome {
         self.outcome
-    }
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
     }
 }

@@ -4,11 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
-use brixbench_model::files;
-use brixbench_model::metric::{Latency, Metric, Statistic};
-use brixbench_model::run::CaseResult;
-use brixbench_model::text::csv_cell;
-use brixbench_model::topology::Stage;
+use brixbench_model::display::csv_cell;
+use brixbench_model::{CaseResult, Latency, Metric, Stage, Statistic};
+use brixbench_store::files;
 use csv::{ByteRecord, ReaderBuilder, WriterBuilder};
 use jiff::Timestamp;
 use regex::Regex;

@@ -1,7 +1,8 @@
 //! What the store is told about a run, under the Go brixbench's keys.
 
 use anyhow::Result;
-use brixbench_model::run::{CaseResult, RunFolder, Status};
+use brixbench_model::{CaseResult, Status};
+use brixbench_store::RunFolder;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 

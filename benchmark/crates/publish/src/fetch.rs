@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use brixbench_model::files;
+use brixbench_store::files;
 
 use crate::bucket::Bucket;
 use crate::endpoint::Endpoint;

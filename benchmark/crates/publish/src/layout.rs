@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use brixbench_model::run::{RunFolder, RunKey};
-use brixbench_model::{files, text};
+use brixbench_model::RunKey;
+use brixbench_store::{RunFolder, files};
 
 use crate::settings::Tier::{self, Full, Minimal, Standard};
 
@@ -68,7 +68,7 @@ pub fn list(run: &RunFolder) -> Result<Vec<File>> {
 }
 
 pub fn case_folder(key: &RunKey) -> String {
-    format!("cases/{}/", text::slug(&key.to_string()))
+    format!("cases/{}/", files::slug(key))
 }
 
 /// Skips empty files, and links, which could lead out of the run.

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use brixbench_model::redact::{self, Redactor};
-use brixbench_model::text::{self, MIB};
+use brixbench_store::files::{self, MIB};
+use brixbench_store::{Redactor, redact};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -69,7 +69,7 @@ impl Censor {
 }
 
 fn redacted_yaml(path: &Path, redactor: &mut Redactor) -> Result<String> {
-    let text = text::read(path, MAX_YAML_BYTES)?;
+    let text = files::read_text(path, MAX_YAML_BYTES)?;
     let mut documents = Vec::new();
     for document in serde_yaml::Deserializer::from_str(&text) {
         let withheld = || format!("{} is withheld, since only valid YAML can be redacted", path.display());

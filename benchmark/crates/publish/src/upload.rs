@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use brixbench_model::files;
-use brixbench_model::run::{Metadata, RunFolder, Status};
+use brixbench_model::{Metadata, Status};
+use brixbench_store::{RunFolder, files};
 use futures::StreamExt;
 use jiff::Timestamp;
 use object_store::ObjectStore;

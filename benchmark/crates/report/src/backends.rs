@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::Result;
-use brixbench_model::text::csv_cell;
-use brixbench_model::{display, files};
+use brixbench_model::display::{self, csv_cell};
 use brixbench_stats::backends::{BackendComparison, Pair};
+use brixbench_store::files;
 
 use crate::format;
 pub use crate::page::backends::backends_page as page;

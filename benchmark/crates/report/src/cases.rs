@@ -1,7 +1,6 @@
 //! The table of a run's cases.
 
-use brixbench_model::metric::{Latency, Metric};
-use brixbench_model::run::{CaseResult, Summary};
+use brixbench_model::{CaseResult, Latency, Metric, Summary};
 
 use crate::format;
 use crate::grid::{Cell, Grid, Tone};

@@ -1,8 +1,6 @@
 //! What a run amounts to, in a headline and its reasons.
 
-use brixbench_model::grade::Grade;
-use brixbench_model::metric::Metric;
-use brixbench_model::verdict::Outcome;
+use brixbench_model::{Grade, Metric, Outcome};
 
 use crate::grid::Tone;
 use crate::run::Run;

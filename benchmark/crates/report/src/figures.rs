@@ -7,7 +7,7 @@ mod over_time;
 mod sweep;
 pub mod trend;
 
-use brixbench_model::metric::{Latency, Metric, Statistic};
+use brixbench_model::{Latency, Metric, Statistic};
 
 use crate::chart::Figure;
 use crate::run::Run;

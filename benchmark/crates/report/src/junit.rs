@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use askama::Template;
-use brixbench_model::grade::Grade;
+use brixbench_model::Grade;
 
 use crate::cases;
 use crate::format::{one_line, printable};

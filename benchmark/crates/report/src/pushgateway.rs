@@ -7,8 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use backon::Retryable;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE;
-use brixbench_model::metric::{Metric, Unit};
-use brixbench_model::run::CaseResult;
+use brixbench_model::{CaseResult, Metric, Unit};
 use reqwest::{Client, StatusCode};
 use url::Url;
 

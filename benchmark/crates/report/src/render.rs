@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use brixbench_model::files;
+use brixbench_store::files;
 use rayon::prelude::*;
 
 use crate::chart::{Drawing, Figure};

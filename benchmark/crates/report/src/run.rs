@@ -3,13 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use brixbench_model::engine_metrics::EngineMetrics;
-use brixbench_model::files;
-use brixbench_model::grade::{self, Grade};
-use brixbench_model::metric::Metric;
-use brixbench_model::run::{CaseResult, Metadata, RunFolder, RunKey, Summary};
-use brixbench_model::verdict::Verdict;
+use brixbench_model::{CaseResult, EngineMetrics, Grade, Metadata, Metric, RunKey, Summary, Verdict, grades};
 use brixbench_stats::timeslices::Timeslices;
+use brixbench_store::{RunFolder, files};
 use serde::de::DeserializeOwned;
 
 use crate::chart::Style;
@@ -93,7 +89,7 @@ impl Run {
         }
         let mut note = |error: anyhow::Error| self.unreadable.push(format!("{error:#}"));
         for case in &mut self.cases {
-            let folder = self.folder.join(brixbench_model::text::slug(&case.result.testcase.to_string()));
+            let folder = self.folder.join(brixbench_store::files::slug(&case.result.testcase));
             case.timeslices = read_if_present(&folder.join(files::TIMESLICES_JSON)).map_err(&mut note).ok().flatten();
             case.engine_metrics =
                 read_if_present(&folder.join(files::ENGINE_METRICS)).map_err(&mut note).ok().flatten();
@@ -136,7 +132,7 @@ impl Run {
     }
 
     fn grades(&self) -> Vec<(&str, Grade)> {
-        grade::grades(self.metadata.as_ref(), &self.summary, &self.verdicts)
+        grades(self.metadata.as_ref(), &self.summary, &self.verdicts)
     }
 }
 

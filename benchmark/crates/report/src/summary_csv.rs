@@ -4,11 +4,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use brixbench_model::figures::Metrics;
-use brixbench_model::metric::Metric;
-use brixbench_model::run::{CaseResult, Status, Summary};
-use brixbench_model::table::{Row, Table};
-use brixbench_model::text::csv_cell;
+use brixbench_model::display::csv_cell;
+use brixbench_model::{CaseResult, Metric, Metrics, Status, Summary};
+use brixbench_store::{Row, Table};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;

@@ -4,11 +4,9 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::Result;
-use brixbench_model::display::{SIMULATED, one_line};
-use brixbench_model::files;
-use brixbench_model::metric::Direction;
-use brixbench_model::text::csv_cell;
-use brixbench_model::verdict::{Difference, MetricVerdict, Verdict, Verdicts};
+use brixbench_model::display::{SIMULATED, csv_cell, one_line};
+use brixbench_model::{Difference, Direction, MetricVerdict, Verdict, Verdicts};
+use brixbench_store::files;
 
 use crate::format::{self, markdown as escaped, or_dash};
 

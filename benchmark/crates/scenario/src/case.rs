@@ -1,7 +1,7 @@
 //! One entry of `Tests`, to the cases that it stands for.
 
 use anyhow::Result;
-use brixbench_model::run::SweepPoint;
+use brixbench_model::SweepPoint;
 
 use crate::format::CaseKeys;
 use crate::manifest::Object;

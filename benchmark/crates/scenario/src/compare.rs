@@ -1,9 +1,8 @@
 //! One entry of `Compare`.
 
 use anyhow::Result;
-use brixbench_model::metric::{self, Direction, Metric};
 use brixbench_model::text::suggestion;
-use brixbench_model::verdict::{Plan, Threshold};
+use brixbench_model::{DEFAULT_COMPARED, DEFAULT_THRESHOLD_PCT, Direction, Metric, Plan, Threshold};
 
 use crate::expect::known_metric;
 use crate::format::CompareKeys;
@@ -85,14 +84,14 @@ fn thresholds(keys: &CompareKeys, spot: &Spot) -> Result<Vec<Threshold>> {
             None => Err(spot.error(format!("`{name}` is neither better when higher nor when lower"))),
         }
     };
-    let common = percent(spot.key("threshold"), keys.threshold.unwrap_or(metric::DEFAULT_THRESHOLD_PCT))?;
+    let common = percent(spot.key("threshold"), keys.threshold.unwrap_or(DEFAULT_THRESHOLD_PCT))?;
     let mut thresholds = Vec::<(String, f64)>::new();
     let mut set = |name: String, value: f64| match thresholds.iter_mut().find(|(known, _)| *known == name) {
         Some(known) => known.1 = value,
         None => thresholds.push((name, value)),
     };
     if keys.metrics.is_empty() {
-        for metric in metric::DEFAULT_COMPARED {
+        for metric in DEFAULT_COMPARED {
             set(metric.to_string(), common);
         }
     }

@@ -1,8 +1,7 @@
 //! `expect:` and `capacity:`.
 
 use anyhow::Result;
-use brixbench_model::metric::Metric;
-use brixbench_model::text;
+use brixbench_model::{Metric, text};
 use regex::Regex;
 
 use crate::format::{CapacityKeys, ExpectKeys};

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use brixbench_model::run::Provenance;
+use brixbench_model::Provenance;
 use sha2::{Digest, Sha256};
 
 use crate::plan::{Case, Provider, Serving};

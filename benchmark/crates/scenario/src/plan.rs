@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use brixbench_model::run::SweepPoint;
-use brixbench_model::topology::Topology;
-use brixbench_model::verdict::Plan;
+use brixbench_model::{Plan, SweepPoint, Topology};
 use regex::Regex;
 use serde_json::Value;
 use url::Url;

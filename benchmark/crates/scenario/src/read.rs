@@ -4,9 +4,8 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use brixbench_model::metric::{Metric, Statistic};
-use brixbench_model::verdict::Plan;
-use brixbench_model::{files, text};
+use brixbench_model::{Metric, Plan, Statistic};
+use brixbench_store::files;
 
 use crate::format::ScenarioFile;
 use crate::plan::{Case, Scenario};
@@ -102,7 +101,7 @@ struct Names(HashMap<String, (String, usize)>);
 impl Names {
     fn claim(&mut self, spot: &Spot, name: &str) -> Result<()> {
         check_name(spot, name)?;
-        let folder = text::slug(name);
+        let folder = files::slug(name);
         if files::is_reserved(&folder) {
             return Err(spot.error(format!("a run's folder needs the name `{folder}` for itself; choose another")));
         }

@@ -245,7 +245,7 @@ impl Env {
     }
 
     fn parsed<T>(&mut self, name: &'static str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
-        let shown = |text: &str| format!("{PREFIX}{name}={}", brixbench_model::redact::text(text));
+        let shown = |text: &str| format!("{PREFIX}{name}={}", brixbench_store::redact::text(text));
         self.text(name).map(|text| parse(&text).with_context(|| shown(&text))).transpose()
     }
 

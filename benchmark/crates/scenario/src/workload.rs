@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use brixbench_model::options::LoadOptions;
-use brixbench_model::{files, text};
+use brixbench_model::LoadOptions;
+use brixbench_store::files;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -94,7 +94,7 @@ impl Workload {
             }
         }
         if !self.extra_args.is_empty() {
-            shape.insert("extra-args".into(), brixbench_model::redact::words(&self.extra_args).into());
+            shape.insert("extra-args".into(), brixbench_store::redact::words(&self.extra_args).into());
         }
         let hash = Sha256::digest(Value::from_iter(shape.clone()).to_string());
         (shape, hex::encode(&hash[..8]))
@@ -131,7 +131,7 @@ pub(crate) fn read(path: &Path, overrides: &[(&str, Spot)], is_search: bool) -> 
     let result_filename =
         keys.artifacts.and_then(|keys| keys.result_filename).filter(|name| name != files::BENCH_RESULTS);
     if let Some(name) = &result_filename
-        && (text::slug(name) != name.to_lowercase() || files::is_case_file(name))
+        && (files::slug(name) != name.to_lowercase() || files::is_case_file(name))
     {
         return Err(root
             .key("artifacts")

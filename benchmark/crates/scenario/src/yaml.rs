@@ -11,12 +11,12 @@ mod tree;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use brixbench_model::text;
+use brixbench_store::files;
 
 use self::refusal::{Refusal, blame_blanks, check_indentation};
 pub use self::spot::Spot;
 
-pub const MAX_BYTES: u64 = 16 * text::MIB;
+pub const MAX_BYTES: u64 = 16 * files::MIB;
 const NULLS: [&str; 5] = ["", "~", "null", "Null", "NULL"];
 
 /// A parsed file.
@@ -52,7 +52,7 @@ struct Entry {
 
 impl File {
     pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(path, &text::read(path, MAX_BYTES)?)
+        Self::parse(path, &files::read_text(path, MAX_BYTES)?)
     }
 
     /// `path` only names the text in errors.
@@ -86,12 +86,4 @@ pub fn boolean(text: &str) -> Option<bool> {
         "0" | "f" | "false" | "off" | "no" | "n" => Some(false),
         _ => None,
     }
-}
-
-/// Whether two keys differ at most in case, dashes and underscores.
-pub(crate) fn same_key(a: &str, b: &str) -> bool {
-    fn letters(key: &str) -> impl Iterator<Item = char> {
-        key.trim().chars().filter(|c| !matches!(c, '-' | '_')).map(|c| c.to_ascii_lowercase())
-    }
-    letters(a).eq(letters(b))
 }

@@ -1,5 +1,6 @@
 //! The parts of an OpenAI request that the simulator heeds.
 
+use brixbench_api::Api;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -112,10 +113,4 @@ impl Body {
                 && [params.remote_engine_id, params.remote_host, params.remote_port].iter().all(Option::is_some)
         })
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Api {
-    Completions,
-    Chat,
 }

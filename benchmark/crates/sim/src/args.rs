@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use brixbench_model::topology::Topology;
+use brixbench_model::Topology;
 
 use crate::fault::FaultRule;
 

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use brixbench_model::text;
-use brixbench_model::topology::{Role, Topology};
+use brixbench_model::{Role, Topology};
+use brixbench_store::files;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use crate::engine::{Engine, Sequence, Token};
@@ -38,7 +38,7 @@ impl Cluster {
         for role in &topology.roles {
             validate(role)?;
             let role = Role { kv_backend: role.kv_backend.clone().or_else(|| any_backend.clone()), ..role.clone() };
-            let names = (0..).map(|number| format!("{}-{number}", text::slug(&role.name)));
+            let names = (0..).map(|number| format!("{}-{number}", files::slug(&role.name)));
             let unused = names.filter(|name| engines.iter().all(|engine| engine.name != *name));
             let names: Vec<_> = unused.take(role.replicas as usize).collect();
             engines.extend(names.into_iter().map(|name| Engine::new(name, &role, speedup)));

@@ -3,10 +3,11 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
+use brixbench_api::Api;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep_until};
 
-use crate::api::{Api, Body};
+use crate::api::Body;
 use crate::costs::KV_BYTES_PER_TOKEN;
 use crate::engine::{Seat, Token};
 use crate::fault::{self, Break, Fault};

@@ -3,11 +3,12 @@
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
 
+use brixbench_api::Api;
 use serde_json::json;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
-use crate::api::{Api, Body};
+use crate::api::Body;
 use crate::completion::{Completion, MAX_MODEL_TOKENS, Refusal};
 use crate::http::{JSON, Request, Wire};
 use crate::server::Server;

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use brixbench_model::topology::Role;
+use brixbench_model::Role;
 
 pub const PREFILL_TOKENS_PER_STEP: u32 = 8192;
 pub const DEFAULT_MAX_BATCH: u32 = 256;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
-use brixbench_model::topology::{Role, Stage};
+use brixbench_model::{Role, Stage};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::costs::{self, Batch, Costs};

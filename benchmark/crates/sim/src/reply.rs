@@ -2,9 +2,9 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use brixbench_api::Api;
 use serde_json::{Value, json};
 
-use crate::api::Api;
 use crate::prompt::BLOCK_TOKENS;
 
 /// Of unequal length, as real tokens are.

@@ -4,8 +4,7 @@ use std::collections::HashMap;
 use std::str::FromStr;
 
 use anyhow::{Result, anyhow};
-use brixbench_model::text;
-use brixbench_model::topology::Stage;
+use brixbench_model::{Stage, text};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use brixbench_model::topology::{Role, Stage, Topology};
+use brixbench_model::{Role, Stage, Topology};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::Notify;
 use tokio::task::{LocalSet, spawn_local};

@@ -6,16 +6,13 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use brixbench_model::figures::Metrics;
-use brixbench_model::files;
-use brixbench_model::finding::Findings;
-use brixbench_model::options::Limit;
-use brixbench_model::record::{Phase, Record, RecordsHeader};
-use brixbench_model::records_file::Tail;
+use brixbench_model::{Findings, Limit, Metrics, Record, RecordsHeader, RequestPhase};
+use brixbench_store::files;
+use brixbench_store::records_file::Tail;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::columns::Columns;
-use crate::records::Source;
+use crate::records::Records;
 use crate::timeslices::{Method, Slicing, Timeslices};
 use crate::{json, results, validity};
 
@@ -59,7 +56,7 @@ pub fn analyze(input: &Path, options: &AnalyzeOptions) -> Result<Analysis> {
 
 impl Measurements {
     pub fn read(input: &Path) -> Result<Self> {
-        let mut source = Source::open(input)?;
+        let mut source = Records::open(input)?;
         let mut header_counts = HeaderCounts::new();
         let records = source.by_ref().map(|record| count_headers(record, &mut header_counts));
         let most_gaps = input.metadata().map_or(0, |file| file.len() as usize / size_of::<u32>());
@@ -75,7 +72,7 @@ impl Measurements {
         options.goodput = overrides.goodput.as_ref().unwrap_or(&options.goodput).clone();
         options.metric_percentiles = overrides.percentiles.as_ref().unwrap_or(&options.metric_percentiles).clone();
         let slicing = Slicing {
-            phase: Some(Phase::Measured),
+            phase: Some(RequestPhase::Measured),
             slice_duration_s: options.slice_duration,
             percentiles: options.metric_percentiles.clone(),
             limits: options.goodput.clone(),
@@ -92,7 +89,7 @@ impl Measurements {
 }
 
 fn count_headers(mut record: Record, counts: &mut HeaderCounts) -> Record {
-    if record.phase == Phase::Measured {
+    if record.phase == RequestPhase::Measured {
         for (name, value) in record.headers.drain(..) {
             *counts.entry(name).or_default().entry(value).or_default() += 1;
         }

@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use brixbench_model::display;
-use brixbench_model::metric::{self, Direction};
-use brixbench_model::table::{Row, Table};
+use brixbench_model::{Direction, direction_by_words, display};
+use brixbench_store::{Row, Table};
 use regex::Regex;
 
 use crate::verdict::{check_threshold, is_past_threshold};
@@ -141,7 +140,7 @@ impl Pair {
     fn new(default: &[Row], baseline: &[Row], options: &BackendOptions) -> Result<Self> {
         let metric_type = default[0].text("metric_type");
         let stated = options.directions.iter().find(|(metric, _)| metric.eq_ignore_ascii_case(metric_type));
-        let direction = stated.map(|(_, direction)| *direction).or_else(|| metric::direction_by_words(metric_type));
+        let direction = stated.map(|(_, direction)| *direction).or_else(|| direction_by_words(metric_type));
         let mut notes = Vec::new();
         let (default_values, baseline_values) = (values(default, &mut notes)?, values(baseline, &mut notes)?);
         let mean = |values: &Option<Vec<f64>>| {

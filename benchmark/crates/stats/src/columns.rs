@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use brixbench_model::options::{Limit, LimitedMetric};
-use brixbench_model::record::{Failure, FailureClass, Phase, Record};
+use brixbench_model::{Failure, FailureClass, Limit, LimitedMetric, Record, RequestPhase};
 use ndarray::{Array1, ArrayView1};
 
 use crate::output::Output;
@@ -16,7 +15,7 @@ const MAX_DAYS: u64 = 100;
 
 #[derive(Debug)]
 pub struct Columns {
-    pub(crate) phase: Array1<Phase>,
+    pub(crate) phase: Array1<RequestPhase>,
     pub(crate) succeeded: Array1<bool>,
     pub(crate) scheduled_ns: Array1<i64>,
     pub(crate) sent_ns: Array1<i64>,
@@ -113,12 +112,12 @@ impl Columns {
     }
 
     /// The mask of one phase, or of all.
-    pub(crate) fn in_phase(&self, wanted: Option<Phase>) -> Array1<bool> {
+    pub(crate) fn in_phase(&self, wanted: Option<RequestPhase>) -> Array1<bool> {
         self.phase.mapv(|phase| wanted.is_none_or(|wanted| phase == wanted))
     }
 
     /// The rows of one phase, or all.
-    pub(crate) fn rows(&self, phase: Option<Phase>) -> Vec<usize> {
+    pub(crate) fn rows(&self, phase: Option<RequestPhase>) -> Vec<usize> {
         rows_where(&self.in_phase(phase))
     }
 
@@ -167,7 +166,7 @@ impl Columns {
 }
 
 struct Row {
-    phase: Phase,
+    phase: RequestPhase,
     succeeded: bool,
     scheduled_ns: i64,
     sent_ns: i64,

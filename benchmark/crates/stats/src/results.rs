@@ -5,10 +5,7 @@ mod file;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use brixbench_model::figures::{ErrorCount, Metrics};
-use brixbench_model::metric::{Latency, Metric, Statistic};
-use brixbench_model::options::Rate;
-use brixbench_model::record::RecordsHeader;
+use brixbench_model::{ErrorCount, Latency, Metric, Metrics, Rate, RecordsHeader, Statistic};
 use jiff::SignedDuration;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -265,7 +262,7 @@ impl Figures<'_> {
         commonest.sort_by_key(|(_, count)| Reverse(*count));
         commonest.truncate(LISTED_ERRORS);
         let listed = commonest.into_iter().map(|((class, message), count)| ErrorCount {
-            class: class.name().into(),
+            class: class.to_string(),
             message,
             count,
         });

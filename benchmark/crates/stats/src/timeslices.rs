@@ -10,8 +10,7 @@ mod indexed;
 mod mask;
 
 use anyhow::{Result, ensure};
-use brixbench_model::options::Limit;
-use brixbench_model::record::Phase;
+use brixbench_model::{Limit, RequestPhase};
 use ndarray::{Array1, Axis};
 use serde::{Deserialize, Serialize};
 
@@ -74,7 +73,7 @@ pub struct Latencies {
 #[derive(Clone, Debug, Default)]
 pub struct Slicing {
     /// `None` takes every record, warm-up included.
-    pub phase: Option<Phase>,
+    pub phase: Option<RequestPhase>,
     pub slice_duration_s: f64,
     /// On top of the nine that are always there.
     pub percentiles: Vec<f64>,

@@ -1,10 +1,7 @@
 //! Whether a case's figures can be trusted. The rules read only the figures, so they apply to any result file.
 
-use brixbench_model::figures::Metrics;
-use brixbench_model::finding::{Findings, Invalid, Warning};
-use brixbench_model::metric::{Latency, Metric};
-use brixbench_model::record::{FailureClass, RecordsHeader};
-use brixbench_model::records_file::Tail;
+use brixbench_model::{FailureClass, Findings, Invalid, Latency, Metric, Metrics, RecordsHeader, Warning};
+use brixbench_store::records_file::Tail;
 
 /// The client's p99 lag matters once it is over this share of the median TTFT.
 const LAG_SHARE: f64 = 0.1;
@@ -54,7 +51,7 @@ fn why_partial(metrics: &Metrics, header: &RecordsHeader, tail: &Tail) -> Vec<St
 }
 
 fn failures(metrics: &Metrics, class: FailureClass) -> Option<u64> {
-    metrics.errors_by_class()?.get(class.name())?.as_u64()
+    metrics.errors_by_class()?.get(&class.to_string())?.as_u64()
 }
 
 pub(crate) fn check(metrics: &Metrics, max_error_rate: f64) -> Findings {

@@ -9,9 +9,7 @@ pub mod stored;
 
 use std::ops::RangeInclusive;
 
-use brixbench_model::finding::joined;
-use brixbench_model::run::{CaseResult, Status};
-use brixbench_model::verdict::{Difference, MetricVerdict, Outcome, Verdict};
+use brixbench_model::{CaseResult, Difference, MetricVerdict, Outcome, Status, Verdict, joined};
 
 pub use self::gate::Gate;
 pub(crate) use self::gate::{check_threshold, is_past_threshold};

@@ -3,13 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use brixbench_model::figures::Metrics;
-use brixbench_model::finding::Invalid;
-use brixbench_model::metric::{Latency, Metric, Statistic};
-use brixbench_model::options::{LoadOptions, Rate};
-use brixbench_model::record::{Failure, FailureClass, Imported, Record, RecordsHeader};
-use brixbench_model::records_file::Writer;
-use brixbench_model::text;
+use brixbench_model::{
+    Failure, FailureClass, Imported, Invalid, Latency, LoadOptions, Metric, Metrics, Rate, Record, RecordsHeader,
+    Statistic,
+};
+use brixbench_store::files;
+use brixbench_store::records_file::Writer;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
@@ -20,7 +19,7 @@ use serde_json::Value;
 use crate::validity;
 
 pub(crate) const DATE_FORMAT: &str = "%Y%m%d-%H%M%S";
-const MAX_BYTES: u64 = 2048 * text::MIB;
+const MAX_BYTES: u64 = 2048 * files::MIB;
 
 /// What could be made of a result file.
 #[derive(Debug)]
@@ -74,7 +73,7 @@ fn read_one(path: &Path) -> Result<ResultFile> {
 
 /// One result, or several from `--append-result`.
 pub(crate) fn read(path: &Path) -> Result<Vec<ResultFile>> {
-    let text = text::read(path, MAX_BYTES)?;
+    let text = files::read_text(path, MAX_BYTES)?;
     let parse =
         |text: &str| serde_json::Deserializer::from_str(text).into_iter().collect::<Result<Vec<ResultFile>, _>>();
     let mut results = parse(&text)

@@ -10,9 +10,7 @@ use std::time::Duration;
 
 use brixbench_deploy::Reporter;
 use brixbench_deploy::cluster::Cluster;
-use brixbench_model::finding::Warning;
-use brixbench_model::job::Progress;
-use brixbench_model::run::{Phase, Target};
+use brixbench_model::{Phase, Progress, Target, Warning};
 use brixbench_scenario::settings::{Flags, Settings};
 use bytes::Bytes;
 use futures::StreamExt;

@@ -1,5 +1,5 @@
-use brixbench_model::record::{Failure, FailureClass, Record, RecordsHeader};
-use brixbench_model::records_file::Writer;
+use brixbench_model::{Failure, FailureClass, Record, RecordsHeader};
+use brixbench_store::records_file::Writer;
 use rstest::rstest;
 
 #[rstest]

@@ -6,9 +6,9 @@ use std::thread::{self, sleep};
 use std::time::Duration;
 
 use brixbench_load::Control;
-use brixbench_model::job::LoadJob;
-use brixbench_model::record::FailureClass::{Cancelled, Connect, Cut, Timeout};
-use brixbench_model::records_file;
+use brixbench_model::FailureClass::{Cancelled, Connect, Cut, Timeout};
+use brixbench_model::LoadJob;
+use brixbench_store::records_file;
 use jiff::{SignedDuration, Timestamp};
 use rstest::rstest;
 

@@ -1,6 +1,6 @@
 //! What the flags put on the wire, and which flags are refused.
 
-use brixbench_model::options::{LoadOptions, OWN_FLAGS, VLLM_ONLY_FLAGS};
+use brixbench_model::{LoadOptions, OWN_FLAGS, VLLM_ONLY_FLAGS};
 use clap::CommandFactory;
 use rstest::rstest;
 use serde_json::{Value, json};

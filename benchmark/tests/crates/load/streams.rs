@@ -1,8 +1,8 @@
 //! What each kind of stream comes to. Every case is also split at every byte.
 
 use brixbench_load::response::Texts;
-use brixbench_model::record::FailureClass::{self, Cut, Empty, Http, Malformed, Server};
-use brixbench_model::record::Record;
+use brixbench_model::FailureClass::{self, Cut, Empty, Http, Malformed, Server};
+use brixbench_model::Record;
 use rstest::rstest;
 
 use crate::load::mock::{CHUNKED, DONE, TOKEN, chunk};

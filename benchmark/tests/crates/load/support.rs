@@ -5,10 +5,8 @@ use std::path::Path;
 use anyhow::Result;
 use brixbench_load::Control;
 use brixbench_load::response::{Response, Texts};
-use brixbench_model::job::LoadJob;
-use brixbench_model::options::LoadOptions;
-use brixbench_model::record::{FailureClass, Phase, Record, RecordsHeader};
-use brixbench_model::records_file::{self, Tail};
+use brixbench_model::{FailureClass, LoadJob, LoadOptions, Record, RecordsHeader, RequestPhase};
+use brixbench_store::records_file::{self, Tail};
 use clap::Parser;
 
 use crate::load::mock::{self, Mock, Request};
@@ -43,7 +41,7 @@ pub fn read(path: &Path, control: &Control) -> Run {
     let (header, mut records, tail) = records_file::read(path).unwrap();
     assert_eq!(tail, Tail::Complete);
     records.sort_by_key(|record| (record.id, record.turn));
-    let (measured, warmup) = records.into_iter().partition(|record| record.phase == Phase::Measured);
+    let (measured, warmup) = records.into_iter().partition(|record| record.phase == RequestPhase::Measured);
     Run {
         header,
         measured,

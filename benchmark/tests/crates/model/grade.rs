@@ -1,6 +1,4 @@
-use brixbench_model::grade::{self, Grade};
-use brixbench_model::run::{Metadata, Summary};
-use brixbench_model::verdict::Verdict;
+use brixbench_model::{Grade, Metadata, Summary, Verdict, grades};
 use rstest::rstest;
 use serde_json::{Value, from_value, json};
 
@@ -35,7 +33,7 @@ fn a_run_has_the_gravest_grade_of_its_tests(
         });
         from_value::<Verdict>(verdict).unwrap()
     });
-    let grades = grade::grades(Some(&metadata), &summary, verdict.as_slice());
+    let grades = grades(Some(&metadata), &summary, verdict.as_slice());
     let worst = grades.into_iter().map(|(_, grade)| grade).max().unwrap();
     assert_eq!((worst, worst.exit_code(), worst.is_pass()), (expected, exit_code, exit_code == 0));
 }

@@ -1,5 +1,5 @@
-use brixbench_model::metric::Direction::{self, HigherIsBetter, LowerIsBetter};
-use brixbench_model::metric::{self, Latency, Metric, Statistic};
+use brixbench_model::Direction::{self, HigherIsBetter, LowerIsBetter};
+use brixbench_model::{Latency, Metric, Statistic, direction_by_words};
 use rstest::rstest;
 
 #[rstest]
@@ -36,5 +36,5 @@ fn an_unknown_metric_gets_a_suggestion(#[case] name: &str, #[case] expected: &st
 #[case("TITLE_SCORE", None)]
 #[case("THROUGHPUT_AT_TTFT", None)]
 fn other_tools_metrics_are_read_by_their_words(#[case] name: &str, #[case] direction: Option<Direction>) {
-    assert_eq!(metric::direction_by_words(name), direction);
+    assert_eq!(direction_by_words(name), direction);
 }

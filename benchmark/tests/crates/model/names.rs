@@ -1,5 +1,4 @@
-use brixbench_model::job::Note;
-use brixbench_model::run::{Phase, RunKey, RunKind, Target};
+use brixbench_model::{Note, Phase, RunKey, RunKind, Target};
 use rstest::rstest;
 use serde::Serialize;
 use serde::de::DeserializeOwned;

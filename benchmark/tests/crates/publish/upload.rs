@@ -2,8 +2,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use brixbench_model::files;
 use brixbench_publish::{Published, Settings, publish_to};
+use brixbench_store::files;
 use futures::TryStreamExt;
 use object_store::memory::InMemory;
 use object_store::throttle::{ThrottleConfig, ThrottledStore};

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use brixbench_model::run::{CaseResult, Status, SweepPoint};
+use brixbench_model::{CaseResult, Status, SweepPoint};
 use brixbench_report::{plot, render};
 
 use crate::report::fixture::{self, assert_in_order, case, failed, read};
@@ -82,7 +82,7 @@ fn an_hour_of_slices_is_thinned_without_losing_a_spike() {
 fn absurd_values_and_a_broken_file_still_give_a_report() {
     let run = fixture::run("absurd", vec![case("huge", 1e300), case("tiny", 1e-300), case("negative", -1.0)]);
     fixture::add_timeslices(&run, "tiny", 1e-300, 1);
-    brixbench_model::files::write(&run.join("huge/timeslices.json"), "{\"timesl").unwrap();
+    brixbench_store::files::write(&run.join("huge/timeslices.json"), "{\"timesl").unwrap();
     render(&run).unwrap();
     assert_in_order(&read(&run, "report.html"), &["cannot read", "timeslices.json"]);
     assert!(!figure(&run, "07-latency-over-time").contains("NaN"));

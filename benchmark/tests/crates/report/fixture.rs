@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use brixbench_model::engine_metrics::{EngineMetrics, EngineSample, EngineSeries};
-use brixbench_model::figures::Metrics;
-use brixbench_model::run::{CaseResult, Metadata, Provenance, Status, Summary};
-use brixbench_model::{files, text};
+use brixbench_model::{
+    CaseResult, EngineMetrics, EngineSample, EngineSeries, Metadata, Metrics, Provenance, Status, Summary,
+};
 use brixbench_stats::timeslices::{Distribution, Latencies, Timeslices, Window};
 use brixbench_stats::verdict::{Arm, Comparison, Gate};
+use brixbench_store::files;
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -134,7 +134,7 @@ pub fn add_timeslices(run: &Path, name: &str, slowness: f64, slices: u32) {
         prefix_cache_queries: Some(f64::from(second) * 1000.0),
     };
     let engines = ["a", "b"].map(|name| EngineSeries { name: name.into(), samples: (0..slices).map(sample).collect() });
-    let folder = run.join(text::slug(name));
+    let folder = run.join(files::slug(name));
     files::write(&folder.join(files::TIMESLICES_JSON), serde_json::to_vec(&timeslices).unwrap()).unwrap();
     files::write_json(&folder.join(files::ENGINE_METRICS), &EngineMetrics { simulated: true, engines: engines.into() })
         .unwrap();

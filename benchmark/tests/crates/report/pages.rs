@@ -1,4 +1,4 @@
-use brixbench_model::run::{CaseResult, Simulation};
+use brixbench_model::{CaseResult, Simulation};
 use brixbench_report::{append_step_summary, render};
 use rstest::rstest;
 use serde_json::json;
@@ -13,7 +13,7 @@ use crate::report::fixture::{self, assert_in_order, case, failed, read};
 #[case::regression(vec![case("a", 1.0)], &[1.5], "Regression")]
 #[case::failure(vec![case("a", 1.0), failed("b", "no GPU")], &[1.0], "Failed: 1 of 2 cases")]
 fn the_headline_is_the_worst_news(#[case] results: Vec<CaseResult>, #[case] slowness: &[f64], #[case] headline: &str) {
-    let run = fixture::run(&brixbench_model::text::slug(headline), results);
+    let run = fixture::run(&brixbench_store::files::slug(headline), results);
     if !slowness.is_empty() {
         fixture::add_comparison(&run, slowness);
     }

@@ -1,4 +1,4 @@
-use brixbench_model::run::CaseResult;
+use brixbench_model::CaseResult;
 use brixbench_report::{case_table, plot, summary_csv};
 use rstest::rstest;
 use serde_json::json;

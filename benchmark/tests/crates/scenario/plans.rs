@@ -1,4 +1,4 @@
-use brixbench_model::topology::Stage;
+use brixbench_model::Stage;
 use brixbench_scenario::{Flag, Provider, Source};
 use rstest::rstest;
 use serde_json::json;

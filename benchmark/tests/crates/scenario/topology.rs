@@ -1,7 +1,6 @@
 //! The spellings of the engines' and routers' own guides.
 
-use brixbench_model::run::Provenance;
-use brixbench_model::topology::Topology;
+use brixbench_model::{Provenance, Topology};
 use brixbench_scenario::Serving;
 use rstest::rstest;
 use serde_json::{Value, json};

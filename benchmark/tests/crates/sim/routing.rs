@@ -1,4 +1,4 @@
-use brixbench_model::topology::Stage::{self, Both, Decode, Prefill};
+use brixbench_model::Stage::{self, Both, Decode, Prefill};
 use brixbench_sim::Prompt;
 use brixbench_sim::router::{Pod, Route, Router};
 use rstest::rstest;

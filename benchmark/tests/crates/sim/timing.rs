@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use brixbench_model::topology::{Role, Stage, Topology};
+use brixbench_model::{Role, Stage, Topology};
 use brixbench_sim::{Cluster, Prompt, Token, service_time};
 use rstest::rstest;
 

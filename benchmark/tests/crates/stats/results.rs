@@ -1,9 +1,8 @@
 use std::fs;
 
-use brixbench_model::finding::joined;
-use brixbench_model::record::{FailureClass, Phase, Record};
-use brixbench_model::{files, metric};
+use brixbench_model::{FailureClass, Metric, Record, RequestPhase, joined};
 use brixbench_stats::{AnalyzeOptions, Columns};
+use brixbench_store::files;
 use rstest::rstest;
 use serde_json::{Value, json};
 
@@ -53,7 +52,7 @@ fn steady(count: i64) -> Vec<Record> {
     ""
 )]
 #[case::warm_up(
-    vec![Record { phase: Phase::Warmup, ..request(-9000, 5000, &[]) }, request(0, 500, &[])],
+    vec![Record { phase: RequestPhase::Warmup, ..request(-9000, 5000, &[]) }, request(0, 500, &[])],
     json!({"completed": 1, "mean_ttft_ms": 500.0, "duration": 0.5}),
     ""
 )]
@@ -160,9 +159,8 @@ fn every_number_is_in_the_table_of_metrics() {
         json!({"request-rate": "5", "percentile-metrics": ["client_queue_time", "e2el_including_client_queue"]});
     let record = Record { first_chunk_ns: None, first_answer_ns: None, ..request(1, 1, &[1]) };
     let metrics = analyze(json!({"options": options}), &[record]).metrics;
-    let unknown = metrics
-        .iter()
-        .filter(|(key, value)| (value.is_number() || value.is_null()) && key.parse::<metric::Metric>().is_err());
+    let unknown =
+        metrics.iter().filter(|(key, value)| (value.is_number() || value.is_null()) && key.parse::<Metric>().is_err());
     let settings = [
         "label",
         "model_id",

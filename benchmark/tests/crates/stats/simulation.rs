@@ -4,7 +4,7 @@
 
 use std::ops::RangeInclusive;
 
-use brixbench_model::verdict::Outcome;
+use brixbench_model::Outcome;
 use brixbench_stats::verdict::Comparison;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;

@@ -1,10 +1,9 @@
 use std::path::Path;
 
-use brixbench_model::record::{Failure, FailureClass, Record, RecordsHeader};
-use brixbench_model::records_file::Writer;
-use brixbench_model::run::{CaseResult, Status};
+use brixbench_model::{CaseResult, Failure, FailureClass, Record, RecordsHeader, Status};
 use brixbench_stats::verdict::{Arm, Comparison, Gate};
 use brixbench_stats::{Analysis, AnalyzeOptions};
+use brixbench_store::records_file::Writer;
 use serde_json::{Value, json};
 
 pub const MS: i64 = 1_000_000;

@@ -1,4 +1,4 @@
-use brixbench_model::record::{FailureClass, Phase, Record};
+use brixbench_model::{FailureClass, Record, RequestPhase};
 use brixbench_stats::Columns;
 use brixbench_stats::timeslices::{Method, Slicing, Timeslices, Window};
 use proptest::prelude::*;
@@ -7,7 +7,7 @@ use rstest::rstest;
 
 use crate::stats::support::{MS, assert_contains, assert_near, failed, request};
 
-fn slicing(seconds: f64, phase: Option<Phase>) -> Slicing {
+fn slicing(seconds: f64, phase: Option<RequestPhase>) -> Slicing {
     let limits = vec!["ttft:300".parse().unwrap(), "tpot:60".parse().unwrap()];
     Slicing { phase, slice_duration_s: seconds, percentiles: vec![99.9], limits, paced: true, simulated: false }
 }
@@ -39,7 +39,7 @@ fn shuffled(count: u32) -> Vec<Record> {
         let mut record = request(sent, i64::from(50 + n * 37 % 400), &(0..length).map(gap).collect::<Vec<_>>());
         record.scheduled_ns -= i64::from(n % 5) * 30 * MS;
         record.output_tokens += n % 3 * length / 2;
-        record.phase = if n < 50 { Phase::Warmup } else { Phase::Measured };
+        record.phase = if n < 50 { RequestPhase::Warmup } else { RequestPhase::Measured };
         if n % 29 == 3 { failed(record, FailureClass::Cut) } else { record }
     };
     (0..count).map(record).collect()
@@ -47,8 +47,8 @@ fn shuffled(count: u32) -> Vec<Record> {
 
 #[rstest]
 #[case("unscoped", None)]
-#[case("measured", Some(Phase::Measured))]
-fn both_paths_export_the_snapshot(#[case] name: &str, #[case] phase: Option<Phase>) {
+#[case("measured", Some(RequestPhase::Measured))]
+fn both_paths_export_the_snapshot(#[case] name: &str, #[case] phase: Option<RequestPhase>) {
     let [mask, indexed] =
         [Method::Mask, Method::Indexed].map(|method| export(&slices(&shuffled(400), &slicing(1.0, phase), method)));
     assert_eq!(mask, indexed);
@@ -59,7 +59,7 @@ fn both_paths_export_the_snapshot(#[case] name: &str, #[case] phase: Option<Phas
 fn neither_threads_nor_the_order_of_records_change_a_byte() {
     // Enough records for the passes over the whole run to be split.
     let mut records = shuffled(15_000);
-    let slicing = slicing(30.0, Some(Phase::Measured));
+    let slicing = slicing(30.0, Some(RequestPhase::Measured));
     let expected = export(&slices(&records, &slicing, Method::Mask));
     for threads in [1, 2, 7] {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
@@ -95,7 +95,7 @@ fn any_record() -> impl Strategy<Value = Record> {
         let decode_ns =
             itl_us.iter().map(|&gap| i64::from(gap) * 1000).sum::<i64>() + rounding_ns * i64::from(kind % 2);
         let last = record.end_ns + decode_ns.max(0);
-        let phase = if start < 0 { Phase::Warmup } else { Phase::Measured };
+        let phase = if start < 0 { RequestPhase::Warmup } else { RequestPhase::Measured };
         let record =
             Record { last_token_ns: Some(last), end_ns: last + tail * 25 * MS, itl_us, output_tokens, phase, ..record };
         if kind == 0 { failed(record, FailureClass::Server) } else { record }
@@ -109,7 +109,7 @@ proptest! {
     fn both_paths_agree_and_the_slices_add_up(
         records in prop::collection::vec(any_record(), 0..60),
         seconds in prop::sample::select(vec![0.025, 0.1, 0.333, 1.0, 1e12]),
-        phase in prop::option::of(Just(Phase::Measured)),
+        phase in prop::option::of(Just(RequestPhase::Measured)),
     ) {
         let indexed = slices(&records, &slicing(seconds, phase), Method::Indexed);
         prop_assert_eq!(export(&indexed), export(&slices(&records, &slicing(seconds, phase), Method::Mask)));

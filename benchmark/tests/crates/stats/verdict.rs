@@ -1,11 +1,10 @@
 use std::fs;
 
-use brixbench_model::files;
-use brixbench_model::metric::Direction::{self, HigherIsBetter, LowerIsBetter};
-use brixbench_model::run::{CaseResult, PodFacts, Simulation, Status};
-use brixbench_model::verdict::Outcome::{self, Inconclusive, Invalid, Pass, Regression};
-use brixbench_model::verdict::Verdicts;
+use brixbench_model::Direction::{self, HigherIsBetter, LowerIsBetter};
+use brixbench_model::Outcome::{self, Inconclusive, Invalid, Pass, Regression};
+use brixbench_model::{CaseResult, PodFacts, Simulation, Status, Verdicts};
 use brixbench_stats::verdict::{Comparison, Gate};
+use brixbench_store::files;
 use rstest::rstest;
 use serde_json::json;
 

@@ -1,7 +1,6 @@
 use std::fs;
 
-use brixbench_model::finding::joined;
-use brixbench_model::options::LoadOptions;
+use brixbench_model::{LoadOptions, joined};
 use brixbench_stats::{Analysis, AnalyzeOptions, Import};
 use rstest::rstest;
 use serde_json::{Value, json};

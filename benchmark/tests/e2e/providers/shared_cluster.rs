@@ -99,7 +99,7 @@ fn a_journal_of_format_1_is_replayed() {
     let user = User::with_aibrix();
     let before = gateway();
     let fixture = crate::support::workspace().join("benchmark/tests/fixtures/format-1/journal.json");
-    let mut journal: serde_json::Value = brixbench_model::files::read_json(&fixture).unwrap();
+    let mut journal: serde_json::Value = brixbench_store::files::read_json(&fixture).unwrap();
     // It is about another cluster's gateway, and this one may have come from the chart or the release.
     let restore = journal["steps"].as_array_mut().unwrap().iter_mut().find_map(|step| step.get_mut("restore")).unwrap();
     restore["saved"]["metadata"]["uid"] = before["metadata"]["uid"].clone();

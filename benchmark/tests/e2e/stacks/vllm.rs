@@ -140,7 +140,7 @@ mod full {
         sealed(&project, "VLLM", &script).exits(0);
         project.command("analyze theirs.json --out again").exits(0);
 
-        let read = |path: &str| -> Value { brixbench_model::files::read_json(&project.path().join(path)).unwrap() };
+        let read = |path: &str| -> Value { brixbench_store::files::read_json(&project.path().join(path)).unwrap() };
         let (theirs, again, native) = (read("theirs.json"), read("again/bench_results.json"), project.result("case"));
         for key in ["completed", "failed", "total_output_tokens"] {
             assert_eq!([&again[key], &native["metrics"][key]], [&theirs[key]; 2], "{key}");

@@ -6,12 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use backon::Retryable;
-use brixbench_model::job::{LoadJob, Progress};
-use brixbench_model::redact::Redactor;
-use brixbench_model::run::Phase;
-use brixbench_model::{files, records_file};
+use brixbench_model::{LoadJob, Phase, Progress};
 use brixbench_scenario::Workload;
 use brixbench_scenario::manifest::Object;
+use brixbench_store::{Redactor, files, records_file};
 use futures::future::{join_all, try_join_all};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};

@@ -7,11 +7,10 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use brixbench_model::options::OWN_FLAGS;
-use brixbench_model::redact::Redactor;
-use brixbench_model::run::Phase;
+use brixbench_model::{OWN_FLAGS, Phase};
 use brixbench_scenario::manifest::Object;
 use brixbench_scenario::{Flag, Workload};
+use brixbench_store::Redactor;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
@@ -140,7 +139,7 @@ impl<'a> VllmPod<'a> {
                 Ok(facts.next() == Some(&hex::encode(Sha256::digest(&bytes))))
             };
             match attempt.await {
-                Ok(true) => return brixbench_model::files::write(path, bytes),
+                Ok(true) => return brixbench_store::files::write(path, bytes),
                 Ok(false) => {
                     mismatches += 1;
                     ensure!(mismatches < 3, "the client's result does not match its checksum");
@@ -189,7 +188,7 @@ impl<'a> VllmPod<'a> {
         let count = options.num_warmups.to_string();
         let prefixes = options.num_warmups.min(options.prefix_repetition_num_prefixes.into()).to_string();
         let mut fewer = vec!["--num-prompts", &count];
-        if options.dataset_name == brixbench_model::options::Dataset::PrefixRepetition {
+        if options.dataset_name == brixbench_model::Dataset::PrefixRepetition {
             fewer.extend(["--prefix-repetition-num-prefixes", &prefixes]);
         }
         let warmup = (options.num_warmups > 0).then(|| client("warmup", seed.wrapping_add(WARMUP_SEED_SHIFT), &fewer));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use brixbench_model::run::Phase;
+use brixbench_model::Phase;
 use brixbench_scenario::manifest::Object;
 use kube::api::{DeleteParams, DynamicObject, Patch};
 use serde_json::Value;

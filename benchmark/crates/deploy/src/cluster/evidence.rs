@@ -4,10 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use brixbench_model::finding::Warning;
-use brixbench_model::redact::Redactor;
-use brixbench_model::run::PodFacts;
-use brixbench_model::{files, text};
+use brixbench_model::{PodFacts, Warning};
+use brixbench_store::{Redactor, files};
 use serde_json::{Value, json};
 
 use super::{Cluster, Container, Meta, Node, ObjectRef, Pod, all_ok, pod};
@@ -72,7 +70,7 @@ impl Cluster {
 
     pub(crate) async fn save_logs(&self, pods: &[Pod], folder: &Path, redactor: &Redactor) -> Result<()> {
         let save = async |pod: &Pod| {
-            let path = folder.join(format!("{}.log", text::slug(pod.name())));
+            let path = folder.join(format!("{}.log", files::slug(pod.name())));
             let log = self.whole_log(pod).await.with_context(|| format!("no log of pod {}", pod.name()))?;
             files::write(&path, redactor.scrub(&log))
         };

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use backon::Retryable;
-use brixbench_model::{files, text};
 use brixbench_scenario::manifest::Manifest;
+use brixbench_store::files;
 use serde_json::Value;
 use tokio::process::Command;
 
@@ -87,9 +87,9 @@ impl Helm<'_> {
         // Helm reads fewer encodings than we do.
         let copies = scratch(&self.cluster.settings.cache_dir())?;
         for (index, path) in values.iter().enumerate() {
-            let name = text::slug(&path.file_name().unwrap_or_default().to_string_lossy());
+            let name = files::slug(&path.file_name().unwrap_or_default().to_string_lossy());
             let copy = copies.path().join(format!("{index}-{name}"));
-            files::write(&copy, text::read(path, MAX_YAML_BYTES)?)?;
+            files::write(&copy, files::read_text(path, MAX_YAML_BYTES)?)?;
             helm.arg("--values").arg(copy);
         }
         self.commands.run(helm).await

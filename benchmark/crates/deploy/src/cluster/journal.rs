@@ -4,7 +4,7 @@
 use std::cell::RefCell;
 
 use anyhow::{Context, Result};
-use brixbench_model::finding::Warning;
+use brixbench_model::Warning;
 use brixbench_scenario::manifest::Object;
 use kube::api::{DeleteParams, DynamicObject};
 use serde::{Deserialize, Serialize};

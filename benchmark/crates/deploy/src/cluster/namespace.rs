@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use brixbench_model::finding::Warning;
+use brixbench_model::Warning;
 use brixbench_scenario::OWN_NAMESPACES;
 use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
 use kube::api::{DeleteParams, DynamicObject, Patch, PostParams};

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use brixbench_model::finding::Warning;
+use brixbench_model::Warning;
 use futures::AsyncReadExt;
 use futures::future::select_all;
 use k8s_openapi::api::core::v1::{ContainerStatus, Event, Pod};

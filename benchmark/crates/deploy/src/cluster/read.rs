@@ -40,7 +40,7 @@ impl Cluster {
     /// `None` where the cluster does not serve it.
     pub(crate) async fn find_kind(&self, api_version: &str, kind: &str) -> Result<Option<Kind>> {
         let key = (api_version.to_owned(), kind.to_owned());
-        let kinds = || self.kinds.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        let kinds = || self.kinds.lock();
         if !kinds().contains_key(&key) {
             let version: GroupVersion = api_version.parse()?;
             let group = match self.retry(|| kube::discovery::pinned_group(&self.client, &version)).await {

@@ -47,7 +47,7 @@ impl Entry {
 
     pub fn started(&mut self, pid: u32, url: &str) -> Result<()> {
         self.group = group(&pid.to_string());
-        let written = brixbench_model::files::write(&self.folder.join(FACTS), format!("{pid} {url}\n"));
+        let written = brixbench_store::files::write(&self.folder.join(FACTS), format!("{pid} {url}\n"));
         written.inspect_err(|_| self.signal(Signal::KILL))
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use brixbench_model::engine_metrics::EngineSample;
+use brixbench_model::EngineSample;
 
 // Each quantity under the names of vLLM, SGLang, TensorRT-LLM and llama.cpp. A counter's `_total` is left off.
 const WAITING: &[&str] = &[

@@ -15,8 +15,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
-use brixbench_model::finding::{Invalid, Warning};
-use brixbench_model::run::Phase;
+use brixbench_model::{Invalid, Phase, Warning};
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Aibrix, Source, Stack};
 

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
-use brixbench_model::files;
-use brixbench_model::run::Phase;
+use brixbench_model::Phase;
 use brixbench_scenario::manifest::Object;
 use brixbench_scenario::manifest::dynamo_graph::{self, Component};
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Dynamo, Stack};
+use brixbench_store::files;
 use serde_json::{Value, json};
 
 use super::pod_monitors::{Monitor, labelled};

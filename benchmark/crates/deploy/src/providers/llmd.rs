@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
-use brixbench_model::finding::Warning;
-use brixbench_model::run::Phase;
+use brixbench_model::{Phase, Warning};
 use brixbench_scenario::manifest::{Manifest, Object};
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Llmd, ServicePort, Stack};

@@ -1,7 +1,7 @@
 //! PodMonitors, under the names and jobs that the Go brixbench's dashboards read.
 
 use anyhow::{Context, Result};
-use brixbench_model::finding::Warning;
+use brixbench_model::Warning;
 use brixbench_scenario::manifest::Object;
 use brixbench_scenario::{OWN_NAMESPACES, Stack};
 use kube::api::Patch;

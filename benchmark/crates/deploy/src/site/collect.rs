@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
-use brixbench_model::redact::Redactor;
-use brixbench_model::run::PodFacts;
-use brixbench_model::{files, text};
+use brixbench_model::PodFacts;
+use brixbench_store::{Redactor, files};
 
 use super::Site;
 use crate::cluster::evidence::{list_of, write_yaml};
@@ -24,7 +23,7 @@ pub struct Observed {
 impl Site {
     /// Stores what it can, and reports what it could not beside what it saw.
     pub(crate) async fn collect(&self, folder: &Path, redactor: &mut Redactor) -> (Observed, Result<()>) {
-        let (cluster, state) = (&self.cluster, self.state().clone());
+        let (cluster, state) = (&self.cluster, self.state.lock().clone());
         let mut observed = state.observed;
         let mut results = vec![self.commands.save(&folder.join("commands"), redactor)];
         if !self.editor.is_open().await {
@@ -40,7 +39,7 @@ impl Site {
         }
         let mut objects = self.applied.get().cloned().unwrap_or_default();
         objects.retain(|target| !matches!(target.kind.as_str(), "Secret" | CRD));
-        let path_of = |kind: &str, name: &str| yaml.join(text::slug(&format!("{kind}-{name}")) + ".yaml");
+        let path_of = |kind: &str, name: &str| yaml.join(files::slug(&format!("{kind}-{name}")) + ".yaml");
         let of_manifest = objects.into_iter().map(|target| (path_of(&target.kind, &target.name), target));
         for (path, target) in of_manifest.chain(state.extra_yaml) {
             if let Some(found) = cluster.get_json(&target).await.transpose() {

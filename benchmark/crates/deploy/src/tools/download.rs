@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use brixbench_model::text::MIB;
-use brixbench_model::{files, redact};
 use brixbench_scenario::manifest::Manifest;
+use brixbench_store::files::{self, MIB};
+use brixbench_store::redact;
 use reqwest::StatusCode;
 
 use super::MAX_YAML_BYTES;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use brixbench_model::redact;
+use brixbench_store::redact;
 use tokio::process::Command;
 
 use super::{Commands, scratch};

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, Waker};
 
-use brixbench_model::record::{Failure, FailureClass};
+use brixbench_model::{Failure, FailureClass};
 use rustix::io::Errno;
 use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
 use tokio_rustls::TlsConnector;

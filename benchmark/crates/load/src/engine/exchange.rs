@@ -3,11 +3,10 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io;
-use std::sync::PoisonError;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 
-use brixbench_model::record::{Failure, FailureClass, Record};
+use brixbench_model::{Failure, FailureClass, Record};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -62,7 +61,7 @@ pub async fn run(lane: &LaneState, request: Vec<u8>, record: &mut Record, stop: 
 impl Exchange<'_> {
     /// Gives the time at which the response ended.
     async fn run(&mut self) -> Result<i64, Failure> {
-        let idle = || self.lane.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let idle = || self.lane.idle.lock();
         let mut kept = std::iter::from_fn(|| idle().pop()).find_map(|mut kept| kept.is_quiet().then_some(kept));
         loop {
             let may_be_stale = kept.is_some();

@@ -1,10 +1,11 @@
 //! One thread's event loop, and the conversations that it carries.
 
+use std::sync::Arc;
 use std::sync::mpsc::Sender;
-use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
-use brixbench_model::record::{Phase, Record};
+use brixbench_model::{Record, RequestPhase};
+use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::mpsc::Receiver;
 use tokio::task::{JoinError, JoinSet};
@@ -48,7 +49,7 @@ pub struct LaneState {
 /// A lane during one phase.
 struct Shift {
     lane: Arc<LaneState>,
-    phase: Phase,
+    phase: RequestPhase,
     finished: Sender<Finished>,
     free: Option<Sender<Freed>>,
     stop: CancellationToken,
@@ -65,7 +66,7 @@ impl Lane {
     /// Blocks until `admissions` is closed and every conversation has ended.
     pub fn serve(
         &self,
-        phase: Phase,
+        phase: RequestPhase,
         mut admissions: Receiver<Admission>,
         finished: Sender<Finished>,
         free: Option<Sender<Freed>>,
@@ -155,7 +156,7 @@ impl Shift {
     }
 
     fn request_id(&self, id: u64, turn: u32) -> String {
-        let phase = if self.phase == Phase::Warmup { "warmup-" } else { "" };
+        let phase = if self.phase == RequestPhase::Warmup { "warmup-" } else { "" };
         if turn == 0 { format!("{phase}{id}") } else { format!("{phase}{id}-turn{turn}") }
     }
 }

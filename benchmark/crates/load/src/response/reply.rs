@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use brixbench_api::Api;
 use brixbench_api::chunk::{self, Choice, Chunk, Usage};
 use brixbench_api::sse::{Event, Kind, Unfinished};
-use brixbench_model::record::{Failure, FailureClass, Record};
+use brixbench_model::{Failure, FailureClass, Record};
 use serde_json::Value;
 
 use super::{failure, lossy};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use brixbench_model::files;
+use brixbench_store::files;
 use reqwest::StatusCode;
 
 use super::{FILE, MAX_BYTES};

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use brixbench_model::options::{JsonObject, MAX_TOKENS};
-use brixbench_model::text::{self, MIB};
+use brixbench_model::{JsonObject, MAX_TOKENS};
+use brixbench_store::files::{self, MIB};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -17,7 +17,7 @@ pub struct File<'a> {
 
 impl<'a> File<'a> {
     pub fn read(path: &'a Path) -> Result<Self> {
-        Ok(Self { path, text: text::read(path, MAX_BYTES)? })
+        Ok(Self { path, text: files::read_text(path, MAX_BYTES)? })
     }
 
     /// Checks the syntax of all rows, and leaves their contents for [`File::parse`], as few may be needed.

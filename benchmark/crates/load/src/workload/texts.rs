@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use brixbench_model::options::{Dataset, LoadOptions};
+use brixbench_model::{Dataset, LoadOptions};
 use rayon::prelude::*;
 
 use super::Turn;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use brixbench_model::options::LoadOptions;
+use brixbench_model::LoadOptions;
 use serde_json::Value;
 
 use super::Turn;

@@ -1,6 +1,5 @@
 //! The types of single flags.
 
-use std::fmt;
 use std::str::FromStr;
 
 use clap::ValueEnum;
@@ -110,22 +109,13 @@ pub struct Limit {
     pub ms: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
 pub enum LimitedMetric {
     Ttft,
     Tpot,
     E2el,
-}
-
-impl fmt::Display for LimitedMetric {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Ttft => "ttft",
-            Self::Tpot => "tpot",
-            Self::E2el => "e2el",
-        })
-    }
 }
 
 impl FromStr for Limit {

@@ -1,26 +1,30 @@
 //! Values that a run stores as one string. Each is spelt here, and read back here alone.
 
-use std::fmt;
-
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
-use crate::files::{REPEAT, STEP};
+pub const REPEAT: &str = ".repeat-";
+pub const STEP: &str = ".step-";
 
 /// One run of a case. Its `Display` is the result's `testcase`, and names its folder.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(from = "String", into = "String")]
+#[display("{case}{kind}")]
 pub struct RunKey {
     pub case: String,
     pub kind: RunKind,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display)]
 pub enum RunKind {
     #[default]
+    #[display("")]
     First,
     /// Counts from 2.
+    #[display("{REPEAT}{_0}")]
     Repeat(u32),
     /// Of a capacity search; counts from 1.
+    #[display("{STEP}{_0}")]
     Step(u32),
 }
 
@@ -44,16 +48,6 @@ impl RunKey {
     }
 }
 
-impl fmt::Display for RunKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.kind {
-            RunKind::First => f.write_str(&self.case),
-            RunKind::Repeat(number) => write!(f, "{}{REPEAT}{number}", self.case),
-            RunKind::Step(number) => write!(f, "{}{STEP}{number}", self.case),
-        }
-    }
-}
-
 /// No case's own name holds these infixes, since a scenario refuses them.
 impl<S: AsRef<str>> From<S> for RunKey {
     fn from(name: S) -> Self {
@@ -74,20 +68,20 @@ impl From<RunKey> for String {
 }
 
 /// What served a run.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, Display)]
 #[serde(from = "String", into = "String")]
 pub enum Target {
     /// The Go brixbench does not say.
     #[default]
+    #[display("")]
     Unknown,
+    #[display("SIMULATED")]
     Simulated,
-    /// Processes and endpoints alone.
+    #[display("the servers that the cases name")]
     OwnServers,
-    Cluster {
-        /// The context and its server.
-        place: String,
-        version: Option<String>,
-    },
+    /// `place` is the context and its server.
+    #[display("{place}{}", version.as_ref().map(|it| format!(" (Kubernetes {it})")).unwrap_or_default())]
+    Cluster { place: String, version: Option<String> },
 }
 
 impl Target {
@@ -96,18 +90,6 @@ impl Target {
         match (self, other) {
             (Self::Cluster { place, .. }, Self::Cluster { place: other, .. }) => place == other,
             _ => self == other,
-        }
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unknown => Ok(()),
-            Self::Simulated => f.write_str("SIMULATED"),
-            Self::OwnServers => f.write_str("the servers that the cases name"),
-            Self::Cluster { place, version: Some(version) } => write!(f, "{place} (Kubernetes {version})"),
-            Self::Cluster { place, version: None } => f.write_str(place),
         }
     }
 }
@@ -129,15 +111,18 @@ impl From<Target> for String {
 }
 
 /// A part of a case's life, in the order in which they can begin.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
 pub enum Phase {
     Source,
     #[serde(rename = "gateway image")]
+    #[display("gateway image")]
     GatewayImage,
     Reset,
     Deploy,
     #[serde(rename = "control plane")]
+    #[display("control plane")]
     ControlPlane,
     Ready,
     Client,
@@ -146,12 +131,7 @@ pub enum Phase {
     Collect,
     Teardown,
     #[serde(rename = "namespace deletion")]
+    #[display("namespace deletion")]
     NamespaceDeletion,
     Push,
-}
-
-impl fmt::Display for Phase {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
 }

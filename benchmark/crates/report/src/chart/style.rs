@@ -1,8 +1,7 @@
 //! Colours.
 
-use std::fmt;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("#{_0:06x}")]
 pub struct Colour(u32);
 
 pub const INK: Colour = Colour(0x1f2328);
@@ -27,12 +26,6 @@ impl Colour {
             ((own + (other - own) * share).round() as u32) << shift
         };
         Self(channel(16) | channel(8) | channel(0))
-    }
-}
-
-impl fmt::Display for Colour {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "#{:06x}", self.0)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Figures with a row for each case.
 
-use brixbench_model::metric::{Latency, Metric, Statistic};
+use brixbench_model::{Latency, Metric, Statistic};
 use brixbench_stats::timeslices::{Distribution, Latencies};
 
 use super::tail_percentiles;

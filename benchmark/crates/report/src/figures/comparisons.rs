@@ -1,7 +1,6 @@
 //! Each comparison's interval against its threshold.
 
-use brixbench_model::metric::Direction;
-use brixbench_model::verdict::{MetricVerdict, Verdict};
+use brixbench_model::{Direction, MetricVerdict, Verdict};
 
 use crate::chart::rows::{Mark, Row, RowChart};
 use crate::chart::{Chart, Figure, Style};

@@ -1,6 +1,6 @@
 //! What the engines said about themselves, on the time axis of the timeslices.
 
-use brixbench_model::engine_metrics::{EngineSample, EngineSeries};
+use brixbench_model::{EngineSample, EngineSeries};
 
 use super::over_time::{Merge, Timeline};
 use crate::chart::Figure;

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use brixbench_model::metric::{Latency, Metric, Statistic};
-use brixbench_model::run::SweepPoint;
+use brixbench_model::{Latency, Metric, Statistic, SweepPoint};
 
 use super::tail_percentiles;
 use crate::chart::lines::{Axis, LineChart, Marker, Panel, Point, Series};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use brixbench_model::metric::{Latency, Metric};
+use brixbench_model::{Latency, Metric};
 use jiff::Timestamp;
 
 use crate::chart::lines::{Axis, LineChart, Marker, Panel, Point, Series};

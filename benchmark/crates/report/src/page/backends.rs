@@ -1,7 +1,7 @@
 //! The page of `brixbench compare-backends`.
 
 use anyhow::Result;
-use brixbench_model::metric::Direction;
+use brixbench_model::Direction;
 use brixbench_stats::backends::{BackendComparison, Pair};
 
 use super::{Block, Page};

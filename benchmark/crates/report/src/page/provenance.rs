@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use brixbench_model::run::{CaseResult, Metadata, PodFacts};
+use brixbench_model::{CaseResult, Metadata, PodFacts};
 
 use super::Block;
 use crate::format;

@@ -1,8 +1,7 @@
 //! A run's `report.html`.
 
 use anyhow::Result;
-use brixbench_model::metric::Metric;
-use brixbench_model::verdict::{MetricVerdict, Verdict};
+use brixbench_model::{Metric, MetricVerdict, Verdict};
 
 use super::{Block, Page, provenance};
 use crate::chart::Drawing;

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use brixbench_model::text;
 use serde_json::Value;
 
 /// The words of containers' commands, scripts included, with the variables that they set filled in.
@@ -12,7 +13,7 @@ pub struct CommandLine {
 
 /// The engines' parsers take `_` for `-`, and their guides use both.
 fn is_flag(word: &str, flags: &[&str]) -> bool {
-    flags.contains(&word.replace('_', "-").as_str())
+    flags.iter().any(|flag| text::key(flag) == text::key(word))
 }
 
 impl CommandLine {

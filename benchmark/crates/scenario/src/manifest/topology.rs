@@ -1,7 +1,7 @@
 //! The model, roles and replicas that a manifest describes.
 
 use anyhow::{Result, bail, ensure};
-use brixbench_model::topology::{Role, Stage, Topology};
+use brixbench_model::{Role, Stage, Topology};
 use serde_json::Value;
 
 use super::command_line::CommandLine;

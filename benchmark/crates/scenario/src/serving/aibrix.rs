@@ -1,6 +1,7 @@
 //! The keys of `provider: aibrix`.
 
 use anyhow::Result;
+use brixbench_model::text::same_key;
 use serde::Deserialize;
 
 use crate::format::CaseKeys;
@@ -91,7 +92,7 @@ fn gateway_file(spot: &Spot) -> Result<GatewayFile> {
         }
         let PatchTarget { kind, name, namespace, r#type } = document.key("patchTarget").read()?;
         if let Some(body) = body.as_object_mut() {
-            body.retain(|key, _| !yaml::same_key(key, "patchTarget"));
+            body.retain(|key, _| !same_key(key, "patchTarget"));
         }
         let strategic = matches!(r#type, Some(PatchType::Strategic));
         if !strategic && body.to_string().contains("\"$patch\":") {

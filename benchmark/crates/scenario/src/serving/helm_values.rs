@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use brixbench_model::text;
+use brixbench_store::files;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -33,7 +33,7 @@ pub fn llmd_routing(files: &[PathBuf], disaggregated: bool) -> Result<&'static s
 
 /// What Helm would get from the file, since `serde_yaml` has its grammar. A file that has no such values stays text.
 fn read(path: &Path) -> Result<Value> {
-    let text = text::read(path, yaml::MAX_BYTES)?;
+    let text = files::read_text(path, yaml::MAX_BYTES)?;
     // After an error the documents never end, so this must stop at the first.
     let documents: Result<Value, _> = serde_yaml::Deserializer::from_str(&text).map(Value::deserialize).collect();
     Ok(documents.unwrap_or(Value::String(text)))

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use anyhow::Result;
-use brixbench_model::text::{self, suggestion};
+use brixbench_model::text::suggestion;
+use brixbench_store::files;
 use regex::Regex;
 
 use super::shell;
@@ -43,7 +44,7 @@ pub fn read(
     for (process, spot) in all.iter().zip(&spots) {
         // They name the logs.
         let own = BTreeSet::from_iter(process.replica_names().into_iter().chain([process.name.clone()]));
-        if let Some(taken) = own.iter().find(|name| !names.insert(text::slug(name))) {
+        if let Some(taken) = own.iter().find(|name| !names.insert(files::slug(name))) {
             return Err(spot.key("name").error(format!("another process is called `{taken}`")));
         }
         process.parts().try_for_each(|part| check_reference(part, &all)).map_err(|cause| spot.error(cause))?;

@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use brixbench_api::Api;
-use brixbench_model::options::{OWN_FLAGS, VLLM_ONLY_FLAGS};
-use brixbench_model::text::suggestion;
+use brixbench_model::text::{same_key, suggestion};
+use brixbench_model::{OWN_FLAGS, VLLM_ONLY_FLAGS};
 
 use super::ClientKind;
 use super::load::{Flag, LoadFlags, PARSER};
 use crate::locate;
-use crate::yaml::{self, Spot, same_key};
+use crate::yaml::{self, Spot};
 
 /// The Go brixbench's, apart from those that depend on other flags.
 const DEFAULTS: [(&str, &str); 10] = [

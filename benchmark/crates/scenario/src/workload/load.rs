@@ -1,10 +1,9 @@
 //! A load as flags, which is the one form in which it is written and changed.
 
-use std::ops::Deref;
 use std::sync::LazyLock;
 
 use anyhow::{Result, anyhow};
-use brixbench_model::options::LoadOptions;
+use brixbench_model::LoadOptions;
 use clap::{Command, CommandFactory, FromArgMatches};
 
 pub(super) static PARSER: LazyLock<Command> = LazyLock::new(|| {
@@ -36,10 +35,11 @@ impl Flag {
 }
 
 /// It reads as the [`LoadOptions`] that its flags parse to. Those cannot be changed, so the two clients always agree.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Deref)]
 pub struct LoadFlags {
     written: Vec<Flag>,
     refined: Vec<Flag>,
+    #[deref]
     parsed: LoadOptions,
 }
 
@@ -80,14 +80,6 @@ impl LoadFlags {
         let unrefined = self.written.iter().filter(|flag| self.refined.iter().all(|other| other.name != flag.name));
         self.parsed = parse(unrefined.chain(&self.refined))?;
         Ok(())
-    }
-}
-
-impl Deref for LoadFlags {
-    type Target = LoadOptions;
-
-    fn deref(&self) -> &LoadOptions {
-        &self.parsed
     }
 }
 

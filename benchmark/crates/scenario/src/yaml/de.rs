@@ -3,10 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
-use brixbench_model::text::suggestion;
+use brixbench_model::text::{same_key, suggestion};
 use serde::de::{self, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
 
-use super::{Spot, boolean, same_key};
+use super::{Spot, boolean};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

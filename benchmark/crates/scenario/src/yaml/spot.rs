@@ -5,9 +5,10 @@ use std::fmt::Display;
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
+use brixbench_model::text::same_key;
 use serde::de::DeserializeOwned;
 
-use super::{Entry, NULLS, Node, Value, same_key};
+use super::{Entry, NULLS, Node, Value};
 
 #[derive(Clone)]
 pub struct Spot<'a> {

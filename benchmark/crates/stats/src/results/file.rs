@@ -1,7 +1,6 @@
 //! The result file: the figures, then vLLM's per-request arrays, which are streamed because they can be huge.
 
-use brixbench_model::figures::Metrics;
-use brixbench_model::record::Phase;
+use brixbench_model::{Metrics, RequestPhase};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::columns::{Columns, seconds};
@@ -15,7 +14,7 @@ pub(crate) struct ResultFile<'a> {
 impl Serialize for ResultFile<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let c = self.columns;
-        let mut rows = c.rows(Some(Phase::Measured));
+        let mut rows = c.rows(Some(RequestPhase::Measured));
         rows.sort_by_cached_key(|&row| (c.details[row].id, c.details[row].turn));
         let rows = || rows.iter().copied();
         // As in vLLM, a failure has zeros and an error.
@@ -31,7 +30,7 @@ impl Serialize for ResultFile<'_> {
             let gaps = |row| Each(c.itl_us.list(row).iter().map(|&gap| f64::from(gap) / 1e6));
             let error = |row| {
                 let failure = c.failures.get(&row);
-                failure.map_or(String::new(), |failure| format!("{}: {}", failure.class.name(), failure.message))
+                failure.map_or(String::new(), |failure| format!("{}: {}", failure.class, failure.message))
             };
             map.serialize_entry("input_lens", &Each(rows().map(|row| c.details[row].input_tokens)))?;
             map.serialize_entry("output_lens", &Each(rows().map(output_len)))?;

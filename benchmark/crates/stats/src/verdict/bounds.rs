@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use brixbench_model::verdict::Outcome;
+use brixbench_model::Outcome;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// The chance that a bound is wrong, over all looks together.

@@ -2,10 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use brixbench_model::display;
-use brixbench_model::metric::Metric;
-use brixbench_model::run::CaseResult;
-use brixbench_model::verdict::Difference;
+use brixbench_model::{CaseResult, Difference, Metric, display};
 use serde_json::Value;
 
 /// A difference in an aspect that begins with one of these must be announced.

@@ -1,9 +1,7 @@
 //! One metric under one threshold.
 
 use anyhow::{Context, Result, bail, ensure};
-use brixbench_model::display;
-use brixbench_model::metric::{self, Direction, Metric, Unit};
-use brixbench_model::verdict::{MetricVerdict, Outcome};
+use brixbench_model::{DEFAULT_COMPARED, Direction, Metric, MetricVerdict, Outcome, Unit, display};
 
 use super::bounds::{MAX_REPEATS, Test};
 use super::{Arm, Comparison};
@@ -64,7 +62,7 @@ impl Gate {
 
     /// Median TTFT, TPOT and E2EL, and output throughput.
     pub fn defaults(threshold_pct: f64) -> Result<Vec<Self>> {
-        metric::DEFAULT_COMPARED.iter().map(|metric| Self::new(&metric.to_string(), threshold_pct, None)).collect()
+        DEFAULT_COMPARED.iter().map(|metric| Self::new(&metric.to_string(), threshold_pct, None)).collect()
     }
 
     pub(super) fn judge(&self, comparison: &Comparison) -> MetricVerdict {

@@ -1,8 +1,7 @@
 //! The verdicts of a run's own comparisons, from its plans and results alone.
 
 use anyhow::Result;
-use brixbench_model::run::{Metadata, RunKey, Summary};
-use brixbench_model::verdict::{Plan, Verdict};
+use brixbench_model::{Metadata, Plan, RunKey, Summary, Verdict};
 
 use super::{Arm, Comparison, Gate};
 

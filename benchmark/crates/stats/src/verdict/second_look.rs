@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::Result;
-use brixbench_model::run::RunFolder;
-use brixbench_model::verdict::{MetricVerdict, Outcome, Verdict};
+use brixbench_model::{MetricVerdict, Outcome, Verdict};
+use brixbench_store::RunFolder;
 
 use super::{Arm, Comparison, conclusion, planned};
 

@@ -4,10 +4,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use brixbench_model::metric::{DEFAULT_THRESHOLD_PCT, Metric};
-use brixbench_model::run::{CaseResult, RunFolder, RunKey, Status};
-use brixbench_model::verdict::{Outcome, Verdicts};
-use brixbench_model::{files, text};
+use brixbench_model::{CaseResult, DEFAULT_THRESHOLD_PCT, Metric, Outcome, RunKey, Status, Verdicts, text};
+use brixbench_store::{RunFolder, files};
 
 use super::second_look::FirstLook;
 use super::{Arm, Comparison, Gate};

@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use brixbench_model::finding::Warning;
-use brixbench_model::run::Phase;
+use brixbench_model::{Phase, Warning};
 use brixbench_scenario::Aibrix;
 use brixbench_scenario::manifest::{Manifest, Object};
 use tokio::process::Command;

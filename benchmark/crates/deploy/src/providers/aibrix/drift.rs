@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
-use brixbench_model::options::{REDACTED, is_credential};
-use brixbench_model::redact;
+use brixbench_model::{REDACTED, is_credential};
 use brixbench_scenario::Aibrix;
+use brixbench_store::redact;
 
 use super::layout::{GATEWAY_CONTAINER, containers, gateway, pods_of};
 use crate::Site;

@@ -1,7 +1,7 @@
 //! Changing the shared gateway for one case, and finding the way in through Envoy.
 
 use anyhow::{Context, Result, bail, ensure};
-use brixbench_model::finding::Warning;
+use brixbench_model::Warning;
 use brixbench_scenario::{Aibrix, Change, ServicePort};
 use futures::future::try_join_all;
 use kube::api::Patch;

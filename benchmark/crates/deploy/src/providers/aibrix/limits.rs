@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::Result;
-use brixbench_model::record::{FailureClass, Record};
-use brixbench_model::records_file::Reader;
+use brixbench_model::{FailureClass, Record};
 use brixbench_scenario::Aibrix;
+use brixbench_store::records_file::Reader;
 
 /// The timer starts once the gateway has routed the request, and that may include a prefill.
 const LATE_BY_S: u64 = 10;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use brixbench_model::finding::Warning;
+use brixbench_model::Warning;
 
 use super::layout::{gateway, pods_of};
 use crate::Site;

@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use brixbench_model::finding::Warning;
-use brixbench_model::run::Phase;
-use brixbench_model::{files, text};
+use brixbench_model::{Phase, Warning};
 use brixbench_scenario::manifest::Manifest;
 use brixbench_scenario::{Aibrix, Source};
+use brixbench_store::files;
 use tempfile::TempDir;
 use tokio::process::Command;
 
@@ -95,7 +94,7 @@ pub async fn fetch(site: &Site, case: &Aibrix) -> Result<Fetched> {
 async fn export(site: &Site, repository: &Repository<'_>, commit: &str, with_edits: bool) -> Result<Tree> {
     let folder = scratch(&site.cluster.settings.cache_dir())?;
     let release = repository.nearest_release(commit).await.unwrap_or("v0.0.0".into());
-    let mut identity = format!("{}-{commit:.7}", text::slug(&release));
+    let mut identity = format!("{}-{commit:.7}", files::slug(&release));
     if let Some(edits) = repository.export(commit, with_edits, folder.path()).await? {
         identity += &format!("-edited-{edits:.12}");
     }
@@ -111,7 +110,7 @@ async fn release_commit(site: &Site, version: &str) -> Option<String> {
         if !path.exists() {
             files::write(&path, git::remote_tag(&site.commands, &settings.mirrors.aibrix_repository, version).await?)?;
         }
-        text::read(&path, text::MIB)
+        files::read_text(&path, files::MIB)
     };
     let warn = |error: &_| {
         site.cluster.ui.warn(Warning::Deployment(format!("the commit of {version} is not recorded: {error:#}")))
@@ -187,7 +186,7 @@ async fn build(site: &Site, case: &Aibrix, tree: &Tree, architecture: &str) -> R
         return Ok(image);
     }
     let dockerfile =
-        text::read(&tree.folder.path().join(DOCKERFILE), text::MIB).context("the source is not AIBrix's")?;
+        files::read_text(&tree.folder.path().join(DOCKERFILE), files::MIB).context("the source is not AIBrix's")?;
     if !dockerfile.contains("RUNTIME_IMAGE") {
         site.cluster.ui.warn(Warning::Deployment(format!(
             "this source's {DOCKERFILE} chooses its own base, so {base} is not used"

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use brixbench_model::finding::{Invalid, Warning};
+use brixbench_model::{Invalid, Warning};
 use brixbench_scenario::Aibrix;
 use brixbench_scenario::manifest::Object;
 use k8s_openapi::Resource;

@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use brixbench_model::table::Table;
+use brixbench_store::Table;
 use rstest::rstest;
 
 fn read(text: &str) -> Result<Vec<(String, Option<f64>)>> {

@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
+use brixbench_model::{REDACTED, is_credential};
 use regex::{Captures, Regex};
 use serde_json::Value;
-
-use crate::options::{REDACTED, is_credential};
 
 /// Shorter values, such as `true`, would match all over a log.
 const MIN_SCRUBBED: usize = 8;

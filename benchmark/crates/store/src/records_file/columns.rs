@@ -9,11 +9,11 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Int64Type, UInt16Type, UInt32Type, UInt64Type};
 use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, RecordBatch, StringArray};
 use arrow_schema::{Field, Schema, SchemaRef};
+use brixbench_model::{Failure, FailureClass, Record, RequestPhase};
 use serde::Deserialize;
 use serde::de::value::{Error, StrDeserializer};
 
 use super::HEADER_KEY;
-use crate::record::{Failure, FailureClass, Phase, Record};
 
 pub fn schema(header_json: String) -> Result<SchemaRef> {
     let fields = columns(&[])?.into_iter().map(|(name, array)| Field::new(name, array.data_type().clone(), true));
@@ -33,6 +33,8 @@ fn columns(records: &[Record]) -> Result<Vec<(&'static str, ArrayRef)>> {
     let count = |get| number::<UInt32Type>(records, get);
     let text =
         |get: fn(&Record) -> Option<&str>| Arc::new(records.iter().map(get).collect::<StringArray>()) as ArrayRef;
+    let word =
+        |get: fn(&Record) -> Option<String>| Arc::new(records.iter().map(get).collect::<StringArray>()) as ArrayRef;
 
     let gaps = UInt32Builder::with_capacity(records.iter().map(|record| record.itl_us.len()).sum());
     let mut itl = ListBuilder::with_capacity(gaps, records.len());
@@ -50,7 +52,7 @@ fn columns(records: &[Record]) -> Result<Vec<(&'static str, ArrayRef)>> {
 
     Ok(vec![
         ("id", number::<UInt64Type>(records, |r| Some(r.id))),
-        ("phase", text(|r| Some(r.phase.name()))),
+        ("phase", word(|r| Some(r.phase.to_string()))),
         ("client", count(|r| Some(r.client))),
         ("turn", count(|r| Some(r.turn))),
         ("scheduled_ns", time(|r| Some(r.scheduled_ns))),
@@ -70,7 +72,7 @@ fn columns(records: &[Record]) -> Result<Vec<(&'static str, ArrayRef)>> {
         ("cached_tokens", count(|r| r.cached_tokens)),
         ("http_status", number::<UInt16Type>(records, |r| r.http_status)),
         ("finish_reason", text(|r| r.finish_reason.as_deref())),
-        ("error_class", text(|r| r.failure.as_ref().map(|failure| failure.class.name()))),
+        ("error_class", word(|r| r.failure.as_ref().map(|failure| failure.class.to_string()))),
         ("error_message", text(|r| r.failure.as_ref().map(|failure| failure.message.as_str()))),
         ("headers", Arc::new(headers.finish())),
         ("text", text(|r| r.text.as_deref())),
@@ -111,7 +113,7 @@ pub fn decode(batch: &RecordBatch) -> Result<Vec<Record>> {
     for (row, record) in records.iter_mut().enumerate() {
         let owned = |column: &StringArray| column.is_valid(row).then(|| column.value(row).to_owned());
         let span = |offsets: &[i32]| offsets[row] as usize..offsets[row + 1] as usize;
-        record.phase = Phase::deserialize(StrDeserializer::<Error>::new(phase.value(row)))?;
+        record.phase = RequestPhase::deserialize(StrDeserializer::<Error>::new(phase.value(row)))?;
         record.tokens_estimated = estimated.value(row);
         record.itl_us = gaps[span(itl.value_offsets())].to_vec();
         record.finish_reason = owned(finish_reason);
@@ -151,33 +153,5 @@ impl Rows<'_> {
         let array = column(self.batch, name)?.as_primitive::<T>();
         self.records.iter_mut().zip(array).for_each(|(record, value)| *field(record) = value);
         Ok(())
-    }
-}
-
-impl Phase {
-    /// As it is spelt in files.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Warmup => "warmup",
-            Self::Measured => "measured",
-        }
-    }
-}
-
-impl FailureClass {
-    /// As it is spelt in files.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Connect => "connect",
-            Self::Http => "http",
-            Self::Server => "server",
-            Self::Cut => "cut",
-            Self::Malformed => "malformed",
-            Self::Empty => "empty",
-            Self::Timeout => "timeout",
-            Self::Client => "client",
-            Self::Cancelled => "cancelled",
-            Self::Unknown => "unknown",
-        }
     }
 }

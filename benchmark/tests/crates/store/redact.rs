@@ -1,4 +1,4 @@
-use brixbench_model::redact::{self, Redactor};
+use brixbench_store::{Redactor, redact};
 use rstest::rstest;
 use serde_json::{Value, json};
 

@@ -1,9 +1,8 @@
 use std::fs;
 use std::path::Path;
 
-use brixbench_model::options::LoadOptions;
-use brixbench_model::record::{Failure, FailureClass, Phase, Record, RecordsHeader};
-use brixbench_model::records_file::{self, Tail, Writer};
+use brixbench_model::{Failure, FailureClass, LoadOptions, Record, RecordsHeader, RequestPhase};
+use brixbench_store::records_file::{self, Tail, Writer};
 use rstest::rstest;
 
 fn header() -> RecordsHeader {
@@ -38,7 +37,7 @@ fn records() -> Vec<Record> {
         ..Record::default()
     };
     let failure = Some(Failure { class: FailureClass::Cut, message: "gone".into() });
-    vec![success, Record { failure, ..Record::default() }, Record { phase: Phase::Warmup, ..Record::default() }]
+    vec![success, Record { failure, ..Record::default() }, Record { phase: RequestPhase::Warmup, ..Record::default() }]
 }
 
 fn write_two_batches(path: &Path) -> Vec<u8> {

@@ -4,7 +4,6 @@
 //! tell a finished stream from one that was cut between two batches.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
@@ -12,41 +11,29 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use arrow_buffer::Buffer;
 use arrow_schema::{DataType, SchemaRef};
+use brixbench_model::{Record, RecordsHeader};
 
 use super::{HEADER_KEY, columns};
-use crate::record::{Record, RecordsHeader};
 
 const CONTINUATION: [u8; 4] = [0xff; 4];
 const MAX_METADATA_BYTES: u64 = 16 << 20;
 const MAX_BATCH_BYTES: u64 = 1 << 30;
 
 /// How a file ends. It displays as the rest of a sentence that begins with the file's name.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Tail {
+    #[display("is complete")]
     Complete,
     /// There is no end marker: the writer was killed or is still at work, or a copy stopped short.
-    Cut {
-        good_bytes: u64,
-    },
-    Damaged {
-        good_bytes: u64,
-        cause: String,
-    },
-}
-
-impl fmt::Display for Tail {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Complete => write!(f, "is complete"),
-            Self::Cut { good_bytes } => write!(f, "is cut short after byte {good_bytes}"),
-            Self::Damaged { good_bytes, cause } => write!(f, "is damaged after byte {good_bytes} ({cause})"),
-        }
-    }
+    #[display("is cut short after byte {good_bytes}")]
+    Cut { good_bytes: u64 },
+    #[display("is damaged after byte {good_bytes} ({cause})")]
+    Damaged { good_bytes: u64, cause: String },
 }
 
 pub struct Reader {
     path: PathBuf,
-    source: Source,
+    messages: Messages,
     schema: SchemaRef,
     header: RecordsHeader,
     tail: Tail,
@@ -56,11 +43,11 @@ pub struct Reader {
 impl Reader {
     pub fn open(path: &Path) -> Result<Self> {
         let attempt = || -> Result<Self> {
-            let mut source = Source { file: BufReader::new(File::open(path)?), position: 0 };
-            let metadata = match source.metadata() {
+            let mut messages = Messages { file: BufReader::new(File::open(path)?), position: 0 };
+            let metadata = match messages.metadata() {
                 Ok(metadata) => metadata,
                 Err(Stop::Io(error)) => return Err(error.into()),
-                Err(Stop::Cut) if source.position == 0 => bail!("it is empty"),
+                Err(Stop::Cut) if messages.position == 0 => bail!("it is empty"),
                 Err(Stop::Cut) => bail!("it ends inside its header"),
                 Err(Stop::End | Stop::Damaged(_)) => bail!("it is not an Arrow IPC stream of brixbench records"),
             };
@@ -69,8 +56,8 @@ impl Reader {
             let header = serde_json::from_str(json).context("its header is not valid")?;
             let schema = columns::schema(String::new())?;
             ensure!(found.fields == schema.fields, "its columns are not the ones that this brixbench writes");
-            let tail = Tail::Cut { good_bytes: source.position };
-            Ok(Self { path: path.into(), source, schema, header, tail, ended: false })
+            let tail = Tail::Cut { good_bytes: messages.position };
+            Ok(Self { path: path.into(), messages, schema, header, tail, ended: false })
         };
         attempt().with_context(|| format!("cannot read {}", path.display()))
     }
@@ -89,11 +76,11 @@ impl Reader {
         if self.ended {
             return Ok(None);
         }
-        let good_bytes = self.source.position;
+        let good_bytes = self.messages.position;
         self.tail = match self.read_batch() {
             Ok(records) => return Ok(Some(records)),
             Err(Stop::Io(error)) => return Err(error).with_context(|| format!("cannot read {}", self.path.display())),
-            Err(Stop::End) => match self.source.bytes(1) {
+            Err(Stop::End) => match self.messages.bytes(1) {
                 Ok(_) => Tail::Damaged { good_bytes, cause: "there is more after the end marker".into() },
                 Err(_) => Tail::Complete,
             },
@@ -105,11 +92,11 @@ impl Reader {
     }
 
     fn read_batch(&mut self) -> Result<Vec<Record>, Stop> {
-        let metadata = self.source.metadata()?;
+        let metadata = self.messages.metadata()?;
         let message = arrow_ipc::root_as_message(&metadata).map_err(|_| anyhow!("a message is not valid"))?;
         let batch = message.header_as_record_batch().context("a message is not a batch")?;
         let length = u64::try_from(message.bodyLength()).ok().filter(|length| *length <= MAX_BATCH_BYTES);
-        let body = Buffer::from_vec(self.source.bytes(length.context("a batch is over 1 GiB")?)?);
+        let body = Buffer::from_vec(self.messages.bytes(length.context("a batch is over 1 GiB")?)?);
         check_layout(&self.schema, batch)?;
         let (schema, version) = (self.schema.clone(), message.version());
         let batch = arrow_ipc::reader::read_record_batch(&body, batch, schema, &HashMap::new(), None, &version);
@@ -161,12 +148,12 @@ impl From<anyhow::Error> for Stop {
     }
 }
 
-struct Source {
+struct Messages {
     file: BufReader<File>,
     position: u64,
 }
 
-impl Source {
+impl Messages {
     fn metadata(&mut self) -> Result<Vec<u8>, Stop> {
         if self.bytes(4)? != CONTINUATION {
             return Err(anyhow!("no message starts there").into());

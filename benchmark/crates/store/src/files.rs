@@ -1,14 +1,16 @@
-//! The names of the files in a run's folder, and how they are written.
+//! The names of the files in a run's folder, and how files are read and written.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use brixbench_model::{REPEAT, STEP};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::text;
+pub const MIB: u64 = 1 << 20;
+const MAX_JSON_BYTES: u64 = 1024 * MIB;
 
 pub const METADATA: &str = "metadata.json";
 pub const SUMMARY_JSON: &str = "summary.json";
@@ -35,9 +37,7 @@ pub const CLIENT_POD: &str = "vllm-bench-pod.yaml";
 pub const ENGINE_LOGS: &str = "engine-logs";
 pub const RESOURCE_YAML: &str = "resource-yaml";
 
-/// What stands between a case's name and a number in the names of its further runs.
-pub const REPEAT: &str = ".repeat-";
-pub const STEP: &str = ".step-";
+/// Stands between a case's name and a number, in the name of a folder that was moved aside.
 pub const ATTEMPT: &str = ".attempt-";
 
 /// Whether a case's folder of this name would meet something else in the run's folder.
@@ -64,7 +64,25 @@ pub fn is_case_file(name: &str) -> bool {
     .contains(&name)
 }
 
-const MAX_JSON_BYTES: u64 = 1024 * text::MIB;
+/// A name that is safe as one path component. Names without `..` get the Go brixbench's slug.
+pub fn slug(name: impl ToString) -> String {
+    let mut slug = String::new();
+    for c in name.to_string().to_lowercase().chars() {
+        let c = if matches!(c, 'a'..='z' | '0'..='9' | '.' | '_') { c } else { '-' };
+        if c != '-' || !slug.ends_with('-') {
+            slug.push(c);
+        }
+    }
+    let slug = slug.trim_matches('-');
+    if slug.chars().all(|c| c == '.') {
+        return "unnamed".into();
+    }
+    if slug.len() <= 80 {
+        return slug.into();
+    }
+    let fnv1a = slug.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    format!("{}-{}", &slug[..72], &format!("{fnv1a:08x}")[..7])
+}
 
 /// Replaces a file by rename, so that a kill or a full disk never leaves half of one. Makes its folder.
 pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
@@ -91,6 +109,22 @@ pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
     write(path, serde_json::to_string_pretty(value)? + "\n")
 }
 
+/// Reads UTF-8, or UTF-16 with a byte order mark, and refuses a file over `max_bytes` before decoding it.
+pub fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
+    let mut bytes = Vec::new();
+    let size = File::open(path)
+        .and_then(|file| match file.metadata()?.len() {
+            size if size > max_bytes => Ok(size),
+            // Pipes and devices report no size, so the read is bounded as well.
+            _ => file.take(max_bytes + 1).read_to_end(&mut bytes).map(|read| read as u64),
+        })
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(size <= max_bytes, "{} is over the limit of {} MiB", path.display(), max_bytes / MIB);
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_malformed, "{}: this is not {} text; save the file as UTF-8", path.display(), encoding.name());
+    Ok(text.into_owned())
+}
+
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    serde_json::from_str(&text::read(path, MAX_JSON_BYTES)?).with_context(|| format!("cannot read {}", path.display()))
+    serde_json::from_str(&read_text(path, MAX_JSON_BYTES)?).with_context(|| format!("cannot read {}", path.display()))
 }

@@ -13,9 +13,9 @@ use anyhow::{Context, Result, bail};
 use arrow_ipc::MetadataVersion;
 use arrow_ipc::writer::{IpcWriteOptions, StreamWriter};
 use arrow_schema::SchemaRef;
+use brixbench_model::{Record, RecordsHeader};
 
 pub use self::reader::{Reader, Tail};
-use crate::record::{Record, RecordsHeader};
 
 /// The key of the schema's metadata that holds the [`RecordsHeader`] as JSON.
 const HEADER_KEY: &str = "brixbench";

@@ -7,11 +7,12 @@ use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use brixbench_model::{display, text};
 use csv::{ReaderBuilder, StringRecord, Trim};
 
-use crate::text;
+use crate::files;
 
-const MAX_BYTES: u64 = 256 * text::MIB;
+const MAX_BYTES: u64 = 256 * files::MIB;
 const MAX_TITLE_ROWS: usize = 50;
 const DELIMITERS: [u8; 4] = *b",;\t|";
 
@@ -35,7 +36,7 @@ pub struct Row<'a> {
 impl Table {
     /// Column names are asked for in lower case, with underscores.
     pub fn read(path: &Path, required: &[&str]) -> Result<Self> {
-        Self::parse(path, &text::read(path, MAX_BYTES)?, required)
+        Self::parse(path, &files::read_text(path, MAX_BYTES)?, required)
     }
 
     /// As [`Table::read`], for text that is at hand. `path` names it in errors.
@@ -93,11 +94,11 @@ impl Table {
 }
 
 impl<'a> Row<'a> {
-    /// Trimmed, and without the quote of [`text::csv_cell`]. Empty where the column is absent.
+    /// Trimmed, and without the quote of [`display::csv_cell`]. Empty where the column is absent.
     pub fn text(&self, column: &str) -> &'a str {
         let index = self.table.columns.iter().position(|name| name == column);
         let cell = index.and_then(|index| self.cells.get(index)).unwrap_or_default();
-        cell.strip_prefix('\'').filter(|bare| matches!(text::csv_cell(bare), Cow::Owned(_))).unwrap_or(cell)
+        cell.strip_prefix('\'').filter(|bare| matches!(display::csv_cell(bare), Cow::Owned(_))).unwrap_or(cell)
     }
 
     /// `None` for an empty cell or a word for one. `NaN` and `inf` are numbers here, and left to the caller.

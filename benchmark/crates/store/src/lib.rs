@@ -1,0 +1,13 @@
+//! Files on disk: a run's folder, its records, users' text and tables, and what must not be stored.
+//!
+//! Internal to brixbench: this API may change in any release.
+
+pub mod files;
+pub mod records_file;
+pub mod redact;
+mod run_folder;
+mod table;
+
+pub use redact::Redactor;
+pub use run_folder::RunFolder;
+pub use table::{Row, Table};

@@ -1,0 +1,3 @@
+mod records_file;
+mod redact;
+mod table;
