@@ -12,13 +12,19 @@ pub(super) struct Concurrency {
 }
 
 impl Concurrency {
+    /// Both must be ascending.
     pub fn new(starts: impl Iterator<Item = i64>, ends: impl Iterator<Item = i64>) -> Self {
-        let mut steps = vec![(i64::MIN, 0), (i64::MAX, 0)];
-        steps.extend(ends.map(|end| (end, -1)));
-        steps.extend(starts.map(|start| (start, 1)));
-        // Within one instant the ends come first, so that no count overshoots. A stable sort is quick on sorted runs.
-        steps.sort();
-        let (times, steps): (Vec<_>, Vec<_>) = steps.into_iter().unzip();
+        let (mut times, mut steps) = (vec![i64::MIN], vec![0]);
+        let mut starts = starts.peekable();
+        for end in ends.chain([i64::MAX]) {
+            // Within one instant the ends come first, so that no count overshoots.
+            while let Some(start) = starts.next_if(|&start| start < end) {
+                times.push(start);
+                steps.push(1);
+            }
+            times.push(end);
+            steps.push(-1);
+        }
         let mut counts = Array1::from(steps);
         counts.accumulate_axis_inplace(Axis(0), |before, count| *count += before);
         Self { times, counts }
