@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use brixbench_model::options::{Limit, LimitedMetric};
 use brixbench_model::record::{Failure, FailureClass, Phase, Record};
-use ndarray::{Array1, ArrayView1};
+use ndarray::{Array1, ArrayView1, Zip};
 
 use crate::output::Output;
 use crate::ragged::{self, Ragged};
@@ -64,6 +64,13 @@ pub(crate) fn seconds(ns: i64) -> f64 {
 
 pub(crate) fn rows_where(mask: &Array1<bool>) -> Vec<usize> {
     mask.iter().enumerate().filter_map(|(row, &keep)| keep.then_some(row)).collect()
+}
+
+/// Reduces the times in a mask, without the copy that selecting them would make.
+pub(crate) fn reduce_where(mask: &Array1<bool>, times: &Array1<i64>, pick: impl Fn(i64, i64) -> i64) -> Option<i64> {
+    Zip::from(mask).and(times).fold(None, |so_far, &keep, &time| {
+        if keep { Some(so_far.map_or(time, |so_far| pick(so_far, time))) } else { so_far }
+    })
 }
 
 impl Columns {

@@ -12,11 +12,11 @@ mod mask;
 use anyhow::{Result, ensure};
 use brixbench_model::options::Limit;
 use brixbench_model::record::Phase;
-use ndarray::{Array1, Axis};
+use ndarray::Array1;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::arrivals::arrivals;
-use crate::columns::{Clock, Columns, rows_where, seconds};
+use crate::columns::{Clock, Columns, reduce_where, rows_where, seconds};
 pub use crate::distribution::Distribution;
 use crate::output::Output;
 
@@ -172,10 +172,9 @@ impl<'a> Run<'a> {
         let in_scope = columns.in_phase(slicing.phase);
         let rows = rows_where(&in_scope);
         let successes = rows_where(&(&in_scope & &columns.succeeded));
-        let starts = columns.sent_ns.select(Axis(0), &rows);
-        let start = starts.iter().copied().min().unwrap_or(0);
-        let last_start = starts.fold(start, |last, &sent| last.max(sent));
-        let end = columns.end_ns.select(Axis(0), &rows).fold(last_start + 1, |last, &end| last.max(end));
+        let start = reduce_where(&in_scope, &columns.sent_ns, i64::min).unwrap_or(0);
+        let last_start = reduce_where(&in_scope, &columns.sent_ns, i64::max).unwrap_or(0);
+        let end = reduce_where(&in_scope, &columns.end_ns, i64::max).map_or(1, |end| end.max(last_start + 1));
         let slice_ns = ((slicing.slice_duration_s * 1e9).round() as i64).max(1);
         Ok(Self { columns, slicing, in_scope, rows, successes, percents, slice_ns, start, last_start, end })
     }
@@ -196,7 +195,8 @@ impl<'a> Run<'a> {
 
     fn steady_state(&self) -> Option<[i64; 2]> {
         let columns = self.columns;
-        let mut latencies = (&columns.last_token_ns - &columns.sent_ns).select(Axis(0), &self.successes).to_vec();
+        let e2el = |&row: &usize| columns.last_token_ns[row] - columns.sent_ns[row];
+        let mut latencies: Vec<_> = self.successes.iter().map(e2el).collect();
         let middle = latencies.len().checked_sub(1)? / 2;
         let start = self.start + *latencies.select_nth_unstable(middle).1;
         (start < self.last_start).then_some([start, self.last_start])
