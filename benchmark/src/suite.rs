@@ -179,7 +179,9 @@ impl Suite {
         for (&scenario, store) in &self.stores {
             let is_asked =
                 |name: &str| self.selection.of_scenario(scenario).any(|it| self.selection.bare_name(it) == name);
-            let asked = store.grades().into_iter().filter(|(name, _)| is_asked(name));
+            // A failed repeat counts through its comparison, which it makes invalid.
+            let asked =
+                store.grades().into_iter().filter(|(name, grade)| is_asked(name) && *grade != Grade::RepeatFailed);
             worst = asked.map(|(_, grade)| grade).fold(worst, Grade::max);
         }
         worst

@@ -135,9 +135,9 @@ impl Args {
                 code = code.max(1);
             }
         }
-        ensure!(analysed > 0, "no case of {} could be analysed", run.path.display());
         let summary = Summary::new(&run.summary.scenario, results, run.summary.generated_at);
         let verdicts = judge_again(&run, &summary)?;
+        ensure!(analysed > 0 || !verdicts.is_empty(), "no case of {} could be analysed", run.path.display());
         if !verdicts.is_empty() {
             print!("\n{}", brixbench_report::verdicts::table(&verdicts));
         }

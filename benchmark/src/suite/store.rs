@@ -80,6 +80,11 @@ impl Store {
                 }
             }
         }
+        if run.metadata.comparisons.is_empty() {
+            // A run of the first release shows only by its verdicts what it has judged.
+            run.metadata.judged = run.verdicts()?.into_iter().map(|verdict| verdict.name).collect();
+            run.metadata.judged.dedup();
+        }
         run.metadata.finished_at = None;
         Ok(Self::new(run, scenario))
     }

@@ -21,7 +21,7 @@ fn cases(scenario: &str) -> Vec<Case> {
 }
 
 #[test]
-fn they_check_without_a_warning() {
+fn the_bundled_scenarios_check_without_a_warning() {
     let plan = brixbench(&workspace()).args(["check", "testdata/scenarios", "testdata/examples"]).exits(0);
     assert_contains(
         &plan,

@@ -21,17 +21,24 @@ fn verdict_files(folder: &Path) -> [String; 3] {
 #[rstest]
 #[case::candidates_that_stop_at_different_pairs(
     "  - {<<: *case, name: slow, variables: {SLOWDOWN: 8}}\n\
-     Compare: {baseline: first, candidates: [second, slow], threshold: 0.01, repeat: 2, maxRepeat: 4}"
+     Compare: {baseline: first, candidates: [second, slow], threshold: 0.01, repeat: 2, maxRepeat: 4}",
+    ""
 )]
 #[case::arms_that_a_later_comparison_runs_more_often(
     "Compare:\n  - {name: twice, baseline: first, candidates: second, repeat: 2}\n  \
-     - {name: thrice, baseline: first, candidates: second, repeat: 3, metrics: p99.9_ttft_ms}"
+     - {name: thrice, baseline: first, candidates: second, repeat: 3, metrics: p99.9_ttft_ms}",
+    ""
 )]
-#[case::a_failed_arm("    expect: {logs: never}\nCompare: {baseline: first, candidates: second, repeat: 3}")]
-#[case::announced("    vllmArgs: {rate: 50}\nCompare: {baseline: first, candidates: second, differ: rate}")]
-fn analyze_rebuilds_the_verdicts_byte_for_byte(#[case] more: &str) {
+#[case::a_failed_arm("    expect: {logs: never}\nCompare: {baseline: first, candidates: second, repeat: 3}", "")]
+#[case::arms_that_left_no_records(
+    "  - &broken {name: x, provider: process, benchmark: load.yaml, engine: {command: [no-such-program, '{port}']}}\n  \
+     - {<<: *broken, name: y}\nCompare: {name: gate, baseline: x, candidates: y}",
+    "gate"
+)]
+#[case::announced("    vllmArgs: {rate: 50}\nCompare: {baseline: first, candidates: second, differ: rate}", "")]
+fn analyze_rebuilds_the_verdicts_byte_for_byte(#[case] more: &str, #[case] filter: &str) {
     let demo = Demo::new(more);
-    demo.run("").output().unwrap();
+    demo.run(filter).output().unwrap();
     let stored = verdict_files(&demo.run_dir());
     for name in VERDICT_FILES {
         std::fs::remove_file(demo.run_dir().join(name)).unwrap();
@@ -54,6 +61,19 @@ fn analyze_keeps_the_verdicts_of_a_run_without_plans_while_their_figures_stand()
 }
 
 #[test]
+fn resuming_one_arm_does_not_pass_a_comparison_that_lacks_its_pairs() {
+    let demo = Demo::new(
+        "  - {name: late, provider: process, benchmark: load.yaml, engine: {type: simulator, command: [GONE, sim, --port, '{port}']}}\n\
+         Compare: {name: gate, baseline: first, candidates: late, repeat: 2, maxRepeat: 3, allowInconclusive: true}",
+    );
+    demo.run("gate").exits(1);
+    demo.edit(SCENARIO, "GONE", env!("CARGO_BIN_EXE_brixbench"));
+    demo.run("late --resume").arg(demo.run_dir()).exits(0);
+    assert_contains(&demo.read("comparison.md"), "the candidate has 1 of 2 runs");
+    assert!(!brixbench_store::RunFolder::open(&demo.run_dir()).unwrap().has_passed().unwrap());
+}
+
+#[test]
 fn a_filter_does_not_shrink_the_family_that_is_stored() {
     let demo = Demo::new(
         "Compare:\n  - {name: one, baseline: first, candidates: second, metrics: completed}\n  \
@@ -73,7 +93,10 @@ fn undecided_run(metric: &str, keeps_plan: bool) -> Project {
     let run = |case: &str, number: u32, log_ratio: f64| CaseResult {
         testcase: RunKey::nth(case, number),
         status: Status::Passed,
-        metrics: serde_json::from_value(json!({"median_tpot_ms": 10.0, metric: 100.0 * log_ratio.exp()})).unwrap(),
+        metrics: serde_json::from_value(
+            json!({"completed": 9, "median_tpot_ms": 10.0, metric: 100.0 * log_ratio.exp()}),
+        )
+        .unwrap(),
         ..CaseResult::default()
     };
     let pairs =
@@ -91,8 +114,9 @@ fn undecided_run(metric: &str, keeps_plan: bool) -> Project {
     files::write_json(&folder.join(files::METADATA), &if keeps_plan { metadata } else { Metadata::default() }).unwrap();
     files::write_json(&folder.join(files::SUMMARY_JSON), &summary).unwrap();
     for result in &summary.results {
-        files::write_json(&folder.join(result.testcase.to_string()).join(files::BENCH_RESULTS), &result.metrics)
-            .unwrap();
+        for name in [files::BENCH_RESULTS, "copy.json"] {
+            files::write_json(&folder.join(result.testcase.to_string()).join(name), &result.metrics).unwrap();
+        }
     }
     project
 }
@@ -101,6 +125,8 @@ fn undecided_run(metric: &str, keeps_plan: bool) -> Project {
 #[case::the_cases("run/a --candidate run/b", 3)]
 #[case::the_metric_by_name("run/a --candidate run/b --metric METRIC", 3)]
 #[case::the_first_pair_alone("run/a/bench_results.json --candidate run/b/bench_results.json", 3)]
+#[case::a_run_and_a_case("run --case a --candidate run/b", 3)]
+#[case::copies_in_the_cases_folders("run/a/copy.json --candidate run/b/copy.json", 3)]
 #[case::the_best_pair_alone("run/a.repeat-3 --candidate run/b.repeat-3 --threshold 5", 3)]
 #[case::a_looser_threshold_is_another_question("run/a --candidate run/b --threshold 20", 0)]
 #[case::another_metric_is_another_question("run/a --candidate run/b --metric median_tpot_ms", 0)]
@@ -115,7 +141,7 @@ fn compare_does_not_pass_what_the_run_left_inconclusive(
 }
 
 #[test]
-fn the_same_figures_pass_where_no_plan_gathered_them() {
+fn five_pairs_that_no_plan_gathered_are_judged_as_a_fixed_number() {
     let project = undecided_run("median_ttft_ms", false);
     std::fs::remove_file(project.path().join("run/comparison.json")).unwrap();
     assert_contains(&project.command("compare --baseline run/a --candidate run/b").exits(0), "5 pairs");

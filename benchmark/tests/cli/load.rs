@@ -51,7 +51,7 @@ fn await_requests(mock: &Mock, child: &mut Child, count: usize) {
 }
 
 #[test]
-fn it_writes_the_result_of_vllm_and_salts_each_run() {
+fn load_writes_vllms_result_file_and_salts_each_run() {
     let (dir, mock) = (tempdir().unwrap(), Mock::start(mock::reply));
     let flags = "--save-result --save-detailed --result-dir out --label l --metadata gpu=none --max-concurrency 1";
     let output = load(dir.path(), &mock, flags).env("OPENAI_API_KEY", "sk-test").output().unwrap();

@@ -22,7 +22,7 @@ fn every_scenario_passes_check() {
 
 #[test]
 #[ignore = "needs BRIXBENCH_PREDECESSOR_DIR; run by cargo xtask e2e"]
-fn its_three_stacks_run_on_the_simulator() {
+fn the_go_brixbenchs_three_stacks_run_on_the_simulator() {
     let project = Project::with(&[]);
     let scenario = scenarios().join("routing-compare-qwen3-8b-4p4d-singlenode.yaml");
     project.command("run singlenode-r8 --target simulated --scenario").arg(scenario).exits(0);

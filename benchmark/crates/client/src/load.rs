@@ -40,13 +40,13 @@ pub struct LoadArgs {
     #[arg(long, help_heading = "Prompts")]
     salt: Option<u64>,
     #[command(flatten)]
-    refused: Refused,
+    vllm_only: VllmOnlyFlags,
 }
 
 /// Hidden flags of `vllm bench serve` that are known only to be refused by name.
-struct Refused;
+struct VllmOnlyFlags;
 
-impl clap::Args for Refused {
+impl clap::Args for VllmOnlyFlags {
     fn augment_args(command: Command) -> Command {
         let arg = |flag: &&'static str| Arg::new(flag).long(flag).hide(true).num_args(0..).action(ArgAction::Append);
         command.args(VLLM_ONLY_FLAGS.iter().map(arg))
@@ -57,7 +57,7 @@ impl clap::Args for Refused {
     }
 }
 
-impl clap::FromArgMatches for Refused {
+impl clap::FromArgMatches for VllmOnlyFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let Some(flag) = VLLM_ONLY_FLAGS.iter().find(|flag| matches.contains_id(flag)) else { return Ok(Self) };
         let message = format!("--{flag} is a flag of `vllm bench serve` that brixbench does not support");
@@ -70,7 +70,7 @@ impl clap::FromArgMatches for Refused {
 }
 
 pub fn run(args: LoadArgs) -> Result<ExitCode> {
-    let LoadArgs { options, salt, refused: Refused } = args;
+    let LoadArgs { options, salt, vllm_only: VllmOnlyFlags } = args;
     let is_written = matches!(options.dataset_name, Dataset::Sharegpt | Dataset::Custom);
     let fresh = || jiff::Timestamp::now().as_microsecond().unsigned_abs();
     let salt = salt.unwrap_or_else(|| if is_written { 0 } else { fresh() });

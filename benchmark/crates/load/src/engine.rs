@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 use self::lane::{Admission, Freed, Lane};
 use crate::request::Template;
 use crate::response::Texts;
-use crate::target::Target;
+use crate::server::Server;
 use crate::workload::Turn;
 use crate::{Control, clock};
 
@@ -37,7 +37,7 @@ const STOP_POLL: Duration = Duration::from_millis(50);
 
 /// What is the same for every request of a job.
 pub struct Settings {
-    pub target: Target,
+    pub target: Server,
     pub template: Template,
     pub keep_headers: Arc<[String]>,
     pub stall_timeout_ns: i64,

@@ -15,7 +15,7 @@ pub mod response;
 mod run;
 pub mod schedule;
 mod seed;
-mod target;
+mod server;
 mod tls;
 pub mod tokenizer;
 mod workload;

@@ -14,7 +14,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::engine::{self, Arrival, Engine, Finished, Pacing, Settings};
 use crate::recorder::Recorder;
 use crate::request::{self, Template};
-use crate::target::{ListedModel, Target};
+use crate::server::{ListedModel, Server};
 use crate::tokenizer::Tokenizer;
 use crate::workload::{Pass, Workload};
 use crate::{Control, clock, limits};
@@ -47,7 +47,7 @@ pub fn prepare(job: &LoadJob, control: &Control) -> Result<Prepared> {
 
     ensure!(cfg!(target_os = "linux") || !job.options.quick_ack, "--quick-ack needs Linux");
     let headers = request::headers(&job)?;
-    let target = retry_until_ready(&job, control, || Target::resolve(&job.options))?;
+    let target = retry_until_ready(&job, control, || Server::resolve(&job.options))?;
     let (model, weights) = match job.options.model.as_ref().or(job.options.served_model_name.as_ref()) {
         Some(model) => (model.clone(), None),
         None => {
@@ -218,7 +218,7 @@ fn retry_until_ready<T>(job: &LoadJob, control: &Control, attempt: impl Fn() -> 
 
 fn ask_for_model(
     job: &LoadJob,
-    target: &Target,
+    target: &Server,
     headers: &[(String, String)],
     control: &Control,
 ) -> Result<ListedModel> {

@@ -28,14 +28,14 @@ pub struct Turn {
 
 pub struct Workload {
     options: LoadOptions,
-    source: Source,
+    prompts: Prompts,
     prose: Prose,
     /// Arrivals of a run without `--duration`.
     count: u64,
     special_tokens: u32,
 }
 
-enum Source {
+enum Prompts {
     Random,
     /// Each arrival's prefix. Those past the end, under `--duration`, draw one.
     Prefixes(Vec<u32>),
@@ -48,26 +48,26 @@ impl Workload {
     /// `options` must be resolved.
     pub fn new(options: &LoadOptions, salt: u64, tokenizer: &Tokenizer, control: &Control) -> Result<Self> {
         let path = || options.dataset_path.as_deref().context("--dataset-path is missing");
-        let source = match options.dataset_name {
-            Dataset::Random => Source::Random,
-            Dataset::PrefixRepetition => Source::Prefixes(prefix_order(options)),
-            Dataset::Sharegpt | Dataset::Custom => Source::Texts(texts::read(path()?, options, tokenizer, control)?),
-            Dataset::TimedTrace => Source::Trace(trace::read(path()?, options, control)?),
+        let prompts = match options.dataset_name {
+            Dataset::Random => Prompts::Random,
+            Dataset::PrefixRepetition => Prompts::Prefixes(prefix_order(options)),
+            Dataset::Sharegpt | Dataset::Custom => Prompts::Texts(texts::read(path()?, options, tokenizer, control)?),
+            Dataset::TimedTrace => Prompts::Trace(trace::read(path()?, options, control)?),
         };
-        let count = match &source {
-            Source::Prefixes(order) => order.len() as u64,
-            Source::Texts(texts) if options.no_oversample => texts.len() as u64,
-            Source::Trace(requests) => requests.len() as u64,
-            Source::Random | Source::Texts(_) => options.num_prompts,
+        let count = match &prompts {
+            Prompts::Prefixes(order) => order.len() as u64,
+            Prompts::Texts(texts) if options.no_oversample => texts.len() as u64,
+            Prompts::Trace(requests) => requests.len() as u64,
+            Prompts::Random | Prompts::Texts(_) => options.num_prompts,
         };
         // Written prompts need words only for their salt, which need not be of an exact length.
         let words = match tokenizer.words() {
-            Err(_) if matches!(source, Source::Texts(_)) => crate::tokenizer::Words::builtin(),
+            Err(_) if matches!(prompts, Prompts::Texts(_)) => crate::tokenizer::Words::builtin(),
             words => words?,
         };
         let prose = Prose::new(words, options.seed, salt);
         let workload =
-            Self { options: options.clone(), source, prose, count, special_tokens: tokenizer.special_tokens() };
+            Self { options: options.clone(), prompts, prose, count, special_tokens: tokenizer.special_tokens() };
         workload.describe(control);
         Ok(workload)
     }
@@ -75,8 +75,8 @@ impl Workload {
     /// When each arrival is due, in seconds.
     pub fn times(&self) -> Box<dyn Iterator<Item = f64> + '_> {
         let drawn = || schedule::arrivals(&self.options, self.count);
-        match &self.source {
-            Source::Trace(trace) if self.options.follows_trace_times() => {
+        match &self.prompts {
+            Prompts::Trace(trace) if self.options.follows_trace_times() => {
                 Box::new(trace.iter().map(|each| each.time_s))
             }
             _ if self.is_finite() => Box::new(drawn().take(self.count as usize)),
@@ -95,8 +95,8 @@ impl Workload {
     /// The requests of all arrivals, and of those that `is_mine` picks.
     pub fn count_requests(&self, is_mine: impl Fn(u64) -> bool) -> Option<(u64, u64)> {
         Some((0..self.count_arrivals()?).fold((0, 0), |(all, mine), id| {
-            let turns = match &self.source {
-                Source::Texts(texts) => self.pick(texts, id).len() as u64,
+            let turns = match &self.prompts {
+                Prompts::Texts(texts) => self.pick(texts, id).len() as u64,
                 _ => self.options.turns().into(),
             };
             (all + turns, mine + if is_mine(id) { turns } else { 0 })
@@ -106,14 +106,14 @@ impl Workload {
     /// Never empty. Outside the measured pass it is one turn.
     pub fn conversation(&self, pass: Pass, id: u64) -> Vec<Turn> {
         let options = &self.options;
-        let mut turns = match &self.source {
-            Source::Random => {
+        let mut turns = match &self.prompts {
+            Prompts::Random => {
                 let [input, output] = self.random_lengths();
                 let mut rng = seed::rng(Purpose::Lengths, &[options.seed, id]);
                 let lengths = || (rng.random_range(input.clone()), rng.random_range(output.clone()));
                 self.synthetic(pass, id, (0, options.random_prefix_len), lengths)
             }
-            Source::Prefixes(order) => {
+            Prompts::Prefixes(order) => {
                 let prefix = match order.get(id as usize) {
                     Some(prefix) => (*prefix).into(),
                     None => self.draw(id, options.prefix_repetition_num_prefixes.into()),
@@ -121,12 +121,12 @@ impl Workload {
                 let lengths = || (options.prefix_repetition_suffix_len, options.prefix_repetition_output_len);
                 self.synthetic(pass, id, (prefix, options.prefix_repetition_prefix_len), lengths)
             }
-            Source::Texts(texts) => {
+            Prompts::Texts(texts) => {
                 let mut turns = self.pick(texts, id).clone();
                 self.prose.tag(pass, &mut turns[0]);
                 turns
             }
-            Source::Trace(requests) => {
+            Prompts::Trace(requests) => {
                 vec![self.pick(requests, id).turn(&self.prose, pass, options.timed_trace_chunk_hash_size)]
             }
         };
@@ -142,10 +142,10 @@ impl Workload {
 
     /// Whether the dataset can run out before `--duration` does.
     fn is_finite(&self) -> bool {
-        match self.source {
-            Source::Trace(_) => true,
-            Source::Texts(_) => self.options.no_oversample,
-            Source::Random | Source::Prefixes(_) => false,
+        match self.prompts {
+            Prompts::Trace(_) => true,
+            Prompts::Texts(_) => self.options.no_oversample,
+            Prompts::Random | Prompts::Prefixes(_) => false,
         }
     }
 
@@ -191,14 +191,14 @@ impl Workload {
     fn describe(&self, control: &Control) {
         let options = &self.options;
         let span = |low: u32, high: u32| if low == high { low.to_string() } else { format!("{low} to {high}") };
-        match &self.source {
-            Source::Random => {
+        match &self.prompts {
+            Prompts::Random => {
                 let [input, output] = self.random_lengths();
                 let added = options.random_prefix_len + self.special_tokens;
                 let input = span(input.start() + added, input.end() + added);
                 control.note(format!("Prompts: {input} tokens in, {} out", span(*output.start(), *output.end())));
             }
-            Source::Prefixes(_) if options.duration.is_none() && self.count < options.num_prompts => {
+            Prompts::Prefixes(_) if options.duration.is_none() && self.count < options.num_prompts => {
                 control.warn(format!("sending {} prompts, so that each prefix has as many as the others", self.count));
             }
             _ => {}

@@ -38,7 +38,12 @@ impl Grade {
     }
 
     pub fn of_verdict(verdict: &Verdict, metadata: Option<&Metadata>) -> Self {
-        let is_allowed = metadata.is_some_and(|metadata| metadata.may_be_inconclusive.contains(&verdict.name));
+        let is_allowed = metadata.is_some_and(|metadata| {
+            // What is allowed is doubt after all the planned pairs, and not a comparison that was cut short.
+            let plan = metadata.comparisons.iter().find(|plan| plan.name == verdict.name);
+            let is_whole = plan.is_none_or(|plan| verdict.pairs >= plan.max_repeat as usize);
+            is_whole && metadata.may_be_inconclusive.contains(&verdict.name)
+        });
         match verdict.outcome {
             Outcome::Inconclusive if is_allowed => Self::InconclusiveAllowed,
             outcome => Self::of_outcome(outcome),

@@ -203,9 +203,9 @@ impl CaseResult {
         self.metrics.number(metric)
     }
 
-    /// The Go brixbench passes a case in which no request succeeded.
+    /// The Go brixbench passes a case in which no request succeeded. For a search's step, that is only a miss.
     pub fn has_failed(&self) -> bool {
-        self.status == Status::Failed || self.nothing_succeeded()
+        self.status == Status::Failed || (self.nothing_succeeded() && !self.metrics.misses_slo())
     }
 
     /// Then `vllm bench serve` writes its latencies as zeros.

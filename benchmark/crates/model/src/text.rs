@@ -2,12 +2,18 @@
 
 /// A key, flag or column as people spell it, in one spelling: lower case, with `_` between its words.
 pub fn key(name: &str) -> String {
-    name.trim().to_lowercase().replace(['-', ' ', '\u{a0}'], "_")
+    key_chars(name).collect()
 }
 
-/// Also where one is in camel case, which shows no gap between words.
+/// Also where one is in camel case, which shows no gap between words. Datasets ask this of every row.
+#[inline]
 pub fn same_key(a: &str, b: &str) -> bool {
-    key(a).replace('_', "") == key(b).replace('_', "")
+    key_chars(a).filter(|c| *c != '_').eq(key_chars(b).filter(|c| *c != '_'))
+}
+
+#[inline]
+fn key_chars(name: &str) -> impl Iterator<Item = char> {
+    name.trim().chars().map(|c| if matches!(c, '-' | ' ' | '\u{a0}') { '_' } else { c.to_ascii_lowercase() })
 }
 
 /// The known word that `typed` is most likely a slip for.

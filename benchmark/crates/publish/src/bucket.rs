@@ -30,7 +30,7 @@ impl<'a> Bucket<'a> {
     }
 
     pub async fn get(&self, path: &Path) -> Result<Option<(Bytes, UpdateVersion)>> {
-        let object = match persist(0, || self.store.get(path)).await {
+        let object = match with_retries(0, || self.store.get(path)).await {
             Err(Error::NotFound { .. }) => return Ok(None),
             found => found.map_err(|error| explain("read", path, &error))?,
         };
@@ -73,12 +73,15 @@ impl<'a> Bucket<'a> {
             self.attempts.set(self.attempts.get() + 1);
             self.store.put_opts(path, bytes.clone().into(), mode.clone().into())
         };
-        persist(bytes.len() as u64, attempt).await.map(drop)
+        with_retries(bytes.len() as u64, attempt).await.map(drop)
     }
 }
 
 /// Tries again after a failure of the network or the server. A definite answer, such as a refusal, stands.
-async fn persist<T, F: Future<Output = Result<T, Error>>>(bytes: u64, attempt: impl Fn() -> F) -> Result<T, Error> {
+async fn with_retries<T, F: Future<Output = Result<T, Error>>>(
+    bytes: u64,
+    attempt: impl Fn() -> F,
+) -> Result<T, Error> {
     let limited = || within_limit(bytes, attempt());
     limited.retry(PAUSES_BETWEEN_TRIES.into_iter()).when(|error| matches!(error, Error::Generic { .. })).await
 }

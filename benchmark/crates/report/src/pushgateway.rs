@@ -24,7 +24,7 @@ pub struct Pushgateway {
     job: String,
 }
 
-enum Refusal {
+enum PushError {
     ForNow(anyhow::Error),
     Final(anyhow::Error),
 }
@@ -61,7 +61,7 @@ async fn put(url: Url, body: String) -> Result<()> {
     let client = Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none()).build()?;
     let attempt = || async {
         let request = client.put(url.clone()).header("content-type", "text/plain; version=0.0.4").body(body.clone());
-        let response = request.send().await.map_err(|error| Refusal::ForNow(error.without_url().into()))?;
+        let response = request.send().await.map_err(|error| PushError::ForNow(error.without_url().into()))?;
         let status = response.status();
         if status.is_success() {
             return Ok(());
@@ -69,12 +69,12 @@ async fn put(url: Url, body: String) -> Result<()> {
         let reason: String = response.text().await.unwrap_or_default().chars().take(300).collect();
         let error = anyhow!("{status}: {}", format::one_line(reason.trim()));
         let may_pass = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
-        Err(if may_pass { Refusal::ForNow(error) } else { Refusal::Final(error) })
+        Err(if may_pass { PushError::ForNow(error) } else { PushError::Final(error) })
     };
-    let pushed = attempt.retry(PAUSES_BETWEEN_TRIES.into_iter()).when(|it| matches!(it, Refusal::ForNow(_))).await;
-    pushed.map_err(|refusal| match refusal {
-        Refusal::ForNow(error) => error.context(format!("{} tries failed", PAUSES_BETWEEN_TRIES.len() + 1)),
-        Refusal::Final(error) => error,
+    let pushed = attempt.retry(PAUSES_BETWEEN_TRIES.into_iter()).when(|it| matches!(it, PushError::ForNow(_))).await;
+    pushed.map_err(|error| match error {
+        PushError::ForNow(error) => error.context(format!("{} tries failed", PAUSES_BETWEEN_TRIES.len() + 1)),
+        PushError::Final(error) => error,
     })
 }
 

@@ -28,24 +28,24 @@ pub(crate) fn metrics(header: &RecordsHeader, columns: &Columns, slicing: &Slici
     let metrics = header.imported.as_ref().map_or_else(Metrics::default, |imported| imported.summary.clone());
     let duration = metrics.number(Metric::Duration).unwrap_or(seconds(ended - began));
 
-    let mut figures = Figures { metrics, header, columns, slicing, slices, rows, successes, duration };
+    let mut calculation = Calculation { metrics, header, columns, slicing, slices, rows, successes, duration };
     if header.imported.is_none() {
-        figures.settings(ended);
+        calculation.settings(ended);
     }
-    figures.throughput();
-    figures.latencies();
-    figures.schedule();
+    calculation.throughput();
+    calculation.latencies();
+    calculation.schedule();
     if header.imported.is_none() {
-        figures.native_client();
+        calculation.native_client();
     }
-    figures.errors();
-    figures.held_first_tokens();
-    figures.describe("simulated", header.simulation.is_some());
-    figures.describe("simulation", header.simulation);
-    figures.metrics
+    calculation.errors();
+    calculation.held_first_tokens();
+    calculation.describe("simulated", header.simulation.is_some());
+    calculation.describe("simulation", header.simulation);
+    calculation.metrics
 }
 
-struct Figures<'a> {
+struct Calculation<'a> {
     metrics: Metrics,
     header: &'a RecordsHeader,
     columns: &'a Columns,
@@ -65,7 +65,7 @@ fn rate_as_json(rate: Rate) -> Value {
     if rate.0.is_finite() { rate.0.into() } else { "inf".into() }
 }
 
-impl Figures<'_> {
+impl Calculation<'_> {
     fn set(&mut self, metric: Metric, value: impl Serialize) {
         self.metrics.set(metric, value);
     }
@@ -171,7 +171,7 @@ impl Figures<'_> {
         self.set_latency(latency, &self.distribution(&self.successes, value_ms));
     }
 
-    /// What the wait for a free slot hides from vLLM's figures.
+    /// What the wait for a free slot hides from vLLM's calculation.
     fn schedule(&mut self) {
         let Self { columns, header, .. } = *self;
         let asked = |latency: Latency| header.options.percentile_metrics.iter().any(|asked| asked == latency.name());

@@ -173,7 +173,7 @@ fn nothing_to_judge_is_invalid() {
 }
 
 #[test]
-fn outputs() {
+fn verdicts_are_written_as_a_table_markdown_and_csv() {
     let mut simulated = comparison(THROUGHPUT, &[900.0, 910.0, 890.0], &[1000.0, 1020.0, 985.0]);
     simulated.baseline.runs.iter_mut().chain(&mut simulated.candidate.runs).for_each(|run| run.simulated = true);
     let slower = comparison(TPOT, &[10.0, 10.2, 9.9], &[11.5, 11.6, 11.2]);
@@ -193,5 +193,5 @@ fn outputs() {
         read(files::COMPARISON_CSV),
     ]
     .join("\n-----\n");
-    insta::assert_snapshot!(long_number.replace_all(&all, "$1"));
+    insta::assert_snapshot!("outputs", long_number.replace_all(&all, "$1"));
 }

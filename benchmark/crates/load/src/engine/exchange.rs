@@ -33,8 +33,15 @@ struct Exchange<'a> {
     sent_ns: i64,
     /// When the last bytes arrived.
     read_ns: i64,
-    /// How far a stall of the client may have moved the request's departure, its first token and its last.
-    doubt_ns: [i64; 3],
+    doubt: Doubt,
+}
+
+/// How far a stall of the client may have moved each time.
+#[derive(Default)]
+struct Doubt {
+    departure_ns: i64,
+    first_token_ns: i64,
+    last_token_ns: i64,
 }
 
 /// Sends `request` and fills in the rest of `record`.
@@ -42,7 +49,8 @@ pub async fn run(lane: &LaneState, request: Vec<u8>, record: &mut Record, stop: 
     let _stream = lane.pulse.stream();
     let response = Response::new(lane.shared.settings.template.api, lane.shared.settings.keep_headers.clone());
     let sent_ns = clock::now();
-    let mut exchange = Exchange { lane, response, request: Some(request), sent_ns, read_ns: sent_ns, doubt_ns: [0; 3] };
+    let mut exchange =
+        Exchange { lane, response, request: Some(request), sent_ns, read_ns: sent_ns, doubt: Doubt::default() };
     let outcome = tokio::select! {
         biased;
         outcome = exchange.run() => outcome,
@@ -50,8 +58,8 @@ pub async fn run(lane: &LaneState, request: Vec<u8>, record: &mut Record, stop: 
     };
     record.sent_ns = sent_ns;
     record.end_ns = outcome.as_ref().map_or_else(|_| clock::now(), |end_ns| *end_ns);
-    let [departure, first_token, last_token] = exchange.doubt_ns;
-    record.lag_ns = (sent_ns - record.admitted_ns).max(0) + departure + first_token.max(last_token);
+    let Doubt { departure_ns, first_token_ns, last_token_ns } = exchange.doubt;
+    record.lag_ns = (sent_ns - record.admitted_ns).max(0) + departure_ns + first_token_ns.max(last_token_ns);
     if let Err(failure) = outcome {
         exchange.response.fail(failure);
     }
@@ -99,7 +107,7 @@ impl Exchange<'_> {
             connection.socket().acknowledge_at_once();
         }
         let now = clock::now();
-        self.doubt_ns[0] = self.lane.pulse.stalled_at(now).min(now - self.sent_ns);
+        self.doubt.departure_ns = self.lane.pulse.stalled_at(now).min(now - self.sent_ns);
         Ok(connection)
     }
 
@@ -149,7 +157,9 @@ impl Exchange<'_> {
             // A stamp is the last packet's, so it is exact for an event that was read alone.
             let is_exact = arrived_ns.is_some() && events == 1;
             let doubt_ns = if is_exact { 0 } else { self.lane.pulse.stalled_at(self.read_ns) };
-            self.doubt_ns[if last_token_ns.is_none() { 1 } else { 2 }] = doubt_ns.min(self.read_ns - self.sent_ns);
+            let of_token =
+                if last_token_ns.is_none() { &mut self.doubt.first_token_ns } else { &mut self.doubt.last_token_ns };
+            *of_token = doubt_ns.min(self.read_ns - self.sent_ns);
         }
     }
 

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use brixbench_model::text::same_key;
 use brixbench_model::{JsonObject, MAX_TOKENS};
 use brixbench_store::files::{self, MIB};
 use serde_json::Value;
@@ -58,10 +59,7 @@ impl<'a> Row<'a> {
 
     /// `Input Length` is `input_length`, and null is absent.
     pub fn find(self, key: &str) -> Option<&'a Value> {
-        fn plain(key: &str) -> impl Iterator<Item = char> {
-            key.chars().filter(|c| !matches!(c, ' ' | '_' | '-')).map(|c| c.to_ascii_lowercase())
-        }
-        let loosely = || self.0.iter().find(|(known, _)| plain(known).eq(plain(key))).map(|(_, value)| value);
+        let loosely = || self.0.iter().find(|(known, _)| same_key(known, key)).map(|(_, value)| value);
         self.0.get(key).or_else(loosely).filter(|value| !value.is_null())
     }
 

@@ -27,8 +27,8 @@ pub struct Request {
 /// One run of a case. A lone result has no case name to be matched by.
 struct Entry {
     case: Option<String>,
-    /// The run that it was picked from.
-    run: Option<PathBuf>,
+    /// The run's folder and the case that it comes from, by whichever path it was named.
+    origin: Option<(PathBuf, String)>,
     result: CaseResult,
 }
 
@@ -62,10 +62,9 @@ pub fn compare(request: &Request) -> Result<Verdicts> {
 
 /// Where each side is one case, and both are of one run.
 fn first_look(baseline: &[Entry], candidate: &[Entry]) -> Result<FirstLook> {
-    fn origin(side: &[Entry]) -> Option<(&PathBuf, &String)> {
-        let origins: BTreeSet<_> =
-            side.iter().map(|entry| Some((entry.run.as_ref()?, &entry.result.testcase.case))).collect();
-        if origins.len() == 1 { origins.into_iter().next()? } else { None }
+    fn origin(side: &[Entry]) -> Option<&(PathBuf, String)> {
+        let first = &side.first()?.origin;
+        first.as_ref().filter(|_| side.iter().all(|entry| entry.origin == *first))
     }
     match (origin(baseline), origin(candidate)) {
         (Some((run, baseline)), Some((other, candidate))) if run == other => FirstLook::of(run, baseline, candidate),
@@ -190,30 +189,37 @@ fn read(path: &Path) -> Result<Vec<Entry>> {
     if path.join(files::SUMMARY_JSON).exists() {
         return read_run(path);
     }
-    // A case's folder or result file. Only its run knows whether it failed, and on what hardware it ran.
-    if let Ok(whole) = path.canonicalize()
-        && let Some(folder) = if whole.ends_with(files::BENCH_RESULTS) { whole.parent() } else { Some(&*whole) }
-        && let Some(run) = folder.parent().filter(|run| folder.is_dir() && run.join(files::SUMMARY_JSON).exists())
-    {
-        let run = RunFolder::open(run)?;
-        if let Some(named) = run.summary.results.iter().find(|result| run.case_dir(&result.testcase) == folder) {
-            let is_repeat = |result: &&CaseResult| {
-                path.is_dir() && result.testcase.is_repeat() && result.testcase.original() == named.testcase
-            };
-            let mut results: Vec<_> = run.summary.results.iter().filter(is_repeat).cloned().collect();
-            results.sort_by_key(|result| result.started_at);
-            return Ok(std::iter::once(named.clone())
-                .chain(results)
-                .map(|result| Entry { case: None, run: Some(run.path.clone()), result })
-                .collect());
-        }
+    // Only a case's run knows whether it failed, and on what hardware it ran.
+    let is_ours = path.is_dir() || path.ends_with(files::BENCH_RESULTS);
+    // Any other file is a result of its own, whatever lies in the folder above.
+    let home = if is_ours { home_of(path)? } else { home_of(path).unwrap_or(None) };
+    let origin = home.as_ref().map(|(run, named)| (run.path.clone(), named.testcase.case.clone()));
+    if let Some((run, named)) = home.filter(|_| is_ours) {
+        let repeats_it = |key: &RunKey| path.is_dir() && key.is_repeat() && key.original() == named.testcase;
+        let mut results = run.summary.results;
+        results.retain(|result| repeats_it(&result.testcase));
+        results.sort_by_key(|result| result.started_at);
+        results.insert(0, named);
+        return Ok(results.into_iter().map(|result| Entry { case: None, origin: origin.clone(), result }).collect());
     }
     if !path.is_dir() {
-        return read_result_file(path);
+        return read_result_file(path, origin);
     }
     let results = path.join(files::BENCH_RESULTS);
     ensure!(results.exists(), "{} holds neither {} nor {}", path.display(), files::SUMMARY_JSON, files::BENCH_RESULTS);
-    read_result_file(&results)
+    read_result_file(&results, origin)
+}
+
+/// The run and the result, where `path` is a case's folder or a file in it.
+fn home_of(path: &Path) -> Result<Option<(RunFolder, CaseResult)>> {
+    let Ok(mut folder) = path.canonicalize() else { return Ok(None) };
+    if !folder.is_dir() {
+        folder.pop();
+    }
+    let Some(run) = folder.parent().filter(|run| run.join(files::SUMMARY_JSON).exists()) else { return Ok(None) };
+    let run = RunFolder::open(run)?;
+    let named = run.summary.results.iter().find(|result| run.case_dir(&result.testcase) == folder).cloned();
+    Ok(named.map(|named| (run, named)))
 }
 
 fn read_run(path: &Path) -> Result<Vec<Entry>> {
@@ -222,13 +228,15 @@ fn read_run(path: &Path) -> Result<Vec<Entry>> {
     results.retain(|result| !result.testcase.is_step());
     ensure!(!results.is_empty(), "the run {} has no results", path.display());
     results.sort_by_key(|result| result.started_at);
-    Ok(results
-        .into_iter()
-        .map(|result| Entry { case: Some(result.testcase.case.clone()), run: None, result })
-        .collect())
+    let run = Path::new(".").join(path).canonicalize()?;
+    let entry = |result: CaseResult| {
+        let case = result.testcase.case.clone();
+        Entry { case: Some(case.clone()), origin: Some((run.clone(), case)), result }
+    };
+    Ok(results.into_iter().map(entry).collect())
 }
 
-fn read_result_file(path: &Path) -> Result<Vec<Entry>> {
+fn read_result_file(path: &Path, origin: Option<(PathBuf, String)>) -> Result<Vec<Entry>> {
     let entry = |file: vllm::ResultFile| {
         let metrics = file.summary;
         let result = CaseResult {
@@ -239,7 +247,7 @@ fn read_result_file(path: &Path) -> Result<Vec<Entry>> {
             metrics,
             ..CaseResult::default()
         };
-        Entry { case: None, run: None, result }
+        Entry { case: None, origin: origin.clone(), result }
     };
     Ok(vllm::read(path)?.into_iter().map(entry).collect())
 }

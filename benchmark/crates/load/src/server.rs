@@ -13,7 +13,7 @@ use url::{Host, Url};
 
 use crate::tls::{self, Trust};
 
-pub struct Target {
+pub struct Server {
     /// Looked up once, so that no request's time holds a lookup.
     pub addresses: Vec<SocketAddr>,
     /// Set for HTTPS.
@@ -28,7 +28,7 @@ pub struct ListedModel {
     pub root: Option<String>,
 }
 
-impl Target {
+impl Server {
     pub fn resolve(options: &LoadOptions) -> Result<Self> {
         let url = Url::parse(&options.server())?;
         let host = url.host().context("the server's address has no host")?;
