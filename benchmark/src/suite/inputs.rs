@@ -12,7 +12,7 @@ pub fn store_scenario(scenario: &Scenario, run_dir: &Path, redactor: &mut Redact
 
 pub fn store_case(case: &Case, case_dir: &Path, redactor: &mut Redactor) -> Result<()> {
     let numbered = |folder: &str, index: usize, path: &PathBuf| {
-        let name = files::slug(&path.file_name().unwrap_or_default().to_string_lossy());
+        let name = files::slug(path.file_name().unwrap_or_default().to_string_lossy());
         (format!("{folder}/{}-{name}", index + 1), path.clone())
     };
     let mut inputs = vec![("benchmark-workload.yaml".to_owned(), case.workload.path.clone())];

@@ -204,7 +204,7 @@ fn target(scenario: &Scenario, selected: &[String], pool: &Pool) -> Target {
 
 fn new_folder(settings: &Settings, scenario: &str, now: Timestamp) -> Result<PathBuf> {
     let now = now.to_zoned(settings.timezone.clone());
-    let zone = files::slug(&now.strftime("%Z").to_string()).replace("utc", "UTC");
+    let zone = files::slug(now.strftime("%Z")).replace("utc", "UTC");
     let name = format!("{}-{zone}-{}", now.strftime("%Y%m%d-%H%M%S"), files::slug(scenario));
     let create = || {
         fs::create_dir_all(&settings.log_dir)?;

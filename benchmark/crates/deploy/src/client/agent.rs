@@ -66,7 +66,7 @@ impl Agent {
     /// Copies a file into the pod, and gives its path there.
     async fn upload(&mut self, path: &Path) -> Result<PathBuf> {
         let bytes = Bytes::from(std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?);
-        let name = brixbench_store::files::slug(&path.file_name().unwrap_or_default().to_string_lossy());
+        let name = brixbench_store::files::slug(path.file_name().unwrap_or_default().to_string_lossy());
         for offset in (0..bytes.len().max(1)).step_by(agent::CHUNK) {
             let part = bytes.slice(offset..bytes.len().min(offset + agent::CHUNK));
             self.send(Request::new(Method::PUT, format!("{}{name}?offset={offset}", agent::FILES), part)).await?;

@@ -87,7 +87,7 @@ impl Helm<'_> {
         // Helm reads fewer encodings than we do.
         let copies = scratch(&self.cluster.settings.cache_dir())?;
         for (index, path) in values.iter().enumerate() {
-            let name = files::slug(&path.file_name().unwrap_or_default().to_string_lossy());
+            let name = files::slug(path.file_name().unwrap_or_default().to_string_lossy());
             let copy = copies.path().join(format!("{index}-{name}"));
             files::write(&copy, files::read_text(path, MAX_YAML_BYTES)?)?;
             helm.arg("--values").arg(copy);

@@ -39,7 +39,7 @@ impl Site {
         }
         let mut objects = self.applied.get().cloned().unwrap_or_default();
         objects.retain(|target| !matches!(target.kind.as_str(), "Secret" | CRD));
-        let path_of = |kind: &str, name: &str| yaml.join(files::slug(&format!("{kind}-{name}")) + ".yaml");
+        let path_of = |kind: &str, name: &str| yaml.join(files::slug(format!("{kind}-{name}")) + ".yaml");
         let of_manifest = objects.into_iter().map(|target| (path_of(&target.kind, &target.name), target));
         for (path, target) in of_manifest.chain(state.extra_yaml) {
             if let Some(found) = cluster.get_json(&target).await.transpose() {
