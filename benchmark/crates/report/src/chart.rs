@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use resvg::tiny_skia::{Pixmap, Transform};
-use resvg::usvg::{FontdbResolver, Options, Resolvers, Tree, fontdb};
+use resvg::usvg::{Options, Tree, fontdb};
 
 use self::canvas::{Anchor, Canvas, Font};
 pub use self::style::Style;
@@ -63,14 +63,11 @@ impl Figure {
 
 impl Drawing {
     pub fn png(&self) -> Result<Vec<u8>> {
-        let font = FontdbResolver::new(|| {
-            let mut fonts = fontdb::Database::new();
-            for face in [dejavu::sans::regular(), dejavu::sans::bold()] {
-                fonts.load_font_source(fontdb::Source::Binary(Arc::new(face)));
-            }
-            fonts
-        });
-        let tree = Tree::from_str(&self.svg, &Options::default(), &Resolvers { font: &font, ..Resolvers::default() })?;
+        let mut options = Options::default();
+        for face in [dejavu::sans::regular(), dejavu::sans::bold()] {
+            options.fontdb_mut().load_font_source(fontdb::Source::Binary(Arc::new(face)));
+        }
+        let tree = Tree::from_str(&self.svg, &options)?;
         let scale = PNG_SCALE.min(MAX_PNG_HEIGHT / tree.size().height());
         let size = tree.size().to_int_size().scale_by(scale).context("the figure has no area")?;
         let mut pixels = Pixmap::new(size.width(), size.height()).context("the figure is too large")?;
