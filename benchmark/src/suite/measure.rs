@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result};
 use brixbench_deploy::metrics::Sampler;
-use brixbench_deploy::{Deployment, HeaderCounts, Ui};
-use brixbench_model::{Invalid, LoadJob, Metric, Metrics, Phase, Warning};
+use brixbench_deploy::{Deployment, Ui};
+use brixbench_model::{HeaderCounts, Invalid, LoadJob, Metric, Metrics, Phase, Warning};
 use brixbench_stats::{AnalyzeOptions, Import};
 use brixbench_store::files;
 use tokio::time::{sleep, timeout};

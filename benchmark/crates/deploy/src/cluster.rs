@@ -27,7 +27,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use backon::Retryable;
-use brixbench_model::Target;
+use brixbench_model::{Target, Warning};
 use brixbench_scenario::settings::Settings;
 pub(crate) use k8s_openapi::api::apps::v1::Deployment;
 pub(crate) use k8s_openapi::api::batch::v1::Job;
@@ -101,6 +101,10 @@ impl Cluster {
 
     pub fn target(&self) -> &Target {
         &self.target
+    }
+
+    pub(crate) fn warn(&self, text: impl Into<String>) {
+        self.ui.warn(Warning::Deployment(text.into()));
     }
 
     /// Fixes what a source means for the rest of the run, unless that is fixed already. Gives what it means.

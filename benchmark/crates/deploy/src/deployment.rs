@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use brixbench_model::{Invalid, LoadJob, Phase, Warning};
+use brixbench_model::{HeaderCounts, Invalid, LoadJob, Phase, Warning};
 use brixbench_scenario::Stack;
 use brixbench_scenario::process::Processes;
 use brixbench_scenario::settings::Settings;
@@ -18,7 +18,7 @@ use crate::cluster::{Cluster, Crashes, Pod, pod};
 use crate::http::Connection;
 use crate::local::{self, Servers};
 use crate::metrics::{Exporter, Role};
-use crate::providers::{self, HeaderCounts};
+use crate::providers;
 use crate::site::{Observed, Site};
 use crate::{Ui, probe};
 

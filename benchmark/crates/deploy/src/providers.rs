@@ -6,12 +6,11 @@ mod llmd;
 mod plain;
 mod pod_monitors;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use brixbench_model::{Invalid, Phase};
+use brixbench_model::{HeaderCounts, Invalid, Phase};
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{self as scenario, Stack};
 use futures::future::LocalBoxFuture;
@@ -21,9 +20,6 @@ use self::pod_monitors::Monitor;
 use crate::Site;
 use crate::cluster::{MANAGE, Permissions, Route};
 use crate::tools::require;
-
-/// Requests by response header and its value.
-pub type HeaderCounts = BTreeMap<String, BTreeMap<String, u64>>;
 
 /// Builds the serving path and waits until it is ready. It is started once the case's namespace exists.
 type Build<'a> = LocalBoxFuture<'a, Result<Route>>;

@@ -60,7 +60,7 @@ impl Response {
                 Ok(None) => break,
                 Ok(Some(Part::Body(body))) => self.take_body(body, at_ns),
                 Ok(Some(Part::End)) => {
-                    self.reusable = self.http.keeps_alive() && bytes.is_empty();
+                    self.reusable = self.http.keeps_alive && bytes.is_empty();
                     self.end_body()
                 }
                 Err(reason) => Err(malformed(reason)),
@@ -72,7 +72,7 @@ impl Response {
 
     /// The server closed the connection.
     pub fn close(&mut self) {
-        let outcome = match self.http.status() {
+        let outcome = match self.http.status {
             _ if self.stage == Stage::Ended => Ok(()),
             Some(_) if self.http.ends_with_connection() => self.end_body(),
             Some(_) => Err(failure(FailureClass::Cut, "the connection closed in mid-stream")),
@@ -109,7 +109,7 @@ impl Response {
 
     /// Fills in all that the response says. Counts that the server left out are marked, for the caller to estimate.
     pub fn finish(self, record: &mut Record) -> Texts {
-        record.http_status = self.http.status();
+        record.http_status = self.http.status;
         record.failure = match (record.http_status, self.failure) {
             (Some(status), _) if status != 200 => {
                 let message = chunk::error_in(&self.error_body).unwrap_or_else(|| lossy(&self.error_body));
@@ -121,12 +121,12 @@ impl Response {
                 None => cause.or_else(|| self.reply.emptiness()),
             },
         };
-        record.headers = self.http.into_headers();
+        record.headers = self.http.headers;
         self.reply.finish(record)
     }
 
     fn take_body(&mut self, mut body: &[u8], at_ns: i64) -> Result<(), Failure> {
-        if self.http.status() != Some(200) {
+        if self.http.status != Some(200) {
             self.error_body.extend(body.iter().take(MAX_ERROR_BYTES - self.error_body.len()));
             if self.error_body.len() == MAX_ERROR_BYTES {
                 self.stage = Stage::Ended;

@@ -1,5 +1,7 @@
 //! One attempt at one request. Every statistic is computed from these.
 
+use std::collections::BTreeMap;
+
 use derive_more::Display;
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -99,6 +101,9 @@ pub enum FailureClass {
     /// Imported from a tool that does not class its failures.
     Unknown,
 }
+
+/// Measured requests by response header and its value.
+pub type HeaderCounts = BTreeMap<String, BTreeMap<String, u64>>;
 
 /// What a records file says about itself: all that is needed to rebuild the results from it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -14,10 +14,6 @@ pub struct Prompt {
 }
 
 impl Prompt {
-    pub fn from_text(text: &str) -> Self {
-        Self::from_tokens(tokenize(text), None)
-    }
-
     /// The prompt of a completion or chat request.
     pub fn from_request_body(body: &[u8]) -> serde_json::Result<Self> {
         Ok(serde_json::from_slice::<crate::api::Body>(body)?.prompt())

@@ -9,7 +9,9 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use brixbench_model::{Role, Stage, Topology};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{Instant, sleep, timeout_at};
@@ -50,8 +52,11 @@ async fn serve(args: SimArgs) -> Result<()> {
     };
     let server = Rc::new(server);
 
-    raise_file_limit();
-    let stopped = stop_signal()?;
+    // Failure only means fewer streams, and `accept` reports that when it matters.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    // Before anyone can connect. Process 1 in a container gets no default handlers.
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let SimArgs { host, port, .. } = &server.args;
     let listener = listen(host, *port).with_context(|| format!("cannot listen on {host}:{port}"))?;
     log(&format!("listening on http://{}\n{}", listener.local_addr()?, server.describe(&topology)));
@@ -59,7 +64,8 @@ async fn serve(args: SimArgs) -> Result<()> {
     spawn_local(Rc::clone(&server).keep_time());
     spawn_local(accept(listener, Rc::clone(&server)));
     tokio::select! {
-        () = stopped => log("stopped by a signal"),
+        _ = terminate.recv() => log("stopped by a signal"),
+        _ = interrupt.recv() => log("stopped by a signal"),
         () = server.long_idle() => log("stopped after the idle limit"),
     }
     Ok(())
@@ -146,32 +152,4 @@ async fn accept(listener: TcpListener, server: Rc<Server>) {
             }
         }
     }
-}
-
-/// Failure only means fewer streams, and `accept` reports that when it matters.
-fn raise_file_limit() {
-    #[cfg(unix)]
-    {
-        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-        let maximum = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    }
-}
-
-/// Installs the handlers at once. Process 1 in a container gets no default ones.
-#[cfg(unix)]
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => (),
-            _ = interrupt.recv() => (),
-        }
-    })
-}
-
-#[cfg(not(unix))]
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    Ok(async { _ = tokio::signal::ctrl_c().await })
 }

@@ -1,12 +1,11 @@
 //! From a file of records to everything that is reported about one case.
 
-use std::collections::BTreeMap;
 use std::fs::OpenOptions;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use brixbench_model::{Findings, Limit, Metrics, Record, RecordsHeader, RequestPhase};
+use brixbench_model::{Findings, HeaderCounts, Limit, Metrics, Record, RecordsHeader, RequestPhase};
 use brixbench_store::files;
 use brixbench_store::records_file::Tail;
 use jiff::{SignedDuration, Timestamp};
@@ -32,7 +31,6 @@ pub struct Analysis {
     pub header: RecordsHeader,
     /// The wall-clock time at which the timeslices begin.
     pub time_zero: Timestamp,
-    /// Measured requests by response header and its value.
     pub header_counts: HeaderCounts,
     pub timeslices: Timeslices,
     columns: Columns,
@@ -46,8 +44,6 @@ pub struct Measurements {
     tail: Tail,
     header_counts: HeaderCounts,
 }
-
-type HeaderCounts = BTreeMap<String, BTreeMap<String, u64>>;
 
 /// Reads `records.arrow`, or a result file of `vllm bench serve --save-detailed`.
 pub fn analyze(input: &Path, options: &AnalyzeOptions) -> Result<Analysis> {

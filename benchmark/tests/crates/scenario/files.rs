@@ -57,6 +57,11 @@ fn every_spelling_of_keys_and_values_means_the_same(#[case] edits: Edits) {
 #[case::comment_without_a_space("[a]# why", json!(["a"]))]
 #[case::block_under_its_key("\n|\n  a\n", json!("a\n"))]
 #[case::lone_dash_in_brackets("[cat, -, -]", json!(["cat", "-", "-"]))]
+#[case::redirection_in_brackets("[a, |, b, >c]", json!(["a", "|", "b", ">c"]))]
+#[case::raw_escape("|\n  \x1b[1m\x7f # \x1b\n", json!("\x1b[1m\x7f # \x1b\n"))]
+#[case::private_plane_stays("[\u{10003e}]# why", json!(["\u{10003e}"]))]
+#[case::unicode_separators("a\u{85}b\u{2028}c", json!("a\u{85}b\u{2028}c"))]
+#[case::colon_on_the_next_line("{a\n  : 1}", json!({"a": 1}))]
 #[case::tabs_in_brackets("\n  a: [\n\tyes,\n\t'no'\n\t]\n  b: |\n    \tc\n", json!({"a": [true, "no"], "b": "\tc\n"}))]
 fn a_manifest_is_typed_as_kubectl_types_it(#[case] text: &str, #[case] expected: Value) {
     let manifest =

@@ -10,7 +10,7 @@ fn pods(loads: &[(Stage, usize)]) -> Vec<Pod<'static>> {
 
 /// Each letter stands for a prompt of several blocks.
 fn routes(router: &mut Router, strategy: &str, pods: &[Pod], prompts: &str) -> Vec<Route> {
-    let prompts = prompts.chars().map(|letter| Prompt::from_text(&format!("{letter} ").repeat(100)));
+    let prompts = prompts.chars().map(|letter| super::prompt(&format!("{letter} ").repeat(100)));
     prompts.map(|prompt| router.route(strategy.parse().unwrap(), pods, &prompt).unwrap()).collect()
 }
 

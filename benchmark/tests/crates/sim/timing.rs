@@ -24,7 +24,7 @@ fn play(topology: &Topology, requests: &[(u64, &str, usize, u32)]) -> Vec<Vec<To
     let mut cluster = Cluster::new(topology, 1.0).unwrap();
     let mut replies = Vec::new();
     for &(arrival, word, input, output) in requests {
-        let (now, prompt) = (Duration::from_millis(arrival), Prompt::from_text(&format!("{word} ").repeat(input)));
+        let (now, prompt) = (Duration::from_millis(arrival), super::prompt(&format!("{word} ").repeat(input)));
         cluster.advance(now);
         let route = cluster.route(None, &prompt).unwrap();
         replies.push(cluster.submit(now, route, prompt, output));
@@ -99,7 +99,7 @@ fn nixl_keeps_a_wide_margin_over_ucx_at_any_rate(#[values(1, 50, 200, 2000)] gap
 fn a_dropped_request_frees_its_engine() {
     let mut cluster = Cluster::new(&topology(vec![engine()]), 1.0).unwrap();
     let route = cluster.route(None, &Prompt::default()).unwrap();
-    drop(cluster.submit(Duration::ZERO, route, Prompt::from_text("a"), 1000));
+    drop(cluster.submit(Duration::ZERO, route, super::prompt("a"), 1000));
     cluster.advance(Duration::from_millis(20));
     assert_eq!(cluster.next_event(), None);
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use brixbench_model::{PodFacts, Warning};
+use brixbench_model::PodFacts;
 use brixbench_store::{Redactor, files};
 use serde_json::{Value, json};
 
@@ -105,7 +105,7 @@ impl Cluster {
 
     async fn gpu_type(&self, node: &str) -> Option<String> {
         let node = self.get::<Node>(&ObjectRef::of::<Node>("", node)).await.unwrap_or_else(|error| {
-            self.ui.warn(Warning::Deployment(format!("the GPU type is not recorded: {error:#}")));
+            self.warn(format!("the GPU type is not recorded: {error:#}"));
             None
         })?;
         GPU_LABELS.iter().find_map(|key| node.label(key)).map(Into::into)

@@ -4,7 +4,6 @@
 use std::cell::RefCell;
 
 use anyhow::{Context, Result};
-use brixbench_model::Warning;
 use brixbench_scenario::manifest::Object;
 use kube::api::{DeleteParams, DynamicObject};
 use serde::{Deserialize, Serialize};
@@ -204,10 +203,7 @@ async fn revert(cluster: &Cluster, target: &ObjectRef, saved: &Value, change: Op
     let is_restored = cluster.update(target, undo).await.with_context(|| format!("cannot restore {target}"))?;
     let kept = kept.into_inner();
     if !kept.is_empty() {
-        cluster.ui.warn(Warning::Deployment(format!(
-            "someone else has since set these of {target}, so they stay: {}",
-            kept.join(", ")
-        )));
+        cluster.warn(format!("someone else has since set these of {target}, so they stay: {}", kept.join(", ")));
     }
     // A write of its own, since the first one makes us the owner of what it restores.
     let hand_back = |current: &Value| {

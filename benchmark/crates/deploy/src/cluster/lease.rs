@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use backon::Retryable;
-use brixbench_model::Warning;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -77,9 +76,7 @@ impl Locks {
                 api.delete(&name, &DeleteParams::default().preconditions(preconditions)).await.map(drop)
             };
             if !matches!(tokio::time::timeout(Duration::from_secs(10), release).await, Ok(Ok(()))) {
-                self.cluster
-                    .ui
-                    .warn(Warning::Deployment(format!("cannot release Lease {name}; it will lapse by itself")));
+                self.cluster.warn(format!("cannot release Lease {name}; it will lapse by itself"));
             }
         }
     }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use brixbench_model::Warning;
 use brixbench_scenario::OWN_NAMESPACES;
 use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
 use kube::api::{DeleteParams, DynamicObject, Patch, PostParams};
@@ -63,7 +62,7 @@ impl Cluster {
         let limit = self.settings.teardown_timeout;
         if self.settings.strip_finalizers && self.wait_for(target, limit.min(STRIP_AFTER), gone).await.is_err() {
             for (blocker, finalizers) in self.blockers(target).await? {
-                self.ui.warn(Warning::Deployment(format!("stripping the finalizers {finalizers} from {blocker}")));
+                self.warn(format!("stripping the finalizers {finalizers} from {blocker}"));
                 self.patch(&blocker, &Patch::Merge(json!({"metadata": {"finalizers": null}})), Run::Real).await?;
             }
         }

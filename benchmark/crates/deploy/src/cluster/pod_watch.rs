@@ -5,7 +5,6 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use brixbench_model::Warning;
 use futures::AsyncReadExt;
 use futures::future::select_all;
 use k8s_openapi::api::core::v1::{ContainerStatus, Event, Pod};
@@ -178,9 +177,7 @@ impl Cluster {
                     return Err(self.explain(pod, &format!("{cause} during the load")).await);
                 }
                 if pod::is_ready(old) && !pod::is_ready(pod) && unready.insert(old.uid()) {
-                    self.ui.warn(Warning::Deployment(format!(
-                        "pod {name} stopped being ready during the load, so it may have got less of it"
-                    )));
+                    self.warn(format!("pod {name} stopped being ready during the load, so it may have got less of it"));
                 }
                 seen.insert(old.uid());
             }

@@ -68,12 +68,9 @@ impl Cluster {
         let [group, kind] = [&spec["group"], &spec["names"]["kind"]].map(|text| text.as_str().unwrap_or_default());
         let served = items(&spec["versions"]).iter().filter(|version| version["served"] == true);
         for version in served.filter_map(|version| version["name"].as_str()) {
-            for pause in tries(100, Duration::from_millis(100)) {
-                if self.find_kind(&format!("{group}/{version}"), kind).await?.is_some() {
-                    break;
-                }
-                tokio::time::sleep(pause).await;
-            }
+            let api_version = format!("{group}/{version}");
+            // If it stays unknown, applying its objects says so.
+            let _ = (|| self.kind(&api_version, kind)).retry(tries(100, Duration::from_millis(100))).await;
         }
         Ok(())
     }

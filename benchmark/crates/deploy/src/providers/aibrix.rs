@@ -15,7 +15,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
-use brixbench_model::{Invalid, Phase, Warning};
+use brixbench_model::{HeaderCounts, Invalid, Phase};
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Aibrix, Source, Stack};
 
@@ -25,7 +25,7 @@ pub use self::limits::warnings as limit_warnings;
 use self::source::Image;
 pub use self::storm_service::readiness as storm_service_readiness;
 use super::pod_monitors::{Monitor, labelled};
-use super::{Build, HeaderCounts, Provider};
+use super::{Build, Provider};
 use crate::Site;
 use crate::cluster::{MANAGE, Permissions, READ, Route};
 use crate::tools::require;
@@ -107,7 +107,7 @@ impl Provider for Aibrix {
         failures: Option<&Path>,
     ) -> Result<Vec<Invalid>> {
         for warning in failures.map(limits::warnings).transpose()?.unwrap_or_default() {
-            site.cluster.ui.warn(Warning::Deployment(warning));
+            site.cluster.warn(warning);
         }
         strangers::audit(site, headers).await
     }

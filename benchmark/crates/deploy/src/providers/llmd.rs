@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
-use brixbench_model::{Phase, Warning};
+use brixbench_model::Phase;
 use brixbench_scenario::manifest::{Manifest, Object};
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Llmd, ServicePort, Stack};
@@ -135,9 +135,7 @@ async fn install_missing_crds(site: &Site, manifest: &Manifest, version: &str) -
             annotations["inference.networking.k8s.io/bundle-version"].as_str().unwrap_or("of an unknown version");
         if found.is_some() && installed != version {
             let name = &object.name;
-            site.cluster.ui.warn(Warning::Deployment(format!(
-                "the cluster's CRD {name} is {installed}, and this llm-d pins {version}"
-            )));
+            site.cluster.warn(format!("the cluster's CRD {name} is {installed}, and this llm-d pins {version}"));
         }
         site.fact(format!("llmd.crd.{}", object.name), installed);
     }

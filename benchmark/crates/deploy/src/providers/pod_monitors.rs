@@ -1,7 +1,6 @@
 //! PodMonitors, under the names and jobs that the Go brixbench's dashboards read.
 
 use anyhow::{Context, Result};
-use brixbench_model::Warning;
 use brixbench_scenario::manifest::Object;
 use brixbench_scenario::{OWN_NAMESPACES, Stack};
 use kube::api::Patch;
@@ -46,7 +45,7 @@ pub async fn create(site: &Site, monitors: Vec<Monitor>) -> Result<()> {
         return Ok(());
     }
     match apply(site, monitors).await.context("no PodMonitors") {
-        Err(error) if !settings.pod_monitoring_strict => ui.warn(Warning::Deployment(format!("{error:#}"))),
+        Err(error) if !settings.pod_monitoring_strict => site.cluster.warn(format!("{error:#}")),
         outcome => outcome?,
     }
     Ok(())

@@ -12,8 +12,9 @@ pub enum Part<'a> {
     End,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 enum State {
+    #[default]
     Head,
     /// The bytes that `Content-Length` still promises.
     Counted(u64),
@@ -29,41 +30,23 @@ enum State {
     },
 }
 
+#[derive(Default)]
 pub struct Http {
     state: State,
     head: Vec<u8>,
-    status: Option<u16>,
-    keeps_alive: bool,
+    pub status: Option<u16>,
+    pub keeps_alive: bool,
     keep_headers: Arc<[String]>,
-    headers: Vec<(String, String)>,
+    pub headers: Vec<(String, String)>,
 }
 
 impl Http {
     pub fn new(keep_headers: Arc<[String]>) -> Self {
-        Self {
-            state: State::Head,
-            head: Vec::new(),
-            status: None,
-            keeps_alive: false,
-            keep_headers,
-            headers: Vec::new(),
-        }
-    }
-
-    pub fn status(&self) -> Option<u16> {
-        self.status
-    }
-
-    pub fn keeps_alive(&self) -> bool {
-        self.keeps_alive
+        Self { keep_headers, ..Self::default() }
     }
 
     pub fn ends_with_connection(&self) -> bool {
         self.state == State::UntilClose
-    }
-
-    pub fn into_headers(self) -> Vec<(String, String)> {
-        self.headers
     }
 
     /// Consumes `input` up to the end of the next part, or all of it.

@@ -1,4 +1,5 @@
-//! What kubectl accepts beyond YAML 1.2. Such text is respelt on the same lines, so that one parser reads every file.
+//! What kubectl or the first release accepts beyond YAML 1.2. Such text is respelt on the same lines, so that one parser
+//! reads every file.
 
 use granit_parser::{ErrorKind, ScanError};
 use serde::Deserialize;
@@ -7,6 +8,8 @@ use serde::de::IgnoredAny;
 use super::refusal::{Refusal, is_indented_with};
 use super::{MAX_BYTES, Node, tree};
 
+/// A character that the parser refuses passes it in this private plane of Unicode.
+const HIDDEN: u32 = 0x10_0000;
 /// Each respelling costs another reading of the file. This bounds their sum.
 const MAX_BYTES_REREAD: usize = 2 * MAX_BYTES as usize;
 
@@ -14,11 +17,11 @@ pub fn read(text: &str) -> Result<Vec<Node>, Refusal> {
     // Files that were joined with `cat` each bring their byte order mark.
     let text = text.replace("\n\u{feff}", "\n");
     let mut text = separate_json_objects(&text).unwrap_or(text);
-    let mut reread = 0;
+    let (mut reread, can_hide) = (0, !text.contains(|c: char| u32::from(c) >= HIDDEN));
     loop {
-        let outcome = tree::build(&text);
+        let outcome = tree::build(&text, if can_hide && reread > 0 { reveal } else { str::to_owned });
         let Err(Refusal { syntax: Some(error), .. }) = &outcome else { return outcome };
-        match respell(&text, error) {
+        match respell(&text, error, can_hide) {
             Some(respelt) if reread < MAX_BYTES_REREAD => text = respelt,
             _ => return outcome,
         }
@@ -26,12 +29,21 @@ pub fn read(text: &str) -> Result<Vec<Node>, Refusal> {
     }
 }
 
-fn respell(text: &str, error: &ScanError) -> Option<String> {
+fn respell(text: &str, error: &ScanError, can_hide: bool) -> Option<String> {
     let (before, after) = text.split_at_checked(error.marker().byte_offset()?)?;
     let kubectl_accepts_it = || kubectl_reads_past(text, error.marker().line());
     match error.kind() {
         // `[a]# why`
         ErrorKind::CommentNotSeparated => Some(format!("{before} {after}")),
+        // `[cat, >, x]`, or a raw escape in a script. A NUL means that the file is in another encoding.
+        &ErrorKind::UnexpectedCharacter { character } if can_hide => {
+            let hidden = char::from_u32(HIDDEN + u32::from(character))?.to_string();
+            match character {
+                '|' | '>' => Some(format!("{before}{hidden}{}", after.strip_prefix(character)?)),
+                '\x01'..' ' | '\x7f'..='\u{9f}' | '\u{fffe}' | '\u{ffff}' => Some(text.replace(character, &hidden)),
+                _ => None,
+            }
+        }
         // `[cat, -]`
         ErrorKind::PlainScalarStartsWithDashFlowIndicator => Some(format!("{before}'-'{}", after.strip_prefix('-')?)),
         // A `|` on the line below its key, and no further in.
@@ -45,6 +57,10 @@ fn respell(text: &str, error: &ScanError) -> Option<String> {
         }
         _ => None,
     }
+}
+
+fn reveal(text: &str) -> String {
+    text.chars().map(|c| u32::from(c).checked_sub(HIDDEN).and_then(char::from_u32).unwrap_or(c)).collect()
 }
 
 /// `serde_yaml` and kubectl both run on a port of libyaml, so they share a grammar.

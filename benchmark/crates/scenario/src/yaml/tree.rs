@@ -18,7 +18,8 @@ fn too_deep<T>(line: usize) -> Result<T, Refusal> {
     refuse(line, format!("nested past the limit of {MAX_DEPTH} levels"))
 }
 
-pub fn build(text: &str) -> Result<Vec<Node>, Refusal> {
+/// `scalar` gives the text of each key and value from what the parser read.
+pub fn build(text: &str, scalar: fn(&str) -> String) -> Result<Vec<Node>, Refusal> {
     let options = granit_parser::options! {
         bom_inside_document_as_content: true,
         emit_anchor_events: true,
@@ -26,12 +27,13 @@ pub fn build(text: &str) -> Result<Vec<Node>, Refusal> {
         emit_unresolved_aliases: true,
     };
     let parser = Parser::new_from_str_with_options(text, options).peekable();
-    let mut builder = Builder { text, parser, anchors: HashMap::new(), anchor_ids: HashMap::new(), copied: 0 };
+    let mut builder = Builder { text, scalar, parser, anchors: HashMap::new(), anchor_ids: HashMap::new(), copied: 0 };
     builder.nodes(0)
 }
 
 struct Builder<'a> {
     text: &'a str,
+    scalar: fn(&str) -> String,
     parser: Peekable<Parser<'a, StrInput<'a>>>,
     anchors: HashMap<usize, Node>,
     /// By name. The parser forgets them between documents, and we do not.
@@ -80,7 +82,7 @@ impl<'a> Builder<'a> {
         }
         let (anchor, value) = match event {
             Event::Scalar(text, style, anchor, tag) => {
-                (anchor, Value::Scalar { text: text.into(), plain: is_plain(style, tag.as_deref()) })
+                (anchor, Value::Scalar { text: (self.scalar)(&text), plain: is_plain(style, tag.as_deref()) })
             }
             Event::SequenceStart(_, anchor, _) => (anchor, Value::List(self.nodes(depth + 1)?)),
             Event::MappingStart(_, anchor, _) => (anchor, Value::Map(self.entries(depth + 1)?)),

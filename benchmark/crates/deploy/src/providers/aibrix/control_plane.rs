@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use brixbench_model::{Phase, Warning};
+use brixbench_model::Phase;
 use brixbench_scenario::Aibrix;
 use brixbench_scenario::manifest::{Manifest, Object};
 use tokio::process::Command;
@@ -170,9 +170,7 @@ async fn remove(site: &Site, envoy_is_shared: bool) -> Result<()> {
         cluster.ui.note(&format!("`fullstack: true` now removes:{names}"));
     }
     if envoy_is_shared {
-        cluster
-            .ui
-            .warn(Warning::Deployment(format!("{ENVOY_SYSTEM} serves other Gateways too, so it is used as it is")));
+        cluster.warn(format!("{ENVOY_SYSTEM} serves other Gateways too, so it is used as it is"));
     }
     editor.remove(&aibrix).await?;
     // Envoy Gateway goes last: it has to let its GatewayClass go.

@@ -1,7 +1,6 @@
 //! Changing the shared gateway for one case, and finding the way in through Envoy.
 
 use anyhow::{Context, Result, bail, ensure};
-use brixbench_model::Warning;
 use brixbench_scenario::{Aibrix, Change, ServicePort};
 use futures::future::try_join_all;
 use kube::api::Patch;
@@ -86,7 +85,7 @@ pub async fn route(site: &Site) -> Result<Route> {
     let found = async { site.cluster.route_to(&find_envoy(site).await?).await };
     match (found.await, &site.cluster.settings.gateway_endpoint) {
         (Err(error), Some(url)) => {
-            site.cluster.ui.warn(Warning::Deployment(format!("using BENCHMARK_GATEWAY_ENDPOINT, after: {error:#}")));
+            site.cluster.warn(format!("using BENCHMARK_GATEWAY_ENDPOINT, after: {error:#}"));
             Ok(Route { url: url.clone(), tunnel: None })
         }
         (found, _) => found.context("cannot find the gateway's address; BENCHMARK_GATEWAY_ENDPOINT can name it"),

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use brixbench_model::Warning;
 
 use super::layout::{gateway, pods_of};
 use crate::Site;
@@ -27,9 +26,7 @@ pub async fn of_nodes(site: &Site) -> Result<Platform> {
     let pods = site.cluster.pods(installed.as_ref().map(pods_of).as_slice()).await?;
     let current = pods.iter().find_map(|pod| architecture(pod::node(pod)?));
     let architecture = current.or(all.first().copied()).unwrap_or_else(|| {
-        site.cluster
-            .ui
-            .warn(Warning::Deployment("this user may not list the nodes, so the gateway is built for amd64".into()));
+        site.cluster.warn("this user may not list the nodes, so the gateway is built for amd64");
         "amd64"
     });
     Ok(Platform { architecture: architecture.into(), is_one_of_several: all.len() > 1 })

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use brixbench_model::{Phase, Warning};
+use brixbench_model::Phase;
 use brixbench_scenario::manifest::Manifest;
 use brixbench_scenario::{Aibrix, Source};
 use brixbench_store::files;
@@ -76,9 +76,7 @@ pub async fn fetch(site: &Site, case: &Aibrix) -> Result<Fetched> {
             let first = site.cluster.pin_revision(&path.to_string_lossy(), &tree.identity);
             if first != tree.identity {
                 let (path, now) = (path.display(), &tree.identity);
-                site.cluster.ui.warn(Warning::Deployment(format!(
-                    "{path} is now {now}, and earlier cases of this run measured {first}"
-                )));
+                site.cluster.warn(format!("{path} is now {now}, and earlier cases of this run measured {first}"));
             }
             (None, Some(tree), Some(commit))
         }
@@ -112,9 +110,7 @@ async fn release_commit(site: &Site, version: &str) -> Option<String> {
         }
         files::read_text(&path, files::MIB)
     };
-    let warn = |error: &_| {
-        site.cluster.ui.warn(Warning::Deployment(format!("the commit of {version} is not recorded: {error:#}")))
-    };
+    let warn = |error: &_| site.cluster.warn(format!("the commit of {version} is not recorded: {error:#}"));
     look_up.await.inspect_err(warn).ok()
 }
 
@@ -154,10 +150,10 @@ impl Fetched {
         match (&settings.gateway_image, &self.release, &self.tree) {
             (Some(image), ..) => {
                 if settings.gateway_commit.is_none() {
-                    site.cluster.ui.warn(Warning::Deployment(format!(
+                    site.cluster.warn(format!(
                         "the gateway is {image}, which may not be of this case's source; \
                          BENCHMARK_GATEWAY_COMMIT can say what it was built from"
-                    )));
+                    ));
                 }
                 Ok(Image { name: image.clone(), platform: None })
             }
@@ -188,9 +184,7 @@ async fn build(site: &Site, case: &Aibrix, tree: &Tree, architecture: &str) -> R
     let dockerfile =
         files::read_text(&tree.folder.path().join(DOCKERFILE), files::MIB).context("the source is not AIBrix's")?;
     if !dockerfile.contains("RUNTIME_IMAGE") {
-        site.cluster.ui.warn(Warning::Deployment(format!(
-            "this source's {DOCKERFILE} chooses its own base, so {base} is not used"
-        )));
+        site.cluster.warn(format!("this source's {DOCKERFILE} chooses its own base, so {base} is not used"));
     }
     site.cluster.ui.phase(Phase::GatewayImage);
     site.cluster.ui.note(&format!("building and pushing {image}"));

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use brixbench_model::{Invalid, Warning};
+use brixbench_model::{HeaderCounts, Invalid};
 use brixbench_scenario::Aibrix;
 use brixbench_scenario::manifest::Object;
 use k8s_openapi::Resource;
@@ -12,7 +12,6 @@ use serde_json::Value;
 
 use crate::Site;
 use crate::cluster::{Deployment, Header, Meta, Pod, Pods};
-use crate::providers::HeaderCounts;
 
 const ACCEPT: &str = "BENCHMARK_SKIP_STORMSERVICE_PREFLIGHT=true";
 
@@ -60,11 +59,7 @@ pub async fn audit(site: &Site, headers: Option<&HeaderCounts>) -> Result<Vec<In
     let pooled = if reasons.is_empty() { other_pods(site, &ours).await? } else { Vec::new() };
     if !pooled.is_empty() {
         let reason = format!("the gateway also routes this model to {}", pooled.join(", "));
-        if site.cluster.settings.skip_stormservice_preflight {
-            site.cluster.ui.warn(Warning::Deployment(reason))
-        } else {
-            reasons.push(reason)
-        }
+        if site.cluster.settings.skip_stormservice_preflight { site.cluster.warn(reason) } else { reasons.push(reason) }
     }
     Ok(reasons.into_iter().map(Invalid::ServedByOthers).collect())
 }
