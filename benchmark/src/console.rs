@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use brixbench_model::{Phase, Progress};
-use brixbench_store::Redactor;
+use brixbench_store::redact;
 use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 
@@ -26,7 +26,6 @@ struct State {
     /// The last line on standard error has no end yet.
     line_is_open: bool,
     log: Option<File>,
-    redactor: Redactor,
 }
 
 /// Shows that a phase goes on.
@@ -44,6 +43,7 @@ impl Console {
     pub fn say(&self, text: &str) {
         let mut state = self.state.lock();
         state.log(text);
+        let text = redact::scrub(text);
         let _ = if self.leave_stdout { writeln!(stderr(), "{text}") } else { writeln!(stdout(), "{text}") };
     }
 
@@ -60,10 +60,6 @@ impl Console {
 
     pub fn log_to(&self, file: Option<File>) {
         self.state.lock().log = file;
-    }
-
-    pub fn hide(&self, redactor: &Redactor) {
-        self.state.lock().redactor = redactor.clone();
     }
 
     pub fn begin_phase(&self, phase: Phase) {
@@ -122,7 +118,7 @@ impl State {
     fn line(&mut self, text: &str) {
         self.close_line();
         self.log(text.trim_start());
-        let text = self.redactor.scrub(text);
+        let text = redact::scrub(text);
         let print = || drop(writeln!(stderr(), "{text}"));
         match self.meter.as_ref().and_then(|meter| meter.bar.as_ref()) {
             Some(bar) => bar.suspend(print),
@@ -138,7 +134,7 @@ impl State {
 
     fn log(&mut self, text: &str) {
         if let Some(log) = &mut self.log {
-            let _ = log.write_all(format!("{:.3} {}\n", jiff::Timestamp::now(), self.redactor.scrub(text)).as_bytes());
+            let _ = log.write_all(format!("{:.3} {}\n", jiff::Timestamp::now(), redact::scrub(text)).as_bytes());
         }
     }
 }

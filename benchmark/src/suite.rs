@@ -24,7 +24,7 @@ use anyhow::{Context, Result};
 use brixbench_model::{Grade, Target};
 use brixbench_scenario::Scenario;
 use brixbench_scenario::settings::{Settings, TargetKind};
-use brixbench_store::Redactor;
+use brixbench_store::redact;
 use libtest_mimic::{Completion, Failed};
 use tokio::runtime::Runtime;
 
@@ -41,7 +41,7 @@ pub struct Suite {
     runtime: Runtime,
     shared: Shared,
     pool: Pool,
-    redactor: Redactor,
+
     selection: Selection,
     repeat: Repeat,
     /// By scenario, from its first test on.
@@ -64,7 +64,6 @@ struct Runner<'a> {
     shared: &'a Shared,
     pool: &'a mut Pool,
     store: &'a mut Store,
-    redactor: &'a mut Redactor,
 }
 
 /// One worker keeps signals and locks served while the main thread computes.
@@ -94,7 +93,7 @@ impl Suite {
         runtime.block_on(pool.lock(&cases, &format!("scenario {}", first.name)))?;
         stop.listen(&runtime, settings.timeout, console.clone())?;
         let (shared, selection) = (Shared { settings, console, stop, exports }, selection.clone());
-        Ok(Self { runtime, shared, pool, redactor: Redactor::default(), selection, repeat, stores, has_erred: false })
+        Ok(Self { runtime, shared, pool, selection, repeat, stores, has_erred: false })
     }
 
     /// Runs the selection's test at `index`.
@@ -107,14 +106,14 @@ impl Suite {
             Ok((_, cause)) => Err(cause.into()),
             Err(error) => {
                 self.has_erred = true;
-                Err(format!("{error:#}").into())
+                Err(redact::scrub(&format!("{error:#}")).into())
             }
         }
     }
 
     /// Gives the test's grade, and the reasons for it.
     fn try_run(&mut self, index: usize) -> Result<(Grade, String)> {
-        let Self { runtime, shared, pool, redactor, selection, stores, repeat, .. } = self;
+        let Self { runtime, shared, pool, selection, stores, repeat, .. } = self;
         let test = selection.tests[index];
         let scenario = &selection.scenarios[test.scenario()];
         let store = match stores.entry(test.scenario()) {
@@ -122,12 +121,12 @@ impl Suite {
             Entry::Vacant(place) => {
                 let selected = selection.of_scenario(test.scenario()).map(|test| selection.name(test)).collect();
                 let command = repeat.command(&shared.settings, &scenario.path, shared.settings.target());
-                place.insert(Store::create(scenario, selected, command, &shared.settings, pool, redactor)?)
+                place.insert(Store::create(scenario, selected, command, &shared.settings, pool)?)
             }
         };
         shared.console.log_to(store.log());
         shared.console.begin_test(&selection.name(&test));
-        let mut runner = Runner { scenario, shared, pool, store, redactor };
+        let mut runner = Runner { scenario, shared, pool, store };
         let case = match test {
             Test::Case { case, .. } => &scenario.cases[case],
             Test::Comparison { comparison, .. } => {

@@ -32,7 +32,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ensure!(!files.is_empty(), "there is no *.yaml in {}", path.display());
         for file in files {
             match brixbench_scenario::read(&file) {
-                Ok(scenario) => std::io::stdout().write_all(plan(&scenario, &on_cluster)?.as_bytes())?,
+                Ok(scenario) => {
+                    std::io::stdout().write_all(redact::scrub(&plan(&scenario, &on_cluster)?).as_bytes())?
+                }
                 Err(error) => code = brixbench_client::exit_code(Err(error)),
             }
         }
@@ -100,7 +102,7 @@ fn serving(case: &Case) -> String {
 }
 
 fn local(Processes { all, serves }: &Processes) -> String {
-    let command = |process: &Process| redact::words(&process.words()).join(" ");
+    let command = |process: &Process| redact::copy(&process.words()).join(" ");
     if let [lone] = &all[..] {
         return format!("process `{}`", command(lone));
     }

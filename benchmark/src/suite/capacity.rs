@@ -4,7 +4,7 @@ use anyhow::Result;
 use brixbench_deploy::Reporter;
 use brixbench_model::{CaseResult, Fault, Invalid, Latency, Metric, RunKey, RunKind, SweepPoint, Warning};
 use brixbench_scenario::{Capacity, Case};
-use brixbench_store::files;
+use brixbench_store::{files, redact};
 
 use super::outcome::CaseOutcome;
 use super::{Runner, expect};
@@ -44,7 +44,7 @@ impl Runner<'_> {
         }
         let (mut search, _) = self.begin(key, case, &case.workload);
         self.store.forget_steps(&case.name);
-        self.store.put(search.result(self.redactor))?;
+        self.store.put(search.result())?;
         search.faults.clear();
         let (mut bracket, mut number) = (Bracket::default(), 0);
         while let Some(rate) = bracket.next(capacity) {
@@ -56,7 +56,7 @@ impl Runner<'_> {
             }
             if misses.is_empty() {
                 let CaseResult { testcase, sweep, started_at, .. } = search.facts;
-                search.facts = CaseResult { testcase, sweep, started_at, ..step.result(self.redactor) };
+                search.facts = CaseResult { testcase, sweep, started_at, ..step.result() };
             } else if bracket.passed.is_none() {
                 search.faults.push(Fault::NoCapacity { rate, misses });
             }
@@ -98,7 +98,7 @@ impl Runner<'_> {
             // A search expects misses, so they are stored as warnings but shown as plain notes.
             for warning in misses.iter().map(|miss| Warning::MissesSlo(miss.to_string()).to_string()) {
                 step.log.note(&warning);
-                step.facts.warnings.push(self.redactor.scrub(&warning));
+                step.facts.warnings.push(redact::scrub(&warning));
             }
         }
         let keep = step.faults.is_empty() && bracket.next(capacity).is_some();

@@ -62,16 +62,14 @@ impl Runner<'_> {
         workload: &Workload,
         mut load: Load,
     ) -> Result<Vec<Invalid>> {
-        let Shared { settings, console, stop, .. } = self.shared;
+        let Shared { settings, stop, .. } = self.shared;
         let (ui, wanted): (Ui, _) = (outcome.log.clone(), DeploymentKey::of(self.scenario, case));
         self.pool.release_other_than(&wanted, ui.clone()).await?;
         let folder = self.store.fresh_case_dir(&outcome.facts.testcase)?;
-        self.store.put(outcome.result(self.redactor))?;
-        if let Some(key) = &load.job.api_key {
-            self.redactor.remember(key);
-        }
-        inputs::store_case(case, &folder, self.redactor)?;
-        console.hide(self.redactor);
+        self.store.put(outcome.result())?;
+
+        inputs::store_case(case, &folder)?;
+
         announce(case, workload, &load, &ui);
         stop.unless_stopped(load.fetch_tokenizer()).await?;
 
@@ -80,7 +78,7 @@ impl Runner<'_> {
         let measurement = Measurement {
             deployment,
             is_reused,
-            proves_by_log: !case.expect.logs.is_empty(),
+            log_patterns: &case.expect.logs,
             metrics_urls: if job::is_simulated(case, settings) { &[] } else { &case.metrics_urls },
             folder: &folder,
             stop,
@@ -89,12 +87,12 @@ impl Runner<'_> {
         let mut measured = measurement.run(&mut client, load.job).await;
 
         ui.phase(Phase::Collect);
-        if let Err(error) = client.finish(&folder, self.redactor).await {
+        if let Err(error) = client.finish(&folder).await {
             ui.warn(Warning::Client(format!("the client's evidence is missing: {error:#}")));
         }
-        let observed = deployment.collect(&folder, self.redactor).await;
+        let observed = deployment.collect(&folder).await;
         outcome.facts.gateway_url = deployment.url().map(redact::text);
-        outcome.add_observed(observed, settings, self.redactor);
+        outcome.add_observed(observed, settings);
         outcome.add_measured(&measured, case);
         let result_path = copy_result_file(case, &folder).map(|path| outcome.facts.result_path = path);
         if let Some(error) = measured.error.take() {
@@ -109,7 +107,7 @@ impl Runner<'_> {
     pub async fn conclude(&mut self, outcome: &mut CaseOutcome, keep: bool) -> Result<CaseResult> {
         let Shared { stop, exports, .. } = self.shared;
         // A failure here shows again below, and must not keep the teardown from running.
-        let _ = self.store.put(outcome.result(self.redactor));
+        let _ = self.store.put(outcome.result());
         if keep && outcome.facts.finished && stop.reason().is_none() {
             outcome.log.note("the deployment stays for the next case");
         } else if let Err(error) = self.pool.release(outcome.log.clone()).await {
@@ -117,10 +115,10 @@ impl Runner<'_> {
         }
         outcome.facts.finished_at = Some(Timestamp::now());
         if stop.reason().is_none() {
-            exports.push(&self.scenario.name, &outcome.result(self.redactor), &outcome.log).await;
+            exports.push(&self.scenario.name, &outcome.result(), &outcome.log).await;
         }
         outcome.log.end_phase();
-        let result = outcome.result(self.redactor);
+        let result = outcome.result();
         self.store.set_times(&result.testcase, outcome.log.times());
         let cause = || result.error.clone().unwrap_or("the case passed, but its result is not stored".into());
         self.store.put(result.clone()).with_context(cause)?;

@@ -10,7 +10,7 @@ use brixbench_deploy::{Deployment, Ui};
 use brixbench_load::Control;
 use brixbench_model::{LoadJob, Note, Phase};
 use brixbench_scenario::{ClientKind, Workload};
-use brixbench_store::{Redactor, files};
+use brixbench_store::{files, redact};
 use tokio_util::sync::CancellationToken;
 
 pub enum Client<'a> {
@@ -51,12 +51,12 @@ impl<'a> Client<'a> {
     }
 
     /// Stores its log, and removes its pods.
-    pub async fn finish(self, folder: &Path, redactor: &mut Redactor) -> Result<()> {
+    pub async fn finish(self, folder: &Path) -> Result<()> {
         match self {
             Self::Local(log) if log.is_empty() => Ok(()),
-            Self::Local(log) => files::write(&folder.join(files::CLIENT_LOG), redactor.scrub(&log)),
-            Self::Native(pods) => pods.finish(folder, redactor).await,
-            Self::Vllm(pod) => pod.finish(folder, redactor).await,
+            Self::Local(log) => files::write(&folder.join(files::CLIENT_LOG), redact::scrub(&log)),
+            Self::Native(pods) => pods.finish(folder).await,
+            Self::Vllm(pod) => pod.finish(folder).await,
         }
     }
 }

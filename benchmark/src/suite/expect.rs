@@ -1,10 +1,11 @@
 //! A case's own expectations: bounds on its figures, and proof that the intended path was used.
 
+use std::fs::File;
 use std::path::Path;
 
 use brixbench_model::{CaseResult, Fault, Invalid, Metric, Side, Unit};
 use brixbench_scenario::{Bound, Expectations};
-use brixbench_store::files;
+use brixbench_store::{files, logs};
 
 use super::measure::Measured;
 
@@ -34,19 +35,14 @@ pub fn broken_bounds(bounds: &[Bound], result: &CaseResult) -> Vec<Fault> {
 
 /// The proofs that are missing. Without them the figures may be of another path than the case names.
 pub fn missing_proofs(expect: &Expectations, measured: &Measured, result: &CaseResult, folder: &Path) -> Vec<Invalid> {
-    let mut missing = Vec::new();
-    if !expect.logs.is_empty() {
-        let entries = folder.join(files::ENGINE_LOGS).read_dir().into_iter().flatten().flatten();
-        let logs: Vec<_> = entries
-            .filter_map(|entry| std::fs::read_to_string(entry.path()).ok())
-            .chain(measured.early_logs.clone())
-            .collect();
-        let absent = expect
-            .logs
-            .iter()
-            .filter(|pattern| !logs.iter().flat_map(|log| log.lines()).any(|line| pattern.is_match(line)));
-        missing.extend(absent.map(|pattern| Invalid::NoLogLine(pattern.to_string())));
+    let mut unproven = measured.unproven.clone();
+    for entry in folder.join(files::ENGINE_LOGS).read_dir().into_iter().flatten().flatten() {
+        if !unproven.is_empty() {
+            // A log that cannot be read proves nothing.
+            let _ = File::open(entry.path()).and_then(|log| logs::strike_matching(log, &mut unproven));
+        }
     }
+    let mut missing: Vec<_> = unproven.iter().map(|pattern| Invalid::NoLogLine(pattern.to_string())).collect();
     for counter in &expect.counters {
         match result.provenance.counter_rises.get(counter) {
             None => missing.push(Invalid::NoCounter(counter.clone())),

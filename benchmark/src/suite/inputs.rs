@@ -1,50 +1,106 @@
-//! Copies of the files that a run was made from, without their secrets.
+//! The files that a run was made from: copies without their secrets, and a hash of what they say.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use brixbench_model::CaseResult;
 use brixbench_scenario::{Case, Provider, Scenario, yaml};
-use brixbench_store::{Redactor, files, redact};
+use brixbench_store::{files, redact};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
-pub fn store_scenario(scenario: &Scenario, run_dir: &Path, redactor: &mut Redactor) -> Result<()> {
-    copy(&scenario.path, &run_dir.join(files::INPUTS).join("scenario.yaml"), redactor)
+const SCENARIO: &str = "scenario.yaml";
+
+pub fn store_scenario(scenario: &Scenario, run_dir: &Path) -> Result<()> {
+    copy(&scenario.path, &run_dir.join(files::INPUTS).join(SCENARIO))
 }
 
-pub fn store_case(case: &Case, case_dir: &Path, redactor: &mut Redactor) -> Result<()> {
+pub fn store_case(case: &Case, case_dir: &Path) -> Result<()> {
+    of_case(case).iter().try_for_each(|(name, path)| copy(path, &case_dir.join(files::INPUTS).join(name)))
+}
+
+/// Changes with whatever the case's files say, and not with their place, their comments or their secrets.
+pub fn fingerprint(case: &Case) -> Result<String> {
+    let (shape, _) = case.workload.shape(&case.workload.options);
+    hash(case, &case.entry, of_case(case).into_iter().map(|(_, path)| path), &shape)
+}
+
+/// Whether a stored result is of this very case.
+pub fn are_unchanged(case: &Case, stored: &CaseResult, run_dir: &Path) -> Result<bool> {
+    let now = fingerprint(case)?;
+    // The first release hashed paths and its own reading of the files, so its copies of them are hashed again.
+    let of_copies = || -> Result<String> {
+        let scenario = yaml::File::read(&run_dir.join(files::INPUTS).join(SCENARIO))?;
+        let name = case.sweep.as_ref().map_or(&case.name, |sweep| &sweep.case);
+        let mut entries = scenario.only_document()?.key("Tests").items().into_iter();
+        let entry = entries.find(|entry| entry.key("name").text().is_ok_and(|text| text == name));
+        let folder = run_dir.join(files::slug(&stored.testcase)).join(files::INPUTS);
+        // A search has its copies in the folder of each step.
+        let first_step = run_dir.join(files::slug(format!("{}{}1", case.name, brixbench_model::STEP)));
+        let folder = if case.capacity.is_some() { first_step.join(files::INPUTS) } else { folder };
+        let copies = of_case(case).into_iter().map(|(name, _)| folder.join(name));
+        hash(case, &entry.map(|entry| entry.to_json()).unwrap_or_default(), copies, &stored.provenance.workload)
+    };
+    Ok(now == stored.provenance.case_hash || of_copies().is_ok_and(|then| then == now))
+}
+
+/// Of `shape` only the dataset counts, which has no copy.
+fn hash(
+    case: &Case,
+    entry: &Value,
+    paths: impl Iterator<Item = PathBuf>,
+    shape: &BTreeMap<String, Value>,
+) -> Result<String> {
+    let mut entry = entry.clone();
+    // The other points of its matrix are other cases.
+    if let Some(keys) = entry.as_object_mut() {
+        keys.retain(|key, _| !brixbench_model::text::same_key(key, "matrix"));
+    }
+    let documents = paths.map(|path| documents(&path)).collect::<Result<Vec<_>>>()?;
+    let mut whole = json!([entry, case.sweep, documents, shape.get("dataset-path")]);
+    redact::json(&mut whole);
+    whole.sort_all_objects();
+    Ok(hex::encode(&Sha256::digest(whole.to_string())[..8]))
+}
+
+/// Each file with the name of its copy.
+fn of_case(case: &Case) -> Vec<(String, PathBuf)> {
     let numbered = |folder: &str, index: usize, path: &PathBuf| {
         let name = files::slug(path.file_name().unwrap_or_default().to_string_lossy());
         (format!("{folder}/{}-{name}", index + 1), path.clone())
     };
     let mut inputs = vec![("benchmark-workload.yaml".to_owned(), case.workload.path.clone())];
-    if let Some(stack) = case.serving.stack() {
-        inputs.push(("engine-manifest.yaml".into(), stack.manifest.path.clone()));
-        match &stack.provider {
-            Provider::Plain(_) => {}
-            Provider::Aibrix(aibrix) => {
-                let files = aibrix.gateway_resources.iter().enumerate();
-                inputs.extend(files.map(|(index, file)| numbered("gateway-overrides", index, &file.path)));
-            }
-            Provider::Dynamo(dynamo) => {
-                inputs.extend(dynamo.values.clone().map(|path| ("platform-values.yaml".into(), path)))
-            }
-            Provider::Llmd(llmd) => {
-                inputs
-                    .extend(llmd.values.iter().enumerate().map(|(index, path)| numbered("controlplane", index, path)));
-            }
+    let Some(stack) = case.serving.stack() else { return inputs };
+    inputs.push(("engine-manifest.yaml".into(), stack.manifest.path.clone()));
+    match &stack.provider {
+        Provider::Plain(_) => {}
+        Provider::Aibrix(aibrix) => {
+            let files = aibrix.gateway_resources.iter().enumerate();
+            inputs.extend(files.map(|(index, file)| numbered("gateway-overrides", index, &file.path)));
+        }
+        Provider::Dynamo(dynamo) => {
+            inputs.extend(dynamo.values.clone().map(|path| ("platform-values.yaml".into(), path)))
+        }
+        Provider::Llmd(llmd) => {
+            inputs.extend(llmd.values.iter().enumerate().map(|(index, path)| numbered("controlplane", index, path)));
         }
     }
-    inputs.iter().try_for_each(|(name, path)| copy(path, &case_dir.join(files::INPUTS).join(name), redactor))
+    inputs
+}
+
+fn documents(path: &Path) -> Result<Vec<Value>> {
+    Ok(yaml::File::read(path)?.documents().map(|document| document.to_json()).collect())
 }
 
 /// A file with no secret in its values keeps its comments and layout.
-fn copy(from: &Path, to: &Path, redactor: &mut Redactor) -> Result<()> {
-    let text = files::read_text(from, yaml::MAX_BYTES)?;
-    let original: Vec<_> = yaml::File::parse(from, &text)?.documents().map(|document| document.to_json()).collect();
+fn copy(from: &Path, to: &Path) -> Result<()> {
+    let original = documents(from)?;
     let mut redacted = original.clone();
-    redacted.iter_mut().for_each(|document| redactor.value(document));
+    redacted.iter_mut().for_each(redact::json);
     if redacted == original {
-        return files::write(to, redactor.scrub(&redact::text(&text)));
+        return files::write(to, redact::text(&files::read_text(from, yaml::MAX_BYTES)?));
     }
     let documents = redacted.iter().map(serde_yaml::to_string).collect::<Result<Vec<_>, _>>()?;
-    files::write(to, redactor.scrub(&documents.join("---\n")))
+    files::write(to, documents.join("---\n"))
 }

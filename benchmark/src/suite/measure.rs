@@ -10,6 +10,7 @@ use brixbench_deploy::{Deployment, Ui};
 use brixbench_model::{HeaderCounts, Invalid, LoadJob, Metric, Metrics, Phase, Warning};
 use brixbench_stats::{AnalyzeOptions, Import};
 use brixbench_store::files;
+use regex::Regex;
 use tokio::time::{sleep, timeout};
 use url::Url;
 
@@ -28,8 +29,8 @@ pub struct Measured {
     /// `None` where the load never began. So is the next.
     pub sampler: Option<Sampler>,
     pub seed: Option<u64>,
-    /// From before the load, since the kubelet rotates a long log's first lines away.
-    pub early_logs: Vec<String>,
+    /// The patterns that no log matched before the load. The kubelet rotates a long log's first lines away.
+    pub unproven: Vec<Regex>,
 }
 
 #[derive(Default)]
@@ -44,7 +45,7 @@ pub struct Figures {
 struct Ready<'a> {
     url: &'a str,
     sampler: Sampler,
-    early_logs: Vec<String>,
+    unproven: Vec<Regex>,
     /// Ends with the cause when an engine stops.
     disturbance: Pin<Box<dyn Future<Output = Error> + 'a>>,
 }
@@ -53,7 +54,7 @@ pub struct Measurement<'a> {
     pub deployment: &'a Deployment,
     /// The deployment has served an earlier case.
     pub is_reused: bool,
-    pub proves_by_log: bool,
+    pub log_patterns: &'a [Regex],
     pub metrics_urls: &'a [Url],
     pub folder: &'a Path,
     pub stop: &'a Stop,
@@ -78,7 +79,7 @@ impl<'a> Measurement<'a> {
         let mut interruption = stop.error().or(disturbed);
 
         ui.phase(Phase::Analyze);
-        let Ready { mut sampler, early_logs, disturbance, .. } = ready;
+        let Ready { mut sampler, unproven, disturbance, .. } = ready;
         if interruption.is_none() {
             sampler.finish().await;
             for warning in sampler.warnings() {
@@ -97,7 +98,7 @@ impl<'a> Measurement<'a> {
             (Some(error), _, _) | (_, Err(error), _) | (_, _, Err(error)) => Some(error),
             (None, Ok(()), Ok(())) => self.audit(&mut figures, went_badly).await.err(),
         };
-        Measured { error, figures, sampler: Some(sampler), seed: Some(job.options.seed), early_logs }
+        Measured { error, figures, sampler: Some(sampler), seed: Some(job.options.seed), unproven }
     }
 
     async fn get_ready(&self, client: &mut Client<'_>, job: &LoadJob) -> Result<Ready<'a>> {
@@ -114,7 +115,7 @@ impl<'a> Measurement<'a> {
             url: deployment.url().context("the deployment has no address")?,
             sampler: Sampler::start(deployment.metrics_sources(job, self.metrics_urls).await?).await,
             disturbance: deployment.disturbance().await?,
-            early_logs: if self.proves_by_log { deployment.engine_logs().await? } else { Vec::new() },
+            unproven: deployment.unmatched_in_logs(self.log_patterns).await?,
         })
     }
 

@@ -6,9 +6,10 @@ use brixbench_deploy::Observed;
 use brixbench_model::{CaseResult, Fault, Provenance, RunKey, Status, joined};
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Case, Provider, Source, Workload};
-use brixbench_store::Redactor;
+use brixbench_store::redact;
 use jiff::Timestamp;
 
+use super::inputs;
 use super::job::Load;
 use super::measure::Measured;
 use crate::log::Log;
@@ -49,10 +50,11 @@ impl CaseOutcome {
             provenance: Provenance {
                 workload_hash,
                 workload: shape,
-                case_hash: case.fingerprint(),
+                case_hash: inputs::fingerprint(case).unwrap_or_default(),
                 engine_type: case.engine_type.clone(),
                 namespace: stack.filter(|_| load.in_pod).map(|stack| stack.namespace.clone()),
                 topology,
+                setup: case.setup.clone(),
                 ..Default::default()
             },
             ..Default::default()
@@ -60,7 +62,7 @@ impl CaseOutcome {
         Self { facts, faults: vec![Fault::Unfinished], log }
     }
 
-    pub fn add_observed(&mut self, observed: Observed, settings: &Settings, redactor: &Redactor) {
+    pub fn add_observed(&mut self, observed: Observed, settings: &Settings) {
         let facts = &mut self.facts;
         if let Some(commit) = observed.resolved_commit {
             let length = if settings.gateway_commit.is_some() { 40 } else { 7 };
@@ -68,7 +70,7 @@ impl CaseOutcome {
             facts.commit = Some(commit);
         }
         facts.provenance.pods = observed.pods;
-        facts.provenance.stack = observed.stack.into_iter().map(|(key, value)| (key, redactor.scrub(&value))).collect();
+        facts.provenance.stack = observed.stack.into_iter().map(|(key, value)| (key, redact::scrub(&value))).collect();
     }
 
     pub fn add_measured(&mut self, measured: &Measured, case: &Case) {
@@ -85,12 +87,12 @@ impl CaseOutcome {
     }
 
     /// The one place where faults and warnings become stored text.
-    pub fn result(&self, redactor: &Redactor) -> CaseResult {
+    pub fn result(&self) -> CaseResult {
         let mut result = self.facts.clone();
         let has_failed = !self.faults.is_empty();
         result.status = if has_failed { Status::Failed } else { Status::Passed };
-        result.error = has_failed.then(|| redactor.scrub(&joined(&self.faults, "\n")));
-        result.warnings.extend(self.log.warnings().iter().map(|warning| redactor.scrub(&warning.to_string())));
+        result.error = has_failed.then(|| redact::scrub(&joined(&self.faults, "\n")));
+        result.warnings.extend(self.log.warnings().iter().map(|warning| redact::scrub(&warning.to_string())));
         result
     }
 }

@@ -11,7 +11,7 @@ use brixbench_model::{
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Aibrix, Provider, Scenario, Source};
 use brixbench_stats::verdict::planned;
-use brixbench_store::{Redactor, RunFolder, files};
+use brixbench_store::{RunFolder, files};
 use jiff::Timestamp;
 
 use super::inputs;
@@ -31,7 +31,6 @@ impl Store {
         command: String,
         settings: &Settings,
         pool: &Pool,
-        redactor: &mut Redactor,
     ) -> Result<Self> {
         let started_at = Timestamp::now();
         let path = new_folder(settings, &scenario.name, started_at)?;
@@ -49,7 +48,7 @@ impl Store {
             selected,
             ..Default::default()
         };
-        inputs::store_scenario(scenario, &path, redactor)?;
+        inputs::store_scenario(scenario, &path)?;
         let mut store = Self::new(RunFolder { path, metadata, summary: Summary::default() }, scenario);
         store.save()?;
         Ok(store)
@@ -70,7 +69,8 @@ impl Store {
             // Figures that cannot be trusted are no result to keep.
             result.finished &= result.metrics.invalid_reasons().is_none_or(|reasons| reasons.is_empty());
             if let Some(case) = scenario.case(&result.testcase.case).filter(|_| result.finished) {
-                ensure!(case.is_unchanged_since(&result.provenance), "case {} has changed since {path}", case.name);
+                let is_unchanged = inputs::are_unchanged(case, result, &run.path)?;
+                ensure!(is_unchanged, "case {} has changed since {path}", case.name);
                 // The runs still to come must be of the commit that a branch was then.
                 if let (Some(cluster), Some(stack), Some(commit)) =
                     (pool.cluster(), case.serving.stack(), &result.commit)

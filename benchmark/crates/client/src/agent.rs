@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use brixbench_load::Control;
 use brixbench_model::agent::{self, State, Status};
 use brixbench_model::{LoadJob, Note};
-use brixbench_store::files;
+use brixbench_store::{files, redact};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
@@ -138,7 +138,7 @@ impl Agent {
         std::thread::spawn(move || {
             let work = std::panic::AssertUnwindSafe(|| agent.work(&job, &started));
             let outcome = std::panic::catch_unwind(work).unwrap_or_else(|_| Err(anyhow::anyhow!("it panicked")));
-            let error = outcome.err().map(|error| format!("{error:#}"));
+            let error = outcome.err().map(|error| redact::scrub(&format!("{error:#}")));
             println!("{}", error.clone().unwrap_or_else(|| format!("done: {}", agent.control.progress())));
             let sha256 = sha256(&agent.records()).unwrap_or_default();
             agent.shared.lock().state = State::Done { error, sha256 };

@@ -11,6 +11,7 @@ use std::process::ExitCode;
 
 pub use self::summary::summary;
 use anyhow::Result;
+use brixbench_store::redact;
 use clap::Parser;
 
 /// The part of brixbench that runs beside a server.
@@ -41,7 +42,7 @@ pub fn main() -> ExitCode {
 /// The end of every `main`: an error is printed, and counts as bad input.
 pub fn exit_code(outcome: Result<ExitCode>) -> ExitCode {
     outcome.unwrap_or_else(|error| {
-        let _ = writeln!(std::io::stderr(), "error: {error:#}");
+        let _ = writeln!(std::io::stderr(), "error: {}", redact::scrub(&format!("{error:#}")));
         ExitCode::from(2)
     })
 }

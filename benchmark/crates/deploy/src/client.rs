@@ -9,7 +9,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use brixbench_scenario::{ClientPod, Workload};
-use brixbench_store::{Redactor, files};
+use brixbench_store::{files, redact};
 use serde_json::{Value, json};
 
 pub use self::native::NativePods;
@@ -63,18 +63,23 @@ fn pod_spec(pod: &ClientPod, own: Value) -> Value {
 }
 
 /// Writes the pods' YAML and logs into the case's folder. They come as JSON, so that no field is lost.
-async fn store_evidence(cluster: &Cluster, pods: &[Value], folder: &Path, redactor: &mut Redactor) -> Result<()> {
+async fn store_evidence(cluster: &Cluster, pods: &[Value], folder: &Path) -> Result<()> {
     let yaml = if let [only] = pods { only.clone() } else { list_of(pods.to_vec()) };
-    write_yaml(&folder.join(files::CLIENT_POD), yaml, redactor)?;
+    write_yaml(&folder.join(files::CLIENT_POD), yaml)?;
     let mut log = String::new();
     for pod in pods {
         let pod: Pod = decode(pod)?;
         if pods.len() > 1 {
             log += &format!("==> {} <==\n", pod.name());
         }
-        log += &cluster.whole_log(&pod).await.unwrap_or_else(|error| format!("no log: {error:#}\n"));
+        log += &whole_log(cluster, &pod).await.unwrap_or_else(|error| format!("no log: {error:#}\n"));
     }
-    files::write(&folder.join(files::CLIENT_LOG), redactor.scrub(&log))
+    files::write(&folder.join(files::CLIENT_LOG), redact::scrub(&log))
+}
+
+/// A client's is short enough for memory.
+async fn whole_log(cluster: &Cluster, pod: &Pod) -> Result<String> {
+    Ok(std::io::read_to_string(cluster.whole_log(pod).await?)?)
 }
 
 fn pods_called(namespace: &str, name: &str) -> Pods {

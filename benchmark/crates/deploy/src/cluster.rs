@@ -14,6 +14,7 @@ mod namespace;
 mod objects;
 mod permissions;
 pub mod pod;
+mod pod_log;
 mod pod_watch;
 mod read;
 pub mod readiness;

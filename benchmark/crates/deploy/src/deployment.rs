@@ -9,9 +9,10 @@ use brixbench_model::{HeaderCounts, Invalid, LoadJob, Phase, Warning};
 use brixbench_scenario::Stack;
 use brixbench_scenario::process::Processes;
 use brixbench_scenario::settings::Settings;
-use brixbench_store::{Redactor, files};
+use brixbench_store::{files, logs};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
+use regex::Regex;
 use reqwest::Url;
 
 use crate::cluster::{Cluster, Crashes, Pod, pod};
@@ -156,11 +157,14 @@ impl Deployment {
         }
     }
 
-    /// Of the engines' pods, as they are now.
-    pub async fn engine_logs(&self) -> Result<Vec<String>> {
-        let Some(site) = self.site() else { return Ok(Vec::new()) };
-        let pods = site.cluster.pods(&site.engine_pods()).await?;
-        futures::future::try_join_all(pods.iter().map(|pod| site.cluster.whole_log(pod))).await
+    /// The patterns that no log of an engine's pod matches so far.
+    pub async fn unmatched_in_logs(&self, patterns: &[Regex]) -> Result<Vec<Regex>> {
+        let mut patterns = patterns.to_vec();
+        let Some(site) = self.site().filter(|_| !patterns.is_empty()) else { return Ok(patterns) };
+        for pod in site.cluster.pods(&site.engine_pods()).await? {
+            logs::strike_matching(site.cluster.whole_log(&pod).await?, &mut patterns)?;
+        }
+        Ok(patterns)
     }
 
     /// The `listed` pages, or else those of the pods, processes or endpoint.
@@ -189,12 +193,10 @@ impl Deployment {
     }
 
     /// Stores logs and resources in the case's folder. What cannot be had is a warning.
-    pub async fn collect(&self, folder: &Path, redactor: &mut Redactor) -> Observed {
+    pub async fn collect(&self, folder: &Path) -> Observed {
         let (observed, stored) = match &self.place {
-            Place::Cluster(site) => site.collect(folder, redactor).await,
-            Place::Local(servers) => {
-                (Observed::default(), servers.save_logs(&folder.join(files::ENGINE_LOGS), redactor))
-            }
+            Place::Cluster(site) => site.collect(folder).await,
+            Place::Local(servers) => (Observed::default(), servers.save_logs(&folder.join(files::ENGINE_LOGS))),
             Place::Endpoint(_) => (Observed::default(), Ok(())),
         };
         if let Err(error) = stored {

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode};
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
@@ -38,6 +38,10 @@ impl Request {
 #[derive(Debug, thiserror::Error)]
 #[error("the answer is not HTTP")]
 pub struct NotHttp;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the answer is over the limit of {} MiB", MAX_BODY >> 20)]
+pub struct TooLarge;
 
 pub enum Connection {
     Direct { client: reqwest::Client, base: String },
@@ -96,7 +100,10 @@ async fn send_to_pod(to: &PodPort, tunnel: &mut Option<Tunnel>, request: &Reques
     }
     let PodPort { api, name, port } = to;
     let mut fresh = Tunnel::open(api, name, *port).await?;
-    let answer = fresh.send(request).await.map_err(|_| anyhow!("nothing answers on port {port} of pod {name}"))?;
+    let answer = match fresh.send(request).await {
+        Err(error) if !error.is::<TooLarge>() => bail!("nothing answers on port {port} of pod {name}"),
+        answer => answer?,
+    };
     *tunnel = Some(fresh);
     Ok(answer)
 }
@@ -114,7 +121,11 @@ async fn send_direct(client: &reqwest::Client, base: &str, request: &Request) ->
 }
 
 async fn whole<B: hyper::body::Body<Error: Into<Box<dyn std::error::Error + Send + Sync>>>>(body: B) -> Result<Bytes> {
-    Ok(Limited::new(body, MAX_BODY).collect().await.map_err(|error| anyhow!(error))?.to_bytes())
+    match Limited::new(body, MAX_BODY).collect().await {
+        Ok(body) => Ok(body.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => Err(TooLarge.into()),
+        Err(error) => Err(anyhow!(error)),
+    }
 }
 
 impl Tunnel {

@@ -8,7 +8,7 @@ mod deployment;
 mod errors;
 mod http;
 pub mod local;
-mod logs;
+
 pub mod metrics;
 mod preflight;
 mod probe;

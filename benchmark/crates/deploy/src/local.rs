@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use brixbench_model::Topology;
 use brixbench_scenario::process::{Part, Process, Processes};
 use brixbench_scenario::settings::Settings;
-use brixbench_store::{Redactor, files};
+use brixbench_store::{files, redact};
 use futures::future::{join_all, select_all, try_join_all};
 use tokio::process::Command;
 use which::which;
@@ -142,9 +142,9 @@ impl Servers {
         Ok(exporters)
     }
 
-    pub fn save_logs(&self, folder: &Path, redactor: &Redactor) -> Result<()> {
+    pub fn save_logs(&self, folder: &Path) -> Result<()> {
         let path = |server: &Server| folder.join(format!("{}.log", files::slug(&server.name)));
-        all_ok(self.all().iter().map(|server| files::write(&path(server), redactor.scrub(&server.log()))))
+        all_ok(self.all().iter().map(|server| files::write_with(&path(server), |out| server.copy_log(out))))
     }
 
     pub async fn stop(&self, limit: Duration) -> Result<()> {

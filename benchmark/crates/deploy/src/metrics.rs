@@ -13,6 +13,8 @@ pub use self::exporter::Exporter;
 pub(crate) use self::exporter::Role;
 pub use self::page::Page;
 
+use crate::http::TooLarge;
+
 type Samples = Vec<(Timestamp, EngineSample)>;
 
 /// An exporter and what it has said.
@@ -21,7 +23,7 @@ struct Watched {
     /// The first page and the newest.
     pages: Option<(Page, Page)>,
     /// Why the newest try brought no page.
-    missing: Option<String>,
+    missing: Option<anyhow::Error>,
     /// Why its pages are not one process's.
     contradiction: Option<String>,
     by_engine: BTreeMap<String, Samples>,
@@ -41,7 +43,7 @@ impl Watched {
                 self.contradiction = self.contradiction.take().or_else(|| page.contradiction(newest));
                 (*newest, self.missing) = (page, None);
             }
-            Err(error) => self.missing = Some(format!("{error:#}")),
+            Err(error) => self.missing = Some(error),
         }
     }
 
@@ -115,8 +117,8 @@ impl Sampler {
                 ));
             }
             let is_expected = *role == Role::Engine || watched.pages.is_some() || !has_any;
-            let cause = watched.missing.as_ref().filter(|_| is_expected)?;
-            Some(format!("there are no counters of {name}: {cause}; if its page is elsewhere, set `engine.metrics`"))
+            let cause = watched.missing.as_ref().filter(|cause| is_expected || cause.is::<TooLarge>())?;
+            Some(format!("there are no counters of {name}: {cause:#}; if its page is elsewhere, set `engine.metrics`"))
         };
         self.0.iter().filter_map(warning).collect()
     }

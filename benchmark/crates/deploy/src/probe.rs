@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use brixbench_model::LoadJob;
+use brixbench_store::redact;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HeaderName};
 use http::{HeaderMap, Method, StatusCode};
 use serde_json::Value;
@@ -100,7 +101,7 @@ async fn attempt(connection: &mut Connection, request: &Request, job: &LoadJob) 
     }
     let body = String::from_utf8_lossy(&body);
     let listed = if status == StatusCode::NOT_FOUND { models(connection, request).await } else { Vec::new() };
-    let problem = format!("{status}: {}", body.trim().chars().take(300).collect::<String>());
+    let problem = format!("{status}: {}", redact::shortened(body.trim(), 300));
     Err((Refusal::of(status, &body, model(job), &listed), problem))
 }
 

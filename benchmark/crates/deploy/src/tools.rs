@@ -8,7 +8,7 @@ use std::path::{Path, absolute};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
-use brixbench_store::{Redactor, files, redact};
+use brixbench_store::{files, logs, redact};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::process::Command;
@@ -27,17 +27,17 @@ impl Commands {
         let program = Path::new(command.get_program()).file_name().unwrap_or_default().to_string_lossy();
         let output = output.with_context(|| format!("cannot start {program}"))?;
         let args: Vec<String> = command.get_args().map(|word| word.to_string_lossy().into()).collect();
-        let line = format!("{program} {}", redact::words(&args).join(" "));
+        let line = format!("{program} {}", redact::copy(&args).join(" "));
         // Standard output is left out: it is data, and helm's holds Secrets.
-        let said = redact::text(&crate::logs::text(&output.stderr));
+        let said = logs::text(&output.stderr);
         *self.0.lock().entry(files::slug(&program)).or_default() += &format!("$ {line}\n{said}{}\n\n", output.status);
-        ensure!(output.status.success(), "`{line}` failed{}", crate::logs::last_lines(&said));
+        ensure!(output.status.success(), "`{line}` failed{}", logs::last_lines(&output.stderr));
         Ok(String::from_utf8_lossy(&output.stdout).trim_end().into())
     }
 
     /// Writes a log for each program.
-    pub fn save(&self, folder: &Path, redactor: &Redactor) -> Result<()> {
-        let write = |(name, log): (_, &String)| files::write(&folder.join(format!("{name}.log")), redactor.scrub(log));
+    pub fn save(&self, folder: &Path) -> Result<()> {
+        let write = |(name, log): (_, &String)| files::write(&folder.join(format!("{name}.log")), redact::scrub(log));
         self.0.lock().iter().try_for_each(write)
     }
 }

@@ -5,8 +5,9 @@ use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::Duration;
 
 use anyhow::Result;
-use brixbench_model::{FailureClass, REDACTED, Record};
+use brixbench_model::{FailureClass, Record};
 use brixbench_store::records_file::Writer;
+use brixbench_store::redact;
 
 use crate::Control;
 use crate::engine::Finished;
@@ -17,7 +18,7 @@ const FLUSH_EVERY: Duration = Duration::from_millis(200);
 pub struct Recorder {
     pub tokenizer: Tokenizer,
     pub keeps_text: bool,
-    pub secrets: Vec<String>,
+
     pub control: Control,
 }
 
@@ -52,11 +53,9 @@ impl Recorder {
         if record.tokens_estimated && record.first_token_ns.is_some() {
             record.output_tokens = self.tokenizer.estimate_reply(&texts, record.itl_us.len() as u32 + 1);
         }
-        record.text = self.keeps_text.then_some(texts.answer);
-        if let Some(failure) = &mut record.failure {
-            for secret in &self.secrets {
-                failure.message = failure.message.replace(secret, REDACTED);
-            }
+        record.text = self.keeps_text.then(|| redact::scrub(&texts.answer));
+        for (name, value) in &mut record.headers {
+            *value = redact::named(name, value);
         }
         let always = [&mut record.scheduled_ns, &mut record.admitted_ns, &mut record.sent_ns, &mut record.end_ns];
         let streamed = [

@@ -4,7 +4,8 @@ use anyhow::{Result, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use brixbench_api::Api;
-use brixbench_model::{JsonObject, LoadJob, LoadOptions, LoraAssignment, is_credential};
+use brixbench_model::{JsonObject, LoadJob, LoadOptions, LoraAssignment};
+use brixbench_store::redact;
 use percent_encoding::percent_decode_str;
 use rand::RngExt;
 use serde_json::json;
@@ -41,18 +42,10 @@ pub fn headers(job: &LoadJob) -> Result<Vec<(String, String)>> {
     for (name, value) in job.options.header.iter().filter_map(|header| header.split_once('=')) {
         set(name, value);
     }
+    // Servers quote requests in their errors.
+    redact::learn(&headers.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>());
+    redact::options(&job.options);
     Ok(headers)
-}
-
-/// The values that must reach no record, since servers quote requests in their errors.
-pub fn secrets(options: &LoadOptions, headers: &[(String, String)]) -> Vec<String> {
-    let in_headers = headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-    let in_query = options.endpoint.split(['?', '&']).filter_map(|pair| pair.split_once('='));
-    let in_body = options.extra_body.iter().flatten().filter_map(|(key, value)| Some((key.as_str(), value.as_str()?)));
-    let credentials = in_headers.chain(in_query).chain(in_body).filter(|(name, _)| is_credential(name));
-    let without_scheme = credentials.filter_map(|(_, value)| value.split(' ').next_back());
-    // A very short value would match ordinary words.
-    without_scheme.filter(|secret| secret.len() >= 6).map(Into::into).collect()
 }
 
 /// All that requests share, encoded once.

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use brixbench_api::sse::Events;
 use brixbench_api::{Api, chunk};
 use brixbench_model::{Failure, FailureClass, Record};
+use brixbench_store::redact;
 
 use self::http::{Http, Part};
 use self::reply::Reply;
@@ -154,7 +155,8 @@ impl Response {
 
 /// The message becomes one short line, since it is often the server's own text.
 pub fn failure(class: FailureClass, message: impl AsRef<str>) -> Failure {
-    let words = message.as_ref().split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
+    let message = redact::shortened(message.as_ref(), usize::MAX);
+    let words = message.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
     let message = words.flat_map(|word| std::iter::once(' ').chain(word.chars())).skip(1);
     Failure { class, message: message.take(MAX_MESSAGE_CHARS).collect() }
 }

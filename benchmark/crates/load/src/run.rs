@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use backon::BlockingRetryable;
 use brixbench_model::{LoadJob, LoadOptions, RecordsHeader, RequestPhase};
 use brixbench_store::records_file::Writer;
+use brixbench_store::redact;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::engine::{self, Arrival, Engine, Finished, Pacing, Settings};
@@ -77,8 +78,8 @@ pub fn prepare(job: &LoadJob, control: &Control) -> Result<Prepared> {
         control: control.clone(),
     })?;
     job.options.model = Some(model);
-    let secrets = request::secrets(&job.options, &headers);
-    let recorder = Recorder { tokenizer, keeps_text: job.options.save_detailed, secrets, control: control.clone() };
+
+    let recorder = Recorder { tokenizer, keeps_text: job.options.save_detailed, control: control.clone() };
     let mut prepared = Prepared { job, workload, engine, recorder, warmup: Vec::new(), planned };
     prepared.await_ready(control)?;
     prepared.warm_up(control);
@@ -108,7 +109,7 @@ impl Prepared {
         let zero_ns = now_ns + wait_ns;
         let header = RecordsHeader {
             origin,
-            options: job.options.redacted(),
+            options: redact::options(&job.options),
             planned: planned.map(|(all, _)| all),
             simulation: job.simulation,
             clock_skew_bound_ns: None,
@@ -176,7 +177,7 @@ impl Prepared {
             let record = self.recorder.complete(outcome.map_err(|_| anyhow!("it did not answer"))?, 0);
             record.failure.map_or(Ok(()), |failure| Err(anyhow!(failure.message)))
         };
-        let server = self.job.options.redacted().server();
+        let server = redact::options(&self.job.options).server();
         retry_until_ready(&self.job, control, probe)
             .with_context(|| format!("{server} was not ready within {seconds} s"))
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use brixbench_model::LoadOptions;
+use brixbench_store::redact;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use serde::Deserialize;
@@ -53,7 +54,9 @@ impl Server {
             data: Vec<ListedModel>,
         }
 
-        let url = format!("{}/v1/models", options.redacted().server());
+        // The headers carry any login.
+        let mut url = Url::parse(&format!("{}/v1/models", options.server()))?;
+        let _ = url.set_username("").and(url.set_password(None));
         let attempt = async {
             let client = reqwest::Client::builder()
                 .tls_backend_preconfigured(ClientConfig::clone(&self.tls))
@@ -61,7 +64,8 @@ impl Server {
                 .no_proxy()
                 .timeout(Duration::from_secs(30))
                 .build()?;
-            let request = headers.iter().fold(client.get(&url), |request, (name, value)| request.header(name, value));
+            let request =
+                headers.iter().fold(client.get(url.clone()), |request, (name, value)| request.header(name, value));
             let response = request.send().await.and_then(reqwest::Response::error_for_status);
             let body = response.map_err(reqwest::Error::without_url)?.bytes().await?;
             serde_json::from_slice::<List>(&body)?.data.into_iter().next().context("the list is empty")

@@ -12,7 +12,7 @@ use clap::{Arg, Parser, value_parser};
 use serde::{Deserialize, Serialize};
 
 pub use self::flags::{OWN_FLAGS, VLLM_ONLY_FLAGS};
-pub use self::meaning::{REDACTED, is_credential};
+
 pub use self::validate::{InvalidOption, MAX_REQUESTS, MAX_TOKENS};
 pub use self::values::{Backend, Dataset, JsonObject, Limit, LimitedMetric, LoraAssignment, RampUp, RangeRatio, Rate};
 

@@ -158,6 +158,9 @@ pub struct Provenance {
     pub pods: Vec<PodFacts>,
     /// What a provider installed and set, such as a chart's version or `gateway.env.ROUTING_ALGORITHM`.
     pub stack: BTreeMap<String, String>,
+    /// What the scenario asked of the engines: its variables, their flags and a hash of the manifest.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub setup: BTreeMap<String, String>,
     /// From the `target-pod` response header.
     pub requests_per_pod: BTreeMap<String, u64>,
     /// How far the counters of `expect.counters` rose during the load, over all engines.

@@ -1,10 +1,11 @@
 //! Secrets stay on this machine. Our runs are stored redacted, but those of the Go brixbench are not.
 
+use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use brixbench_store::files::{self, MIB};
-use brixbench_store::{Redactor, redact};
+use brixbench_store::{logs, redact};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -13,8 +14,11 @@ use crate::layout::File;
 
 const MAX_YAML_BYTES: u64 = 64 * MIB;
 const MAX_FILE_BYTES: u64 = 2048 * MIB;
+/// Of a longer log, its start and its end are published.
+const MAX_LOG_BYTES: u64 = 16 * MIB;
 
-pub struct Censor(Redactor);
+/// It exists only once the run's secrets are remembered.
+pub struct Censor(());
 
 enum Kind {
     Yaml,
@@ -36,19 +40,18 @@ fn kind(path: &Path) -> Kind {
 impl Censor {
     /// Learns the secrets in all manifests, published or not, since a log or an error may repeat them bare.
     pub fn new(files: &[File], keys: &Keys) -> Self {
-        let mut redactor = Redactor::default();
         for key in [&keys.secret].into_iter().chain(&keys.session_token) {
-            redactor.remember(key);
+            redact::remember(key);
         }
         for file in files.iter().filter(|file| matches!(kind(&file.source), Kind::Yaml)) {
             // A file that cannot be read is reported when its turn comes.
-            let _ = redacted_yaml(&file.source, &mut redactor);
+            let _ = redacted_yaml(&file.source);
         }
-        Self(redactor)
+        Self(())
     }
 
     pub fn scrub(&self, text: &str) -> String {
-        self.0.scrub(text)
+        redact::scrub(text)
     }
 
     /// What may be published of a file.
@@ -60,22 +63,34 @@ impl Censor {
         };
         let text = match kind(path) {
             Kind::Binary => return bytes(),
-            Kind::Yaml => redacted_yaml(path, &mut Redactor::default())?,
+            Kind::Yaml => redacted_yaml(path)?,
             Kind::Generated => String::from_utf8_lossy(&bytes()?).into_owned(),
-            Kind::Log => redact::text(&String::from_utf8_lossy(&bytes()?)),
+            Kind::Log => log(path).with_context(|| format!("cannot read {}", path.display()))?,
         };
         Ok(self.scrub(&text).into_bytes())
     }
 }
 
-fn redacted_yaml(path: &Path, redactor: &mut Redactor) -> Result<String> {
+fn log(path: &Path) -> io::Result<String> {
+    if path.metadata()?.len() <= MAX_LOG_BYTES {
+        return Ok(logs::text(&std::fs::read(path)?));
+    }
+    let mut start = Vec::new();
+    std::fs::File::open(path)?.take(MAX_LOG_BYTES / 2).read_to_end(&mut start)?;
+    start.truncate(start.iter().rposition(|byte| *byte == b'\n').unwrap_or(0));
+    let gap =
+        format!("[the log is over the limit of {} MiB; its middle is only in the run's folder]", MAX_LOG_BYTES / MIB);
+    Ok(format!("{}\n{gap}\n{}", logs::text(&start), logs::text(&logs::tail(path, MAX_LOG_BYTES / 2)?)))
+}
+
+fn redacted_yaml(path: &Path) -> Result<String> {
     let text = files::read_text(path, MAX_YAML_BYTES)?;
     let mut documents = Vec::new();
     for document in serde_yaml::Deserializer::from_str(&text) {
         let withheld = || format!("{} is withheld, since only valid YAML can be redacted", path.display());
         let mut value = Value::deserialize(document).with_context(withheld)?;
         if !value.is_null() {
-            redactor.value(&mut value);
+            redact::value(&mut value);
             documents.push(serde_yaml::to_string(&value)?);
         }
     }

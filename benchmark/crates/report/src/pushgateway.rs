@@ -8,6 +8,7 @@ use backon::Retryable;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE;
 use brixbench_model::{CaseResult, Metric, Unit};
+use brixbench_store::redact;
 use reqwest::{Client, StatusCode};
 use url::Url;
 
@@ -36,6 +37,7 @@ impl Pushgateway {
         let url = Url::parse(&url).context("BENCHMARK_PUSHGATEWAY_URL is not a URL")?;
         ensure!(matches!(url.scheme(), "http" | "https"), "BENCHMARK_PUSHGATEWAY_URL must be http or https");
         ensure!(!job.is_empty(), "BENCHMARK_PUSHGATEWAY_JOB is empty");
+        redact::learn(&url);
         Ok(Self { url, job: job.into() })
     }
 
@@ -66,7 +68,7 @@ async fn put(url: Url, body: String) -> Result<()> {
         if status.is_success() {
             return Ok(());
         }
-        let reason: String = response.text().await.unwrap_or_default().chars().take(300).collect();
+        let reason = redact::shortened(&response.text().await.unwrap_or_default(), 300);
         let error = anyhow!("{status}: {}", format::one_line(reason.trim()));
         let may_pass = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
         Err(if may_pass { PushError::ForNow(error) } else { PushError::Final(error) })

@@ -1,20 +1,27 @@
 //! One entry of `Tests`, to the cases that it stands for.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
 use anyhow::Result;
 use brixbench_model::SweepPoint;
 
 use crate::format::CaseKeys;
 use crate::manifest::Object;
 use crate::plan::{Aibrix, Case, Provider, Serving, Stack};
+use crate::serving::ServingPath;
 use crate::workload::{self, ClientKind, Workload};
 use crate::yaml::Spot;
 use crate::{expect, locate, matrix, serving};
 
 pub fn read(keys: &CaseKeys, spot: &Spot) -> Result<Vec<Case>> {
     let workload_path = locate::file(&spot.key("benchmark"))?;
+    let (mut manifest_file, mut shared_objects) = (None, HashSet::new());
+    let entry = Arc::new(spot.to_json());
     let case_at = |point: matrix::Point| {
         let mut warnings = Vec::new();
-        let (serving, metrics_urls) = serving::read(keys, spot, &point, &mut warnings)?;
+        let ServingPath { mut serving, metrics_urls, setup } =
+            serving::read(keys, spot, &point, &mut manifest_file, &mut warnings)?;
         let mut overrides = spot.key("vllmArgs").entries()?;
         overrides.extend(point.load());
         let workload = workload::read(&workload_path, &overrides, keys.capacity.is_some())?;
@@ -25,6 +32,9 @@ pub fn read(keys: &CaseKeys, spot: &Spot) -> Result<Vec<Case>> {
         let expect = expect::read(keys.expect.as_ref(), &spot.key("expect"), &serving)?;
         let capacity =
             keys.capacity.as_ref().map(|keys| expect::capacity(keys, &spot.key("capacity"), &expect, &workload));
+        if let Serving::Kubernetes(stack) = &mut serving {
+            stack.manifest.objects.iter_mut().for_each(|object| object.body.pack(&mut shared_objects));
+        }
         Ok(Case {
             name: format!("{}{}", keys.name, point.suffix()),
             deployment_key: format!("{}\n{}", keys.name, point.deployment_key()),
@@ -32,7 +42,9 @@ pub fn read(keys: &CaseKeys, spot: &Spot) -> Result<Vec<Case>> {
                 .filter(|s| !s.values.is_empty()),
             engine_type: keys.engine.r#type.clone(),
             capacity: capacity.transpose()?,
+            entry: entry.clone(),
             serving,
+            setup,
             metrics_urls,
             workload,
             expect,

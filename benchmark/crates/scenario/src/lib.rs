@@ -5,7 +5,8 @@
 mod case;
 mod compare;
 mod expect;
-mod fingerprint;
+mod setup;
+
 mod format;
 mod locate;
 pub mod manifest;

@@ -1,5 +1,6 @@
 //! Kubernetes objects from a file, and what can be told about them offline.
 
+mod body;
 mod command_line;
 pub mod dynamo_graph;
 mod topology;
@@ -10,7 +11,8 @@ use anyhow::{Result, bail, ensure};
 use brixbench_model::text::suggestion;
 use serde_json::Value;
 
-pub(crate) use self::topology::topology;
+pub use self::body::Body;
+pub(crate) use self::topology::{engine_settings, topology};
 use crate::plan::ServicePort;
 use crate::yaml::{self, Spot};
 
@@ -27,7 +29,7 @@ pub struct Object {
     pub name: String,
     pub namespace: Option<String>,
     /// The whole object.
-    pub body: Value,
+    pub body: Body,
     /// `file:line`, where it came from a file.
     pub origin: Option<String>,
 }
@@ -50,7 +52,7 @@ impl Object {
                 "`{name}` is not a valid name"
             );
         }
-        Ok(Self { api_version, kind, name, namespace, body, origin: None })
+        Ok(Self { api_version, kind, name, namespace, body: Body::new(body), origin: None })
     }
 
     /// The object of a document, or those of a `List`.
@@ -80,11 +82,15 @@ impl Object {
 
 impl Manifest {
     pub fn read(path: &Path) -> Result<Self> {
-        Self::read_with(path, &mut |_| None)
+        Self::filled(path, &yaml::File::read(path)?, &mut |_| None)
     }
 
-    pub(crate) fn read_with(path: &Path, rewrite: &mut dyn FnMut(&str) -> Option<String>) -> Result<Self> {
-        let manifest = Self::of(path, &yaml::File::read(path)?, rewrite)?;
+    pub(crate) fn filled(
+        path: &Path,
+        file: &yaml::File,
+        rewrite: &mut dyn FnMut(&str) -> Option<String>,
+    ) -> Result<Self> {
+        let manifest = Self::of(path, file, rewrite)?;
         ensure!(!manifest.objects.is_empty(), "{}:1: the manifest holds no object", path.display());
         Ok(manifest)
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use brixbench_store::redact;
 
 use crate::workload::flag_name;
 use crate::yaml::Spot;
@@ -20,6 +21,8 @@ enum Axis<'a> {
 struct Choice<'a> {
     axis: Axis<'a>,
     value: &'a str,
+    /// Among the values of its axis, from 1.
+    number: usize,
     spot: Spot<'a>,
 }
 
@@ -33,7 +36,8 @@ pub fn points<'a>(matrix: &Spot<'a>) -> Result<Vec<Point<'a>>> {
     axes.sort_by_key(|(axis, _)| matches!(axis, Axis::Load(_)));
     let mut points = vec![Point::default()];
     for (axis, spot) in axes {
-        let choices = spot.items().into_iter().map(|spot| Ok(Choice { axis, value: spot.text()?, spot }));
+        let choices =
+            (1..).zip(spot.items()).map(|(number, spot)| Ok(Choice { axis, value: spot.text()?, number, spot }));
         let choices = choices.collect::<Result<Vec<_>>>()?;
         if choices.is_empty() {
             return Err(spot.error("list at least one value"));
@@ -64,11 +68,19 @@ impl<'a> Axis<'a> {
     }
 }
 
+impl Choice<'_> {
+    /// A secret goes by its number, since names and results are stored.
+    fn shown(&self) -> String {
+        let is_safe = redact::scrub(self.value) == self.value;
+        if is_safe { self.value.into() } else { format!("secret{}", self.number) }
+    }
+}
+
 impl<'a> Point<'a> {
     /// Ends the test's name, as in `-nixl-r8-c16`.
     pub fn suffix(&self) -> String {
         let part = |choice: &Choice| {
-            let value = choice.value.to_lowercase();
+            let value = choice.shown().to_lowercase();
             let name = choice.axis.name();
             match name.as_str() {
                 "request-rate" => format!("-r{value}"),
@@ -84,7 +96,7 @@ impl<'a> Point<'a> {
     }
 
     pub fn values(&self) -> BTreeMap<String, String> {
-        self.0.iter().map(|choice| (choice.axis.name(), choice.value.into())).collect()
+        self.0.iter().map(|choice| (choice.axis.name(), choice.shown())).collect()
     }
 
     pub fn deployment_key(&self) -> String {

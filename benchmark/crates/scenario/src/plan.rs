@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use brixbench_model::{Plan, SweepPoint, Topology};
 use regex::Regex;
@@ -27,7 +28,11 @@ pub struct Scenario {
 #[derive(Clone, Debug)]
 pub struct Case {
     pub name: String,
+    /// Its entry of `Tests`, as written.
+    pub entry: Arc<Value>,
     pub serving: Serving,
+    /// The engines' variables, flags and manifest, without secrets.
+    pub setup: BTreeMap<String, String>,
     pub engine_type: Option<String>,
     /// Pages to sample instead of those that are found.
     pub metrics_urls: Vec<Url>,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use brixbench_model::{Metric, Plan, Statistic};
-use brixbench_store::files;
+use brixbench_store::{files, redact};
 
 use crate::format::ScenarioFile;
 use crate::plan::{Case, Scenario};
@@ -18,6 +18,7 @@ const MAX_CASES: usize = 1024;
 pub fn read(path: &Path) -> Result<Scenario> {
     let file = yaml::File::read(path)?;
     let root = file.only_document()?;
+    redact::learn(&root.to_json());
     let spots = root.key("Tests").items();
     if let Some(retired) = spots.iter().map(|spot| spot.key("deployer")).find(Spot::is_present) {
         return Err(retired.error("this key is retired; use `provider`"));

@@ -6,19 +6,34 @@ mod process;
 mod shell;
 mod variables;
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
+use brixbench_store::redact;
 use url::Url;
 
 use self::variables::Variables;
 use crate::format::{CaseKeys, ProviderName};
-use crate::locate;
 use crate::manifest::{self, Manifest};
 use crate::matrix::Point;
 use crate::plan::{Dynamo, Llmd, OWN_NAMESPACES, Provider, Serving, Stack};
 use crate::yaml::Spot;
+use crate::{locate, setup, yaml};
 
-/// Also gives the addresses of `engine.metrics`.
-pub fn read(keys: &CaseKeys, spot: &Spot, point: &Point, warnings: &mut Vec<String>) -> Result<(Serving, Vec<Url>)> {
+pub struct ServingPath {
+    pub serving: Serving,
+    pub metrics_urls: Vec<Url>,
+    pub setup: BTreeMap<String, String>,
+}
+
+/// `manifest_file` is parsed once for all the points of a matrix.
+pub fn read(
+    keys: &CaseKeys,
+    spot: &Spot,
+    point: &Point,
+    manifest_file: &mut Option<yaml::File>,
+    warnings: &mut Vec<String>,
+) -> Result<ServingPath> {
     if !spot.key("provider").is_present() {
         return Err(spot.error(
             "the key `provider` is missing; write aibrix, dynamo, llmd, process, endpoint, or null for a plain manifest",
@@ -31,11 +46,19 @@ pub fn read(keys: &CaseKeys, spot: &Spot, point: &Point, warnings: &mut Vec<Stri
             Serving::Process(process::read(&keys.engine, &engine, &mut variables, warnings)?)
         }
         Some(ProviderName::Endpoint) => Serving::Endpoint(url(&engine.key("url"), &mut variables)?),
-        _ => Serving::Kubernetes(Box::new(stack(keys, spot, point, &mut variables, warnings)?)),
+        _ => Serving::Kubernetes(Box::new(stack(keys, spot, point, manifest_file, &mut variables, warnings)?)),
     };
-    let metrics = engine.key("metrics").items().iter().map(|spot| url(spot, &mut variables)).collect::<Result<_>>()?;
+    let metrics_urls: Vec<_> =
+        engine.key("metrics").items().iter().map(|spot| url(spot, &mut variables)).collect::<Result<_>>()?;
     variables.refuse_unused()?;
-    Ok((serving, metrics))
+    redact::learn(&metrics_urls);
+    if let Serving::Endpoint(url) = &serving {
+        redact::learn(url);
+    }
+    let mut setup = setup::of(&serving);
+    variables.remember_secrets();
+    setup.extend(variables.redacted().map(|(name, value)| (format!("variables.{name}"), value)));
+    Ok(ServingPath { serving, metrics_urls, setup: redact::copy(&setup) })
 }
 
 /// A key that the provider would ignore promises something that the case does not do.
@@ -81,6 +104,7 @@ fn stack(
     keys: &CaseKeys,
     spot: &Spot,
     point: &Point,
+    manifest_file: &mut Option<yaml::File>,
     variables: &mut Variables,
     warnings: &mut Vec<String>,
 ) -> Result<Stack> {
@@ -89,7 +113,12 @@ fn stack(
         return Err(engine.error(format!("the key `{missing}` is missing")));
     }
     let manifest_spot = engine.key("manifest");
-    let manifest = Manifest::read_with(&locate::file(&manifest_spot)?, &mut |text| Some(variables.fill(text)))?;
+    let path = locate::file(&manifest_spot)?;
+    let file = match manifest_file {
+        Some(file) => file,
+        None => manifest_file.insert(yaml::File::read(&path)?),
+    };
+    let manifest = Manifest::filled(&path, file, &mut |text| Some(variables.fill(text)))?;
     let mut topology = manifest::topology(&manifest).map_err(|error| manifest_spot.error(error))?;
     let [adhoc, dynamo, llmd] = OWN_NAMESPACES;
     let chosen = manifest.workload_namespace().unwrap_or(adhoc);

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use brixbench_model::LoadOptions;
-use brixbench_store::files;
+use brixbench_store::{files, redact};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -94,8 +94,9 @@ impl Workload {
             }
         }
         if !self.extra_args.is_empty() {
-            shape.insert("extra-args".into(), brixbench_store::redact::words(&self.extra_args).into());
+            shape.insert("extra-args".into(), self.extra_args.clone().into());
         }
+        shape = redact::copy(&shape);
         let hash = Sha256::digest(Value::from_iter(shape.clone()).to_string());
         (shape, hex::encode(&hash[..8]))
     }
@@ -105,9 +106,11 @@ impl Workload {
 pub(crate) fn read(path: &Path, overrides: &[(&str, Spot)], is_search: bool) -> Result<Workload> {
     let file = yaml::File::read(path)?;
     let root = file.only_document()?;
+    redact::learn(&root.to_json());
     let keys: WorkloadFile = root.read()?;
     let (mut options, not_native) = flags::read(keys.kind, &root.key("vllmArgs"), overrides, is_search)?;
 
+    redact::options(&options);
     if keys.slice_duration.is_some() {
         let spot = root.key("sliceDuration");
         let duration = settings::duration(spot.text()?).map_err(|error| spot.error(error))?;

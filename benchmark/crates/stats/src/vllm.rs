@@ -7,8 +7,8 @@ use brixbench_model::{
     Failure, FailureClass, Imported, Invalid, Latency, LoadOptions, Metric, Metrics, Rate, Record, RecordsHeader,
     Statistic,
 };
-use brixbench_store::files;
 use brixbench_store::records_file::Writer;
+use brixbench_store::{files, redact};
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
@@ -43,7 +43,7 @@ pub fn import_vllm(result_file: &Path, options: &LoadOptions, records_out: &Path
         metrics.set_findings(&findings);
         return Ok(Import::SummaryOnly { metrics, invalid: findings.invalid, reason });
     }
-    let (header, records) = result.into_records(options.redacted(), result_file)?;
+    let (header, records) = result.into_records(redact::options(options), result_file)?;
     let mut writer = Writer::create(records_out, &header)?;
     writer.append(&records)?;
     writer.finish()?;

@@ -3,11 +3,11 @@
 //! Internal to brixbench: this API may change in any release.
 
 pub mod files;
+pub mod logs;
 pub mod records_file;
 pub mod redact;
 mod run_folder;
 mod table;
 
-pub use redact::Redactor;
 pub use run_folder::RunFolder;
 pub use table::{Row, Table};

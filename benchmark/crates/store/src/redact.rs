@@ -1,125 +1,137 @@
-//! Keeping secrets out of what a run stores.
+//! The one redactor. It knows a secret by its place, and remembers it, since a log or an error may repeat it bare.
+//!
+//! What it remembers belongs to the whole process, so that no caller can hold a copy that knows less.
 
-use std::collections::BTreeSet;
-use std::sync::LazyLock;
+mod assignments;
+mod known;
+mod names;
 
-use brixbench_model::{REDACTED, is_credential};
-use regex::{Captures, Regex};
+use brixbench_model::LoadOptions;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-/// Shorter values, such as `true`, would match all over a log.
-const MIN_SCRUBBED: usize = 8;
+pub use self::known::{is_part_of_secret, remember};
+use self::names::{names_secret, takes_several};
 
-/// `NAME=value`, `name: value` and `--name value`, as they stand in scripts, URLs, headers and embedded files.
-static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
-    let value = r#"(?<value>"[^"\n]*"|'[^'\n]*'|(?:(?i:bearer|basic) )?[^\s"'&;,\\-][^\s"'&;,\\]*)"#;
-    Regex::new(&format!(r#"(?:--(?<flag>[\w-]+)[ \t]+|(?<name>[\w.-]+)["']?(?:=|:[ \t]+|":)){value}"#))
-        .expect("a valid pattern")
-});
-static URL_LOGIN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"://([^/\s@",]+)@"#).expect("a valid pattern"));
+pub const REDACTED: &str = "REDACTED";
 
-/// Redacts by structure, and remembers the values that it removed, since a log may repeat them with no structure.
-#[derive(Clone, Debug, Default)]
-pub struct Redactor {
-    seen: BTreeSet<String>,
-}
-
+/// For what others wrote, such as a log. It removes the remembered values, and whatever stands after a secret's name.
 pub fn text(text: &str) -> String {
-    Redactor::default().assignments(text)
+    assignments::hide(&known::remove(text), |_| {})
 }
 
-/// A command line.
-pub fn words(words: &[String]) -> Vec<String> {
-    let mut list = Value::from(words);
-    Redactor::default().value(&mut list);
-    serde_json::from_value(list).unwrap_or_default()
+/// For what has a syntax that must survive, such as JSON. It removes only the remembered values and URLs' logins.
+pub fn scrub(text: &str) -> String {
+    assignments::hide_logins(&known::remove(text), |_| {})
 }
 
-fn names_secret(name: &str) -> bool {
-    let lower = name.to_lowercase();
-    // In Kubernetes these point at a secret, or at a label.
-    let points =
-        ["name", "ref", "path", "file", "dir", "topologykey", "pullsecrets"].iter().any(|end| lower.ends_with(end));
-    is_credential(name) && lower != "key" && !points
+/// The start of a message. It is redacted before it is cut, since half a secret would not be known.
+pub fn shortened(message: &str, chars: usize) -> String {
+    // Its reader may have stopped at a limit of its own.
+    known::without_unfinished(&text(message)).chars().take(chars).collect()
 }
 
-impl Redactor {
-    pub fn remember(&mut self, secret: &str) {
-        let secret = secret.trim_matches(['"', '\'']).trim_start_matches("Bearer ").trim();
-        if secret.len() >= MIN_SCRUBBED && secret != REDACTED && !secret.starts_with('$') {
-            self.seen.insert(secret.into());
+/// Removes and remembers the data of Secrets, and the values of keys, env entries and flags named like secrets.
+pub fn value(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = assignments::hide(text, remember),
+        Value::Array(items) => words_of(items),
+        Value::Object(entries) => {
+            let is_secret = entries.get("kind").is_some_and(|kind| kind == "Secret");
+            let is_pair = entries.get("name").and_then(Value::as_str).is_some_and(names_secret);
+            for (key, inner) in entries {
+                match key.as_str() {
+                    "data" | "stringData" if is_secret => hide(inner),
+                    "value" if is_pair => hide(inner),
+                    // A copy of the whole object, as text.
+                    "kubectl.kubernetes.io/last-applied-configuration" => *inner = REDACTED.into(),
+                    key if is_plain(inner) && names_secret(key) => hide(inner),
+                    _ => self::value(inner),
+                }
+            }
         }
+        _ => {}
     }
+}
 
-    /// Removes the data of Secrets, and the values of keys, env entries and flags that are named like secrets.
-    pub fn value(&mut self, value: &mut Value) {
-        match value {
-            Value::String(text) => *text = self.assignments(text),
-            Value::Array(items) => {
-                let mut follows_flag = false;
-                for item in items {
-                    let word = item.as_str().unwrap_or_default();
-                    let hide = follows_flag && !word.starts_with('-');
-                    follows_flag = word.starts_with("--") && !word.contains(['=', ' ']) && names_secret(word);
-                    if hide { self.hide(item) } else { self.value(item) }
-                }
-            }
-            Value::Object(entries) => {
-                let is_secret = entries.get("kind").is_some_and(|kind| kind == "Secret");
-                let is_pair = entries.get("name").and_then(Value::as_str).is_some_and(names_secret);
-                for (key, value) in entries {
-                    let is_scalar = value.is_string() || value.is_number();
-                    match key.as_str() {
-                        "data" | "stringData" if is_secret => self.hide(value),
-                        "value" if is_pair => self.hide(value),
-                        // A copy of the whole object, as text.
-                        "kubectl.kubernetes.io/last-applied-configuration" => *value = REDACTED.into(),
-                        key if is_scalar && names_secret(key) => self.hide(value),
-                        _ => self.value(value),
-                    }
-                }
-            }
+/// Remembers the secrets in something that a user wrote.
+pub fn learn(written: &impl Serialize) {
+    value(&mut serde_json::to_value(written).unwrap_or_default());
+}
+
+/// As [`value`], and also without the remembered secrets that stand under a harmless name.
+pub fn json(json: &mut Value) {
+    fn scrub_all(json: &mut Value) {
+        match json {
+            Value::String(text) => *text = scrub(text),
+            Value::Array(items) => items.iter_mut().for_each(scrub_all),
+            Value::Object(entries) => entries.values_mut().for_each(scrub_all),
             _ => {}
         }
     }
+    value(json);
+    scrub_all(json);
+}
 
-    /// Removes the remembered values from free text.
-    pub fn scrub(&self, text: &str) -> String {
-        let scrubbed = self.seen.iter().rev().fold(text.to_owned(), |text, secret| text.replace(secret, REDACTED));
-        URL_LOGIN.replace_all(&scrubbed, format!("://{REDACTED}@")).into_owned()
+/// As [`json`], for text in any shape, such as the words of a command.
+pub fn copy<T: Serialize + DeserializeOwned + Default>(original: &T) -> T {
+    let mut copy = serde_json::to_value(original).unwrap_or_default();
+    json(&mut copy);
+    serde_json::from_value(copy).unwrap_or_default()
+}
+
+/// The value of a variable or a flag, as it may be shown.
+pub fn named(name: &str, value: &str) -> String {
+    if names_secret(name) { REDACTED.into() } else { text(value) }
+}
+
+/// A copy that is safe to store.
+pub fn options(options: &LoadOptions) -> LoadOptions {
+    LoadOptions {
+        base_url: copy(&options.base_url),
+        endpoint: copy(&options.endpoint),
+        header: copy(&options.header),
+        extra_body: copy(&options.extra_body),
+        metadata: copy(&options.metadata),
+        label: copy(&options.label),
+        request_id_prefix: copy(&options.request_id_prefix),
+        ..options.clone()
     }
+}
 
-    fn hide(&mut self, value: &mut Value) {
-        match value {
-            Value::Object(entries) => entries.values_mut().for_each(|value| self.hide(value)),
-            Value::Null => {}
-            _ => {
-                self.remember(value.as_str().unwrap_or_default());
-                *value = REDACTED.into();
+/// Text, a number or a list of texts. Anything else under a secret's name describes one, as a volume's `secret` does.
+fn is_plain(value: &Value) -> bool {
+    value.is_string() || value.is_number() || value.as_array().is_some_and(|items| items.iter().all(Value::is_string))
+}
+
+/// A list may be a command line.
+fn words_of(items: &mut [Value]) {
+    let mut secret_flag: Option<String> = None;
+    for item in items {
+        let word = item.as_str().unwrap_or_default().to_owned();
+        match secret_flag.take().filter(|_| !word.starts_with('-')) {
+            Some(flag) => {
+                hide(item);
+                secret_flag = Some(flag).filter(|flag| takes_several(flag));
+            }
+            None => {
+                value(item);
+                let is_flag = word.starts_with("--") && !word.contains(['=', ' ']);
+                secret_flag = Some(word).filter(|word| is_flag && names_secret(word));
             }
         }
     }
+}
 
-    fn assignments(&mut self, text: &str) -> String {
-        let (mut redacted, mut copied, mut from) = (String::new(), 0, 0);
-        while let Some(found) = ASSIGNMENT.captures_at(text, from) {
-            let (Some(name), Some(value)) = (found.name("flag").or(found.name("name")), found.name("value")) else {
-                break;
-            };
-            // The value of a harmless name may hold an assignment itself, as in `--header Authorization=...`.
-            from = value.start();
-            if names_secret(name.as_str()) && !value.as_str().trim_matches('"').starts_with('$') {
-                self.remember(value.as_str());
-                let quote = if value.as_str().starts_with('"') { "\"" } else { "" };
-                redacted.extend([&text[copied..from], quote, REDACTED, quote]);
-                (copied, from) = (value.end(), value.end());
-            }
+fn hide(value: &mut Value) {
+    match value {
+        Value::Object(entries) => entries.values_mut().for_each(hide),
+        Value::Array(items) => items.iter_mut().for_each(hide),
+        Value::Null => {}
+        _ => {
+            remember(&value.as_str().map_or_else(|| value.to_string(), Into::into));
+            *value = REDACTED.into();
         }
-        redacted.push_str(&text[copied..]);
-        let hide_login = |login: &Captures| {
-            self.remember(login[1].rsplit(':').next().unwrap_or_default());
-            format!("://{REDACTED}@")
-        };
-        URL_LOGIN.replace_all(&redacted, hide_login).into_owned()
     }
 }

@@ -9,7 +9,7 @@ use backon::Retryable;
 use brixbench_model::{LoadJob, Phase, Progress};
 use brixbench_scenario::Workload;
 use brixbench_scenario::manifest::Object;
-use brixbench_store::{Redactor, files, records_file};
+use brixbench_store::{files, logs, records_file};
 use futures::future::{join_all, try_join_all};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -124,14 +124,14 @@ impl<'a> NativePods<'a> {
     }
 
     /// Stores the pods' YAML and logs, and deletes them.
-    pub async fn finish(self, folder: &Path, redactor: &mut Redactor) -> Result<()> {
+    pub async fn finish(self, folder: &Path) -> Result<()> {
         if self.site.applied.get().is_none() {
             return Ok(());
         }
         let current = self.site.cluster.pods(&[self.selection()]).await?;
         let gone = self.pods.iter().filter(|(old, _)| !current.iter().any(|pod| pod.name() == old.name()));
         let pods: Vec<_> = current.iter().map(to_json).chain(gone.map(|(_, json)| json.clone())).collect();
-        let stored = store_evidence(&self.site.cluster, &pods, folder, redactor).await;
+        let stored = store_evidence(&self.site.cluster, &pods, folder).await;
         self.delete().await.and(stored)
     }
 
@@ -198,10 +198,10 @@ impl<'a> NativePods<'a> {
     /// Uploads the program if the pod's log asks for it. So an image that holds it needs no right to exec.
     async fn supply(&self, pod: &Pod) -> Result<()> {
         let (cluster, started) = (&self.site.cluster, Instant::now());
-        let mut log = cluster.log(pod, CONTAINER, false).await?;
+        let mut log = logs::text(&cluster.log_tail(pod, CONTAINER, false).await?);
         while !log.ends_with('\n') && started.elapsed() <= Duration::from_secs(60) {
             sleep(growing_pause(started, LONGEST_PAUSE)).await;
-            log = cluster.log(pod, CONTAINER, false).await?;
+            log = logs::text(&cluster.log_tail(pod, CONTAINER, false).await?);
         }
         let Some(architecture) = log.lines().find_map(|line| line.strip_prefix(WAITING)) else { return Ok(()) };
         let program = program::find(cluster, architecture.trim()).await?;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
+use brixbench_store::logs;
 use tokio::process::Command;
 use tokio::sync::OnceCell;
 
@@ -53,7 +54,7 @@ async fn build(cluster: &Cluster) -> Result<PathBuf> {
     }
     cargo.current_dir(source).stdin(Stdio::null()).kill_on_drop(true);
     let output = cargo.output().await.context("cannot start cargo")?;
-    let said = crate::logs::last_lines(&String::from_utf8_lossy(&output.stderr));
+    let said = logs::last_lines(&output.stderr);
     ensure!(output.status.success(), "cargo cannot build it:{said}");
     Ok(program)
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use brixbench_model::{OWN_FLAGS, Phase};
 use brixbench_scenario::manifest::Object;
 use brixbench_scenario::{Flag, Workload};
-use brixbench_store::Redactor;
+use brixbench_store::{files, redact};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
@@ -78,7 +78,7 @@ impl<'a> VllmPod<'a> {
         loop {
             let (pod, failure) = self.run_once(url, seed, dialect).await?;
             let Some(cause) = failure else { return Ok(pod) };
-            let log = self.site.cluster.whole_log(&pod).await.unwrap_or_default();
+            let log = super::whole_log(&self.site.cluster, &pod).await.unwrap_or_default();
             let refused = log.lines().find(|line| line.contains("unrecognized arguments")).unwrap_or_default();
             let older = Dialect {
                 endpoint_type: dialect.endpoint_type && !refused.contains("--endpoint-type"),
@@ -93,9 +93,9 @@ impl<'a> VllmPod<'a> {
     }
 
     /// Stores the pod's YAML and log, and deletes it.
-    pub async fn finish(self, folder: &Path, redactor: &mut Redactor) -> Result<()> {
+    pub async fn finish(self, folder: &Path) -> Result<()> {
         let Some(pod) = self.site.cluster.get_json(&self.place).await? else { return Ok(()) };
-        let stored = store_evidence(&self.site.cluster, &[pod], folder, redactor).await;
+        let stored = store_evidence(&self.site.cluster, &[pod], folder).await;
         self.site.editor.without_undo().delete(&self.place).await.and(stored)
     }
 
@@ -139,7 +139,8 @@ impl<'a> VllmPod<'a> {
                 Ok(facts.next() == Some(&hex::encode(Sha256::digest(&bytes))))
             };
             match attempt.await {
-                Ok(true) => return brixbench_store::files::write(path, bytes),
+                // It repeats the metadata and the server's errors.
+                Ok(true) => return files::write(path, redact::scrub(&String::from_utf8_lossy(&bytes))),
                 Ok(false) => {
                     mismatches += 1;
                     ensure!(mismatches < 3, "the client's result does not match its checksum");

@@ -1,11 +1,11 @@
-//! Logs and resource YAML, with secrets removed.
+//! Resource YAML with its secrets removed, and what ran.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use brixbench_model::PodFacts;
-use brixbench_store::{Redactor, files};
+use brixbench_store::{files, redact};
 use serde_json::{Value, json};
 
 use super::{Cluster, Container, Meta, Node, ObjectRef, Pod, all_ok, pod};
@@ -18,10 +18,10 @@ const GPU_LABELS: [&str; 4] = [
     "karpenter.k8s.aws/instance-gpu-name",
 ];
 
-pub fn write_yaml(path: &Path, mut object: Value, redactor: &mut Redactor) -> Result<()> {
-    redactor.value(&mut object);
+pub fn write_yaml(path: &Path, mut object: Value) -> Result<()> {
+    redact::json(&mut object);
     drop_managed_fields(&mut object);
-    files::write(path, redactor.scrub(&serde_yaml::to_string(&object)?))
+    files::write(path, serde_yaml::to_string(&object)?)
 }
 
 pub fn list_of(items: Vec<Value>) -> Value {
@@ -44,37 +44,6 @@ impl Cluster {
         let kinds = [("apps/v1", "Deployment"), ("apps/v1", "StatefulSet")].into_iter().chain(core);
         let lists = kinds.map(|(api_version, kind)| self.list_json(api_version, kind, namespace, ""));
         Ok(list_of(futures::future::try_join_all(lists).await?.concat()))
-    }
-
-    /// Every container's log, and before it that of its last run, under headings where there are several.
-    pub(crate) async fn whole_log(&self, pod: &Pod) -> Result<String> {
-        let mut parts = Vec::new();
-        for container in pod::statuses(pod) {
-            let name = &container.name;
-            // The node keeps an earlier run's log only for a while.
-            if pod::previous_exit(container).is_some()
-                && let Ok(log) = self.log(pod, name, true).await
-            {
-                parts.push((format!("{name}, previous run"), log));
-            }
-            if pod::is_running(container) || pod::exit(container).is_some() {
-                parts.push((name.into(), self.log(pod, name, false).await?));
-            }
-        }
-        parts.retain(|(_, log)| !log.is_empty());
-        Ok(match &mut parts[..] {
-            [(_, only)] => std::mem::take(only),
-            parts => parts.iter().map(|(heading, log)| format!("==> {heading} <==\n{log}\n")).collect(),
-        })
-    }
-
-    pub(crate) async fn save_logs(&self, pods: &[Pod], folder: &Path, redactor: &Redactor) -> Result<()> {
-        let save = async |pod: &Pod| {
-            let path = folder.join(format!("{}.log", files::slug(pod.name())));
-            let log = self.whole_log(pod).await.with_context(|| format!("no log of pod {}", pod.name()))?;
-            files::write(&path, redactor.scrub(&log))
-        };
-        all_ok(futures::future::join_all(pods.iter().map(save)).await)
     }
 
     pub(crate) async fn pod_facts(&self, pods: &[Pod]) -> Vec<PodFacts> {

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use brixbench_store::logs;
 use futures::AsyncReadExt;
 use futures::future::select_all;
 use k8s_openapi::api::core::v1::{ContainerStatus, Event, Pod};
@@ -194,24 +195,10 @@ impl Cluster {
         let restarted = pod::statuses(pod).find(|container| container.restart_count != 0);
         if let Some(container) = restarted.or_else(|| pod::statuses(pod).find(has_failed)) {
             let previous = restarted.is_some() && pod::exit(container).is_none();
-            let log = self.log(pod, &container.name, previous).await;
-            text.push_str(&crate::logs::last_lines(&log.unwrap_or_default()));
+            let log = self.log_tail(pod, &container.name, previous).await;
+            text.push_str(&logs::last_lines(&log.unwrap_or_default()));
         }
         anyhow!(text)
-    }
-
-    pub(crate) async fn log(&self, pod: &Pod, container: &str, previous: bool) -> Result<String> {
-        let api = self.pod_api(pod.namespace());
-        let params = LogParams { container: Some(container.into()), previous, ..Default::default() };
-        // As bytes, since a log need not be UTF-8.
-        let read = || async {
-            let (mut stream, mut log) = (Box::pin(api.log_stream(pod.name(), &params).await?), Vec::new());
-            stream.read_to_end(&mut log).await.map_err(kube::Error::ReadEvents)?;
-            Ok(log)
-        };
-        // A node that is gone answers with errors that look like an outage.
-        let log = timeout(Duration::from_secs(60), self.retry(read)).await?.map_err(api_error)?;
-        Ok(crate::logs::text(&log))
     }
 
     /// None where they cannot be had at once.

@@ -116,7 +116,7 @@ impl Cluster {
 }
 
 fn body_to_send(object: &Object) -> Value {
-    let mut body = object.body.clone();
+    let mut body = Value::clone(&object.body);
     if let Some(metadata) = body["metadata"].as_object_mut() {
         // A manifest saved with `kubectl get` carries these.
         metadata.retain(|key, _| !matches!(key.as_str(), "namespace" | "uid" | "resourceVersion" | "managedFields"));

@@ -2,17 +2,20 @@
 
 use std::fmt;
 use std::fs::File;
+use std::io::{self, Read, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use backon::Retryable;
 use brixbench_scenario::process::Processes;
+use brixbench_store::files::MIB;
+use brixbench_store::logs;
 use tokio::process::{Child, Command};
 use tokio::sync::Mutex;
 
 use super::addresses::Place;
 use super::registry::Entry;
-use crate::{Ui, logs, probe, retry};
+use crate::{Ui, probe, retry};
 
 /// A wait that ends sooner says nothing.
 const QUIET_FOR: Duration = Duration::from_secs(8);
@@ -67,12 +70,15 @@ impl Server {
         self.child.lock().await.try_wait().is_ok_and(|status| status.is_none())
     }
 
-    pub fn log(&self) -> String {
-        logs::text(&std::fs::read(self.entry.log_path()).unwrap_or_default())
+    pub fn copy_log(&self, out: &mut impl Write) -> io::Result<()> {
+        // A server that still writes must not keep the copy going.
+        let log = File::open(self.entry.log_path())?;
+        let length = log.metadata()?.len();
+        logs::copy(log.take(length), out)
     }
 
     pub fn last_lines(&self) -> String {
-        logs::last_lines(&self.log())
+        logs::last_lines(&logs::tail(&self.entry.log_path(), MIB).unwrap_or_default())
     }
 
     pub async fn stop(&self, limit: Duration) -> Result<()> {

@@ -8,7 +8,7 @@ use reqwest::Url;
 
 use super::Page;
 use crate::cluster::{Cluster, Meta, Pod, pod};
-use crate::http::{Connection, Request};
+use crate::http::{Connection, Request, TooLarge};
 
 /// The names of container ports that usually serve metrics, the likeliest first.
 const PORT_NAMES: [&str; 4] = ["metrics", "system", "modelserver", "http"];
@@ -93,6 +93,7 @@ impl Exporter {
                     self.places = vec![self.places.swap_remove(index)];
                     return Ok(page);
                 }
+                Err(error) if error.is::<TooLarge>() => return Err(error),
                 Err(error) => _ = first_error.get_or_insert(error),
             }
         }

@@ -130,7 +130,7 @@ async fn install_missing_crds(site: &Site, manifest: &Manifest, version: &str) -
         if found.is_none() {
             site.editor.without_undo().apply(std::slice::from_ref(object), "").await?;
         }
-        let annotations = &found.as_ref().unwrap_or(&object.body)["metadata"]["annotations"];
+        let annotations = &found.as_ref().unwrap_or(&*object.body)["metadata"]["annotations"];
         let installed =
             annotations["inference.networking.k8s.io/bundle-version"].as_str().unwrap_or("of an unknown version");
         if found.is_some() && installed != version {

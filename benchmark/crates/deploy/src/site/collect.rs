@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use brixbench_model::PodFacts;
-use brixbench_store::{Redactor, files};
+use brixbench_store::files;
 
 use super::Site;
 use crate::cluster::evidence::{list_of, write_yaml};
@@ -22,20 +22,20 @@ pub struct Observed {
 
 impl Site {
     /// Stores what it can, and reports what it could not beside what it saw.
-    pub(crate) async fn collect(&self, folder: &Path, redactor: &mut Redactor) -> (Observed, Result<()>) {
+    pub(crate) async fn collect(&self, folder: &Path) -> (Observed, Result<()>) {
         let (cluster, state) = (&self.cluster, self.state.lock().clone());
         let mut observed = state.observed;
-        let mut results = vec![self.commands.save(&folder.join("commands"), redactor)];
+        let mut results = vec![self.commands.save(&folder.join("commands"))];
         if !self.editor.is_open().await {
             return (observed, all_ok(results));
         }
         let yaml = Path::new(files::RESOURCE_YAML);
         for (path, value) in state.values {
-            results.push(write_yaml(&folder.join(path), value, redactor));
+            results.push(write_yaml(&folder.join(path), value));
         }
         for (name, namespace) in state.snapshots {
             let path = folder.join(name).join(format!("{namespace}.yaml"));
-            results.push(cluster.snapshot(&namespace).await.and_then(|found| write_yaml(&path, found, redactor)));
+            results.push(cluster.snapshot(&namespace).await.and_then(|found| write_yaml(&path, found)));
         }
         let mut objects = self.applied.get().cloned().unwrap_or_default();
         objects.retain(|target| !matches!(target.kind.as_str(), "Secret" | CRD));
@@ -43,12 +43,12 @@ impl Site {
         let of_manifest = objects.into_iter().map(|target| (path_of(&target.kind, &target.name), target));
         for (path, target) in of_manifest.chain(state.extra_yaml) {
             if let Some(found) = cluster.get_json(&target).await.transpose() {
-                results.push(found.and_then(|found| write_yaml(&folder.join(path), found, redactor)));
+                results.push(found.and_then(|found| write_yaml(&folder.join(path), found)));
             }
         }
         for (kind, file) in [("Pod", "benchmark-namespace-pods.yaml"), ("Event", "events.yaml")] {
             let found = cluster.list_json("v1", kind, &self.stack.namespace, "").await;
-            results.push(found.and_then(|found| write_yaml(&folder.join(yaml).join(file), list_of(found), redactor)));
+            results.push(found.and_then(|found| write_yaml(&folder.join(yaml).join(file), list_of(found))));
         }
         let others = state.others.into_iter().map(|(role, pods)| (role, vec![pods]));
         for (role, selections) in std::iter::once(("engine", self.engine_pods())).chain(others) {
@@ -57,9 +57,9 @@ impl Site {
                 observed.pods.extend(cluster.pod_facts(&pods).await);
                 for pod in pods.iter().filter(|_| role != "engine") {
                     let path = folder.join(yaml).join(format!("{role}-pod-{}.yaml", pod.name()));
-                    write_yaml(&path, to_json(pod), redactor)?;
+                    write_yaml(&path, to_json(pod))?;
                 }
-                cluster.save_logs(&pods, &folder.join(format!("{role}-logs")), redactor).await
+                cluster.save_logs(&pods, &folder.join(format!("{role}-logs"))).await
             };
             results.push(saved.await);
         }

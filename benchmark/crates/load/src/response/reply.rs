@@ -6,6 +6,7 @@ use brixbench_api::Api;
 use brixbench_api::chunk::{self, Choice, Chunk, Usage};
 use brixbench_api::sse::{Event, Kind, Unfinished};
 use brixbench_model::{Failure, FailureClass, Record};
+use brixbench_store::redact;
 use serde_json::Value;
 
 use super::{failure, lossy};
@@ -75,7 +76,7 @@ impl Reply {
             Ok(chunk) => self.take_chunk(chunk, data, at_ns)?,
             Err(_) if kind == Kind::Other => {}
             Err(reason) => {
-                let start = lossy(&data[..data.len().min(200)]);
+                let start = redact::shortened(&lossy(data), 200);
                 return Err(failure(FailureClass::Malformed, format!("cannot read an event: {reason}: {start}")));
             }
         }

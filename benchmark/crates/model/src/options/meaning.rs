@@ -8,15 +8,6 @@ use url::Url;
 
 use super::{Backend, Dataset, LoadOptions};
 
-pub const REDACTED: &str = "REDACTED";
-
-/// Whether a header, query parameter or body key of this name holds a secret.
-pub fn is_credential(name: &str) -> bool {
-    let name = name.trim().to_lowercase();
-    ["auth", "cookie", "credential", "passw", "secret", "signature"].iter().any(|word| name.contains(word))
-        || ["key", "token", "jwt", "sig"].iter().any(|word| name.ends_with(word))
-}
-
 impl LoadOptions {
     /// The same load, with each length under its dataset's own flag and `ignore_eos` as it is sent.
     pub fn resolved(&self) -> Self {
@@ -85,9 +76,10 @@ impl LoadOptions {
     }
 
     /// The options that decide what load is offered, by flag. Those that are unset or have no effect are left out,
-    /// so that two spellings of one load, and a flag added in a later release, give the same map.
+    /// so that two spellings of one load, and a flag added in a later release, give the same map. It holds any
+    /// secret that the options hold.
     pub fn load_shape(&self) -> BTreeMap<String, Value> {
-        let mut options = self.resolved().redacted();
+        let mut options = self.resolved();
         if options.backend == Backend::Vllm {
             options.backend = Backend::Openai;
         }
@@ -122,35 +114,5 @@ impl LoadOptions {
                 Dataset::TimedTrace => "timed-trace-",
             }),
         }
-    }
-
-    /// A copy that is safe to store.
-    pub fn redacted(&self) -> Self {
-        let mut options = self.clone();
-        for pair in &mut options.header {
-            *pair = redact_pair(pair);
-        }
-        if let Some(mut url) = options.base_url.as_deref().and_then(|url| Url::parse(url).ok())
-            && (!url.username().is_empty() || url.password().is_some())
-            && url.set_username("").and(url.set_password(None)).is_ok()
-        {
-            options.base_url = Some(url.as_str().trim_end_matches('/').into());
-        }
-        if let Some((path, query)) = self.endpoint.split_once('?') {
-            options.endpoint = format!("{path}?{}", query.split('&').map(redact_pair).collect::<Vec<_>>().join("&"));
-        }
-        for (key, value) in options.extra_body.iter_mut().flatten() {
-            if is_credential(key) && value.is_string() {
-                *value = REDACTED.into();
-            }
-        }
-        options
-    }
-}
-
-fn redact_pair(pair: &str) -> String {
-    match pair.split_once('=') {
-        Some((name, _)) if is_credential(name) => format!("{name}={REDACTED}"),
-        _ => pair.into(),
     }
 }

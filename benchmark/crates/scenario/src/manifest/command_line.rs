@@ -52,6 +52,18 @@ impl CommandLine {
         self.filled(text?)
     }
 
+    /// Each long flag with its first value, or `on`, and each variable as `env.NAME`.
+    pub fn settings(&self) -> impl Iterator<Item = (String, String)> {
+        let flags = self.words.iter().enumerate().filter(|(_, word)| word.starts_with("--")).map(|(index, word)| {
+            let next = self.words.get(index + 1).map(String::as_str).filter(|next| !next.starts_with("--"));
+            let (flag, value) = word.split_once('=').unwrap_or((word, next.unwrap_or("on")));
+            (flag.replace('_', "-"), self.filled(value).unwrap_or_else(|| value.into()))
+        });
+        let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        let variables = self.variables.iter().filter(move |(name, _)| is_name(name));
+        flags.chain(variables.map(|(name, value)| (format!("env.{name}"), value.clone())))
+    }
+
     pub fn variable(&self, name: &str) -> Option<String> {
         self.filled(self.variables.get(name)?)
     }

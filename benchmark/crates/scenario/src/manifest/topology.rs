@@ -1,5 +1,7 @@
 //! The model, roles and replicas that a manifest describes.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, bail, ensure};
 use brixbench_model::{Role, Stage, Topology};
 use serde_json::Value;
@@ -51,6 +53,25 @@ pub fn topology(manifest: &Manifest) -> Result<Topology> {
         topology.roles.push(Role::new("engine", Stage::Both, 1));
     }
     Ok(topology)
+}
+
+/// The flags and variables of the engines, as in `--max-num-seqs` and `decode.env.NCCL_DEBUG`.
+pub fn engine_settings(manifest: &Manifest) -> BTreeMap<String, String> {
+    let mut settings = BTreeMap::new();
+    for object in &manifest.objects {
+        for group in groups(object) {
+            let command = CommandLine::of(&group.containers, &group.env);
+            let prefix = match group.role(object, &command).map(|role| role.stage) {
+                Ok(Stage::Prefill) => "prefill.",
+                Ok(Stage::Decode) => "decode.",
+                _ => "",
+            };
+            if command.model().is_some() {
+                settings.extend(command.settings().map(|(name, value)| (format!("{prefix}{name}"), value)));
+            }
+        }
+    }
+    settings
 }
 
 pub fn groups(object: &Object) -> Vec<Group<'_>> {

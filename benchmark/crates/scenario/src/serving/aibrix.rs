@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use brixbench_model::text::same_key;
+use brixbench_store::redact;
 use serde::Deserialize;
 
 use crate::format::CaseKeys;
@@ -22,6 +23,7 @@ pub fn read(keys: &CaseKeys, spot: &Spot, point: &Point, warnings: &mut Vec<Stri
     for (name, value) in point.gateway_env() {
         gateway_env.insert(name.into(), Some(value.text()?.into()));
     }
+    redact::learn(&gateway_env);
     let image = keys.gateway.as_ref().and_then(|gateway| gateway.image.as_ref());
     Ok(Aibrix {
         source: source(keys, spot, warnings)?,
@@ -86,6 +88,7 @@ fn gateway_file(spot: &Spot) -> Result<GatewayFile> {
     let mut changes = Vec::new();
     for document in yaml::File::read(&path)?.documents() {
         let mut body = document.to_json();
+        redact::learn(&body);
         if !document.key("patchTarget").is_present() {
             changes.extend(Object::all_in(&document, body)?.into_iter().map(Change::Apply));
             continue;

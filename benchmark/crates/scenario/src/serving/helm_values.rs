@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use brixbench_store::files;
+use brixbench_store::{files, redact};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -13,7 +13,7 @@ use crate::yaml::{self, Spot};
 /// Checks the file now, since Helm reads it only once the cluster has been changed.
 pub fn file(spot: &Spot) -> Result<PathBuf> {
     let path = locate::file(spot)?;
-    yaml::File::read(&path)?;
+    yaml::File::read(&path)?.documents().for_each(|document| redact::learn(&document.to_json()));
     Ok(path)
 }
 

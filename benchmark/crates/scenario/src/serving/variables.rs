@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use brixbench_store::redact;
 
 use crate::matrix::Point;
 use crate::yaml::Spot;
@@ -44,6 +45,16 @@ impl<'a> Variables<'a> {
         let Some((name, (value, _))) = self.values.get_key_value(name) else { return default.map(Into::into) };
         self.used.insert(name);
         Some((*value).into())
+    }
+
+    /// A harmlessly named variable is a secret when it was filled into one.
+    pub fn remember_secrets(&self) {
+        let values = self.values.values().map(|(value, _)| *value);
+        values.filter(|value| redact::is_part_of_secret(value)).for_each(redact::remember);
+    }
+
+    pub fn redacted(&self) -> impl Iterator<Item = (&str, String)> {
+        self.values.iter().map(|(name, (value, _))| (*name, redact::named(name, value)))
     }
 
     /// Otherwise two arms with different labels would run the same thing.

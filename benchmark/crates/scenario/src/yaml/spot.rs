@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use brixbench_model::text::same_key;
+use brixbench_store::redact;
 use serde::de::DeserializeOwned;
 
 use super::{Entry, NULLS, Node, Value};
@@ -130,7 +131,7 @@ impl<'a> Spot<'a> {
             Some(Value::List(_)) => "a list".into(),
             Some(Value::Map(_)) => "keys with values".into(),
             Some(Value::Scalar { text, .. }) if !self.is_null() => {
-                format!("`{}`", text.chars().take(60).collect::<String>())
+                format!("`{}`", redact::shortened(text, 60))
             }
             _ => "nothing".into(),
         };

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
-use brixbench_model::{REDACTED, is_credential};
 use brixbench_scenario::Aibrix;
 use brixbench_store::redact;
 
@@ -68,9 +67,5 @@ fn require_equal(wanted: &Routing, found: &Routing, place: &str) -> Result<()> {
 }
 
 fn shown(name: &str, value: Option<&String>) -> String {
-    match value {
-        None => "unset".into(),
-        Some(_) if is_credential(name) => REDACTED.into(),
-        Some(value) => redact::text(value),
-    }
+    value.map_or("unset".into(), |value| redact::named(name, value))
 }
