@@ -17,7 +17,8 @@ Examples:
   brixbench compare-backends --csv-path results.csv --threshold 10 --output pairs.csv --html pairs.html
   brixbench compare-backends --csv-path results.csv --name-filter wideep_perf_ --strict
 
-Exit codes: 0 no pair failed, 1 a pair failed, 2 bad input, or something left uncompared under --strict.";
+Exit codes: 0 no pair failed, 1 a pair failed, 2 bad input, rows of both backends without a pair, or
+something left uncompared under --strict.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, allow_negative_numbers = true)]
@@ -38,7 +39,7 @@ pub struct Args {
     #[arg(long, default_value = "disagg_perf_", value_name = "TEXT")]
     name_filter: String,
     /// Its first group is the backend within a test_name
-    #[arg(long, default_value = "(?i)ccb-([a-z0-9]+)", value_name = "REGEX")]
+    #[arg(long, default_value = "(?i)(?:ccb-|ccbackend:)([a-z0-9]+)", value_name = "REGEX")]
     backend_pattern: Regex,
     /// Which way is better, for a metric_type whose name does not tell
     #[arg(long, value_name = "NAME=lower|higher", value_parser = direction)]
@@ -90,6 +91,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let grade = if comparison.failed() > 0 {
         Grade::Regression
+    } else if comparison.is_unpaired {
+        let BackendComparison { default_backend, baseline_backend, .. } = &comparison;
+        eprintln!(
+            "error: {} has rows of both {default_backend} and {baseline_backend}, but no two of them pair; \
+             check --name-filter and --backend-pattern against its test names",
+            args.csv_path.display()
+        );
+        Grade::Invalid
     } else if args.strict && (comparison.pairs.is_empty() || !comparison.skipped.is_empty()) {
         eprintln!("error: --strict wants at least one pair, and both backends for every case");
         Grade::Invalid

@@ -48,11 +48,14 @@ fn gate(contents: impl AsRef<[u8]>, flags: &str, code: i32) -> (String, TempDir)
 #[case(&["NIXL 50 SCORE", "UCX 100 SCORE"], "--direction SCORE=lower", 0, "1 passed")]
 #[case(&[], "", 0, "has no rows")]
 #[case(&[], "--strict", 2, "--strict")]
-#[case(&["NIXL-cpp 200", "UCX 100"], "", 0, "0 pairs, 2 skipped")]
+#[case(&["NIXL-cpp 200", "UCX 100"], "", 2, "rows of both NIXL and UCX, but no two of them pair")]
+#[case(&["DEFAULT 1 TTFT", "UCX 1 E2EL"], "", 2, "0 pairs, 2 skipped")]
+#[case(&["NIXL 1", "UCX 1"], "--backend-pattern kv=(\\w+)", 2, "no two of them pair")]
+#[case(&["UCX 1", "UCX 1 E2EL"], "", 0, "nothing was compared")]
 #[case(&["NIXL-cpp 200", "UCX 100"], "--backend-pattern ccb-([\\w-]+) --default-backend NIXL-cpp", 1, "1 failed")]
 #[case(&["NIXL 1", "UCX 1", "UCX 1 E2EL"], "", 0, "E2EL: only UCX")]
 #[case(&["NIXL 1", "UCX 1", "UCX 1 E2EL"], "--strict", 2, "1 pair, 1 skipped")]
-#[case(&["NIXL 2 TTFT wideep_perf_r1", "UCX 1 TTFT wideep_perf_r1"], "", 0, "left out 2 rows without `disagg_perf_`")]
+#[case(&["NIXL 2 TTFT wideep_perf_r1", "UCX 1 TTFT wideep_perf_r1"], "", 2, "left out 2 rows without `disagg_perf_`")]
 #[case(&["NIXL 2 TTFT wideep_perf_r1", "UCX 1 TTFT wideep_perf_r1"], "--name-filter wideep", 1, "1 failed")]
 #[case(&["NIXL fast", "UCX 1"], "", 2, "in.csv:2: `fast` in column perf_metric is not a number")]
 #[case(&["UCX 1"], "--default-backend ucx", 2, "both UCX")]
@@ -61,6 +64,29 @@ fn gate(contents: impl AsRef<[u8]>, flags: &str, code: i32) -> (String, TempDir)
 #[case(&[], "--output in.csv", 2, "would be replaced")]
 fn exit_codes(#[case] rows: &[&str], #[case] flags: &str, #[case] code: i32, #[case] message: &str) {
     assert_contains(&gate(csv(rows), flags, code).0, message);
+}
+
+/// Each row is `NUMBER BATCH BACKEND VALUE`.
+#[rstest]
+#[case::paired(&["001 8 NIXL 127", "005 8 UCX 100"], 1, "+27.00%")]
+#[case::each_with_its_own(&["001 8 NIXL 100", "002 16 NIXL 300", "003 16 UCX 300", "004 8 UCX 100"], 0, "2 passed")]
+#[case::other_settings(&["001 8 NIXL 100", "002 16 UCX 100"], 2, "no two of them pair")]
+#[case::two_partners(&["001 8 NIXL 1", "002 8 UCX 1", "003 8 UCX 9"], 2, "in.csv:4: this test_name and that of line 3")]
+#[case::twins_without_a_partner(&["001 8 NIXL 1", "002 8 UCX 1", "003 4 UCX 1", "004 4 UCX 9"], 0, "1 pair, 1 skipped")]
+fn names_pair_across_their_running_numbers(#[case] rows: &[&str], #[case] code: i32, #[case] message: &str) {
+    let line = |row: &&str| {
+        let [number, batch, backend, value] = row.split(' ').collect::<Vec<_>>()[..] else { panic!("{row}") };
+        let name =
+            format!("test_benchmark[disagg_perf_file:m_405_b_{number}_8k1k_bs:{batch}_ccbackend:{backend}]_con:2");
+        format!("{name},{name},{value},valid,DISAGG_SERVER_E2EL\n")
+    };
+    assert_contains(&gate(HEADER.to_owned() + &rows.iter().map(line).collect::<String>(), "", code).0, message);
+}
+
+#[test]
+fn a_number_that_reads_two_ways_is_bad_input() {
+    let semicolons = csv(&["NIXL 1.250", "UCX 980"]).replace(',', ";");
+    assert_contains(&gate(semicolons, "", 2).0, "in.csv:2: `1.250` in column perf_metric could hold");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use brixbench_model::{Direction, direction_by_words, display};
 use brixbench_store::{Row, Table};
 use regex::Regex;
@@ -11,6 +11,20 @@ use regex::Regex;
 use crate::verdict::{check_threshold, is_past_threshold};
 
 const REQUIRED: [&str; 4] = ["test_name", "network_name", "metric_type", "perf_metric"];
+/// In a name, it stands for the default backend.
+const DEFAULT: &str = "DEFAULT";
+
+/// By masked name and metric, the rows of each backend.
+type Cases<'a> = BTreeMap<(String, &'a str), BTreeMap<String, Vec<Row<'a>>>>;
+
+/// A row whose `test_name` names a backend.
+struct Named<'a> {
+    row: Row<'a>,
+    /// As the name spells it, in capitals.
+    backend: String,
+    /// The name, with a placeholder for the backend.
+    masked: String,
+}
 
 #[derive(Clone, Debug)]
 pub struct BackendOptions {
@@ -35,6 +49,8 @@ pub struct BackendComparison {
     /// Each case and metric that lacks one of the two backends.
     pub skipped: Vec<String>,
     pub notices: Vec<String>,
+    /// The file names both backends, and yet no two of its rows pair.
+    pub is_unpaired: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -60,7 +76,7 @@ impl BackendComparison {
         ensure!(options.backend_pattern.captures_len() > 1, "the backend pattern needs a group, as in ccb-([a-z]+)");
         let (default_backend, baseline_backend) =
             (options.default_backend.to_uppercase(), options.baseline_backend.to_uppercase());
-        let differ = baseline_backend != default_backend && baseline_backend != "DEFAULT";
+        let differ = baseline_backend != default_backend && baseline_backend != DEFAULT;
         ensure!(
             differ,
             "the default and the baseline backend are both {default_backend}, so nothing would be compared"
@@ -74,21 +90,9 @@ impl BackendComparison {
         let (kept, filtered): (Vec<_>, Vec<_>) =
             table.rows().partition(|row| row.text("test_name").contains(&options.name_filter));
 
-        let mut cases = BTreeMap::<_, BTreeMap<String, Vec<Row>>>::new();
-        let mut without_backend = 0;
-        for row in kept {
-            let name = row.text("test_name");
-            let Some(backend) = options.backend_pattern.captures(name).and_then(|found| found.get(1)) else {
-                without_backend += 1;
-                continue;
-            };
-            let masked = format!("{}BACKEND{}", &name[..backend.start()], &name[backend.end()..]);
-            let backend = match backend.as_str().to_uppercase() {
-                alias if alias == "DEFAULT" => comparison.default_backend.clone(),
-                backend => backend,
-            };
-            cases.entry((masked, row.text("metric_type"))).or_default().entry(backend).or_default().push(row);
-        }
+        let named: Vec<_> = kept.iter().filter_map(|row| Named::new(*row, options)).collect();
+        let without_backend = kept.len() - named.len();
+        let cases = comparison.group(&named)?;
 
         let mut others = BTreeSet::new();
         for ((name, metric_type), by_backend) in &cases {
@@ -103,6 +107,11 @@ impl BackendComparison {
                 comparison.skipped.push(format!("{name} {metric_type}: only {}", present.join(", ")));
             }
         }
+
+        let is_named = |backend: &str| table.rows().any(|row| mentions(row, backend));
+        comparison.is_unpaired = comparison.pairs.is_empty()
+            && (is_named(&comparison.default_backend) || is_named(DEFAULT))
+            && is_named(&comparison.baseline_backend);
 
         let Self { default_backend, baseline_backend, pairs, notices, .. } = &mut comparison;
         let rows = |count| display::count(count, "row");
@@ -127,6 +136,34 @@ impl BackendComparison {
         Ok(comparison)
     }
 
+    /// Names such as `disagg_perf_file:MODEL_015_8k1k` number the configurations, so a pair's names differ in that too.
+    fn group<'a>(&self, named: &[Named<'a>]) -> Result<Cases<'a>> {
+        let running_number = Regex::new("(_file:[^:]*)_[0-9]{3}_").expect("the pattern is valid");
+        let mut cases = Cases::new();
+        let mut first_rows = BTreeMap::new();
+        let mut clashes = Vec::new();
+        for it in named {
+            let case = (running_number.replace(&it.masked, "${1}_").into_owned(), it.row.text("metric_type"));
+            let first = *first_rows.entry((case.clone(), &it.backend)).or_insert(it);
+            if first.masked != it.masked {
+                clashes.push((case.clone(), first.row, it.row));
+            }
+            let backend = if it.backend == DEFAULT { &self.default_backend } else { &it.backend };
+            cases.entry(case).or_default().entry(backend.clone()).or_default().push(it.row);
+        }
+        let pairs =
+            |case| [&self.default_backend, &self.baseline_backend].iter().all(|it| cases[case].contains_key(*it));
+        if let Some((_, first, second)) = clashes.iter().find(|(case, ..)| pairs(case)) {
+            bail!(
+                "{}: this test_name and that of line {} differ only in their running numbers, so it is unclear which \
+                 to pair",
+                second.place(),
+                first.line
+            );
+        }
+        Ok(cases)
+    }
+
     pub fn passed(&self) -> usize {
         self.pairs.iter().filter(|pair| pair.passed).count()
     }
@@ -134,6 +171,21 @@ impl BackendComparison {
     pub fn failed(&self) -> usize {
         self.pairs.len() - self.passed()
     }
+}
+
+impl<'a> Named<'a> {
+    fn new(row: Row<'a>, options: &BackendOptions) -> Option<Self> {
+        let name = row.text("test_name");
+        let backend = options.backend_pattern.captures(name)?.get(1)?;
+        let masked = format!("{}BACKEND{}", &name[..backend.start()], &name[backend.end()..]);
+        Some(Self { row, backend: backend.as_str().to_uppercase(), masked })
+    }
+}
+
+/// Whether the backend is a word of the row's name, however the name is spelt around it.
+fn mentions(row: Row, backend: &str) -> bool {
+    let words = |text: &str| format!("_{}_", text.to_uppercase().replace(|c: char| !c.is_alphanumeric(), "_"));
+    words(row.text("test_name")).contains(&words(backend))
 }
 
 impl Pair {

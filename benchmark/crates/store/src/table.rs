@@ -19,6 +19,7 @@ const DELIMITERS: [u8; 4] = *b",;\t|";
 #[derive(Debug)]
 pub struct Table {
     path: PathBuf,
+    delimiter: u8,
     columns: Vec<String>,
     /// Each with the line on which it starts.
     rows: Vec<(usize, StringRecord)>,
@@ -44,7 +45,7 @@ impl Table {
         let (delimiter, title_rows, columns) =
             find_header(text, required).with_context(|| path.display().to_string())?;
         let last_required = columns.iter().rposition(|column| required.contains(&column.as_str())).unwrap_or(0);
-        let mut table = Self { path: path.into(), columns, rows: Vec::new(), decimal_marks: Vec::new() };
+        let mut table = Self { path: path.into(), delimiter, columns, rows: Vec::new(), decimal_marks: Vec::new() };
         let (mut line, mut counted_to) = (1, 0);
         let mut records = records(text, delimiter).skip(title_rows + 1).peekable();
         while let Some(cells) = records.next() {
@@ -91,6 +92,17 @@ impl Table {
     pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
         self.rows.iter().map(|(line, cells)| Row { table: self, cells, line: *line })
     }
+
+    /// Whether `1.250` could be 1250, where no number shows the decimal mark.
+    fn may_group_by_points(&self, column: &str) -> bool {
+        match self.delimiter {
+            b',' => false,
+            // Spreadsheets choose it where the comma is the decimal mark.
+            b';' => true,
+            // A program that writes three decimals does so for every number.
+            _ => self.rows().any(|row| row.text(column).parse::<i64>().is_ok()),
+        }
+    }
 }
 
 impl<'a> Row<'a> {
@@ -110,8 +122,8 @@ impl<'a> Row<'a> {
         let problem = |what: &str| anyhow!("{}: `{cell}` in column {column} {what}", self.place());
         let mark = match (evident_decimal_mark(cell), self.table.decimal_marks.as_slice()) {
             (Some(mark), _) | (None, &[mark]) => mark,
-            (None, []) if !cell.contains(',') => '.',
             _ if number_with_mark(cell, '.') == number_with_mark(cell, ',') => '.',
+            (None, []) if !cell.contains(',') && !self.table.may_group_by_points(column) => '.',
             _ => return Err(problem("could hold a decimal mark or a thousands separator; write it as 1234.5")),
         };
         number_with_mark(cell, mark)

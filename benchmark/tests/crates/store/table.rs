@@ -23,7 +23,7 @@ fn reads_like_the_clean_file(#[case] text: &str) {
 }
 
 #[rstest]
-#[case("1.234", "7", 1.234)]
+#[case("1.234", "0.5", 1.234)]
 #[case("1.234", "0,5", 1234.0)]
 #[case("1,234", "0,5", 1.234)]
 #[case("1,234", "0.5", 1234.0)]
@@ -35,6 +35,13 @@ fn other_cells_settle_a_separator(#[case] cell: &str, #[case] other: &str, #[cas
 }
 
 #[rstest]
+#[case::commas("test_name,value\na,1.250\nb,980\n")]
+#[case::three_decimals_throughout("test_name\tvalue\na\t1.250\nb\t980.000\n")]
+fn a_point_is_a_decimal_mark_where_a_program_wrote_it(#[case] text: &str) {
+    assert_eq!(read(text).unwrap(), [("a".into(), Some(1.25)), ("b".into(), Some(980.0))]);
+}
+
+#[rstest]
 #[case("", "t.csv: the file is empty")]
 #[case("test_name,price\n", "t.csv: missing the column value")]
 #[case("test_name,value,Value\n", "value appears twice")]
@@ -43,6 +50,9 @@ fn other_cells_settle_a_separator(#[case] cell: &str, #[case] other: &str, #[cas
 #[case("test_name,value\na,\"1\nb,2\n", "t.csv:2: a quote is never closed")]
 #[case("test_name,value\na,fast\n", "t.csv:2: `fast` in column value is not a number")]
 #[case("test_name;value\na;1,234\n", "t.csv:2: `1,234` in column value could hold")]
+#[case("test_name;value\na;1.250\nb;980\n", "t.csv:2: `1.250` in column value could hold")]
+#[case("test_name;value\na;1.250\nb;1.100\n", "t.csv:2: `1.250` in column value could hold")]
+#[case("test_name\tvalue\na\t980\nb\t1.250\n", "t.csv:3: `1.250` in column value could hold")]
 fn refuses(#[case] text: &str, #[case] expected: &str) {
     let message = format!("{:#}", read(text).unwrap_err());
     assert!(message.contains(expected), "{message}");

@@ -10,9 +10,11 @@ use crate::format;
 use crate::grid::{Cell, Grid, Tone};
 
 pub fn backends_page(comparison: &BackendComparison) -> Result<String> {
-    let BackendComparison { threshold_pct, default_backend, baseline_backend, pairs, skipped, notices } = comparison;
+    let BackendComparison { threshold_pct, default_backend, baseline_backend, pairs, skipped, notices, is_unpaired } =
+        comparison;
     let all_pairs = format::count(pairs.len(), "pair");
     let (tone, headline) = match comparison.failed() {
+        _ if *is_unpaired => (Tone::Bad, "Invalid: both backends have rows, and none pair".into()),
         _ if pairs.is_empty() => (Tone::Unsure, "Nothing to compare".into()),
         0 => (Tone::Good, format!("Passed: {all_pairs}")),
         failed => (Tone::Bad, format!("Failed: {failed} of {all_pairs}")),
