@@ -13,19 +13,20 @@ Examples:
   brixbench compare --baseline a1.json a2.json a3.json --candidate b1.json b2.json b3.json
   brixbench compare --baseline RUN/ucx --candidate RUN/nixl --metric p99_ttft_ms=10 --out verdict
 
-Cases of runs match by name, and repeats pair in order. With one pair, the flat threshold decides.
+Cases of runs match by name and results by load, and repeats pair in order. With one pair, the flat threshold decides.
 Exit codes: 0 pass, 1 regression, 2 invalid or bad input, 3 inconclusive.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, allow_negative_numbers = true)]
 pub struct Args {
-    /// Runs, published runs (tos://BUCKET/PREFIX/runs/RUN), folders of cases, or result files of `vllm bench serve`
+    /// Runs, published runs (tos://BUCKET/PREFIX/runs/RUN), folders of cases, or results of `brixbench load`,
+    /// vLLM, SGLang, AIPerf or guidellm
     #[arg(long, required = true, num_args = 1.., value_name = "PATH")]
     baseline: Vec<PathBuf>,
     /// The same, in the order in which they pair with the baseline's
     #[arg(long, required = true, num_args = 1.., value_name = "PATH")]
     candidate: Vec<PathBuf>,
-    /// Compare only these cases of the runs
+    /// Compare only these cases of the runs, or these loads of the results, such as request-rate=8
     #[arg(long, num_args = 1.., value_name = "NAME")]
     case: Vec<String>,
     /// Keys of bench_results.json, each with a threshold of its own if wanted [default: median TTFT, TPOT and E2EL,
@@ -38,7 +39,7 @@ pub struct Args {
     /// Which way is better, for a metric that brixbench does not know
     #[arg(long, value_name = "NAME=lower|higher", value_parser = direction)]
     direction: Vec<(String, Direction)>,
-    /// What the arms are meant to differ in: workload, hardware, lengths, or single options such as request-rate
+    /// What the arms are meant to differ in: workload, hardware, lengths, client, or single options such as request-rate
     #[arg(long, num_args = 1.., value_delimiter = ',', value_name = "ASPECT")]
     differ: Vec<String>,
     /// Where to write comparison.json, comparison.csv and comparison.md

@@ -12,15 +12,18 @@ const EXAMPLES: &str = "\
 Examples:
   brixbench plot                                 the newest run
   brixbench plot old/summary.csv --out redrawn   a lone table, also one of the Go brixbench
-  brixbench plot testdata/logs/*-nightly         a trend over several runs";
+  brixbench plot testdata/logs/*-nightly         a trend over several runs
+  brixbench plot old.jsonl new.jsonl             result files, with a case for each load";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Run folders or summary.csv files [default: the newest run under BENCHMARK_LOG_DIR or testdata/logs]
+    /// Run folders, summary.csv files, or results of `brixbench load`, vLLM, SGLang, AIPerf or guidellm
+    /// [default: the newest run under BENCHMARK_LOG_DIR or testdata/logs]
     #[arg(value_name = "RUN")]
     runs: Vec<PathBuf>,
-    /// Where to write [default: the run's folder, or `trend` beside the newest of several]
+    /// Where to write [default: the run's folder, `trend` beside the newest of several, or NAME-report
+    /// beside a result file]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 }

@@ -11,6 +11,7 @@ mod gates;
 mod help;
 mod judge;
 mod load;
+mod other_tools;
 mod outputs;
 mod processes;
 mod reports;

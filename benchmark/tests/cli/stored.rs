@@ -135,6 +135,7 @@ fn results() -> TempDir {
     write_run(&dir.path().join("old"), [repeats(100.0), vec![case("b", 100.0)]].concat());
     write_run(&dir.path().join("new"), [repeats(130.0), vec![case("b", 100.0)]].concat());
     write_run(&dir.path().join("short"), repeats(100.0));
+    write_run(&dir.path().join("once"), vec![case("a", 100.0)]);
     for (name, rate, last_step) in [("holds-20", 20, "c.step-4"), ("holds-15", 15, "c.step-5")] {
         let mut found = case("c", 100.0);
         found.metrics.extend(["capacity_request_rate", "request_rate"].map(|key| (key.into(), rate.into())));
@@ -168,6 +169,11 @@ fn results() -> TempDir {
 #[case("old/summary.json", "new --case b", 0, "b: pass")]
 #[case("old", "new --case c", 2, "expected one of: a, b")]
 #[case("old", "short", 2, "the candidate has no run of b")]
+#[case("once", "short", 0, "only the first run of each was paired")]
+#[case("new", "once --case a", 0, "only the first run of each was paired")]
+#[case("once", "new --case a", 1, "median_ttft_ms rose 30.0%")]
+#[case("100", "lines", 1, "only the first run of each was paired")]
+#[case("100", "101 102 110 120", 2, "the baseline has 1 of 4 runs")]
 #[case("old", "100", 2, "choose one with --case")]
 #[case("holds-20", "holds-15", 1, "capacity_request_rate fell 25.0%")]
 #[case("old/b", "110", 1, "110 against b")]

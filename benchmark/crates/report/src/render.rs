@@ -4,7 +4,8 @@ use std::fs::OpenOptions;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use brixbench_stats::imported;
 use brixbench_store::files;
 use rayon::prelude::*;
 
@@ -20,11 +21,20 @@ pub fn render(run_dir: &Path) -> Result<PathBuf> {
     plot(&[run_dir.into()], None)
 }
 
-/// Draws one run or `summary.csv`, or the trend over several, and returns the page's path.
+/// Draws one run or `summary.csv`, the trend over several, or result files as one run, and returns the page's path.
 ///
 /// Without `out`, a run's files go into its own folder, and a trend's into `trend` beside the newest run.
+/// Those of result files go into `NAME-report` beside the first, or `report` within it if it is a folder.
 pub fn plot(inputs: &[PathBuf], out: Option<&Path>) -> Result<PathBuf> {
-    let runs = inputs.iter().map(|input| Run::open(input)).collect::<Result<Vec<_>>>()?;
+    let (results, others): (Vec<_>, Vec<_>) = inputs.iter().partition(|input| imported::holds_results(input));
+    let mut runs = others.iter().map(|input| Run::open(input)).collect::<Result<Vec<_>>>()?;
+    match (results.first(), others.first()) {
+        (Some(result), Some(run)) => {
+            bail!("{} is a run and {} is a client's result; draw them one at a time", run.display(), result.display())
+        }
+        (Some(_), None) => runs.push(Run::of_results(inputs)?),
+        (None, _) => {}
+    }
     let (out, html) = match <[Run; 1]>::try_from(runs) {
         Ok([mut run]) => {
             run.read_case_files();

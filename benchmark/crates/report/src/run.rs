@@ -1,4 +1,4 @@
-//! Everything that is drawn of one run, read from its folder or from a lone `summary.csv`.
+//! Everything that is drawn of one run, read from its folder, from a lone `summary.csv` or from result files.
 
 use std::path::{Path, PathBuf};
 
@@ -13,7 +13,7 @@ use crate::{cases, summary_csv};
 
 pub struct Run {
     pub folder: PathBuf,
-    /// `None` for a lone `summary.csv`.
+    /// `None` for a lone `summary.csv` and for result files.
     pub metadata: Option<Metadata>,
     pub summary: Summary,
     pub verdicts: Vec<Verdict>,
@@ -36,7 +36,11 @@ pub struct Case {
 impl Run {
     /// Reads a run's folder, a file that stands for it, or a `summary.csv`; without the cases' own files.
     pub fn open(path: &Path) -> Result<Self> {
-        ensure!(path.exists(), "{} does not exist; name a run's folder or a summary.csv", path.display());
+        ensure!(
+            path.exists(),
+            "{} does not exist; name a run's folder, a summary.csv or a result file",
+            path.display()
+        );
         if path.is_dir() {
             let csv = path.join(files::SUMMARY_CSV);
             if path.join(files::SUMMARY_JSON).exists() {
@@ -55,6 +59,17 @@ impl Run {
             Some(run) => Ok(run),
             None => Ok(Self::new(folder, None, summary_csv::read(path)?, Vec::new())),
         }
+    }
+
+    /// Reads result files as the cases of one run. Its folder is a new one, so that no run's own report is replaced.
+    pub fn of_results(inputs: &[PathBuf]) -> Result<Self> {
+        let first = inputs.first().context("there is no result file to draw")?;
+        let folder = if first.is_dir() {
+            first.join("report")
+        } else {
+            first.with_file_name(format!("{}-report", first.file_stem().unwrap_or_default().to_string_lossy()))
+        };
+        Ok(Self::new(&folder, None, brixbench_stats::imported::summary(inputs)?, Vec::new()))
     }
 
     fn from_folder(path: &Path) -> Result<Self> {

@@ -8,6 +8,7 @@ mod columns;
 mod counting;
 mod delayed_ack;
 mod distribution;
+pub mod imported;
 mod json;
 mod output;
 mod ragged;

@@ -125,7 +125,7 @@ impl Comparison {
     }
 }
 
-fn fault_of(run: &CaseResult) -> Option<String> {
+pub(crate) fn fault_of(run: &CaseResult) -> Option<String> {
     if run.status == Status::Failed {
         return Some(run.error.clone().unwrap_or_else(|| "the case failed".into()));
     }

@@ -13,13 +13,15 @@ use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 use regex::{Captures, Regex};
-use serde::Deserialize;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use crate::validity;
 
 pub(crate) const DATE_FORMAT: &str = "%Y%m%d-%H%M%S";
-const MAX_BYTES: u64 = 2048 * files::MIB;
+pub(crate) const MAX_BYTES: u64 = 2048 * files::MIB;
+const COUNTS: [&str; 3] = ["completed", "failed", "num_prompts"];
 
 /// What could be made of a result file.
 #[derive(Debug)]
@@ -72,7 +74,7 @@ fn read_one(path: &Path) -> Result<ResultFile> {
 }
 
 /// One result, or several from `--append-result`.
-pub(crate) fn read(path: &Path) -> Result<Vec<ResultFile>> {
+fn read(path: &Path) -> Result<Vec<ResultFile>> {
     let text = files::read_text(path, MAX_BYTES)?;
     let parse =
         |text: &str| serde_json::Deserializer::from_str(text).into_iter().collect::<Result<Vec<ResultFile>, _>>();
@@ -86,8 +88,29 @@ pub(crate) fn read(path: &Path) -> Result<Vec<ResultFile>> {
     Ok(results)
 }
 
+/// The figures and settings of one result, without its per-request arrays.
+pub(crate) fn summary(json: &str) -> Result<Metrics> {
+    let mut result: ResultFile = serde_json::from_str(json)?;
+    result.normalise()?;
+    Ok(result.summary)
+}
+
+/// A count may be written as `100.0`, by a tool that has only one kind of number.
+pub(crate) fn whole_number(number: f64) -> Option<u64> {
+    (number >= 0.0 && number.fract() == 0.0).then_some(number as u64)
+}
+
+fn token_counts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<u32>>, D::Error> {
+    let count = |number: f64| {
+        let count = whole_number(number).and_then(|count| u32::try_from(count).ok());
+        count.ok_or_else(|| D::Error::custom(format!("{number} is not a count of tokens")))
+    };
+    let numbers = Option::<Vec<f64>>::deserialize(deserializer)?;
+    numbers.map(|numbers| numbers.into_iter().map(count).collect()).transpose()
+}
+
 /// Python writes `NaN` and `Infinity`, which are not JSON.
-fn without_python_numbers(text: &str) -> std::borrow::Cow<'_, str> {
+pub(crate) fn without_python_numbers(text: &str) -> std::borrow::Cow<'_, str> {
     let token = Regex::new(r#""(?:[^"\\]|\\.)*"|-?Infinity|NaN"#).expect("the pattern is valid");
     token.replace_all(text, |found: &Captures| match &found[0] {
         "Infinity" => "\"inf\"".to_owned(),
@@ -100,7 +123,9 @@ fn without_python_numbers(text: &str) -> std::borrow::Cow<'_, str> {
 #[derive(Deserialize)]
 #[serde(expecting = "a JSON object")]
 pub(crate) struct ResultFile {
+    #[serde(default, deserialize_with = "token_counts")]
     input_lens: Option<Vec<u32>>,
+    #[serde(default, deserialize_with = "token_counts")]
     output_lens: Option<Vec<u32>>,
     ttfts: Option<Vec<f64>>,
     itls: Option<Vec<Vec<f64>>>,
@@ -116,10 +141,17 @@ pub(crate) struct ResultFile {
 impl ResultFile {
     /// Brings the summary of any vLLM release to one form.
     fn normalise(&mut self) -> Result<()> {
+        for key in COUNTS {
+            let Some(value) = self.summary.get_mut(key).filter(|value| !value.is_null()) else { continue };
+            // A sweep writes a flag's value as its user spelt it.
+            let number = value.as_f64().or_else(|| value.as_str()?.parse().ok());
+            let count = number.and_then(whole_number);
+            *value = count.with_context(|| format!("`{key}` is {value}, which is not a count"))?.into();
+        }
         let completed =
             self.summary.get("completed").and_then(Value::as_u64).context("it has no count of `completed`")?;
         self.summary.retain(|key, _| !matches!(key.as_str(), "server_queue_times" | "server_ttfts"));
-        if !self.summary.contains_key("failed") {
+        if self.summary.number(Metric::Failed).is_none() {
             let attempts = self.errors.as_ref().map(|errors| errors.len() as u64);
             let attempts = attempts.or_else(|| self.summary.get("num_prompts")?.as_u64()).unwrap_or(completed);
             self.summary.set(Metric::Failed, attempts.saturating_sub(completed));

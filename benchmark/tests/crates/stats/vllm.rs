@@ -66,6 +66,20 @@ fn without_limits_the_files_goodput_stands() {
 }
 
 #[test]
+fn counts_may_be_written_as_floats() {
+    let text = sample(|sample| {
+        let as_float = |count: &mut Value| *count = count.as_f64().into();
+        for key in ["input_lens", "output_lens"] {
+            sample[key].as_array_mut().unwrap().iter_mut().for_each(as_float);
+        }
+        as_float(&mut sample["completed"]);
+    });
+    assert_contains(&text, r#""completed":40.0"#);
+    let metrics = |text| analyze(text, &AnalyzeOptions::default()).unwrap().metrics;
+    assert_eq!(metrics(&text), metrics(SAMPLE));
+}
+
+#[test]
 fn pythons_infinity_and_a_request_that_never_started_are_read() {
     let text = sample(|sample| {
         for key in ["start_times", "ttfts", "latencies", "output_lens"] {
@@ -95,6 +109,8 @@ fn pythons_infinity_and_a_request_that_never_started_are_read() {
 #[case(without("itls"), "no `itls`")]
 #[case(without("duration"), "no `duration`")]
 #[case(sample(|sample| sample["output_lens"] = json!([1])), "`output_lens` has 1 entries, but `ttfts` has 40")]
+#[case(sample(|sample| sample["input_lens"][3] = json!(100.5)), "100.5 is not a count of tokens")]
+#[case(sample(|sample| sample["failed"] = json!("many")), "`failed` is \"many\", which is not a count")]
 #[case(sample(|sample| sample["itls"][3][0] = json!(-0.5)), "request 3: `itls` gives a time of -0.5 s")]
 #[case(sample(|sample| sample["itls"][3][0] = json!(5000)), "over the limit of 71 minutes")]
 fn a_bad_file_is_refused_with_the_cause(#[case] text: String, #[case] cause: &str) {

@@ -1,4 +1,4 @@
-//! Latency against throughput, along a matrix or a capacity search.
+//! Latency against throughput, along a matrix, a capacity search or the loads of result files.
 
 use std::collections::BTreeMap;
 
@@ -23,7 +23,8 @@ pub fn figure(run: &Run) -> Option<Figure> {
             curves.entry(format::natural_key(&name)).or_default().push((load, case));
         }
     }
-    let load = |text: &str| text.parse().unwrap_or(f64::INFINITY);
+    // A sweep of guidellm begins with one request at a time.
+    let load = |text: &str| if text == "synchronous" { 0.0 } else { text.parse().unwrap_or(f64::INFINITY) };
     for curve in curves.values_mut() {
         curve.sort_by(|a, b| load(a.0).total_cmp(&load(b.0)));
     }
@@ -61,8 +62,14 @@ fn place(point: &SweepPoint) -> Option<(String, &str)> {
 }
 
 fn panel(run: &Run, curves: &[(String, Curve)], latency: Latency) -> Panel {
-    let (statistic, name) = match tail_percentiles(run, latency).last() {
-        Some(&percent) => (Statistic::Percentile(percent), format!("p{percent}")),
+    let cases = || curves.iter().flat_map(|(_, curve)| curve).map(|(_, case)| case);
+    // Clients report different percentiles, and every line needs its points.
+    let all_report = |percent: &f64| {
+        let mut measured = cases().filter(|case| case.metric(latency.median()).is_some());
+        measured.all(|case| case.metric(Metric::Latency(Statistic::Percentile(*percent), latency)).is_some())
+    };
+    let (statistic, name) = match tail_percentiles(run, latency).into_iter().rfind(all_report) {
+        Some(percent) => (Statistic::Percentile(percent), format!("p{percent}")),
         None => (Statistic::Median, "Median".into()),
     };
     let point = |&(load, case): &(&str, &Case)| {
@@ -83,8 +90,7 @@ fn panel(run: &Run, curves: &[(String, Curve)], latency: Latency) -> Panel {
         points: curve.iter().filter_map(point).collect(),
         emphasis: None,
     });
-    let cases = curves.iter().flat_map(|(_, curve)| curve);
-    let mut limits: Vec<_> = cases.filter_map(|(_, case)| case.result.slo_ms.get(latency.name()).copied()).collect();
+    let mut limits: Vec<_> = cases().filter_map(|case| case.result.slo_ms.get(latency.name()).copied()).collect();
     limits.sort_by(f64::total_cmp);
     limits.dedup();
     Panel {

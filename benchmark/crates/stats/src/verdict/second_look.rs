@@ -34,7 +34,8 @@ impl FirstLook {
     }
 
     /// Where all the plan's runs were named, they are judged as they were gathered: pair by pair, among its family.
-    pub fn apply_plan(&self, comparison: &mut Comparison) {
+    /// Returns whether that was so.
+    pub fn apply_plan(&self, comparison: &mut Comparison) -> bool {
         let holds = |named: &Arm, planned: &Arm| planned.runs.iter().all(|run| named.runs.contains(run));
         if let Some(planned) = &self.planned
             && holds(&comparison.baseline, &planned.baseline)
@@ -44,7 +45,9 @@ impl FirstLook {
             comparison.candidate.runs.clone_from(&planned.candidate.runs);
             comparison.announced.extend_from_slice(&planned.announced);
             (comparison.family, comparison.looks) = (planned.family, planned.looks.clone());
+            return true;
         }
+        false
     }
 
     /// Picking some of the runs settles nothing. Only a looser threshold asks another question.

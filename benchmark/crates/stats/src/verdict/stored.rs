@@ -9,7 +9,8 @@ use brixbench_store::{RunFolder, files};
 
 use super::second_look::FirstLook;
 use super::{Arm, Comparison, Gate};
-use crate::vllm;
+use crate::imported::load::{self, Load};
+use crate::imported::{self, Imported};
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -30,10 +31,22 @@ struct Entry {
     /// The run's folder and the case that it comes from, by whichever path it was named.
     origin: Option<(PathBuf, String)>,
     result: CaseResult,
+    load: Load,
+    /// It comes from a result file, and not from a run's summary.
+    is_imported: bool,
+    caveats: Vec<String>,
+}
+
+impl Entry {
+    fn of_run(case: Option<String>, origin: Option<(PathBuf, String)>, result: CaseResult) -> Self {
+        Self { case, origin, load: Load::of_case(&result.metrics), result, is_imported: false, caveats: Vec::new() }
+    }
 }
 
 pub fn compare(request: &Request) -> Result<Verdicts> {
-    let (mut baseline, mut candidate) = (read_all(&request.baseline)?, read_all(&request.candidate)?);
+    let (mut baseline, mut candidate) = (request.read_all(&request.baseline)?, request.read_all(&request.candidate)?);
+    let loads = name_loads(&mut baseline, &mut candidate)?;
+    share_options(&mut baseline, &mut candidate);
     let known: Vec<_> = baseline.iter().chain(&candidate).filter_map(|entry| entry.case.as_deref()).collect();
     if let Some(case) = request.cases.iter().find(|case| !known.contains(&case.as_str())) {
         let known: Vec<_> = known.into_iter().collect::<BTreeSet<_>>().into_iter().collect();
@@ -46,18 +59,31 @@ pub fn compare(request: &Request) -> Result<Verdicts> {
     }
 
     let first_look = first_look(&baseline, &candidate)?;
-    let arms = match_arms(baseline, candidate)?;
+    let caveats =
+        [("baseline", &baseline), ("candidate", &candidate)].map(|(side, entries)| caveats(side, entries)).concat();
+    let mut arms = match_arms(baseline, candidate)?;
+    arms.sort_by_key(|(name, ..)| loads.iter().position(|load| load == name));
     let comparisons = arms.into_iter().map(|arms| request.comparison(arms, &first_look)).collect::<Result<Vec<_>>>()?;
     let all_gates: usize = comparisons.iter().map(|(comparison, _)| comparison.gates.len()).sum();
     let verdicts = comparisons.into_iter().map(|(comparison, notes)| {
+        let own = caveats.iter().filter(|(key, _)| comparison.runs().any(|run| run.testcase == *key));
+        let own: BTreeSet<_> = own.map(|(_, caveat)| caveat.clone()).collect();
         let mut verdict = Comparison { family: comparison.family.max(all_gates), ..comparison }.judge();
         first_look.keep_undecided(&mut verdict);
         if verdict.outcome != Outcome::Invalid {
             verdict.notes.extend(notes.into_iter().chain(request.repeated_input()));
         }
+        // A caveat can be the very cause of an invalid verdict.
+        verdict.notes.extend(own);
         verdict
     });
     Ok(Verdicts::new(verdicts.collect()))
+}
+
+/// Each with the run that it is about.
+fn caveats(side: &str, entries: &[Entry]) -> Vec<(RunKey, String)> {
+    let all = entries.iter().flat_map(|entry| entry.caveats.iter().map(|caveat| (&entry.result.testcase, caveat)));
+    all.map(|(run, caveat)| (run.clone(), format!("in the {side}, {caveat}"))).collect()
 }
 
 /// Where each side is one case, and both are of one run.
@@ -75,8 +101,7 @@ fn first_look(baseline: &[Entry], candidate: &[Entry]) -> Result<FirstLook> {
 impl Request {
     /// With notes on what was left out.
     fn comparison(&self, arms: (String, Arm, Arm), first_look: &FirstLook) -> Result<(Comparison, Vec<String>)> {
-        let (name, mut baseline, mut candidate) = arms;
-        let surplus = drop_surplus_repeats(&mut baseline, &mut candidate);
+        let (name, baseline, candidate) = arms;
         let runs = || baseline.runs.iter().chain(&candidate.runs);
         let is_search = runs().any(|run| run.metric(Metric::CapacityRequestRate).is_some());
         let (mut gates, mut announced, mut notes) = (self.gates.clone(), self.announced.clone(), Vec::new());
@@ -89,11 +114,48 @@ impl Request {
             let absent = gates.extract_if(.., |gate| runs().all(|run| run.metrics.named(&gate.metric).is_none()));
             notes.extend(absent.map(|gate| format!("no result holds {}, so it was not compared", gate.metric)));
         }
-        notes.extend(surplus);
-        let looks = baseline.runs.len()..=baseline.runs.len();
-        let mut comparison = Comparison { name, baseline, candidate, family: gates.len(), gates, announced, looks };
-        first_look.apply_plan(&mut comparison);
+        let mut comparison =
+            Comparison { name, baseline, candidate, family: gates.len(), gates, announced, looks: 0..=0 };
+        // A run that the plan wanted is missed, and not made up for by leaving out its partner.
+        if !first_look.apply_plan(&mut comparison) {
+            notes.extend(drop_surplus_repeats(&mut comparison.baseline, &mut comparison.candidate));
+            comparison.looks = comparison.baseline.runs.len()..=comparison.baseline.runs.len();
+        }
         Ok((comparison, notes))
+    }
+
+    fn read_all(&self, paths: &[PathBuf]) -> Result<Vec<Entry>> {
+        let mut entries = Vec::<Entry>::new();
+        for path in paths {
+            match read(path)? {
+                Input::Run(runs) => {
+                    for entry in runs {
+                        // A repeat comes with its case's folder, and may be named too.
+                        let is_known = |known: &Entry| entry.case.is_none() && known.result == entry.result;
+                        if !entry.result.testcase.is_repeat() || !entries.iter().any(is_known) {
+                            entries.push(entry);
+                        }
+                    }
+                }
+                Input::Files { mut runs, origin } => {
+                    runs.retain(|run| !entries.iter().any(|known| run.is_copy_of(&known.result)));
+                    for Imported { result, load, caveats, unread } in runs {
+                        if let Some(cause) = unread.filter(|_| self.gates.is_empty()) {
+                            bail!("{cause}; name the metrics to compare with --metric");
+                        }
+                        entries.push(Entry {
+                            case: None,
+                            origin: origin.clone(),
+                            result,
+                            load,
+                            is_imported: true,
+                            caveats,
+                        });
+                    }
+                }
+            }
+        }
+        Ok(entries)
     }
 
     /// A search is judged by the rate that it found. What the arms' own run left open is asked again.
@@ -124,19 +186,59 @@ impl Request {
     }
 }
 
-/// `maxRepeat` gives two nights different numbers of runs.
+/// Where a side holds several loads, each becomes a case. Returns their names, in the order of the inputs.
+fn name_loads(baseline: &mut [Entry], candidate: &mut [Entry]) -> Result<Vec<String>> {
+    fn lone_loads(side: &[Entry]) -> Vec<&Load> {
+        side.iter().filter(|entry| entry.case.is_none()).map(|entry| &entry.load).collect()
+    }
+    let points = load::points(&[lone_loads(baseline), lone_loads(candidate)]);
+    let names: Vec<_> = points.iter().flatten().filter(|point| !point.is_empty()).map(load::name).collect();
+    if let Some(first) = names.first() {
+        ensure!(
+            baseline.iter().chain(&*candidate).all(|entry| entry.case.is_none()),
+            "the results hold several loads, such as {first}, and those match no case of a run by name; \
+                 name the folders of the run's cases instead of the run"
+        );
+    }
+    for (entry, name) in baseline.iter_mut().chain(candidate).zip(&names) {
+        entry.case = Some(name.clone());
+    }
+    Ok(names)
+}
+
+/// Lets a verdict see all that two files of one tool say about their loads. Other results share only the few settings
+/// that are among their figures.
+fn share_options(baseline: &mut [Entry], candidate: &mut [Entry]) {
+    let entries = || baseline.iter().chain(&*candidate);
+    if !entries().all(|entry| entry.is_imported) {
+        return;
+    }
+    let options = |entry: &Entry| {
+        let peers = || entries().filter(|peer| peer.case == entry.case);
+        let is_one_tool = peers().all(|peer| peer.result.benchmark_kind == entry.result.benchmark_kind);
+        is_one_tool.then(|| entry.load.options_known_to(&peers().map(|peer| &peer.load).collect::<Vec<_>>()))
+    };
+    let options: Vec<_> = entries().map(options).collect();
+    for (entry, options) in baseline.iter_mut().chain(candidate).zip(options) {
+        entry.result.provenance.workload = options.unwrap_or_default();
+    }
+}
+
+/// `maxRepeat` gives two nights different numbers of runs. A run that was named by itself is no surplus.
 fn drop_surplus_repeats(a: &mut Arm, b: &mut Arm) -> Option<String> {
     let pairs = a.runs.len().min(b.runs.len());
     let longer = if a.runs.len() > pairs { a } else { b };
     let surplus = &longer.runs[pairs..];
-    if pairs < 2
-        || surplus.is_empty()
-        || surplus.iter().any(|run| !run.testcase.is_repeat() || run.status != Status::Passed)
-    {
+    let may_go =
+        |run: &CaseResult| (run.testcase.is_repeat() || run.repeat_of.is_some()) && run.status == Status::Passed;
+    if pairs == 0 || surplus.is_empty() || !surplus.iter().all(may_go) {
         return None;
     }
     longer.runs.truncate(pairs);
-    Some(format!("one side has more repeats, so the first {pairs} of each were paired"))
+    Some(match pairs {
+        1 => "one side has more repeats, so only the first run of each was paired".into(),
+        _ => format!("one side has more repeats, so the first {pairs} of each were paired"),
+    })
 }
 
 /// Arms match by case name, unless each side has just one.
@@ -146,7 +248,9 @@ fn match_arms(baseline: Vec<Entry>, candidate: Vec<Entry>) -> Result<Vec<(String
     if old_names.len() <= 1 && new_names.len() <= 1 {
         let whole = |entries: Vec<Entry>| Arm {
             name: match entries.first() {
-                Some(first) => first.case.clone().unwrap_or_else(|| first.result.testcase.to_string()),
+                Some(Entry { case: Some(case), .. }) => case.clone(),
+                Some(Entry { is_imported: true, result: CaseResult { repeat_of: Some(file), .. }, .. }) => file.clone(),
+                Some(first) => first.result.testcase.to_string(),
                 None => "that case".into(),
             },
             runs: entries.into_iter().map(|entry| entry.result).collect(),
@@ -168,26 +272,22 @@ fn match_arms(baseline: Vec<Entry>, candidate: Vec<Entry>) -> Result<Vec<(String
     Ok(old_names.union(&new_names).map(|name| (name.clone(), arm(&baseline, name), arm(&candidate, name))).collect())
 }
 
-fn read_all(paths: &[PathBuf]) -> Result<Vec<Entry>> {
-    let mut entries = Vec::new();
-    for path in paths {
-        for entry in read(path)? {
-            // A repeat comes with its case's folder, and may be named too.
-            let is_known = |known: &Entry| entry.case.is_none() && known.result == entry.result;
-            if !entry.result.testcase.is_repeat() || !entries.iter().any(is_known) {
-                entries.push(entry);
-            }
-        }
-    }
-    Ok(entries)
+enum Input {
+    Run(Vec<Entry>),
+    Files { runs: Vec<Imported>, origin: Option<(PathBuf, String)> },
 }
 
-fn read(path: &Path) -> Result<Vec<Entry>> {
-    if path.ends_with(files::SUMMARY_JSON) {
-        return read_run(path.parent().unwrap_or(path));
+fn read(path: &Path) -> Result<Input> {
+    // `vllm bench sweep` writes a summary.json too.
+    let is_summary = path.ends_with(files::SUMMARY_JSON);
+    if (is_summary || path.is_dir()) && imported::holds_results(path) {
+        return Ok(Input::Files { runs: imported::read(path)?, origin: None });
+    }
+    if is_summary {
+        return read_run(path.parent().unwrap_or(path)).map(Input::Run);
     }
     if path.join(files::SUMMARY_JSON).exists() {
-        return read_run(path);
+        return read_run(path).map(Input::Run);
     }
     // Only a case's run knows whether it failed, and on what hardware it ran.
     let is_ours = path.is_dir() || path.ends_with(files::BENCH_RESULTS);
@@ -200,14 +300,20 @@ fn read(path: &Path) -> Result<Vec<Entry>> {
         results.retain(|result| repeats_it(&result.testcase));
         results.sort_by_key(|result| result.started_at);
         results.insert(0, named);
-        return Ok(results.into_iter().map(|result| Entry { case: None, origin: origin.clone(), result }).collect());
+        return Ok(Input::Run(results.into_iter().map(|result| Entry::of_run(None, origin.clone(), result)).collect()));
     }
     if !path.is_dir() {
-        return read_result_file(path, origin);
+        return Ok(Input::Files { runs: imported::read(path)?, origin });
     }
     let results = path.join(files::BENCH_RESULTS);
-    ensure!(results.exists(), "{} holds neither {} nor {}", path.display(), files::SUMMARY_JSON, files::BENCH_RESULTS);
-    read_result_file(&results, origin)
+    ensure!(
+        results.exists(),
+        "{} holds neither {} nor {}, nor a sweep of vLLM, AIPerf or guidellm; name other result files themselves",
+        path.display(),
+        files::SUMMARY_JSON,
+        files::BENCH_RESULTS
+    );
+    Ok(Input::Files { runs: imported::read(&results)?, origin })
 }
 
 /// The run and the result, where `path` is a case's folder or a file in it.
@@ -231,23 +337,7 @@ fn read_run(path: &Path) -> Result<Vec<Entry>> {
     let run = Path::new(".").join(path).canonicalize()?;
     let entry = |result: CaseResult| {
         let case = result.testcase.case.clone();
-        Entry { case: Some(case.clone()), origin: Some((run.clone(), case)), result }
+        Entry::of_run(Some(case.clone()), Some((run.clone(), case)), result)
     };
     Ok(results.into_iter().map(entry).collect())
-}
-
-fn read_result_file(path: &Path, origin: Option<(PathBuf, String)>) -> Result<Vec<Entry>> {
-    let entry = |file: vllm::ResultFile| {
-        let metrics = file.summary;
-        let result = CaseResult {
-            testcase: RunKey::nth(&path.display().to_string(), 1),
-            status: Status::Passed,
-            simulated: metrics.is_simulated(),
-            simulation: metrics.simulation(),
-            metrics,
-            ..CaseResult::default()
-        };
-        Entry { case: None, origin: origin.clone(), result }
-    };
-    Ok(vllm::read(path)?.into_iter().map(entry).collect())
 }

@@ -1,0 +1,58 @@
+//! Results of `vllm bench serve` and `vllm bench sweep`, and ours, which have the same layout.
+
+use anyhow::Result;
+use brixbench_model::{Latency, LoadOptions, Metric, Metrics, Statistic};
+use serde_json::Value;
+
+use super::load::Load;
+use super::{Client, Keys, Reading};
+use crate::vllm;
+
+/// A sweep adds this to a result, and after it the flags that it set for the server and for the client.
+pub(super) const RUN_NUMBER: &str = "run_number";
+
+pub(super) fn wrote(keys: &Keys) -> bool {
+    keys.contains_key("completed")
+}
+
+pub(super) fn read(json: &str) -> Result<Reading> {
+    let mut metrics = vllm::summary(json)?;
+    add_medians(&mut metrics);
+    let mut load = Load::of_file(&metrics);
+    if let Some(backend) = metrics.get("backend") {
+        load.label("backend", backend);
+    }
+
+    let mut entries = metrics.iter();
+    let measured = entries.by_ref().take_while(|(key, _)| *key != RUN_NUMBER);
+    // Text is `--metadata`, and no figure.
+    let names = measured.filter(|(_, value)| value.is_number() || value.is_object()).map(|(key, _)| key.clone());
+    let names = names.collect();
+    // A file whose keys were sorted has figures after the run's number too.
+    let flags: Vec<_> = entries.filter(|(key, _)| key.parse::<Metric>().is_err()).collect();
+    if !flags.is_empty() {
+        let client_flags = serde_json::to_value(LoadOptions::default())?;
+        for (key, value) in flags {
+            let flag = key.trim_start_matches(['_', '-']).replace('_', "-");
+            load.label(&flag, value);
+            if client_flags.get(&flag).is_some() && !["host", "port", "base-url", "label"].contains(&flag.as_str()) {
+                load.set(&flag, value);
+            }
+        }
+    }
+
+    // `analyze` adds keys of ours to vLLM's results too, but only our client knows how late it was.
+    let is_ours = metrics.contains_key(&Latency::ClientLag.p99().to_string());
+    Ok(Reading::new(if is_ours { Client::Native } else { Client::VllmBench }, metrics, load, names))
+}
+
+/// A 50th percentile is the median.
+fn add_medians(metrics: &mut Metrics) {
+    for latency in Latency::all() {
+        let p50: Option<Value> =
+            metrics.get(&Metric::Latency(Statistic::Percentile(50.0), latency).to_string()).cloned();
+        if let Some(p50) = p50 {
+            metrics.entry(latency.median().to_string()).or_insert(p50);
+        }
+    }
+}
