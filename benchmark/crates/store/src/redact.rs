@@ -12,7 +12,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use self::known::{is_part_of_secret, remember};
-use self::names::{names_secret, takes_several};
+pub use self::names::names_secret;
+use self::names::takes_several;
 
 pub const REDACTED: &str = "REDACTED";
 

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use brixbench_model::{Metric, Metrics, is_credential};
+use brixbench_model::{Metric, Metrics};
+use brixbench_store::redact::names_secret;
 use serde_json::Value;
 
 pub(super) const RATE: &str = "request-rate";
@@ -129,7 +130,7 @@ impl Load {
 /// Seeds are left out because repeats may differ in them, and secrets because settings are shown and stored.
 fn flatten(name: &str, value: &Value, into: &mut Settings) {
     let last = name.rsplit('.').next().unwrap_or(name);
-    if last.ends_with("seed") || last.contains("header") || is_credential(last) {
+    if last.ends_with("seed") || last.contains("header") || names_secret(last) {
         return;
     }
     let text = match value {
@@ -143,7 +144,7 @@ fn flatten(name: &str, value: &Value, into: &mut Settings) {
             match items.as_slice() {
                 [only] => flatten(name, only, into),
                 // Older AIPerf writes a map as pairs.
-                [Value::String(key), _] if is_credential(key) => {}
+                [Value::String(key), _] if names_secret(key) => {}
                 _ => {
                     for (at, item) in items.iter().enumerate() {
                         flatten(&format!("{name}.{at}"), item, into);
