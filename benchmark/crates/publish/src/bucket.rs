@@ -17,27 +17,39 @@ const BASE_TIMEOUT: Duration = Duration::from_secs(30);
 const SLOWEST_BYTES_PER_S: u64 = 128 << 10;
 const MAX_DOWNLOAD_BYTES: u64 = 256 * MIB;
 const MAX_UPDATE_ROUNDS: u64 = 50;
+/// Rounds that a refusal may last before it is blamed on the store or the keys, and no longer on another publisher.
+const MAX_FUTILE_ROUNDS: u32 = 4;
 
 pub struct Bucket<'a> {
-    store: &'a dyn ObjectStore,
+    pub store: &'a dyn ObjectStore,
+    pub writes_unconditionally: bool,
     /// Writes sent so far, repeated ones included.
     pub attempts: Cell<usize>,
 }
 
+struct Object {
+    bytes: Bytes,
+    e_tag: Option<String>,
+}
+
+enum Found {
+    Object(Object),
+    Nothing,
+    /// To keys that may not list the bucket, an absent object looks the same as a forbidden one.
+    Denied(Error),
+}
+
 impl<'a> Bucket<'a> {
     pub fn new(store: &'a dyn ObjectStore) -> Self {
-        Self { store, attempts: Cell::new(0) }
+        Self { store, writes_unconditionally: false, attempts: Cell::new(0) }
     }
 
-    pub async fn get(&self, path: &Path) -> Result<Option<(Bytes, UpdateVersion)>> {
-        let object = match with_retries(0, || self.store.get(path)).await {
-            Err(Error::NotFound { .. }) => return Ok(None),
-            found => found.map_err(|error| explain("read", path, &error))?,
-        };
-        let (size, version) = (object.meta.size, UpdateVersion { e_tag: object.meta.e_tag.clone(), version: None });
-        ensure!(size <= MAX_DOWNLOAD_BYTES, "{path} is over the limit of {} MiB", MAX_DOWNLOAD_BYTES / MIB);
-        let bytes = within_limit(size, object.bytes()).await.map_err(|error| explain("read", path, &error))?;
-        Ok(Some((bytes, version)))
+    pub async fn get(&self, path: &Path) -> Result<Option<Bytes>> {
+        match self.find(path).await? {
+            Found::Object(object) => Ok(Some(object.bytes)),
+            Found::Nothing => Ok(None),
+            Found::Denied(error) => Err(absent_or_forbidden(path, &error)),
+        }
     }
 
     pub async fn put(&self, path: &Path, bytes: Bytes) -> Result<()> {
@@ -49,23 +61,52 @@ impl<'a> Bucket<'a> {
     /// The write is conditional on what was read. It ends only when a read shows that nothing is left to change, which
     /// also settles a write whose reply was lost. So `change` must leave its own result as it is.
     pub async fn update(&self, path: &Path, change: impl Fn(&[u8]) -> Result<Vec<u8>>) -> Result<Bytes> {
+        let (mut denied_reads, mut e_tags) = (0, ETags::default());
         for round in 1..=MAX_UPDATE_ROUNDS {
-            let (current, mode) = match self.get(path).await? {
-                Some((bytes, version)) => (bytes, PutMode::Update(version)),
-                None => (Bytes::new(), PutMode::Create),
+            let (current, mode) = match self.find(path).await? {
+                Found::Object(object) if self.writes_unconditionally => (object.bytes, PutMode::Overwrite),
+                Found::Nothing if self.writes_unconditionally => (Bytes::new(), PutMode::Overwrite),
+                Found::Denied(error) if self.writes_unconditionally => return Err(absent_or_forbidden(path, &error)),
+                Found::Object(object) => (object.bytes, e_tags.condition(path, object.e_tag)?),
+                Found::Nothing => (Bytes::new(), PutMode::Create),
+                // Creating it is safe either way, since that fails where it exists.
+                Found::Denied(_) if denied_reads < MAX_FUTILE_ROUNDS => {
+                    denied_reads += 1;
+                    (Bytes::new(), PutMode::Create)
+                }
+                Found::Denied(error) => {
+                    bail!("cannot read {path}: {}; it exists, so the keys lack s3:GetObject", cause(&error))
+                }
             };
             let changed = change(&current)?;
             if changed == current {
                 return Ok(current);
             }
             match self.write(path, changed.into(), mode).await {
-                Err(Error::Precondition { .. } | Error::AlreadyExists { .. }) => {
-                    sleep(Duration::from_millis(rand::random_range(0..50 * round))).await;
-                }
-                written => written.map_err(|error| explain("write", path, &error))?,
+                Ok(()) => continue,
+                Err(Error::Precondition { .. }) => e_tags.refuse_last(),
+                Err(Error::AlreadyExists { .. }) => {}
+                Err(error) if is_not_implemented(&error) && !self.writes_unconditionally => bail!(
+                    "cannot write {path}: the store has no conditional writes (501), which keep publishers from \
+                     losing each other's rows; if only one publishes at a time, set TOS_S3_UNCONDITIONAL_WRITES=true"
+                ),
+                Err(error) => return Err(explain("write", path, &error)),
             }
+            sleep(Duration::from_millis(rand::random_range(0..50 * round))).await;
         }
         bail!("cannot update {path}: others kept changing it")
+    }
+
+    async fn find(&self, path: &Path) -> Result<Found> {
+        let object = match with_retries(0, || self.store.get(path)).await {
+            Err(Error::NotFound { .. }) => return Ok(Found::Nothing),
+            Err(error @ Error::PermissionDenied { .. }) => return Ok(Found::Denied(error)),
+            found => found.map_err(|error| explain("read", path, &error))?,
+        };
+        let (size, e_tag) = (object.meta.size, object.meta.e_tag.clone());
+        ensure!(size <= MAX_DOWNLOAD_BYTES, "{path} is over the limit of {} MiB", MAX_DOWNLOAD_BYTES / MIB);
+        let bytes = within_limit(size, object.bytes()).await.map_err(|error| explain("read", path, &error))?;
+        Ok(Found::Object(Object { bytes, e_tag }))
     }
 
     async fn write(&self, path: &Path, bytes: Bytes, mode: PutMode) -> Result<(), Error> {
@@ -77,13 +118,45 @@ impl<'a> Bucket<'a> {
     }
 }
 
+/// Ceph sends an ETag in quotes, and takes it back only without them.
+///
+/// Other stores might ignore such a malformed condition, so the spelling changes only once the store has refused an
+/// ETag that the object still has.
+#[derive(Default)]
+struct ETags {
+    last: Option<String>,
+    refused: Option<String>,
+    wrong_refusals: u32,
+}
+
+impl ETags {
+    fn condition(&mut self, path: &Path, e_tag: Option<String>) -> Result<PutMode> {
+        if self.refused.take().is_some_and(|refused| Some(refused) == e_tag) {
+            self.wrong_refusals += 1;
+        }
+        ensure!(
+            self.wrong_refusals < MAX_FUTILE_ROUNDS,
+            "cannot write {path}: the store refuses the object's own ETag in If-Match (412), with quotes and without"
+        );
+        let is_unquoted = self.wrong_refusals % 2 == 1;
+        let spelled = e_tag.as_deref().map(|e_tag| if is_unquoted { e_tag.trim_matches('"') } else { e_tag }.into());
+        self.last = e_tag;
+        Ok(PutMode::Update(UpdateVersion { e_tag: spelled, version: None }))
+    }
+
+    fn refuse_last(&mut self) {
+        self.refused = self.last.take();
+    }
+}
+
 /// Tries again after a failure of the network or the server. A definite answer, such as a refusal, stands.
 async fn with_retries<T, F: Future<Output = Result<T, Error>>>(
     bytes: u64,
     attempt: impl Fn() -> F,
 ) -> Result<T, Error> {
     let limited = || within_limit(bytes, attempt());
-    limited.retry(PAUSES_BETWEEN_TRIES.into_iter()).when(|error| matches!(error, Error::Generic { .. })).await
+    let may_pass = |error: &Error| matches!(error, Error::Generic { .. }) && !is_not_implemented(error);
+    limited.retry(PAUSES_BETWEEN_TRIES.into_iter()).when(may_pass).await
 }
 
 async fn within_limit<T>(bytes: u64, request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
@@ -92,14 +165,32 @@ async fn within_limit<T>(bytes: u64, request: impl Future<Output = Result<T, Err
     timeout(limit, request).await.unwrap_or_else(late)
 }
 
-/// The client's errors repeat each other down the chain, and only the last has the cause.
+/// The client has no variant for this status, and keeps private the type that holds it.
+fn is_not_implemented(error: &Error) -> bool {
+    cause(error).contains("status code: 501")
+}
+
+fn absent_or_forbidden(path: &Path, error: &Error) -> anyhow::Error {
+    anyhow!(
+        "cannot read {path}: {}; either it is absent and the keys lack s3:ListBucket, or it is forbidden: \
+         check the keys, the region and s3:GetObject",
+        cause(error)
+    )
+}
+
 fn explain(verb: &str, path: &Path, error: &Error) -> anyhow::Error {
-    let cause = anyhow::Chain::new(error).last().map(ToString::to_string).unwrap_or_default();
     let hint = match error {
-        Error::PermissionDenied { .. } | Error::Unauthenticated { .. } => "; check the keys and the region",
+        Error::PermissionDenied { .. } => "; check the keys, the region and s3:PutObject",
+        Error::Unauthenticated { .. } => "; check the keys and the region",
         Error::NotFound { .. } => "; check that the bucket exists",
         _ => "",
     };
+    anyhow!("cannot {verb} {path}: {}{hint}", cause(error))
+}
+
+/// The client's errors repeat each other down the chain, and only the last has the cause.
+fn cause(error: &Error) -> String {
+    let cause = anyhow::Chain::new(error).last().map(ToString::to_string).unwrap_or_default();
     let cause: String = cause.replace(char::is_control, " ").chars().take(300).collect();
-    anyhow!("cannot {verb} {path}: {}{hint}", cause.trim())
+    cause.trim().into()
 }

@@ -25,8 +25,7 @@ pub async fn fetch(uri: &str, endpoint: &Endpoint, folder: &Path) -> Result<()> 
     for (subfolder, name) in [("", files::METADATA), (SUMMARY_FOLDER, files::SUMMARY_JSON)] {
         let object =
             Bucket::new(&store).get(&object_store::path::Path::parse(format!("{run}/{subfolder}{name}"))?).await?;
-        let (bytes, _) =
-            object.with_context(|| format!("{uri} is not a published run: it has no {subfolder}{name}"))?;
+        let bytes = object.with_context(|| format!("{uri} is not a published run: it has no {subfolder}{name}"))?;
         files::write(&folder.join(name), bytes)?;
     }
     Ok(())

@@ -21,6 +21,8 @@ pub struct Settings {
     pub(crate) endpoint: Endpoint,
     pub(crate) bucket: String,
     pub(crate) prefix: Path,
+    /// For a store without conditional writes. The user vouches that nobody else publishes at the same time.
+    pub(crate) writes_unconditionally: bool,
     pub tier: Tier,
     pub publishes_simulated: bool,
     /// Only recorded here: the caller decides what a failure costs.
@@ -62,6 +64,7 @@ impl Settings {
         Ok(Self {
             bucket,
             prefix: Path::parse(prefix.trim_matches('/')).context("BENCHMARK_TOS_PREFIX is not a usable path")?,
+            writes_unconditionally: variables.switch("TOS_S3_UNCONDITIONAL_WRITES")?,
             tier,
             publishes_simulated: variables.switch("BENCHMARK_PUBLISH_SIMULATED")?,
             endpoint: Endpoint::from_env(&lookup)?,

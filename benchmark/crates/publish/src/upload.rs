@@ -56,7 +56,7 @@ pub async fn publish_to(store: &dyn ObjectStore, run_dir: &Path, settings: &Sett
 
     let mut upload = Upload {
         listing: Listing { run: &run, settings, uri: settings.run_uri(&id)?, id, status },
-        bucket: Bucket::new(store),
+        bucket: Bucket { writes_unconditionally: settings.writes_unconditionally, ..Bucket::new(store) },
         censor,
         started_at: Timestamp::now(),
         progress: RefCell::default(),

@@ -17,6 +17,8 @@ pub struct Request {
     pub number: usize,
     pub connection: usize,
     pub head: String,
+    pub text: String,
+    /// The text, where it is JSON.
     pub body: Value,
 }
 
@@ -69,7 +71,7 @@ impl Mock {
 }
 
 fn read_request(stream: &mut impl BufRead, connection: usize) -> io::Result<Request> {
-    let mut request = Request { number: 0, connection, head: String::new(), body: Value::Null };
+    let mut request = Request { number: 0, connection, head: String::new(), text: String::new(), body: Value::Null };
     while !request.head.ends_with("\r\n\r\n") {
         if stream.read_line(&mut request.head)? == 0 {
             return hang_up();
@@ -77,6 +79,7 @@ fn read_request(stream: &mut impl BufRead, connection: usize) -> io::Result<Requ
     }
     let mut body = vec![0; request.header("content-length").map_or(0, |length| length.parse().unwrap())];
     stream.read_exact(&mut body)?;
+    request.text = String::from_utf8_lossy(&body).into();
     Ok(Request { body: serde_json::from_slice(&body).unwrap_or_default(), ..request })
 }
 

@@ -2,7 +2,7 @@
 
 mod datasets;
 mod fuzz;
-mod mock;
+pub mod mock;
 mod network;
 mod prompts;
 mod requests;

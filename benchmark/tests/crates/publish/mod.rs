@@ -1,2 +1,3 @@
 mod settings;
+mod stores;
 mod upload;

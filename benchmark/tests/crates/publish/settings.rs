@@ -26,6 +26,7 @@ pub fn variables(changes: &str) -> impl Fn(&str) -> Option<String> {
 #[case("TOS_ACCESS_KEY=a\nb", "a character that no key has")]
 #[case("TOS_ACCESS_KEY= TOS_SECRET_KEY=", "the store needs TOS_ACCESS_KEY")]
 #[case("TOS_S3_FORCE_PATH_STYLE=maybe", "expected true or false")]
+#[case("TOS_S3_UNCONDITIONAL_WRITES=maybe", "expected true or false")]
 fn refuses(#[case] changes: &str, #[case] expected: &str) {
     let message = format!("{:#}", Settings::from_env(variables(changes)).err().unwrap());
     assert!(message.contains(expected), "{message}");

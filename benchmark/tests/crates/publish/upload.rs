@@ -14,8 +14,8 @@ use tempfile::TempDir;
 
 use crate::publish::settings::variables;
 
-const AGGREGATE: &str = "aggregates/benchmark_metrics.csv";
-const INDEX: &str = "index/runs.jsonl";
+pub const AGGREGATE: &str = "aggregates/benchmark_metrics.csv";
+pub const INDEX: &str = "index/runs.jsonl";
 
 const POD: &str = "\
 kind: Pod
@@ -25,7 +25,7 @@ kind: Secret
 stringData: {anything: in_a_secret_object}
 ";
 
-fn measured() -> Value {
+pub fn measured() -> Value {
     let role = |stage, replicas| {
         json!({
             "name": stage, "stage": stage, "replicas": replicas, "tensorParallel": 1, "prefixCaching": true,
@@ -44,7 +44,7 @@ fn measured() -> Value {
     })
 }
 
-fn run(id: &str, start_second: u8, results: Value) -> TempDir {
+pub fn run(id: &str, start_second: u8, results: Value) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     let write = |name: &str, text: &str| files::write(&folder.path().join(name), text).unwrap();
     let metadata = json!({ "runId": id, "startedAt": format!("2026-03-01T23:30:{start_second:02}Z") });
@@ -82,7 +82,7 @@ async fn contents(store: &dyn ObjectStore) -> BTreeMap<String, String> {
     objects
 }
 
-fn rows(aggregate: &str) -> Vec<BTreeMap<String, String>> {
+pub fn rows(aggregate: &str) -> Vec<BTreeMap<String, String>> {
     csv::Reader::from_reader(aggregate.as_bytes()).deserialize().map(Result::unwrap).collect()
 }
 
