@@ -95,7 +95,11 @@ impl Stop {
 
 /// A closed terminal should tear down too, but not under `nohup`, which a handler would override.
 fn heeds_hangup() -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    ignored.is_some_and(|mask| mask & 1 == 0)
+    // SAFETY: all zeros are a valid `sigaction`, and without a new action the call only reads the current one into it.
+    let current = unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut current);
+        current
+    };
+    current.sa_sigaction != libc::SIG_IGN
 }

@@ -2,7 +2,7 @@
 
 #[allow(dead_code, reason = "the load crate uses more of it")]
 #[path = "../crates/load/mock.rs"]
-mod mock;
+pub mod mock;
 
 use std::fs;
 use std::path::Path;

@@ -10,6 +10,7 @@ mod exec;
 mod helm;
 mod journal;
 mod lease;
+mod login;
 mod namespace;
 mod objects;
 mod permissions;
@@ -42,6 +43,7 @@ pub use self::editor::Editor;
 pub(crate) use self::exec::Refused;
 pub(crate) use self::helm::{Helm, Release};
 pub use self::lease::Locks;
+pub(crate) use self::login::LoginExpired;
 pub(crate) use self::namespace::is_ours;
 pub use self::objects::{CRD, Crd, Meta, ObjectRef, decode, items, to_json};
 pub(crate) use self::permissions::{MANAGE, Permissions, READ};
@@ -86,7 +88,12 @@ impl Cluster {
         };
         let context = named.as_deref().unwrap_or("in-cluster");
         let server = brixbench_store::redact::text(config.cluster_url.to_string().trim_end_matches('/'));
-        let client = Client::try_from(config).with_context(|| format!("cannot use context {context}"))?;
+        let client = match &named {
+            Some(context) => login::renewing_client(context, config),
+            // kube reads a service account's token again by itself.
+            None => Client::try_from(config).map_err(Into::into),
+        };
+        let client = client.with_context(|| format!("cannot use context {context}"))?;
         let version = match timeout(Duration::from_secs(20), client.apiserver_version()).await {
             Ok(version) => version.map_err(api_error),
             Err(_) => Err(anyhow!("no answer in 20 s")),

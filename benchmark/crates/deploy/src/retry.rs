@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::Ui;
+use crate::cluster::LoginExpired;
 
 /// How long the API server may stay away.
 pub const MAX_OUTAGE: Duration = Duration::from_secs(180);
@@ -52,6 +53,12 @@ impl Outage {
             kube::Error::Api(status) if status.message.contains("typed patch") => return false,
             kube::Error::Api(_) => {}
             kube::Error::SerdeError(_) | kube::Error::BuildRequest(_) | kube::Error::HttpError(_) => return false,
+            // The identity provider may be away, or the user may log in again.
+            kube::Error::Service(cause) if cause.is::<LoginExpired>() => {
+                if self.since.is_none() {
+                    ui.note(&format!("trying again, since {cause}"));
+                }
+            }
             _ if self.last_unreachable.replace(Instant::now()).is_none() => {
                 ui.note("lost the connection to the API server; trying again");
             }
