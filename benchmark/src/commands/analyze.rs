@@ -35,7 +35,7 @@ pub struct Args {
     /// The percentiles to report, such as 50,99,99.9
     #[arg(long, value_delimiter = ',', value_name = "PERCENTS")]
     metric_percentiles: Option<Vec<f64>>,
-    /// Also write every record, as records.csv or records.jsonl
+    /// Also write every record, as records.csv, records.jsonl or records.parquet
     #[arg(long, value_enum, value_name = "FORMAT", requires = "out")]
     records: Option<Format>,
 }
@@ -44,6 +44,7 @@ pub struct Args {
 enum Format {
     Csv,
     Jsonl,
+    Parquet,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -109,6 +110,7 @@ impl Args {
                 Some(Format::Jsonl) => {
                     brixbench_stats::export_records(input, RecordsFormat::JsonLines, &out.join("records.jsonl"))?;
                 }
+                Some(Format::Parquet) => brixbench_stats::export_parquet(input, &out.join("records.parquet"))?,
                 None => {}
             }
         }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use brixbench_model::{CaseResult, Metadata, Status, Summary};
 use brixbench_store::files;
+use parquet::file::reader::{FileReader, SerializedFileReader};
 use rstest::rstest;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -72,6 +73,14 @@ fn analyze_writes_the_records_as_text() {
     let gaps: Vec<_> = csv.records().map(|row| row.unwrap()[13].to_owned()).collect();
     assert_eq!(gaps, lines.iter().map(|line| line["itl_us"].to_string()).collect::<Vec<_>>());
     assert_eq!((lines.len(), &lines[0]["itl_us"][0]), (40, &json!(24416)));
+}
+
+#[test]
+fn analyze_writes_each_cases_records_as_parquet() {
+    let dir = recorded();
+    run(&dir, "analyze run --records parquet --out out", 0);
+    let file = SerializedFileReader::new(fs::File::open(dir.path().join("out/one/records.parquet")).unwrap()).unwrap();
+    assert_eq!(file.metadata().file_metadata().num_rows(), 40);
 }
 
 #[test]

@@ -21,6 +21,8 @@ mod vllm;
 
 pub use analysis::{Analysis, AnalyzeOptions, Measurements, analyze};
 pub use columns::Columns;
+#[cfg(feature = "parquet")]
+pub use records::parquet::export_parquet;
 pub use records::{RecordsFormat, export_records};
 pub use timeslices::check_slice_duration;
 pub use vllm::{Import, import_vllm};

@@ -1,5 +1,8 @@
 //! Records in, from either kind of file, and records out as text.
 
+#[cfg(feature = "parquet")]
+pub mod parquet;
+
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;

@@ -3,6 +3,8 @@
 //! Batches are appended as requests finish, so a killed client leaves a file that is good up to its last whole batch.
 
 mod columns;
+#[cfg(feature = "parquet")]
+pub mod parquet;
 mod reader;
 
 use std::fs::File;

@@ -1,3 +1,4 @@
+mod parquet;
 mod results;
 mod simulation;
 mod support;
