@@ -10,3 +10,16 @@ pub mod doctor;
 pub mod init;
 pub mod plot;
 pub mod publish;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+/// A reader that has gone, as with `| head`, must change neither the files nor the exit code.
+fn show(text: impl Display) {
+    let _ = write!(io::stdout(), "{text}");
+}
+
+/// A line on standard error.
+fn remark(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{text}");
+}

@@ -2,6 +2,9 @@
 //!
 //! The whole API is [`test_main`], which turns the cases of your scenarios into tests of `cargo test`.
 
+// They panic on a closed pipe.
+#![warn(clippy::print_stdout, clippy::print_stderr)]
+
 mod cli;
 mod commands;
 mod console;

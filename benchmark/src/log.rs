@@ -58,9 +58,9 @@ impl Reporter for Log {
     }
 
     fn warn(&self, warning: Warning) {
-        self.note(&format!("warning: {warning}"));
         let warnings = &mut self.entries.lock().warnings;
         if !warnings.contains(&warning) {
+            self.console.note(&format!("warning: {warning}"));
             warnings.push(warning);
         }
     }

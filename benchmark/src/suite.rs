@@ -4,6 +4,7 @@ mod capacity;
 mod case;
 mod client;
 mod comparison;
+mod cross_check;
 mod expect;
 mod exports;
 mod inputs;
@@ -14,9 +15,11 @@ mod pool;
 mod shrink;
 mod stop;
 mod store;
+mod turns;
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::fs::File;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -29,7 +32,7 @@ use libtest_mimic::{Completion, Failed};
 use tokio::runtime::Runtime;
 
 use self::exports::Exports;
-pub use self::job::check as check_case;
+pub use self::job::{check as check_case, check_datasets};
 use self::pool::Pool;
 use self::stop::{Reason, Stop};
 use self::store::Store;
@@ -48,6 +51,9 @@ pub struct Suite {
     stores: BTreeMap<usize, Store>,
     /// Something went wrong that no stored result shows.
     has_erred: bool,
+    /// A run's folder could not be made, which is the user's setting and no finding.
+    lacks_folder: bool,
+    _turn: Option<File>,
 }
 
 /// What no test changes.
@@ -79,6 +85,7 @@ impl Suite {
         for case in &cases {
             job::check(case, &settings).with_context(|| format!("case {}", case.name))?;
         }
+        job::check_datasets(&cases)?;
         let exports = Exports::new(&settings)?;
         let mut pool = runtime.block_on(Pool::connect(&settings, &cases, &stop, Log::new(&console)))?;
         console.say(&target_line(pool.target(cases.iter().copied())));
@@ -90,10 +97,24 @@ impl Suite {
             stores.insert(0, Store::resume(run.clone(), &selection.scenarios[0], &pool)?);
         }
         let first = &selection.scenarios[selection.tests[0].scenario()];
+        // On a cluster the leases refuse a second run, which would fail all but one of nextest's.
+        let takes_turns =
+            std::env::var_os("NEXTEST").is_some() || cases.iter().any(|case| !job::is_in_pod(case, &settings));
+        let turn = takes_turns.then(|| turns::await_turn(&settings, &console)).flatten();
         runtime.block_on(pool.lock(&cases, &format!("scenario {}", first.name)))?;
         stop.listen(&runtime, settings.timeout, console.clone())?;
         let (shared, selection) = (Shared { settings, console, stop, exports }, selection.clone());
-        Ok(Self { runtime, shared, pool, selection, repeat, stores, has_erred: false })
+        Ok(Self {
+            runtime,
+            shared,
+            pool,
+            selection,
+            repeat,
+            stores,
+            has_erred: false,
+            lacks_folder: false,
+            _turn: turn,
+        })
     }
 
     /// Runs the selection's test at `index`.
@@ -113,7 +134,7 @@ impl Suite {
 
     /// Gives the test's grade, and the reasons for it.
     fn try_run(&mut self, index: usize) -> Result<(Grade, String)> {
-        let Self { runtime, shared, pool, selection, stores, repeat, .. } = self;
+        let Self { runtime, shared, pool, selection, stores, repeat, lacks_folder, .. } = self;
         let test = selection.tests[index];
         let scenario = &selection.scenarios[test.scenario()];
         let store = match stores.entry(test.scenario()) {
@@ -121,7 +142,8 @@ impl Suite {
             Entry::Vacant(place) => {
                 let selected = selection.of_scenario(test.scenario()).map(|test| selection.name(test)).collect();
                 let command = repeat.command(&shared.settings, &scenario.path, shared.settings.target());
-                place.insert(Store::create(scenario, selected, command, &shared.settings, pool)?)
+                let store = Store::create(scenario, selected, command, &shared.settings, pool);
+                place.insert(store.inspect_err(|_| *lacks_folder = true)?)
             }
         };
         shared.console.log_to(store.log());
@@ -167,6 +189,7 @@ impl Suite {
         ExitCode::from(match self.shared.stop.reason() {
             Some(Reason::Signal(_)) => 130,
             Some(Reason::Timeout(_)) => 1,
+            None if self.lacks_folder => 2,
             None if failed_otherwise => 1,
             None => grade.exit_code(),
         })

@@ -12,4 +12,5 @@ vllmArgs:
   random-prefix-len: 256
   random-input-len: 2048
   random-output-len: 256
+  connection-per-request: true # a plain Service picks a pod for each connection
   goodput: [ttft:1000, tpot:50]

@@ -12,4 +12,5 @@ vllmArgs:
   random-prefix-len: 32
   random-input-len: 256
   random-output-len: 32
+  connection-per-request: true # a plain Service picks a pod for each connection
   goodput: [ttft:500, tpot:50]

@@ -15,4 +15,5 @@ vllmArgs:
   num-prompts: 1280
   request-rate: 8
   concurrency: 64
+  connection-per-request: true # a plain Service picks a pod for each connection
   goodput: [ttft:1000, tpot:50]

@@ -9,6 +9,8 @@ use brixbench_stats::verdict::planned;
 use brixbench_stats::{Analysis, AnalyzeOptions, RecordsFormat};
 use brixbench_store::{RunFolder, files};
 
+use super::{remark, show};
+
 const EXAMPLES: &str = "\
 Examples:
   brixbench analyze testdata/logs/RUN --slice-duration 10 --out again
@@ -57,8 +59,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         u8::from(!args.analyze(&file, args.out.as_deref())?.findings.invalid.is_empty())
     };
     match &args.out {
-        Some(out) => eprintln!("\nWritten to {}", out.display()),
-        None => eprintln!("\nNothing was written; --out DIR gives the files."),
+        Some(out) => remark(format!("\nWritten to {}", out.display())),
+        None => remark("\nNothing was written; --out DIR gives the files."),
     }
     Ok(code.into())
 }
@@ -86,7 +88,9 @@ fn judge_again(run: &RunFolder, summary: &Summary) -> Result<Vec<Verdict>> {
         run.summary.results.iter().any(|then| is_arm(then) && is_changed(then))
     };
     for Verdict { name, candidate, .. } in verdicts.extract_if(.., is_outdated) {
-        eprintln!("warning: {name} has no verdict on {candidate}: its figures changed, and the run stores no plan");
+        remark(format!(
+            "warning: {name} has no verdict on {candidate}: its figures changed, and the run stores no plan"
+        ));
     }
     Ok(verdicts)
 }
@@ -114,7 +118,7 @@ impl Args {
                 None => {}
             }
         }
-        print!("{}", brixbench_client::summary(&analysis));
+        show(brixbench_client::summary(&analysis));
         Ok(analysis)
     }
 
@@ -123,17 +127,17 @@ impl Args {
         let mut results = run.summary.results.clone();
         let (mut analysed, mut code) = (0, 0);
         for result in &mut results {
-            println!("\n== {}", display::one_line(&result.testcase.to_string()));
+            show(format!("\n== {}\n", display::one_line(&result.testcase.to_string())));
             match self.analyze_case(&run.case_dir(&result.testcase), result) {
                 Ok(true) => analysed += 1,
-                Ok(false) => println!("It has no records, so its figures stay as they are."),
+                Ok(false) => show("It has no records, so its figures stay as they are.\n"),
                 Err(error) => {
-                    eprintln!("error: {error:#}");
+                    remark(format!("error: {error:#}"));
                     code = 2;
                 }
             }
             if result.status == Status::Failed {
-                println!("FAILED: {}", display::one_line(result.error.as_deref().unwrap_or_default()));
+                show(format!("FAILED: {}\n", display::one_line(result.error.as_deref().unwrap_or_default())));
                 code = code.max(1);
             }
         }
@@ -141,7 +145,7 @@ impl Args {
         let verdicts = judge_again(&run, &summary)?;
         ensure!(analysed > 0 || !verdicts.is_empty(), "no case of {} could be analysed", run.path.display());
         if !verdicts.is_empty() {
-            print!("\n{}", brixbench_report::verdicts::table(&verdicts));
+            show(format!("\n{}", brixbench_report::verdicts::table(&verdicts)));
         }
         if let Some(out) = &self.out {
             brixbench_report::verdicts::write(&verdicts, out)?;
@@ -157,7 +161,7 @@ impl Args {
         if !dir.join(files::RECORDS).exists() {
             return Ok(false);
         }
-        let out = self.out.as_ref().map(|out| out.join(files::slug(&result.testcase)));
+        let out = self.out.as_ref().map(|out| out.join(dir.file_name().unwrap_or_default()));
         let analysis = self.analyze(&dir.join(files::RECORDS), out.as_deref())?;
         if let (Some(out), Ok(samples)) = (out, std::fs::read(dir.join(files::ENGINE_METRICS))) {
             files::write(&out.join(files::ENGINE_METRICS), samples)?;

@@ -1,7 +1,6 @@
 //! `brixbench check`.
 
 use std::fmt::Write as _;
-use std::io::Write as _;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -31,10 +30,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let files = if path.is_dir() { brixbench_scenario::scenario_files(&path)? } else { vec![path.clone()] };
         ensure!(!files.is_empty(), "there is no *.yaml in {}", path.display());
         for file in files {
-            match brixbench_scenario::read(&file) {
-                Ok(scenario) => {
-                    std::io::stdout().write_all(redact::scrub(&plan(&scenario, &on_cluster)?).as_bytes())?
-                }
+            let read = brixbench_scenario::read(&file)
+                .and_then(|scenario| crate::suite::check_datasets(&Vec::from_iter(&scenario.cases)).map(|()| scenario));
+            match read {
+                Ok(scenario) => super::show(redact::scrub(&plan(&scenario, &on_cluster)?)),
                 Err(error) => code = brixbench_client::exit_code(Err(error)),
             }
         }

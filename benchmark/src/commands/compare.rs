@@ -7,6 +7,8 @@ use anyhow::{Result, bail};
 use brixbench_model::{DEFAULT_THRESHOLD_PCT, Direction, Grade};
 use brixbench_stats::verdict::{Gate, stored};
 
+use super::{remark, show};
+
 const EXAMPLES: &str = "\
 Examples:
   brixbench compare --baseline testdata/logs/LAST-NIGHT --candidate testdata/logs/TODAY
@@ -61,10 +63,10 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     if let Some(out) = &args.out {
         brixbench_report::verdicts::write(&verdicts.comparisons, out)?;
     }
-    print!("{}", brixbench_report::verdicts::table(&verdicts.comparisons));
+    show(brixbench_report::verdicts::table(&verdicts.comparisons));
     let mut differences = verdicts.comparisons.iter().flat_map(|verdict| &verdict.differences);
     if let Some(barring) = differences.find(|difference| difference.invalidates) {
-        eprintln!("\nIf a difference is meant, announce it, as in --differ {}", barring.aspect.escape_debug());
+        remark(format!("\nIf a difference is meant, announce it, as in --differ {}", barring.aspect.escape_debug()));
     }
     Ok(Grade::of_outcome(verdicts.outcome()).exit_code().into())
 }

@@ -10,6 +10,7 @@ use brixbench_stats::backends::{BackendComparison, BackendOptions};
 use regex::Regex;
 
 use super::compare::{direction, percent};
+use super::{remark, show};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -82,25 +83,25 @@ pub fn run(args: Args) -> Result<ExitCode> {
     match &args.output {
         Some(path) => backends::write_csv(&comparison, path)?,
         None if comparison.pairs.is_empty() => {}
-        None => println!("{}", backends::table(&comparison)),
+        None => show(format!("{}\n", backends::table(&comparison))),
     }
     if let Some(path) = &args.html {
         brixbench_store::files::write(path, backends::page(&comparison)?)?;
     }
-    print!("{}", backends::summary(&comparison));
+    show(backends::summary(&comparison));
 
     let grade = if comparison.failed() > 0 {
         Grade::Regression
     } else if comparison.is_unpaired {
         let BackendComparison { default_backend, baseline_backend, .. } = &comparison;
-        eprintln!(
+        remark(format!(
             "error: {} has rows of both {default_backend} and {baseline_backend}, but no two of them pair; \
              check --name-filter and --backend-pattern against its test names",
             args.csv_path.display()
-        );
+        ));
         Grade::Invalid
     } else if args.strict && (comparison.pairs.is_empty() || !comparison.skipped.is_empty()) {
-        eprintln!("error: --strict wants at least one pair, and both backends for every case");
+        remark("error: --strict wants at least one pair, and both backends for every case");
         Grade::Invalid
     } else {
         Grade::Passed

@@ -1,6 +1,5 @@
 //! `brixbench completions`.
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -16,6 +15,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // The generator panics on a closed pipe, so it writes to memory.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut crate::cli::Command::command(), "brixbench", &mut script);
-    std::io::stdout().write_all(&script)?;
+    super::show(String::from_utf8_lossy(&script));
     Ok(ExitCode::SUCCESS)
 }

@@ -1,12 +1,13 @@
 //! `brixbench plot`
 
 use std::env;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use brixbench_store::files;
+
+use super::show;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,9 +36,9 @@ pub fn run(Args { mut runs, out }: Args) -> Result<ExitCode> {
     let report = brixbench_report::plot(&runs, out.as_deref())?;
     let figures = report.with_file_name(files::FIGURES);
     if figures.exists() {
-        writeln!(io::stdout(), "Figures: {}", figures.display())?;
+        show(format!("Figures: {}\n", figures.display()));
     }
-    writeln!(io::stdout(), "Report:  {}", report.display())?;
+    show(format!("Report:  {}\n", report.display()));
     Ok(ExitCode::SUCCESS)
 }
 

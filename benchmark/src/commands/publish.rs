@@ -1,7 +1,6 @@
 //! `brixbench publish`
 
 use std::env;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -9,6 +8,8 @@ use anyhow::Result;
 use brixbench_publish::{Endpoint, Published, Settings};
 use brixbench_scenario::settings::Flags;
 use tempfile::TempDir;
+
+use super::{remark, show};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -31,9 +32,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     settings.strict = true;
     let Published { uri, files, warnings } = block_on(brixbench_publish::publish(&args.run, &settings))?;
     for warning in warnings {
-        writeln!(io::stderr(), "warning: {warning}")?;
+        remark(format!("warning: {warning}"));
     }
-    writeln!(io::stdout(), "Published {files} files to {uri}")?;
+    show(format!("Published {files} files to {uri}\n"));
     Ok(ExitCode::SUCCESS)
 }
 

@@ -58,7 +58,14 @@ impl Selection {
                 metadata.target
             );
             settings.chosen_target = Some(target);
-            settings.scenario.get_or_insert_with(|| metadata.scenario_path.clone());
+            // A checkout that has moved holds the scenario under the same last parts of its path.
+            let stored = &metadata.scenario_path;
+            let moved =
+                stored.ancestors().skip(1).filter_map(|root| Some(settings.root.join(stored.strip_prefix(root).ok()?)));
+            let found = std::iter::once(stored.clone())
+                .chain(moved.collect::<Vec<_>>().into_iter().rev())
+                .find(|path| path.is_file());
+            settings.scenario.get_or_insert(found.unwrap_or(stored.clone()));
         }
         let scenarios = read(&paths(settings, filters)?)?;
         let mut selection = Self { scenarios: scenarios.into(), tests: Vec::new(), left_out: Vec::new(), resumed };

@@ -64,6 +64,8 @@ impl Runner<'_> {
         search.facts.finished = bracket.next(capacity).is_none();
         if let Some(rate) = bracket.passed.filter(|_| search.faults.is_empty()) {
             self.report_capacity(&mut search, rate, &bracket)?;
+            let bounds = case.expect.bounds.iter().filter(|bound| bound.is_on_capacity());
+            search.faults = expect::broken_bounds(bounds, &search.facts);
         }
         self.conclude(&mut search, false).await
     }
@@ -126,7 +128,7 @@ impl Runner<'_> {
 /// Why a step misses the SLO. Failed requests are a sign of overload here, so they make a miss and not a failed step.
 fn misses(case: &Case, capacity: Capacity, step: &mut CaseOutcome) -> Vec<Fault> {
     let CaseOutcome { facts, faults, .. } = step;
-    let mut misses = expect::broken_bounds(&case.expect.bounds, facts);
+    let mut misses = expect::broken_bounds(case.expect.bounds.iter().filter(|bound| !bound.is_on_capacity()), facts);
     if let [Fault::Invalid(Invalid::TooManyErrors { .. } | Invalid::AllFailed { .. })] = faults[..] {
         misses.append(faults);
     }

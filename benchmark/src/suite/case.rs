@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use brixbench_deploy::{Reporter, Ui};
 use brixbench_model::{CaseResult, Fault, Invalid, Phase, RunKey, Warning};
-use brixbench_scenario::{Case, ClientKind, Scenario, Workload};
+use brixbench_scenario::{Case, ClientKind, Scenario, Serving, Workload};
 use brixbench_store::{files, redact};
 use jiff::Timestamp;
 
@@ -28,7 +28,9 @@ impl Runner<'_> {
         if key.is_repeat() {
             self.shared.console.heading(&format!("  {key}"));
         }
-        let (mut outcome, load) = self.begin(key, case, &case.workload);
+        let (mut outcome, mut load) = self.begin(key, case, &case.workload);
+        // Each pair draws its own arrivals and lengths, so that the bounds cover the workload's luck too.
+        load.job.options.seed = load.job.options.seed.wrapping_add(u64::from(number - 1));
         // A second run of one case must not share the first one's deployment, or they would not be two samples.
         let fits_next = next.is_some_and(|next| next.deployment_key == case.deployment_key && next.name != case.name);
         let keep = fits_next && (load.client == ClientKind::Native || may_change_seed(self.scenario, case));
@@ -78,6 +80,8 @@ impl Runner<'_> {
         let measurement = Measurement {
             deployment,
             is_reused,
+            workload,
+            proof: load.proof,
             log_patterns: &case.expect.logs,
             metrics_urls: if job::is_simulated(case, settings) { &[] } else { &case.metrics_urls },
             folder: &folder,
@@ -96,7 +100,9 @@ impl Runner<'_> {
         outcome.add_measured(&measured, case);
         let result_path = copy_result_file(case, &folder).map(|path| outcome.facts.result_path = path);
         if let Some(error) = measured.error.take() {
-            return Err(error);
+            let never_answered =
+                matches!(case.serving, Serving::Endpoint(_)) && measured.sampler.is_none() && stop.reason().is_none();
+            return Err(if never_answered { anyhow!("{error:#}{}", brixbench_load::ignored_proxy()) } else { error });
         }
         result_path?;
         let missing = expect::missing_proofs(&case.expect, &measured, &outcome.facts, &folder);

@@ -29,6 +29,15 @@ impl<'a> Client<'a> {
         }
     }
 
+    /// What must be done before the engine takes its GPUs.
+    pub async fn prepare(&self) -> Result<()> {
+        match self {
+            Self::Local(_) => Ok(()),
+            Self::Native(pods) => pods.prepare().await,
+            Self::Vllm(pod) => pod.prepare(),
+        }
+    }
+
     /// What can be done while the engine starts.
     pub async fn start(&mut self) -> Result<()> {
         if let Self::Native(pods) = self { pods.start().await } else { Ok(()) }

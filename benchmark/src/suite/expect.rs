@@ -10,7 +10,7 @@ use brixbench_store::{files, logs};
 use super::measure::Measured;
 
 /// The bounds that do not hold. In a simulation that runs faster, they are scaled with time.
-pub fn broken_bounds(bounds: &[Bound], result: &CaseResult) -> Vec<Fault> {
+pub fn broken_bounds<'a>(bounds: impl IntoIterator<Item = &'a Bound>, result: &CaseResult) -> Vec<Fault> {
     let speedup = result.simulation.map_or(1.0, |simulation| simulation.speedup);
     let share =
         result.simulation.map_or(1.0, |simulation| simulation.requests as f64 / simulation.original_requests as f64);
@@ -30,7 +30,7 @@ pub fn broken_bounds(bounds: &[Bound], result: &CaseResult) -> Vec<Fault> {
         };
         Some(Fault::OutOfBounds { metric: metric.clone(), value, side, limit, scale })
     };
-    bounds.iter().filter_map(broken).collect()
+    bounds.into_iter().filter_map(broken).collect()
 }
 
 /// The proofs that are missing. Without them the figures may be of another path than the case names.

@@ -22,7 +22,7 @@ pub fn store_case(case: &Case, case_dir: &Path) -> Result<()> {
 
 /// Changes with whatever the case's files say, and not with their place, their comments or their secrets.
 pub fn fingerprint(case: &Case) -> Result<String> {
-    let (shape, _) = case.workload.shape(&case.workload.options);
+    let shape = case.workload.shape(&case.workload.options);
     hash(case, &case.entry, of_case(case).into_iter().map(|(_, path)| path), &shape)
 }
 

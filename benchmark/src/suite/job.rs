@@ -1,9 +1,11 @@
 //! From a case's workload to what its client is asked to send.
 
+use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use brixbench_deploy::Proof;
 use brixbench_load::tokenizer;
 use brixbench_model::{LoadJob, LoadOptions, Simulation, Topology};
 use brixbench_scenario::process::{Process, Processes};
@@ -21,6 +23,7 @@ const SIMULATOR: &str = "simulator";
 pub struct Load {
     pub client: ClientKind,
     pub in_pod: bool,
+    pub proof: Proof,
     /// Without the server's address, which is known only after deploying.
     pub job: LoadJob,
 }
@@ -58,6 +61,9 @@ pub fn check(case: &Case, settings: &Settings) -> Result<()> {
     }
     if is_in_pod(case, settings) {
         ensure!(case.workload.pod.image.is_some(), "{} needs an `image` for the client's pod", path.display());
+        if client(case, settings) == ClientKind::VllmBench {
+            case.workload.check_for_vllm()?;
+        }
         let written = options.written_value("dataset-path");
         let is_only_here = written.is_some_and(|written| Path::new(written).is_relative())
             && options.dataset_path.as_ref().is_some_and(|found| found.is_file());
@@ -69,6 +75,21 @@ pub fn check(case: &Case, settings: &Settings) -> Result<()> {
     }
     let enough = options.max_concurrency.is_none_or(|cap| cap >= case.workload.clients);
     ensure!(enough, "{}: `concurrency` is less than `clients`", path.display());
+    Ok(())
+}
+
+/// Reads each dataset that is on this machine, once for each way of reading it.
+pub fn check_datasets(cases: &[&Case]) -> Result<()> {
+    let mut seen = BTreeSet::new();
+    for case in cases {
+        let options = &case.workload.options;
+        let Some(path) = options.dataset_path.as_ref().filter(|path| path.is_file()) else { continue };
+        let mut reading = options.load_shape();
+        reading.retain(|flag, _| !["request-rate", "max-concurrency", "burstiness", "seed"].contains(&flag.as_str()));
+        if seen.insert((path, serde_json::to_string(&reading)?)) {
+            brixbench_load::check_dataset(options, path).with_context(|| format!("case {}", case.name))?;
+        }
+    }
     Ok(())
 }
 
@@ -94,6 +115,12 @@ impl Load {
         } else if client == ClientKind::Native {
             job.api_key = std::env::var("OPENAI_API_KEY").ok().filter(|key| !key.is_empty());
         }
+        let key = workload.pod.key_entry().filter(|_| in_pod);
+        if let Some(entry) = key {
+            job.api_key = entry["value"].as_str().map(Into::into);
+        }
+        let can_probe = workload.options.has_known_api() && (key.is_none() || job.api_key.is_some());
+        let proof = if can_probe { Proof::Completion } else { Proof::Listing };
         let runs_simulator = match &case.serving {
             Serving::Process(Processes { all, .. }) => all.len() > 1 && all.iter().any(Process::is_simulator),
             _ => false,
@@ -108,13 +135,13 @@ impl Load {
         job.options.append_result = false;
         job.salt = fresh_salt();
         job.keep_headers = case.expect.headers.iter().map(|(name, _)| name.clone()).collect();
-        Self { client, in_pod, job }
+        Self { client, in_pod, proof, job }
     }
 
     /// Fetches the tokenizer before anything is deployed. A pod then gets it from here, and needs no network.
     pub async fn fetch_tokenizer(&mut self) -> Result<()> {
         let options = &mut self.job.options;
-        let of_model = options.model.clone().filter(|model| self.in_pod && model.contains('/'));
+        let of_model = options.model.clone().filter(|model| model.contains('/'));
         let Some(name) = options.tokenizer.clone().or(of_model) else { return Ok(()) };
         if self.client != ClientKind::Native || name == tokenizer::BUILTIN {
             return Ok(());
@@ -123,6 +150,8 @@ impl Load {
             Ok(path) if self.in_pod => options.tokenizer = Some(path.to_string_lossy().into()),
             // It may be on the pod's node, or within the pod's reach.
             Err(_) if self.in_pod => {}
+            // The client says that it takes the built-in one instead.
+            Err(error) if options.tokenizer.is_none() && error.is::<tokenizer::Absent>() => {}
             located => drop(located?),
         }
         Ok(())

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result};
 use brixbench_deploy::metrics::Sampler;
-use brixbench_deploy::{Deployment, Ui};
-use brixbench_model::{HeaderCounts, Invalid, LoadJob, Metric, Metrics, Phase, Warning};
+use brixbench_deploy::{Deployment, Proof, Ui};
+use brixbench_model::{HeaderCounts, Invalid, LoadJob, LoadOptions, Metric, Metrics, Phase, Warning};
+use brixbench_scenario::Workload;
 use brixbench_stats::{AnalyzeOptions, Import};
 use brixbench_store::files;
 use regex::Regex;
@@ -15,6 +16,7 @@ use tokio::time::{sleep, timeout};
 use url::Url;
 
 use super::client::Client;
+use super::cross_check;
 use super::stop::Stop;
 
 /// The kubelet reports a death a moment after the requests have failed from it.
@@ -39,6 +41,8 @@ pub struct Figures {
     pub invalid: Vec<Invalid>,
     /// `None` where the client does not record headers.
     pub headers: Option<HeaderCounts>,
+    /// What counted the prompts, where the client says.
+    pub tokenizer: Option<String>,
 }
 
 /// A deployment that serves, and the watch on it.
@@ -54,6 +58,8 @@ pub struct Measurement<'a> {
     pub deployment: &'a Deployment,
     /// The deployment has served an earlier case.
     pub is_reused: bool,
+    pub workload: &'a Workload,
+    pub proof: Proof,
     pub log_patterns: &'a [Regex],
     pub metrics_urls: &'a [Url],
     pub folder: &'a Path,
@@ -96,16 +102,22 @@ impl<'a> Measurement<'a> {
         // Each of these explains those after it, so the first is the one to report.
         let error = match (interruption, sent, analysed) {
             (Some(error), _, _) | (_, Err(error), _) | (_, _, Err(error)) => Some(error),
-            (None, Ok(()), Ok(())) => self.audit(&mut figures, went_badly).await.err(),
+            (None, Ok(()), Ok(())) => {
+                self.cross_check(&mut figures, &sampler, &job);
+                self.audit(&mut figures, went_badly).await.err()
+            }
         };
         Measured { error, figures, sampler: Some(sampler), seed: Some(job.options.seed), unproven }
     }
 
     async fn get_ready(&self, client: &mut Client<'_>, job: &LoadJob) -> Result<Ready<'a>> {
         let deployment = self.deployment;
+        if !self.is_reused {
+            client.prepare().await?;
+        }
         let serve = async {
             if !self.is_reused {
-                deployment.start(job).await?;
+                deployment.start(job, self.proof).await?;
             }
             self.ui.phase(Phase::Client);
             Ok(())
@@ -144,12 +156,13 @@ impl<'a> Measurement<'a> {
     /// Fills in `figures` before it writes them, so that a full disk does not lose them.
     fn analyze(&self, job: &LoadJob, by_vllm: bool, sampler: &Sampler, figures: &mut Figures) -> Result<()> {
         let (records, vllm_results) = (self.folder.join(files::RECORDS), self.folder.join(files::VLLM_RESULTS));
+        let lengths = self.known_load(job).and_then(LoadOptions::forced_output_lens);
         if by_vllm
             && let Import::SummaryOnly { metrics, invalid, reason } =
-                brixbench_stats::import_vllm(&vllm_results, &job.options, &records)?
+                brixbench_stats::import_vllm(&vllm_results, &job.options, lengths, &records)?
         {
             self.ui.warn(Warning::NoTimeslices { reason });
-            *figures = Figures { metrics, invalid, headers: None };
+            *figures = Figures { metrics, invalid, ..Figures::default() };
             return files::write_json(&self.folder.join(files::BENCH_RESULTS), &figures.metrics);
         }
         let analysis = brixbench_stats::analyze(&records, &AnalyzeOptions::default())?;
@@ -157,13 +170,30 @@ impl<'a> Measurement<'a> {
             self.ui.warn(warning.clone());
         }
         let headers = (!by_vllm).then(|| analysis.header_counts.clone());
-        *figures = Figures { metrics: analysis.metrics.clone(), invalid: analysis.findings.invalid.clone(), headers };
+        *figures = Figures {
+            metrics: analysis.metrics.clone(),
+            invalid: analysis.findings.invalid.clone(),
+            headers,
+            tokenizer: analysis.header.tokenizer.clone(),
+        };
         analysis.write(self.folder)?;
         let series = sampler.series(analysis.time_zero, job.simulation.is_some());
         if series.engines.is_empty() {
             return Ok(());
         }
         files::write_json(&self.folder.join(files::ENGINE_METRICS), &series)
+    }
+
+    /// `None` where vLLM's client was given something whose effect we do not know.
+    fn known_load<'j>(&self, job: &'j LoadJob) -> Option<&'j LoadOptions> {
+        self.workload.not_native.is_none().then_some(&job.options)
+    }
+
+    fn cross_check(&self, figures: &mut Figures, sampler: &Sampler, job: &LoadJob) {
+        let is_ours = self.deployment.remains().is_some() && self.metrics_urls.is_empty();
+        let found = cross_check::against_engines(sampler, &figures.metrics, self.known_load(job), is_ours);
+        figures.invalid.extend(found.invalid);
+        found.warnings.into_iter().for_each(|warning| self.ui.warn(warning));
     }
 
     /// Asks the provider who answered, and what the failures mean.

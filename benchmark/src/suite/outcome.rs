@@ -5,7 +5,7 @@ use std::sync::Arc;
 use brixbench_deploy::Observed;
 use brixbench_model::{CaseResult, Fault, Provenance, RunKey, Status, joined};
 use brixbench_scenario::settings::Settings;
-use brixbench_scenario::{Case, Provider, Source, Workload};
+use brixbench_scenario::{Case, Provider, Source, Workload, hash_of_shape};
 use brixbench_store::redact;
 use jiff::Timestamp;
 
@@ -26,7 +26,7 @@ impl CaseOutcome {
     /// With all that is known beforehand.
     pub fn begin(key: RunKey, case: &Case, workload: &Workload, load: &Load, log: Arc<Log>) -> Self {
         let (stack, options) = (case.serving.stack(), &load.job.options);
-        let (shape, workload_hash) = workload.shape(options);
+        let shape = workload.shape(options);
         let mut topology = stack.map(|stack| stack.topology.clone());
         let mut commit = None;
         if let (Some(Provider::Aibrix(aibrix)), Some(topology)) = (stack.map(|stack| &stack.provider), &mut topology) {
@@ -48,7 +48,7 @@ impl CaseOutcome {
             sweep: case.sweep.clone(),
             slo_ms: options.goodput.iter().map(|limit| (limit.metric.to_string(), limit.ms)).collect(),
             provenance: Provenance {
-                workload_hash,
+                workload_hash: hash_of_shape(&shape),
                 workload: shape,
                 case_hash: inputs::fingerprint(case).unwrap_or_default(),
                 engine_type: case.engine_type.clone(),
@@ -76,6 +76,11 @@ impl CaseOutcome {
     pub fn add_measured(&mut self, measured: &Measured, case: &Case) {
         self.facts.metrics = measured.figures.metrics.clone();
         let provenance = &mut self.facts.provenance;
+        // The simulated target always takes the built-in one.
+        if let Some(tokenizer) = measured.figures.tokenizer.as_deref().filter(|_| !self.facts.simulated) {
+            provenance.workload.insert("tokenizer".into(), tokenizer.into());
+            provenance.workload_hash = hash_of_shape(&provenance.workload);
+        }
         if let Some(seed) = measured.seed.filter(|seed| *seed != case.workload.options.seed) {
             provenance.stack.insert("client.seed".into(), seed.to_string());
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use brixbench_deploy::cluster::{Cluster, Locks};
 use brixbench_deploy::{Deployment, Ui, local};
-use brixbench_model::{Phase, Target};
+use brixbench_model::{LoadOptions, Phase, Target};
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Case, Scenario, Serving};
 
@@ -152,7 +152,10 @@ impl Pool {
             }
             (Serving::Kubernetes(stack), _) => Deployment::on_cluster(self.cluster().context("no cluster")?, stack),
             (Serving::Process(processes), _) => Deployment::local(processes.clone(), settings, ui),
-            (Serving::Endpoint(url), _) => Deployment::endpoint(url.as_str(), settings, ui),
+            (Serving::Endpoint(url), _) => {
+                let options = LoadOptions { base_url: Some(url.to_string()), ..load.job.options.clone() };
+                Deployment::endpoint(&options.server(), settings, ui)
+            }
         })
     }
 }

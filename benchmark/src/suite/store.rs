@@ -14,14 +14,15 @@ use brixbench_stats::verdict::planned;
 use brixbench_store::{RunFolder, files};
 use jiff::Timestamp;
 
-use super::inputs;
 use super::pool::Pool;
+use super::{inputs, turns};
 
 pub struct Store {
     run: RunFolder,
     verdicts: Vec<Verdict>,
     /// The runs that this invocation has tried.
     attempted: Vec<RunKey>,
+    _lock: Option<File>,
 }
 
 impl Store {
@@ -34,6 +35,7 @@ impl Store {
     ) -> Result<Self> {
         let started_at = Timestamp::now();
         let path = new_folder(settings, &scenario.name, started_at)?;
+        let lock = turns::claim_folder(&path)?;
         let target = target(scenario, &selected, pool);
         let metadata = Metadata {
             format_version: FORMAT_VERSION,
@@ -49,13 +51,14 @@ impl Store {
             ..Default::default()
         };
         inputs::store_scenario(scenario, &path)?;
-        let mut store = Self::new(RunFolder { path, metadata, summary: Summary::default() }, scenario);
+        let mut store = Self::new(RunFolder { path, metadata, summary: Summary::default() }, scenario, lock);
         store.save()?;
         Ok(store)
     }
 
     /// Refuses where the new results would not belong with the old.
     pub fn resume(mut run: RunFolder, scenario: &Scenario, pool: &Pool) -> Result<Self> {
+        let lock = turns::claim_folder(&run.path)?;
         let (path, metadata) = (run.path.display(), &run.metadata);
         ensure!(
             metadata.scenario == scenario.name,
@@ -86,16 +89,16 @@ impl Store {
             run.metadata.judged.dedup();
         }
         run.metadata.finished_at = None;
-        Ok(Self::new(run, scenario))
+        Ok(Self::new(run, scenario, lock))
     }
 
-    fn new(mut run: RunFolder, scenario: &Scenario) -> Self {
+    fn new(mut run: RunFolder, scenario: &Scenario, lock: Option<File>) -> Self {
         let (plans, metadata) = (scenario.comparisons.iter(), &mut run.metadata);
         let allowing = plans.clone().filter(|plan| plan.allow_inconclusive);
         metadata.may_be_inconclusive = allowing.map(|plan| plan.name.clone()).collect();
         metadata.comparisons =
             plans.filter(|plan| is_selected(scenario, &metadata.selected, &plan.name)).cloned().collect();
-        Self { run, verdicts: Vec::new(), attempted: Vec::new() }
+        Self { run, verdicts: Vec::new(), attempted: Vec::new(), _lock: lock }
     }
 
     pub fn path(&self) -> &Path {
@@ -123,7 +126,7 @@ impl Store {
     pub fn fresh_case_dir(&self, key: &RunKey) -> Result<PathBuf> {
         let folder = self.case_dir(key);
         let cannot = || format!("cannot create {}", folder.display());
-        let mut asides = (1..).map(|n| self.path().join(format!("{}{}{n}", files::slug(key), files::ATTEMPT)));
+        let mut asides = (1..).map(|n| PathBuf::from(format!("{}{}{n}", folder.display(), files::ATTEMPT)));
         if folder.exists()
             && let Some(aside) = asides.find(|aside| !aside.exists())
         {

@@ -87,3 +87,10 @@ fn every_tensorrt_llm_pod_has_a_gpu_and_a_buffer_for_the_whole_prompt() {
         }
     }
 }
+
+#[test]
+fn a_plain_service_gets_a_connection_for_each_request() {
+    for case in ["vllm-baseline", "stack-comparison", "sandbox-smoke"].into_iter().flat_map(cases) {
+        assert!(case.workload.options.connection_per_request, "{}", case.name);
+    }
+}

@@ -168,11 +168,24 @@ fn https_needs_a_trusted_certificate_or_insecure() {
     assert_eq!(trusting(String::new(), "--insecure"), 1);
 }
 
-#[test]
-fn a_tokenizer_comes_from_the_hub_once_or_from_its_cache() {
+fn word_tokenizer() -> String {
     let vocabulary: serde_json::Map<_, _> = (0..20).map(|id| (format!("word{id}"), json!(id))).collect();
     let model = json!({"type": "WordLevel", "vocab": vocabulary, "unk_token": "word0"});
-    let tokenizer = json!({"version": "1.0", "pre_tokenizer": {"type": "Whitespace"}, "model": model}).to_string();
+    json!({"version": "1.0", "pre_tokenizer": {"type": "Whitespace"}, "model": model}).to_string()
+}
+
+fn with_hub(mut command: Command, dir: &Path, hub: &Mock) -> Command {
+    for variable in ["HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH"] {
+        command.env_remove(variable);
+    }
+    command.env("XDG_CACHE_HOME", dir.join("cache")).env("NO_PROXY", "127.0.0.1");
+    command.env("HF_ENDPOINT", format!("http://127.0.0.1:{}", hub.port));
+    command
+}
+
+#[test]
+fn a_tokenizer_comes_from_the_hub_once_or_from_its_cache() {
+    let tokenizer = word_tokenizer();
     let dir = tempdir().unwrap();
     let cached = dir.path().join("cache/huggingface/hub/models--org--cached");
     brixbench_store::files::write(&cached.join("refs/main"), "abc").unwrap();
@@ -182,15 +195,7 @@ fn a_tokenizer_comes_from_the_hub_once_or_from_its_cache() {
         _ => mock::respond(out, 401, ""),
     });
     let server = Mock::start(mock::reply);
-    let named = |name: &str| {
-        let mut command = load(dir.path(), &server, &format!("--tokenizer {name}"));
-        for variable in ["HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN"] {
-            command.env_remove(variable);
-        }
-        command.env("XDG_CACHE_HOME", dir.path().join("cache")).env("NO_PROXY", "127.0.0.1");
-        command.env("HF_ENDPOINT", format!("http://127.0.0.1:{}", hub.port));
-        command
-    };
+    let named = |name: &str| with_hub(load(dir.path(), &server, &format!("--tokenizer {name}")), dir.path(), &hub);
     assert_contains(&named("org/gated").exits(2), "needs HF_TOKEN");
     assert_eq!(completed(named("org/gated").env("HF_TOKEN", "hf_test"), dir.path()), 1);
     completed(&mut named("org/gated"), dir.path());
@@ -198,4 +203,28 @@ fn a_tokenizer_comes_from_the_hub_once_or_from_its_cache() {
     assert_eq!((hub.requests().len(), server.requests().len()), (2, 3));
     assert_contains(&hub.requests()[1].head, "GET /org/gated/resolve/main/tokenizer.json ");
     assert!(server.requests().iter().all(|request| request.body["prompt"].as_str().unwrap().starts_with("word")));
+}
+
+#[rstest]
+#[case::once(1, Some("SHA-256"))]
+#[case::always(usize::MAX, None)]
+fn a_busy_hub_is_asked_again_and_never_replaced_by_the_built_in_tokenizer(
+    #[case] refusals: usize,
+    #[case] identity: Option<&str>,
+) {
+    let hub = Mock::start(move |request, out| match request.number {
+        number if number < refusals => mock::respond(out, 429, ""),
+        _ => mock::respond(out, 200, &word_tokenizer()),
+    });
+    let (dir, server) = (tempdir().unwrap(), Mock::start(mock::reply));
+    fs::write(dir.path().join("token"), "hf_from_a_file\n").unwrap();
+    let mut command = brixbench(dir.path());
+    command
+        .args(format!("load --port {} --model org/m --num-prompts 1 --result-filename r.json", server.port).split(' '));
+    let output = with_hub(command, dir.path(), &hub).env("HF_TOKEN_PATH", "token").output().unwrap();
+    assert_eq!(hub.requests()[1].header("authorization"), Some("Bearer hf_from_a_file"));
+    let header =
+        brixbench_store::records_file::read(&dir.path().join("r.records.arrow")).ok().map(|(header, ..)| header);
+    assert_eq!(header.as_ref().map(|header| &header.tokenizer.as_ref().unwrap()[..7]), identity);
+    assert_eq!(String::from_utf8_lossy(&output.stderr).contains("429 Too Many Requests"), identity.is_none());
 }

@@ -48,11 +48,16 @@ fn a_run_logs_and_stores_the_same(#[case] name: &str, #[case] more: &str, #[case
     for result in summary["results"].as_array_mut().unwrap() {
         result.as_object_mut().unwrap().retain(|key, _| key != "warnings");
         // The keys about first chunks and tokens are there only where the packets happened to fall so.
-        let keys = result["metrics"].as_object().unwrap().keys().filter(|key| !key.contains("first_"));
+        let keys = result["metrics"]
+            .as_object()
+            .unwrap()
+            .keys()
+            .filter(|key| !key.contains("first_") && !key.contains("held_"));
         result["metrics"] = keys.cloned().collect::<Vec<_>>().join(" ").into();
         result["provenance"]["caseHash"] = "of paths, among other things".into();
     }
-    let all = format!("{log}\n{summary:#}\n{}", demo.read("comparison.md"));
+    let markdown = replace(&demo.read("comparison.md"), r"(?m)^- Warning: .*\n", "");
+    let all = format!("{log}\n{summary:#}\n{}\n", markdown.trim_end());
     let all = replace(&all.replace(demo.path().to_str().unwrap(), "."), r"\b\d[\d.,]*\b|\b\d+T\d+|\d+Z", "N");
     insta::assert_snapshot!(name, replace(&all, r"(\S) {2,}", "$1  "));
 }

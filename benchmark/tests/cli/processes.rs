@@ -11,10 +11,10 @@ use crate::support::project::Running;
 use crate::support::{Expect, assert_contains};
 
 const BRIXBENCH: &str = env!("CARGO_BIN_EXE_brixbench");
-const SIMULATOR: &str = "brixbench sim --port {port} --model m --ttft-ms 1 --itl-ms 1";
+pub const SIMULATOR: &str = "brixbench sim --port {port} --model m --ttft-ms 1 --itl-ms 1";
 
 /// With one case, called `stack`, that has these keys.
-fn demo(mut case: Value) -> Demo {
+pub fn demo(mut case: Value) -> Demo {
     let demo = Demo::new("");
     (case["name"], case["provider"], case["benchmark"]) = ("stack".into(), "process".into(), "load.yaml".into());
     demo.write(SCENARIO, &json!({"Scenario": "demo", "Tests": [case]}).to_string());
@@ -103,7 +103,7 @@ fn a_secret_is_not_cut_in_half_where_a_long_line_is_quoted() {
     let mut worker = script("worker", r#"printf '%280s token %s\n' x "$HF_TOKEN"; exit 1"#);
     worker["env"] = json!({"HF_TOKEN": "open-sesame-0123456789-abcdef"});
     let said = demo(json!({"engine": before_a_simulator(worker)})).run("").exits(1);
-    assert!(said.contains("x token ...") && !said.contains("open-sesame"), "{said}");
+    assert!(said.contains("x token REDACTED") && !said.contains("open-sesame"), "{said}");
 }
 
 #[test]
@@ -143,7 +143,7 @@ fn colour_codes_do_not_hide_a_line_from_its_proof() {
 }
 
 /// Serves what `page` makes of a request's head and its number, or else 404.
-fn metrics_server(page: fn(&str, usize) -> Option<String>) -> String {
+pub fn metrics_server(page: fn(&str, usize) -> Option<String>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {

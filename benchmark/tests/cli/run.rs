@@ -36,6 +36,7 @@ fn a_run_stores_its_evidence_and_says_that_it_is_simulated() {
     assert!(demo.read("summary.csv").starts_with("testcase,benchmark_kind,status,version,commit,resolved_commit,"));
     assert_contains(&demo.read("first/engine-logs/server.log"), "listening");
     assert_contains(&demo.read("report.html"), "SIMULATED");
+    assert_eq!(crate::support::warnings_of(&demo.result("first")), [""; 0]);
     assert_eq!(demo.server_count(), 0);
 }
 

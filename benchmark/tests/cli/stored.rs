@@ -30,7 +30,7 @@ fn recorded() -> TempDir {
     let dir = tempfile::tempdir().unwrap();
     let file = dir.path().join("vllm.json");
     fs::copy(workspace().join("benchmark/tests/crates/stats/data/vllm-bench-detailed.json"), &file).unwrap();
-    brixbench_stats::import_vllm(&file, &Default::default(), &dir.path().join("run/one/records.arrow")).unwrap();
+    brixbench_stats::import_vllm(&file, &Default::default(), None, &dir.path().join("run/one/records.arrow")).unwrap();
     write_run(
         &dir.path().join("run"),
         vec![CaseResult { testcase: "One".into(), status: Status::Passed, ..CaseResult::default() }],
@@ -170,7 +170,7 @@ fn results() -> TempDir {
 #[case("100", "faster-load", 2, "--differ workload.request-rate")]
 #[case("100", "faster-load --differ request-rate", 0, "is 8 in the baseline and 16 in the candidate")]
 #[case("100", "110 --metric mine", 2, "needs a direction")]
-#[case("100", "110 --metric mine --direction mine=higher", 0, "mine improved")]
+#[case("100", "110 --metric mine --direction mine=higher", 0, "+10.0%")]
 #[case("100", "110 --direction mine=higher", 2, "no --metric does")]
 #[case("100", "102 --metric median_e2el_ms", 2, "has no value in 100")]
 #[case("100", "gone", 2, "cannot read gone")]

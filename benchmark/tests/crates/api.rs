@@ -6,7 +6,7 @@ use serde_json::json;
 #[case(Api::Completions, json!({"model": "m", "stream": true, "prompt": "Hello", "max_tokens": 2}))]
 #[case(Api::Chat, json!({
     "model": "m", "stream": true, "max_completion_tokens": 2,
-    "messages": [{"role": "user", "content": [{"type": "text", "text": "Hello"}]}],
+    "messages": [{"role": "user", "content": "Hello"}],
 }))]
 fn the_probe_asks_as_the_load_does(#[case] api: Api, #[case] body: serde_json::Value) {
     assert_eq!(api.probe_body("m"), body);

@@ -4,7 +4,7 @@ use rstest::rstest;
 use serde_json::json;
 
 use crate::sandbox::{MANIFEST, RECORDS, SCENARIO, Sandbox, WORKLOAD, kubectl, part};
-use crate::support::{Expect, assert_contains};
+use crate::support::{Expect, assert_contains, warnings_of};
 
 #[test]
 #[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
@@ -20,6 +20,7 @@ fn engine_and_client_run_in_pods_and_leave_their_evidence() {
     assert_eq!((&result["metrics"]["completed"], &result["simulated"]), (&json!(60), &json!(true)));
     let pods = result["provenance"]["pods"].as_array().unwrap();
     assert_eq!(pods.len(), 2);
+    assert_eq!(warnings_of(&result), [""; 0]);
     for pod in pods {
         assert!(
             pod["node"].is_string() && pod["gpuType"].is_string() && pod["gpus"] == 1 && pod["restarts"] == 0,
@@ -195,4 +196,36 @@ fn the_vllm_client_gets_its_arguments_as_a_list_and_its_results_become_records()
     sandbox.edit(WORKLOAD, "vllmArgs:", "extraArgs: [--no-such-flag]\nvllmArgs:");
     sandbox.run().exits(1);
     assert_contains(&sandbox.error(), "--no-such-flag");
+}
+
+#[test]
+#[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
+fn a_client_pod_that_would_be_refused_starts_no_engine() {
+    let sandbox = Sandbox::in_foreign_namespace();
+    sandbox.edit(WORKLOAD, "kind: native", "kind: native\nclients: 2\npodSpec: {priorityClassName: absent}");
+    sandbox.run().exits(1);
+    assert_contains(&sandbox.error(), "the client's pod would be refused, so no engine was started: ");
+    assert!(!sandbox.run_dir().join("sandbox/resource-yaml/deployment-simulator.yaml").exists());
+}
+
+#[test]
+#[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
+fn a_replica_that_a_kept_connection_never_reaches_is_named() {
+    let sandbox = Sandbox::in_foreign_namespace();
+    sandbox.edit(WORKLOAD, "connection-per-request: true", "connection-per-request: false");
+    sandbox.edit(WORKLOAD, "concurrency: 16", "concurrency: 1");
+    sandbox.edit(WORKLOAD, "random-output-len: 32", "random-output-len: 2");
+    assert_contains(&sandbox.run().exits(0), "served next to none of the load");
+}
+
+#[test]
+#[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
+fn a_key_that_only_the_clients_pod_has_blocks_no_probe_and_reaches_no_file() {
+    let sandbox = Sandbox::in_foreign_namespace().lasting(1);
+    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: key}, data: {key: c2VzYW1lLWluLWJhc2U2NA==}}";
+    let entry = "{name: OPENAI_API_KEY, valueFrom: {secretKeyRef: {name: key, key: key}}}";
+    sandbox.edit(MANIFEST, "apiVersion: apps/v1", &format!("{secret}\n---\napiVersion: apps/v1"));
+    sandbox.edit(WORKLOAD, "kind: native", &format!("kind: native\npodEnv: [{entry}]"));
+    sandbox.run().exits(0);
+    std::process::Command::new("grep").args(["-rE", "sesame|c2VzYW1l"]).arg(sandbox.run_dir()).exits(1);
 }

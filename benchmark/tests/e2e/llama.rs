@@ -33,4 +33,5 @@ fn no_request_is_lost_and_the_token_totals_are_the_servers_own(#[values("openai"
     );
     assert!(backend == "openai-chat" || metrics["total_input_tokens"] == 16 * 24, "{metrics:#}");
     assert_eq!(result["simulated"], false);
+    assert_eq!(crate::support::warnings_of(&result), [""; 0]);
 }

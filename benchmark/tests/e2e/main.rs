@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod addresses;
 mod browser;
 mod cluster;
 mod faults;
@@ -10,6 +11,7 @@ mod install;
 mod kubectl_oracle;
 mod llama;
 mod load;
+mod memory;
 mod predecessor;
 mod providers;
 mod publish;

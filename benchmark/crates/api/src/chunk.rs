@@ -40,6 +40,9 @@ pub struct Delta<'a> {
     pub reasoning: Option<Text<'a>>,
     #[serde(borrow)]
     pub reasoning_content: Option<Text<'a>>,
+    /// OpenRouter and MiniMax send a list of typed parts.
+    #[serde(borrow)]
+    pub reasoning_details: Option<Text<'a>>,
     #[serde(borrow)]
     pub refusal: Option<Text<'a>>,
     pub tool_calls: Option<Vec<ToolCall>>,
@@ -62,6 +65,7 @@ pub struct Usage {
     pub prompt_tokens: Option<u32>,
     pub completion_tokens: Option<u32>,
     pub prompt_tokens_details: Option<PromptDetails>,
+    pub completion_tokens_details: Option<CompletionDetails>,
     /// DeepSeek's name for `cached_tokens`.
     pub prompt_cache_hit_tokens: Option<u32>,
 }
@@ -69,6 +73,11 @@ pub struct Usage {
 #[derive(Clone, Copy, Deserialize)]
 pub struct PromptDetails {
     pub cached_tokens: Option<u32>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+pub struct CompletionDetails {
+    pub reasoning_tokens: Option<u32>,
 }
 
 impl<'a> Chunk<'a> {
@@ -179,7 +188,7 @@ impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
 }
 
 fn gather_text(part: &Value, text: &mut Vec<u8>) {
-    text.extend(part["text"].as_str().unwrap_or_default().bytes());
+    text.extend(part["text"].as_str().or(part["summary"].as_str()).unwrap_or_default().bytes());
     for inner in ["thinking", "summary"].iter().filter_map(|key| part[key].as_array()).flatten() {
         gather_text(inner, text);
     }

@@ -43,14 +43,13 @@ impl Api {
     }
 
     /// The body's key and value for `history`, which alternates between user and assistant, and ends with the user.
-    pub fn prompt(self, history: &[String]) -> (&'static str, Value) {
-        let message = |(index, text): (usize, &String)| match index % 2 {
-            0 => json!({"role": "user", "content": [{"type": "text", "text": text}]}),
-            _ => json!({"role": "assistant", "content": text}),
-        };
+    pub fn prompt(self, system: Option<&str>, history: &[String]) -> (&'static str, Value) {
+        let turns = ["user", "assistant"].into_iter().cycle().zip(history.iter().map(String::as_str));
+        let messages = system.map(|text| ("system", text)).into_iter().chain(turns);
         match self {
-            Self::Completions => ("prompt", history.join("\n").into()),
-            Self::Chat => ("messages", history.iter().enumerate().map(message).collect()),
+            Self::Completions => ("prompt", messages.map(|(_, text)| text).collect::<Vec<_>>().join("\n").into()),
+            // Every server takes a string, and only some a list of parts.
+            Self::Chat => ("messages", messages.map(|(role, text)| json!({"role": role, "content": text})).collect()),
         }
     }
 
@@ -63,7 +62,7 @@ impl Api {
 
     /// The smallest request that makes a model generate.
     pub fn probe_body(self, model: &str) -> Value {
-        let (prompt_key, prompt) = self.prompt(&["Hello".into()]);
+        let (prompt_key, prompt) = self.prompt(None, &["Hello".into()]);
         json!({"model": model, "stream": true, prompt_key: prompt, self.length_key(): 2})
     }
 

@@ -83,7 +83,11 @@ impl Agent {
         let mut answer = Vec::new();
         match uri.path() {
             agent::STATUS => answer = serde_json::to_vec(&self.status())?,
-            agent::JOB => self.accept(serde_json::from_slice(body)?),
+            agent::JOB => {
+                let job: LoadJob = serde_json::from_slice(body)?;
+                // The pod may have its key from a Secret, which the harness does not read.
+                self.accept(LoadJob { api_key: job.api_key.or_else(|| std::env::var("OPENAI_API_KEY").ok()), ..job });
+            }
             agent::START => {
                 let origin = serde_json::from_slice(body)?;
                 let _ = self.shared.lock().start.take().map(|start| start.send(origin));

@@ -20,6 +20,7 @@ const TOTALS: &[(&str, Metric)] = &[
     ("  in the steady state", Metric::SteadyOutputThroughput),
     ("Total token throughput", Metric::TotalTokenThroughput),
     ("Peak concurrency", Metric::MaxConcurrentRequests),
+    ("Connections", Metric::Connections),
 ];
 
 pub fn summary(analysis: &Analysis) -> String {

@@ -11,23 +11,22 @@ use brixbench_scenario::process::Processes;
 use brixbench_scenario::settings::Settings;
 use brixbench_store::{files, logs};
 use futures::FutureExt;
-use futures::future::LocalBoxFuture;
+use futures::future::{LocalBoxFuture, join_all, try_join_all};
 use regex::Regex;
 use reqwest::Url;
 
-use crate::cluster::{Cluster, Crashes, Pod, pod};
+use crate::cluster::{Cluster, Crashes, pod};
 use crate::http::Connection;
 use crate::local::{self, Servers};
 use crate::metrics::{Exporter, Role};
-use crate::providers;
 use crate::site::{Observed, Site};
+use crate::{Proof, providers};
 use crate::{Ui, probe};
 
 pub struct Deployment {
     place: Place,
     url: OnceLock<String>,
-    /// The serving pods as they were before the first load.
-    first_pods: OnceLock<Vec<Pod>>,
+
     settings: Arc<Settings>,
     ui: Ui,
 }
@@ -52,7 +51,7 @@ impl Deployment {
     }
 
     fn new(place: Place, settings: &Arc<Settings>, ui: &Ui) -> Self {
-        Self { place, url: OnceLock::new(), first_pods: OnceLock::new(), settings: settings.clone(), ui: ui.clone() }
+        Self { place, url: OnceLock::new(), settings: settings.clone(), ui: ui.clone() }
     }
 
     /// It can outlive a case, and then reports to the next.
@@ -79,14 +78,14 @@ impl Deployment {
     }
 
     /// Resets, deploys, and waits until requests like the job's are served. It may be cancelled at any point.
-    pub async fn start(&self, job: &LoadJob) -> Result<()> {
+    pub async fn start(&self, job: &LoadJob, proof: Proof) -> Result<()> {
         let limit = self.settings.ready_timeout;
         match &self.place {
             Place::Cluster(site) => {
                 let route = providers::deploy(site).await?;
                 let _ = self.url.set(route.url);
                 let Some(mut tunnel) = route.tunnel else { return Ok(()) };
-                let probe = probe::completions(&mut tunnel, job, true, limit, &self.ui);
+                let probe = probe::until_served(&mut tunnel, job, proof, true, limit, &self.ui);
                 site.cluster.watching(&site.serving_pods(), Crashes::Fail, probe).await
             }
             Place::Local(servers) => {
@@ -119,18 +118,25 @@ impl Deployment {
 
     async fn probe(&self, url: &str, job: &LoadJob, has_router: bool, limit: Duration) -> Result<()> {
         let _ = self.url.set(url.into());
-        probe::completions(&mut Connection::direct(url, job.options.insecure)?, job, has_router, limit, &self.ui).await
+        probe::until_served(
+            &mut Connection::direct(url, job.options.insecure)?,
+            job,
+            Proof::Completion,
+            has_router,
+            limit,
+            &self.ui,
+        )
+        .await
     }
 
     /// Checks and notes what is running now, and gives a future that ends with the cause when any of that stops.
     pub async fn disturbance(&self) -> Result<LocalBoxFuture<'_, anyhow::Error>> {
         Ok(match &self.place {
             Place::Cluster(site) => {
-                let selections = site.serving_pods();
-                let before = site.cluster.pods(&selections).await?;
                 providers::of(&site.stack).verify(site).await?;
-                self.first_pods.get_or_init(|| before.clone());
-                async move { site.cluster.disturbance(&selections, &before).await }.boxed_local()
+                let rosters = site.rosters().await?;
+                try_join_all(rosters.iter().map(|roster| site.cluster.call_roll(roster))).await?;
+                async move { site.cluster.disturbance(&rosters).await }.boxed_local()
             }
             Place::Local(servers) => servers.death().boxed_local(),
             Place::Endpoint(_) => std::future::pending().boxed_local(),
@@ -149,8 +155,11 @@ impl Deployment {
     pub async fn is_intact(&self) -> bool {
         match &self.place {
             Place::Cluster(site) => {
-                let now = site.cluster.pods(&site.serving_pods()).await;
-                now.is_ok_and(|now| self.first_pods.get().is_some_and(|first| pod::are_undisturbed(first, &now)))
+                let Ok(rosters) = site.rosters().await else { return false };
+                join_all(rosters.iter().map(|roster| site.cluster.is_unchanged(roster)))
+                    .await
+                    .into_iter()
+                    .all(|same| same)
             }
             Place::Local(servers) => servers.are_running().await,
             Place::Endpoint(_) => true,

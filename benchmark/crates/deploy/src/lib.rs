@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 use brixbench_model::{Note, Phase, Progress, Warning};
 pub use deployment::Deployment;
-pub use probe::Refusal;
+pub use probe::{Proof, Refusal};
 pub use providers::{aibrix_limit_warnings, storm_service_readiness};
 pub use site::{Observed, Site};
 pub use tools::remove_orphaned_scratch;

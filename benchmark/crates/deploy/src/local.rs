@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use brixbench_model::Topology;
 use brixbench_scenario::process::{Part, Process, Processes};
 use brixbench_scenario::settings::Settings;
-use brixbench_store::{files, redact};
+use brixbench_store::files;
 use futures::future::{join_all, select_all, try_join_all};
 use tokio::process::Command;
 use which::which;

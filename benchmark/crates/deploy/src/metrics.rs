@@ -75,18 +75,35 @@ impl Watched {
     }
 }
 
-pub struct Sampler(Vec<Watched>);
+/// The output tokens by the engines' own counters.
+#[derive(Clone, Copy, Debug)]
+pub struct Generated {
+    pub tokens: f64,
+    pub engines: usize,
+    /// Everything that might be an engine gave its page.
+    pub is_complete: bool,
+    /// Each page came from a pod or a process of its own, and so not through a router.
+    pub is_direct: bool,
+}
+
+pub struct Sampler {
+    watched: Vec<Watched>,
+    /// Something besides the known engines showed an engine's page, so it may be one itself.
+    has_doubles: bool,
+}
 
 impl Sampler {
     /// Takes the first sample.
     pub async fn start(exporters: Vec<Exporter>) -> Self {
-        let mut sampler = Self(exporters.into_iter().map(Watched::new).collect());
+        let mut sampler = Self { watched: exporters.into_iter().map(Watched::new).collect(), has_doubles: false };
         // One slow answer must not cost an engine its counters.
-        join_all(sampler.0.iter_mut().map(Watched::fetch)).await;
-        join_all(sampler.0.iter_mut().map(Watched::sample)).await;
+        join_all(sampler.watched.iter_mut().map(Watched::fetch)).await;
+        join_all(sampler.watched.iter_mut().map(Watched::sample)).await;
         // Where the engines are known, an engine's page from anything else is one of theirs, passed on.
-        let surest = sampler.0.iter().filter(|watched| watched.is_engine()).map(|watched| watched.exporter.role).min();
-        sampler.0.retain(|watched| !watched.is_engine() || Some(watched.exporter.role) == surest);
+        let surest =
+            sampler.watched.iter().filter(|watched| watched.is_engine()).map(|watched| watched.exporter.role).min();
+        let is_double = |watched: &mut Watched| watched.is_engine() && Some(watched.exporter.role) != surest;
+        sampler.has_doubles = sampler.watched.extract_if(.., is_double).count() > 0;
         sampler
     }
 
@@ -101,12 +118,12 @@ impl Sampler {
     }
 
     fn answering(&mut self) -> impl Iterator<Item = &mut Watched> {
-        self.0.iter_mut().filter(|watched| watched.pages.is_some())
+        self.watched.iter_mut().filter(|watched| watched.pages.is_some())
     }
 
     /// The exporters that prove nothing, each with its cause and the cure.
     pub fn warnings(&self) -> Vec<String> {
-        let has_any = self.0.iter().any(|watched| watched.pages.is_some());
+        let has_any = self.watched.iter().any(|watched| watched.pages.is_some());
         let warning = |watched: &Watched| {
             let Exporter { name, role, .. } = &watched.exporter;
             let name = if name.is_empty() { "the server" } else { name };
@@ -120,23 +137,41 @@ impl Sampler {
             let cause = watched.missing.as_ref().filter(|cause| is_expected || cause.is::<TooLarge>())?;
             Some(format!("there are no counters of {name}: {cause:#}; if its page is elsewhere, set `engine.metrics`"))
         };
-        self.0.iter().filter_map(warning).collect()
+        self.watched.iter().filter_map(warning).collect()
     }
 
     /// How far a counter rose over all engines; `None` where none exports it.
     pub fn rise(&self, counter: &str) -> Option<f64> {
-        self.0.iter().filter_map(|watched| watched.rise(|page| page.total(counter))).reduce(|a, b| a + b)
+        self.watched.iter().filter_map(|watched| watched.rise(|page| page.total(counter))).reduce(|a, b| a + b)
     }
 
     /// By each engine's own count, or else by its router's; so with the client's warm-up and ready check.
     pub fn requests_per_pod(&self) -> BTreeMap<String, u64> {
         let routed_to =
-            |url: &String| self.0.iter().find_map(|router| router.rise(|page| page.routed.get(url).copied()));
+            |url: &String| self.watched.iter().find_map(|router| router.rise(|page| page.routed.get(url).copied()));
         let count = |watched: &Watched| {
             let requests = watched.rise(Page::requests).or_else(|| routed_to(watched.exporter.url.as_ref()?))?;
             Some((watched.exporter.name.clone(), requests as u64))
         };
-        self.0.iter().filter(|watched| !watched.exporter.name.is_empty()).filter_map(count).collect()
+        self.watched.iter().filter(|watched| !watched.exporter.name.is_empty()).filter_map(count).collect()
+    }
+
+    /// `None` unless every known engine counts them soundly.
+    pub fn generated(&self) -> Option<Generated> {
+        let engines: Vec<_> = self.watched.iter().filter(|watched| watched.is_engine()).collect();
+        let counts = engines.iter().map(|engine| engine.rise(Page::generated_tokens));
+        Some(Generated {
+            tokens: counts.sum::<Option<f64>>().filter(|_| !engines.is_empty())?,
+            engines: engines.len(),
+            is_complete: self
+                .watched
+                .iter()
+                .all(|watched| watched.pages.is_some() || watched.exporter.role == Role::Router),
+            is_direct: !self.has_doubles
+                && engines
+                    .iter()
+                    .all(|engine| !engine.exporter.name.is_empty() && engine.exporter.role != Role::Router),
+        })
     }
 
     pub fn series(&self, time_zero: Timestamp, simulated: bool) -> EngineMetrics {
@@ -145,7 +180,7 @@ impl Sampler {
             let timed = samples.iter().map(|&(at, sample)| EngineSample { time_s: time_of(at), ..sample });
             EngineSeries { name: name.into(), samples: timed.collect() }
         };
-        let sound = || self.0.iter().filter(|watched| watched.contradiction.is_none());
+        let sound = || self.watched.iter().filter(|watched| watched.contradiction.is_none());
         let mut engines: Vec<_> =
             sound().flat_map(|watched| &watched.by_engine).map(|(name, samples)| series(name, samples)).collect();
         // Beside its workers, a frontend would count each request again.

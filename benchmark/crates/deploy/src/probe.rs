@@ -14,10 +14,19 @@ use crate::Ui;
 use crate::http::{Connection, NotHttp, Request};
 use crate::retry::growing_pause;
 
+const MODELS: &str = "/v1/models";
 /// Some stacks give errors for a minute after they list the model.
 const FOR_ERRORS: Duration = Duration::from_secs(180);
 const FOR_KNOWN_FAULTS: Duration = Duration::from_secs(60);
 pub const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+/// What shows that a server is ready for the load.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Proof {
+    Completion,
+    /// For an API that only vLLM's client speaks, or a key that only its pod has. The client's own check then follows.
+    Listing,
+}
 
 /// What an answer that is no completion means. It is the same for every provider.
 #[derive(Debug, PartialEq)]
@@ -61,17 +70,21 @@ impl Refusal {
 }
 
 /// A router may still be learning of its engines, so it has to answer several times in a row.
-pub async fn completions(
+pub async fn until_served(
     connection: &mut Connection,
     job: &LoadJob,
+    proof: Proof,
     has_router: bool,
     limit: Duration,
     ui: &Ui,
 ) -> Result<()> {
-    let request = request(job)?;
+    let request = match proof {
+        Proof::Completion => request(job)?,
+        Proof::Listing => Request { headers: headers(job)?, ..Request::get(MODELS) },
+    };
     let (started, mut first_error, mut said, mut streak) = (Instant::now(), None, String::new(), 0);
     while streak < if has_router { 3 } else { 1 } {
-        let Err((refusal, mut problem)) = attempt(connection, &request, job).await else {
+        let Err((refusal, mut problem)) = attempt(connection, &request, job, proof).await else {
             streak += 1;
             continue;
         };
@@ -82,7 +95,11 @@ pub async fn completions(
         let persists = refusal != Refusal::Starting
             && first_error.get_or_insert_with(Instant::now).elapsed() >= refusal.patience();
         if persists || started.elapsed() >= limit {
-            bail!("no completion from {} after {} s: {problem}", request.path, started.elapsed().as_secs());
+            bail!(
+                "no completion from {} after {} s: {problem}",
+                redact::text(&request.path),
+                started.elapsed().as_secs()
+            );
         }
         if started.elapsed() > Duration::from_secs(3) && problem != said {
             ui.note(&format!("no completion yet: {problem}"));
@@ -93,10 +110,23 @@ pub async fn completions(
     Ok(())
 }
 
-async fn attempt(connection: &mut Connection, request: &Request, job: &LoadJob) -> Result<(), (Refusal, String)> {
+async fn attempt(
+    connection: &mut Connection,
+    request: &Request,
+    job: &LoadJob,
+    proof: Proof,
+) -> Result<(), (Refusal, String)> {
     let answer = connection.send(request, Duration::from_secs(120)).await;
     let (status, body) = answer.map_err(|error| (Refusal::Starting, format!("{error:#}")))?;
-    if status == StatusCode::OK && job.options.api().is_reply(&body) {
+    let is_served = match proof {
+        Proof::Completion => status == StatusCode::OK && job.options.api().is_reply(&body),
+        Proof::Listing if status == StatusCode::OK && model_names(&body).is_empty() => {
+            return Err((Refusal::Starting, "it lists no model".into()));
+        }
+        // One that has no list, or keeps it behind the key, is up all the same.
+        Proof::Listing => !status.is_server_error(),
+    };
+    if is_served {
         return Ok(());
     }
     let body = String::from_utf8_lossy(&body);
@@ -106,9 +136,13 @@ async fn attempt(connection: &mut Connection, request: &Request, job: &LoadJob) 
 }
 
 async fn models(connection: &mut Connection, like: &Request) -> Vec<String> {
-    let request = Request { headers: like.headers.clone(), ..Request::get("/v1/models") };
+    let request = Request { headers: like.headers.clone(), ..Request::get(MODELS) };
     let Ok((_, body)) = connection.send(&request, Duration::from_secs(10)).await else { return Vec::new() };
-    let list: Value = serde_json::from_slice(&body).unwrap_or_default();
+    model_names(&body)
+}
+
+fn model_names(body: &[u8]) -> Vec<String> {
+    let list: Value = serde_json::from_slice(body).unwrap_or_default();
     list["data"].as_array().into_iter().flatten().filter_map(|card| card["id"].as_str().map(Into::into)).collect()
 }
 

@@ -7,22 +7,34 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use brixbench_model::Phase;
 use brixbench_scenario::Stack;
 use brixbench_scenario::manifest::Object;
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::sync::SetOnce;
+use tokio::sync::{OnceCell, SetOnce};
 
 pub use self::collect::Observed;
-use crate::cluster::{Cluster, Crashes, Deployment, Editor, Helm, ObjectRef, Pods};
+use crate::cluster::{Cluster, Crashes, Deployment, Editor, Helm, Leeway, ObjectRef, Pods, Roster};
 use crate::tools::Commands;
 
 /// On a client's pods, with the client's name as its value.
 pub const CLIENT_LABEL: &str = "brixbench.aibrix.ai/client";
 const AWAITED: [&str; 7] = ["Deployment", "StatefulSet", "ReplicaSet", "DaemonSet", "LeaderWorkerSet", "Job", "Pod"];
+
+/// Kinds that start nothing, and decide whether a pod is admitted.
+const SETTINGS: [&str; 8] = [
+    "Namespace",
+    "ServiceAccount",
+    "Secret",
+    "ConfigMap",
+    "LimitRange",
+    "ResourceQuota",
+    "PriorityClass",
+    "RuntimeClass",
+];
 
 pub struct Site {
     pub(crate) cluster: Cluster,
@@ -35,6 +47,11 @@ pub struct Site {
     pub(crate) was_running: OnceLock<bool>,
     /// A shared gateway, as the case set it.
     pub(crate) gateway: OnceLock<Deployment>,
+    /// The client's pod, to be dry-run before any engine is applied.
+    pub(crate) client_pod: OnceLock<Object>,
+    /// The engines as they became ready, and the rest of the serving path as it was at the first load.
+    engines: OnceCell<Vec<Roster>>,
+    others: OnceCell<Vec<Roster>>,
     state: Mutex<State>,
 }
 
@@ -59,6 +76,9 @@ impl Site {
             applied: SetOnce::new(),
             was_running: OnceLock::new(),
             gateway: OnceLock::new(),
+            client_pod: OnceLock::new(),
+            engines: OnceCell::new(),
+            others: OnceCell::new(),
             state: Mutex::default(),
         }
     }
@@ -69,7 +89,15 @@ impl Site {
 
     pub(crate) async fn apply_engine(&self) -> Result<()> {
         let _ = self.was_running.set(!self.cluster.pods(&self.engine_pods()).await?.is_empty());
-        let _ = self.applied.set(self.editor.apply(&self.stack.manifest.objects).await?);
+        let is_setting = |object: &Object| SETTINGS.contains(&object.kind.as_str());
+        let (settings, rest): (Vec<_>, Vec<_>) = self.stack.manifest.objects.iter().cloned().partition(is_setting);
+        let mut applied = self.editor.apply(&settings).await?;
+        if let Some(pod) = self.client_pod.get() {
+            let rehearsal = self.cluster.rehearse_creation(pod, &self.stack.namespace).await;
+            rehearsal.context("the client's pod would be refused, so no engine was started")?;
+        }
+        applied.extend(self.editor.apply(&rest).await?);
+        let _ = self.applied.set(applied);
         Ok(())
     }
 
@@ -80,7 +108,26 @@ impl Site {
         let workloads = applied.filter(|target| AWAITED.contains(&target.kind.as_str()));
         let standard = try_join_all(workloads.map(|target| self.cluster.await_ready(target, limit)));
         let all = async { tokio::try_join!(standard, custom).map(drop) };
-        self.cluster.watching(&self.engine_pods(), Crashes::Fail, all).await
+        self.cluster.watching(&self.engine_pods(), Crashes::Fail, all).await?;
+        // An operator that we do not know may have made no pod yet.
+        if self.stack.manifest.objects.iter().any(Object::is_workload) {
+            self.engine_rosters().await?;
+        }
+        Ok(())
+    }
+
+    async fn engine_rosters(&self) -> Result<&Vec<Roster>> {
+        let (selections, leeway) =
+            (self.engine_pods(), if self.stack.is_elastic { Leeway::Elastic } else { Leeway::None });
+        let take = || try_join_all(selections.iter().map(|pods| self.cluster.ready_roster(pods, leeway)));
+        self.engines.get_or_try_init(take).await
+    }
+
+    /// Of the whole serving path. They are taken once, so that every load on it is held to the same pods.
+    pub(crate) async fn rosters(&self) -> Result<Vec<Roster>> {
+        let selections: Vec<_> = self.state.lock().others.iter().map(|(_, pods)| pods.clone()).collect();
+        let take = || try_join_all(selections.iter().map(|pods| self.cluster.roster(pods, Leeway::Growth)));
+        Ok([&self.engine_rosters().await?[..], self.others.get_or_try_init(take).await?].concat())
     }
 
     /// Waits for the Deployments and StatefulSets among `objects`, unless one of their pods fails. Gives their pods.

@@ -3,6 +3,7 @@
 //! The calling thread keeps the schedule: it makes each prompt ahead of its time, sleeps, waits for a slot and hands
 //! the conversation to a lane. A lane is a thread with its own event loop and connections, and shares no socket.
 
+mod addresses;
 mod connection;
 mod exchange;
 mod lane;
@@ -11,7 +12,7 @@ mod socket;
 
 use std::num::NonZero;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Duration;
@@ -20,6 +21,7 @@ use anyhow::Result;
 use brixbench_model::{Record, RequestPhase};
 use tokio_util::sync::CancellationToken;
 
+use self::addresses::Addresses;
 use self::lane::{Admission, Freed, Lane};
 use crate::request::Template;
 use crate::response::Texts;
@@ -41,6 +43,8 @@ pub struct Settings {
     pub template: Template,
     pub keep_headers: Arc<[String]>,
     pub stall_timeout_ns: i64,
+    pub request_timeout_ns: i64,
+    pub keeps_connections: bool,
     pub think_ns: i64,
     pub quick_ack: bool,
     pub client: u32,
@@ -51,8 +55,8 @@ pub struct Settings {
 
 struct Shared {
     settings: Settings,
-    /// Which of the target's addresses answered last.
-    good_address: AtomicUsize,
+    addresses: Addresses,
+    connections: AtomicU32,
     resent: AtomicU64,
 }
 
@@ -88,9 +92,15 @@ impl Engine {
     pub fn new(settings: Settings) -> Result<Self> {
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
         let wanted = settings.cap.map_or(MAX_LANES, |cap| cap.div_ceil(STREAMS_PER_LANE) as usize);
-        let shared = Arc::new(Shared { settings, good_address: AtomicUsize::new(0), resent: AtomicU64::new(0) });
+        let addresses = Addresses::new(&settings.target.addresses);
+        let shared =
+            Arc::new(Shared { settings, addresses, connections: AtomicU32::new(0), resent: AtomicU64::new(0) });
         let lanes = (0..wanted.min(cores).min(MAX_LANES)).map(|index| Lane::new(index, shared.clone()));
         Ok(Self { lanes: lanes.collect::<Result<_>>()?, shared })
+    }
+
+    pub fn addresses(&self) -> &Addresses {
+        &self.shared.addresses
     }
 
     /// Requests that went out again because the server had closed the kept connection that they were put on.
@@ -135,7 +145,7 @@ impl Engine {
     }
 }
 
-/// The concurrency cap. A slot stays with its lane, so there are never more connections than slots.
+/// The concurrency cap. A slot stays with its lane, so an address never has more connections than there are slots.
 struct Slots {
     unused: u64,
     freed: Receiver<Freed>,

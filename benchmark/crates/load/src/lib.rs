@@ -22,4 +22,6 @@ mod workload;
 
 pub use self::control::Control;
 pub use self::run::{Prepared, prepare};
+pub use self::server::ignored_proxy;
 pub use self::tls::install_tls;
+pub use self::workload::check_dataset;

@@ -36,6 +36,9 @@ pub fn headers(job: &LoadJob) -> Result<Vec<(String, String)>> {
         let login: Vec<u8> = percent_decode_str(&login).collect();
         set("authorization", &format!("Basic {}", BASE64_STANDARD.encode(login)));
     }
+    if job.options.connection_per_request {
+        set("connection", "close");
+    }
     if let Some(strategy) = &job.options.routing_strategy {
         set("routing-strategy", strategy);
     }
@@ -55,6 +58,10 @@ pub struct Template {
     /// `None` where the user has set the header.
     id_prefix: Option<String>,
     pub api: Api,
+    /// Where requests go.
+    pub path: String,
+    /// The limit on a reply is the one that [`Self::render`] is given.
+    pub sets_length: bool,
     /// As JSON strings: the model, or its adapters. Empty where `--extra-body` has the key.
     models: Vec<String>,
     /// Assigns adapters at random where set, and in turn otherwise.
@@ -82,6 +89,8 @@ impl Template {
         };
         Ok(Self {
             head,
+            path: url.path().into(),
+            sets_length: !options.overrides_output_len(),
             id_prefix: headers.iter().all(|(name, _)| name != "x-request-id").then_some(id_prefix),
             api,
             models,
@@ -91,7 +100,14 @@ impl Template {
         })
     }
 
-    pub fn render(&self, position: u64, request_id: &str, history: &[String], max_tokens: u32) -> Vec<u8> {
+    pub fn render(
+        &self,
+        position: u64,
+        request_id: &str,
+        system: Option<&str>,
+        history: &[String],
+        max_tokens: u32,
+    ) -> Vec<u8> {
         let mut body = String::from("{");
         if !self.models.is_empty() {
             let count = self.models.len() as u64;
@@ -103,7 +119,7 @@ impl Template {
             body += &format!("\"{key}\":{max_tokens},");
         }
         body += &self.members;
-        let (key, prompt) = self.api.prompt(history);
+        let (key, prompt) = self.api.prompt(system, history);
         body += &format!("\"{key}\":{prompt}}}");
         let id = self.id_prefix.as_ref().map(|prefix| format!("x-request-id: {prefix}{request_id}\r\n"));
         format!("{}{}content-length: {}\r\n\r\n{body}", self.head, id.unwrap_or_default(), body.len()).into_bytes()
@@ -117,6 +133,7 @@ fn members(options: &LoadOptions) -> JsonObject {
         ("stream_options", json!({"include_usage": true})),
         ("ignore_eos", json!(options.ignore_eos.then_some(true))),
         ("logprobs", json!(options.logprobs)),
+        ("chat_template_kwargs", json!(options.chat_template_kwargs.as_ref().filter(|_| options.api() == Api::Chat))),
         ("temperature", json!(options.temperature)),
         ("top_p", json!(options.top_p)),
         ("top_k", json!(options.top_k)),

@@ -103,6 +103,10 @@ impl Response {
         self.reply.last_token_ns
     }
 
+    pub fn token_events(&self) -> u64 {
+        self.reply.token_events()
+    }
+
     /// The events so far, of any kind.
     pub fn events(&self) -> u64 {
         self.reply.events

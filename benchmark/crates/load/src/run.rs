@@ -71,6 +71,10 @@ pub fn prepare(job: &LoadJob, control: &Control) -> Result<Prepared> {
         template: Template::new(&job.options, &model, &headers)?,
         keep_headers: ROUTING_HEADERS.map(String::from).into_iter().chain(keep_headers).collect(),
         stall_timeout_ns: clock::from_seconds(job.options.stall_timeout_sec),
+        request_timeout_ns: clock::from_seconds(job.options.request_timeout_sec),
+        keeps_connections: !headers
+            .iter()
+            .any(|(name, value)| name == "connection" && value.eq_ignore_ascii_case("close")),
         think_ns: clock::from_seconds(job.options.multi_turn_delay_ms / 1e3),
         quick_ack: job.options.quick_ack,
         client: job.client,
@@ -82,6 +86,7 @@ pub fn prepare(job: &LoadJob, control: &Control) -> Result<Prepared> {
     let recorder = Recorder { tokenizer, keeps_text: job.options.save_detailed, control: control.clone() };
     let mut prepared = Prepared { job, workload, engine, recorder, warmup: Vec::new(), planned };
     prepared.await_ready(control)?;
+    prepared.engine.addresses().survey();
     prepared.warm_up(control);
     ensure!(!control.is_stopped(), STOPPED);
     Ok(prepared)
@@ -114,6 +119,7 @@ impl Prepared {
             simulation: job.simulation,
             clock_skew_bound_ns: None,
             imported: None,
+            tokenizer: Some(recorder.tokenizer.identity().into()),
         };
         let mut writer = Writer::create(records, &header)?;
         control.begin(zero_ns, planned.map(|(_, mine)| mine));
@@ -148,6 +154,11 @@ impl Prepared {
         let throttled = limits::throttled().zip(throttled_before).map(|(after, before)| after.saturating_sub(before));
         if let Some(time) = throttled.filter(|time| *time >= Duration::from_millis(10)) {
             control.warn(format!("the client's CPU limit held it back for {time:.2?}; give it more CPU"));
+        }
+        let left_out = engine.addresses().left_out();
+        if !left_out.is_empty() {
+            let left_out = brixbench_model::joined(&left_out, ", ");
+            control.warn(format!("of the server's addresses, {left_out} did not answer, so the others took the load"));
         }
         if engine.resent() > 0 {
             let count = engine.resent();

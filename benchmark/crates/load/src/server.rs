@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use brixbench_model::LoadOptions;
-use brixbench_store::redact;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use serde::Deserialize;
@@ -29,11 +28,19 @@ pub struct ListedModel {
     pub root: Option<String>,
 }
 
+/// Ends the message of a connection that failed, where other programs would have gone through a proxy.
+pub fn ignored_proxy() -> String {
+    let names = ["https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"];
+    let set = names.into_iter().find(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty()));
+    set.map(|name| format!(" ({name} is set, and the load never goes through a proxy)")).unwrap_or_default()
+}
+
 impl Server {
     pub fn resolve(options: &LoadOptions) -> Result<Self> {
         let url = Url::parse(&options.server())?;
         let host = url.host().context("the server's address has no host")?;
-        let addresses = url.socket_addrs(|| None).with_context(|| format!("cannot find the host {host}"))?;
+        let addresses =
+            url.socket_addrs(|| None).with_context(|| format!("cannot find the host {host}{}", ignored_proxy()))?;
         let tls_name = match host {
             _ if url.scheme() != "https" => None,
             Host::Domain(name) => Some(name.to_owned().try_into()?),
@@ -70,6 +77,6 @@ impl Server {
             let body = response.map_err(reqwest::Error::without_url)?.bytes().await?;
             serde_json::from_slice::<List>(&body)?.data.into_iter().next().context("the list is empty")
         };
-        attempt.await.with_context(|| format!("no --model was given, and {url} names none"))
+        attempt.await.with_context(|| format!("no --model was given, and {url} names none{}", ignored_proxy()))
     }
 }

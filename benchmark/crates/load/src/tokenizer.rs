@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use brixbench_store::files::{self, MIB};
+use sha2::{Digest, Sha256};
 
 pub(crate) use self::words::Words;
 use crate::Control;
@@ -17,6 +18,11 @@ pub const BUILTIN: &str = "builtin";
 const FILE: &str = "tokenizer.json";
 const MAX_BYTES: u64 = 256 * MIB;
 
+/// There is no such tokenizer to be had, and another try would find none either.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Absent(String);
+
 /// The `tokenizer.json` of a file, a folder or a Hugging Face name, which is downloaded unless it is cached.
 ///
 /// Blocks, and must not be called from an async task.
@@ -24,25 +30,31 @@ pub fn locate(name: &str) -> Result<PathBuf> {
     let path = Path::new(name);
     if path.is_dir() {
         let file = path.join(FILE);
-        ensure!(file.is_file(), "{name} holds no {FILE}; `save_pretrained` of transformers writes one");
+        let advice = format!("`save_pretrained` of transformers writes one, or use `--tokenizer {BUILTIN}`");
+        ensure!(file.is_file(), Absent(format!("{name} holds no {FILE}; {advice}")));
         Ok(file)
     } else if path.exists() {
         Ok(path.into())
     } else if hub::is_repository(name) {
         hub::fetch(name).with_context(|| format!("`{name}` is no file or folder, and Hugging Face did not provide it"))
     } else {
-        bail!("there is no tokenizer at {name}; give a folder, a {FILE}, a Hugging Face name or `{BUILTIN}`")
+        let advice = format!("give a folder, a {FILE}, a Hugging Face name or `{BUILTIN}`");
+        bail!(Absent(format!("there is no tokenizer at {name}; {advice}")))
     }
 }
 
 pub(crate) struct Tokenizer {
     name: String,
+    /// The same wherever the file came from.
+    identity: String,
     /// `None` is the built-in one.
     model: Option<tokenizers::Tokenizer>,
 }
 
 impl Tokenizer {
     /// The tokenizer that was asked for, or else the model's, or else the built-in one with a warning.
+    ///
+    /// A hub that fails is an error: falling back would make the prompts depend on its luck.
     pub fn choose(asked: Option<&str>, model: &str, control: &Control) -> Result<Self> {
         if let Some(name) = asked {
             return Self::load(name).context("--tokenizer");
@@ -51,9 +63,14 @@ impl Tokenizer {
         let of_model = if model.contains('/') || Path::new(model).is_dir() {
             Self::load(model)
         } else {
-            Err(anyhow!("`{}` is neither a folder nor a Hugging Face name", model.escape_debug()))
+            Err(Absent(format!("`{}` is neither a folder nor a Hugging Face name", model.escape_debug())).into())
         };
         of_model.or_else(|error| {
+            if !error.is::<Absent>() {
+                return Err(
+                    error.context(format!("cannot load the model's tokenizer; name one, or `--tokenizer {BUILTIN}`"))
+                );
+            }
             control.warn(format!(
                 "using the built-in tokenizer, so the server may count other prompt lengths; \
                  set --tokenizer to the model's ({error:#})"
@@ -64,7 +81,7 @@ impl Tokenizer {
 
     fn load(name: &str) -> Result<Self> {
         if name == BUILTIN {
-            return Ok(Self { name: name.into(), model: None });
+            return Ok(Self { name: name.into(), identity: BUILTIN.into(), model: None });
         }
         let path = locate(name)?;
         let parse = |json: String| -> tokenizers::Result<_> {
@@ -73,13 +90,18 @@ impl Tokenizer {
             model.with_padding(None).with_truncation(None)?;
             Ok(model)
         };
-        let model = parse(files::read_text(&path, MAX_BYTES)?);
-        let model = model.map_err(|error| anyhow!("{} is not a tokenizer: {error}", path.display()))?;
-        Ok(Self { name: name.into(), model: Some(model) })
+        let json = files::read_text(&path, MAX_BYTES)?;
+        let identity = format!("SHA-256 {}", hex::encode(&Sha256::digest(&json)[..8]));
+        let model = parse(json).map_err(|error| anyhow!("{} is not a tokenizer: {error}", path.display()))?;
+        Ok(Self { name: name.into(), identity, model: Some(model) })
     }
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    pub fn identity(&self) -> &str {
+        &self.identity
     }
 
     /// Without special tokens.

@@ -2,12 +2,15 @@
 
 mod prose;
 mod rows;
+mod sharegpt;
 mod texts;
 mod trace;
 
+use std::path::Path;
+
 use anyhow::{Context, Result};
 use brixbench_api::Api;
-use brixbench_model::{Dataset, LoadOptions};
+use brixbench_model::{Dataset, LoadOptions, RangeRatio};
 use rand::RngExt;
 use rand::seq::SliceRandom;
 
@@ -21,6 +24,8 @@ use crate::{Control, schedule};
 /// One message of the user's.
 #[derive(Clone)]
 pub struct Turn {
+    /// What stands before the first turn. `tokens` includes it.
+    pub system: Option<String>,
     pub text: String,
     pub tokens: u32,
     pub max_tokens: u32,
@@ -42,6 +47,15 @@ enum Prompts {
     /// In the order of sending. Arrivals past the end draw one.
     Texts(Vec<Vec<Turn>>),
     Trace(Vec<TracedRequest>),
+}
+
+/// Reads a dataset's whole file, so that a bad row shows before anything is deployed. It needs no tokenizer.
+pub fn check_dataset(options: &LoadOptions, path: &Path) -> Result<()> {
+    match options.dataset_name {
+        Dataset::Random | Dataset::PrefixRepetition => Ok(()),
+        Dataset::Sharegpt | Dataset::Custom => texts::check(&rows::File::read(path)?, &options.resolved()),
+        Dataset::TimedTrace => trace::read(path, options, &Control::default()).map(drop),
+    }
 }
 
 impl Workload {
@@ -169,7 +183,7 @@ impl Workload {
             let mut text = String::new();
             self.prose.write(pass, Purpose::Prefix, [prefix.0, 0], shared, &mut text);
             self.prose.write(pass, Purpose::Words, [id, turn.into()], own, &mut text);
-            Turn { text, tokens: shared + own, max_tokens }
+            Turn { system: None, text, tokens: shared + own, max_tokens }
         };
         (0..self.options.turns()).map(make).collect()
     }
@@ -177,14 +191,11 @@ impl Workload {
     /// As in vLLM, the input length includes the tokens that the server will add, and the prefix comes on top.
     fn random_lengths(&self) -> [std::ops::RangeInclusive<u32>; 2] {
         let options = &self.options;
-        let range = |mean: u32, ratio: f64, least: u32| {
-            let [low, high] = [(f64::from(mean) * (1.0 - ratio)).floor(), (f64::from(mean) * (1.0 + ratio)).ceil()];
-            (low as u32).max(least)..=(high as u32).max(least)
-        };
+
         let input = options.random_input_len.saturating_sub(self.special_tokens);
         [
-            range(input, options.random_range_ratio.input, (options.random_prefix_len == 0).into()),
-            range(options.random_output_len, options.random_range_ratio.output, 1),
+            RangeRatio::around(input, options.random_range_ratio.input, (options.random_prefix_len == 0).into()),
+            RangeRatio::around(options.random_output_len, options.random_range_ratio.output, 1),
         ]
     }
 

@@ -55,6 +55,11 @@ impl Metrics {
         Some(self.read(INVALID_REASONS).unwrap_or_else(|| vec![stored.to_string()]))
     }
 
+    /// `None` in another tool's result.
+    pub fn warnings(&self) -> Option<Vec<String>> {
+        self.read("warnings")
+    }
+
     pub fn set_findings(&mut self, Findings { invalid, warnings }: &Findings) {
         self.insert(INVALID_REASONS.into(), invalid.iter().map(ToString::to_string).collect());
         self.insert("warnings".into(), warnings.iter().map(ToString::to_string).collect());

@@ -49,22 +49,36 @@ pub enum Invalid {
     #[display("no request was measured")]
     NoRequests,
     #[display("all {failed} requests failed{}", most_often(commonest))]
-    AllFailed { failed: f64, commonest: Option<String> },
+    AllFailed {
+        failed: f64,
+        commonest: Option<String>,
+    },
     #[display(
         "{failed} of {attempts} requests failed ({:.1}%), over the budget of {budget_pct}%{}",
         100.0 * failed / attempts,
         most_often(commonest)
     )]
-    TooManyErrors { failed: f64, attempts: f64, budget_pct: f64, commonest: Option<String> },
+    TooManyErrors {
+        failed: f64,
+        attempts: f64,
+        budget_pct: f64,
+        commonest: Option<String>,
+    },
     #[display(
         "client-limited: the client's own p99 lag of {lag_ms:.0} ms is over {limit_ms} ms and a tenth of the median \
          TTFT; give it more CPU, or use more clients"
     )]
-    ClientLag { lag_ms: f64, limit_ms: f64 },
+    ClientLag {
+        lag_ms: f64,
+        limit_ms: f64,
+    },
     #[display("client-limited: {_0} requests failed through the client's own fault")]
     ClientFailures(u64),
     #[display("the file states {stated} completed requests, but its arrays hold {found}")]
-    CountsDisagree { stated: f64, found: f64 },
+    CountsDisagree {
+        stated: f64,
+        found: f64,
+    },
     #[display("no engine's log matches `{_0}`")]
     NoLogLine(String),
     #[display("no engine exports the counter {_0}")]
@@ -73,9 +87,14 @@ pub enum Invalid {
     FlatCounter(String),
     /// `header` is a name, with the pattern that its values had to match.
     #[display("{matching} of {completed} responses had a header {header}")]
-    HeaderMissing { matching: u64, completed: u64, header: String },
+    HeaderMissing {
+        matching: u64,
+        completed: u64,
+        header: String,
+    },
     /// In the provider's words: something else than the case's engines answered.
     ServedByOthers(String),
+    TokensDisagree(TokensDisagree),
 }
 
 /// What a reader of the figures should know, although they stand.
@@ -90,7 +109,7 @@ pub enum Warning {
     },
     #[display(
         "only {achieved:.2} of the {offered:.2} requests/s on offer were sent in time, so TTFT and E2EL leave out a \
-         wait; read ttft_from_schedule and e2el_from_schedule"
+         wait; read ttft_from_schedule and e2el_from_schedule, and raise `concurrency` or give the client more CPU"
     )]
     SentLate {
         achieved: f64,
@@ -102,7 +121,7 @@ pub enum Warning {
         from_send: f64,
     },
     #[display(
-        "prompt lengths drift by {:+.1}% in the server's count; it adds a chat template, or has another tokenizer",
+        "prompt lengths drift by {:+.1}% in the server's count; it adds text, or has another tokenizer than `tokenizer`",
         100.0 * share
     )]
     InputLengthDrift {
@@ -123,10 +142,61 @@ pub enum Warning {
     HeldFirstTokens {
         requests: f64,
     },
-    #[display("a chunk holds {tokens:.1} tokens, so ITL is the time between chunks; TPOT is per token")]
+    #[display("a chunk holds {tokens:.1} tokens, so ITL is the time between chunks{}", understated(*tpot_error))]
     LargeChunks {
         tokens: f64,
+        /// How far TPOT may be too low, where the server does not count the first chunk's tokens.
+        tpot_error: Option<f64>,
     },
+    #[display(
+        "replies are {:+.1}% off the output length that was asked for, which moves E2EL and the throughputs; {}",
+        100.0 * share,
+        if *share < 0.0 { SHORT_REPLIES } else { LONG_REPLIES }
+    )]
+    OutputLengthDrift {
+        share: f64,
+    },
+    #[display(
+        "{requests} replies arrived all at once, so their TTFT is their E2EL, and TPOT and ITL are {}; a gateway \
+         likely buffers the stream, so turn its buffering or compression off",
+        if *is_most { "left out" } else { "too low" }
+    )]
+    Buffered {
+        requests: f64,
+        is_most: bool,
+    },
+    #[display(
+        "the server counted {tokens} tokens of reasoning that it did not stream, so TTFT includes them and TPOT \
+         leaves them out; have it stream its reasoning, or turn reasoning off"
+    )]
+    HiddenReasoning {
+        tokens: f64,
+    },
+    #[display(
+        "{requests} replies began with an event long before their tokens, so TTFT may be too low and TPOT too high: \
+         older releases of vLLM's client take a bare role for a token; use a newer one, or `kind: native`"
+    )]
+    EarlyRole {
+        requests: f64,
+    },
+    #[display(
+        "the concurrency cap held {requests} requests back, so the server got a smoother load than was planned, and \
+         TTFT leaves out their wait; raise `concurrency`, or set it to false"
+    )]
+    HeldByCap {
+        requests: f64,
+    },
+    #[display("the timeslices are {seconds} s long, since the run would have had too many")]
+    WiderSlices {
+        seconds: f64,
+    },
+    #[display(
+        "{} served next to none of the load, so the figures are those of fewer engines; behind a plain Service, which \
+         picks a pod for each connection, set `connection-per-request`, and otherwise look at the router",
+        _0.join(", ")
+    )]
+    IdleEngines(Vec<String>),
+    TokensDisagree(TokensDisagree),
     #[display("the file does not state its goodput limits; give --goodput for goodput by slice")]
     UnknownGoodputLimits,
     #[display("there are no timeslices: {reason}")]
@@ -148,6 +218,22 @@ pub enum Warning {
     Export(String),
 }
 
+const SHORT_REPLIES: &str = "the server ignores `ignore_eos`, or its context is too short for these lengths";
+const LONG_REPLIES: &str = "the server ignores the limit; if it knows only `max_tokens`, give that in `extra-body`";
+
+/// The engines' own counters against the client's total.
+#[derive(Clone, Copy, Debug, PartialEq, Display)]
+#[display(
+    "the engines generated {engines} tokens and the client received {client}: {}",
+    if engines > client { "something else loads them too; give the case its own" } else { NOT_ALL_COUNTED }
+)]
+pub struct TokensDisagree {
+    pub engines: f64,
+    pub client: f64,
+}
+
+const NOT_ALL_COUNTED: &str = "a cache or other engines answered too, or `engine.metrics` should list more pages";
+
 /// What checking a load's figures found.
 #[derive(Clone, Debug, Default)]
 pub struct Findings {
@@ -157,6 +243,17 @@ pub struct Findings {
 
 pub fn joined(findings: &[impl ToString], separator: &str) -> String {
     findings.iter().map(ToString::to_string).collect::<Vec<_>>().join(separator)
+}
+
+fn understated(share: Option<f64>) -> String {
+    let say = |share: f64| {
+        format!(
+            ", and TPOT is understated by up to {:.1}% if the first chunk is as large; a server that sends usage in \
+             each chunk shows the true figure",
+            100.0 * share
+        )
+    };
+    share.map(say).unwrap_or_default()
 }
 
 fn most_often(message: &Option<String>) -> String {

@@ -72,10 +72,17 @@ metrics! {
     OfferedRequestRate: "offered_request_rate", RequestsPerSecond, None;
     AchievedRequestRate: "achieved_request_rate", RequestsPerSecond, Some(HigherIsBetter);
     InputLengthDrift: "input_length_drift", Ratio, None;
+    OutputLengthDrift: "output_length_drift", Ratio, None;
     TotalCachedTokens: "total_cached_tokens", Tokens, Some(HigherIsBetter);
     CachedTokenShare: "cached_token_share", Ratio, Some(HigherIsBetter);
     RequestsWithEstimatedTokens: "requests_with_estimated_tokens", Requests, None;
     RequestsWithHeldFirstTokens: "requests_with_held_first_tokens", Requests, None;
+    RequestsBuffered: "requests_buffered", Requests, None;
+    RequestsWithEarlyRole: "requests_with_early_role", Requests, None;
+    RequestsWithCountedFirstChunk: "requests_with_counted_first_chunk", Requests, None;
+    RequestsHeldByCap: "requests_held_by_cap", Requests, None;
+    TotalHiddenTokens: "total_hidden_tokens", Tokens, None;
+    Connections: "connections", Ratio, None;
     TokensPerChunk: "tokens_per_chunk", Ratio, None;
     ClockSkewBoundMs: "clock_skew_bound_ms", Milliseconds, None;
     @latencies {
@@ -120,7 +127,7 @@ pub enum Unit {
     Tokens,
     RequestsPerSecond,
     TokensPerSecond,
-    /// A quotient, such as a share between 0 and 1.
+    /// A plain number, such as a share between 0 and 1.
     Ratio,
 }
 

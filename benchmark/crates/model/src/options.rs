@@ -13,8 +13,10 @@ use serde::{Deserialize, Serialize};
 
 pub use self::flags::{OWN_FLAGS, VLLM_ONLY_FLAGS};
 
-pub use self::validate::{InvalidOption, MAX_REQUESTS, MAX_TOKENS};
-pub use self::values::{Backend, Dataset, JsonObject, Limit, LimitedMetric, LoraAssignment, RampUp, RangeRatio, Rate};
+pub use self::validate::{InvalidOption, MAX_REQUESTS, MAX_SLICES, MAX_TOKENS};
+pub use self::values::{
+    Backend, Dataset, JsonObject, Limit, LimitedMetric, LoraAssignment, RampUp, RangeRatio, Rate, TokenizerMode,
+};
 
 // These are stored in `records.arrow`, so every field must keep its name and have a default.
 #[derive(Clone, Debug, PartialEq, Parser, Serialize, Deserialize)]
@@ -59,12 +61,18 @@ pub struct LoadOptions {
     /// Acknowledge each reply's packets at once, for servers that hold tokens back until then (Linux only)
     #[arg(long, help_heading = "Server")]
     pub quick_ack: bool,
+    /// Open a new connection for each request, so that a Service, which picks a pod for each, spreads the load
+    #[arg(long, help_heading = "Server")]
+    pub connection_per_request: bool,
     /// Wait up to this long for a first completion; 0 skips the check
     #[arg(long, default_value_t = 0, value_name = "SECONDS", help_heading = "Server")]
     pub ready_check_timeout_sec: u64,
     /// Fail a request that goes this long without a token
     #[arg(long, default_value_t = 600.0, value_name = "SECONDS", help_heading = "Server")]
     pub stall_timeout_sec: f64,
+    /// Fail a request that takes this long in all
+    #[arg(long, default_value_t = 21600.0, value_name = "SECONDS", help_heading = "Server")]
+    pub request_timeout_sec: f64,
 
     #[arg(long, value_enum, default_value_t = Dataset::Random, help_heading = "Prompts")]
     pub dataset_name: Dataset,
@@ -77,6 +85,9 @@ pub struct LoadOptions {
     /// Has no effect: no code of a model is ever run
     #[arg(long, hide = true)]
     pub trust_remote_code: bool,
+    /// Has no effect: both modes read tokenizer.json
+    #[arg(long, value_enum, hide = true)]
+    pub tokenizer_mode: Option<TokenizerMode>,
     /// Fixes lengths, order and arrival times
     #[arg(long, default_value_t = 0, help_heading = "Prompts")]
     pub seed: u64,
@@ -201,6 +212,9 @@ pub struct LoadOptions {
     /// Keys to add to each request's body; they beat the flags
     #[arg(long, value_name = "JSON", value_parser = values::json_object, help_heading = "Sampling")]
     pub extra_body: Option<JsonObject>,
+    /// Arguments for the server's chat template, such as {"enable_thinking": false}
+    #[arg(long, value_name = "JSON", value_parser = values::json_object, help_heading = "Sampling")]
+    pub chat_template_kwargs: Option<JsonObject>,
     /// Adapters to name in requests instead of the model
     #[arg(long, num_args = 1.., value_name = "NAME", help_heading = "Sampling")]
     pub lora_modules: Vec<String>,

@@ -60,6 +60,14 @@ pub struct Record {
     pub headers: Vec<(String, String)>,
     /// The generated text, under `--save-detailed` only.
     pub text: Option<String>,
+    /// The most output tokens that were asked for, where the client knows.
+    pub requested_output_tokens: Option<u32>,
+    /// The server's running count at the first token event, where it sends one.
+    pub first_chunk_tokens: Option<u32>,
+    /// Output tokens of reasoning that the server counted and did not stream.
+    pub hidden_tokens: Option<u32>,
+    /// Which of its client's connections carried it.
+    pub connection: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
@@ -120,6 +128,9 @@ pub struct RecordsHeader {
     pub clock_skew_bound_ns: Option<i64>,
     /// Set where the records were made from a result file of `vllm bench serve`.
     pub imported: Option<Imported>,
+    /// What counted the prompts: `builtin`, or a hash of the tokenizer's file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokenizer: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -66,6 +66,9 @@ pub struct Verdict {
     pub metrics: Vec<MetricVerdict>,
     pub differences: Vec<Difference>,
     pub notes: Vec<String>,
+    /// What the arms' runs warned of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// Percentages are of the candidate against the baseline, signed as the value moved.

@@ -32,7 +32,8 @@ pub fn row(listing: &Listing, result: &CaseResult, uploaded: impl Fn(&str) -> bo
     let option = |flag: &str| provenance.workload.get(flag).cloned().unwrap_or_default();
     let either = |first: Value, second: Value| if first.is_null() { second } else { first };
     let build = Build::of(result);
-    let results_file = format!("{}results/{}", layout::case_folder(&result.testcase), files::BENCH_RESULTS);
+    let results_file =
+        format!("{}results/{}", layout::case_folder(&result.testcase, listing.run), files::BENCH_RESULTS);
     let note: Vec<_> = result.simulated.then_some("SIMULATED").into_iter().chain(result.error.as_deref()).collect();
     let cells = [
         ("schema_version", json!(SCHEMA_VERSION)),

@@ -55,7 +55,7 @@ pub struct File {
 /// The files of every tier, the most wanted first.
 pub fn list(run: &RunFolder) -> Result<Vec<File>> {
     let cases = run.summary.results.iter().map(|result| &result.testcase);
-    let cases = cases.map(|name| (run.case_dir(name), case_folder(name), &OF_CASE[..]));
+    let cases = cases.map(|name| (run.case_dir(name), case_folder(name, run), &OF_CASE[..]));
     let mut found = Vec::new();
     for (folder, base, rules) in std::iter::once((run.path.clone(), String::new(), &OF_RUN[..])).chain(cases) {
         for &(tier, name, place) in rules {
@@ -67,8 +67,8 @@ pub fn list(run: &RunFolder) -> Result<Vec<File>> {
     Ok(found)
 }
 
-pub fn case_folder(key: &RunKey) -> String {
-    format!("cases/{}/", files::slug(key))
+pub fn case_folder(key: &RunKey, run: &RunFolder) -> String {
+    format!("cases/{}/", files::case_folder(key, &run.metadata))
 }
 
 /// Skips empty files, and links, which could lead out of the run.

@@ -99,12 +99,10 @@ impl Run {
     }
 
     pub fn read_case_files(&mut self) {
-        if self.metadata.is_none() {
-            return;
-        }
+        let Some(metadata) = &self.metadata else { return };
         let mut note = |error: anyhow::Error| self.unreadable.push(format!("{error:#}"));
         for case in &mut self.cases {
-            let folder = self.folder.join(brixbench_store::files::slug(&case.result.testcase));
+            let folder = self.folder.join(files::case_folder(&case.result.testcase, metadata));
             case.timeslices = read_if_present(&folder.join(files::TIMESLICES_JSON)).map_err(&mut note).ok().flatten();
             case.engine_metrics =
                 read_if_present(&folder.join(files::ENGINE_METRICS)).map_err(&mut note).ok().flatten();

@@ -34,7 +34,8 @@ pub fn table(verdicts: &[Verdict]) -> String {
         }
         let differences = verdict.differences.iter().map(|difference| format!("differs: {}", sentence(difference)));
         let notes = verdict.notes.iter().map(|note| format!("note: {note}"));
-        let lines = [verdict.reason.clone()].into_iter().chain(differences).chain(notes);
+        let warnings = verdict.warnings.iter().map(|warning| format!("warning: {warning}"));
+        let lines = [verdict.reason.clone()].into_iter().chain(differences).chain(notes).chain(warnings);
         text.extend(lines.chain(verdict.simulated.then(|| SIMULATED.into())).map(|line| one_line(&line) + "\n"));
         text
     };
@@ -54,7 +55,8 @@ pub fn markdown(verdicts: &[Verdict]) -> String {
         }
         let differences = verdict.differences.iter().map(|difference| format!("Differs: {}", sentence(difference)));
         let notes = verdict.notes.iter().map(|note| format!("Note: {note}"));
-        parts.push(differences.chain(notes).map(|item| format!("- {}\n", escaped(&item))).collect());
+        let warnings = verdict.warnings.iter().map(|warning| format!("Warning: {warning}"));
+        parts.push(warnings.chain(differences).chain(notes).map(|item| format!("- {}\n", escaped(&item))).collect());
         parts.join("\n").trim_end().to_owned() + "\n"
     };
     verdicts.iter().map(section).collect::<Vec<_>>().join("\n")

@@ -12,7 +12,7 @@ use crate::plan::{Aibrix, Case, Provider, Serving, Stack};
 use crate::serving::ServingPath;
 use crate::workload::{self, ClientKind, Workload};
 use crate::yaml::Spot;
-use crate::{expect, locate, matrix, serving};
+use crate::{Bound, expect, locate, matrix, serving};
 
 pub fn read(keys: &CaseKeys, spot: &Spot) -> Result<Vec<Case>> {
     let workload_path = locate::file(&spot.key("benchmark"))?;
@@ -30,6 +30,9 @@ pub fn read(keys: &CaseKeys, spot: &Spot) -> Result<Vec<Case>> {
         }
         warnings.extend(contradictions(&serving, &workload).into_iter().map(|warning| spot.say(warning)));
         let expect = expect::read(keys.expect.as_ref(), &spot.key("expect"), &serving)?;
+        if keys.capacity.is_none() && expect.bounds.iter().any(Bound::is_on_capacity) {
+            return Err(spot.key("expect").error("only a case with `capacity` has a capacity_request_rate"));
+        }
         let capacity =
             keys.capacity.as_ref().map(|keys| expect::capacity(keys, &spot.key("capacity"), &expect, &workload));
         if let Serving::Kubernetes(stack) = &mut serving {
@@ -77,7 +80,11 @@ fn contradictions(serving: &Serving, workload: &Workload) -> Vec<String> {
         found
             .push("`vllm bench serve` warms up with prompts of the same file, which may prime the prefix cache".into());
     }
-    let Provider::Aibrix(aibrix) = &stack.provider else { return found };
+    let Provider::Aibrix(aibrix) = &stack.provider else {
+        let ignored = |routing| format!("only AIBrix reads the routing strategy `{routing}`, so it does nothing here");
+        found.extend(workload.routing_strategy().map(ignored));
+        return found;
+    };
     let algorithm = aibrix.gateway_env.get("ROUTING_ALGORITHM").cloned().flatten();
     let header = workload.routing_strategy();
     if let (Some(header), Some(algorithm)) = (&header, &algorithm)

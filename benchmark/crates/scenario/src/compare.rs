@@ -117,12 +117,13 @@ fn direction(name: &str) -> Option<Direction> {
 }
 
 fn differences(keys: &CompareKeys, spot: &Spot) -> Result<Vec<String>> {
-    let known: Vec<_> = ["workload", "hardware", "lengths"].into_iter().chain(known_flags()).collect();
-    let difference =
-        |(typed, spot): (&String, Spot)| match flag_name(typed) {
-            name if known.contains(&name.as_str()) => Ok(name),
-            _ => Err(spot
-                .error(format!("expected workload, hardware, lengths or a load option{}", suggestion(typed, &known)))),
-        };
+    let known: Vec<_> = ["workload", "hardware", "lengths", "client"].into_iter().chain(known_flags()).collect();
+    let difference = |(typed, spot): (&String, Spot)| match flag_name(typed) {
+        name if known.contains(&name.as_str()) => Ok(name),
+        _ => Err(spot.error(format!(
+            "expected workload, hardware, lengths, client or a load option{}",
+            suggestion(typed, &known)
+        ))),
+    };
     keys.differ.iter().zip(spot.key("differ").items()).map(difference).collect()
 }

@@ -48,11 +48,16 @@ pub fn capacity(keys: &CapacityKeys, spot: &Spot, expect: &Expectations, workloa
         "`precision` is a percentage from 0.5 to 100"
     } else if !(1.0..=100.0).contains(&capacity.attainment_pct) {
         "`attainment` is a percentage from 1 to 100"
-    } else if expect.bounds.is_empty() && options.goodput.is_empty() {
+    } else if expect.bounds.iter().all(Bound::is_on_capacity) && options.goodput.is_empty() {
         "there is no SLO to meet; give the workload `goodput` limits, or the case `expect.metrics`"
     } else if options.ramp_up_strategy.is_some() || options.follows_trace_times() {
         "the search sets the rate, which a ramp or a trace's own times would override"
     } else {
+        workload
+            .at_rate(capacity.min_rate)?
+            .options
+            .check_shared()
+            .map_err(|invalid| spot.key("minRate").error(invalid))?;
         return Ok(capacity);
     };
     Err(spot.error(problem))

@@ -84,6 +84,9 @@ pub struct CaseKeys {
     pub matrix: BTreeMap<String, Vec<String>>,
     pub expect: Option<ExpectKeys>,
     pub capacity: Option<CapacityKeys>,
+    /// Engine pods may come, go and turn unready during the load, as under an autoscaler.
+    #[serde(default)]
+    pub elastic: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
@@ -228,7 +231,7 @@ pub struct CompareKeys {
     pub max_repeat: Option<u32>,
     #[serde(default)]
     pub allow_inconclusive: bool,
-    /// What may differ between the arms: workload, hardware, lengths, or single load options.
+    /// What may differ between the arms: workload, hardware, lengths, client, or single load options.
     #[serde(default)]
     pub differ: Vec<String>,
 }

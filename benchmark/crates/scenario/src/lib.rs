@@ -22,4 +22,4 @@ pub mod yaml;
 pub use format::{scenario_schema, workload_schema};
 pub use plan::*;
 pub use read::{read, scenario_files};
-pub use workload::{ClientKind, ClientPod, Flag, LoadFlags, Workload};
+pub use workload::{ClientKind, ClientPod, Flag, LoadFlags, Workload, hash_of_shape};

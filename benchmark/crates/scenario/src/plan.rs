@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use brixbench_model::{Plan, SweepPoint, Topology};
+use brixbench_model::{Metric, Plan, SweepPoint, Topology};
 use regex::Regex;
 use serde_json::Value;
 use url::Url;
@@ -59,6 +59,8 @@ pub struct Stack {
     /// Of the client, and of the objects that name none.
     pub namespace: String,
     pub topology: Topology,
+    /// Its engine pods need not stay the same.
+    pub is_elastic: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -156,6 +158,13 @@ pub struct Bound {
     pub metric: String,
     pub min: Option<f64>,
     pub max: Option<f64>,
+}
+
+impl Bound {
+    /// Whether it is on what a whole search found, which no single step has.
+    pub fn is_on_capacity(&self) -> bool {
+        self.metric.parse().is_ok_and(|metric: Metric| metric == Metric::CapacityRequestRate)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

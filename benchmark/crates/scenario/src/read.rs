@@ -97,7 +97,7 @@ fn check_name(spot: &Spot, name: &str) -> Result<()> {
 
 /// The names of a scenario's tests, by the folder that each gets.
 #[derive(Default)]
-struct Names(HashMap<String, (String, usize)>);
+struct Names(HashMap<String, Vec<(String, usize)>>);
 
 impl Names {
     fn claim(&mut self, spot: &Spot, name: &str) -> Result<()> {
@@ -106,12 +106,19 @@ impl Names {
         if files::is_reserved(&folder) {
             return Err(spot.error(format!("a run's folder needs the name `{folder}` for itself; choose another")));
         }
-        match self.0.insert(folder.clone(), (name.into(), spot.line())) {
-            None => Ok(()),
-            Some((other, line)) if other == name => Err(spot.error(format!("`{name}` is already used on line {line}"))),
-            Some((other, line)) => {
-                Err(spot.error(format!("`{name}` and `{other}` (line {line}) would share the folder `{folder}`")))
+        let sharers = self.0.entry(folder.clone()).or_default();
+        for (other, line) in sharers.iter() {
+            if other == name {
+                return Err(spot.error(format!("`{name}` is already used on line {line}")));
+            }
+            // Names in another script are told apart by a hash.
+            if other.is_ascii() && name.is_ascii() {
+                return Err(
+                    spot.error(format!("`{name}` and `{other}` (line {line}) would share the folder `{folder}`"))
+                );
             }
         }
+        sharers.push((name.into(), spot.line()));
+        Ok(())
     }
 }

@@ -67,7 +67,8 @@ fn refuse_foreign_keys(keys: &CaseKeys, spot: &Spot, point: &Point) -> Result<()
     let engine = spot.key("engine");
     let switch = |key: &str, on: bool| on.then(|| spot.key(key));
     let set = |spot: Spot<'_>| !spot.items().is_empty();
-    let owners: [(Option<Spot>, &[Option<ProviderName>]); 16] = [
+    let owners: [(Option<Spot>, &[Option<ProviderName>]); 17] = [
+        (switch("elastic", keys.elastic), &[None, Some(Aibrix), Some(Dynamo), Some(Llmd)]),
         (switch("fullstack", keys.fullstack), &[Some(Aibrix)]),
         (switch("vkeDev", keys.vke_dev), &[Some(Aibrix)]),
         (Some(spot.key("commit")), &[Some(Aibrix)]),
@@ -149,7 +150,7 @@ fn stack(
             (Provider::Plain(service), chosen)
         }
     };
-    Ok(Stack { provider, namespace: namespace.into(), manifest, topology })
+    Ok(Stack { provider, namespace: namespace.into(), manifest, topology, is_elastic: keys.elastic })
 }
 
 fn release(spot: &Spot) -> Result<String> {

@@ -2,6 +2,7 @@
 
 mod flags;
 mod load;
+mod releases;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -61,6 +62,13 @@ pub struct ClientPod {
     pub root_host_path: Option<String>,
 }
 
+impl ClientPod {
+    /// The entry of `podEnv` that gives the client its key, as a value or from a Secret.
+    pub fn key_entry(&self) -> Option<&Value> {
+        self.env.iter().rfind(|entry| entry["name"] == "OPENAI_API_KEY")
+    }
+}
+
 impl Workload {
     /// The name that requests give.
     pub fn model(&self) -> Option<&str> {
@@ -79,10 +87,12 @@ impl Workload {
         Ok(workload)
     }
 
-    /// What decides the load on the server when it is sent with `options`, and the hash of that.
-    pub fn shape(&self, options: &LoadOptions) -> (BTreeMap<String, Value>, String) {
+    /// What decides the load on the server when it is sent with `options`.
+    pub fn shape(&self, options: &LoadOptions) -> BTreeMap<String, Value> {
         let mut shape = options.load_shape();
-        let vllm_only = self.options.written().iter().filter(|flag| !flag.native);
+        let is_as_written =
+            |flag: &&Flag| !flag.native || ["tokenizer-mode", "chat-template-kwargs"].contains(&&*flag.name);
+        let vllm_only = self.options.written().iter().filter(is_as_written);
         shape.extend(vllm_only.map(|flag| (flag.name.clone(), flag.values.clone().into())));
         // Two files of one name may hold other prompts.
         if let Some(mut file) = options.dataset_path.as_ref().and_then(|path| std::fs::File::open(path).ok()) {
@@ -96,10 +106,12 @@ impl Workload {
         if !self.extra_args.is_empty() {
             shape.insert("extra-args".into(), self.extra_args.clone().into());
         }
-        shape = redact::copy(&shape);
-        let hash = Sha256::digest(Value::from_iter(shape.clone()).to_string());
-        (shape, hex::encode(&hash[..8]))
+        redact::copy(&shape)
     }
+}
+
+pub fn hash_of_shape(shape: &BTreeMap<String, Value>) -> String {
+    hex::encode(&Sha256::digest(Value::from_iter(shape.clone()).to_string())[..8])
 }
 
 /// `overrides` are a case's own load options; later ones win.
@@ -115,7 +127,7 @@ pub(crate) fn read(path: &Path, overrides: &[(&str, Spot)], is_search: bool) -> 
         let spot = root.key("sliceDuration");
         let duration = settings::duration(spot.text()?).map_err(|error| spot.error(error))?;
         options.refine("slice-duration", duration.as_secs_f64())?;
-        options.validate().map_err(|invalid| spot.error(invalid.reason))?;
+        options.check_shared().map_err(|invalid| spot.error(invalid.reason))?;
     }
     if let Some(count) = keys.warmup_requests.filter(|count| *count > 0) {
         options.refine("num-warmups", count)?;

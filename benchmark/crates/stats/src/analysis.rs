@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use brixbench_model::{Findings, HeaderCounts, Limit, Metrics, Record, RecordsHeader, RequestPhase};
+use brixbench_model::{Findings, HeaderCounts, Limit, Metric, Metrics, Record, RecordsHeader, RequestPhase, Warning};
 use brixbench_store::files;
 use brixbench_store::records_file::Tail;
 use jiff::{SignedDuration, Timestamp};
@@ -13,7 +13,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::columns::Columns;
 use crate::records::Records;
 use crate::timeslices::{Method, Slicing, Timeslices};
-use crate::{json, results, validity};
+use crate::{json, results, timeslices, timing, validity};
 
 /// Each setting that is given beats the one stored with the records.
 #[derive(Clone, Debug, Default)]
@@ -62,9 +62,21 @@ impl Measurements {
     }
 
     pub fn analyze(self, overrides: &AnalyzeOptions) -> Result<Analysis> {
-        let Self { columns, mut header, tail, header_counts } = self;
+        let Self { mut columns, mut header, tail, header_counts } = self;
+        let rows = columns.rows(Some(RequestPhase::Measured));
+        let first_start = rows.iter().map(|&row| columns.sent_ns[row]).min().unwrap_or(0);
+        let last_end = rows.iter().map(|&row| columns.end_ns[row]).fold(first_start, i64::max);
+        let successes = columns.successes(&rows);
+        // A simulator's tokens come together whenever the machine is busy.
+        let buffered = timing::buffered(&columns, &successes).filter(|_| header.simulation.is_none());
+        columns.is_buffered = buffered.is_some_and(|count| 2 * count > successes.len());
+
         let options = &mut header.options;
-        options.slice_duration = overrides.slice_duration.unwrap_or(options.slice_duration);
+        // How long a load takes is not always known beforehand, and its figures must not be lost over that.
+        let shortest_s = timeslices::shortest_slice_s(last_end - first_start + 1);
+        let widened =
+            Some(shortest_s).filter(|least| overrides.slice_duration.is_none() && options.slice_duration < *least);
+        options.slice_duration = overrides.slice_duration.or(widened).unwrap_or(options.slice_duration);
         options.goodput = overrides.goodput.as_ref().unwrap_or(&options.goodput).clone();
         options.metric_percentiles = overrides.percentiles.as_ref().unwrap_or(&options.metric_percentiles).clone();
         let slicing = Slicing {
@@ -77,8 +89,13 @@ impl Measurements {
         };
         let timeslices = Timeslices::new(&columns, &slicing, Method::Indexed)?;
         let mut metrics = results::metrics(&header, &columns, &slicing, &timeslices);
-        let findings = validity::record(&mut metrics, &header, &tail);
-        let first_start = columns.rows(slicing.phase).into_iter().map(|row| columns.sent_ns[row]).min().unwrap_or(0);
+        if let Some(count) = buffered {
+            metrics.set(Metric::RequestsBuffered, count);
+        }
+        let mut findings = validity::of_records(&mut metrics, &header, &tail);
+        findings.warnings.extend(widened.map(|seconds| Warning::WiderSlices { seconds }));
+        metrics.set_findings(&findings);
+
         let time_zero = header.origin.checked_add(SignedDuration::from_nanos(first_start))?;
         Ok(Analysis { metrics, findings, header, time_zero, header_counts, timeslices, columns })
     }

@@ -24,6 +24,10 @@ pub struct Columns {
     pub(crate) last_token_ns: Array1<i64>,
     pub(crate) end_ns: Array1<i64>,
     pub(crate) output_tokens: Array1<u32>,
+    /// Those that were made after the first token event.
+    pub(crate) later_tokens: Array1<u32>,
+    /// Most replies arrived all at once, so the stream shows no pace.
+    pub(crate) is_buffered: bool,
     pub(crate) itl_us: Ragged,
     pub(crate) details: Array1<Details>,
     pub(crate) failures: BTreeMap<usize, Failure>,
@@ -43,6 +47,11 @@ pub(crate) struct Details {
     pub input_tokens: u32,
     pub tokens_estimated: bool,
     pub cached_tokens: Option<u32>,
+    pub requested_output_tokens: Option<u32>,
+    pub has_counted_first_chunk: bool,
+    pub hidden_tokens: u32,
+    /// With its client.
+    pub connection: Option<(u32, u32)>,
 }
 
 /// Where a request's latency is counted from.
@@ -101,6 +110,8 @@ impl Columns {
             last_token_ns: rows.map(|row| row.last_token_ns),
             end_ns: rows.map(|row| row.end_ns),
             output_tokens: rows.map(|row| row.output_tokens),
+            later_tokens: rows.map(|row| row.later_tokens),
+            is_buffered: false,
             itl_us: Ragged::new(gaps, rows.iter().map(|row| row.gaps)),
             details: rows.map(|row| row.details),
             failures,
@@ -154,7 +165,7 @@ impl Columns {
 
     /// A reply of one token has none.
     pub(crate) fn tpot_ms(&self, row: usize) -> Option<f64> {
-        let later_tokens = self.output_tokens[row].checked_sub(1).filter(|tokens| *tokens > 0)?;
+        let later_tokens = Some(self.later_tokens[row]).filter(|tokens| *tokens > 0 && !self.is_buffered)?;
         Some(ms(self.last_token_ns[row] - self.first_token_ns[row]) / f64::from(later_tokens))
     }
 
@@ -181,6 +192,7 @@ struct Row {
     last_token_ns: i64,
     end_ns: i64,
     output_tokens: u32,
+    later_tokens: u32,
     gaps: usize,
     details: Details,
 }
@@ -199,6 +211,11 @@ impl Row {
             "request {id} has a time over {MAX_DAYS} days from the start"
         );
         ensure!([sent_ns, first_token_ns, last_token_ns].is_sorted(), "the times of request {id} run backwards");
+        // A first chunk that already states the total of a longer stream has no running count.
+        let is_running = |tokens: &u32| *tokens < record.output_tokens || record.itl_us.is_empty();
+        let (counted, hidden_tokens) =
+            (record.first_chunk_tokens.filter(is_running), record.hidden_tokens.unwrap_or(0));
+        let first_tokens = counted.unwrap_or(1).max(hidden_tokens.saturating_add(1));
         Ok(Self {
             phase: record.phase,
             succeeded: record.failure.is_none(),
@@ -208,6 +225,7 @@ impl Row {
             last_token_ns,
             end_ns,
             output_tokens: record.output_tokens,
+            later_tokens: record.output_tokens.saturating_sub(first_tokens),
             gaps: record.itl_us.len(),
             details: Details {
                 id,
@@ -220,6 +238,10 @@ impl Row {
                 input_tokens: record.input_tokens,
                 tokens_estimated: record.tokens_estimated,
                 cached_tokens: record.cached_tokens,
+                requested_output_tokens: record.requested_output_tokens,
+                has_counted_first_chunk: counted.is_some(),
+                hidden_tokens,
+                connection: record.connection.map(|number| (record.client, number)),
             },
         })
     }

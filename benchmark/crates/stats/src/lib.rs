@@ -6,7 +6,7 @@ mod analysis;
 pub mod backends;
 mod columns;
 mod counting;
-mod delayed_ack;
+
 mod distribution;
 pub mod imported;
 mod json;
@@ -15,6 +15,7 @@ mod ragged;
 mod records;
 mod results;
 pub mod timeslices;
+mod timing;
 mod validity;
 pub mod verdict;
 mod vllm;

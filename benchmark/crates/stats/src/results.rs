@@ -1,9 +1,10 @@
 //! The figures of `bench_results.json`: those of `vllm bench serve` under its names, then ours.
 
 mod file;
+mod signs;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use brixbench_model::{ErrorCount, Latency, Metric, Metrics, Rate, RecordsHeader, Statistic};
 use jiff::SignedDuration;
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 
 pub(crate) use self::file::ResultFile;
 use crate::columns::{Clock, Columns, Details, ms, seconds};
-use crate::delayed_ack;
+
 use crate::timeslices::{self, Distribution, Latencies, Slicing, Timeslices};
 use crate::vllm::DATE_FORMAT;
 
@@ -39,7 +40,7 @@ pub(crate) fn metrics(header: &RecordsHeader, columns: &Columns, slicing: &Slici
         calculation.native_client();
     }
     calculation.errors();
-    calculation.held_first_tokens();
+    calculation.signs();
     calculation.describe("simulated", header.simulation.is_some());
     calculation.describe("simulation", header.simulation);
     calculation.metrics
@@ -113,7 +114,7 @@ impl Calculation<'_> {
         self.set(Metric::TotalOutputTokens, output_tokens);
         self.set(Metric::RequestThroughput, quotient(completed as f64, duration));
         // An imported file does not state its limits, so its goodput stands unless new ones are given.
-        if self.header.imported.is_none() || !self.slicing.limits.is_empty() {
+        if self.header.imported.is_none() || !self.slicing.limits.is_empty() || self.columns.is_buffered {
             let good = self.slicing.good(self.columns, &self.successes);
             let (from_send, from_schedule) =
                 good.map(|good| (good.from_send as f64, good.from_schedule as f64)).unzip();
@@ -128,7 +129,8 @@ impl Calculation<'_> {
         self.describe("rtfx", 0.0);
         self.set(Metric::SteadyRequestThroughput, steady_state.as_ref().map(|steady| steady.request_throughput));
         self.set(Metric::SteadyOutputThroughput, steady_state.as_ref().map(|steady| steady.output_throughput));
-        self.set(Metric::TokensPerChunk, quotient(output_tokens as f64, overall.output_chunks as f64));
+        let shown_tokens = output_tokens.saturating_sub(self.total(|details| details.hidden_tokens));
+        self.set(Metric::TokensPerChunk, quotient(shown_tokens as f64, overall.output_chunks as f64));
     }
 
     /// As in vLLM: token events, in whole seconds from the first success's start.
@@ -149,7 +151,8 @@ impl Calculation<'_> {
         let Latencies { ttft_ms, tpot_ms, itl_ms, e2el_ms } = &self.slices.overall.metrics;
         self.set_latency(Latency::Ttft, ttft_ms);
         self.set_latency(Latency::Tpot, tpot_ms);
-        self.set_latency(Latency::Itl, itl_ms);
+        let no_gaps = Distribution::default();
+        self.set_latency(Latency::Itl, if self.columns.is_buffered { &no_gaps } else { itl_ms });
         self.set_latency(Latency::E2el, e2el_ms);
     }
 
@@ -196,6 +199,9 @@ impl Calculation<'_> {
             };
             (offered, achieved) = (rate(&columns.scheduled_ns), rate(&columns.sent_ns));
         }
+        if let Some(rates) = self.rates_of_a_late_client() {
+            (offered, achieved) = (Some(rates.0), Some(rates.1));
+        }
         self.set(Metric::OfferedRequestRate, offered);
         self.set(Metric::AchievedRequestRate, achieved);
     }
@@ -207,6 +213,10 @@ impl Calculation<'_> {
         self.set_latency(Latency::ClientLag, &lag);
         self.set(Latency::ClientLag.p99(), lag.percentile(99.0));
         self.set(Metric::ClockSkewBoundMs, self.header.clock_skew_bound_ns.map(ms));
+        let connections: BTreeSet<_> = self.rows.iter().filter_map(|&row| columns.details[row].connection).collect();
+        if !connections.is_empty() {
+            self.set(Metric::Connections, connections.len());
+        }
 
         self.add_unless_ttft(Latency::FirstChunk, |details| details.first_chunk_ns);
         self.add_unless_ttft(Latency::FirstAnswer, |details| details.first_answer_ns);
@@ -232,18 +242,6 @@ impl Calculation<'_> {
         let columns = self.columns;
         if self.successes.iter().any(|&row| time(&columns.details[row]) != Some(columns.first_token_ns[row])) {
             self.add_latency(latency, |row| time(&columns.details[row]).map(|time| ms(time - columns.sent_ns[row])));
-        }
-    }
-
-    /// The key is there only where the pattern is too common to be chance.
-    fn held_first_tokens(&mut self) {
-        // A sped-up simulator's tokens are bunched by its timer.
-        let is_sped_up = self.header.simulation.is_some_and(|simulation| simulation.speedup > 1.0);
-        if !self.header.options.quick_ack
-            && !is_sped_up
-            && let Some(count) = delayed_ack::held(self.columns, &self.successes)
-        {
-            self.set(Metric::RequestsWithHeldFirstTokens, count);
         }
     }
 

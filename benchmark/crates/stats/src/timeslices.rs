@@ -10,7 +10,7 @@ mod indexed;
 mod mask;
 
 use anyhow::{Result, ensure};
-use brixbench_model::{Limit, RequestPhase};
+use brixbench_model::{Limit, LimitedMetric, MAX_SLICES, RequestPhase};
 use ndarray::Array1;
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +20,6 @@ pub use crate::distribution::Distribution;
 use crate::output::Output;
 
 const PERCENTS: [f64; 9] = [1.0, 5.0, 10.0, 25.0, 50.0, 75.0, 90.0, 95.0, 99.0];
-const MAX_SLICES: i64 = 500_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Timeslices {
@@ -95,6 +94,11 @@ pub fn check_slice_duration(seconds: f64) -> Result<()> {
         "the slice duration must be a number of seconds over 0, not {seconds}"
     );
     Ok(())
+}
+
+/// The shortest slices, to the millisecond, of which this span has few enough.
+pub(crate) fn shortest_slice_s(span_ns: i64) -> f64 {
+    (seconds(span_ns) / MAX_SLICES as f64 * 1e3).ceil() / 1e3
 }
 
 impl Timeslices {
@@ -187,7 +191,7 @@ impl<'a> Run<'a> {
              {MAX_SLICES}; use {} s or more",
             self.slicing.slice_duration_s,
             seconds(span),
-            (seconds(span) / MAX_SLICES as f64 * 1e3).ceil() / 1e3
+            shortest_slice_s(span)
         );
         Ok((0..slices).map(|slice| self.start + slice * self.slice_ns).chain([self.end]).collect())
     }
@@ -245,10 +249,11 @@ pub(crate) struct Good {
 }
 
 impl Slicing {
-    /// `None` without limits.
+    /// `None` without limits, or where one of them cannot be judged.
     pub(crate) fn good(&self, columns: &Columns, successes: &[usize]) -> Option<Good> {
         let count = |clock| successes.iter().filter(|&&row| columns.meets(row, &self.limits, clock)).count();
-        let from_send = (!self.limits.is_empty()).then(|| count(Clock::Sent))?;
+        let lacks_pace = columns.is_buffered && self.limits.iter().any(|limit| limit.metric == LimitedMetric::Tpot);
+        let from_send = (!self.limits.is_empty() && !lacks_pace).then(|| count(Clock::Sent))?;
         // Without a schedule every request is due at once, and its wait says nothing about the server.
         Some(Good { from_send, from_schedule: if self.paced { count(Clock::Scheduled) } else { from_send } })
     }

@@ -9,9 +9,13 @@ const LAG_WARNING_MS: f64 = 20.0;
 const LAG_LIMIT_MS: f64 = 100.0;
 /// A rate or a length may stray this far without remark.
 const TOLERANCE: f64 = 0.05;
+/// What a chat template and its default system message may add to a prompt.
+const TEMPLATE_TOKENS: f64 = 100.0;
+/// An error in TPOT under this is not worth naming.
+const NEGLIGIBLE: f64 = 0.01;
 
-/// Judges the figures of a file of records, and adds the findings to them.
-pub(crate) fn record(metrics: &mut Metrics, header: &RecordsHeader, tail: &Tail) -> Findings {
+/// Judges the figures of a file of records, and marks them if they are partial.
+pub(crate) fn of_records(metrics: &mut Metrics, header: &RecordsHeader, tail: &Tail) -> Findings {
     let causes = why_partial(metrics, header, tail);
     metrics.insert("partial".into(), (!causes.is_empty()).into());
 
@@ -21,14 +25,16 @@ pub(crate) fn record(metrics: &mut Metrics, header: &RecordsHeader, tail: &Tail)
     }
     if let Some(imported) = &header.imported {
         let counts = imported.summary.number(Metric::Completed).zip(metrics.number(Metric::Completed));
-        if let Some((stated, found)) = counts.filter(|(stated, found)| stated != found) {
+        // vLLM's client counts these as successes, and the error budget judges them.
+        let doubted = [FailureClass::Empty, FailureClass::Cut].into_iter().filter_map(|class| failures(metrics, class));
+        let doubted = doubted.sum::<u64>() as f64;
+        if let Some((stated, found)) = counts.filter(|(stated, found)| !(*found..=found + doubted).contains(stated)) {
             findings.invalid.push(Invalid::CountsDisagree { stated, found });
         }
         if header.options.goodput.is_empty() && metrics.number(Metric::RequestGoodput).is_some() {
             findings.warnings.push(Warning::UnknownGoodputLimits);
         }
     }
-    metrics.set_findings(&findings);
     findings
 }
 
@@ -92,16 +98,35 @@ fn warnings(metrics: &Metrics) -> impl Iterator<Item = Warning> {
     let falls_short = |part, of| number(part).zip(number(of)).filter(|(part, of)| *part < of * (1.0 - TOLERANCE));
     let late = falls_short(Metric::AchievedRequestRate, Metric::OfferedRequestRate);
     let waited = falls_short(Metric::RequestGoodputFromSchedule, Metric::RequestGoodput);
-    let drift = number(Metric::InputLengthDrift).filter(|share| share.abs() > TOLERANCE);
+    let completed = number(Metric::Completed).unwrap_or(0.0);
+    let per_request = |total| number(total).unwrap_or(0.0) / completed;
+    let is_chat = metrics.get("backend").is_some_and(|backend| backend == "openai-chat");
+    let is_template = |share: f64| {
+        is_chat && (0.0..=TEMPLATE_TOKENS).contains(&(per_request(Metric::TotalInputTokens) * share / (1.0 + share)))
+    };
+    let drift = number(Metric::InputLengthDrift).filter(|share| share.abs() > TOLERANCE && !is_template(*share));
+    let output_drift = number(Metric::OutputLengthDrift).filter(|share| share.abs() > TOLERANCE);
+    let capped = number(Metric::RequestsHeldByCap).filter(|requests| *requests > TOLERANCE * completed);
+    let buffered = number(Metric::RequestsBuffered);
     let estimated = number(Metric::RequestsWithEstimatedTokens).filter(|requests| *requests > 0.0);
-    let bundled = number(Metric::TokensPerChunk).filter(|tokens| *tokens >= 1.5);
+    let bundled = number(Metric::TokensPerChunk).filter(|tokens| *tokens >= 1.5 && buffered.is_none());
+    let tpot_error = |tokens: f64| {
+        let is_known = number(Metric::RequestsWithCountedFirstChunk) == Some(completed);
+        let share = (tokens - 1.0) / (per_request(Metric::TotalOutputTokens) - 1.0);
+        Some(share).filter(|share| !is_known && *share >= NEGLIGIBLE)
+    };
     let warnings = [
         late.map(|(achieved, offered)| Warning::SentLate { achieved, offered }),
         waited.map(|(from_schedule, from_send)| Warning::GoodputHidesWait { from_schedule, from_send }),
         drift.map(|share| Warning::InputLengthDrift { share }),
         estimated.map(|requests| Warning::EstimatedTokens { requests }),
         number(Metric::RequestsWithHeldFirstTokens).map(|requests| Warning::HeldFirstTokens { requests }),
-        bundled.map(|tokens| Warning::LargeChunks { tokens }),
+        bundled.map(|tokens| Warning::LargeChunks { tokens, tpot_error: tpot_error(tokens) }),
+        output_drift.map(|share| Warning::OutputLengthDrift { share }),
+        buffered.map(|requests| Warning::Buffered { requests, is_most: 2.0 * requests > completed }),
+        number(Metric::TotalHiddenTokens).map(|tokens| Warning::HiddenReasoning { tokens }),
+        number(Metric::RequestsWithEarlyRole).map(|requests| Warning::EarlyRole { requests }),
+        capped.map(|requests| Warning::HeldByCap { requests }),
     ];
     warnings.into_iter().flatten()
 }

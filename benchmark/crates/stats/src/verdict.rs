@@ -6,6 +6,7 @@ mod gate;
 pub mod planned;
 mod second_look;
 pub mod stored;
+mod warnings;
 
 use std::ops::RangeInclusive;
 
@@ -73,6 +74,7 @@ impl Comparison {
             metrics,
             differences,
             notes,
+            warnings: warnings::of_arms([&self.baseline, &self.candidate]),
         }
     }
 
@@ -92,6 +94,9 @@ impl Comparison {
             }
             let first_bad = arm.runs.iter().find_map(|run| Some((&run.testcase, fault_of(run)?)));
             faults.extend(first_bad.map(|(name, fault)| format!("the {side}'s run {name} is not valid: {fault}")));
+            // Runs that were named one by one may be meant to differ, as those of several nights are.
+            let changed = differences::within(&arm.runs).find(|(run, _)| run.testcase.is_repeat());
+            faults.extend(changed.map(|(_, change)| format!("the {side} changed between its runs: {change}")));
         }
 
         let speedup = |run: &CaseResult| run.simulation.map(|simulation| simulation.speedup);

@@ -1,5 +1,6 @@
 //! Result files of `vllm bench serve`, and the records that a `--save-detailed` one holds.
 
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -36,8 +37,13 @@ pub enum Import {
     },
 }
 
-/// Turns the result of a run with these options into a records file.
-pub fn import_vllm(result_file: &Path, options: &LoadOptions, records_out: &Path) -> Result<Import> {
+/// Turns the result of a run with these options into a records file. `lengths` are those that its replies had to have.
+pub fn import_vllm(
+    result_file: &Path,
+    options: &LoadOptions,
+    lengths: Option<RangeInclusive<u32>>,
+    records_out: &Path,
+) -> Result<Import> {
     let result = read_one(result_file)?;
     if let Some(reason) = result.why_no_records() {
         let mut metrics = result.summary;
@@ -45,11 +51,29 @@ pub fn import_vllm(result_file: &Path, options: &LoadOptions, records_out: &Path
         metrics.set_findings(&findings);
         return Ok(Import::SummaryOnly { metrics, invalid: findings.invalid, reason });
     }
-    let (header, records) = result.into_records(redact::options(options), result_file)?;
+    let (header, mut records) = result.into_records(redact::options(options), result_file)?;
+    if let Some(lengths) = lengths {
+        fail_cut_replies(&mut records, &lengths);
+    }
     let mut writer = Writer::create(records_out, &header)?;
     writer.append(&records)?;
     writer.finish()?;
     Ok(Import::Records)
+}
+
+/// vLLM's client takes a stream that just ends for a success, so only its length shows it. Where most replies are
+/// short, the server ignores the length, which is another finding.
+fn fail_cut_replies(records: &mut [Record], lengths: &RangeInclusive<u32>) {
+    let mut replies: Vec<_> = records.iter_mut().filter(|record| record.failure.is_none()).collect();
+    let (least, most) = (*lengths.start(), *lengths.end());
+    let is_honoured = 2 * replies.iter().filter(|reply| reply.output_tokens >= least).count() > replies.len();
+    for reply in &mut replies {
+        reply.requested_output_tokens = Some(reply.output_tokens.clamp(least, most));
+        if is_honoured && reply.output_tokens < least {
+            let message = format!("the reply ended before the {least} tokens that were forced");
+            reply.failure = Some(Failure { class: FailureClass::Cut, message });
+        }
+    }
 }
 
 /// The records of a result file, under the options that the file itself shows.
@@ -227,6 +251,7 @@ impl ResultFile {
             planned: None,
             simulation,
             clock_skew_bound_ns: None,
+            tokenizer: None,
             imported: Some(Imported { has_queue_times: self.queue_times.is_some(), summary: self.summary }),
         };
         Ok((header, records))
@@ -260,6 +285,7 @@ impl ResultFile {
                 u32::try_from(microseconds)
                     .map_err(|_| anyhow!("`itls` holds a gap of {gap} s, over the limit of 71 minutes"))
             };
+            let class = if error(at).is_some() { FailureClass::Unknown } else { FailureClass::Empty };
             let message = error(at).unwrap_or("no output").to_owned();
             Ok(Record {
                 id: at as u64,
@@ -273,7 +299,7 @@ impl ResultFile {
                 requested_input_tokens: input_lens[at],
                 input_tokens: input_lens[at],
                 output_tokens: output_lens[at],
-                failure: failed(at).then_some(Failure { class: FailureClass::Unknown, message }),
+                failure: failed(at).then_some(Failure { class, message }),
                 text: texts.and_then(|texts| texts[at].clone()),
                 ..Record::default()
             })

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use brixbench_model::{REPEAT, STEP};
+use brixbench_model::{Metadata, REPEAT, RunKey, STEP};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -80,8 +80,22 @@ pub fn slug(name: impl ToString) -> String {
     if slug.len() <= 80 {
         return slug.into();
     }
-    let fnv1a = slug.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
-    format!("{}-{}", &slug[..72], &format!("{fnv1a:08x}")[..7])
+    format!("{}-{}", &slug[..72], short_hash(slug))
+}
+
+/// A case's folder. Names in another script can come to one slug, and then each gets a hash of itself.
+pub fn case_folder(key: &RunKey, run: &Metadata) -> String {
+    let (own, prefix) = (slug(&key.case), format!("{}/", run.scenario));
+    let mut names = run.selected.iter().filter_map(|test| test.strip_prefix(&prefix));
+    if names.any(|name| name != key.case && slug(name) == own) {
+        return format!("{own}-{}{}", short_hash(&key.case), key.kind);
+    }
+    slug(key)
+}
+
+fn short_hash(text: &str) -> String {
+    let fnv1a = text.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    format!("{fnv1a:08x}")[..7].into()
 }
 
 /// Replaces a file by rename, so that a kill or a full disk never leaves half of one. Makes its folder.

@@ -94,6 +94,7 @@ pub fn options(options: &LoadOptions) -> LoadOptions {
         endpoint: copy(&options.endpoint),
         header: copy(&options.header),
         extra_body: copy(&options.extra_body),
+        chat_template_kwargs: copy(&options.chat_template_kwargs),
         metadata: copy(&options.metadata),
         label: copy(&options.label),
         request_id_prefix: copy(&options.request_id_prefix),

@@ -29,7 +29,7 @@ impl RunFolder {
 
     /// Found by name and not by `resultPath`, so that a run can be moved.
     pub fn case_dir(&self, key: &RunKey) -> PathBuf {
-        self.path.join(files::slug(key))
+        self.path.join(files::case_folder(key, &self.metadata))
     }
 
     /// A verdict that cannot be read must not turn into a pass, so the file is not optional once it exists.

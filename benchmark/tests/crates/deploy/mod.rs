@@ -8,4 +8,5 @@ mod outage;
 mod probe;
 mod readiness;
 mod rollout;
+mod roster;
 mod storm_service;

@@ -82,7 +82,7 @@ fn a_short_file_repeats_with_a_warning_and_a_salt_goes_before_its_text() {
 }
 
 #[test]
-fn sharegpt_keeps_what_vllm_keeps() {
+fn sharegpt_keeps_conversations_within_vllms_bounds() {
     let talk = |texts: &[&str]| {
         let speakers = ["human", "gpt"].iter().cycle();
         json!({"conversations": speakers.zip(texts).map(|(from, text)| json!({"from": from, "value": text})).collect::<Value>()})
@@ -95,6 +95,7 @@ fn sharegpt_keeps_what_vllm_keeps() {
     let (requests, run) = send("sharegpt --no-oversample --multi-turn", &contents);
     assert_eq!(asked(&requests), json!([[four, 5], ["a b c d\n a a\nand", 2]]));
     assert_eq!(run.header.planned, Some(2));
+    assert_contains(&run.notes, "Left out: 4 conversations");
 }
 
 #[test]
@@ -113,4 +114,30 @@ fn a_trace_keeps_its_times_lengths_and_sharing() {
     assert_ne!(prompts[0][8..16], prompts[1][8..]);
     assert_ne!(prompts[0][..8], prompts[2][..]);
     assert_eq!(requests[2].body["max_tokens"], 3);
+}
+
+#[rstest]
+#[case::system_first(json!({"conversations": [
+    {"from": "system", "value": "Be brief."}, {"from": "human", "value": "a b c d"}, {"from": "gpt", "value": "1 2 3 4 5"},
+]}))]
+#[case::system_beside(json!({"system": "Be brief.", "conversations": [
+    {"role": "user", "content": "a b c d"}, {"role": "assistant", "content": "1 2 3 4 5"},
+]}))]
+#[case::split_before_a_reply(json!({"system": "Be brief.", "conversations": [
+    {"from": "gpt", "value": "w x y z"}, {"from": "human", "value": "a b c d"}, {"from": "gpt", "value": "1 2 3 4 5"},
+]}))]
+fn each_message_is_sent_as_its_speakers(#[case] row: Value, #[values("", "--multi-turn")] flags: &str) {
+    let (requests, run) = send(&format!("sharegpt --no-oversample --backend openai-chat {flags}"), row.to_string());
+    let messages = json!([{"role": "system", "content": "Be brief."}, {"role": "user", "content": "a b c d"}]);
+    assert_eq!([&requests[0].body["messages"], &requests[0].body["max_completion_tokens"]], [&messages, &json!(5)]);
+    assert_eq!(run.measured[0].requested_input_tokens, 6);
+}
+
+#[test]
+fn the_turns_after_one_that_is_too_long_are_counted() {
+    let texts = ["a b c d", "1 2 3 4", &"w ".repeat(1025), "5", "and", "6"];
+    let row = json!({"conversations": texts.map(|text| json!({"value": text}))});
+    let (requests, run) = send("sharegpt --no-oversample --multi-turn", row.to_string());
+    assert_eq!(requests.len(), 1);
+    assert_contains(&run.notes, "leaves out 2 later turns");
 }

@@ -159,3 +159,27 @@ fn several_clients_send_one_schedule_from_one_origin() {
     }
     assert_eq!(BTreeSet::from_iter(prompts(&mock.requests())), BTreeSet::from_iter(prompts(&alone)));
 }
+
+#[rstest]
+#[case::past_its_length("", "far past the 2 output tokens")]
+#[case::past_its_time(r#"--request-timeout-sec 0.2 --extra-body {"max_tokens":9}"#, "not finished after 0.2 s")]
+fn a_reply_that_never_ends_fails(#[case] flags: &str, #[case] message: &str) {
+    let mock = Mock::start(|_, out| {
+        out.write_all(CHUNKED.as_bytes())?;
+        loop {
+            out.write_all(chunk(&TOKEN.repeat(20)).as_bytes())?;
+            sleep(Duration::from_millis(1));
+        }
+    });
+    assert_contains(&run(&job(&mock, flags)).measured.remove(0).failure.unwrap().message, message);
+}
+
+#[rstest]
+#[case("", [0, 0, 0])]
+#[case("--connection-per-request", [0, 1, 2])]
+#[case("--header Connection=close", [0, 1, 2])]
+fn a_connection_is_kept_unless_each_request_is_to_have_its_own(#[case] flags: &str, #[case] expected: [usize; 3]) {
+    let (requests, run) = sent(&format!("--num-prompts 3 {flags}"), |_| {});
+    assert_eq!(Vec::from_iter(requests.iter().map(|request| request.connection)), expected);
+    assert_eq!(Vec::from_iter(run.measured.iter().map(|record| record.connection.unwrap() as usize)), expected);
+}

@@ -108,6 +108,7 @@ fn a_missing_tokenizer_is_an_error_only_if_it_was_asked_for() {
     let mock = Mock::start(mock::reply);
     assert_contains(&error(&job(&mock, "--tokenizer /no/such/folder")), "there is no tokenizer at /no/such/folder");
     assert_contains(&error(&job(&mock, "--tokenizer src")), "src holds no tokenizer.json");
+    assert_contains(&error(&job(&mock, "--tokenizer src")), "`--tokenizer builtin`");
     assert_contains(&error(&job(&mock, "--tokenizer ./Cargo.toml")), "Cargo.toml is not a tokenizer");
     let mut job = job(&mock, "");
     job.options.tokenizer = None;

@@ -15,6 +15,11 @@ use crate::load::support::{assert_contains, job, options, run, sent};
     "/v1/chat/completions",
     json!({"max_completion_tokens": 2, "ignore_eos": true, "temperature": 0.0, "top_k": 5}),
 )]
+#[case::template_arguments(
+    r#"--backend openai-chat --tokenizer-mode hf --chat-template-kwargs {"enable_thinking":true}"#,
+    "/v1/chat/completions",
+    json!({"max_completion_tokens": 2, "ignore_eos": true, "chat_template_kwargs": {"enable_thinking": true}}),
+)]
 #[case::extra_body_wins_and_null_removes(
     r#"--endpoint /x?v=1 --top-p 0.5 --extra-body {"top_p":1,"max_tokens":7,"ignore_eos":null,"repetition_penalty":null}"#,
     "/x?v=1",
@@ -42,7 +47,7 @@ fn headers_go_out_and_secrets_reach_no_record() {
         ["routing-strategy", "x-request-id", "x-api-key", "host", "authorization"].map(|name| request.header(name));
     assert_eq!(found, ["pd", "p-0", "hunter22", "a=b", "Bearer sk-secret"].map(Some));
     let stored = format!("{:?} {:?} {}", run.header, run.measured, run.notes);
-    assert_contains(&stored, "Bearer REDACTED");
+    assert_contains(&stored, "authorization: REDACTED");
     assert!(!stored.contains("hunter") && !stored.contains("sk-secret"), "{stored}");
 }
 
@@ -52,7 +57,7 @@ fn a_login_in_the_address_is_sent_and_not_stored() {
     let run = run(&job(&mock, &format!("--base-url http://u:p%40ss@localhost:{}/under/", mock.port)));
     assert_eq!(mock.requests()[0].header("authorization"), Some("Basic dTpwQHNz"));
     assert_contains(&mock.requests()[0].head, "POST /under/v1/completions ");
-    assert_eq!(run.header.options.base_url, Some(format!("http://localhost:{}/under", mock.port)));
+    assert_eq!(run.header.options.base_url, Some(format!("http://REDACTED@localhost:{}/under/", mock.port)));
 }
 
 #[test]
@@ -86,6 +91,8 @@ fn each_turn_sends_the_history_after_its_think_time() {
 #[rstest]
 #[case("--base-url localhost:8000", "--base-url")]
 #[case("--endpoint /v1/chat/completions", "needs --backend openai-chat")]
+#[case("--base-url http://h/v1/chat/completions", "ends in another route")]
+#[case("--request-rate 0.001 --num-prompts 1000", "into over 500000 slices")]
 #[case("--header novalue", "entry 1 is not KEY=VALUE")]
 #[case("--header Content-Length=1", "set by the client")]
 #[case("--dataset-name sharegpt", "--dataset-path")]
@@ -116,4 +123,17 @@ fn the_lists_of_flags_match_the_options() {
     let is_ours = |flag: &&str| command.get_arguments().any(|arg| arg.get_long() == Some(flag));
     assert!(OWN_FLAGS.iter().all(is_ours));
     assert!(!VLLM_ONLY_FLAGS.iter().any(is_ours));
+}
+
+#[rstest]
+#[case("/v1", "/v1/chat/completions")]
+#[case("/v1/", "/v1/chat/completions")]
+#[case("/v1/chat/completions", "/v1/chat/completions")]
+#[case("/openai/v1", "/openai/v1/chat/completions")]
+#[case("/api/v3 --endpoint /chat/completions", "/api/v3/chat/completions")]
+fn an_address_works_as_its_provider_prints_it(#[case] tail: &str, #[case] path: &str) {
+    let mock = Mock::start(|_, out| mock::respond(out, 404, "Not Found"));
+    let run = run(&job(&mock, &format!("--backend openai-chat --base-url http://127.0.0.1:{}{tail}", mock.port)));
+    assert_contains(&mock.requests()[0].head, &format!("POST {path} "));
+    assert_eq!(run.measured[0].failure.as_ref().unwrap().message, format!("HTTP 404: Not Found (POST {path})"));
 }

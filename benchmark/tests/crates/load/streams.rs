@@ -73,6 +73,8 @@ fn an_opening_chunk_is_no_token(#[case] opening: &str) {
 #[rstest]
 #[case(r#""reasoning":"r""#)]
 #[case(r#""reasoning_content":"r","content":null,"role":null"#)]
+#[case(r#""reasoning_details":[{"type":"reasoning.text","text":"r"}]"#)]
+#[case(r#""reasoning":"r","reasoning_details":[{"type":"reasoning.summary","summary":"r"}]"#)]
 #[case(r#""reasoning":"r","reasoning_content":"r","content":"""#)]
 fn reasoning_is_output_but_no_answer(#[case] members: &str) {
     let record = timed(&[(50, &delta(members)), (60, &delta(members)), (500, A)]);
@@ -213,6 +215,24 @@ fn gaps_are_between_chunks_and_the_count_is_the_servers() {
     let four = delta(r#""content":" b c d e""#);
     let record = timed(&[(0, A), (40, &four), (80, &four), (90, STOP), (95, &usage(9))]);
     assert_eq!((record.itl_us, record.output_tokens, ms(record.last_token_ns)), (vec![40_000; 2], 9, Some(80)));
+}
+
+#[test]
+fn a_running_count_gives_the_first_chunks_tokens() {
+    let counted = |tokens: u32| format!(r#"{{"choices":[{{"text":"a"}}],"usage":{{"completion_tokens":{tokens}}}}}"#);
+    assert_eq!(timed(&[(0, &counted(20)), (200, &counted(40))]).first_chunk_tokens, Some(20));
+    assert_eq!(timed(&[(0, A), (200, &counted(40))]).first_chunk_tokens, None);
+}
+
+#[rstest]
+#[case::not_streamed(vec![A.into(); 2], Some(3))]
+#[case::streamed(vec![delta(r#""reasoning":"r s t""#), A.into()], None)]
+#[case::in_the_answer_in_large_chunks(vec![delta(r#""content":"r s t</think>""#), A.into()], None)]
+#[case::in_the_answer_unmarked(vec![A.into(); 5], None)]
+fn reasoning_is_hidden_only_where_the_stream_cannot_hold_it(#[case] events: Vec<String>, #[case] hidden: Option<u32>) {
+    let usage = r#"{"usage":{"completion_tokens":5,"completion_tokens_details":{"reasoning_tokens":3}}}"#;
+    let events: Vec<_> = (0..).zip(events.iter().map(String::as_str).chain([usage])).collect();
+    assert_eq!(timed(&events).hidden_tokens, hidden);
 }
 
 #[test]

@@ -33,6 +33,9 @@ fn assert_begins(error: &str, expected: &str) {
 #[case(&[("ignore-eos: true", "max_concurrency: 2")], "load.yaml:7: vllmArgs.max_concurrency: --max-concurrency is already set on line 6")]
 #[case(&[("ignore-eos: true", "duration: 60")], "load.yaml:7: vllmArgs.duration: `vllm bench serve` has no such flag")]
 #[case(&[("vllm-bench", "native"), ("ignore-eos", "profile")], "load.yaml:7: vllmArgs.profile: the native client does not support this")]
+#[case(&[("ignore-eos: true", "dataset-name: sonnet\n  max-error-rate: 5")], "load.yaml:8: vllmArgs.max-error-rate: must be between 0 and 1")]
+#[case(&[("ignore-eos: true", "profile: true\n  endpoint: /v1/completions\n  backend: openai-chat")], "load.yaml:8: vllmArgs.endpoint: ")]
+#[case(&[("warmupRequests: 2", "sliceDuration: 1ms"), ("ignore-eos: true", "rate: 1")], "load.yaml:3: sliceDuration: would cut a run of 1000 s")]
 #[case(&[("  model: m\n", "")], "load.yaml:4: vllmArgs: the key `model` is missing")]
 #[case(&[("warmupRequests: 2", "sliceDuration: 0")], "load.yaml:3: sliceDuration: ")]
 #[case(&[("warmupRequests: 2", "sliceDuration: -1")], "load.yaml:3: sliceDuration: expected a duration")]
@@ -74,6 +77,8 @@ const SECOND: &str = "provider: endpoint, engine: {url: 'http://localhost'}, ben
     "    expect:\n      logs:\n        - |\n\n          (",
     "demo.yaml:13: Tests[0].expect.logs[0]: regex parse error"
 )]
+#[case("    expect: {metrics: {capacity_request_rate: {min: 1}}}", "demo.yaml:11: Tests[0].expect: only a case with")]
+#[case("    capacity: {minRate: 0.001, maxRate: 1}", "demo.yaml:11: Tests[0].capacity.minRate: --slice-duration: ")]
 #[case("Comparisons: []", "demo.yaml:11: Comparisons: unknown key; did you mean `Compare`?")]
 fn a_slip_in_the_keys_that_judge_is_named_by_file_line_and_key(#[case] keys: &str, #[case] expected: &str) {
     assert_begins(&adding(keys).unwrap_err(), expected);

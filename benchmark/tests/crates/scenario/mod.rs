@@ -4,6 +4,7 @@ mod plans;
 mod processes;
 mod settings;
 mod topology;
+mod vllm_client;
 
 use std::path::Path;
 

@@ -109,3 +109,18 @@ fn a_case_that_would_measure_something_else_is_warned_of(#[case] keys: &str, #[c
     let warnings = adding(keys).unwrap().cases[0].warnings.clone();
     assert!(matches!(&warnings[..], [only] if only.contains(warning)), "{warnings:?}");
 }
+
+#[test]
+fn a_routing_strategy_that_nothing_reads_is_warned_of() {
+    let scenario = read(&[("aibrix\n    version: v0.6.0", "null"), ("ignore-eos: true", "routing: random")]).unwrap();
+    assert!(scenario.cases[0].warnings.concat().contains("`random`, so it does nothing here"));
+}
+
+#[test]
+fn a_trace_is_sent_whole_and_without_a_cap() {
+    let trace = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&trace, "{}\n".repeat(1200)).unwrap();
+    let options = format!("dataset-name: timed_trace\n  dataset-path: {}", trace.path().display());
+    let options = read(&[("concurrency: 4", &options)]).unwrap().cases.remove(0).workload.options;
+    assert_eq!((options.num_prompts, options.max_concurrency), (1200, None));
+}

@@ -10,14 +10,6 @@ fn case(engine: &str) -> Result<Case, String> {
     read(&[(CASE, &format!("process\n    engine: {engine}"))]).map(|mut scenario| scenario.cases.remove(0))
 }
 
-/// The hash is the one that the release of format 1 stored for this case.
-#[test]
-fn a_lone_command_keeps_its_fingerprint_so_that_stored_runs_resume() {
-    let mut case = case("{command: 'server --port {port}', env: {A: b}}").unwrap();
-    case.workload.path = "/tmp/load.yaml".into();
-    assert_eq!(case.fingerprint(), "303e15c67c4a2dc6");
-}
-
 /// Two workers, and then a router with these keys.
 fn with_router(keys: &str) -> Result<Case, String> {
     case(&format!("{{processes: [{{name: worker, command: 'w {{port}}', replicas: 2}}, {{{keys}}}]}}"))

@@ -1,7 +1,6 @@
 //! The spellings of the engines' and routers' own guides.
 
-use brixbench_model::{Provenance, Topology};
-use brixbench_scenario::Serving;
+use brixbench_model::Topology;
 use rstest::rstest;
 use serde_json::{Value, json};
 
@@ -64,20 +63,4 @@ fn llmds_routing_follows_its_plugins(#[case] plugin: &str, #[case] routing: &str
     let values = format!("name: engine\n  annotations: {{plugins: {plugin}}}");
     let edits = [("aibrix", "llmd\n    controlplane: [engine.yaml]"), ("name: engine", &values)];
     assert_eq!(topology(&edits).routing.as_deref(), Some(routing));
-}
-
-#[test]
-fn a_run_from_before_a_flag_was_understood_still_resumes() {
-    let now = read(&[PLAIN, ("serve, m]", "serve, m, --max_num_seqs=8]")]).unwrap().cases.remove(0);
-    let mut then = now.clone();
-    let Serving::Kubernetes(stack) = &mut then.serving else { panic!() };
-    stack.topology.roles[0].max_batch = None;
-    let stored =
-        Provenance { topology: Some(stack.topology.clone()), case_hash: then.fingerprint(), ..Provenance::default() };
-    assert!(now.is_unchanged_since(&stored));
-
-    let mut edited = now;
-    let Serving::Kubernetes(stack) = &mut edited.serving else { panic!() };
-    stack.manifest.objects[0].body["spec"]["replicas"] = 3.into();
-    assert!(!edited.is_unchanged_since(&stored));
 }

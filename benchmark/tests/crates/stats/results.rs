@@ -1,6 +1,6 @@
 use std::fs;
 
-use brixbench_model::{FailureClass, Metric, Record, RequestPhase, joined};
+use brixbench_model::{FailureClass, Metric, Record, RequestPhase, Warning, joined};
 use brixbench_stats::{AnalyzeOptions, Columns};
 use brixbench_store::files;
 use rstest::rstest;
@@ -23,6 +23,46 @@ fn steady(count: i64) -> Vec<Record> {
     vec![Record { output_tokens: 9, ..request(0, 10, &[40, 40]) }],
     json!({"mean_itl_ms": 40.0, "mean_tpot_ms": 10.0, "tokens_per_chunk": 3.0}),
     "a chunk holds 3.0 tokens"
+)]
+#[case::a_bundled_first_chunk_that_the_server_counts(
+    vec![Record { output_tokens: 40, first_chunk_tokens: Some(20), ..request(0, 50, &[200]) }],
+    json!({"mean_tpot_ms": 10.0}),
+    "so ITL is the time between chunks"
+)]
+#[case::one_that_it_does_not(
+    vec![Record { output_tokens: 40, ..request(0, 50, &[195]) }],
+    json!({"mean_tpot_ms": 5.0}),
+    "TPOT is understated by up to 48.7%"
+)]
+#[case::a_total_in_every_chunk_is_no_running_count(
+    vec![Record { first_chunk_tokens: Some(3), ..request(0, 50, &[10, 10]) }],
+    json!({"mean_tpot_ms": 10.0}),
+    ""
+)]
+#[case::hidden_reasoning(
+    vec![Record { output_tokens: 25, hidden_tokens: Some(20), ..request(0, 450, &[20; 4]) }],
+    json!({"mean_tpot_ms": 20.0, "tokens_per_chunk": 1.0, "total_output_tokens": 25}),
+    "20 tokens of reasoning"
+)]
+#[case::buffered(
+    vec![request(0, 600, &[0; 29])],
+    json!({"mean_e2el_ms": 600.0, "mean_tpot_ms": null, "median_itl_ms": null, "requests_buffered": 1}),
+    "TPOT and ITL are left out"
+)]
+#[case::some_buffered(
+    vec![request(0, 600, &[0; 9]), request(0, 60, &[9; 9]), request(0, 60, &[9; 9])],
+    json!({"mean_tpot_ms": 6.0}),
+    "TPOT and ITL are too low"
+)]
+#[case::shorter_than_forced(
+    vec![Record { requested_output_tokens: Some(12), ..request(0, 10, &[5, 5]) }],
+    json!({"output_length_drift": -0.75}),
+    "the server ignores `ignore_eos`"
+)]
+#[case::longer_than_allowed(
+    vec![Record { requested_output_tokens: Some(1), ..request(0, 10, &[5, 5]) }],
+    json!({"output_length_drift": 2.0}),
+    "the server ignores the limit"
 )]
 #[case::one_token(vec![request(0, 10, &[])], json!({"mean_ttft_ms": 10.0, "mean_tpot_ms": null, "p99_itl_ms": null}), "")]
 #[case::an_early_role(
@@ -230,4 +270,44 @@ fn first_tokens_held_for_a_delayed_ack_are_warned_of(
         is_warned,
         "{warnings}"
     );
+}
+
+#[rstest]
+#[case::a_chat_template(json!({"backend": "openai-chat"}), 130, "")]
+#[case::more_than_a_template(json!({"backend": "openai-chat"}), 230, "drift by +130.0%")]
+#[case::a_prompt_that_was_cut(json!({"backend": "openai-chat"}), 70, "drift by -30.0%")]
+#[case::a_reply_that_may_end_early(json!({"dataset-name": "sharegpt"}), 100, "")]
+fn what_is_to_be_expected_is_not_warned_of(#[case] options: Value, #[case] input_tokens: u32, #[case] warning: &str) {
+    let requested_output_tokens = options.get("dataset-name").map(|_| 50);
+    let record = Record { input_tokens, requested_output_tokens, ..request(0, 10, &[]) };
+    let warnings = joined(&analyze(json!({"options": options}), &[record]).findings.warnings, "");
+    assert!(warnings.contains(warning) && warnings.is_empty() == warning.is_empty(), "{warnings}");
+}
+
+#[rstest]
+#[case("tpot", Value::Null)]
+#[case("e2el", json!(1.0))]
+fn a_buffered_stream_meets_no_limit_on_its_pace(#[case] metric: &str, #[case] attainment: Value) {
+    let options = json!({"goodput": [{"metric": metric, "ms": 700.0}]});
+    assert_eq!(
+        analyze(json!({"options": options}), &[request(0, 600, &[0; 29])]).metrics["slo_attainment"],
+        attainment
+    );
+}
+
+#[test]
+fn a_cap_that_held_a_burst_back_is_named_although_the_rate_was_reached() {
+    let mut records = steady(20);
+    for record in &mut records[5..9] {
+        record.scheduled_ns = 400 * MS;
+    }
+    let analysis = analyze(json!({"options": {"request-rate": "10", "max-concurrency": 1}}), &records);
+    assert_eq!(analysis.findings.warnings, [Warning::HeldByCap { requests: 4.0 }]);
+}
+
+#[test]
+fn a_load_that_outlasts_its_slices_keeps_its_figures() {
+    let options = json!({"slice-duration": 0.001});
+    let analysis = analyze(json!({"options": options}), &[request(0, 500_001, &[])]);
+    assert_eq!(analysis.findings.warnings, [Warning::WiderSlices { seconds: 0.002 }]);
 }

@@ -84,3 +84,14 @@ fn looking_again_lets_no_more_through_at_the_threshold() {
     let trials = trials(1.05, 5..=10);
     assert!(rate("up to ten pairs, 5% passed", trials.as_flattened(), |outcome| *outcome == Outcome::Pass) <= 0.05);
 }
+
+#[test]
+fn equal_arms_are_seldom_called_improved() {
+    let (mut rng, noise) = (Xoshiro256PlusPlus::seed_from_u64(6), Normal::new(100.0, 2.0).unwrap());
+    let mut is_improved = |_| {
+        let [old, new]: [Vec<f64>; 2] = [(); 2].map(|()| (0..5).map(|_| noise.sample(&mut rng)).collect());
+        Comparison { family: FAMILY, ..comparison("median_ttft_ms", &old, &new) }.judge().metrics[0].improved
+    };
+    let trials: Vec<[bool; FAMILY]> = (0..TRIALS).map(|_| std::array::from_fn(&mut is_improved)).collect();
+    assert!(rate("five pairs, trials with a false improvement", &trials, |trial| trial.contains(&true)) <= 0.065);
+}

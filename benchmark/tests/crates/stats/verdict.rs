@@ -79,9 +79,13 @@ fn changed(change: fn(&mut CaseResult), announced: &str) -> Comparison {
     let mut comparison = comparison(TPOT, &[10.0], &[10.0]);
     for run in comparison.baseline.runs.iter_mut().chain(&mut comparison.candidate.runs) {
         run.provider = "vllm".into();
+        run.benchmark_kind = Some("native".into());
+        run.provenance.setup.insert("--max-num-seqs".into(), "256".into());
         run.provenance.pods = vec![PodFacts { gpus: 8, gpu_type: Some("H100-NVL".into()), ..PodFacts::default() }];
         run.provenance.workload =
-            [("request-rate", json!("8")), ("random-input-len", json!(100))].map(|(k, v)| (k.into(), v)).into();
+            [("request-rate", json!("8")), ("random-input-len", json!(100)), ("tokenizer", json!("SHA-256 1"))]
+                .map(|(k, v)| (k.into(), v))
+                .into();
         run.metrics.extend([("completed".into(), json!(100)), ("total_input_tokens".into(), json!(10_000))]);
     }
     change(&mut comparison.candidate.runs[0]);
@@ -106,6 +110,8 @@ fn longer_prompts(run: &mut CaseResult) {
 #[case(|run: &mut CaseResult| run.provenance.pods[0].gpus = 16, "workload", "hardware.gpus (8 against 16)")]
 #[case(other_rate, "", "workload.request-rate (8 against 16)")]
 #[case(|run: &mut CaseResult| run.provenance.workload_hash = "x".into(), "", "workload.hash")]
+#[case(|run: &mut CaseResult| run.benchmark_kind = Some("vllm-bench".into()), "", "client (native against vllm-bench)")]
+#[case(|run: &mut CaseResult| drop(run.provenance.workload.insert("tokenizer".into(), json!("builtin"))), "", "workload.tokenizer")]
 #[case(longer_prompts, "", "lengths.input (100 tokens against 130 tokens)")]
 #[case(|run: &mut CaseResult| { other_rate(run); longer_prompts(run) }, "workload", "lengths.input")]
 #[case(|run: &mut CaseResult| run.simulated = true, "simulated", "simulated results are never compared with real ones")]
@@ -128,6 +134,9 @@ fn arms_that_cannot_be_compared(#[case] change: fn(&mut CaseResult), #[case] ann
     &["lengths.input", "workload.random-input-len"]
 )]
 #[case(|run: &mut CaseResult| run.version = Some("v2".into()), "", &["version"])]
+#[case(|run: &mut CaseResult| run.benchmark_kind = Some("vllm-bench".into()), "client", &["client"])]
+#[case(|run: &mut CaseResult| drop(run.provenance.setup.insert("--max-num-seqs".into(), "8".into())), "", &["engine.--max-num-seqs"])]
+#[case::a_run_of_the_first_release(|run: &mut CaseResult| drop(run.provenance.workload.remove("tokenizer")), "", &[])]
 #[case(|_: &mut CaseResult| (), "", &[])]
 fn differences_that_are_only_listed(
     #[case] change: fn(&mut CaseResult),
@@ -194,4 +203,45 @@ fn verdicts_are_written_as_a_table_markdown_and_csv() {
     ]
     .join("\n-----\n");
     insta::assert_snapshot!("outputs", long_number.replace_all(&all, "$1"));
+}
+
+#[rstest]
+#[case::one_pair(&[10.0], &[5.0], 1, false)]
+#[case::alone(&[10.0; 3], &[9.0, 9.5, 9.3], 1, true)]
+#[case::among_twelve(&[10.0; 3], &[9.0, 9.5, 9.3], 12, false)]
+fn an_improvement_needs_a_corrected_bound(
+    #[case] old: &[f64],
+    #[case] new: &[f64],
+    #[case] family: usize,
+    #[case] improved: bool,
+) {
+    let verdict = Comparison { family, ..comparison(TPOT, old, new) }.judge();
+    assert_eq!((verdict.outcome, verdict.metrics[0].improved), (Pass, improved));
+}
+
+#[rstest]
+#[case::a_repeat("new.repeat-2", Invalid)]
+#[case::another_night("new", Pass)]
+fn an_arm_whose_commit_moved_is_named(#[case] second_run: &str, #[case] outcome: Outcome) {
+    let mut comparison = comparison(TPOT, &[10.0; 2], &[10.0; 2]);
+    for (run, commit) in comparison.candidate.runs.iter_mut().zip(["aaa", "bbb"]) {
+        (run.provider, run.resolved_commit) = ("aibrix".into(), Some(commit.into()));
+    }
+    comparison.candidate.runs[1].testcase = second_run.into();
+    let verdict = comparison.judge();
+    assert_eq!(verdict.outcome, outcome);
+    assert_contains(&(verdict.reason + &verdict.warnings.concat()), "in commit (bbb against aaa)");
+}
+
+#[test]
+fn the_runs_warnings_reach_the_verdict_once_each() {
+    let mut comparison = comparison(TPOT, &[10.0; 3], &[10.0; 3]);
+    for (run, count) in comparison.candidate.runs.iter_mut().zip([7, 12, 9]) {
+        run.warnings = vec![format!("{count} replies arrived all at once")];
+    }
+    let verdicts = [comparison.judge()];
+    let expected = "arning: new and 2 other runs: 7 replies arrived all at once\n";
+    assert_contains(&brixbench_report::verdicts::markdown(&verdicts), expected);
+    assert_contains(&brixbench_report::verdicts::table(&verdicts), expected);
+    assert_eq!(verdicts[0].warnings.len(), 1);
 }

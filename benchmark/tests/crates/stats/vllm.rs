@@ -1,4 +1,5 @@
 use std::fs;
+use std::ops::RangeInclusive;
 
 use brixbench_model::{LoadOptions, joined};
 use brixbench_stats::{Analysis, AnalyzeOptions, Import};
@@ -118,11 +119,19 @@ fn a_bad_file_is_refused_with_the_cause(#[case] text: String, #[case] cause: &st
 }
 
 fn import(text: &str) -> (Import, tempfile::TempDir) {
+    import_forced(text, None)
+}
+
+fn import_forced(text: &str, lengths: Option<RangeInclusive<u32>>) -> (Import, tempfile::TempDir) {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("result.json"), text).unwrap();
     let options = LoadOptions { goodput: vec!["tpot:80".parse().unwrap()], ..LoadOptions::default() };
-    let import =
-        brixbench_stats::import_vllm(&dir.path().join("result.json"), &options, &dir.path().join("records.arrow"));
+    let import = brixbench_stats::import_vllm(
+        &dir.path().join("result.json"),
+        &options,
+        lengths,
+        &dir.path().join("records.arrow"),
+    );
     (import.unwrap(), dir)
 }
 
@@ -150,4 +159,46 @@ fn the_zeros_of_a_run_that_failed_become_nulls() {
     let text = r#"{"num_prompts": 200, "completed": 0, "mean_ttft_ms": 0.0, "p99_ttft_ms": 0.0}"#;
     let (Import::SummaryOnly { metrics, invalid, .. }, _) = import(text) else { panic!("records") };
     assert_eq!((&metrics["p99_ttft_ms"], joined(&invalid, "").as_str()), (&Value::Null, "all 200 requests failed"));
+}
+
+/// What vLLM 0.21 writes of 200 replies of 8 tokens at 10 a second. It calls each a success, whatever came.
+fn all_successes(change: impl FnOnce(&mut Value)) -> Analysis {
+    let each = |value: Value| vec![value; 200];
+    let mut file = json!({
+        "duration": 21.0, "completed": 200, "failed": 0, "request_rate": 10.0, "errors": each(json!("")),
+        "input_lens": each(json!(9)), "output_lens": each(json!(8)), "ttfts": each(json!(0.02)),
+        "itls": each(json!(vec![0.01; 7])), "start_times": Vec::from_iter((1..=200).map(|n| f64::from(n) / 10.0)),
+    });
+    change(&mut file);
+    let (_, dir) = import_forced(&file.to_string(), Some(8..=8));
+    brixbench_stats::analyze(&dir.path().join("records.arrow"), &AnalyzeOptions::default()).unwrap()
+}
+
+fn shorten(file: &mut Value, replies: usize, tokens: usize) {
+    for at in 0..replies {
+        (file["output_lens"][at], file["itls"][at]) = (json!(tokens), json!(vec![0.01; tokens.saturating_sub(1)]));
+    }
+}
+
+#[rstest]
+#[case::honest(|_: &mut Value| (), 0, "")]
+#[case::one_empty_stream(|file: &mut Value| shorten(file, 1, 0), 1, "")]
+#[case::streams_that_ended_midway(|file: &mut Value| shorten(file, 9, 4), 9, "ended before the 8 tokens")]
+#[case::a_server_that_ignores_the_length(|file: &mut Value| shorten(file, 200, 4), 0, "replies are -50.0% off")]
+#[case::a_bare_role(
+    |file: &mut Value| file["itls"] = json!(vec![[0.3, 0.01, 0.01, 0.01, 0.01, 0.01, 0.01, 0.01]; 200]),
+    0,
+    "take a bare role for a token"
+)]
+#[case::a_starved_client(|file: &mut Value| file["request_rate"] = json!(20), 0, "give the client more CPU")]
+#[case::a_count_that_is_wrong(|file: &mut Value| file["completed"] = json!(150), 0, "the file states 150")]
+fn what_vllms_client_takes_for_a_success_is_checked(
+    #[case] change: fn(&mut Value),
+    #[case] failed: u64,
+    #[case] remark: &str,
+) {
+    let Analysis { metrics, findings, .. } = all_successes(change);
+    let remarks = joined(&findings.invalid, "") + &joined(&findings.warnings, "");
+    assert_eq!(metrics["failed"], failed);
+    assert!(remarks.contains(remark) && remarks.is_empty() == remark.is_empty(), "{remarks}");
 }

@@ -1,6 +1,9 @@
 use std::fs;
 use std::path::Path;
 
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_ipc::reader::StreamReader;
+use arrow_ipc::writer::StreamWriter;
 use brixbench_model::{Failure, FailureClass, LoadOptions, Record, RecordsHeader, RequestPhase};
 use brixbench_store::records_file::{self, Tail, Writer};
 use rstest::rstest;
@@ -34,6 +37,10 @@ fn records() -> Vec<Record> {
         finish_reason: Some("length".into()),
         headers: vec![("target-pod".into(), "a".into()), ("x".into(), String::new())],
         text: Some("中 \"文\"\n".into()),
+        requested_output_tokens: Some(18),
+        first_chunk_tokens: Some(19),
+        hidden_tokens: Some(20),
+        connection: Some(21),
         ..Record::default()
     };
     let failure = Some(Failure { class: FailureClass::Cut, message: "gone".into() });
@@ -125,4 +132,33 @@ fn a_merge_keeps_what_arrived_and_stays_marked_as_partial() {
     assert_ne!(tail, Tail::Complete);
 
     assert!(records_file::merge(&[empty], None, &out).is_err());
+}
+
+/// Rewrites a file with other columns, as another release or tool might.
+fn with_columns(path: &Path, change: impl Fn(&mut Vec<(String, ArrayRef)>)) {
+    let batch = StreamReader::try_new(fs::File::open(path).unwrap(), None).unwrap().next().unwrap().unwrap();
+    let names = batch.schema_ref().fields().iter().map(|field| field.name().clone());
+    let mut columns = names.zip(batch.columns().to_vec()).collect();
+    change(&mut columns);
+    let mut changed = RecordBatch::try_from_iter(columns).unwrap();
+    *changed.schema_metadata_mut() = batch.schema_ref().metadata().clone();
+    let mut writer = StreamWriter::try_new(fs::File::create(path).unwrap(), changed.schema_ref()).unwrap();
+    writer.write(&changed).unwrap();
+    writer.finish().unwrap();
+}
+
+#[test]
+fn columns_are_found_by_name_whatever_else_there_is() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    write_two_batches(file.path());
+    with_columns(file.path(), |columns| {
+        columns.retain(|(name, _)| name != "connection");
+        columns.push(("from_a_later_release".into(), columns[0].1.clone()));
+        columns.reverse();
+    });
+    let expected: Vec<_> = records().into_iter().map(|record| Record { connection: None, ..record }).collect();
+    assert_eq!(records_file::read(file.path()).unwrap().1, expected);
+
+    with_columns(file.path(), |columns| columns[0].0 = "connection".into());
+    assert!(format!("{:#}", records_file::read(file.path()).unwrap_err()).contains("connection has another type"));
 }

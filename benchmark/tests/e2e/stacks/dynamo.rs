@@ -81,6 +81,7 @@ fn disaggregated_workers_each_see_every_request() {
 
     let result = project.result("dynamo");
     assert_eq!(result["provenance"]["requestsPerPod"], json!({"decode": 40, "prefill": 40}));
+    assert_eq!(crate::support::warnings_of(&result), [""; 0]);
     let [ours, theirs] = totals(&result, TOKENS);
     assert_eq!(ours, theirs);
 }

@@ -115,6 +115,7 @@ fn the_token_totals_are_those_of_the_rust_frontend() {
     assert_eq!(ours, theirs);
     assert_eq!(served(&result), (vec!["frontend"], 24));
     assert!(!warnings(&result).contains("quick-ack"), "{result:#}");
+    assert_eq!(crate::support::warnings_of(&result), [""; 0]);
 }
 
 mod full {

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use super::agent::{Agent, LONGEST_PAUSE};
 use super::{CLIENT_LABEL, SCRATCH, literal, pod_name, pod_spec, pods_called, program, store_evidence, volumes};
 use crate::cluster::pod::{self, Trouble};
-use crate::cluster::{Check, Crashes, Job, Meta, ObjectRef, Pod, Pods, Refused, decode, to_json};
+use crate::cluster::{Check, Crashes, Job, Leeway, Meta, ObjectRef, Pod, Pods, Refused, Roster, decode, to_json};
 use crate::retry::{growing_pause, tries};
 use crate::{INTERNAL_COMMAND, Site};
 
@@ -44,6 +44,14 @@ impl<'a> NativePods<'a> {
         // A Job's pods add an index to the name. The suffix avoids waiting for a namesake to go.
         let name = format!("{}-{:04x}", pod_name("brixbench", run, 48), Timestamp::now().as_microsecond() & 0xffff);
         Self { site, workload, name, pods: Vec::new(), agents: Vec::new() }
+    }
+
+    /// What can fail or take minutes, before any engine holds a GPU.
+    pub async fn prepare(&self) -> Result<()> {
+        // Admission judges a Job's pods only when they are made, so a lone pod stands for them.
+        let _ = self.site.client_pod.set(self.object(&["sh"], 1)?);
+        program::build_ahead(&self.site.cluster, self.workload.pod.image.as_deref().unwrap_or_default()).await;
+        Ok(())
     }
 
     /// Starts the pods once the engine's are on their way, and gets the agent running in each.
@@ -82,9 +90,9 @@ impl<'a> NativePods<'a> {
     ///
     /// The job's tokenizer and dataset are uploaded where they are files of this machine.
     pub async fn run(&mut self, job: &LoadJob, folder: &Path, stop: &CancellationToken) -> Result<()> {
-        let (cluster, selection) = (&self.site.cluster, [self.selection()]);
-        let pods: Vec<_> = self.pods.iter().map(|(pod, _)| pod.clone()).collect();
-        let mut lost = pin!(cluster.disturbance(&selection, &pods));
+        let (cluster, pods) = (&self.site.cluster, self.pods.iter().map(|(pod, _)| pod.clone()).collect());
+        let roster = [Roster::new(&self.selection(), pods, Leeway::Growth)];
+        let mut lost = pin!(cluster.disturbance(&roster));
         let records = folder.join(files::RECORDS);
         let parts: Vec<PathBuf> = match self.agents.len() {
             1 => vec![records.clone()],
@@ -170,7 +178,7 @@ impl<'a> NativePods<'a> {
     /// Creates the pods and waits until each runs or has failed to start. They come in the order of their index.
     async fn create(&self, command: &[&str]) -> Result<Vec<(Pod, Value)>> {
         let (cluster, namespace) = (&self.site.cluster, &self.site.stack.namespace);
-        self.site.editor.apply(&[self.object(command)?]).await?;
+        self.site.editor.apply(&[self.object(command, self.workload.clients)?]).await?;
         let started = |found: &[Value]| {
             let mut running = Vec::new();
             for json in found {
@@ -215,7 +223,7 @@ impl<'a> NativePods<'a> {
         uploaded.with_context(|| format!("pod {} on {architecture}", pod.name()))
     }
 
-    fn object(&self, command: &[&str]) -> Result<Object> {
+    fn object(&self, command: &[&str], clients: u32) -> Result<Object> {
         let (volumes, mounts) = volumes(self.workload);
         let metadata = json!({"name": self.name, "labels": {CLIENT_LABEL: self.name}});
         let env = [&self.workload.pod.env[..], &[json!({"name": INTERNAL_COMMAND, "value": "1"})]].concat();
@@ -231,8 +239,8 @@ impl<'a> NativePods<'a> {
             }],
         });
         let spec = pod_spec(&self.workload.pod, spec);
-        let ObjectRef { api_version, kind, .. } = self.place();
-        let spec = match self.workload.clients {
+        let ObjectRef { api_version, kind, .. } = self.place(clients);
+        let spec = match clients {
             1 => spec,
             // A lost pod is not replaced, since its share of the schedule is gone, and does not end the others.
             count => json!({
@@ -243,8 +251,8 @@ impl<'a> NativePods<'a> {
         Object::new(json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}))
     }
 
-    fn place(&self) -> ObjectRef {
-        let place = if self.workload.clients == 1 { ObjectRef::of::<Pod> } else { ObjectRef::of::<Job> };
+    fn place(&self, clients: u32) -> ObjectRef {
+        let place = if clients == 1 { ObjectRef::of::<Pod> } else { ObjectRef::of::<Job> };
         place(&self.site.stack.namespace, &self.name)
     }
 
@@ -253,7 +261,7 @@ impl<'a> NativePods<'a> {
     }
 
     async fn delete(&self) -> Result<()> {
-        self.site.editor.without_undo().delete(&self.place()).await
+        self.site.editor.without_undo().delete(&self.place(self.workload.clients)).await
     }
 }
 

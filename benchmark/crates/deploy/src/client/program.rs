@@ -13,9 +13,22 @@ use crate::cluster::Cluster;
 pub const ADVICE: &str = "Use an image that holds the client (`cargo xtask image` builds one), or set \
     BENCHMARK_CLIENT_BINARY to a static Linux build for the node's architecture, or use `kind: vllm-bench`.";
 
+static BUILT: OnceCell<PathBuf> = OnceCell::const_new();
+
+/// Builds the program if a pod is likely to ask for it. Only the pod knows, so a failure is not yet an error.
+pub async fn build_ahead(cluster: &Cluster, image: &str) {
+    let is_at_hand = cluster.settings.client_binary.is_some() || cfg!(target_feature = "crt-static");
+    if cfg!(target_os = "linux")
+        && !is_at_hand
+        && !image.contains("client")
+        && let Err(error) = BUILT.get_or_try_init(|| build(cluster)).await
+    {
+        cluster.ui.note(&format!("the image must hold the client, since {error:#}"));
+    }
+}
+
 /// `architecture` is the node's, as `uname -m` gives it.
 pub async fn find(cluster: &Cluster, architecture: &str) -> Result<Vec<u8>> {
-    static BUILT: OnceCell<PathBuf> = OnceCell::const_new();
     let path = match &cluster.settings.client_binary {
         Some(path) => path.clone(),
         None => {

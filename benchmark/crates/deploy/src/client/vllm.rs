@@ -7,11 +7,12 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use brixbench_model::{OWN_FLAGS, Phase};
+use brixbench_api::Api;
+use brixbench_model::{Dataset, OWN_FLAGS, Phase};
 use brixbench_scenario::manifest::Object;
-use brixbench_scenario::{Flag, Workload};
+use brixbench_scenario::{ClientPod, Flag, Workload};
 use brixbench_store::{files, redact};
-use serde_json::json;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{CLIENT_LABEL, SCRATCH, literal, pod_name, pod_spec, pods_called, store_evidence, volumes};
@@ -24,7 +25,9 @@ const CLIENT: &str = "vllm-bench";
 const HOLDER: &str = "results";
 const RESULT: &str = "result.json";
 /// Some images put vLLM on the path only in a login shell, and have no `vllm` command.
-const LAUNCH: &str = r#"command -v vllm >/dev/null && exec vllm "$@"
+/// The client would also send the load through a proxy that its environment names.
+const LAUNCH: &str = r#"export no_proxy="$BRIXBENCH_TARGET,${no_proxy:-$NO_PROXY}"
+command -v vllm >/dev/null && exec vllm "$@"
 exec bash -lc 'exec python3 -m vllm.entrypoints.cli.main "$@"' bash "$@""#;
 /// Moves the warm-up's seed far from any that a measured run gets.
 const WARMUP_SEED_SHIFT: u64 = 1 << 31;
@@ -50,15 +53,25 @@ pub fn arguments(workload: &Workload, url: &str, seed: u64, dialect: Dialect) ->
         name => !OWN_FLAGS.contains(&name),
     };
     let mut flags: Vec<_> = workload.options.written().iter().filter(|flag| passes(&flag.name)).cloned().collect();
-    if let Some(strategy) = workload.options.routing_strategy.as_ref().filter(|_| dialect.header) {
-        let header = format!("routing-strategy={strategy}");
+    let options = &workload.options;
+    let routing =
+        options.routing_strategy.as_ref().filter(|_| dialect.header).map(|name| format!("routing-strategy={name}"));
+    for header in routing.into_iter().chain(options.connection_per_request.then(|| "Connection=close".into())) {
         match flags.iter_mut().find(|flag| flag.name == "header") {
             Some(flag) => flag.values.push(header),
             None => flags.push(Flag::new("header", header)),
         }
     }
+    // The client would render the chat template, and the server then a second time.
+    let is_chat = options.has_known_api() && options.api() == Api::Chat;
+    let skips_template = is_chat && options.dataset_name == Dataset::Custom && !options.skip_chat_template;
     flags.extend([Flag::new("base-url", url), Flag::new("seed", seed)]);
-    flags.iter().flat_map(Flag::words).chain(workload.extra_args.iter().cloned()).collect()
+    flags
+        .iter()
+        .flat_map(Flag::words)
+        .chain(skips_template.then(|| "--skip-chat-template".into()))
+        .chain(workload.extra_args.iter().cloned())
+        .collect()
 }
 
 pub struct VllmPod<'a> {
@@ -70,6 +83,16 @@ pub struct VllmPod<'a> {
 impl<'a> VllmPod<'a> {
     pub fn new(site: &'a Site, workload: &'a Workload, run: &str) -> Self {
         Self { site, workload, place: ObjectRef::of::<Pod>(&site.stack.namespace, &pod_name(CLIENT, run, 63)) }
+    }
+
+    /// Has the pod dry-run before any engine is applied.
+    pub fn prepare(&self) -> Result<()> {
+        let _ = self.site.client_pod.set(self.object(
+            "http://localhost",
+            0,
+            Dialect { endpoint_type: true, header: true },
+        )?);
+        Ok(())
     }
 
     /// Runs the client to its end, and gives its pod to [`Self::fetch`] from.
@@ -161,6 +184,8 @@ impl<'a> VllmPod<'a> {
         volumes.push(json!({"name": "shared-mem", "emptyDir": {"medium": "Memory"}}));
         mounts.push(json!({"name": "shared-mem", "mountPath": "/dev/shm"}));
         let mut env = pod.env.clone();
+        let host = reqwest::Url::parse(url)?.host_str().unwrap_or_default().replace(['[', ']'], "");
+        env.push(json!({"name": "BRIXBENCH_TARGET", "value": host}));
         if mounts.iter().any(|mount| mount["name"] == "root") {
             // The node's /root is read-only here, so what would be cached under it goes to the pod's own volume.
             env.push(json!({"name": "HOME", "value": SCRATCH}));
@@ -180,7 +205,7 @@ impl<'a> VllmPod<'a> {
                 "command": ["sh", "-c", literal(LAUNCH), "sh"],
                 "args": words.map(literal).collect::<Vec<_>>(),
                 "env": env,
-                "resources": pod.resources.clone().unwrap_or(json!({})),
+                "resources": resources(pod),
                 "securityContext": {"capabilities": {"add": ["IPC_LOCK"]}},
                 "volumeMounts": mounts,
             })
@@ -189,7 +214,7 @@ impl<'a> VllmPod<'a> {
         let count = options.num_warmups.to_string();
         let prefixes = options.num_warmups.min(options.prefix_repetition_num_prefixes.into()).to_string();
         let mut fewer = vec!["--num-prompts", &count];
-        if options.dataset_name == brixbench_model::Dataset::PrefixRepetition {
+        if options.dataset_name == Dataset::PrefixRepetition {
             fewer.extend(["--prefix-repetition-num-prefixes", &prefixes]);
         }
         let warmup = (options.num_warmups > 0).then(|| client("warmup", seed.wrapping_add(WARMUP_SEED_SHIFT), &fewer));
@@ -213,6 +238,19 @@ impl<'a> VllmPod<'a> {
                 "containers": [client(CLIENT, seed, &saved), holder],
             })),
         }))
+    }
+}
+
+/// The client is one Python thread. Without a core of its own it falls behind, and the server gets the blame.
+fn resources(pod: &ClientPod) -> Value {
+    match pod.resources.clone().unwrap_or(json!({})) {
+        Value::Object(mut resources) if resources.values().all(|amounts| amounts["cpu"].is_null()) => {
+            if let Value::Object(requests) = resources.entry("requests").or_insert(json!({})) {
+                requests.insert("cpu".into(), "1".into());
+            }
+            resources.into()
+        }
+        stated => stated,
     }
 }
 

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use brixbench_model::PodFacts;
 use brixbench_store::{files, redact};
 use serde_json::{Value, json};
 
-use super::{Cluster, Container, Meta, Node, ObjectRef, Pod, all_ok, pod};
+use super::{Cluster, Container, Meta, Node, ObjectRef, Pod, pod};
 
 /// Node labels that name the GPU: of NVIDIA's and AMD's operators, GKE, and Karpenter on AWS.
 const GPU_LABELS: [&str; 4] = [

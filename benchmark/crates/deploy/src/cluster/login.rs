@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use brixbench_store::redact;
+use brixbench_store::logs;
 use http::{Request, Response, StatusCode};
 use jiff::Timestamp;
 use kube::client::{AuthError, Body};
@@ -18,7 +18,6 @@ use tokio::process::Command;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use crate::logs;
 use crate::tools::Commands;
 
 /// A failed renewal stands for this long, so that repeated requests do not flood an identity provider.
@@ -40,7 +39,7 @@ pub struct LoginExpired(String);
 fn cause(error: &anyhow::Error) -> String {
     match error.chain().find_map(|cause| cause.downcast_ref()) {
         Some(AuthError::AuthExecRun { out, .. }) => {
-            format!("the exec plugin failed{}", logs::last_lines(&redact::text(&logs::text(&out.stderr))))
+            format!("the exec plugin failed{}", logs::last_lines(&out.stderr))
         }
         Some(AuthError::AuthExecParse(_)) => "the exec plugin printed no valid ExecCredential".into(),
         Some(other) => other.to_string(),

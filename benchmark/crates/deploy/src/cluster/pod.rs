@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{Container, ContainerStateTerminated, ContainerStateWaiting, ContainerStatus, Pod};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
-use super::objects::Meta;
 use super::readiness::true_condition;
 
 pub fn phase(pod: &Pod) -> &str {
@@ -108,14 +107,6 @@ pub fn trouble(pod: &Pod, restart_budget: u32) -> Option<Trouble> {
     let mut conditions = status.conditions.iter().flatten();
     let unscheduled = conditions.find(|condition| condition.type_ == "PodScheduled" && condition.status == "False")?;
     Some(Trouble::Unscheduled(reason_and_message(&unscheduled.reason, &unscheduled.message)))
-}
-
-/// Whether the pods are the same ones, never restarted since, and ready.
-pub fn are_undisturbed(before: &[Pod], now: &[Pod]) -> bool {
-    before.iter().filter(|old| phase(old) == "Running").all(|old| {
-        let same = now.iter().find(|pod| pod.uid() == old.uid());
-        same.is_some_and(|pod| restarts(pod) == restarts(old) && is_ready(pod))
-    })
 }
 
 /// How a container that ran in `old` has ended since.

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use brixbench_store::logs;
-use futures::AsyncReadExt;
+
 use futures::future::select_all;
 use k8s_openapi::api::core::v1::{ContainerStatus, Event, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::api::{Api, ListParams, LogParams};
+use kube::api::{Api, ListParams};
 use tokio::time::{Instant, timeout};
 
 use super::pod::{self, Trouble};
@@ -40,7 +40,7 @@ impl Pods {
         Self::labelled(namespace, pairs.join(","))
     }
 
-    async fn watch(&self, cluster: &Cluster) -> Result<Watch> {
+    pub(super) async fn watch(&self, cluster: &Cluster) -> Result<Watch> {
         Watch::new(cluster, &ObjectRef::of::<Pod>(&self.namespace, ""), &self.labels, &self.fields).await
     }
 }
@@ -152,39 +152,6 @@ impl Cluster {
         }
     }
 
-    /// Returns when one of the pods in `before` is gone or has restarted. A load cannot be trusted across that.
-    pub(crate) async fn disturbance(&self, selections: &[Pods], before: &[Pod]) -> anyhow::Error {
-        first_cause(selections.iter().map(|selection| self.await_disturbance(selection, before))).await
-    }
-
-    async fn await_disturbance(&self, selection: &Pods, before: &[Pod]) -> Result<Infallible> {
-        let mut watch = selection.watch(self).await?;
-        let (mut seen, mut unready) = (HashSet::new(), HashSet::new());
-        loop {
-            watch.changed().await?;
-            let now = watch.objects::<Pod>()?;
-            for old in before.iter().filter(|old| pod::phase(old) == "Running") {
-                let name = old.name();
-                let pod = match now.iter().find(|pod| pod.uid() == old.uid()) {
-                    Some(pod) => pod,
-                    None if seen.contains(old.uid()) => bail!("pod {name}: it was deleted during the load"),
-                    // It belongs to another selection.
-                    None => continue,
-                };
-                if pod.is_terminating() {
-                    return Err(self.explain(pod, "it was deleted during the load").await);
-                }
-                if let Some(cause) = pod::stopped_since(old, pod) {
-                    return Err(self.explain(pod, &format!("{cause} during the load")).await);
-                }
-                if pod::is_ready(old) && !pod::is_ready(pod) && unready.insert(old.uid()) {
-                    self.warn(format!("pod {name} stopped being ready during the load, so it may have got less of it"));
-                }
-                seen.insert(old.uid());
-            }
-        }
-    }
-
     /// The cause, with the pod's warning events and the end of its log.
     pub(crate) async fn explain(&self, pod: &Pod, cause: &str) -> anyhow::Error {
         let mut text = format!("pod {}: {cause}", pod.full_name());
@@ -230,7 +197,9 @@ impl Cluster {
 }
 
 /// What the first of the watches to end found, or why it broke. With no watch it never returns.
-async fn first_cause(watches: impl Iterator<Item = impl Future<Output = Result<Infallible>>>) -> anyhow::Error {
+pub(super) async fn first_cause(
+    watches: impl Iterator<Item = impl Future<Output = Result<Infallible>>>,
+) -> anyhow::Error {
     let watches: Vec<_> = watches.map(Box::pin).collect();
     if watches.is_empty() {
         return std::future::pending().await;

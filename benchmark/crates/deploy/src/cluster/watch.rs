@@ -63,7 +63,7 @@ impl Watch {
         self.objects.values().map(|object| decode(&to_json(object))).collect()
     }
 
-    async fn until<T>(mut self, subject: &ObjectRef, limit: Duration, check: &Test<'_, T>) -> Result<T> {
+    pub(super) async fn until<T>(mut self, subject: &ObjectRef, limit: Duration, check: &Test<'_, T>) -> Result<T> {
         let (deadline, speak_at) = (Instant::now() + limit, Instant::now() + QUIET_FOR);
         let (mut state, mut said) = (String::from("no answer from the API server"), None);
         loop {

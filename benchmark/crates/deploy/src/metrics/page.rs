@@ -32,6 +32,8 @@ const CACHE: &[(&str, &str)] = &[
     ("trtllm_prompt_cached_tokens", "trtllm_prompt_tokens"),
 ];
 const REQUESTS: &[&str] = &["vllm:request_success", "sglang:num_requests", "trtllm_request_success"];
+const GENERATED_TOKENS: &[&str] =
+    &["vllm:generation_tokens", "sglang:generation_tokens", "trtllm_generation_tokens", "llamacpp:tokens_predicted"];
 /// Each of SGLang's ranks repeats its engine's figure.
 const RANKS: [&str; 3] = ["tp_rank", "pp_rank", "moe_ep_rank"];
 const STARTED: &str = "process_start_time_seconds";
@@ -120,6 +122,10 @@ impl Page {
     /// How many the server has taken on.
     pub fn requests(&self) -> Option<f64> {
         self.generated.or_else(|| REQUESTS.iter().find_map(|name| self.total(name)))
+    }
+
+    pub fn generated_tokens(&self) -> Option<f64> {
+        GENERATED_TOKENS.iter().find_map(|name| self.total(name))
     }
 
     /// Of each engine that reports a figure which is known here.

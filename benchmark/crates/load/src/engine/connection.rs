@@ -4,38 +4,54 @@ use std::io;
 use std::pin::Pin;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use brixbench_model::{Failure, FailureClass};
 use rustix::io::Errno;
 use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use super::Shared;
+use super::addresses::{Address, CONNECT_LIMIT};
 use super::socket::Socket;
 use crate::response::failure;
+use crate::server::ignored_proxy;
 
-pub enum Connection {
+pub struct Connection {
+    /// Among all that this client has opened.
+    pub number: u32,
+    /// Which of the addresses it goes to.
+    pub address: usize,
+    stream: Stream,
+}
+
+enum Stream {
     Plain(Socket),
     Tls(Box<TlsStream<Socket>>),
 }
 
 impl Connection {
-    pub async fn open(shared: &Shared) -> Result<Self, Failure> {
+    pub async fn open(shared: &Shared, order: &[&Address]) -> Result<Self, Failure> {
         let target = &shared.settings.target;
-        let socket = connect(shared).await?;
-        let Some(name) = &target.tls_name else { return Ok(Self::Plain(socket)) };
-        // Boxed, or every plain request would carry the room for a handshake.
-        match Box::pin(TlsConnector::from(target.tls.clone()).connect(name.clone(), socket)).await {
-            Ok(stream) => Ok(Self::Tls(Box::new(stream))),
-            Err(error) => Err(failure(FailureClass::Connect, format!("no TLS session: {error}"))),
-        }
+        let (socket, address) = connect(shared, order).await?;
+        let stream = match &target.tls_name {
+            None => Stream::Plain(socket),
+            Some(name) => {
+                // Boxed, or every plain request would carry the room for a handshake.
+                let session = Box::pin(TlsConnector::from(target.tls.clone()).connect(name.clone(), socket)).await;
+                let refused = |error| failure(FailureClass::Connect, format!("no TLS session: {error}"));
+                Stream::Tls(Box::new(session.map_err(refused)?))
+            }
+        };
+        Ok(Self { number: shared.connections.fetch_add(1, Ordering::Relaxed), address, stream })
     }
 
     pub async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        match self {
-            Self::Plain(socket) => socket.write_all(bytes).await,
-            Self::Tls(stream) => {
+        match &mut self.stream {
+            Stream::Plain(socket) => socket.write_all(bytes).await,
+            Stream::Tls(stream) => {
                 stream.write_all(bytes).await?;
                 stream.flush().await
             }
@@ -45,9 +61,9 @@ impl Connection {
     /// Gives the length read, which is 0 at the end.
     pub fn poll_read(&mut self, cx: &mut Context, space: &mut [u8]) -> Poll<io::Result<usize>> {
         let mut buffer = ReadBuf::new(space);
-        let outcome = match self {
-            Self::Plain(socket) => Pin::new(socket).poll_read(cx, &mut buffer),
-            Self::Tls(stream) => Pin::new(stream).poll_read(cx, &mut buffer),
+        let outcome = match &mut self.stream {
+            Stream::Plain(socket) => Pin::new(socket).poll_read(cx, &mut buffer),
+            Stream::Tls(stream) => Pin::new(stream).poll_read(cx, &mut buffer),
         };
         outcome.map(|outcome| match outcome {
             // Many servers close TLS without a farewell. A cut reply shows in its own framing.
@@ -57,9 +73,9 @@ impl Connection {
     }
 
     pub fn socket(&self) -> &Socket {
-        match self {
-            Self::Plain(socket) => socket,
-            Self::Tls(stream) => stream.get_ref().0,
+        match &self.stream {
+            Stream::Plain(socket) => socket,
+            Stream::Tls(stream) => stream.get_ref().0,
         }
     }
 
@@ -69,18 +85,19 @@ impl Connection {
     }
 }
 
-/// Tries each address, from the one that answered last, as `localhost` may name one that nobody listens on.
-async fn connect(shared: &Shared) -> Result<Socket, Failure> {
-    let addresses = &shared.settings.target.addresses;
-    let first = shared.good_address.load(Ordering::Relaxed);
+/// Gives the first address that answers, and its index.
+async fn connect(shared: &Shared, order: &[&Address]) -> Result<(Socket, usize), Failure> {
+    let limit = if shared.addresses.count() > 1 { CONNECT_LIMIT } else { Duration::MAX };
     let mut worst: Option<Failure> = None;
-    for (index, address) in addresses.iter().enumerate().cycle().skip(first).take(addresses.len()) {
-        let error = match Socket::connect(*address).await {
-            Ok(socket) => {
-                shared.good_address.store(index, Ordering::Relaxed);
-                return Ok(socket);
+    for tried in order {
+        let address = tried.socket;
+        let error = match timeout(limit, Socket::connect(address)).await {
+            Ok(Ok(socket)) => {
+                tried.set_dead(false);
+                return Ok((socket, tried.index));
             }
-            Err(error) => error,
+            Ok(Err(error)) => error,
+            Err(late) => late.into(),
         };
         let is_ours = match Errno::from_io_error(&error) {
             Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM) => true,
@@ -88,9 +105,10 @@ async fn connect(shared: &Shared) -> Result<Socket, Failure> {
             Some(Errno::ADDRNOTAVAIL) => address.is_ipv4(),
             _ => false,
         };
+        tried.set_dead(!is_ours);
         if is_ours || worst.is_none() {
             let class = if is_ours { FailureClass::Client } else { FailureClass::Connect };
-            worst = Some(failure(class, format!("cannot connect to {address}: {error}")));
+            worst = Some(failure(class, format!("cannot connect to {address}: {error}{}", ignored_proxy())));
         }
     }
     Err(worst.unwrap_or_else(|| failure(FailureClass::Connect, "the server has no address")))

@@ -7,9 +7,11 @@ use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 
 use brixbench_model::{Failure, FailureClass, Record};
+use brixbench_store::redact;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::addresses::Address;
 use super::connection::Connection;
 use super::lane::LaneState;
 use crate::clock::{self, MS};
@@ -19,6 +21,8 @@ use crate::response::{Response, Stage, Texts, failure};
 const TRAILING_NS: i64 = 100 * MS;
 /// A kept connection that ends this soon, without a byte, was closed before the request reached the server.
 const STALE_NS: i64 = 1000 * MS;
+/// A reply has run away once it has this many times its limit in token events, and then this many more.
+const RUNAWAY: (u64, u64) = (10, 1000);
 
 thread_local! {
     /// One for all of a lane's streams, since bytes are parsed as soon as they are read.
@@ -34,6 +38,8 @@ struct Exchange<'a> {
     /// When the last bytes arrived.
     read_ns: i64,
     doubt: Doubt,
+    max_tokens: Option<u32>,
+    connection: Option<u32>,
 }
 
 /// How far a stall of the client may have moved each time.
@@ -49,8 +55,16 @@ pub async fn run(lane: &LaneState, request: Vec<u8>, record: &mut Record, stop: 
     let _stream = lane.pulse.stream();
     let response = Response::new(lane.shared.settings.template.api, lane.shared.settings.keep_headers.clone());
     let sent_ns = clock::now();
-    let mut exchange =
-        Exchange { lane, response, request: Some(request), sent_ns, read_ns: sent_ns, doubt: Doubt::default() };
+    let mut exchange = Exchange {
+        lane,
+        response,
+        request: Some(request),
+        sent_ns,
+        read_ns: sent_ns,
+        doubt: Doubt::default(),
+        max_tokens: record.requested_output_tokens,
+        connection: None,
+    };
     let outcome = tokio::select! {
         biased;
         outcome = exchange.run() => outcome,
@@ -63,22 +77,30 @@ pub async fn run(lane: &LaneState, request: Vec<u8>, record: &mut Record, stop: 
     if let Err(failure) = outcome {
         exchange.response.fail(failure);
     }
-    exchange.response.finish(record)
+    record.connection = exchange.connection;
+    let texts = exchange.response.finish(record);
+    if let (Some(404 | 405), Some(failure)) = (record.http_status, &mut record.failure) {
+        failure.message += &format!(" (POST {})", redact::scrub(&lane.shared.settings.template.path));
+    }
+    texts
 }
 
 impl Exchange<'_> {
     /// Gives the time at which the response ended.
     async fn run(&mut self) -> Result<i64, Failure> {
         let idle = || self.lane.idle.lock();
-        let mut kept = std::iter::from_fn(|| idle().pop()).find_map(|mut kept| kept.is_quiet().then_some(kept));
+        let order = self.lane.shared.addresses.for_next_request();
+        let mut kept = std::iter::from_fn(|| idle()[order.first()?.index].pop())
+            .find_map(|mut kept| kept.is_quiet().then_some(kept));
         loop {
             let may_be_stale = kept.is_some();
             let left = clock::until(self.deadline_ns());
-            let mut connection = timeout(left, self.send(kept.take())).await.map_err(|_| self.stalled())??;
+            let mut connection =
+                timeout(left, self.send(kept.take(), &order)).await.map_err(|_| self.timed_out())??;
             let closed = match self.receive(&mut connection).await? {
                 Ok(()) if self.response.stage() == Stage::Ended => {
-                    if self.response.is_reusable() {
-                        idle().push(connection);
+                    if self.response.is_reusable() && self.lane.shared.settings.keeps_connections {
+                        idle()[connection.address].push(connection);
                     }
                     return Ok(self.read_ns);
                 }
@@ -95,12 +117,13 @@ impl Exchange<'_> {
         }
     }
 
-    async fn send(&mut self, kept: Option<Connection>) -> Result<Connection, Failure> {
+    async fn send(&mut self, kept: Option<Connection>, order: &[&Address]) -> Result<Connection, Failure> {
         let _sending = self.lane.pulse.sending();
         let mut connection = match kept {
             Some(connection) => connection,
-            None => Connection::open(&self.lane.shared).await?,
+            None => Connection::open(&self.lane.shared, order).await?,
         };
+        self.connection = Some(connection.number);
         // A server may answer before it has read the request, as with 413, so the read decides what a failure means.
         let _ = connection.write(self.request.as_deref().unwrap_or_default()).await;
         if self.lane.shared.settings.quick_ack {
@@ -119,7 +142,7 @@ impl Exchange<'_> {
             match timeout(left, poll_fn(|cx| self.poll_stage(cx, connection, stage))).await {
                 Ok(Ok(Some(Stage::Trailing))) => {}
                 Ok(outcome) => return Ok(outcome.map(drop)),
-                Err(_) if clock::now() >= self.deadline_ns() => return Err(self.stalled()),
+                Err(_) if clock::now() >= self.deadline_ns() => return Err(self.timed_out()),
                 Err(_) => {}
             }
         }
@@ -149,6 +172,7 @@ impl Exchange<'_> {
         self.read_ns = arrived_ns.unwrap_or_else(clock::now).max(self.read_ns);
         let (events, last_token_ns) = (self.response.events(), self.response.last_token_ns());
         self.response.feed(bytes, self.read_ns);
+        self.end_if_endless();
         let events = self.response.events() - events;
         if arrived_ns.is_some() {
             self.lane.pulse.count_stamped(events);
@@ -163,15 +187,35 @@ impl Exchange<'_> {
         }
     }
 
+    /// A stream that never pauses never lets the timer fire, so its limits are checked as it is read.
+    fn end_if_endless(&mut self) {
+        let events = self.response.token_events();
+        if let Some(limit) = self.max_tokens.filter(|limit| events > RUNAWAY.0 * u64::from(*limit) + RUNAWAY.1) {
+            let message = format!("the reply went on far past the {limit} output tokens that were asked for");
+            self.response.fail(failure(FailureClass::Malformed, message));
+        } else if self.read_ns >= self.latest_end_ns() {
+            self.response.fail(self.timed_out());
+        }
+    }
+
+    fn latest_end_ns(&self) -> i64 {
+        self.sent_ns + self.lane.shared.settings.request_timeout_ns
+    }
+
     /// Only tokens put it off, or keep-alive comments could hold a dead request forever.
     fn deadline_ns(&self) -> i64 {
         let progress_ns = self.response.last_token_ns().unwrap_or(self.sent_ns);
-        let stall_ns = progress_ns + self.lane.shared.settings.stall_timeout_ns;
-        if self.response.stage() == Stage::Trailing { stall_ns.min(self.read_ns + TRAILING_NS) } else { stall_ns }
+        let due_ns = self.latest_end_ns().min(progress_ns + self.lane.shared.settings.stall_timeout_ns);
+        if self.response.stage() == Stage::Trailing { due_ns.min(self.read_ns + TRAILING_NS) } else { due_ns }
     }
 
-    fn stalled(&self) -> Failure {
-        let seconds = self.lane.shared.settings.stall_timeout_ns as f64 / 1e9;
-        failure(FailureClass::Timeout, format!("no token for {seconds} s (--stall-timeout-sec)"))
+    fn timed_out(&self) -> Failure {
+        let (settings, seconds) = (&self.lane.shared.settings, |ns: i64| ns as f64 / 1e9);
+        let message = if self.deadline_ns() == self.latest_end_ns() {
+            format!("not finished after {} s (--request-timeout-sec)", seconds(settings.request_timeout_ns))
+        } else {
+            format!("no token for {} s (--stall-timeout-sec)", seconds(settings.stall_timeout_ns))
+        };
+        failure(FailureClass::Timeout, message)
     }
 }

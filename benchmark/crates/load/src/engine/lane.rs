@@ -43,7 +43,8 @@ pub struct LaneState {
     index: usize,
     pub shared: Arc<Shared>,
     pub pulse: Arc<Pulse>,
-    pub idle: Mutex<Vec<Connection>>,
+    /// By address.
+    pub idle: Mutex<Vec<Vec<Connection>>>,
 }
 
 /// A lane during one phase.
@@ -58,7 +59,8 @@ struct Shift {
 impl Lane {
     pub fn new(index: usize, shared: Arc<Shared>) -> Result<Self> {
         let pulse = Arc::new(Pulse::default());
-        let state = Arc::new(LaneState { index, shared, pulse: pulse.clone(), idle: Mutex::default() });
+        let idle = Mutex::new((0..shared.addresses.count()).map(|_| Vec::new()).collect());
+        let state = Arc::new(LaneState { index, shared, pulse: pulse.clone(), idle });
         let runtime = Builder::new_current_thread().enable_all().on_thread_park(move || pulse.nap()).build();
         Ok(Self { state, runtime: runtime.context("cannot start an event loop")? })
     }
@@ -103,14 +105,15 @@ impl Shift {
     /// A send fails only when the run is ending and its receiver has gone, so those results are dropped.
     async fn converse(self: Arc<Self>, admission: Admission) {
         let settings = &self.lane.shared.settings;
-        let Admission { id, turns, .. } = admission;
+        let Admission { id, mut turns, .. } = admission;
+        let system = turns[0].system.take();
         let mut admitted_ns = admission.admitted_ns.unwrap_or_else(clock::now);
         let mut scheduled_ns = admission.scheduled_ns.unwrap_or(admitted_ns);
         let mut end_ns = admitted_ns;
         let mut history = Vec::new();
         let mut history_tokens = 0_u32;
         let last_turn = turns.len() as u32 - 1;
-        for (turn, Turn { text, tokens, max_tokens }) in (0..).zip(turns) {
+        for (turn, Turn { text, tokens, max_tokens, .. }) in (0..).zip(turns) {
             if turn > 0 && settings.think_ns > 0 {
                 self.stop.run_until_cancelled(tokio::time::sleep(clock::until(admitted_ns))).await;
             }
@@ -118,7 +121,8 @@ impl Shift {
                 break;
             }
             history.push(text);
-            let request = settings.template.render(id, &self.request_id(id, turn), &history, max_tokens);
+            let request_id = self.request_id(id, turn);
+            let request = settings.template.render(id, &request_id, system.as_deref(), &history, max_tokens);
             if turn == last_turn {
                 history = Vec::new();
             }
@@ -130,6 +134,7 @@ impl Shift {
                 scheduled_ns,
                 admitted_ns,
                 requested_input_tokens: history_tokens.saturating_add(tokens),
+                requested_output_tokens: settings.template.sets_length.then_some(max_tokens),
                 ..Record::default()
             };
             settings.control.count_start(&record);

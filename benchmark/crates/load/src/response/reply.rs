@@ -46,10 +46,13 @@ pub struct Reply {
     itl_us: Vec<u32>,
     answer: Vec<u8>,
     other: Vec<u8>,
+    has_reasoned: bool,
     finish: Option<(String, i64)>,
     input_tokens: Option<u32>,
     output_tokens: Option<u32>,
     cached_tokens: Option<u32>,
+    reasoning_tokens: Option<u32>,
+    first_chunk_tokens: Option<u32>,
     pattern: Pattern,
 }
 
@@ -108,6 +111,8 @@ impl Reply {
 
     pub fn finish(self, record: &mut Record) -> Texts {
         record.first_chunk_ns = self.first_chunk_ns;
+        record.hidden_tokens = self.hidden_tokens();
+        record.first_chunk_tokens = self.first_chunk_tokens;
         record.first_token_ns = self.first_token_ns.or(self.silent_token_ns());
         record.last_token_ns = self.last_token_ns.or(self.silent_token_ns());
         record.first_answer_ns = self.first_answer_ns;
@@ -118,6 +123,18 @@ impl Reply {
         record.cached_tokens = self.cached_tokens;
         record.finish_reason = self.finish.map(|(reason, _)| reason);
         Texts { answer: lossy(&self.answer), other: lossy(&self.other) }
+    }
+
+    /// The reasoning that the server counted, where the stream has no room for it and shows none.
+    fn hidden_tokens(&self) -> Option<u32> {
+        let tokens = self.reasoning_tokens?;
+        let has_room = self.token_events() > self.output_tokens?.checked_sub(tokens)?.into();
+        let is_shown = self.has_reasoned || memchr::memmem::find(&self.answer, b"</think>").is_some();
+        (!has_room && !is_shown).then_some(tokens)
+    }
+
+    pub fn token_events(&self) -> u64 {
+        self.itl_us.len() as u64 + u64::from(self.first_token_ns.is_some())
     }
 
     /// A reply of one token that has no text, such as the end-of-text token, shows only in its last chunk.
@@ -141,6 +158,9 @@ impl Reply {
             self.finish = Some((reason, at_ns));
         }
         if let Some(channel) = self.take_output(choice, is_plain.then_some(data)) {
+            if self.first_token_ns.is_none() {
+                self.first_chunk_tokens = usage.and(self.output_tokens);
+            }
             self.add_token(channel, at_ns)?;
         }
         match &self.finish {
@@ -156,6 +176,8 @@ impl Reply {
         let known = |count: Option<u32>| count.filter(|count| *count > 0);
         self.input_tokens = known(usage.prompt_tokens).or(self.input_tokens);
         self.output_tokens = known(usage.completion_tokens).or(self.output_tokens);
+        let reasoning = usage.completion_tokens_details.and_then(|details| details.reasoning_tokens);
+        self.reasoning_tokens = known(reasoning).or(self.reasoning_tokens);
         let cached = usage.prompt_tokens_details.and_then(|details| details.cached_tokens);
         self.cached_tokens = cached.or(usage.prompt_cache_hit_tokens).or(self.cached_tokens);
     }
@@ -167,8 +189,10 @@ impl Reply {
         // An empty text is a token whose bytes are not yet a character, unless it opens or closes the reply.
         let opens_chat = delta.role.is_some() || (delta.content.is_some() && self.events == 1);
         let is_empty_token = (choice.text.is_some() || delta.content.is_some()) && !opens_chat && self.finish.is_none();
-        // vLLM sends reasoning under both names at once.
-        let reasoning = delta.reasoning.filter(|text| !text.0.is_empty()).or(delta.reasoning_content);
+        // A server may send reasoning under several names at once.
+        let reasonings = [delta.reasoning, delta.reasoning_content, delta.reasoning_details];
+        let reasoning = reasonings.into_iter().flatten().find(|text| !text.0.is_empty());
+        self.has_reasoned |= reasoning.is_some();
         let answer = delta.content.filter(|text| !text.0.is_empty()).or(choice.text);
         let texts = [(Channel::Reasoning, reasoning), (Channel::Answer, answer), (Channel::Answer, delta.refusal)];
         let (mut last, mut count) = (None, 0);

@@ -5,11 +5,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use brixbench_store::files;
+use backon::Retryable;
+use brixbench_store::{files, redact};
 use reqwest::StatusCode;
 
-use super::{FILE, MAX_BYTES};
+use super::{Absent, FILE, MAX_BYTES};
 use crate::tls::{self, Trust};
+
+/// The hub limits its rate, and has its outages.
+const PAUSES: [Duration; 4] =
+    [Duration::from_millis(500), Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(4)];
 
 /// `name` or `owner/name`, which is also safe in a path and a URL.
 pub fn is_repository(name: &str) -> bool {
@@ -37,12 +42,15 @@ pub fn fetch(repository: &str) -> Result<PathBuf> {
 
     let offline =
         variable("HF_HUB_OFFLINE").is_some_and(|on| ["1", "on", "yes", "true"].contains(&&*on.to_lowercase()));
-    ensure!(!offline, "it is not cached, and HF_HUB_OFFLINE is set");
+    ensure!(!offline, Absent("it is not cached, and HF_HUB_OFFLINE is set".into()));
     let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
     let url = format!("{}/{repository}/resolve/main/{FILE}", endpoint.trim_end_matches('/'));
-    let token = variable("HF_TOKEN").or_else(|| std::fs::read_to_string(home.join("token")).ok());
+    let token_path = variable("HF_TOKEN_PATH").map_or_else(|| home.join("token"), PathBuf::from);
+    let token = variable("HF_TOKEN").or_else(|| std::fs::read_to_string(token_path).ok());
+    token.iter().for_each(|token| redact::remember(token));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let body = runtime.block_on(download(&url, token.as_deref().map(str::trim)));
+    let attempt = || download(&url, token.as_deref().map(str::trim));
+    let body = runtime.block_on(attempt.retry(PAUSES.into_iter()).when(|error| !error.is::<Absent>()));
     // A lookup that hangs must not hold up the caller.
     runtime.shutdown_background();
     files::write(&ours, body?)?;
@@ -68,9 +76,11 @@ async fn download(url: &str, token: Option<&str>) -> Result<Vec<u8>> {
     match response.status() {
         StatusCode::OK => {}
         status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
-            bail!("{status}: the name is wrong, or the model is private or gated and needs HF_TOKEN")
+            bail!(Absent(format!("{status}: the name is wrong, or the model is private or gated and needs HF_TOKEN")))
         }
-        StatusCode::NOT_FOUND => bail!("there is no such model, or it has no {FILE}"),
+        StatusCode::NOT_FOUND => bail!(Absent(format!(
+            "there is no such model, or it has no {FILE}; without one, use `--tokenizer builtin`"
+        ))),
         status => bail!("{status}"),
     }
     let mut body = Vec::new();

@@ -47,7 +47,8 @@ impl Prose {
         if pass != Pass::Measured || self.salt != 0 {
             let mut tag = String::new();
             self.write(pass, Purpose::Prefix, [0, 0], SALTED_WORDS, &mut tag);
-            turn.text = format!("{tag} {}", turn.text);
+            let opening = turn.system.as_mut().unwrap_or(&mut turn.text);
+            *opening = format!("{tag} {opening}");
             turn.tokens += SALTED_WORDS;
         }
     }

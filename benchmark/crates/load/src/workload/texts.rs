@@ -3,18 +3,15 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use brixbench_model::{Dataset, LoadOptions};
+use brixbench_model::{Dataset, LoadOptions, display};
 use rayon::prelude::*;
 
 use super::Turn;
 use super::rows::{File, Row};
+use super::sharegpt::{self, Conversation};
 use crate::Control;
 use crate::tokenizer::Tokenizer;
 
-/// vLLM's bounds on a ShareGPT request, in tokens.
-const SHORTEST: u32 = 4;
-const LONGEST_PROMPT: u32 = 1024;
-const LONGEST_REQUEST: u32 = 2048;
 /// Rows are tokenized this many at a time, until there are enough.
 const BATCH: usize = 256;
 
@@ -25,7 +22,7 @@ pub fn read(path: &Path, options: &LoadOptions, tokenizer: &Tokenizer, control: 
     let is_custom = options.dataset_name == Dataset::Custom;
     if is_custom {
         // A bad row is reported whatever the seed and the count.
-        rows.iter().try_for_each(|raw| file.parse(raw, |row| custom(row, options).map(drop)))?;
+        check(&file, options)?;
     }
     super::shuffle(&mut rows, options);
     let wanted = match options.duration {
@@ -33,29 +30,39 @@ pub fn read(path: &Path, options: &LoadOptions, tokenizer: &Tokenizer, control: 
         Some(_) if options.is_paced() => crate::schedule::arrivals(options, 0).count().max(1),
         Some(_) => usize::MAX,
     };
-    let conversation = |row: Row| -> Result<Vec<Turn>> {
+    let conversation = |row: Row| -> Result<(Vec<Turn>, usize)> {
         if !is_custom {
-            return sharegpt(row, options, tokenizer);
+            return Conversation::read(row)?.turns(options, tokenizer);
         }
         let (prompt, max_tokens) = custom(row, options)?;
-        Ok(vec![Turn { text: prompt.into(), tokens: tokenizer.count(prompt)?, max_tokens }])
+        Ok((vec![Turn { system: None, text: prompt.into(), tokens: tokenizer.count(prompt)?, max_tokens }], 0))
     };
-    let mut kept = Vec::new();
+    let (mut kept, mut skipped_rows, mut cut_turns) = (Vec::new(), 0, 0);
     for batch in rows.chunks(BATCH) {
         if kept.len() >= wanted || control.is_stopped() && !kept.is_empty() {
             break;
         }
-        for turns in batch.par_iter().map(|raw| file.parse(raw, conversation)).collect::<Vec<_>>() {
-            kept.extend(Some(turns?).filter(|turns| !turns.is_empty()));
+        for read in batch.par_iter().map(|raw| file.parse(raw, conversation)).collect::<Vec<_>>() {
+            match read? {
+                _ if kept.len() >= wanted => break,
+                (turns, _) if turns.is_empty() => skipped_rows += 1,
+                (turns, left_out) => {
+                    kept.push(turns);
+                    cut_turns += left_out;
+                }
+            }
         }
     }
-    kept.truncate(wanted);
-    let path = path.display();
-    ensure!(
-        !kept.is_empty(),
-        "{path} holds no conversation with a prompt of {SHORTEST} to {LONGEST_PROMPT} tokens and a reply of \
-         {SHORTEST} or more, {LONGEST_REQUEST} at most together"
-    );
+
+    let (path, bounds) = (path.display(), sharegpt::bounds());
+    ensure!(!kept.is_empty(), "{path} holds no conversation with {bounds}");
+    if skipped_rows > 0 {
+        control.note(format!("Left out: {} without {bounds}", display::count(skipped_rows, "conversation")));
+    }
+    if cut_turns > 0 {
+        let turns = display::count(cut_turns, "later turn");
+        control.warn(format!("conversations end at a turn without {bounds}, which leaves out {turns}"));
+    }
     if kept.len() < wanted {
         let next = if options.no_oversample { "so no more are sent" } else { "and repeats can hit a prefix cache" };
         control.warn(format!("{path} holds only {} usable prompts, {next}", kept.len()));
@@ -63,34 +70,17 @@ pub fn read(path: &Path, options: &LoadOptions, tokenizer: &Tokenizer, control: 
     Ok(kept)
 }
 
+/// Whether every row can be read.
+pub fn check(file: &File, options: &LoadOptions) -> Result<()> {
+    let read = |row: Row| match options.dataset_name {
+        Dataset::Custom => custom(row, options).map(drop),
+        _ => Conversation::read(row).map(drop),
+    };
+    file.rows()?.par_iter().find_map_first(|raw| file.parse(raw, read).err()).map_or(Ok(()), Err)
+}
+
 fn custom<'a>(row: Row<'a>, options: &LoadOptions) -> Result<(&'a str, u32)> {
     let prompt = row.text("prompt")?;
     ensure!(!prompt.is_empty(), "`prompt` is empty");
     Ok((prompt, options.custom_output_len.try_into().or_else(|_| row.tokens("output_tokens"))?))
-}
-
-/// The user's turns, up to the first that is out of bounds. Each asks for as many tokens as its recorded reply has.
-fn sharegpt(row: Row, options: &LoadOptions, tokenizer: &Tokenizer) -> Result<Vec<Turn>> {
-    let messages: Result<Vec<_>> = row.list("conversations")?.iter().map(Row::of).collect();
-    let messages = messages?;
-    // For one turn vLLM takes the first two messages, whoever wrote them. A dialogue must open with the user.
-    let is_user = |message: &Row| {
-        let speaker = message.text("from").or_else(|_| message.text("role"));
-        speaker.map_or(true, |speaker| ["human", "user"].contains(&&*speaker.to_lowercase()))
-    };
-    let start = if options.multi_turn { messages.iter().position(is_user).unwrap_or(messages.len()) } else { 0 };
-    let mut turns = Vec::new();
-    for pair in messages[start..].chunks_exact(2).take(options.turns() as usize) {
-        let key = if pair[0].find("content").is_some() { "content" } else { "value" };
-        let text = pair[0].text(key)?;
-        let tokens = tokenizer.count(text)?;
-        let max_tokens = options.sharegpt_output_len.map_or_else(|| tokenizer.count(pair[1].text(key)?), Ok)?;
-        let shortest = if turns.is_empty() { SHORTEST } else { 1 };
-        let reply_fits = max_tokens >= shortest || options.sharegpt_output_len.is_some();
-        if !(shortest..=LONGEST_PROMPT).contains(&tokens) || !reply_fits || tokens + max_tokens > LONGEST_REQUEST {
-            break;
-        }
-        turns.push(Turn { text: text.into(), tokens, max_tokens });
-    }
-    Ok(turns)
 }

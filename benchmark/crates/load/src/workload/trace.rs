@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use brixbench_model::LoadOptions;
 use serde_json::Value;
 
@@ -37,7 +37,7 @@ impl TracedRequest {
             left -= tokens;
         }
         prose.write(pass, Purpose::Words, [self.row, 0], left, &mut text);
-        Turn { text, tokens: self.input, max_tokens: self.output }
+        Turn { system: None, text, tokens: self.input, max_tokens: self.output }
     }
 }
 
@@ -58,8 +58,15 @@ pub fn read(path: &Path, options: &LoadOptions, control: &Control) -> Result<Vec
     }
     let span_s = requests.last().map_or(0.0, |last| last.time_s);
     ensure!(span_s <= MAX_SPAN_S, "{} spans over a year; check --timed-trace-sec-multiplier", path.display());
+    if options.follows_trace_times() {
+        options.check_span(span_s).with_context(|| path.display().to_string())?;
+    }
     let timing = if options.follows_trace_times() { format!(", over {span_s:.1} s") } else { String::new() };
     control.note(format!("Trace: {} of its {held} requests{timing}", requests.len()));
+    if options.duration.is_none() && requests.len() < held && options.num_prompts == LoadOptions::default().num_prompts
+    {
+        control.warn(format!("only {} of the trace's {held} requests are sent; raise --num-prompts", requests.len()));
+    }
     if options.follows_trace_times() && options.timed_trace_sec_multiplier == 1.0 && span_s > 3600.0 {
         control.warn(format!("the trace's timestamps are read as seconds; {MOONCAKE}"));
     }

@@ -7,7 +7,6 @@ pub const VLLM_ONLY_FLAGS: &[&str] = &[
     "bfcl-categories",
     "blazedit-max-distance",
     "blazedit-min-distance",
-    "chat-template-kwargs",
     "custom-ensure-client-side-data",
     "enable-multimodal-chat",
     "hf-name",
@@ -33,12 +32,12 @@ pub const VLLM_ONLY_FLAGS: &[&str] = &[
     "speed-bench-dataset-subset",
     "speed-bench-output-len",
     "timeline-itl-thresholds",
-    "tokenizer-mode",
     "use-beam-search",
 ];
 
 /// Flags of the native client that `vllm bench serve` lacks.
 pub const OWN_FLAGS: &[&str] = &[
+    "connection-per-request",
     "duration",
     "endpoint-type",
     "max-error-rate",
@@ -47,6 +46,7 @@ pub const OWN_FLAGS: &[&str] = &[
     "multi-turn-num-turns",
     "per-turn-input-len",
     "quick-ack",
+    "request-timeout-sec",
     "routing-strategy",
     "slice-duration",
     "stall-timeout-sec",

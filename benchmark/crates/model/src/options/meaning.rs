@@ -1,12 +1,12 @@
 //! What the flags come to, once those that override or imply others are applied.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use brixbench_api::Api;
 use serde_json::Value;
-use url::Url;
 
-use super::{Backend, Dataset, LoadOptions};
+use super::{Backend, Dataset, LoadOptions, RangeRatio};
 
 impl LoadOptions {
     /// The same load, with each length under its dataset's own flag and `ignore_eos` as it is sent.
@@ -32,10 +32,14 @@ impl LoadOptions {
         }
     }
 
-    /// The server's address, without the endpoint.
+    /// The server's address, without the endpoint. Providers print theirs with `/v1`, or with the whole route.
     pub fn server(&self) -> String {
         match &self.base_url {
-            Some(url) => url.trim_end_matches('/').into(),
+            Some(url) => {
+                let (url, route) = (url.trim_end_matches('/'), self.endpoint.split('?').next().unwrap_or_default());
+                let without_version = url.strip_suffix("/v1").filter(|_| route.starts_with("/v1/"));
+                url.strip_suffix(route).or(without_version).filter(|rest| !rest.ends_with('/')).unwrap_or(url).into()
+            }
             None if self.host.contains(':') && !self.host.starts_with('[') => {
                 format!("http://[{}]:{}", self.host, self.port)
             }
@@ -50,6 +54,31 @@ impl LoadOptions {
     /// Whether arrivals have times of their own, instead of all waiting for a free slot.
     pub fn is_paced(&self) -> bool {
         self.request_rate.0.is_finite() || self.ramp_up_strategy.is_some() || self.follows_trace_times()
+    }
+
+    /// Whether `extra-body` replaces the client's limit on a reply's length.
+    pub fn overrides_output_len(&self) -> bool {
+        let has = |api: Api| self.extra_body.as_ref().is_some_and(|body| body.contains_key(api.length_key()));
+        has(Api::Chat) || has(Api::Completions)
+    }
+
+    /// Whether a reply must run to its limit.
+    pub fn forces_output_len(&self) -> bool {
+        let stated = self.extra_body.as_ref().and_then(|body| body.get("ignore_eos"));
+        !self.overrides_output_len() && stated.map_or(self.resolved().ignore_eos, |stated| stated == true)
+    }
+
+    /// The shortest and the longest reply that is forced, where the flags alone say.
+    pub fn forced_output_lens(&self) -> Option<RangeInclusive<u32>> {
+        let o = self.resolved();
+        let (mean, ratio) = match o.dataset_name {
+            Dataset::Random => (o.random_output_len, o.random_range_ratio.output),
+            Dataset::PrefixRepetition => (o.prefix_repetition_output_len, 0.0),
+            Dataset::Sharegpt => (o.sharegpt_output_len?, 0.0),
+            Dataset::Custom => (o.custom_output_len.try_into().ok()?, 0.0),
+            Dataset::TimedTrace => return None,
+        };
+        self.forces_output_len().then(|| RangeRatio::around(mean, ratio, 1))
     }
 
     pub fn turns(&self) -> u32 {
@@ -97,9 +126,26 @@ impl LoadOptions {
 
     fn shapes_load(&self, flag: &str) -> bool {
         match flag {
-            "backend" | "dataset-name" | "dataset-path" | "seed" | "no-oversample" | "disable-shuffle" | "duration"
-            | "request-rate" | "max-concurrency" | "num-warmups" | "ignore-eos" | "temperature" | "top-p" | "top-k"
-            | "min-p" | "logprobs" | "extra-body" | "no-self-timed" | "quick-ack" => true,
+            "backend"
+            | "dataset-name"
+            | "dataset-path"
+            | "seed"
+            | "no-oversample"
+            | "disable-shuffle"
+            | "duration"
+            | "request-rate"
+            | "max-concurrency"
+            | "num-warmups"
+            | "ignore-eos"
+            | "temperature"
+            | "top-p"
+            | "top-k"
+            | "min-p"
+            | "logprobs"
+            | "extra-body"
+            | "no-self-timed"
+            | "quick-ack"
+            | "connection-per-request" => true,
             "num-prompts" => self.duration.is_none(),
             "burstiness" => self.is_paced() && !self.follows_trace_times(),
             "per-turn-input-len" => self.multi_turn,

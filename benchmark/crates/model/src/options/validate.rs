@@ -10,6 +10,8 @@ use crate::text;
 pub const MAX_TOKENS: u32 = 1 << 24;
 /// The most arrivals in one schedule.
 pub const MAX_REQUESTS: u64 = 100_000_000;
+/// The most timeslices of one case.
+pub const MAX_SLICES: i64 = 500_000;
 const MAX_SECONDS: f64 = 30.0 * 86_400.0;
 const PERCENTILE_METRICS: &[&str] =
     &["ttft", "tpot", "itl", "e2el", "client_queue_time", "e2el_including_client_queue"];
@@ -36,17 +38,63 @@ fn is_header_value(value: &str) -> bool {
 }
 
 impl LoadOptions {
+    /// All that the native client needs.
     pub fn validate(&self) -> Checked {
-        self.check_server()?;
-        self.check_lengths()?;
+        self.check_any_load()?;
+        self.check_api()?;
         self.check_dataset()?;
+        self.check_native()
+    }
+
+    /// What must hold for either client, whatever its backend and dataset.
+    pub fn check_any_load(&self) -> Checked {
+        self.check_server()?;
         self.check_arrivals()?;
         self.check_sampling()?;
         self.check_results()
     }
 
-    fn check_server(&self) -> Checked {
+    /// What must hold for a backend that both clients have.
+    pub fn check_api(&self) -> Checked {
         require(self.endpoint_type.is_none_or(|kind| kind == self.backend), "endpoint-type", "must equal --backend")?;
+        let reason = match self.api() {
+            Api::Chat => "--backend openai-chat needs a chat endpoint, such as /v1/chat/completions",
+            Api::Completions => "a chat endpoint needs --backend openai-chat",
+        };
+        require(Api::of_endpoint(&self.endpoint).is_none_or(|api| api == self.api()), "endpoint", reason)?;
+        let reason = "ends in another route than --endpoint; set --backend and --endpoint to match it";
+        require(Api::of_endpoint(&self.server()).is_none(), "base-url", reason)?;
+        self.check_lengths()?;
+        let Some(body) = &self.extra_body else { return Ok(()) };
+        require(body.get("stream").is_none_or(|stream| stream == true), "extra-body", "`stream` must stay true")?;
+        let one_choice = body.get("n").is_none_or(|n| n == 1 || n.is_null());
+        require(one_choice, "extra-body", "`n` must stay 1, since tokens of several choices cannot be timed as one")
+    }
+
+    /// What `vllm bench serve` can do, and the native client cannot.
+    pub fn check_native(&self) -> Checked {
+        if self.dataset_name == Dataset::Custom && self.api() == Api::Completions {
+            let reason = "the native client renders no chat template; set this flag to send custom prompts as they \
+                          are, or use --backend openai-chat, where the server renders it";
+            require(self.skip_chat_template, "skip-chat-template", reason)?;
+        }
+        let is_chat = self.api() == Api::Chat;
+        require(self.logprobs.is_none() || !is_chat, "logprobs", "is for completions; for chat use --extra-body")?;
+        let has = |key: &str| self.extra_body.as_ref().is_some_and(|body| body.contains_key(key));
+        require(
+            !has("prompt") && !has("messages"),
+            "extra-body",
+            "cannot replace the prompt; use --dataset-name custom",
+        )
+    }
+
+    /// Whether arrivals over this many seconds fit the limit on timeslices.
+    pub fn check_span(&self, span_s: f64) -> Checked {
+        let fits = span_s / self.slice_duration <= MAX_SLICES as f64;
+        require(fits, "slice-duration", format!("would cut a run of {span_s:.0} s into over {MAX_SLICES} slices"))
+    }
+
+    fn check_server(&self) -> Checked {
         let usable = Url::parse(&self.server())
             .is_ok_and(|url| matches!(url.scheme(), "http" | "https") && url.query().or(url.fragment()).is_none());
         match self.base_url {
@@ -54,11 +102,6 @@ impl LoadOptions {
             None => require(usable && !self.host.contains(['/', '@']), "host", "expected a name or an IP address")?,
         }
         require(self.endpoint.starts_with('/'), "endpoint", "must begin with /")?;
-        let reason = match self.api() {
-            Api::Chat => "--backend openai-chat needs a chat endpoint, such as /v1/chat/completions",
-            Api::Completions => "a chat endpoint needs --backend openai-chat",
-        };
-        require(Api::of_endpoint(&self.endpoint).is_none_or(|api| api == self.api()), "endpoint", reason)?;
         for (position, header) in self.header.iter().enumerate() {
             // The entry may hold a secret, so it is named by position.
             let entry = position + 1;
@@ -76,6 +119,7 @@ impl LoadOptions {
             require(value.as_deref().is_none_or(is_header_value), flag, "holds a control character")?;
         }
         require(self.ready_check_timeout_sec as f64 <= MAX_SECONDS, "ready-check-timeout-sec", "is over 30 days")?;
+        seconds("request-timeout-sec", self.request_timeout_sec)?;
         seconds("stall-timeout-sec", self.stall_timeout_sec)
     }
 
@@ -103,7 +147,8 @@ impl LoadOptions {
         require(tokens > 0 || self.dataset_name != Dataset::Random, "random-input-len", "prompts would be empty")
     }
 
-    fn check_dataset(&self) -> Checked {
+    /// What must hold for a dataset that both clients have.
+    pub fn check_dataset(&self) -> Checked {
         let dataset = self.dataset_name;
         if dataset.is_file() {
             require(self.dataset_path.is_some(), "dataset-path", "this dataset is read from a file; name it")?;
@@ -111,11 +156,7 @@ impl LoadOptions {
             let reason = "needs --dataset-name sharegpt, custom or timed_trace; the others read no file";
             require(self.dataset_path.is_none(), "dataset-path", reason)?;
         }
-        if dataset == Dataset::Custom && self.api() == Api::Completions {
-            let reason = "the native client renders no chat template; set this flag to send custom prompts as they \
-                          are, or use --backend openai-chat, where the server renders it";
-            require(self.skip_chat_template, "skip-chat-template", reason)?;
-        }
+
         if dataset == Dataset::PrefixRepetition && self.duration.is_none() {
             let enough = self.num_prompts >= self.prefix_repetition_num_prefixes.into();
             require(enough, "prefix-repetition-num-prefixes", "is more than --num-prompts")?;
@@ -182,14 +223,7 @@ impl LoadOptions {
         ] {
             require(value.is_none_or(f64::is_finite), flag, "must be a finite number")?;
         }
-        let is_chat = self.api() == Api::Chat;
-        require(self.logprobs.is_none() || !is_chat, "logprobs", "is for completions; for chat use --extra-body")?;
-        let Some(body) = &self.extra_body else { return Ok(()) };
-        require(body.get("stream").is_none_or(|stream| stream == true), "extra-body", "`stream` must stay true")?;
-        let one_choice = body.get("n").is_none_or(|n| n == 1 || n.is_null());
-        require(one_choice, "extra-body", "`n` must stay 1, since tokens of several choices cannot be timed as one")?;
-        let replaces_prompt = body.contains_key("prompt") || body.contains_key("messages");
-        require(!replaces_prompt, "extra-body", "cannot replace the prompt; use --dataset-name custom")
+        Ok(())
     }
 
     fn check_results(&self) -> Checked {
@@ -204,6 +238,8 @@ impl LoadOptions {
             let is_pair = pair.split_once('=').is_some_and(|(key, _)| !key.trim().is_empty());
             require(is_pair, "metadata", format!("`{pair}` is not KEY=VALUE"))?;
         }
-        seconds("slice-duration", self.slice_duration)
+        seconds("slice-duration", self.slice_duration)?;
+        let fastest = self.ramp_up_end_rps.unwrap_or(self.request_rate.0);
+        self.check_span(self.duration.unwrap_or(self.num_prompts as f64 / fastest))
     }
 }

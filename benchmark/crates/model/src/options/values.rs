@@ -1,5 +1,6 @@
 //! The types of single flags.
 
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use clap::ValueEnum;
@@ -46,12 +47,27 @@ pub enum LoraAssignment {
     RoundRobin,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TokenizerMode {
+    Auto,
+    Hf,
+}
+
 /// How far random lengths stray from their mean, as a share of it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RangeRatio {
     pub input: f64,
     pub output: f64,
+}
+
+impl RangeRatio {
+    /// The lengths within `ratio` of their mean, as vLLM rounds them.
+    pub fn around(mean: u32, ratio: f64, least: u32) -> RangeInclusive<u32> {
+        let [low, high] = [(f64::from(mean) * (1.0 - ratio)).floor(), (f64::from(mean) * (1.0 + ratio)).ceil()];
+        (low as u32).max(least)..=(high as u32).max(least)
+    }
 }
 
 impl FromStr for RangeRatio {

@@ -50,7 +50,14 @@ fn setup(result: &CaseResult) -> BTreeMap<String, String> {
         (format!("workload.{key}"), value.as_str().map_or_else(|| value.to_string(), String::from))
     });
     let named = named.into_iter().filter_map(|(aspect, value)| Some((aspect.to_string(), value?)));
-    named.chain(roles).chain(workload).chain(provenance.stack.clone()).filter(|(_, value)| !value.is_empty()).collect()
+    let engine = provenance.setup.iter().map(|(key, value)| (format!("engine.{key}"), value.clone()));
+    named
+        .chain(roles)
+        .chain(workload)
+        .chain(engine)
+        .chain(provenance.stack.clone())
+        .filter(|(_, value)| !value.is_empty())
+        .collect()
 }
 
 pub fn differences(run: &Run) -> Vec<Block> {

@@ -57,7 +57,10 @@ fn comparison(verdict: &Verdict) -> Vec<Block> {
     let columns = ["Metric", "Outcome", "Baseline", "Candidate", "Change", "Lower", "Upper", "Threshold", "Why"];
     let heading = Block::Text(format!("{name}: {candidate} against the baseline {baseline}, in {pairs} of runs."));
     let table = Block::table_unless_empty(Grid::new(&columns, verdict.metrics.iter().map(row)));
-    std::iter::once(heading).chain(table).chain(verdict.notes.iter().cloned().map(Block::Text)).collect()
+    let warning = |text: &String| vec![Cell::text("warning").toned(Tone::Unsure), Cell::text(text)];
+    let warnings = Block::table_unless_empty(Grid::new(&["Kind", "Message"], verdict.warnings.iter().map(warning)));
+    let notes = verdict.notes.iter().cloned().map(Block::Text);
+    std::iter::once(heading).chain(table).chain(warnings).chain(notes).collect()
 }
 
 fn remarks(run: &Run) -> Grid {

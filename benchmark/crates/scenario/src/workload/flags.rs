@@ -1,9 +1,13 @@
 //! `vllmArgs` to flags. Both clients take the same ones, so the native client's parser checks them for both.
 
+use std::path::Path;
+
 use anyhow::Result;
 use brixbench_api::Api;
 use brixbench_model::text::{same_key, suggestion};
-use brixbench_model::{OWN_FLAGS, VLLM_ONLY_FLAGS};
+use brixbench_model::{InvalidOption, OWN_FLAGS, VLLM_ONLY_FLAGS};
+use brixbench_store::files;
+use serde::de::IgnoredAny;
 
 use super::ClientKind;
 use super::load::{Flag, LoadFlags, PARSER};
@@ -24,11 +28,36 @@ const DEFAULTS: [(&str, &str); 10] = [
     ("percentile-metrics", "ttft,tpot,itl,e2el"),
 ];
 /// Flags of ours that work with `vllm bench serve` too, because the harness acts on them.
-const HARNESS_FLAGS: [&str; 4] = ["endpoint-type", "max-error-rate", "routing-strategy", "slice-duration"];
+const HARNESS_FLAGS: [&str; 5] =
+    ["connection-per-request", "endpoint-type", "max-error-rate", "routing-strategy", "slice-duration"];
 /// Values that only `vllm bench serve` has.
-const VLLM_ONLY_VALUES: [(&str, &[&str]); 2] = [
-    ("backend", &["openai-responses", "openai-audio"]),
-    ("dataset-name", &["burstgpt", "custom_mm", "hf", "random-mm", "sonnet", "spec_bench", "speed_bench"]),
+const VLLM_ONLY_VALUES: [(&str, &[&str]); 3] =
+    [("backend", VLLM_BACKENDS), ("endpoint-type", VLLM_BACKENDS), ("dataset-name", VLLM_DATASETS)];
+const VLLM_BACKENDS: &[&str] = &[
+    "infinity-embeddings",
+    "infinity-embeddings-clip",
+    "openai-audio",
+    "openai-decisions",
+    "openai-embeddings",
+    "openai-embeddings-chat",
+    "openai-embeddings-clip",
+    "openai-embeddings-vlm2vec",
+    "openai-responses",
+    "vllm-pooling",
+    "vllm-rerank",
+    "vllm-systemone",
+];
+const VLLM_DATASETS: &[&str] = &[
+    "burstgpt",
+    "custom_audio",
+    "custom_image",
+    "custom_mm",
+    "hf",
+    "random-mm",
+    "random-rerank",
+    "sonnet",
+    "spec_bench",
+    "speed_bench",
 ];
 
 pub fn known_flags() -> impl Iterator<Item = &'static str> {
@@ -79,21 +108,32 @@ pub fn read(
         }
         flags.push(flag);
     }
-    let defaults = defaults(&flags).into_iter().filter(|(name, _)| spot_of(name).is_none());
-    // A search would find the default cap, and not the server's limit.
-    let defaults = defaults.filter(|(name, _)| !(is_search && *name == "max-concurrency"));
-    flags.extend(defaults.map(|(name, value)| Flag::new(name, value)));
+    let is_trace = spot_of("dataset-name").is_some_and(|spot| spot.text().is_ok_and(|name| name == "timed_trace"));
+    let trace = spot_of("dataset-path").filter(|_| is_trace).and_then(|spot| locate::find(spot, spot.text().ok()?));
+    if let Some(rows) = trace.filter(|_| spot_of("num-prompts").is_none()).and_then(|path| count_rows(&path)) {
+        flags.push(Flag::new("num-prompts", rows));
+    }
+    let is_unset = |name: &str| spot_of(name).is_none() && flags.iter().all(|flag| flag.name != name);
+    let mut defaults = defaults(&flags);
+    // A search would find the default cap and not the server's limit, and a trace would lose its bursts.
+    defaults.retain(|(name, _)| is_unset(name) && !((is_search || is_trace) && *name == "max-concurrency"));
+    flags.extend(defaults.into_iter().map(|(name, value)| Flag::new(name, value)));
 
     let mut options = LoadFlags::new(flags.clone()).map_err(|error| {
         let alone = |flag: &Flag| Some((spot_of(&flag.name)?, LoadFlags::new(vec![flag.clone()]).err()?));
         let (spot, error) = flags.iter().find_map(alone).unwrap_or((args, error));
         spot.error(error)
     })?;
+    let refusal = |invalid: InvalidOption| match spot_of(invalid.flag) {
+        Some(spot) => spot.error(invalid.reason),
+        None => args.error(invalid),
+    };
+    options.check_shared().map_err(refusal)?;
     if not_native.is_none() {
-        options.validate().map_err(|invalid| match spot_of(invalid.flag) {
-            Some(spot) => spot.error(invalid.reason),
-            None => args.error(invalid),
-        })?;
+        match options.check_native().map_err(refusal) {
+            Err(error) if kind == ClientKind::VllmBench => not_native = Some(error.to_string()),
+            checked => checked?,
+        }
     }
     // What is not on this machine may be a hub's name, or a path on the client's node.
     for name in ["dataset-path", "tokenizer"] {
@@ -102,6 +142,16 @@ pub fn read(
         }
     }
     Ok((options, not_native))
+}
+
+/// `None` for a file that cannot be read, which reading it for its requests then explains.
+fn count_rows(path: &Path) -> Option<usize> {
+    let text = files::read_text(path, 2048 * files::MIB).ok()?;
+    let rows: Vec<IgnoredAny> = match serde_json::from_str(&text) {
+        Ok(array) => array,
+        Err(_) => serde_json::Deserializer::from_str(&text).into_iter().collect::<Result<_, _>>().ok()?,
+    };
+    Some(rows.len()).filter(|count| *count > 0)
 }
 
 fn defaults(flags: &[Flag]) -> Vec<(&'static str, &'static str)> {
@@ -161,7 +211,10 @@ fn flag(name: &str, spot: &Spot) -> Result<Option<Flag>> {
             }
         }
     };
-    let vllm_only =
-        |value: &String| VLLM_ONLY_VALUES.iter().any(|(flag, only)| *flag == name && only.contains(&&**value));
+    // vLLM's modes of tokenizer come and go with its models.
+    let is_other_mode = |value: &str| name == "tokenizer-mode" && !["auto", "hf"].contains(&value);
+    let vllm_only = |value: &String| {
+        is_other_mode(value) || VLLM_ONLY_VALUES.iter().any(|(flag, only)| *flag == name && only.contains(&&**value))
+    };
     Ok(Some(Flag { name: name.into(), native: arg.is_some() && !values.iter().any(vllm_only), values }))
 }

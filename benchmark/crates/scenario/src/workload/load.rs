@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use anyhow::{Result, anyhow};
-use brixbench_model::LoadOptions;
+use brixbench_model::{InvalidOption, LoadOptions};
 use clap::{Command, CommandFactory, FromArgMatches};
 
 pub(super) static PARSER: LazyLock<Command> = LazyLock::new(|| {
@@ -59,6 +59,32 @@ impl LoadFlags {
 
     pub fn is_set(&self, name: &str) -> bool {
         self.written.iter().chain(&self.refined).any(|flag| flag.name == name)
+    }
+
+    /// Whether the backend is one that the native client has too. If not, the parsed one is only the default.
+    pub fn has_known_api(&self) -> bool {
+        self.is_native("backend") && self.is_native("endpoint-type")
+    }
+
+    /// The same for the dataset.
+    pub fn has_known_dataset(&self) -> bool {
+        self.is_native("dataset-name")
+    }
+
+    fn is_native(&self, name: &str) -> bool {
+        self.written.iter().all(|flag| flag.native || flag.name != name)
+    }
+
+    /// Checks all that we can judge, whichever client sends it. What only vLLM knows is left to vLLM.
+    pub fn check_shared(&self) -> Result<(), InvalidOption> {
+        self.check_any_load()?;
+        if self.has_known_api() {
+            self.check_api()?;
+        }
+        if self.has_known_dataset() {
+            self.check_dataset()?;
+        }
+        Ok(())
     }
 
     /// Changes a flag for both clients.

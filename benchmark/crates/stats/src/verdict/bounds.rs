@@ -24,6 +24,8 @@ pub(super) struct Estimate {
     pub loss: f64,
     pub optimistic: f64,
     pub pessimistic: f64,
+    /// Better than no change, beyond what chance gives to any of the family.
+    pub is_better: bool,
     deviation: f64,
 }
 
@@ -71,6 +73,7 @@ impl Test {
         } else {
             Outcome::Inconclusive
         };
-        Estimate { outcome, pairs, loss, optimistic, pessimistic, deviation }
+        let is_better = loss + margin(risk / self.family as f64) < 0.0;
+        Estimate { outcome, pairs, loss, optimistic, pessimistic, is_better, deviation }
     }
 }

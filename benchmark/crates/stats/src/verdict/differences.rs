@@ -6,7 +6,9 @@ use brixbench_model::{CaseResult, Difference, Metric, display};
 use serde_json::Value;
 
 /// A difference in an aspect that begins with one of these must be announced.
-const GUARDED: [&str; 3] = ["workload", "hardware", "lengths"];
+const GUARDED: [&str; 4] = ["workload", "hardware", "lengths", "client"];
+/// What makes the runs of one arm samples of one thing.
+const IDENTITY: [&str; 6] = ["version", "commit", "image-digests", "engine.manifest", "hardware", "workload.tokenizer"];
 /// How far the arms' tokens per request may differ.
 const LENGTH_TOLERANCE: f64 = 0.05;
 /// The options that a bare result file shows, by key and flag.
@@ -22,17 +24,15 @@ const RESULT_OPTIONS: [(&str, &str); 7] = [
 /// Options that only time the requests, and so are no reason for other lengths.
 const TIMING: [&str; 3] = ["workload.request-rate", "workload.max-concurrency", "workload.burstiness"];
 
+const NONE: &str = "none";
+
 type Facts = BTreeMap<String, String>;
 
 pub(super) fn between(baseline: &[CaseResult], candidate: &[CaseResult], announced: &[String]) -> Vec<Difference> {
     let mut found = BTreeMap::new();
     for (old, new) in baseline.iter().zip(candidate) {
-        let (old_facts, new_facts) = (facts(old, new), facts(new, old));
-        for aspect in old_facts.keys().chain(new_facts.keys()) {
-            let [old, new] = [&old_facts, &new_facts].map(|facts| facts.get(aspect).map_or("none", String::as_str));
-            if old != new {
-                found.entry(aspect.clone()).or_insert_with(|| (old.to_owned(), new.to_owned()));
-            }
+        for (aspect, values) in of_pair(old, new) {
+            found.entry(aspect).or_insert(values);
         }
     }
     let other_prompts = found.keys().any(|aspect| is_within(aspect, "workload") && !TIMING.contains(&aspect.as_str()));
@@ -45,10 +45,12 @@ pub(super) fn between(baseline: &[CaseResult], candidate: &[CaseResult], announc
         }
     }
 
+    let other_model = found.contains_key("workload.model");
     let invalidates = |aspect: &str| {
         GUARDED.iter().any(|group| is_within(aspect, group))
             && !announced.iter().any(|name| is_within(aspect, name) || aspect.strip_prefix("workload.") == Some(name))
             && !(other_prompts && is_within(aspect, "lengths"))
+            && !(other_model && aspect == "workload.tokenizer")
     };
     let difference = |(aspect, (baseline, candidate)): (String, _)| Difference {
         invalidates: invalidates(&aspect),
@@ -57,6 +59,25 @@ pub(super) fn between(baseline: &[CaseResult], candidate: &[CaseResult], announc
         candidate,
     };
     found.into_iter().map(difference).collect()
+}
+
+/// Each later run of an arm that did not run what its first did, with the change.
+pub(super) fn within(runs: &[CaseResult]) -> impl Iterator<Item = (&CaseResult, String)> {
+    runs.iter().skip(1).filter_map(|run| {
+        let mut changes = of_pair(&runs[0], run).into_iter();
+        let (aspect, (old, new)) = changes.find(|(aspect, (old, new))| {
+            // What one run failed to record has not changed.
+            old != NONE && new != NONE && IDENTITY.iter().any(|group| is_within(aspect, group))
+        })?;
+        Some((run, format!("{} differs from {} in {aspect} ({new} against {old})", run.testcase, runs[0].testcase)))
+    })
+}
+
+fn of_pair(old: &CaseResult, new: &CaseResult) -> BTreeMap<String, (String, String)> {
+    let (old, new) = (facts(old, new), facts(new, old));
+    let value = |facts: &Facts, aspect: &String| facts.get(aspect).map_or(NONE.into(), String::clone);
+    let aspects = old.keys().chain(new.keys()).filter(|aspect| value(&old, aspect) != value(&new, aspect));
+    aspects.map(|aspect| (aspect.clone(), (value(&old, aspect), value(&new, aspect)))).collect()
 }
 
 fn is_within(aspect: &str, group: &str) -> bool {
@@ -76,7 +97,9 @@ fn facts(run: &CaseResult, other: &CaseResult) -> Facts {
     let mut add = |aspect: &str, value: Option<String>| facts.extend(value.map(|value| (aspect.to_owned(), value)));
 
     if both(&|run| !run.provenance.workload.is_empty()) {
-        for (flag, value) in &provenance.workload {
+        // Only the native client says which tokenizer it had, and the first release did not.
+        let is_comparable = |flag: &str| flag != "tokenizer" || other.provenance.workload.contains_key(flag);
+        for (flag, value) in provenance.workload.iter().filter(|(flag, _)| is_comparable(flag)) {
             add(&format!("workload.{flag}"), show(value));
         }
         if provenance.workload == other.provenance.workload {
@@ -100,9 +123,15 @@ fn facts(run: &CaseResult, other: &CaseResult) -> Facts {
         add("images", list(pods.iter().flat_map(|pod| pod.images.keys().cloned())));
         add("image-digests", list(pods.iter().flat_map(|pod| pod.images.values().cloned())));
     }
+    if both(&|run| run.benchmark_kind.is_some()) {
+        add("client", run.benchmark_kind.clone());
+    }
+    if both(&|run| !run.provenance.setup.is_empty()) {
+        provenance.setup.iter().for_each(|(key, value)| add(&format!("engine.{key}"), Some(value.clone())));
+    }
     if both(&|run| !run.provider.is_empty()) {
         add("provider", Some(run.provider.clone()));
-        add("client", run.benchmark_kind.clone());
+
         add("version", run.version.clone());
         add("commit", run.resolved_commit.clone());
         provenance.stack.iter().for_each(|(key, value)| add(&format!("stack.{key}"), Some(value.clone())));

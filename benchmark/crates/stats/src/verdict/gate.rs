@@ -97,7 +97,7 @@ impl Gate {
             (Ok(baseline), Ok(candidate)) if baseline.len() == 1 => {
                 self.judge_flat(&baseline, &candidate, &mut verdict);
                 if *comparison.looks.end() > 1 {
-                    (verdict.outcome, verdict.improved) = (Outcome::Inconclusive, false);
+                    verdict.outcome = Outcome::Inconclusive;
                     verdict.reason = "needs a second pair to show its noise".into();
                 }
             }
@@ -130,7 +130,7 @@ impl Gate {
         }
         let regressed = is_past_threshold(change_pct, self.direction, self.threshold_pct);
         verdict.outcome = if regressed { Outcome::Regression } else { Outcome::Pass };
-        verdict.improved = is_past_threshold(-change_pct, self.direction, self.threshold_pct);
+
         verdict.reason = self.describe(verdict);
     }
 
@@ -157,7 +157,7 @@ impl Gate {
         let (best, worst) = (change_pct(estimate.optimistic), change_pct(estimate.pessimistic));
 
         verdict.outcome = estimate.outcome;
-        verdict.improved = estimate.pessimistic < 0.0;
+        verdict.improved = estimate.is_better;
         verdict.pairs = pairs;
         (verdict.baseline, verdict.candidate) = (Some(geometric_mean(baseline)), Some(geometric_mean(candidate)));
         verdict.change_pct = Some(change_pct(estimate.loss));
@@ -176,8 +176,10 @@ impl Gate {
             Some(change) => format!("rose {change:.1}%"),
             None => format!("rose from 0 to {}", display::or_dash(verdict.candidate, display::number)),
         };
+        let looks_better = verdict.change_pct.is_some_and(|pct| is_past_threshold(-pct, self.direction, threshold));
         match (verdict.outcome, verdict.repeats_needed) {
             (Outcome::Pass, _) if verdict.improved => format!("improved: it {change}"),
+            (Outcome::Pass, _) if looks_better => format!("{change}, which more repeats could show to be a gain"),
             (Outcome::Pass, _) => format!("{change}, within the threshold of {threshold}%"),
             (Outcome::Regression, _) => format!("{change}, past the threshold of {threshold}%"),
             (_, Some(repeats)) => {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use arrow_array::builder::{ListBuilder, MapBuilder, StringBuilder, UInt32Builder};
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Int64Type, UInt16Type, UInt32Type, UInt64Type};
@@ -76,10 +76,23 @@ fn columns(records: &[Record]) -> Result<Vec<(&'static str, ArrayRef)>> {
         ("error_message", text(|r| r.failure.as_ref().map(|failure| failure.message.as_str()))),
         ("headers", Arc::new(headers.finish())),
         ("text", text(|r| r.text.as_deref())),
+        ("requested_output_tokens", count(|r| r.requested_output_tokens)),
+        ("first_chunk_tokens", count(|r| r.first_chunk_tokens)),
+        ("hidden_tokens", count(|r| r.hidden_tokens)),
+        ("connection", count(|r| r.connection)),
     ])
 }
 
-/// The batch must have the types of [`schema`], which the reader checks when it opens a file.
+/// Columns are found by name, since a release may write more or fewer. Those that are known must have their types.
+pub fn check(found: &Schema) -> Result<()> {
+    for (name, expected) in columns(&[])? {
+        let has_type = |field: &Field| field.data_type() == expected.data_type();
+        ensure!(found.field_with_name(name).ok().is_none_or(has_type), "its column {name} has another type");
+    }
+    decode(&RecordBatch::new_empty(Arc::new(found.clone()))).map(drop)
+}
+
+/// The batch's schema must have passed [`check`].
 pub fn decode(batch: &RecordBatch) -> Result<Vec<Record>> {
     let mut records = vec![Record::default(); batch.num_rows()];
     let mut rows = Rows { batch, records: &mut records };
@@ -90,16 +103,20 @@ pub fn decode(batch: &RecordBatch) -> Result<Vec<Record>> {
     rows.required::<Int64Type>("admitted_ns", |r| &mut r.admitted_ns)?;
     rows.required::<Int64Type>("sent_ns", |r| &mut r.sent_ns)?;
     rows.required::<Int64Type>("lag_ns", |r| &mut r.lag_ns)?;
-    rows.optional::<Int64Type>("first_chunk_ns", |r| &mut r.first_chunk_ns)?;
-    rows.optional::<Int64Type>("first_token_ns", |r| &mut r.first_token_ns)?;
-    rows.optional::<Int64Type>("first_answer_ns", |r| &mut r.first_answer_ns)?;
-    rows.optional::<Int64Type>("last_token_ns", |r| &mut r.last_token_ns)?;
+    rows.optional::<Int64Type>("first_chunk_ns", |r| &mut r.first_chunk_ns);
+    rows.optional::<Int64Type>("first_token_ns", |r| &mut r.first_token_ns);
+    rows.optional::<Int64Type>("first_answer_ns", |r| &mut r.first_answer_ns);
+    rows.optional::<Int64Type>("last_token_ns", |r| &mut r.last_token_ns);
     rows.required::<Int64Type>("end_ns", |r| &mut r.end_ns)?;
     rows.required::<UInt32Type>("requested_input_tokens", |r| &mut r.requested_input_tokens)?;
     rows.required::<UInt32Type>("input_tokens", |r| &mut r.input_tokens)?;
     rows.required::<UInt32Type>("output_tokens", |r| &mut r.output_tokens)?;
-    rows.optional::<UInt32Type>("cached_tokens", |r| &mut r.cached_tokens)?;
-    rows.optional::<UInt16Type>("http_status", |r| &mut r.http_status)?;
+    rows.optional::<UInt32Type>("cached_tokens", |r| &mut r.cached_tokens);
+    rows.optional::<UInt16Type>("http_status", |r| &mut r.http_status);
+    rows.optional::<UInt32Type>("requested_output_tokens", |r| &mut r.requested_output_tokens);
+    rows.optional::<UInt32Type>("first_chunk_tokens", |r| &mut r.first_chunk_tokens);
+    rows.optional::<UInt32Type>("hidden_tokens", |r| &mut r.hidden_tokens);
+    rows.optional::<UInt32Type>("connection", |r| &mut r.connection);
 
     let strings = |name| column(batch, name).map(|array| array.as_string::<i32>());
     let (phase, finish_reason, text) = (strings("phase")?, strings("finish_reason")?, strings("text")?);
@@ -140,18 +157,13 @@ struct Rows<'a> {
 impl Rows<'_> {
     fn required<T: ArrowPrimitiveType>(&mut self, name: &str, field: fn(&mut Record) -> &mut T::Native) -> Result<()> {
         let array = column(self.batch, name)?.as_primitive::<T>();
-        anyhow::ensure!(array.null_count() == 0, "a null in {name}");
+        ensure!(array.null_count() == 0, "a null in {name}");
         self.records.iter_mut().zip(array.values()).for_each(|(record, value)| *field(record) = *value);
         Ok(())
     }
 
-    fn optional<T: ArrowPrimitiveType>(
-        &mut self,
-        name: &str,
-        field: fn(&mut Record) -> &mut Option<T::Native>,
-    ) -> Result<()> {
-        let array = column(self.batch, name)?.as_primitive::<T>();
-        self.records.iter_mut().zip(array).for_each(|(record, value)| *field(record) = value);
-        Ok(())
+    fn optional<T: ArrowPrimitiveType>(&mut self, name: &str, field: fn(&mut Record) -> &mut Option<T::Native>) {
+        let values = self.batch.column_by_name(name).into_iter().flat_map(|array| array.as_primitive::<T>());
+        self.records.iter_mut().zip(values).for_each(|(record, value)| *field(record) = value);
     }
 }

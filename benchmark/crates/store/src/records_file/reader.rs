@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use arrow_buffer::Buffer;
@@ -54,8 +55,9 @@ impl Reader {
             let found = arrow_ipc::convert::try_schema_from_flatbuffer_bytes(&metadata)?;
             let json = found.metadata.get(HEADER_KEY).context("it is an Arrow stream, but not of brixbench records")?;
             let header = serde_json::from_str(json).context("its header is not valid")?;
-            let schema = columns::schema(String::new())?;
-            ensure!(found.fields == schema.fields, "its columns are not the ones that this brixbench writes");
+            ensure!(found.fields.iter().all(|field| is_plain(field.data_type())), "it has a column of an unknown kind");
+            columns::check(&found)?;
+            let schema = Arc::new(found);
             let tail = Tail::Cut { good_bytes: messages.position };
             Ok(Self { path: path.into(), messages, schema, header, tail, ended: false })
         };
@@ -101,6 +103,15 @@ impl Reader {
         let (schema, version) = (self.schema.clone(), message.version());
         let batch = arrow_ipc::reader::read_record_batch(&body, batch, schema, &HashMap::new(), None, &version);
         Ok(columns::decode(&batch.map_err(anyhow::Error::from)?)?)
+    }
+}
+
+/// The types whose layout [`check_layout`] knows.
+fn is_plain(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::List(child) | DataType::Map(child, _) => is_plain(child.data_type()),
+        DataType::Struct(children) => children.iter().all(|child| is_plain(child.data_type())),
+        other => other.is_integer() || other.is_floating() || matches!(other, DataType::Boolean | DataType::Utf8),
     }
 }
 

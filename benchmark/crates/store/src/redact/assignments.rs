@@ -39,7 +39,9 @@ pub fn hide(text: &str, found: fn(&str)) -> String {
         let start = copied + text[copied..name_end.start()].trim_end_matches(is_in_name).len();
         let name = text[start..from].trim_end_matches(|c| !is_in_name(c));
         let is_spaced = text[start + name.len()..from].trim().is_empty();
-        if !names_secret(name) || (is_spaced && !name.starts_with("--")) {
+        // Elsewhere a bare `key` picks an entry of a Secret or a label.
+        let is_query_key = name.eq_ignore_ascii_case("key") && text[..start].ends_with(['?', '&']);
+        if !(names_secret(name) || is_query_key) || (is_spaced && !name.starts_with("--")) {
             continue;
         }
         let is_header = ["cookie", "authorization"].iter().any(|word| name.to_lowercase().ends_with(word));
@@ -80,10 +82,10 @@ fn hide_one(value: &str, found: fn(&str)) -> String {
     format!("{quote}{REDACTED}{quote}")
 }
 
-/// Not a reference to a variable, a nested object, a switch or a count.
+/// Not a reference to a variable, a nested object, a switch, a count, or OAuth's reason for refusing a token.
 fn may_be_secret(value: &str) -> bool {
     let value = value.trim_start_matches("Bearer ").trim_start_matches(['"', '\\']).trim_end_matches(['}', ')']);
     let is_count = value.len() <= 6 && value.parse::<f64>().is_ok();
     let is_switch = ["none", "null", "true", "false"].iter().any(|word| value.eq_ignore_ascii_case(word));
-    !value.starts_with(['$', '{']) && !is_count && !is_switch
+    !value.starts_with(['$', '{']) && !is_count && !is_switch && !value.starts_with("invalid_")
 }

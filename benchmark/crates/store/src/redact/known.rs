@@ -38,7 +38,8 @@ pub fn remember(secret: &str) {
     // A Secret's data, and a login in a header, are base64.
     let decoded = BASE64_STANDARD.decode(secret.rsplit(' ').next().unwrap_or_default()).ok();
     let decoded = decoded.and_then(|bytes| String::from_utf8(bytes).ok());
-    for secret in decoded.as_deref().into_iter().chain([secret]) {
+    let from_url = percent_decode_str(secret).decode_utf8_lossy();
+    for secret in decoded.as_deref().into_iter().chain([secret, &from_url]) {
         let is_new = add(&mut KNOWN.write(), secret);
         // It may be a whole file, such as a registry's login.
         if is_new {
@@ -66,7 +67,6 @@ fn add(known: &mut Known, secret: &str) -> bool {
             in_json[1..in_json.len() - 1].into(),
             BASE64_STANDARD.encode(part),
             utf8_percent_encode(part, IN_URLS).to_string(),
-            percent_decode_str(part).decode_utf8_lossy().into_owned(),
         ];
         known.extend(spellings.into_iter().filter(|it| is_distinctive(it)).map(|it| (Reverse(it.len()), it)));
     }

@@ -1,0 +1,66 @@
+//! Streams whose timing is not what the formulas assume. Each test gives a count, if that is more than chance.
+
+use std::ops::Range;
+
+use crate::columns::{Clock, Columns, ms};
+
+const MIN_SHARE: f64 = 0.2;
+/// For the signs that an honest stream shows now and then.
+const MIN_COUNT: usize = 5;
+/// The gaps that are looked at: the first, and enough later ones to show the pace.
+const GAPS: usize = 32;
+
+/// A delayed acknowledgement, and whatever the server took before its headers.
+const HELD_TTFT_MS: Range<f64> = 38.0..140.0;
+/// Faster streams are bunched by ordinary scheduling.
+const MIN_PACE_US: u32 = 2000;
+
+/// No engine makes tokens this fast.
+const IMPOSSIBLE_PACE_MS: f64 = 0.1;
+const MIN_BUFFERED_TOKENS: u32 = 4;
+
+fn common(successes: &[usize], least: usize, shows_it: impl Fn(usize) -> bool) -> Option<usize> {
+    let count = successes.iter().filter(|&&row| shows_it(row)).count();
+    (count >= least && count as f64 >= MIN_SHARE * successes.len() as f64).then_some(count)
+}
+
+/// Replies that were held until their end, and then delivered together.
+pub fn buffered(columns: &Columns, successes: &[usize]) -> Option<usize> {
+    common(successes, 1, |row| {
+        let shown = columns.output_tokens[row].saturating_sub(columns.details[row].hidden_tokens);
+        let span_ms = ms(columns.last_token_ns[row] - columns.first_token_ns[row]);
+        shown >= MIN_BUFFERED_TOKENS
+            && span_ms < IMPOSSIBLE_PACE_MS * f64::from(shown)
+            && span_ms < columns.ttft_ms(row, Clock::Sent) / 10.0
+    })
+}
+
+/// First tokens that waited for the client's delayed acknowledgement.
+///
+/// A server without `TCP_NODELAY` sends its headers, and then nothing until they are acknowledged. On a kept connection
+/// Linux puts that off for 40 ms, so the tokens that were made meanwhile arrive late and together.
+pub fn held_for_ack(columns: &Columns, successes: &[usize]) -> Option<usize> {
+    common(successes, MIN_COUNT, |row| {
+        HELD_TTFT_MS.contains(&columns.ttft_ms(row, Clock::Sent)) && begins_with_a_burst(columns.itl_us.head(row, GAPS))
+    })
+}
+
+/// Whether the first two tokens came together, and the later ones one by one.
+fn begins_with_a_burst(gaps_us: &[u32]) -> bool {
+    let is_together = |gap: &u32| *gap < MIN_PACE_US / 10;
+    let burst = gaps_us.iter().take_while(|gap| is_together(gap)).count();
+    let later = &gaps_us[burst..];
+    let paced = later.iter().filter(|gap| **gap >= MIN_PACE_US).count();
+    burst > 0 && later.len() >= 2 && 4 * paced >= 3 * later.len()
+}
+
+/// Replies with more events than tokens, whose first event came long before the rest.
+pub fn early_role(columns: &Columns, successes: &[usize]) -> Option<usize> {
+    common(successes, MIN_COUNT, |row| {
+        let (reply, gaps_us) = (columns.reply(row), columns.itl_us.head(row, GAPS));
+        let [first, later @ ..] = gaps_us else { return false };
+        let pace_us = later.iter().map(|&gap| f64::from(gap)).sum::<f64>() / later.len().max(1) as f64;
+        let first_us = f64::from(*first);
+        reply.chunks > reply.tokens && first_us > 2.0 * pace_us && first_us / 1e3 > columns.ttft_ms(row, Clock::Sent)
+    })
+}

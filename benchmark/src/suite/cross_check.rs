@@ -1,0 +1,57 @@
+//! The client's figures against what the engines say of themselves.
+
+use std::collections::BTreeMap;
+
+use brixbench_deploy::metrics::{Generated, Sampler};
+use brixbench_model::{Findings, Invalid, LoadOptions, Metric, Metrics, TokensDisagree, Warning};
+
+/// A verdict's usual threshold, so a larger disagreement could flip one.
+const TOLERANCE: f64 = 0.05;
+/// What one unmeasured request from a file may generate.
+const LONGEST_WRITTEN_REPLY: f64 = 2048.0;
+/// An engine is idle under this share of an even split.
+const IDLE_SHARE: f64 = 0.1;
+/// With fewer requests for each engine, chance alone leaves one idle.
+const MIN_REQUESTS_EACH: u64 = 10;
+
+/// `is_ours` where the harness started the engines and found their pages itself. `load` is `None` where vLLM's client
+/// sent something that we cannot account for.
+pub fn against_engines(sampler: &Sampler, metrics: &Metrics, load: Option<&LoadOptions>, is_ours: bool) -> Findings {
+    let mut findings = Findings::default();
+    if let (Some(generated), Some(load)) = (sampler.generated(), load)
+        && let Some(disagreement) = tokens(generated, metrics, load)
+    {
+        if is_ours && generated.is_direct {
+            findings.invalid.push(Invalid::TokensDisagree(disagreement));
+        } else {
+            findings.warnings.push(Warning::TokensDisagree(disagreement));
+        }
+    }
+    findings.warnings.extend(idle_engines(&sampler.requests_per_pod()));
+    findings
+}
+
+fn tokens(generated: Generated, metrics: &Metrics, load: &LoadOptions) -> Option<TokensDisagree> {
+    let count = |metric| metrics.number(metric).unwrap_or(0.0);
+    let (client, completed) = (count(Metric::TotalOutputTokens), count(Metric::Completed));
+    if completed == 0.0 || count(Metric::RequestsWithEstimatedTokens) > 0.0 {
+        return None;
+    }
+    // The engines also count the warm-up, the ready check and what failed midway.
+    let unmeasured = load.num_warmups as f64 + 1.0 + count(Metric::Failed);
+    let typical = if load.dataset_name.is_file() { LONGEST_WRITTEN_REPLY } else { load.typical_lengths().1.into() };
+    let longest = 2.0 * typical.max(client / completed);
+    // A prefill engine makes one token of each request, and a health check may make one a second.
+    let extra = unmeasured * longest + completed + count(Metric::Duration) * generated.engines as f64;
+    let too_many = generated.tokens > client * (1.0 + TOLERANCE) + extra;
+    // Some engines leave out a reply's first or last token.
+    let too_few = generated.is_complete && generated.tokens < client * (1.0 - TOLERANCE) - completed;
+    (too_many || too_few).then_some(TokensDisagree { engines: generated.tokens, client })
+}
+
+fn idle_engines(requests: &BTreeMap<String, u64>) -> Option<Warning> {
+    let even_share = requests.values().sum::<u64>().checked_div(requests.len() as u64)?;
+    let idle = requests.iter().filter(|(_, count)| (**count as f64) < IDLE_SHARE * even_share as f64);
+    let idle: Vec<_> = idle.map(|(name, _)| name.clone()).collect();
+    (even_share >= MIN_REQUESTS_EACH && !idle.is_empty()).then_some(Warning::IdleEngines(idle))
+}
