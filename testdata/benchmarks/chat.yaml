@@ -8,7 +8,7 @@ vllmArgs:
   tokenizer: Qwen/Qwen3-8B
   num-prompts: 400
   request-rate: 8
-  concurrency: 64
+  concurrency: 512
   random-prefix-len: 256
   random-input-len: 2048
   random-output-len: 256

@@ -5,6 +5,7 @@ mod support;
 
 mod addresses;
 mod browser;
+mod bundled;
 mod cluster;
 mod faults;
 mod install;

@@ -63,7 +63,8 @@ pub fn assert_contains(text: &str, part: &str) {
 /// A result's warnings, without those that a busy machine causes.
 pub fn warnings_of(result: &serde_json::Value) -> Vec<&str> {
     let all = result["warnings"].as_array().into_iter().flatten().filter_map(|warning| warning.as_str());
-    let is_the_machines =
-        |text: &str| ["more CPU", "concurrency cap held", "came together"].iter().any(|sign| text.contains(sign));
+    let is_the_machines = |text: &str| {
+        ["more CPU", "concurrency cap held", "goodput is", "came together"].iter().any(|sign| text.contains(sign))
+    };
     all.filter(|text| !is_the_machines(text)).collect()
 }

@@ -13,10 +13,12 @@ pub fn of(serving: &Serving) -> BTreeMap<String, String> {
     match serving {
         Serving::Endpoint(url) => [("url".into(), redact::text(url.as_str()))].into(),
         Serving::Kubernetes(stack) => {
-            let identity = identity(&stack.manifest);
-            let settings = manifest::engine_settings(&stack.manifest).into_iter();
+            // Redacting the objects also remembers their secrets, and keeps one from being read as `NAME=value`.
+            let mut redacted = stack.manifest.clone();
+            redacted.objects.iter_mut().for_each(|object| redact::value(&mut object.body));
+            let settings = manifest::engine_settings(&redacted).into_iter();
             let settings = settings.map(|(name, value)| (name.clone(), redact::named(&name, &value)));
-            settings.chain([("manifest".into(), identity)]).collect()
+            settings.chain([("manifest".into(), identity(redacted))]).collect()
         }
         Serving::Process(processes) => {
             let mut setup = BTreeMap::new();
@@ -36,14 +38,12 @@ pub fn of(serving: &Serving) -> BTreeMap<String, String> {
     }
 }
 
-/// Of its objects with their variables filled in. Redacting them also remembers their secrets.
-fn identity(manifest: &Manifest) -> String {
+/// Of its objects with their variables filled in.
+fn identity(manifest: Manifest) -> String {
     let mut hash = Sha256::new();
-    for object in &manifest.objects {
-        let mut body = serde_json::Value::clone(&object.body);
-        redact::value(&mut body);
-        body.sort_all_objects();
-        hash.update(body.to_string());
+    for mut object in manifest.objects {
+        object.body.sort_all_objects();
+        hash.update(object.body.to_string());
     }
     format!("SHA-256 {}", hex::encode(&hash.finalize()[..6]))
 }

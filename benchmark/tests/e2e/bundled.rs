@@ -1,0 +1,21 @@
+//! The bundled scenarios on the simulator, which is an honest server.
+
+use brixbench_store::files;
+use serde_json::Value;
+
+use crate::support::{Expect, brixbench, warnings_of, workspace};
+
+#[test]
+#[ignore = "runs every bundled scenario a second time; run by cargo xtask e2e"]
+fn no_bundled_case_raises_a_warning() {
+    let logs = tempfile::tempdir().unwrap();
+    brixbench(&workspace()).arg("run").env("BENCHMARK_LOG_DIR", logs.path()).exits(0);
+    let runs: Vec<_> = logs.path().read_dir().unwrap().map(|run| run.unwrap().path()).collect();
+    assert_eq!(runs.len(), workspace().join("testdata/scenarios").read_dir().unwrap().count());
+    for run in runs {
+        let summary: Value = files::read_json(&run.join(files::SUMMARY_JSON)).unwrap();
+        for result in summary["results"].as_array().unwrap() {
+            assert_eq!(warnings_of(result), [""; 0], "{}", result["testcase"]);
+        }
+    }
+}
