@@ -22,6 +22,7 @@ Examples:
   brixbench run --scenario nightly.yaml              on the active kubeconfig context
   brixbench run --scenario nightly.yaml --target simulated disaggregated
   brixbench run --scenario nightly.yaml --benchmark.cleanup=false --timeout 2h
+  brixbench run --scenario nightly.yaml --keep --set request-rate=8
   brixbench run --resume testdata/logs/20260101-030000-UTC-nightly
 
 `cargo scenarios` takes the same flags. The BENCHMARK_* variables are listed in docs/settings.md.";
@@ -104,14 +105,16 @@ impl Repeat {
             shaping.iter().filter_map(|name| Some(format!("{name}={}", quoted(&std::env::var(name).ok()?)))).collect();
         let simulated = target == TargetKind::Simulated;
         match self.front {
-            Front::Cargo => {
+            // `cargo test` would hand `--set` to every other test program too.
+            Front::Cargo if settings.set.is_empty() => {
                 words.extend(simulated.then(|| "BENCHMARK_TARGET=simulated".into()));
                 words.push(format!("BENCHMARK_SCENARIO={path} cargo test"));
                 words.extend((!self.filters.is_empty()).then(|| "--".into()));
             }
-            Front::Binary => {
+            Front::Cargo | Front::Binary => {
                 words.push(format!("brixbench run --scenario {path}"));
                 words.extend(simulated.then(|| "--target simulated".into()));
+                words.extend(settings.shown_set().iter().map(|setting| format!("--set {}", quoted(setting))));
             }
         }
         words.extend(self.exact.then(|| "--exact".into()));

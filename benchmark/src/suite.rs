@@ -32,7 +32,7 @@ use libtest_mimic::{Completion, Failed};
 use tokio::runtime::Runtime;
 
 use self::exports::Exports;
-pub use self::job::{check as check_case, check_datasets};
+pub use self::job::{check as check_case, check_datasets, namespaces};
 use self::pool::Pool;
 use self::stop::{Reason, Stop};
 use self::store::Store;

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schema/scenario.json
-# Three routing rules on prompts that share long prefixes.
+# Three routing rules on prompts that share long prefixes. All runs use one set of engines.
 # Needs 4 GPUs of 40 to 80 GB, NVIDIA driver 580, hostPath volumes and an installed AIBrix.
 Scenario: aibrix-routing-comparison
 Tests:
@@ -16,3 +16,11 @@ Tests:
     expect: # proof that the gateway chose the pods, and that their caches were in use
       headers: {target-pod: server}
       counters: [vllm:prefix_cache_hits_total]
+Compare:
+  - name: routing-against-random
+    baseline: routing-random
+    candidates: [routing-least-request, routing-prefix-cache]
+    metrics: [median_ttft_ms]
+    repeat: 3
+    shareEngines: true
+    allowInconclusive: true # two of the rules may well tie

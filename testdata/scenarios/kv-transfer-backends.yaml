@@ -6,7 +6,7 @@ Scenario: kv-transfer-backends
 Tests:
   - &ucx
     name: trtllm-ucx
-    provider: null
+    provider: plain
     engine:
       type: tensorrt-llm
       manifest: testdata/deployments/tensorrt-llm/disaggregated.yaml

@@ -4,7 +4,7 @@
 Scenario: stack-comparison
 Tests:
   - name: vllm-service
-    provider: null
+    provider: plain
     engine:
       type: vllm
       manifest: testdata/deployments/vllm/replicas.yaml

@@ -4,7 +4,7 @@
 Scenario: vllm-baseline
 Tests:
   - name: vllm-direct
-    provider: null
+    provider: plain
     engine:
       type: vllm
       manifest: testdata/deployments/vllm/replicas.yaml

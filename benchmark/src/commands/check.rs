@@ -1,5 +1,7 @@
 //! `brixbench check`.
 
+mod estimate;
+
 use std::fmt::Write as _;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -7,7 +9,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use brixbench_scenario::process::{Process, Processes};
 use brixbench_scenario::settings::{Flags, Settings, TargetKind};
-use brixbench_scenario::{Aibrix, Case, Provider, Scenario, Serving, Source, Workload};
+use brixbench_scenario::{Aibrix, Case, ClientKind, Provider, Running, Scenario, Serving, Source, Workload};
 use brixbench_store::redact;
 
 use crate::harness::SCENARIO_FOLDER;
@@ -70,7 +72,18 @@ fn plan(scenario: &Scenario, on_cluster: &Settings) -> Result<String> {
             comparison.name, comparison.baseline
         )?;
         writeln!(text, "    gates:   {}", gates.join(", "))?;
+        if scenario.could_share(comparison)
+            && least > 1
+            && comparison.arms().filter_map(|arm| scenario.case(arm)).all(|arm| arm.workload.kind == ClientKind::Native)
+        {
+            let starts = least as usize * comparison.arms().count();
+            writeln!(
+                text,
+                "    hint:    the arms have the same engines; `shareEngines: true` starts them once, not {starts} times"
+            )?;
+        }
     }
+    writeln!(text, "  in all: {}", estimate::of(scenario))?;
     Ok(text)
 }
 
@@ -82,6 +95,12 @@ fn serving(case: &Case) -> String {
     };
     let source = match &stack.provider {
         Provider::Plain(service) => format!("behind Service {}:{}", service.name, service.port),
+        Provider::Service(Running { service, .. }) => {
+            return format!(
+                "the running Service {}/{}:{}, from a client in {}",
+                service.namespace, service.name, service.port, stack.namespace
+            );
+        }
         Provider::Aibrix(aibrix) => {
             let source = match &aibrix.source {
                 Source::Version(name) | Source::Commit(name) => name.clone(),

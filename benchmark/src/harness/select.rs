@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use brixbench_scenario::settings::{Settings, TargetKind};
-use brixbench_scenario::{Case, Scenario};
+use brixbench_scenario::{Case, Overrides, Scenario, Step};
 use brixbench_store::RunFolder;
+use brixbench_store::redact::REDACTED;
 use libtest_mimic::Arguments;
 
 use super::Front;
@@ -58,6 +59,15 @@ impl Selection {
                 metadata.target
             );
             settings.chosen_target = Some(target);
+            if settings.set.is_empty() && !metadata.set.iter().any(|setting| setting.contains(REDACTED)) {
+                settings.set = metadata.set.clone();
+            }
+            ensure!(
+                settings.shown_set() == metadata.set,
+                "{} ran with --set for [{}]; give the same",
+                path.display(),
+                metadata.set.join(", ")
+            );
             // A checkout that has moved holds the scenario under the same last parts of its path.
             let stored = &metadata.scenario_path;
             let moved =
@@ -67,7 +77,7 @@ impl Selection {
                 .find(|path| path.is_file());
             settings.scenario.get_or_insert(found.unwrap_or(stored.clone()));
         }
-        let scenarios = read(&paths(settings, filters)?)?;
+        let scenarios = read(&paths(settings, filters)?, &Overrides::parse(&settings.set)?)?;
         let mut selection = Self { scenarios: scenarios.into(), tests: Vec::new(), left_out: Vec::new(), resumed };
         let all = selection.all();
         let wanted: Vec<_> = all.iter().copied().filter(|test| selection.is_wanted(test, filters, args)).collect();
@@ -113,8 +123,10 @@ impl Selection {
 
     fn all(&self) -> Vec<Test> {
         let of = |(scenario, plan): (usize, &Scenario)| {
-            let cases = (0..plan.cases.len()).map(move |case| Test::Case { scenario, case });
-            cases.chain((0..plan.comparisons.len()).map(move |comparison| Test::Comparison { scenario, comparison }))
+            plan.steps().into_iter().map(move |step| match step {
+                Step::Case(case) => Test::Case { scenario, case },
+                Step::Comparison(comparison) => Test::Comparison { scenario, comparison },
+            })
         };
         self.scenarios.iter().enumerate().flat_map(of).collect()
     }
@@ -170,8 +182,9 @@ fn paths(settings: &Settings, filters: &[String]) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn read(paths: &[PathBuf]) -> Result<Vec<Scenario>> {
-    let scenarios = paths.iter().map(|path| brixbench_scenario::read(path)).collect::<Result<Vec<_>>>()?;
+fn read(paths: &[PathBuf], set: &Overrides) -> Result<Vec<Scenario>> {
+    let scenarios = paths.iter().map(|path| brixbench_scenario::read_with(path, set)).collect::<Result<Vec<_>>>()?;
+    set.refuse_unused()?;
     let mut names = HashMap::new();
     for Scenario { name, path, .. } in &scenarios {
         if let Some(other) = names.insert(name, path) {

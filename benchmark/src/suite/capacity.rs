@@ -56,7 +56,7 @@ impl Runner<'_> {
             }
             if misses.is_empty() {
                 let CaseResult { testcase, sweep, started_at, .. } = search.facts;
-                search.facts = CaseResult { testcase, sweep, started_at, ..step.result() };
+                search.facts = CaseResult { testcase, sweep, started_at, gpu_seconds: None, ..step.result() };
             } else if bracket.passed.is_none() {
                 search.faults.push(Fault::NoCapacity { rate, misses });
             }

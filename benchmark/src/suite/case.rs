@@ -31,9 +31,9 @@ impl Runner<'_> {
         let (mut outcome, mut load) = self.begin(key, case, &case.workload);
         // Each pair draws its own arrivals and lengths, so that the bounds cover the workload's luck too.
         load.job.options.seed = load.job.options.seed.wrapping_add(u64::from(number - 1));
-        // A second run of one case must not share the first one's deployment, or they would not be two samples.
-        let fits_next = next.is_some_and(|next| next.deployment_key == case.deployment_key && next.name != case.name);
-        let keep = fits_next && (load.client == ClientKind::Native || may_change_seed(self.scenario, case));
+        let fits_next = next.is_some_and(|next| next.can_follow(case));
+        let keep = case.shares_engines
+            || (fits_next && (load.client == ClientKind::Native || may_change_seed(self.scenario, case)));
         self.attempt(&mut outcome, case, &case.workload, load).await;
         if outcome.facts.finished {
             outcome.faults.extend(expect::broken_bounds(&case.expect.bounds, &outcome.facts));
@@ -97,6 +97,8 @@ impl Runner<'_> {
         let observed = deployment.collect(&folder).await;
         outcome.facts.gateway_url = deployment.url().map(redact::text);
         outcome.add_observed(observed, settings);
+        outcome.note_engines(deployment, case, is_reused);
+        outcome.facts.provenance.engines_id = deployment.engines_id().filter(|_| case.shares_engines || settings.keep);
         outcome.add_measured(&measured, case);
         let result_path = copy_result_file(case, &folder).map(|path| outcome.facts.result_path = path);
         if let Some(error) = measured.error.take() {
@@ -124,6 +126,7 @@ impl Runner<'_> {
             exports.push(&self.scenario.name, &outcome.result(), &outcome.log).await;
         }
         outcome.log.end_phase();
+        outcome.count_gpu_time();
         let result = outcome.result();
         self.store.set_times(&result.testcase, outcome.log.times());
         let cause = || result.error.clone().unwrap_or("the case passed, but its result is not stored".into());

@@ -19,10 +19,13 @@ impl Runner<'_> {
             }
             self.run_round(&plan.baseline, &candidates, pairs + 1).await?;
         }
-        let log = Log::new(&self.shared.console);
-        let released = self.pool.release(log.clone()).await;
-        log.end_phase();
-        released?;
+        // Shared engines may serve the next comparison, and go when something else is wanted.
+        if !self.scenario.case(&plan.baseline).is_some_and(|case| case.shares_engines) {
+            let log = Log::new(&self.shared.console);
+            let released = self.pool.release(log.clone()).await;
+            log.end_phase();
+            released?;
+        }
 
         let (mut worst, mut reasons) = (Grade::Passed, Vec::new());
         for (verdict, grade) in self.store.judge(plan)? {

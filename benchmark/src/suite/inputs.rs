@@ -11,19 +11,28 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 const SCENARIO: &str = "scenario.yaml";
+const MANIFEST: &str = "engine-manifest.yaml";
 
 pub fn store_scenario(scenario: &Scenario, run_dir: &Path) -> Result<()> {
     copy(&scenario.path, &run_dir.join(files::INPUTS).join(SCENARIO))
 }
 
 pub fn store_case(case: &Case, case_dir: &Path) -> Result<()> {
-    of_case(case).iter().try_for_each(|(name, path)| copy(path, &case_dir.join(files::INPUTS).join(name)))
+    let folder = case_dir.join(files::INPUTS);
+    if let Some(objects) = rendered(case) {
+        write_redacted(objects, &folder.join(MANIFEST))?;
+    }
+    of_case(case).iter().try_for_each(|(name, path)| copy(path, &folder.join(name)))
 }
 
 /// Changes with whatever the case's files say, and not with their place, their comments or their secrets.
 pub fn fingerprint(case: &Case) -> Result<String> {
     let shape = case.workload.shape(&case.workload.options);
-    hash(case, &case.entry, of_case(case).into_iter().map(|(_, path)| path), &shape)
+    let mut entry = Value::clone(&case.entry);
+    if let Some(objects) = rendered(case) {
+        entry["rendered"] = objects.into();
+    }
+    hash(case, &entry, of_case(case).into_iter().map(|(_, path)| path), &shape)
 }
 
 /// Whether a stored result is of this very case.
@@ -72,9 +81,9 @@ fn of_case(case: &Case) -> Vec<(String, PathBuf)> {
     };
     let mut inputs = vec![("benchmark-workload.yaml".to_owned(), case.workload.path.clone())];
     let Some(stack) = case.serving.stack() else { return inputs };
-    inputs.push(("engine-manifest.yaml".into(), stack.manifest.path.clone()));
+    inputs.extend((!stack.manifest.is_rendered).then(|| (MANIFEST.into(), stack.manifest.path.clone())));
     match &stack.provider {
-        Provider::Plain(_) => {}
+        Provider::Plain(_) | Provider::Service(_) => {}
         Provider::Aibrix(aibrix) => {
             let files = aibrix.gateway_resources.iter().enumerate();
             inputs.extend(files.map(|(index, file)| numbered("gateway-overrides", index, &file.path)));
@@ -101,6 +110,18 @@ fn copy(from: &Path, to: &Path) -> Result<()> {
     if redacted == original {
         return files::write(to, redact::text(&files::read_text(from, yaml::MAX_BYTES)?));
     }
-    let documents = redacted.iter().map(serde_yaml::to_string).collect::<Result<Vec<_>, _>>()?;
+    write_redacted(original, to)
+}
+
+/// What a chart or a kustomization gave.
+fn rendered(case: &Case) -> Option<Vec<Value>> {
+    let manifest =
+        case.serving.stack().map(|stack| &stack.manifest).filter(|it| it.is_rendered && !it.objects.is_empty())?;
+    Some(manifest.objects.iter().map(|object| Value::clone(&object.body)).collect())
+}
+
+fn write_redacted(mut documents: Vec<Value>, to: &Path) -> Result<()> {
+    documents.iter_mut().for_each(redact::json);
+    let documents = documents.iter().map(serde_yaml::to_string).collect::<Result<Vec<_>, _>>()?;
     files::write(to, documents.join("---\n"))
 }

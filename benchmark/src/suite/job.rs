@@ -10,7 +10,7 @@ use brixbench_load::tokenizer;
 use brixbench_model::{LoadJob, LoadOptions, Simulation, Topology};
 use brixbench_scenario::process::{Process, Processes};
 use brixbench_scenario::settings::{Settings, TargetKind};
-use brixbench_scenario::{Case, ClientKind, Provider, Scenario, Serving, Stack, Workload};
+use brixbench_scenario::{Case, ClientKind, Provider, Scenario, SecretSource, Serving, Stack, Workload};
 
 use super::shrink;
 
@@ -34,6 +34,10 @@ pub fn is_simulated(case: &Case, settings: &Settings) -> bool {
 
 pub fn is_in_pod(case: &Case, settings: &Settings) -> bool {
     case.serving.stack().is_some() && settings.target() == TargetKind::Cluster
+}
+
+pub fn namespaces<'a>(cases: &[&'a Case]) -> Vec<&'a str> {
+    cases.iter().filter_map(|case| case.serving.stack()).map(|stack| stack.namespace.as_str()).collect()
 }
 
 fn client(case: &Case, settings: &Settings) -> ClientKind {
@@ -61,6 +65,16 @@ pub fn check(case: &Case, settings: &Settings) -> Result<()> {
     }
     if is_in_pod(case, settings) {
         ensure!(case.workload.pod.image.is_some(), "{} needs an `image` for the client's pod", path.display());
+        ensure!(
+            !case.shares_engines || client(case, settings) == ClientKind::Native,
+            "`shareEngines` needs `kind: native`, since `vllm bench serve` would meet its own prompts in the engines' caches"
+        );
+        for secret in case.serving.stack().iter().flat_map(|stack| &stack.secrets) {
+            let SecretSource::Env(variables) = &secret.source else { continue };
+            if let Some(unset) = variables.values().find(|name| std::env::var(name).unwrap_or_default().is_empty()) {
+                bail!("the Secret `{}` needs the environment variable {unset}, which is not set", secret.name);
+            }
+        }
         if client(case, settings) == ClientKind::VllmBench {
             case.workload.check_for_vllm()?;
         }
@@ -111,6 +125,10 @@ impl Load {
             if !matches!(stack.provider, Provider::Aibrix(_)) {
                 job.options.routing_strategy = None;
                 job.options.header.retain(|header| !header.to_lowercase().starts_with("routing-strategy"));
+            }
+            let has_header = matches!(stack.provider, Provider::Aibrix(_)) && workload.routing_strategy().is_some();
+            if case.shares_engines && !has_header {
+                job.options.routing_strategy = simulated_topology(stack, workload).routing;
             }
         } else if client == ClientKind::Native {
             job.api_key = std::env::var("OPENAI_API_KEY").ok().filter(|key| !key.is_empty());

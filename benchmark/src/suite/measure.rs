@@ -88,7 +88,8 @@ impl<'a> Measurement<'a> {
         let Ready { mut sampler, unproven, disturbance, .. } = ready;
         if interruption.is_none() {
             sampler.finish().await;
-            for warning in sampler.warnings() {
+            // Pods that are starting or gone have no page.
+            for warning in sampler.warnings().into_iter().filter(|_| !deployment.is_elastic()) {
                 ui.warn(Warning::Deployment(warning));
             }
         }
@@ -144,6 +145,11 @@ impl<'a> Measurement<'a> {
             loop {
                 sleep(period).await;
                 ready.sampler.sample().await;
+                if self.deployment.is_elastic()
+                    && let Ok(present) = self.deployment.metrics_sources(job, self.metrics_urls).await
+                {
+                    ready.sampler.admit(present).await;
+                }
             }
         };
         let sent = tokio::select! {
@@ -165,7 +171,15 @@ impl<'a> Measurement<'a> {
             *figures = Figures { metrics, invalid, ..Figures::default() };
             return files::write_json(&self.folder.join(files::BENCH_RESULTS), &figures.metrics);
         }
-        let analysis = brixbench_stats::analyze(&records, &AnalyzeOptions::default())?;
+        let mut analysis = brixbench_stats::analyze(&records, &AnalyzeOptions::default())?;
+        let replicas = self.deployment.replicas(analysis.time_zero, job.simulation.is_some());
+        let gpu_seconds = replicas
+            .as_ref()
+            .zip(analysis.metrics.number(Metric::Duration))
+            .map(|(replicas, seconds)| replicas.gpu_seconds(seconds));
+        if let Some(seconds) = gpu_seconds.filter(|seconds| *seconds > 0.0) {
+            analysis.metrics.set(Metric::GpuSeconds, seconds);
+        }
         for warning in &analysis.findings.warnings {
             self.ui.warn(warning.clone());
         }
@@ -177,6 +191,7 @@ impl<'a> Measurement<'a> {
             tokenizer: analysis.header.tokenizer.clone(),
         };
         analysis.write(self.folder)?;
+        replicas.iter().try_for_each(|replicas| files::write_json(&self.folder.join(files::REPLICAS), replicas))?;
         let series = sampler.series(analysis.time_zero, job.simulation.is_some());
         if series.engines.is_empty() {
             return Ok(());
@@ -190,7 +205,12 @@ impl<'a> Measurement<'a> {
     }
 
     fn cross_check(&self, figures: &mut Figures, sampler: &Sampler, job: &LoadJob) {
-        let is_ours = self.deployment.remains().is_some() && self.metrics_urls.is_empty();
+        // What a pod counted before it was found, or before it left, is not known.
+        if self.deployment.is_elastic() {
+            return;
+        }
+        let is_ours =
+            self.deployment.remains().is_some() && !self.deployment.is_guest() && self.metrics_urls.is_empty();
         let found = cross_check::against_engines(sampler, &figures.metrics, self.known_load(job), is_ours);
         figures.invalid.extend(found.invalid);
         found.warnings.into_iter().for_each(|warning| self.ui.warn(warning));

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use brixbench_deploy::Observed;
-use brixbench_model::{CaseResult, Fault, Provenance, RunKey, Status, joined};
+use brixbench_deploy::{Deployment, Observed};
+use brixbench_model::{CaseResult, Fault, GpuTime, Metric, Provenance, RunKey, Status, joined};
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Case, Provider, Source, Workload, hash_of_shape};
 use brixbench_store::redact;
@@ -20,6 +20,9 @@ pub struct CaseOutcome {
     /// None means that it passed.
     pub faults: Vec<Fault>,
     pub log: Arc<Log>,
+    /// Those that the engines held, and whether they did before this run.
+    gpus: u32,
+    were_running: bool,
 }
 
 impl CaseOutcome {
@@ -59,7 +62,7 @@ impl CaseOutcome {
             },
             ..Default::default()
         };
-        Self { facts, faults: vec![Fault::Unfinished], log }
+        Self { facts, faults: vec![Fault::Unfinished], log, gpus: 0, were_running: false }
     }
 
     pub fn add_observed(&mut self, observed: Observed, settings: &Settings) {
@@ -71,6 +74,21 @@ impl CaseOutcome {
         }
         facts.provenance.pods = observed.pods;
         facts.provenance.stack = observed.stack.into_iter().map(|(key, value)| (key, redact::scrub(&value))).collect();
+    }
+
+    /// After [`Self::add_observed`].
+    pub fn note_engines(&mut self, deployment: &Deployment, case: &Case, is_reused: bool) {
+        let scheduled = self.facts.provenance.pods.iter().filter(|pod| pod.node.is_some());
+        self.gpus = case.gpus.unwrap_or_else(|| scheduled.map(|pod| pod.gpus).sum());
+        self.were_running = is_reused || deployment.was_running() || !case.serving.starts_engines();
+    }
+
+    /// Once the last phase has ended.
+    pub fn count_gpu_time(&mut self) {
+        let mut time = GpuTime::of(self.gpus, &self.log.times(), self.were_running);
+        // An elastic case has followed each pod.
+        time.measuring = self.facts.metric(Metric::GpuSeconds).unwrap_or(time.measuring);
+        self.facts.gpu_seconds = (self.gpus > 0).then_some(time);
     }
 
     pub fn add_measured(&mut self, measured: &Measured, case: &Case) {

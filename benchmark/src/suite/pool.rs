@@ -24,16 +24,26 @@ pub struct Pool {
     kept: Vec<Deployment>,
 }
 
-/// Equal for the cases that can share a deployment.
-#[derive(PartialEq)]
+/// Tells which cases can share a deployment.
 pub struct DeploymentKey {
     scenario: String,
     within: String,
+    /// Cases with `shareEngines` need only the same engines.
+    shared_engines: Option<String>,
 }
 
 impl DeploymentKey {
     pub fn of(scenario: &Scenario, case: &Case) -> Self {
-        Self { scenario: scenario.name.clone(), within: case.deployment_key.clone() }
+        Self {
+            scenario: scenario.name.clone(),
+            within: case.deployment_key.clone(),
+            shared_engines: case.shares_engines.then(|| case.engines_key.clone()),
+        }
+    }
+
+    fn can_serve(&self, wanted: &Self) -> bool {
+        let is_same = self.shared_engines.is_some() || self.within == wanted.within;
+        self.scenario == wanted.scenario && self.shared_engines == wanted.shared_engines && is_same
     }
 }
 
@@ -41,7 +51,11 @@ impl Pool {
     /// Connects to a cluster only where some case runs on it.
     pub async fn connect(settings: &Arc<Settings>, cases: &[&Case], stop: &Stop, ui: Ui) -> Result<Self> {
         let needs_cluster = cases.iter().any(|case| job::is_in_pod(case, settings));
-        let cluster = if needs_cluster { Some(Cluster::connect(settings.clone(), ui).await?) } else { None };
+        let mut cluster = None;
+        if needs_cluster {
+            let connected = Cluster::connect(settings.clone(), ui).await?;
+            cluster = Some(connected.with_state_in_reach(&job::namespaces(cases)).await?);
+        }
         Ok(Self { settings: settings.clone(), stop: stop.clone(), cluster, locks: None, live: None, kept: Vec::new() })
     }
 
@@ -74,7 +88,7 @@ impl Pool {
     /// Releases the live deployment, unless it is the one that is wanted and is still whole.
     pub async fn release_other_than(&mut self, wanted: &DeploymentKey, ui: Ui) -> Result<()> {
         match &self.live {
-            Some((key, deployment)) if key == wanted && deployment.is_intact().await => Ok(()),
+            Some((key, deployment)) if key.can_serve(wanted) && deployment.is_intact().await => Ok(()),
             _ => self.release(ui).await,
         }
     }
@@ -98,7 +112,7 @@ impl Pool {
             self.stop.unless_stopped(kept.teardown()).await?;
         }
         let (mut deployment, is_reused) = match self.live.take() {
-            Some((_, live)) => (live, true),
+            Some((_, live)) => live.hand_over(case.serving.stack()),
             None => (self.new_deployment(case, load, &ui)?, false),
         };
         deployment.report_to(&ui);
@@ -110,7 +124,7 @@ impl Pool {
     /// Tears down the live deployment, or keeps it where cleanup is off.
     pub async fn release(&mut self, ui: Ui) -> Result<()> {
         let Some((_, mut deployment)) = self.live.take() else { return Ok(()) };
-        if !self.settings.cleanup {
+        if !self.settings.cleanup && !deployment.is_guest() {
             if let Some(what) = deployment.remains() {
                 ui.note(&format!("keeping {what}"));
             }
@@ -147,7 +161,9 @@ impl Pool {
         let settings = &self.settings;
         Ok(match (&case.serving, load.job.simulation) {
             (Serving::Kubernetes(stack), Some(simulation)) if !load.in_pod => {
-                let topology = job::simulated_topology(stack, &case.workload);
+                let mut topology = job::simulated_topology(stack, &case.workload);
+                // Each arm's requests name their own.
+                topology.routing.take_if(|_| case.shares_engines);
                 Deployment::local(local::simulator(&topology, simulation.speedup)?, settings, ui)
             }
             (Serving::Kubernetes(stack), _) => Deployment::on_cluster(self.cluster().context("no cluster")?, stack),

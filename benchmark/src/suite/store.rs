@@ -48,6 +48,7 @@ impl Store {
             scenario_path: std::path::absolute(&scenario.path)?,
             command,
             selected,
+            set: settings.shown_set(),
             ..Default::default()
         };
         inputs::store_scenario(scenario, &path)?;
@@ -177,6 +178,7 @@ impl Store {
         if !self.verdicts.is_empty() {
             text += &format!("{}\n", brixbench_report::verdicts::table(&self.verdicts).trim_end());
         }
+        text.extend(self.summary().gpu_time().map(|time| format!("Cost:    {time}\n")));
         text + &format!("Results: {}", self.run.path.display())
     }
 

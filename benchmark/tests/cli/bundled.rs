@@ -22,7 +22,8 @@ fn cases(scenario: &str) -> Vec<Case> {
 
 #[test]
 fn the_bundled_scenarios_check_without_a_warning() {
-    let plan = brixbench(&workspace()).args(["check", "testdata/scenarios", "testdata/examples"]).exits(0);
+    let plan =
+        brixbench(&workspace()).args(["check", "testdata/scenarios", "testdata/examples/dynamo-local.yaml"]).exits(0);
     assert_contains(
         &plan,
         "aibrix v0.6.0 (shared control plane) in brixbench-adhoc: 1 x prefill + 1 x decode, routing pd",

@@ -195,6 +195,14 @@ impl State {
                     json!({"name": "leases", "singularName": "", "kind": "Lease", "namespaced": true, "verbs": []});
                 (200, json!({"groupVersion": "coordination.k8s.io/v1", "resources": [lease]}))
             }
+            ("POST /apis/authorization.k8s.io/v1/selfsubjectaccessreviews", _) => {
+                (201, json!({"spec": {}, "status": {"allowed": true}}))
+            }
+            ("GET /api/v1", _) => {
+                let kind = json!({"name": "namespaces", "singularName": "", "kind": "Namespace", "namespaced": false, "verbs": []});
+                (200, json!({"groupVersion": "v1", "resources": [kind]}))
+            }
+            ("GET /api/v1/namespaces", _) => (200, json!({"metadata": {}, "items": []})),
             ("GET leases", _) => (200, json!({"metadata": {}, "items": [{"metadata": {"name": "brixbench-lock.a"}}]})),
             ("POST leases", _) => (201, self.lease.insert(request.body.clone()).clone()),
             (LOOK_AT_LOCK, Some(lease)) => (200, lease.clone()),

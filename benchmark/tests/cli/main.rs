@@ -19,6 +19,7 @@ mod other_tools;
 mod outputs;
 mod processes;
 mod reports;
+mod reuse;
 mod run;
 mod secrets;
 mod sharing;

@@ -5,7 +5,7 @@ use std::process::Command;
 use rstest::rstest;
 use rustix::process::Signal;
 
-use crate::sandbox::{MANIFEST, RECORDS, SCENARIO, Sandbox, WORKLOAD, kubectl, part, try_kubectl};
+use crate::sandbox::{MANIFEST, RECORDS, Sandbox, WORKLOAD, kubectl, part, try_kubectl};
 use crate::support::project::Running;
 use crate::support::{Expect, assert_contains};
 
@@ -57,19 +57,14 @@ fn a_killed_pod_fails_the_case_and_keeps_the_records(#[values(CLIENT, ENGINE)] l
     sandbox.assert_nothing_left();
 }
 
-#[rstest]
+#[test]
 #[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
-fn an_engine_that_joins_fails_the_case_unless_it_is_elastic(#[values(false, true)] elastic: bool) {
+fn an_engine_that_joins_fails_the_case() {
     let sandbox = Sandbox::in_foreign_namespace().lasting(600);
-    sandbox.edit(SCENARIO, "    provider:", &format!("    elastic: {elastic}\n    provider:"));
-    let mut run = sandbox.mid_load();
+    let run = sandbox.mid_load();
     kubectl(&format!("scale deployment simulator -n {} --replicas=3", sandbox.namespace));
-    run.until(|said| said.contains("it joined the engines during the load"));
-    if elastic {
-        run.signal(Signal::INT);
-    }
-    run.exits(Some(if elastic { 130 } else { 1 }));
-    assert_eq!(sandbox.error().contains("it joined the engines"), !elastic);
+    run.exits(Some(1));
+    assert_contains(&sandbox.error(), "it joined the engines during the load");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 pub mod aibrix;
 mod charts;
+mod gpu_hours;
 pub mod mirrors;
 mod shared_cluster;
 

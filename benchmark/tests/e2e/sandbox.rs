@@ -15,7 +15,7 @@ pub const WORKLOAD: &str = "testdata/benchmarks/sandbox.yaml";
 pub const MANIFEST: &str = "testdata/deployments/sandbox/simulator.yaml";
 pub const RECORDS: &str = "sandbox/records.arrow";
 /// Someone else's. It is never deleted, which also saves tests the seconds that a namespace takes to go.
-const FOREIGN: &str = "their-namespace";
+pub const FOREIGN: &str = "their-namespace";
 
 /// A path that `cargo xtask e2e` provides.
 pub fn part(name: &str) -> OsString {
@@ -48,6 +48,11 @@ pub fn until(has_happened: impl Fn() -> bool) {
         assert!(Instant::now() < deadline, "it did not happen");
         std::thread::sleep(Duration::from_millis(100));
     }
+}
+
+/// The names of the pods in a result's provenance.
+pub fn pods_of(result: &Value) -> Vec<&str> {
+    result["provenance"]["pods"].as_array().unwrap().iter().map(|pod| pod["name"].as_str().unwrap()).collect()
 }
 
 /// Someone else's objects, for as long as this lives.
@@ -97,6 +102,28 @@ impl Sandbox {
     pub fn lasting(self, seconds: u32) -> Self {
         self.edit(WORKLOAD, "num-prompts: 60", &format!("num-prompts: {}", 30 * seconds));
         self
+    }
+
+    /// Gives each engine a GPU.
+    pub fn with_gpus(self) -> Self {
+        self.add_to_container("resources: {limits: {nvidia.com/gpu: 1}}");
+        self
+    }
+
+    pub fn add_to_container(&self, key: &str) {
+        self.edit(MANIFEST, "          ports:", &format!("          {key}\n          ports:"));
+    }
+
+    pub fn add_to_case(&self, key: &str) {
+        self.edit(SCENARIO, "    provider:", &format!("    {key}\n    provider:"));
+    }
+
+    pub fn add_object(&self, object: &str) {
+        self.write(MANIFEST, &format!("{}---\n{object}\n", self.text(MANIFEST)));
+    }
+
+    pub fn text(&self, path: &str) -> String {
+        std::fs::read_to_string(self.path().join(path)).unwrap()
     }
 
     pub fn brixbench(&self, words: &str) -> Command {

@@ -42,7 +42,11 @@ impl Images {
             image::client_image(image::CLIENT_TAG, client),
             // Under the names that the bundled scenarios use, so that those run unchanged.
             stand_in(
-                &["docker.io/vllm/vllm-openai:v0.31.0", "nvcr.io/nvidia/ai-dynamo/vllm-runtime:1.6.1"],
+                &[
+                    "docker.io/vllm/vllm-openai:v0.31.0",
+                    "nvcr.io/nvidia/ai-dynamo/vllm-runtime:1.6.1",
+                    "docker.io/lmsysorg/sglang:v0.5.19",
+                ],
                 &["vllm", "serve"],
             ),
             stand_in(

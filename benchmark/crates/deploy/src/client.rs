@@ -1,6 +1,7 @@
 //! The load client in pods: `vllm bench serve`, or the native one.
 
 mod agent;
+pub(crate) mod fit;
 mod native;
 mod program;
 pub mod vllm;
@@ -50,16 +51,6 @@ fn volumes(workload: &Workload) -> (Vec<Value>, Vec<Value>) {
         mounts.push(json!({"name": name, "mountPath": mount_path, "readOnly": true}));
     }
     (volumes, mounts)
-}
-
-/// What every client's pod has, then the client's `own` keys, then the workload's, such as its tolerations.
-fn pod_spec(pod: &ClientPod, own: Value) -> Value {
-    let mut spec =
-        json!({"restartPolicy": "Never", "terminationGracePeriodSeconds": 2, "automountServiceAccountToken": false});
-    for (key, value) in own.as_object().into_iter().flatten().chain(&pod.spec) {
-        spec[key] = value.clone();
-    }
-    spec
 }
 
 /// Writes the pods' YAML and logs into the case's folder. They come as JSON, so that no field is lost.

@@ -7,20 +7,24 @@ mod clean;
 mod editor;
 pub(crate) mod evidence;
 mod exec;
+mod gpus;
 mod helm;
 mod journal;
 mod lease;
 mod login;
 mod namespace;
 mod objects;
+mod owners;
 mod permissions;
 pub mod pod;
 mod pod_log;
 mod pod_watch;
 mod read;
 pub mod readiness;
+mod refusals;
 mod roster;
 mod route;
+mod state;
 mod watch;
 mod write;
 
@@ -35,19 +39,24 @@ use brixbench_scenario::settings::Settings;
 pub(crate) use k8s_openapi::api::apps::v1::Deployment;
 pub(crate) use k8s_openapi::api::batch::v1::Job;
 pub(crate) use k8s_openapi::api::core::v1::{ConfigMap, Container, Namespace, Node, Pod, Secret, Service};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-pub use self::editor::Editor;
+pub use self::editor::{Editor, Inheritance};
 pub(crate) use self::exec::Refused;
+pub(crate) use self::gpus::{asks_for_gpus, gpu_count};
 pub(crate) use self::helm::{Helm, Release};
+pub use self::journal::Identity;
 pub use self::lease::Locks;
 pub(crate) use self::login::LoginExpired;
 pub(crate) use self::namespace::is_ours;
 pub use self::objects::{CRD, Crd, Meta, ObjectRef, decode, items, to_json};
 pub(crate) use self::permissions::{MANAGE, Permissions, READ};
+pub(crate) use self::pod_log::FollowedLog;
+pub(crate) use self::pod_watch::first_cause;
 pub use self::pod_watch::{Crashes, Pods};
 pub(crate) use self::read::{Header, Kind};
 pub(crate) use self::readiness::{Check, custom_condition, replicas};
@@ -66,6 +75,10 @@ pub struct Cluster {
     context: Option<String>,
     target: Target,
     kinds: Arc<Mutex<HashMap<(String, String), Kind>>>,
+    /// Holds the locks and the journals.
+    pub(crate) state_namespace: String,
+    /// By an object's uid.
+    owners: Arc<Mutex<HashMap<String, Vec<OwnerReference>>>>,
     /// What each branch or checkout was when this run first met it.
     revisions: Arc<Mutex<HashMap<String, String>>>,
 }
@@ -106,7 +119,18 @@ impl Cluster {
     }
 
     pub fn new(client: Client, target: Target, settings: Arc<Settings>, ui: Ui) -> Self {
-        Self { client, settings, ui, context: None, target, kinds: Arc::default(), revisions: Arc::default() }
+        let state_namespace = settings.state_namespace.clone().unwrap_or(state::USUAL.into());
+        Self {
+            client,
+            settings,
+            ui,
+            state_namespace,
+            owners: Arc::default(),
+            context: None,
+            target,
+            kinds: Arc::default(),
+            revisions: Arc::default(),
+        }
     }
 
     pub fn target(&self) -> &Target {

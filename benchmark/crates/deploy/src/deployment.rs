@@ -5,13 +5,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use brixbench_model::{HeaderCounts, Invalid, LoadJob, Phase, Warning};
-use brixbench_scenario::Stack;
+use brixbench_model::{HeaderCounts, Invalid, LoadJob, Phase, Replicas, Warning};
 use brixbench_scenario::process::Processes;
 use brixbench_scenario::settings::Settings;
+use brixbench_scenario::{Provider, Stack};
 use brixbench_store::{files, logs};
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, join_all, try_join_all};
+use jiff::Timestamp;
 use regex::Regex;
 use reqwest::Url;
 
@@ -26,7 +27,8 @@ use crate::{Ui, probe};
 pub struct Deployment {
     place: Place,
     url: OnceLock<String>,
-
+    /// An earlier run started its processes.
+    is_adopted: OnceLock<bool>,
     settings: Arc<Settings>,
     ui: Ui,
 }
@@ -51,7 +53,7 @@ impl Deployment {
     }
 
     fn new(place: Place, settings: &Arc<Settings>, ui: &Ui) -> Self {
-        Self { place, url: OnceLock::new(), settings: settings.clone(), ui: ui.clone() }
+        Self { place, url: OnceLock::new(), is_adopted: OnceLock::new(), settings: settings.clone(), ui: ui.clone() }
     }
 
     /// It can outlive a case, and then reports to the next.
@@ -74,7 +76,41 @@ impl Deployment {
 
     /// Whether its engines ran before it started, and so may have prompts in their caches.
     pub fn was_running(&self) -> bool {
-        self.site().is_some_and(|site| site.was_running.get() == Some(&true))
+        self.site().map_or(&self.is_adopted, |site| &site.was_running).get() == Some(&true)
+    }
+
+    /// Whether it only brings a client to engines that are someone else's.
+    pub fn is_guest(&self) -> bool {
+        self.site().is_some_and(|site| matches!(site.stack.provider, Provider::Service(_)))
+    }
+
+    pub fn is_elastic(&self) -> bool {
+        self.site().is_some_and(|site| site.stack.is_elastic)
+    }
+
+    /// Equal for runs on the very same engines.
+    pub fn engines_id(&self) -> Option<String> {
+        match &self.place {
+            Place::Cluster(site) => site.engines_id(),
+            Place::Local(servers) => servers.id(),
+            Place::Endpoint(_) => None,
+        }
+    }
+
+    /// Makes it the deployment of a case with the same engines. Says whether it serves that case as it is; if not,
+    /// [`Self::start`] changes its gateway.
+    pub fn hand_over(self, stack: Option<&Stack>) -> (Self, bool) {
+        match (self.place, stack) {
+            (Place::Cluster(site), Some(stack)) if site.stack.gateway_key() != stack.gateway_key() => {
+                (Self::new(Place::Cluster(Box::new(site.hand_over(stack))), &self.settings, &self.ui), false)
+            }
+            (place, _) => (Self { place, ..self }, true),
+        }
+    }
+
+    /// How the engines came and went during the newest load, if the case is elastic.
+    pub fn replicas(&self, time_zero: Timestamp, simulated: bool) -> Option<Replicas> {
+        self.site().filter(|site| site.stack.is_elastic).map(|site| site.lives.lock().replicas(time_zero, simulated))
     }
 
     /// Resets, deploys, and waits until requests like the job's are served. It may be cancelled at any point.
@@ -89,18 +125,24 @@ impl Deployment {
                 site.cluster.watching(&site.serving_pods(), Crashes::Fail, probe).await
             }
             Place::Local(servers) => {
+                let is_adopted = *self.is_adopted.get_or_init(|| self.settings.keep && servers.adopt(&self.settings));
                 if self.settings.reset {
                     self.ui.phase(Phase::Reset);
                     local::stop_leftovers(&self.settings, &self.ui).await?;
                 }
                 self.ui.phase(Phase::Deploy);
-                servers.start(&self.settings)?;
+                if is_adopted {
+                    self.ui.note("the engines are unchanged, and stay as they are");
+                } else {
+                    servers.start(&self.settings)?;
+                }
                 self.ui.phase(Phase::Ready);
                 let ready = async {
                     let url = servers.url().context("no process gets the load")?;
                     servers.await_workers(limit, &self.ui).await?;
                     let served = self.probe(url, job, servers.has_router(), limit).await;
-                    served.map_err(|error| anyhow!("{error:#}{}", servers.last_lines()))
+                    served.map_err(|error| anyhow!("{error:#}{}", servers.last_lines()))?;
+                    if self.settings.keep { servers.declare() } else { Ok(()) }
                 };
                 tokio::select! {
                     ready = ready => ready,
@@ -136,7 +178,14 @@ impl Deployment {
                 providers::of(&site.stack).verify(site).await?;
                 let rosters = site.rosters().await?;
                 try_join_all(rosters.iter().map(|roster| site.cluster.call_roll(roster))).await?;
-                async move { site.cluster.disturbance(&rosters).await }.boxed_local()
+                *site.lives.lock() = Default::default();
+                let watch = async move {
+                    tokio::select! {
+                        cause = site.cluster.disturbance(&rosters) => cause,
+                        cause = site.follow_engines(), if site.stack.is_elastic => cause,
+                    }
+                };
+                watch.boxed_local()
             }
             Place::Local(servers) => servers.death().boxed_local(),
             Place::Endpoint(_) => std::future::pending().boxed_local(),
@@ -226,6 +275,9 @@ impl Deployment {
     /// What is there to remove, for people.
     pub fn remains(&self) -> Option<String> {
         match &self.place {
+            Place::Cluster(site) if self.is_guest() => {
+                Some(format!("the client in namespace {}", site.stack.namespace))
+            }
             Place::Cluster(site) => {
                 let url = self.url().map(|url| format!(", serving at {url}")).unwrap_or_default();
                 Some(format!("the deployment in namespace {}{url}", site.stack.namespace))

@@ -8,6 +8,7 @@ mod deployment;
 mod errors;
 mod http;
 pub mod local;
+mod rehearsal;
 
 pub mod metrics;
 mod preflight;
@@ -24,6 +25,7 @@ use brixbench_model::{Note, Phase, Progress, Warning};
 pub use deployment::Deployment;
 pub use probe::{Proof, Refusal};
 pub use providers::{aibrix_limit_warnings, storm_service_readiness};
+pub use rehearsal::Rehearsal;
 pub use site::{Observed, Site};
 pub use tools::remove_orphaned_scratch;
 

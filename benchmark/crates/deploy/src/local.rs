@@ -15,6 +15,7 @@ use brixbench_scenario::process::{Part, Process, Processes};
 use brixbench_scenario::settings::Settings;
 use brixbench_store::files;
 use futures::future::{join_all, select_all, try_join_all};
+use sha2::{Digest, Sha256};
 use tokio::process::Command;
 use which::which;
 
@@ -57,6 +58,32 @@ impl Servers {
         let outcome = self.start_each(settings, &mut started);
         self.started.get_or_init(|| started);
         outcome
+    }
+
+    /// Takes over those that an earlier run kept, if they are the same and all still run.
+    pub fn adopt(&self, settings: &Settings) -> bool {
+        let identity = self.identity();
+        let same = registry::leftovers(settings).into_iter().filter_map(|(entry, _)| {
+            let kept = entry.kept().filter(|kept| kept.identity == identity && entry.is_alive())?;
+            Some(Server::adopt(entry, kept))
+        });
+        let mut same: Vec<_> = same.collect();
+        let names: Vec<_> = self.processes.all.iter().flat_map(Process::replica_names).collect();
+        same.sort_by_key(|server| names.iter().position(|name| *name == server.name));
+        same.iter().map(|server| &server.name).eq(&names) && self.started.set(same).is_ok()
+    }
+
+    /// Notes that they are ready, for a later run.
+    pub fn declare(&self) -> Result<()> {
+        self.all().iter().try_for_each(|server| server.declare(&self.identity()))
+    }
+
+    pub fn id(&self) -> Option<String> {
+        Some(self.front()?.entry.id())
+    }
+
+    fn identity(&self) -> String {
+        hex::encode(Sha256::digest(format!("{:?}", self.processes)))
     }
 
     fn start_each(&self, settings: &Settings, started: &mut Vec<Server>) -> Result<()> {

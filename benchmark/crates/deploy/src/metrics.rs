@@ -111,6 +111,18 @@ impl Sampler {
         join_all(self.answering().map(Watched::sample)).await;
     }
 
+    /// Also samples those of the exporters that are new, or have not answered yet.
+    pub async fn admit(&mut self, exporters: Vec<Exporter>) {
+        self.watched.retain(|watched| watched.pages.is_some());
+        let known = self.watched.len();
+        for exporter in exporters {
+            if self.watched.iter().all(|watched| watched.exporter.name != exporter.name) {
+                self.watched.push(Watched::new(exporter));
+            }
+        }
+        join_all(self.watched[known..].iter_mut().map(Watched::fetch)).await;
+    }
+
     /// Takes the last sample. Asking twice shows a router that takes its workers in turn.
     pub async fn finish(&mut self) {
         join_all(self.answering().map(Watched::fetch)).await;

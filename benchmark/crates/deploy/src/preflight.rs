@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use brixbench_scenario::{Case, ClientKind, OWN_NAMESPACES, Provider, Stack};
+use brixbench_scenario::{Case, ClientKind, OWN_NAMESPACES, Provider, SecretSource, Stack};
 
-use crate::cluster::{CRD, Cluster, MANAGE, ObjectRef, Permissions, READ, is_ours};
+use crate::cluster::{CRD, Cluster, MANAGE, Meta, Permissions, is_ours};
 use crate::providers;
 
 impl Cluster {
@@ -41,6 +41,12 @@ impl Cluster {
         } else if case.workload.clients > 1 {
             permissions.need(&stack.namespace, "jobs.batch", MANAGE);
         }
+        for secret in &stack.secrets {
+            permissions.need(&stack.namespace, "secrets", MANAGE);
+            if let SecretSource::Copy { namespace, .. } = &secret.source {
+                permissions.need(namespace, "secrets", &["get"]);
+            }
+        }
         let kinds_must_exist =
             matches!(stack.provider, Provider::Plain(_)) && stack.manifest.of_kind(CRD).next().is_none();
         for object in stack.manifest.objects.iter().filter(|object| object.kind != "Namespace") {
@@ -57,18 +63,16 @@ impl Cluster {
     }
 
     async fn need_basics(&self, namespace: &str, permissions: &mut Permissions) {
-        match self.get(&ObjectRef::namespace(namespace)).await {
-            Ok(Some(found)) if !is_ours(&found) => permissions.need("", "namespaces", &["get"]),
-            _ => permissions.need("", "namespaces", &["get", "list", "watch", "create", "delete"]),
+        let found = self.find_namespace(namespace).await.ok().flatten();
+        // One that cannot be read may be one of ours that is still to be created.
+        let is_unreadable = found.as_ref().is_some_and(|found| found.name().is_empty());
+        if found.is_none_or(|found| is_ours(&found)) || (is_unreadable && OWN_NAMESPACES.contains(&namespace)) {
+            permissions.need("", "namespaces", &["get", "list", "watch", "create", "delete"]);
         }
-        let state = &self.settings.state_namespace;
+        let state = &self.state_namespace;
         permissions.need(state, "leases.coordination.k8s.io", &["get", "create", "update", "delete"]);
         permissions.need(state, "secrets", &["list", "create", "patch", "delete"]);
         permissions.need(namespace, "pods", MANAGE);
-        permissions.need(namespace, "pods/log", &["get"]);
-        // A WebSocket upgrade is a `get`, and since Kubernetes 1.35 needs `create` too.
-        permissions.need(namespace, "pods/portforward", &["get", "create"]);
-        permissions.need(namespace, "services", READ);
-        permissions.need(namespace, "endpointslices.discovery.k8s.io", READ);
+        permissions.need_to_observe(namespace);
     }
 }

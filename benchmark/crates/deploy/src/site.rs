@@ -1,6 +1,9 @@
 //! One deployment on a cluster: what providers build with, and what is collected afterwards.
 
 mod collect;
+mod engines;
+mod replicas;
+mod secrets;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -8,21 +11,21 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use brixbench_model::Phase;
-use brixbench_scenario::Stack;
 use brixbench_scenario::manifest::Object;
+use brixbench_scenario::{Provider, Stack};
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{OnceCell, SetOnce};
 
 pub use self::collect::Observed;
-use crate::cluster::{Cluster, Crashes, Deployment, Editor, Helm, Leeway, ObjectRef, Pods, Roster};
+use self::replicas::Lives;
+use crate::client::fit::{self, Fit};
+use crate::cluster::{Cluster, Deployment, Editor, Helm, Inheritance, Leeway, ObjectRef, Pods, Roster};
 use crate::tools::Commands;
 
 /// On a client's pods, with the client's name as its value.
 pub const CLIENT_LABEL: &str = "brixbench.aibrix.ai/client";
-const AWAITED: [&str; 7] = ["Deployment", "StatefulSet", "ReplicaSet", "DaemonSet", "LeaderWorkerSet", "Job", "Pod"];
 
 /// Kinds that start nothing, and decide whether a pod is admitted.
 const SETTINGS: [&str; 8] = [
@@ -47,8 +50,14 @@ pub struct Site {
     pub(crate) was_running: OnceLock<bool>,
     /// A shared gateway, as the case set it.
     pub(crate) gateway: OnceLock<Deployment>,
-    /// The client's pod, to be dry-run before any engine is applied.
-    pub(crate) client_pod: OnceLock<Object>,
+    /// The forms of the client's pod, to be dry-run before any engine is applied.
+    pub(crate) client_pods: OnceLock<Vec<(Fit, Object)>>,
+    /// Known from the reset on, and earlier where the case before handed its engines over.
+    pub(crate) inherited: OnceLock<Inheritance>,
+    /// The engines, where they are not those that the applied objects own.
+    pub(crate) engine_selection: OnceLock<Vec<Pods>>,
+    /// Of the newest load, in an elastic case.
+    pub(crate) lives: Mutex<Lives>,
     /// The engines as they became ready, and the rest of the serving path as it was at the first load.
     engines: OnceCell<Vec<Roster>>,
     others: OnceCell<Vec<Roster>>,
@@ -68,19 +77,32 @@ struct State {
 
 impl Site {
     pub(crate) fn new(cluster: &Cluster, stack: &Stack) -> Self {
+        let editor = if matches!(stack.provider, Provider::Service(_)) { Editor::guest } else { Editor::new };
         Self {
             cluster: cluster.clone(),
-            editor: Editor::new(cluster, &stack.namespace),
+            editor: editor(cluster, &stack.namespace),
             stack: stack.clone(),
             commands: Commands::default(),
             applied: SetOnce::new(),
             was_running: OnceLock::new(),
             gateway: OnceLock::new(),
-            client_pod: OnceLock::new(),
+            client_pods: OnceLock::new(),
+            inherited: OnceLock::new(),
+            engine_selection: OnceLock::new(),
+            lives: Mutex::default(),
             engines: OnceCell::new(),
             others: OnceCell::new(),
             state: Mutex::default(),
         }
+    }
+
+    /// The site of another case that has the same engines, and another gateway.
+    pub(crate) fn hand_over(self, stack: &Stack) -> Self {
+        Self { editor: self.editor, inherited: Inheritance::Engines.into(), ..Self::new(&self.cluster, stack) }
+    }
+
+    pub(crate) fn inherits_engines(&self) -> bool {
+        self.inherited.get().is_some_and(|what| *what != Inheritance::Nothing)
     }
 
     pub(crate) fn helm(&self) -> Helm<'_> {
@@ -91,36 +113,15 @@ impl Site {
         let _ = self.was_running.set(!self.cluster.pods(&self.engine_pods()).await?.is_empty());
         let is_setting = |object: &Object| SETTINGS.contains(&object.kind.as_str());
         let (settings, rest): (Vec<_>, Vec<_>) = self.stack.manifest.objects.iter().cloned().partition(is_setting);
+        self.editor.apply(&self.secrets().await?).await?;
         let mut applied = self.editor.apply(&settings).await?;
-        if let Some(pod) = self.client_pod.get() {
-            let rehearsal = self.cluster.rehearse_creation(pod, &self.stack.namespace).await;
+        if let Some(pods) = self.client_pods.get() {
+            let rehearsal = fit::choose(self, pods).await;
             rehearsal.context("the client's pod would be refused, so no engine was started")?;
         }
         applied.extend(self.editor.apply(&rest).await?);
         let _ = self.applied.set(applied);
         Ok(())
-    }
-
-    /// Waits for the manifest's workloads of Kubernetes' own kinds, and for `custom`, unless an engine pod fails.
-    pub(crate) async fn await_engine(&self, custom: impl Future<Output = Result<()>>) -> Result<()> {
-        self.cluster.ui.phase(Phase::Ready);
-        let (applied, limit) = (self.applied.get().into_iter().flatten(), self.cluster.settings.ready_timeout);
-        let workloads = applied.filter(|target| AWAITED.contains(&target.kind.as_str()));
-        let standard = try_join_all(workloads.map(|target| self.cluster.await_ready(target, limit)));
-        let all = async { tokio::try_join!(standard, custom).map(drop) };
-        self.cluster.watching(&self.engine_pods(), Crashes::Fail, all).await?;
-        // An operator that we do not know may have made no pod yet.
-        if self.stack.manifest.objects.iter().any(Object::is_workload) {
-            self.engine_rosters().await?;
-        }
-        Ok(())
-    }
-
-    async fn engine_rosters(&self) -> Result<&Vec<Roster>> {
-        let (selections, leeway) =
-            (self.engine_pods(), if self.stack.is_elastic { Leeway::Elastic } else { Leeway::None });
-        let take = || try_join_all(selections.iter().map(|pods| self.cluster.ready_roster(pods, leeway)));
-        self.engines.get_or_try_init(take).await
     }
 
     /// Of the whole serving path. They are taken once, so that every load on it is held to the same pods.
@@ -169,26 +170,6 @@ impl Site {
 
     pub(crate) fn set_resolved_commit(&self, commit: Option<String>) {
         self.state.lock().observed.resolved_commit = commit;
-    }
-
-    /// The pods that the manifest makes.
-    pub(crate) fn engine_pods(&self) -> Vec<Pods> {
-        let pods_of = |object: &Object| {
-            let namespace = object.namespace.as_deref().unwrap_or(&self.stack.namespace);
-            let named = |label: &str| Pods::labelled(namespace, format!("{label}={}", object.name));
-            match object.kind.as_str() {
-                "Pod" => Pods { fields: format!("metadata.name={}", object.name), ..Pods::labelled(namespace, "") },
-                "Job" => named("job-name"),
-                "StormService" => named("storm-service-name"),
-                "LeaderWorkerSet" => named("leaderworkerset.sigs.k8s.io/name"),
-                "DynamoGraphDeployment" => Pods::labelled(namespace, "nvidia.com/dynamo-component"),
-                _ => Pods::matching(namespace, Some(&pod_labels(object).unwrap_or_default())),
-            }
-        };
-        let objects = self.stack.manifest.objects.iter().filter(|object| object.is_workload() || object.kind == "Job");
-        let known: Vec<_> = objects.map(pods_of).collect();
-        // Where there are none, an operator that we do not know makes them.
-        if known.is_empty() { vec![Pods::labelled(&self.stack.namespace, format!("!{CLIENT_LABEL}"))] } else { known }
     }
 
     pub(crate) fn serving_pods(&self) -> Vec<Pods> {

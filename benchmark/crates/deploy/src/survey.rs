@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::cluster::readiness::true_condition;
-use crate::cluster::{Cluster, Node, ObjectRef, pod};
+use crate::cluster::{Cluster, Node, ObjectRef, gpu_count};
 
 impl Cluster {
     /// One line for each thing looked at. What this user may not see is said so, and is no error.
@@ -24,7 +24,7 @@ impl Cluster {
         let nodes = self.list::<Node>("", "").await?;
         let statuses = nodes.iter().filter_map(|node| node.status.as_ref());
         let ready: Vec<_> = statuses.filter(|status| true_condition!(status, "Ready").is_some()).collect();
-        let gpus: u32 = ready.iter().filter_map(|status| status.allocatable.as_ref()).map(pod::gpu_count).sum();
+        let gpus: u32 = ready.iter().filter_map(|status| status.allocatable.as_ref()).map(gpu_count).sum();
         Ok(format!("{} of {} ready, with {gpus} GPUs", ready.len(), nodes.len()))
     }
 }

@@ -84,6 +84,7 @@ metrics! {
     TotalHiddenTokens: "total_hidden_tokens", Tokens, None;
     Connections: "connections", Ratio, None;
     TokensPerChunk: "tokens_per_chunk", Ratio, None;
+    GpuSeconds: "gpu_seconds", Seconds, Some(LowerIsBetter);
     ClockSkewBoundMs: "clock_skew_bound_ms", Milliseconds, None;
     @latencies {
         Ttft: "ttft",

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::names::*;
+use crate::GpuTime;
 use crate::figures::Metrics;
 use crate::metric::Metric;
 use crate::topology::Topology;
@@ -34,6 +35,9 @@ pub struct Metadata {
     pub scenario_path: PathBuf,
     /// The shell command that repeats the run.
     pub command: String,
+    /// What `--set` changed, without secrets.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub set: Vec<String>,
     /// The tests that the run set out to do.
     pub selected: Vec<String>,
     /// The comparisons whose tests pass when they are inconclusive.
@@ -112,6 +116,8 @@ pub struct CaseResult {
     pub slo_ms: BTreeMap<String, f64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_seconds: Option<GpuTime>,
     pub provenance: Provenance,
 }
 
@@ -156,6 +162,9 @@ pub struct Provenance {
     pub namespace: Option<String>,
     pub topology: Option<Topology>,
     pub pods: Vec<PodFacts>,
+    /// Equal for runs on the very same engines. It is there only where engines may serve several runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engines_id: Option<String>,
     /// What a provider installed and set, such as a chart's version or `gateway.env.ROUTING_ALGORITHM`.
     pub stack: BTreeMap<String, String>,
     /// What the scenario asked of the engines: its variables, their flags and a hash of the manifest.
@@ -194,6 +203,11 @@ impl Summary {
             simulated: results.iter().any(|result| result.simulated),
             results,
         }
+    }
+
+    /// `None` where no GPU was counted.
+    pub fn gpu_time(&self) -> Option<GpuTime> {
+        GpuTime::sum(self.results.iter().filter_map(|result| result.gpu_seconds))
     }
 
     pub fn result(&self, key: &RunKey) -> Option<&CaseResult> {

@@ -28,6 +28,7 @@ pub fn of_run(run: &Run) -> Vec<(&'static str, Option<Figure>)> {
         ("11-comparisons", comparisons::figure(run)),
         ("12-requests-per-pod", by_case::requests_per_pod(run)),
         ("13-cases-over-time", over_time::case_by_case(run)),
+        ("14-replicas-over-time", over_time::replicas(run)),
     ]
 }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use brixbench_model::{CaseResult, EngineMetrics, Grade, Metadata, Metric, RunKey, Summary, Verdict, grades};
+use brixbench_model::{CaseResult, EngineMetrics, Grade, Metadata, Metric, Replicas, RunKey, Summary, Verdict, grades};
 use brixbench_stats::timeslices::Timeslices;
 use brixbench_store::{RunFolder, files};
 use serde::de::DeserializeOwned;
@@ -31,6 +31,7 @@ pub struct Case {
     pub style: Style,
     pub timeslices: Option<Timeslices>,
     pub engine_metrics: Option<EngineMetrics>,
+    pub replicas: Option<Replicas>,
 }
 
 impl Run {
@@ -93,6 +94,7 @@ impl Run {
                 style: Style::nth(originals.iter().take_while(|name| **name != original).count()),
                 timeslices: None,
                 engine_metrics: None,
+                replicas: None,
             });
         }
         Self { folder: folder.into(), metadata, summary, verdicts, cases, unreadable: Vec::new() }
@@ -104,6 +106,7 @@ impl Run {
         for case in &mut self.cases {
             let folder = self.folder.join(files::case_folder(&case.result.testcase, metadata));
             case.timeslices = read_if_present(&folder.join(files::TIMESLICES_JSON)).map_err(&mut note).ok().flatten();
+            case.replicas = read_if_present(&folder.join(files::REPLICAS)).map_err(&mut note).ok().flatten();
             case.engine_metrics =
                 read_if_present(&folder.join(files::ENGINE_METRICS)).map_err(&mut note).ok().flatten();
         }

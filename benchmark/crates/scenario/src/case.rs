@@ -5,27 +5,28 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use brixbench_model::SweepPoint;
+use serde_json::json;
 
 use crate::format::CaseKeys;
 use crate::manifest::Object;
 use crate::plan::{Aibrix, Case, Provider, Serving, Stack};
-use crate::serving::ServingPath;
+use crate::serving::{LastRead, ServingPath};
 use crate::workload::{self, ClientKind, Workload};
 use crate::yaml::Spot;
-use crate::{Bound, expect, locate, matrix, serving};
+use crate::{Bound, Overrides, expect, locate, matrix, serving, sharing};
 
-pub fn read(keys: &CaseKeys, spot: &Spot) -> Result<Vec<Case>> {
+pub fn read(keys: &CaseKeys, spot: &Spot, set: &Overrides) -> Result<Vec<Case>> {
     let workload_path = locate::file(&spot.key("benchmark"))?;
-    let (mut manifest_file, mut shared_objects) = (None, HashSet::new());
+    let (mut last_read, mut shared_objects) = (LastRead::default(), HashSet::new());
     let entry = Arc::new(spot.to_json());
     let case_at = |point: matrix::Point| {
         let mut warnings = Vec::new();
         let ServingPath { mut serving, metrics_urls, setup } =
-            serving::read(keys, spot, &point, &mut manifest_file, &mut warnings)?;
+            serving::read(keys, spot, &point, &mut last_read, &mut warnings)?;
         let mut overrides = spot.key("vllmArgs").entries()?;
         overrides.extend(point.load());
         let workload = workload::read(&workload_path, &overrides, keys.capacity.is_some())?;
-        if keys.capacity.is_some() && point.values().contains_key("request-rate") {
+        if keys.capacity.is_some() && point.sets_rate() {
             return Err(spot.key("matrix").error("a capacity search chooses its own rates"));
         }
         warnings.extend(contradictions(&serving, &workload).into_iter().map(|warning| spot.say(warning)));
@@ -35,6 +36,11 @@ pub fn read(keys: &CaseKeys, spot: &Spot) -> Result<Vec<Case>> {
         }
         let capacity =
             keys.capacity.as_ref().map(|keys| expect::capacity(keys, &spot.key("capacity"), &expect, &workload));
+        let mut entry = entry.clone();
+        if !point.named_settings().is_empty() {
+            Arc::make_mut(&mut entry)["namedSettings"] = json!(point.named_settings());
+        }
+        let engines_key = sharing::engines_key(&serving);
         if let Serving::Kubernetes(stack) = &mut serving {
             stack.manifest.objects.iter_mut().for_each(|object| object.body.pack(&mut shared_objects));
         }
@@ -45,7 +51,10 @@ pub fn read(keys: &CaseKeys, spot: &Spot) -> Result<Vec<Case>> {
                 .filter(|s| !s.values.is_empty()),
             engine_type: keys.engine.r#type.clone(),
             capacity: capacity.transpose()?,
-            entry: entry.clone(),
+            entry,
+            engines_key,
+            shares_engines: false,
+            gpus: keys.gpus,
             serving,
             setup,
             metrics_urls,
@@ -54,18 +63,17 @@ pub fn read(keys: &CaseKeys, spot: &Spot) -> Result<Vec<Case>> {
             warnings,
         })
     };
-    matrix::points(&spot.key("matrix"))?.into_iter().map(case_at).collect()
+    matrix::points(&spot.key("matrix"), set)?.into_iter().map(case_at).collect()
 }
 
 /// Settings that are valid one by one, and would measure something else than they seem to.
 fn contradictions(serving: &Serving, workload: &Workload) -> Vec<String> {
     let Some(stack) = serving.stack() else { return Vec::new() };
     let mut found = Vec::new();
-    if !stack.manifest.objects.iter().any(Object::is_workload) {
+    let is_theirs = matches!(stack.provider, Provider::Service(_));
+    if !is_theirs && !stack.manifest.objects.iter().any(Object::is_workload) {
         let path = stack.manifest.path.display();
-        found.push(format!(
-            "{path} has no workload of a known kind, so it is taken as one engine, and only completions show it ready"
-        ));
+        found.push(format!("{path} has no workload of a known kind, so the simulator takes it as one engine"));
     }
     if let (Some(served), Some(asked)) = (&stack.topology.model, workload.model())
         && served != asked
@@ -82,7 +90,7 @@ fn contradictions(serving: &Serving, workload: &Workload) -> Vec<String> {
     }
     let Provider::Aibrix(aibrix) = &stack.provider else {
         let ignored = |routing| format!("only AIBrix reads the routing strategy `{routing}`, so it does nothing here");
-        found.extend(workload.routing_strategy().map(ignored));
+        found.extend(workload.routing_strategy().filter(|_| !is_theirs).map(ignored));
         return found;
     };
     let algorithm = aibrix.gateway_env.get("ROUTING_ALGORITHM").cloned().flatten();

@@ -48,7 +48,7 @@ pub struct ScenarioFile {
 #[schemars(extend("required" = ["name", "provider", "engine", "benchmark"]))]
 pub struct CaseKeys {
     pub name: String,
-    /// The serving path; null is a plain manifest.
+    /// The serving path; plain, or null, is the engine's objects alone.
     pub provider: Option<ProviderName>,
     pub engine: EngineKeys,
     /// The workload file.
@@ -74,14 +74,18 @@ pub struct CaseKeys {
     pub controlplane: Vec<String>,
     pub platform: Option<PlatformKeys>,
     pub gateway: Option<GatewayKeys>,
-    /// Values for `${NAME}` in the manifest or in the engine's keys.
+    /// Values for `${NAME}` in the manifest or in the engine's keys. A list stands for several arguments, or for none.
     #[serde(default)]
-    #[schemars(with = "BTreeMap<String, Scalar>")]
-    pub variables: BTreeMap<String, String>,
-    /// One test for each combination. A key is a load option, `variables.NAME` or `gateway.env.NAME`.
+    pub variables: BTreeMap<String, Value>,
+    /// One test for each combination. A key is a load option, `variables.NAME` or `gateway.env.NAME` with a list of
+    /// values, or any word with named sets of such keys.
     #[serde(default)]
-    #[schemars(with = "BTreeMap<String, Vec<Scalar>>")]
-    pub matrix: BTreeMap<String, Vec<String>>,
+    pub matrix: BTreeMap<String, Value>,
+    /// Secrets to create, each as `KEY: {env: VARIABLE}` or `copyFrom: NAMESPACE/NAME`.
+    #[serde(default)]
+    pub secrets: BTreeMap<String, Value>,
+    /// process, endpoint: how many GPUs serve, for the run's GPU-hours.
+    pub gpus: Option<u32>,
     pub expect: Option<ExpectKeys>,
     pub capacity: Option<CapacityKeys>,
     /// Engine pods may come, go and turn unready during the load, as under an autoscaler.
@@ -92,6 +96,8 @@ pub struct CaseKeys {
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ProviderName {
+    Plain,
+    Service,
     Aibrix,
     Dynamo,
     Llmd,
@@ -106,8 +112,16 @@ pub struct EngineKeys {
     pub r#type: Option<String>,
     /// The Kubernetes objects of the engine.
     pub manifest: Option<String>,
-    /// A plain manifest: the Service to load, as NAME or NAME:PORT, where there are several.
+    /// Instead of a manifest: a chart to render.
+    pub helm: Option<HelmKeys>,
+    /// Instead of a manifest: the folder of a kustomization.
+    pub kustomize: Option<String>,
+    /// Where the client goes, and the objects that name no namespace.
+    pub namespace: Option<String>,
+    /// The Service to load. plain: NAME or NAME:PORT, unless the objects have only one. service: NAMESPACE/NAME:PORT.
     pub service: Option<String>,
+    /// service: the label selector of the engines, where they are not the Service's own pods.
+    pub pods: Option<String>,
     /// process: the server's program and arguments, with {port}. No shell reads them.
     #[serde(default)]
     #[schemars(extend("type" = ["array", "string"], "items" = {}))]
@@ -126,6 +140,25 @@ pub struct EngineKeys {
     /// The URLs of the engines' metrics, to sample instead of those that are found.
     #[serde(default)]
     pub metrics: Vec<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HelmKeys {
+    /// A folder, an archive, an oci:// address, or a chart of a repository.
+    pub chart: String,
+    /// The URL of the chart's repository.
+    pub repo: Option<String>,
+    #[schemars(with = "Option<Scalar>")]
+    pub version: Option<String>,
+    /// The release's name, with which most charts begin those of their objects (default: engine).
+    pub release: Option<String>,
+    /// Files of values; later ones win.
+    #[serde(default)]
+    pub values: Vec<String>,
+    /// Single values, as for `helm --set`. They beat the files.
+    #[serde(default)]
+    pub set: BTreeMap<String, Value>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -231,6 +264,9 @@ pub struct CompareKeys {
     pub max_repeat: Option<u32>,
     #[serde(default)]
     pub allow_inconclusive: bool,
+    /// Run all arms on one set of engines. They may then differ only in the gateway or the load.
+    #[serde(default)]
+    pub share_engines: bool,
     /// What may differ between the arms: workload, hardware, lengths, client, or single load options.
     #[serde(default)]
     pub differ: Vec<String>,

@@ -5,7 +5,9 @@
 mod case;
 mod compare;
 mod expect;
+mod overrides;
 mod setup;
+mod sharing;
 
 mod format;
 mod locate;
@@ -20,6 +22,8 @@ mod workload;
 pub mod yaml;
 
 pub use format::{scenario_schema, workload_schema};
+pub use overrides::Overrides;
 pub use plan::*;
-pub use read::{read, scenario_files};
+pub use read::{read, read_with, scenario_files};
+pub use serving::kustomize;
 pub use workload::{ClientKind, ClientPod, Flag, LoadFlags, Workload, hash_of_shape};

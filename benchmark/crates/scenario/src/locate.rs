@@ -14,7 +14,11 @@ pub fn find(spot: &Spot, typed: &str) -> Option<PathBuf> {
 
 /// The file at the path that `spot` holds.
 pub fn file(spot: &Spot) -> Result<PathBuf> {
-    let typed = spot.text()?;
+    file_called(spot, spot.text()?)
+}
+
+/// The same, for that path with its variables filled in.
+pub fn file_called(spot: &Spot, typed: &str) -> Result<PathBuf> {
     let tried = candidates(spot, typed);
     if let Some(path) = tried.iter().find(|path| path.is_file()) {
         return Ok(path.clone());

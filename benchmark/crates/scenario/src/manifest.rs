@@ -14,11 +14,22 @@ use serde_json::Value;
 pub use self::body::Body;
 pub(crate) use self::topology::{engine_settings, topology};
 use crate::plan::ServicePort;
-use crate::yaml::{self, Spot};
+use crate::yaml::{self, AsWritten, Fill, Spot};
+
+/// Helm's annotation. With the value `keep`, no teardown deletes the object.
+pub const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
+
+/// Whether a CRD defines the kinds of this version, so that a controller outside Kubernetes acts on them.
+pub fn is_custom(api_version: &str) -> bool {
+    let group = api_version.split_once('/').map_or("", |(group, _)| group);
+    group.contains('.') && (!group.ends_with(".k8s.io") || group.ends_with(".networking.k8s.io"))
+}
 
 #[derive(Clone, Debug)]
 pub struct Manifest {
     pub path: PathBuf,
+    /// A program made it, so `path` is no file.
+    pub is_rendered: bool,
     pub objects: Vec<Object>,
 }
 
@@ -78,34 +89,45 @@ impl Object {
     pub fn is_workload(&self) -> bool {
         !topology::groups(self).is_empty()
     }
+
+    /// The least number of pods that it has once it is whole.
+    pub fn replicas(&self) -> u64 {
+        let groups = topology::groups(self).into_iter().filter_map(|group| group.replicas);
+        groups.reduce(u64::saturating_add).or(self.body["spec"]["replicas"].as_u64()).unwrap_or(1)
+    }
+
+    pub fn is_custom(&self) -> bool {
+        is_custom(&self.api_version)
+    }
+
+    /// Whether it asks to outlive its case.
+    pub fn is_kept(&self) -> bool {
+        self.body["metadata"]["annotations"][RESOURCE_POLICY] == "keep"
+    }
 }
 
 impl Manifest {
     pub fn read(path: &Path) -> Result<Self> {
-        Self::filled(path, &yaml::File::read(path)?, &mut |_| None)
+        Self::filled(path, &yaml::File::read(path)?, &mut AsWritten)
     }
 
-    pub(crate) fn filled(
-        path: &Path,
-        file: &yaml::File,
-        rewrite: &mut dyn FnMut(&str) -> Option<String>,
-    ) -> Result<Self> {
-        let manifest = Self::of(path, file, rewrite)?;
+    pub(crate) fn filled(path: &Path, file: &yaml::File, fill: &mut dyn Fill) -> Result<Self> {
+        let manifest = Self::of(path, file, fill)?;
         ensure!(!manifest.objects.is_empty(), "{}:1: the manifest holds no object", path.display());
         Ok(manifest)
     }
 
     /// From a program's output, which `name` stands for in errors.
     pub fn parse(name: &Path, text: &str) -> Result<Self> {
-        Self::of(name, &yaml::File::parse(name, text)?, &mut |_| None)
+        Self::of(name, &yaml::File::parse(name, text)?, &mut AsWritten)
     }
 
-    fn of(path: &Path, file: &yaml::File, rewrite: &mut dyn FnMut(&str) -> Option<String>) -> Result<Self> {
+    fn of(path: &Path, file: &yaml::File, fill: &mut dyn Fill) -> Result<Self> {
         let mut objects = Vec::new();
         for document in file.documents() {
-            objects.extend(Object::all_in(&document, document.to_json_with(rewrite))?);
+            objects.extend(Object::all_in(&document, document.to_json_with(fill))?);
         }
-        Ok(Self { path: path.into(), objects })
+        Ok(Self { path: path.into(), is_rendered: false, objects })
     }
 
     pub fn of_kind(&self, kind: &str) -> impl Iterator<Item = &Object> {
@@ -133,8 +155,25 @@ impl Manifest {
         }
         let service = match (&services[..], name) {
             ([service], _) => service,
+            ([], Some(name)) if self.objects.iter().any(Object::is_custom) => {
+                let Some(port) = port.and_then(|port| port.parse().ok()) else {
+                    bail!(
+                        "the manifest has no Service `{name}`{}; if a controller makes it, write `{name}:PORT`",
+                        suggestion(name, &names)
+                    );
+                };
+                return Ok(ServicePort { namespace: default_namespace.into(), name: name.into(), port });
+            }
             ([], Some(name)) => bail!("the manifest has no Service `{name}`{}", suggestion(name, &names)),
-            ([], None) => bail!("{} has no Service, so there is no address to send the load to", self.path.display()),
+            ([], None) => bail!(
+                "{} has no Service, so there is no address to send the load to{}",
+                self.path.display(),
+                if self.objects.iter().any(Object::is_custom) {
+                    "; name the one that a controller makes in `engine.service`"
+                } else {
+                    ""
+                }
+            ),
             _ => bail!("the manifest has several Services ({}); name one in `engine.service`", names.join(", ")),
         };
         let ports = service.body["spec"]["ports"].as_array().map_or(&[][..], Vec::as_slice);

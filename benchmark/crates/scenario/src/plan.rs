@@ -25,6 +25,13 @@ pub struct Scenario {
     pub comparisons: Vec<Plan>,
 }
 
+/// A position among a scenario's cases or its comparisons.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    Case(usize),
+    Comparison(usize),
+}
+
 #[derive(Clone, Debug)]
 pub struct Case {
     pub name: String,
@@ -42,6 +49,12 @@ pub struct Case {
     pub sweep: Option<SweepPoint>,
     /// Equal for the points of a matrix that differ only in their load, and so can share a deployment.
     pub deployment_key: String,
+    /// Equal for the cases whose engines are the same, whatever their gateway and their load.
+    pub engines_key: String,
+    /// It is an arm of a comparison with `shareEngines`.
+    pub shares_engines: bool,
+    /// As the scenario states them, where they cannot be counted.
+    pub gpus: Option<u32>,
     pub warnings: Vec<String>,
 }
 
@@ -61,11 +74,29 @@ pub struct Stack {
     pub topology: Topology,
     /// Its engine pods need not stay the same.
     pub is_elastic: bool,
+    pub secrets: Vec<Secret>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Secret {
+    pub name: String,
+    pub source: SecretSource,
+}
+
+#[derive(Clone, Debug)]
+pub enum SecretSource {
+    /// Each key with the environment variable that holds its value.
+    Env(BTreeMap<String, String>),
+    Copy {
+        namespace: String,
+        name: String,
+    },
 }
 
 #[derive(Clone, Debug)]
 pub enum Provider {
     Plain(ServicePort),
+    Service(Running),
     Aibrix(Aibrix),
     Dynamo(Dynamo),
     Llmd(Llmd),
@@ -76,6 +107,14 @@ pub struct ServicePort {
     pub namespace: String,
     pub name: String,
     pub port: u16,
+}
+
+/// A Service that someone else has deployed.
+#[derive(Clone, Debug)]
+pub struct Running {
+    pub service: ServicePort,
+    /// The label selector of its engines, where they are not the pods that it selects.
+    pub pods: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -189,6 +228,14 @@ impl Serving {
         }
     }
 
+    pub fn starts_engines(&self) -> bool {
+        match self {
+            Self::Kubernetes(stack) => !matches!(stack.provider, Provider::Service(_)),
+            Self::Process(_) => true,
+            Self::Endpoint(_) => false,
+        }
+    }
+
     /// As results record it.
     pub fn provider_name(&self) -> &'static str {
         match self {
@@ -196,6 +243,7 @@ impl Serving {
             Self::Endpoint(_) => "endpoint",
             Self::Kubernetes(stack) => match stack.provider {
                 Provider::Plain(_) => "vllm",
+                Provider::Service(_) => "service",
                 Provider::Aibrix(_) => "aibrix",
                 Provider::Dynamo(_) => "dynamo",
                 Provider::Llmd(_) => "llmd",
@@ -211,7 +259,7 @@ impl Provider {
             Self::Aibrix(Aibrix { source: Source::Version(version), .. })
             | Self::Dynamo(Dynamo { version, .. })
             | Self::Llmd(Llmd { version, .. }) => Some(version),
-            Self::Aibrix(_) | Self::Plain(_) => None,
+            Self::Aibrix(_) | Self::Plain(_) | Self::Service(_) => None,
         }
     }
 }

@@ -10,12 +10,16 @@ use brixbench_store::{files, redact};
 use crate::format::ScenarioFile;
 use crate::plan::{Case, Scenario};
 use crate::yaml::{self, Spot};
-use crate::{case, compare};
+use crate::{Overrides, case, compare, sharing};
 
 const MAX_CASES: usize = 1024;
 
 /// Reads a scenario and every file that it names.
 pub fn read(path: &Path) -> Result<Scenario> {
+    read_with(path, &Overrides::default())
+}
+
+pub fn read_with(path: &Path, overrides: &Overrides) -> Result<Scenario> {
     let file = yaml::File::read(path)?;
     let root = file.only_document()?;
     redact::learn(&root.to_json());
@@ -32,7 +36,7 @@ pub fn read(path: &Path) -> Result<Scenario> {
     let mut names = Names::default();
     let mut cases = Vec::new();
     for (keys, spot) in keys.tests.iter().zip(&spots) {
-        for case in case::read(keys, spot)? {
+        for case in case::read(keys, spot, overrides)? {
             names.claim(&spot.key("name"), &case.name)?;
             cases.push(case);
         }
@@ -40,13 +44,16 @@ pub fn read(path: &Path) -> Result<Scenario> {
             return Err(spot.error(format!("the scenario is over the limit of {MAX_CASES} cases")));
         }
     }
-    let mut comparisons = Vec::new();
+    let (mut comparisons, mut sharing) = (Vec::new(), Vec::new());
     for (keys, spot) in keys.compare.iter().zip(root.key("Compare").items()) {
         for comparison in compare::read(keys, &spot, &cases)? {
             names.claim(&spot.key("name"), &comparison.name)?;
             comparisons.push(comparison);
+            sharing.push((keys.share_engines, spot.key("shareEngines")));
         }
     }
+    let plans: Vec<_> = comparisons.iter().zip(sharing).map(|(plan, (shares, spot))| (plan, shares, spot)).collect();
+    sharing::mark_arms(&mut cases, &plans)?;
     let family = comparisons.iter().map(|plan| plan.thresholds.len() * plan.candidates.len()).sum();
     for plan in &mut comparisons {
         plan.family = family;

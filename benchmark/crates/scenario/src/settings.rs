@@ -36,6 +36,12 @@ pub struct Flags {
     /// Continue a run with the cases that did not finish
     #[arg(long, value_name = "RUN")]
     pub resume: Option<PathBuf>,
+    /// Reuse the deployment that an earlier --keep left, if it is unchanged, and leave it running
+    #[arg(long)]
+    pub keep: bool,
+    /// Change a load option, or variables.NAME, in every case
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
     /// Remove what earlier cases left, before each case [default: true]
     #[arg(long = "benchmark.reset", value_name = "BOOL", value_parser = switch, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub reset: Option<bool>,
@@ -66,6 +72,10 @@ pub struct Settings {
     pub timezone: TimeZone,
     pub reset: bool,
     pub cleanup: bool,
+    /// Reuse an unchanged deployment. `cleanup` is then off.
+    pub keep: bool,
+    /// Each as `KEY=VALUE`.
+    pub set: Vec<String>,
     pub client: Option<ClientKind>,
     pub client_binary: Option<PathBuf>,
     pub simulate_whole: bool,
@@ -75,8 +85,8 @@ pub struct Settings {
     pub teardown_timeout: Duration,
     pub restart_budget: u32,
     pub strip_finalizers: bool,
-    /// Holds the locks and the undo journals.
-    pub state_namespace: String,
+    /// Holds the locks and the undo journals. Without it, the user's rights decide.
+    pub state_namespace: Option<String>,
     pub pod_monitoring: bool,
     pub pod_monitoring_strict: bool,
 
@@ -144,6 +154,7 @@ impl Settings {
         let path = |flag: &Option<PathBuf>, variable: Option<String>| {
             Some(root.join(flag.clone().or(variable.map(Into::into))?))
         };
+        let keep = env.switch("KEEP", flags.keep.then_some(true))?.unwrap_or(false);
         let mut settings = Self {
             root: root.into(),
             scenario: path(&flags.scenario, env.text("SCENARIO")),
@@ -156,7 +167,9 @@ impl Settings {
             log_dir: root.join(env.text("LOG_DIR").unwrap_or("testdata/logs".into())),
             timezone: env.parsed("TIMEZONE", |name| Ok(TimeZone::get(name)?))?.unwrap_or(TimeZone::UTC),
             reset: env.switch("RESET_BEFORE_TEST", flags.reset)?.unwrap_or(true),
-            cleanup: env.switch("CLEANUP_AFTER_TEST", flags.cleanup)?.unwrap_or(true),
+            cleanup: env.switch("CLEANUP_AFTER_TEST", flags.cleanup)?.unwrap_or(true) && !keep,
+            keep,
+            set: flags.set.clone(),
             client: env.parsed("CLIENT", |text| match text.to_lowercase().as_str() {
                 "native" => Ok(ClientKind::Native),
                 _ => bail!("expected native"),
@@ -169,7 +182,7 @@ impl Settings {
             teardown_timeout: env.parsed("TEARDOWN_TIMEOUT", duration)?.unwrap_or(minutes(10)),
             restart_budget: env.parsed("RESTART_BUDGET", |text| Ok(text.parse()?))?.unwrap_or(2),
             strip_finalizers: env.switch("STRIP_FINALIZERS", None)?.unwrap_or(false),
-            state_namespace: env.text("STATE_NAMESPACE").unwrap_or("default".into()),
+            state_namespace: env.text("STATE_NAMESPACE"),
             pod_monitoring: env.switch("POD_MONITORING", flags.pod_monitoring)?.unwrap_or(true),
             pod_monitoring_strict: env.switch("POD_MONITORING_STRICT", None)?.unwrap_or(false),
 
@@ -199,6 +212,11 @@ impl Settings {
     /// A cluster is touched only on request: by name, or by naming a scenario.
     pub fn target(&self) -> TargetKind {
         self.chosen_target.unwrap_or(if self.scenario.is_some() { TargetKind::Cluster } else { TargetKind::Simulated })
+    }
+
+    /// `set` as it may be stored.
+    pub fn shown_set(&self) -> Vec<String> {
+        self.set.iter().map(|setting| brixbench_store::redact::text(setting)).collect()
     }
 
     /// For downloads, checkouts and what `clean` needs to find.

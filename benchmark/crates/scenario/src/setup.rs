@@ -18,7 +18,7 @@ pub fn of(serving: &Serving) -> BTreeMap<String, String> {
             redacted.objects.iter_mut().for_each(|object| redact::value(&mut object.body));
             let settings = manifest::engine_settings(&redacted).into_iter();
             let settings = settings.map(|(name, value)| (name.clone(), redact::named(&name, &value)));
-            settings.chain([("manifest".into(), identity(redacted))]).collect()
+            settings.chain(stack.manifest.objects.first().map(|_| ("manifest".into(), identity(redacted)))).collect()
         }
         Serving::Process(processes) => {
             let mut setup = BTreeMap::new();

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use brixbench_store::files;
 
+pub(crate) use self::json::{AsWritten, Fill};
 use self::refusal::{Refusal, blame_blanks, check_indentation};
 pub use self::spot::Spot;
 
@@ -62,6 +63,18 @@ impl File {
             Ok(documents) => Ok(Self { path: path.into(), documents }),
             Err(Refusal { line, message, .. }) => bail!("{}:{line}: {message}", path.display()),
         }
+    }
+
+    /// A `key` with a value from the command line, which is text unless it is in brackets.
+    pub(crate) fn of_flag(flag: &Path, key: &str, text: &str) -> Result<Self> {
+        let node = |value| Node { line: 1, anchored: false, value };
+        let listed = text.starts_with(['[', '{']).then(|| Self::parse(flag, text)).transpose()?;
+        let value = listed.and_then(|mut file| file.documents.pop());
+        let value = value.unwrap_or_else(|| node(Value::Scalar { text: text.into(), plain: true }));
+        Ok(Self {
+            path: flag.into(),
+            documents: vec![node(Value::Map(vec![Entry { key: key.into(), line: 1, node: value }]))],
+        })
     }
 
     /// The documents that hold something.

@@ -8,6 +8,7 @@ mod second_look;
 pub mod stored;
 mod warnings;
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use brixbench_model::{CaseResult, Difference, MetricVerdict, Outcome, Status, Verdict, joined};
@@ -122,6 +123,12 @@ impl Comparison {
         let has_pods = |run: &CaseResult| !run.provenance.pods.is_empty();
         if !self.runs().all(|run| run.simulated || has_pods(run)) {
             notes.push("the hardware is not recorded, so it was not compared".into());
+        }
+        let starts: BTreeSet<_> = self.runs().filter_map(|run| run.provenance.engines_id.as_ref()).collect();
+        let marked = self.runs().filter(|run| run.provenance.engines_id.is_some()).count();
+        if starts.len() < marked {
+            let sets = if starts.len() == 1 { "one set".into() } else { format!("{} sets", starts.len()) };
+            notes.push(format!("{marked} runs shared {sets} of engines, so the verdict holds for this deployment; it does not cover how engines differ from one start to the next"));
         }
         if differences.is_empty() && self.runs().all(has_pods) {
             notes.push("nothing that is recorded differs between the arms".into());

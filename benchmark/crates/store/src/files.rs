@@ -32,6 +32,7 @@ pub const RECORDS: &str = "records.arrow";
 pub const TIMESLICES_JSON: &str = "timeslices.json";
 pub const TIMESLICES_CSV: &str = "timeslices.csv";
 pub const ENGINE_METRICS: &str = "engine-metrics.json";
+pub const REPLICAS: &str = "replicas.json";
 pub const CLIENT_LOG: &str = "vllm-bench-client.log";
 pub const CLIENT_POD: &str = "vllm-bench-pod.yaml";
 pub const ENGINE_LOGS: &str = "engine-logs";
@@ -55,6 +56,7 @@ pub fn is_case_file(name: &str) -> bool {
         TIMESLICES_JSON,
         TIMESLICES_CSV,
         ENGINE_METRICS,
+        REPLICAS,
         CLIENT_LOG,
         CLIENT_POD,
         ENGINE_LOGS,

@@ -22,7 +22,8 @@ use serde_json::{Value, json};
 pub const STATE: &str = "state";
 
 /// The path of a group's version, a kind and its plural.
-const KINDS: [(&str, &str, &str); 8] = [
+const KINDS: [(&str, &str, &str); 9] = [
+    ("/apis/resource.k8s.io/v1", "ResourceClaim", "resourceclaims"),
     ("/api/v1", "ConfigMap", "configmaps"),
     ("/api/v1", "Namespace", "namespaces"),
     ("/api/v1", "Pod", "pods"),
@@ -129,7 +130,7 @@ impl ApiServer {
 
     pub fn cluster_with(&self, adjust: impl FnOnce(&mut Settings)) -> Cluster {
         let mut settings = Settings::new(Path::new("."), &Flags::default(), []).unwrap();
-        settings.state_namespace = STATE.into();
+        settings.state_namespace = Some(STATE.into());
         adjust(&mut settings);
         let server = self.clone();
         let client = kube::Client::new(tower::service_fn(move |request| server.clone().answer(request)), "default");

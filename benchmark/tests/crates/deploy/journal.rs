@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use brixbench_deploy::cluster::{Editor, ObjectRef, decode};
+use brixbench_deploy::cluster::{Editor, Inheritance, ObjectRef, decode};
 use brixbench_scenario::manifest::Object;
 use k8s_openapi::ByteString;
 use kube::api::Patch;
@@ -70,12 +70,12 @@ fn finding_steps(steps: &[Value]) -> Vec<Step> {
 
 async fn open(server: &ApiServer) -> Editor {
     let editor = Editor::new(&server.cluster(), "bench");
-    editor.open(editor.reset(&["shared"]).await.unwrap()).await.unwrap();
+    editor.open(editor.reset(&["shared"], Inheritance::Nothing).await.unwrap()).await.unwrap();
     editor
 }
 
 async fn reset(server: &ApiServer) -> anyhow::Result<()> {
-    Editor::new(&server.cluster(), "bench").reset(&[]).await.map(drop)
+    Editor::new(&server.cluster(), "bench").reset(&[], Inheritance::Nothing).await.map(drop)
 }
 
 #[tokio::test(start_paused = true)]
@@ -230,7 +230,7 @@ async fn a_stuck_finalizer_is_stripped_on_request() {
     ]);
     let server = ApiServer::in_order(script);
     let cluster = server.cluster_with(|settings| settings.strip_finalizers = true);
-    Editor::new(&cluster, "bench").reset(&[]).await.unwrap();
+    Editor::new(&cluster, "bench").reset(&[], Inheritance::Nothing).await.unwrap();
 
     server.assert_done();
     assert_eq!(server.bodies("PATCH", STORM), [json!({"metadata": {"finalizers": null}})]);
@@ -258,7 +258,7 @@ async fn the_first_releases_journal_restores_a_shared_gateway_for_a_case_in_anot
         step("PATCH", &its_secret, Reply::Echo),
     ]);
     let cluster = server.cluster_with(|settings| settings.reset = false);
-    Editor::new(&cluster, "bench").reset(&["aibrix-system"]).await.unwrap();
+    Editor::new(&cluster, "bench").reset(&["aibrix-system"], Inheritance::Nothing).await.unwrap();
 
     server.assert_done();
     assert_eq!(server.bodies("PUT", &gateway)[0].pointer(image), saved.pointer(image));

@@ -1,3 +1,4 @@
+mod gpu_time;
 mod grade;
 mod metric;
 mod names;

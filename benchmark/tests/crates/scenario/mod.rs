@@ -1,5 +1,6 @@
 mod errors;
 mod files;
+mod own_objects;
 mod plans;
 mod processes;
 mod settings;

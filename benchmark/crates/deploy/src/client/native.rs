@@ -17,7 +17,8 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::agent::{Agent, LONGEST_PAUSE};
-use super::{CLIENT_LABEL, SCRATCH, literal, pod_name, pod_spec, pods_called, program, store_evidence, volumes};
+use super::fit::{self, Fit, Size};
+use super::{CLIENT_LABEL, SCRATCH, literal, pod_name, pods_called, program, store_evidence, volumes};
 use crate::cluster::pod::{self, Trouble};
 use crate::cluster::{Check, Crashes, Job, Leeway, Meta, ObjectRef, Pod, Pods, Refused, Roster, decode, to_json};
 use crate::retry::{growing_pause, tries};
@@ -30,10 +31,13 @@ const WAITING: &str = "waiting for the client on ";
 /// Lets every pod hear of the common start in time.
 const START_LEAD: SignedDuration = SignedDuration::from_secs(1);
 
+const SIZE: Size = Size { cpu: ["500m", "2"], memory: ["512Mi", "2Gi"] };
+
 pub struct NativePods<'a> {
     site: &'a Site,
     workload: &'a Workload,
     name: String,
+    fit: Fit,
     /// As they started, each also as JSON: the evidence of one that is lost.
     pods: Vec<(Pod, Value)>,
     agents: Vec<Agent>,
@@ -43,20 +47,27 @@ impl<'a> NativePods<'a> {
     pub fn new(site: &'a Site, workload: &'a Workload, run: &str) -> Self {
         // A Job's pods add an index to the name. The suffix avoids waiting for a namesake to go.
         let name = format!("{}-{:04x}", pod_name("brixbench", run, 48), Timestamp::now().as_microsecond() & 0xffff);
-        Self { site, workload, name, pods: Vec::new(), agents: Vec::new() }
+        Self { site, workload, name, fit: Fit::default(), pods: Vec::new(), agents: Vec::new() }
     }
 
     /// What can fail or take minutes, before any engine holds a GPU.
     pub async fn prepare(&self) -> Result<()> {
-        // Admission judges a Job's pods only when they are made, so a lone pod stands for them.
-        let _ = self.site.client_pod.set(self.object(&["sh"], 1)?);
+        let _ = self.site.client_pods.set(self.forms()?);
         program::build_ahead(&self.site.cluster, self.workload.pod.image.as_deref().unwrap_or_default()).await;
         Ok(())
+    }
+
+    /// Admission judges a Job's pods only when they are made, so a lone pod stands for them.
+    pub(crate) fn forms(&self) -> Result<Vec<(Fit, Object)>> {
+        // A node's folder may be for root alone, and `restricted` allows none anyway.
+        let reads_node = volumes(self.workload).0.len() > 1;
+        Fit::forms(if reads_node { &[false] } else { &[true, false] }, |fit| self.object(&["sh"], 1, fit))
     }
 
     /// Starts the pods once the engine's are on their way, and gets the agent running in each.
     pub async fn start(&mut self) -> Result<()> {
         self.site.applied.wait().await;
+        self.fit = fit::choose(self.site, &self.forms()?).await.context("the client's pod is refused")?;
         let script = format!(
             "command -v brixbench-client >/dev/null && exec brixbench-client agent {SCRATCH}\n\
              trap exit TERM\n\
@@ -178,7 +189,7 @@ impl<'a> NativePods<'a> {
     /// Creates the pods and waits until each runs or has failed to start. They come in the order of their index.
     async fn create(&self, command: &[&str]) -> Result<Vec<(Pod, Value)>> {
         let (cluster, namespace) = (&self.site.cluster, &self.site.stack.namespace);
-        self.site.editor.apply(&[self.object(command, self.workload.clients)?]).await?;
+        self.site.editor.apply(&[self.object(command, self.workload.clients, self.fit)?]).await?;
         let started = |found: &[Value]| {
             let mut running = Vec::new();
             for json in found {
@@ -223,22 +234,20 @@ impl<'a> NativePods<'a> {
         uploaded.with_context(|| format!("pod {} on {architecture}", pod.name()))
     }
 
-    fn object(&self, command: &[&str], clients: u32) -> Result<Object> {
+    fn object(&self, command: &[&str], clients: u32, fit: Fit) -> Result<Object> {
         let (volumes, mounts) = volumes(self.workload);
         let metadata = json!({"name": self.name, "labels": {CLIENT_LABEL: self.name}});
         let env = [&self.workload.pod.env[..], &[json!({"name": INTERNAL_COMMAND, "value": "1"})]].concat();
-        let spec = json!({
-            "volumes": volumes,
-            "containers": [{
-                "name": CONTAINER,
-                "image": self.workload.pod.image,
-                "command": command.iter().map(|word| literal(word)).collect::<Vec<_>>(),
-                "env": env,
-                "resources": self.workload.pod.resources.clone().unwrap_or(json!({})),
-                "volumeMounts": mounts,
-            }],
+        let container = json!({
+            "name": CONTAINER,
+            "image": self.workload.pod.image,
+            "command": command.iter().map(|word| literal(word)).collect::<Vec<_>>(),
+            "env": env,
+            "resources": self.workload.pod.resources.clone().unwrap_or(json!({})),
+            "volumeMounts": mounts,
         });
-        let spec = pod_spec(&self.workload.pod, spec);
+        let spec = fit
+            .pod_spec(&self.workload.pod, json!({"volumes": volumes, "containers": [fit.container(container, &SIZE)]}));
         let ObjectRef { api_version, kind, .. } = self.place(clients);
         let spec = match clients {
             1 => spec,

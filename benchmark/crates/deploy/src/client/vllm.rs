@@ -15,7 +15,8 @@ use brixbench_store::{files, redact};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{CLIENT_LABEL, SCRATCH, literal, pod_name, pod_spec, pods_called, store_evidence, volumes};
+use super::fit::{self, Fit, Size};
+use super::{CLIENT_LABEL, SCRATCH, literal, pod_name, pods_called, store_evidence, volumes};
 use crate::Site;
 use crate::cluster::pod::{self, Trouble};
 use crate::cluster::{Check, Crashes, Meta, ObjectRef, Pod, Refused};
@@ -32,6 +33,9 @@ exec bash -lc 'exec python3 -m vllm.entrypoints.cli.main "$@"' bash "$@""#;
 /// Moves the warm-up's seed far from any that a measured run gets.
 const WARMUP_SEED_SHIFT: u64 = 1 << 31;
 const NO_DEADLINE: Duration = Duration::from_secs(365 * 86_400);
+
+const CLIENT_SIZE: Size = Size { cpu: ["1", "2"], memory: ["2Gi", "8Gi"] };
+const HOLDER_SIZE: Size = Size { cpu: ["10m", "500m"], memory: ["32Mi", "128Mi"] };
 
 /// What a client takes. Releases and vendors' builds differ, and only a refusal tells.
 #[derive(Clone, Copy, PartialEq)]
@@ -87,12 +91,15 @@ impl<'a> VllmPod<'a> {
 
     /// Has the pod dry-run before any engine is applied.
     pub fn prepare(&self) -> Result<()> {
-        let _ = self.site.client_pod.set(self.object(
-            "http://localhost",
-            0,
-            Dialect { endpoint_type: true, header: true },
-        )?);
+        let _ = self.site.client_pods.set(self.forms()?);
         Ok(())
+    }
+
+    /// It is restricted only where it has to be, since that takes it off the node's network.
+    pub(crate) fn forms(&self) -> Result<Vec<(Fit, Object)>> {
+        Fit::forms(&[false, true], |fit| {
+            self.object("http://localhost", 0, Dialect { endpoint_type: true, header: true }, fit)
+        })
     }
 
     /// Runs the client to its end, and gives its pod to [`Self::fetch`] from.
@@ -128,7 +135,11 @@ impl<'a> VllmPod<'a> {
         if cluster.get::<Pod>(&self.place).await?.is_some_and(|namesake| namesake.label(CLIENT_LABEL).is_some()) {
             self.site.editor.without_undo().remove(std::slice::from_ref(&self.place)).await?;
         }
-        self.site.editor.apply(&[self.object(url, seed, dialect)?]).await?;
+        let fit = fit::choose(self.site, &self.forms()?).await.context("the client's pod is refused")?;
+        if fit.is_restricted {
+            self.site.fact("client.network", "the pod's, since the namespace does not admit the node's");
+        }
+        self.site.editor.apply(&[self.object(url, seed, dialect, fit)?]).await?;
         let has_begun = |pod: Option<&Pod>| {
             let is_running = pod.and_then(|pod| pod::status_of(pod, CLIENT)).is_some_and(pod::is_running);
             Ok(Check::ready_if(ending(pod)?.is_some() || is_running, "it is starting or warming up"))
@@ -178,7 +189,7 @@ impl<'a> VllmPod<'a> {
         }
     }
 
-    fn object(&self, url: &str, seed: u64, dialect: Dialect) -> Result<Object> {
+    fn object(&self, url: &str, seed: u64, dialect: Dialect, fit: Fit) -> Result<Object> {
         let (pod, options) = (&self.workload.pod, &self.workload.options);
         let (mut volumes, mut mounts) = volumes(self.workload);
         volumes.push(json!({"name": "shared-mem", "emptyDir": {"medium": "Memory"}}));
@@ -199,7 +210,7 @@ impl<'a> VllmPod<'a> {
             let arguments = arguments(self.workload, url, seed % (1 << 32), dialect);
             let words =
                 ["bench", "serve"].into_iter().chain(arguments.iter().map(String::as_str)).chain(more.iter().copied());
-            json!({
+            let container = json!({
                 "name": name,
                 "image": pod.image,
                 "command": ["sh", "-c", literal(LAUNCH), "sh"],
@@ -208,7 +219,8 @@ impl<'a> VllmPod<'a> {
                 "resources": resources(pod),
                 "securityContext": {"capabilities": {"add": ["IPC_LOCK"]}},
                 "volumeMounts": mounts,
-            })
+            });
+            fit.container(container, &CLIENT_SIZE)
         };
         // The last of two equal flags wins. vLLM refuses more prefixes than prompts.
         let count = options.num_warmups.to_string();
@@ -229,13 +241,13 @@ impl<'a> VllmPod<'a> {
             "apiVersion": "v1",
             "kind": "Pod",
             "metadata": {"name": self.place.name, "labels": {CLIENT_LABEL: self.place.name}},
-            "spec": pod_spec(pod, json!({
+            "spec": fit.pod_spec(pod, json!({
                 // As in the Go brixbench, so that the figures of the two compare.
-                "hostNetwork": true,
+                "hostNetwork": !fit.is_restricted,
                 "dnsPolicy": "ClusterFirstWithHostNet",
                 "volumes": volumes,
                 "initContainers": Vec::from_iter(warmup),
-                "containers": [client(CLIENT, seed, &saved), holder],
+                "containers": [client(CLIENT, seed, &saved), fit.container(holder, &HOLDER_SIZE)],
             })),
         }))
     }

@@ -4,38 +4,71 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use brixbench_model::Phase;
-use brixbench_scenario::manifest::Object;
+use brixbench_scenario::manifest::{Object, RESOURCE_POLICY};
 use kube::api::{DeleteParams, DynamicObject, Patch};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::helm::Installed;
-use super::journal::{Journal, Undo};
+use super::journal::{GUEST, Identity, Journal, Undo};
 use super::namespace::{CREATED, is_ours, was_created_by_us};
 use super::write::Run;
-use super::{CRD, Cluster, Crashes, Helm, Meta, Namespace, ObjectRef, Pods, Release, decode};
+use super::{CRD, Cluster, Crashes, Helm, Meta, ObjectRef, Pods, Release, decode};
+
+/// What a case takes over from the one before it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Inheritance {
+    Nothing,
+    Engines,
+    EnginesAndGateway,
+}
 
 /// Makes the changes of the cases in one namespace.
 pub struct Editor {
     cluster: Cluster,
     namespace: String,
+    /// It only brings a client, and so resets and deletes nothing else in the namespace.
+    is_guest: bool,
     /// `None` until something is touched.
     journal: Mutex<Option<Journal>>,
 }
 
 impl Editor {
     pub fn new(cluster: &Cluster, namespace: &str) -> Self {
-        Self { cluster: cluster.clone(), namespace: namespace.into(), journal: Mutex::default() }
+        Self { cluster: cluster.clone(), namespace: namespace.into(), is_guest: false, journal: Mutex::default() }
+    }
+
+    pub fn guest(cluster: &Cluster, namespace: &str) -> Self {
+        Self { is_guest: true, ..Self::new(cluster, namespace) }
     }
 
     pub fn report_to(&mut self, ui: &crate::Ui) {
         self.cluster.ui = ui.clone();
     }
 
-    /// Undoes what earlier cases left, and gives the journal to go on with. With reset off it still restores the
-    /// `shared` namespaces, so that no case inherits another's routing.
-    pub async fn reset(&self, shared: &[&str]) -> Result<Journal> {
-        let (cluster, namespace) = (&self.cluster, &self.namespace);
+    /// How much of `wanted` an earlier run has left ready.
+    pub async fn left_of(&self, wanted: &Identity) -> Result<Inheritance> {
+        let own =
+            Journal::all(&self.cluster).await?.into_iter().find(|journal| journal.namespace == self.journal_name());
+        Ok(match own.and_then(|journal| journal.serves) {
+            Some(left) if left == *wanted => Inheritance::EnginesAndGateway,
+            Some(left) if left.engines == wanted.engines => Inheritance::Engines,
+            _ => Inheritance::Nothing,
+        })
+    }
+
+    /// Notes what is ready, for a later run.
+    pub async fn declare(&self, identity: Identity) -> Result<()> {
+        let mut journal = self.journal.lock().await;
+        let journal = journal.as_mut().context("the site is not open")?;
+        journal.serves = Some(identity);
+        journal.store(&self.cluster).await
+    }
+
+    /// Undoes what earlier cases left and is not `inherited`, and gives the journal to go on with. With reset off it
+    /// still restores the `shared` namespaces, so that no case gets another's routing.
+    pub async fn reset(&self, shared: &[&str], inherited: Inheritance) -> Result<Journal> {
+        let (cluster, namespace) = (&self.cluster, &self.journal_name());
         let mut own = None;
         for mut journal in Journal::all(cluster).await? {
             if journal.namespace == *namespace {
@@ -44,11 +77,20 @@ impl Editor {
                 journal.restore_shared(cluster).await?;
             }
         }
-        if cluster.settings.reset {
+        if self.is_guest {
+            if let Some(mut left) = own.take() {
+                left.undo(cluster, || {}).await?;
+            }
+        } else if cluster.settings.reset && inherited == Inheritance::Nothing {
             cluster.reset(namespace, own.take()).await?;
         }
         let mut journal = own.unwrap_or_else(|| Journal::new(namespace));
-        journal.restore_shared(cluster).await?;
+        if inherited != Inheritance::EnginesAndGateway {
+            if journal.serves.take().is_some() {
+                journal.store(cluster).await?;
+            }
+            journal.restore_shared(cluster).await?;
+        }
         journal.shared = shared.iter().map(|&name| name.into()).collect();
         Ok(journal)
     }
@@ -61,6 +103,11 @@ impl Editor {
 
     pub async fn is_open(&self) -> bool {
         self.journal.lock().await.is_some()
+    }
+
+    /// Whether teardown deletes the case's namespace, with all that is in it.
+    pub async fn deletes_namespace(&self) -> bool {
+        self.journal.lock().await.as_ref().is_some_and(|journal| journal.deletes(&self.namespace))
     }
 
     /// Objects that name no namespace go to the case's.
@@ -95,6 +142,11 @@ impl Editor {
         self.cluster.watching(&[hooks], Crashes::Fail, helm.install(release)).await
     }
 
+    /// Removes a release of an earlier case and sees its pods go, so that the next one starts afresh.
+    pub(crate) async fn uninstall(&self, helm: &Helm<'_>, name: &str) -> Result<()> {
+        helm.uninstall(name, &self.namespace, &["--wait", "--cascade=foreground"]).await
+    }
+
     /// Has teardown delete every object of a kind in the case's namespace, whoever made it.
     pub async fn drain_on_teardown(&self, api_version: &str, kind: &str) -> Result<()> {
         self.record([Undo::Drain(ObjectRef::new(api_version, kind, &self.namespace, ""))]).await
@@ -114,15 +166,26 @@ impl Editor {
         self.journal.lock().await.as_mut().context("the site is not open")?.record(&self.cluster, steps).await
     }
 
+    fn journal_name(&self) -> String {
+        format!("{}{}", self.namespace, if self.is_guest { GUEST } else { "" })
+    }
+
+    /// A namespace that holds something to keep is itself kept, by this and by every later run.
+    async fn keep_namespace(&self, name: &str) -> Result<()> {
+        let patch = Patch::Merge(json!({"metadata": {"annotations": {RESOURCE_POLICY: "keep"}}}));
+        self.cluster.patch(&ObjectRef::namespace(name), &patch, Run::Real).await?;
+        self.journal.lock().await.as_mut().context("the site is not open")?.spare(&self.cluster, name).await
+    }
+
     /// Waits out one that is terminating. Says whether it is ours, and so is deleted at teardown.
     async fn ensure_namespace(&self, name: &str) -> Result<bool> {
         let target = ObjectRef::namespace(name);
-        let mut found = self.cluster.get::<Namespace>(&target).await?;
+        let mut found = self.cluster.find_namespace(name).await?;
         if found.take_if(|found| found.is_terminating()).is_some() {
             self.cluster.await_gone(&target).await?;
         }
         // Of those that exist, only the case's own is ours to delete: another may be in use by another run.
-        let ours = found.as_ref().is_none_or(|found| is_ours(found) && name == self.namespace);
+        let ours = found.as_ref().is_none_or(|found| is_ours(found) && name == self.namespace && !self.is_guest);
         if ours {
             self.record([Undo::Namespace(name.into())]).await?;
         }
@@ -141,6 +204,10 @@ impl Editor {
             if !home.is_empty() && !owned.contains_key(home) {
                 owned.insert(home.clone(), self.ensure_namespace(home).await?);
             }
+            if object.is_kept() && owned.get(home) == Some(&true) {
+                self.keep_namespace(home).await?;
+                owned.insert(home.clone(), false);
+            }
             let is_in_own_namespace = owned.get(home) == Some(&true);
             let found = if is_in_own_namespace { None } else { self.cluster.get_json(&target).await? };
             let mut object = object.clone();
@@ -154,7 +221,7 @@ impl Editor {
                     let labels = &mut object.body["metadata"]["labels"];
                     ensure!(labels.is_object() || labels.is_null(), "the labels of {target} are not a map");
                     labels[CREATED] = "true".into();
-                    steps.push(Undo::Delete(target));
+                    steps.extend((!object.is_kept()).then_some(Undo::Delete(target)));
                 }
             }
             marked.push(object);

@@ -1,6 +1,5 @@
 //! Resource YAML with its secrets removed, and what ran.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
@@ -8,15 +7,7 @@ use brixbench_model::PodFacts;
 use brixbench_store::{files, redact};
 use serde_json::{Value, json};
 
-use super::{Cluster, Container, Meta, Node, ObjectRef, Pod, pod};
-
-/// Node labels that name the GPU: of NVIDIA's and AMD's operators, GKE, and Karpenter on AWS.
-const GPU_LABELS: [&str; 4] = [
-    "nvidia.com/gpu.product",
-    "amd.com/gpu.product-name",
-    "cloud.google.com/gke-accelerator",
-    "karpenter.k8s.aws/instance-gpu-name",
-];
+use super::{Cluster, Container, Meta, Pod, pod};
 
 pub fn write_yaml(path: &Path, mut object: Value) -> Result<()> {
     redact::json(&mut object);
@@ -47,14 +38,9 @@ impl Cluster {
     }
 
     pub(crate) async fn pod_facts(&self, pods: &[Pod]) -> Vec<PodFacts> {
-        let mut gpu_types = BTreeMap::new();
         let mut facts = Vec::new();
         for pod in pods {
-            let (node, gpus) = (pod::node(pod), pod::gpus(pod));
-            let gpu_node = node.filter(|_| gpus > 0);
-            if let Some(node) = gpu_node.filter(|node| !gpu_types.contains_key(node)) {
-                gpu_types.insert(node, self.gpu_type(node).await);
-            }
+            let (node, gpus) = (pod::node(pod), self.gpus(pod).await);
             let image = |container: &Container| {
                 let id = pod::status_of(pod, &container.name).map_or("", |status| &status.image_id);
                 Some((container.image.clone()?, id.rsplit('@').next()?.into()))
@@ -62,7 +48,7 @@ impl Cluster {
             facts.push(PodFacts {
                 name: pod.name().into(),
                 namespace: pod.namespace().into(),
-                gpu_type: gpu_node.and_then(|node| gpu_types[node].clone()),
+                gpu_type: if gpus > 0 { self.gpu_type(pod).await } else { None },
                 node: node.map(Into::into),
                 gpus,
                 restarts: pod::restarts(pod),
@@ -70,13 +56,5 @@ impl Cluster {
             });
         }
         facts
-    }
-
-    async fn gpu_type(&self, node: &str) -> Option<String> {
-        let node = self.get::<Node>(&ObjectRef::of::<Node>("", node)).await.unwrap_or_else(|error| {
-            self.warn(format!("the GPU type is not recorded: {error:#}"));
-            None
-        })?;
-        GPU_LABELS.iter().find_map(|key| node.label(key)).map(Into::into)
     }
 }

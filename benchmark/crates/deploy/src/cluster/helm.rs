@@ -78,9 +78,9 @@ impl Helm<'_> {
         Ok(Installed { chart, manifest: Manifest::parse(Path::new(release.name), &manifest)? })
     }
 
-    pub(super) async fn uninstall(&self, name: &str, namespace: &str) -> Result<()> {
+    pub(super) async fn uninstall(&self, name: &str, namespace: &str, flags: &[&str]) -> Result<()> {
         let mut uninstall = self.on(name, namespace, &["uninstall", "--ignore-not-found", "--no-hooks"]);
-        self.commands.run(&mut uninstall).await.map(drop)
+        self.commands.run(uninstall.args(flags)).await.map(drop)
     }
 
     async fn run_with_values(&self, helm: &mut Command, values: &[PathBuf]) -> Result<String> {

@@ -3,7 +3,7 @@
 
 use std::cell::RefCell;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use brixbench_scenario::manifest::Object;
 use kube::api::{DeleteParams, DynamicObject};
 use serde::{Deserialize, Serialize};
@@ -16,6 +16,10 @@ use crate::tools::Commands;
 
 const LABEL: &str = "brixbench.aibrix.ai/journal";
 const KEY: &str = "journal.json";
+/// The most that a Secret holds.
+const MAX_BYTES: usize = 1 << 20;
+/// No namespace has a dot in its name.
+pub(super) const GUEST: &str = ".guest";
 
 /// Another release may read these, so variants and fields keep their names.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,11 +45,22 @@ pub enum Undo {
 /// Of the cases in one namespace. It is a Secret, because a saved object may hold one.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Journal {
+    /// With [`GUEST`] after it for cases that only bring a client.
     pub(super) namespace: String,
     /// The namespaces of the control planes that its cases changed.
     pub(super) shared: Vec<String>,
     /// Undone last to first.
     steps: Vec<Undo>,
+    /// What is ready there, for a later run to reuse.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) serves: Option<Identity>,
+}
+
+/// Hashes of all that a deployment was made from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    pub engines: String,
+    pub gateway: String,
 }
 
 impl Undo {
@@ -70,6 +85,20 @@ impl Journal {
         Self { namespace: namespace.into(), ..Self::default() }
     }
 
+    pub(super) fn home(&self) -> &str {
+        self.namespace.trim_end_matches(GUEST)
+    }
+
+    pub(super) fn deletes(&self, namespace: &str) -> bool {
+        self.steps.contains(&Undo::Namespace(namespace.into()))
+    }
+
+    /// What was made in the namespace is then deleted piece by piece.
+    pub(super) async fn spare(&mut self, cluster: &Cluster, namespace: &str) -> Result<()> {
+        self.steps.retain(|step| *step != Undo::Namespace(namespace.into()));
+        self.store(cluster).await
+    }
+
     pub(super) async fn all(cluster: &Cluster) -> Result<Vec<Self>> {
         let read = |secret: Secret| {
             let bytes = secret.data.and_then(|mut data| data.remove(KEY)).unwrap_or_default();
@@ -77,7 +106,7 @@ impl Journal {
             serde_json::from_slice(&bytes.0)
                 .with_context(|| format!("cannot read Secret {name}; a newer brixbench may have written it"))
         };
-        cluster.list(&cluster.settings.state_namespace, LABEL).await?.into_iter().map(read).collect()
+        cluster.list(&cluster.state_namespace, LABEL).await?.into_iter().map(read).collect()
     }
 
     /// A change to an object that will be deleted needs no step.
@@ -88,6 +117,16 @@ impl Journal {
             if !is_ours && !self.steps.contains(&step) {
                 self.steps.push(step);
             }
+        }
+        let size = |step: &Undo| serde_json::to_vec(step).map_or(0, |bytes| bytes.len());
+        if serde_json::to_vec(self)?.len() > MAX_BYTES {
+            let refused = self.steps.split_off(before);
+            let largest = self.steps.iter().chain(&refused).max_by_key(|step| size(step));
+            let (target, kib) =
+                (largest.and_then(Undo::target).context("the journal is full")?, largest.map_or(0, size) >> 10);
+            bail!(
+                "the objects that exist already are too large to be put back afterwards: the journal holds 1 MiB, and {target} alone takes {kib} KiB. Delete it first, or leave it out of the manifest"
+            );
         }
         if self.steps.len() > before { self.store(cluster).await } else { Ok(()) }
     }
@@ -114,10 +153,10 @@ impl Journal {
     }
 
     fn place(&self, cluster: &Cluster) -> ObjectRef {
-        ObjectRef::of::<Secret>(&cluster.settings.state_namespace, &format!("brixbench-journal.{}", self.namespace))
+        ObjectRef::of::<Secret>(&cluster.state_namespace, &format!("brixbench-journal.{}", self.namespace))
     }
 
-    async fn store(&self, cluster: &Cluster) -> Result<()> {
+    pub(super) async fn store(&self, cluster: &Cluster) -> Result<()> {
         let place = self.place(cluster);
         let data = k8s_openapi::ByteString(serde_json::to_vec(self)?);
         let metadata = json!({"name": place.name, "labels": {LABEL: "true"}});
@@ -154,7 +193,7 @@ async fn replay(cluster: &Cluster, steps: &[Undo], only_namespaces_left: impl Fn
                     }
                 }
                 Undo::Release { namespace, name } => {
-                    Helm { cluster, commands: &Commands::default() }.uninstall(name, namespace).await?;
+                    Helm { cluster, commands: &Commands::default() }.uninstall(name, namespace, &[]).await?;
                 }
                 Undo::Drain(like) => {
                     for found in cluster.list_kind(&like.api_version, &like.kind, &like.namespace).await? {

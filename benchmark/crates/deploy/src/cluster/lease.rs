@@ -87,13 +87,13 @@ impl Locks {
 struct Held(String);
 
 fn api(cluster: &Cluster) -> Api<Lease> {
-    Api::namespaced(cluster.client.clone(), &cluster.settings.state_namespace)
+    Api::namespaced(cluster.client.clone(), &cluster.state_namespace)
 }
 
 /// Takes or renews the lease. The API server's conflict check decides a race.
 async fn claim(cluster: &Cluster, namespace: &str, holder: &str) -> Result<()> {
     let (api, name, params) = (api(cluster), format!("{PREFIX}{namespace}"), PostParams::default());
-    let cannot = || format!("cannot take Lease {}/{name}", cluster.settings.state_namespace);
+    let cannot = || format!("cannot take Lease {}/{name}", cluster.state_namespace);
     let attempt = || async {
         let found = cluster.retry(|| api.get_opt(&name)).await.map_err(api_error).with_context(cannot)?;
         let now = Timestamp::now();

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use brixbench_scenario::OWN_NAMESPACES;
+use brixbench_scenario::manifest::RESOURCE_POLICY;
 use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
 use kube::api::{DeleteParams, DynamicObject, Patch, PostParams};
 use serde_json::json;
@@ -21,11 +22,34 @@ pub fn was_created_by_us(object: &impl Meta) -> bool {
     object.label(CREATED) == Some("true")
 }
 
-pub fn is_ours(namespace: &Namespace) -> bool {
+/// Whether a teardown or a reset deletes it.
+pub fn is_ours(namespace: &impl Meta) -> bool {
+    is_for_cases(namespace) && !is_kept(namespace)
+}
+
+pub fn is_for_cases(namespace: &impl Meta) -> bool {
     OWN_NAMESPACES.contains(&namespace.name()) || was_created_by_us(namespace)
 }
 
+pub fn is_kept(object: &impl Meta) -> bool {
+    object.annotation(RESOURCE_POLICY) == Some("keep")
+}
+
 impl Cluster {
+    /// One that this user may not even look at is given as a blank, and so counts as someone else's.
+    pub(crate) async fn find_namespace(&self, name: &str) -> Result<Option<Namespace>> {
+        let target = ObjectRef::namespace(name);
+        let api = self.api(&target).await?;
+        match self.retry(|| api.get_opt(name)).await {
+            Err(error) if has_code(&error, 403) => Ok(Some(Namespace::default())),
+            found => found
+                .map_err(api_error)
+                .with_context(|| format!("cannot read {target}"))?
+                .map(|found| decode(&to_json(&found)))
+                .transpose(),
+        }
+    }
+
     pub(super) async fn create_namespace(&self, name: &str) -> Result<()> {
         let api = self.api(&ObjectRef::namespace(name)).await?;
         let body =
@@ -45,7 +69,7 @@ impl Cluster {
     /// Starts to delete a namespace if it is ours, and says whether there is one to wait for.
     pub(super) async fn delete_own_namespace(&self, name: &str) -> Result<bool> {
         let target = ObjectRef::namespace(name);
-        let Some(namespace) = self.get(&target).await?.filter(is_ours) else { return Ok(false) };
+        let Some(namespace) = self.find_namespace(name).await?.filter(is_ours) else { return Ok(false) };
         if !namespace.is_terminating() {
             self.delete(&target, &DeleteParams::background()).await?;
         }

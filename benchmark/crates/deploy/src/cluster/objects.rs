@@ -41,8 +41,7 @@ impl ObjectRef {
 
     /// Whether a CRD defines it, so that a controller outside Kubernetes may have to let it go.
     pub fn is_custom(&self) -> bool {
-        let group = self.api_version.split_once('/').map_or("", |(group, _)| group);
-        group.contains('.') && (!group.ends_with(".k8s.io") || group.ends_with(".networking.k8s.io"))
+        brixbench_scenario::manifest::is_custom(&self.api_version)
     }
 }
 

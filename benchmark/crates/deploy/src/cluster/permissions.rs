@@ -21,6 +21,16 @@ impl Permissions {
     pub fn need(&mut self, namespace: &str, resource: &str, verbs: &[&'static str]) {
         self.0.entry((namespace.into(), resource.into())).or_default().extend(verbs);
     }
+
+    /// To find a Service's pods, and read their logs and metrics.
+    pub fn need_to_observe(&mut self, namespace: &str) {
+        for resource in ["pods", "services", "endpointslices.discovery.k8s.io"] {
+            self.need(namespace, resource, READ);
+        }
+        self.need(namespace, "pods/log", &["get"]);
+        // A WebSocket upgrade is a `get`, and since Kubernetes 1.35 needs `create` too.
+        self.need(namespace, "pods/portforward", &["get", "create"]);
+    }
 }
 
 impl Cluster {
@@ -41,7 +51,7 @@ impl Cluster {
         Ok(())
     }
 
-    async fn may(&self, namespace: &str, resource: &str, verb: &str) -> Result<bool> {
+    pub(super) async fn may(&self, namespace: &str, resource: &str, verb: &str) -> Result<bool> {
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
         let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
         let attributes = ResourceAttributes {

@@ -1,9 +1,6 @@
 //! What a pod's spec and status mean.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::api::core::v1::{Container, ContainerStateTerminated, ContainerStateWaiting, ContainerStatus, Pod};
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::readiness::true_condition;
 
@@ -21,16 +18,6 @@ pub fn node(pod: &Pod) -> Option<&str> {
 
 pub fn containers(pod: &Pod) -> &[Container] {
     pod.spec.as_ref().map_or(&[], |spec| &spec.containers)
-}
-
-pub fn gpus(pod: &Pod) -> u32 {
-    containers(pod).iter().filter_map(|container| container.resources.as_ref()?.limits.as_ref()).map(gpu_count).sum()
-}
-
-/// Of any vendor.
-pub fn gpu_count(resources: &BTreeMap<String, Quantity>) -> u32 {
-    let gpus = resources.iter().filter(|(name, _)| name.ends_with("/gpu"));
-    gpus.filter_map(|(_, count)| count.0.parse::<u32>().ok()).sum()
 }
 
 /// Of the init containers, and then of the others.

@@ -2,7 +2,9 @@
 
 use std::fs::File;
 use std::io::{Seek, Write};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -10,6 +12,8 @@ use backon::Retryable;
 use brixbench_store::{files, logs};
 use futures::{AsyncBufReadExt, AsyncReadExt};
 use kube::api::LogParams;
+use parking_lot::Mutex;
+use tokio::task::AbortHandle;
 use tokio::time::timeout;
 
 use super::{Cluster, Meta, Pod, pod};
@@ -78,6 +82,30 @@ impl Cluster {
         all_ok(results)
     }
 
+    /// Copies a container's log as it is written, since it goes with its pod.
+    pub(crate) fn follow_log(&self, pod: &Pod, container: &str) -> Result<FollowedLog> {
+        let (api, name) = (self.pod_api(pod.namespace()), pod.name().to_owned());
+        let params = LogParams { follow: true, ..params(container, false) };
+        let file = Arc::new(Mutex::new(self.scratch_file()?));
+        let copy = file.clone();
+        let follow = async move {
+            loop {
+                // A stream that breaks is read again from its start, over the copy.
+                if let Ok(stream) = api.log_stream(&name, &params).await {
+                    let (mut stream, mut offset) = (Box::pin(stream), 0);
+                    while let Ok(part @ [_, ..]) = stream.fill_buf().await {
+                        let length = part.len();
+                        let _ = copy.lock().write_all_at(part, offset);
+                        offset += length as u64;
+                        stream.consume_unpin(length);
+                    }
+                }
+                tokio::time::sleep(Duration::from_secs(2)).await;
+            }
+        };
+        Ok(FollowedLog { file, task: tokio::spawn(follow).abort_handle() })
+    }
+
     async fn download_log(&self, pod: &Pod, container: &str, previous: bool) -> Result<File> {
         let (api, params) = (self.pod_api(pod.namespace()), params(container, previous));
         let download = || async {
@@ -107,4 +135,28 @@ impl Cluster {
 
 fn params(container: &str, previous: bool) -> LogParams {
     LogParams { container: Some(container.into()), previous, ..Default::default() }
+}
+
+pub struct FollowedLog {
+    file: Arc<Mutex<File>>,
+    task: AbortHandle,
+}
+
+impl FollowedLog {
+    pub fn stop(&self) {
+        self.task.abort();
+    }
+
+    /// It is redacted.
+    pub fn copy(&self, out: &mut impl Write) -> std::io::Result<()> {
+        let mut file = self.file.lock();
+        file.rewind()?;
+        logs::copy(&*file, out)
+    }
+}
+
+impl Drop for FollowedLog {
+    fn drop(&mut self) {
+        self.stop();
+    }
 }

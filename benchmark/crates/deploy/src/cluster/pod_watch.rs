@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout};
 
 use super::pod::{self, Trouble};
 use super::watch::Watch;
-use super::{Cluster, Meta, ObjectRef, api_error, decode, to_json};
+use super::{Check, Cluster, Meta, ObjectRef, api_error, decode, to_json};
 
 /// Covers the kubelet's second try at an image, which comes after 10 s.
 const RETRY_GRACE: Duration = Duration::from_secs(20);
@@ -27,11 +27,13 @@ pub struct Pods {
     pub labels: String,
     /// A field selector.
     pub fields: String,
+    /// Unless it is empty, only the pods that one of these owns.
+    pub owners: Vec<ObjectRef>,
 }
 
 impl Pods {
     pub fn labelled(namespace: &str, labels: impl Into<String>) -> Self {
-        Self { namespace: namespace.into(), labels: labels.into(), fields: String::new() }
+        Self { namespace: namespace.into(), labels: labels.into(), fields: String::new(), owners: Vec::new() }
     }
 
     /// Those with every one of the labels, such as a workload's `matchLabels`.
@@ -40,8 +42,10 @@ impl Pods {
         Self::labelled(namespace, pairs.join(","))
     }
 
-    pub(super) async fn watch(&self, cluster: &Cluster) -> Result<Watch> {
-        Watch::new(cluster, &ObjectRef::of::<Pod>(&self.namespace, ""), &self.labels, &self.fields).await
+    pub(crate) async fn watch(&self, cluster: &Cluster) -> Result<Watch> {
+        Ok(Watch::new(cluster, &ObjectRef::of::<Pod>(&self.namespace, ""), &self.labels, &self.fields)
+            .await?
+            .owned_by(&self.owners))
     }
 }
 
@@ -64,12 +68,25 @@ impl Cluster {
             let api = self.api(&ObjectRef::of::<Pod>(&selection.namespace, "")).await?;
             let params = ListParams::default().labels(&selection.labels).fields(&selection.fields);
             for found in self.retry(|| api.list(&params)).await.map_err(api_error)? {
-                if !found.is_terminating() && !pods.iter().any(|known| known.uid() == found.uid()) {
+                let is_new = !found.is_terminating() && !pods.iter().any(|known| known.uid() == found.uid());
+                if is_new && self.descends_from(&found, &selection.owners).await {
                     pods.push(decode(&to_json(&found))?);
                 }
             }
         }
         Ok(pods)
+    }
+
+    /// Waits on a selection's pods, those on their way out included. `name` is for messages.
+    pub(crate) async fn wait_for_pods<T>(
+        &self,
+        selection: &Pods,
+        name: &str,
+        limit: Duration,
+        check: impl Fn(Vec<Pod>) -> Check<T>,
+    ) -> Result<T> {
+        let like = ObjectRef::of::<Pod>(&selection.namespace, name);
+        selection.watch(self).await?.until(&like, limit, &|watch| watch.objects().map(&check)).await
     }
 
     /// Waits for a workload of any kind, unless one of its pods fails. Gives its pods.
@@ -197,9 +214,7 @@ impl Cluster {
 }
 
 /// What the first of the watches to end found, or why it broke. With no watch it never returns.
-pub(super) async fn first_cause(
-    watches: impl Iterator<Item = impl Future<Output = Result<Infallible>>>,
-) -> anyhow::Error {
+pub async fn first_cause(watches: impl Iterator<Item = impl Future<Output = Result<Infallible>>>) -> anyhow::Error {
     let watches: Vec<_> = watches.map(Box::pin).collect();
     if watches.is_empty() {
         return std::future::pending().await;

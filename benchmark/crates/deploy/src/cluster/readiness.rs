@@ -64,6 +64,19 @@ pub fn of(kind: &str, object: Option<&Value>) -> Result<Check<()>> {
     }
 }
 
+/// Whether a custom resource says anything against being ready, in the words that most controllers use.
+pub fn of_custom(object: Option<&Value>) -> Check<()> {
+    let Some(object) = object else { return Check::Waiting("it does not exist".into()) };
+    let status = &object["status"];
+    if status["observedGeneration"].as_u64().is_some_and(|seen| Some(seen) < object["metadata"]["generation"].as_u64())
+    {
+        return Check::Waiting("its controller has not seen it yet".into());
+    }
+    let wanted = object["spec"]["replicas"].as_u64().unwrap_or(0);
+    let ready = status["readyReplicas"].as_u64().unwrap_or(wanted);
+    Check::ready_if(ready >= wanted, format!("{ready} of {wanted} replicas are ready"))
+}
+
 /// The other workloads report under the same names as a Deployment, except that a DaemonSet has its own counts.
 fn rollout(kind: &str, object: &Value) -> Result<Check<()>> {
     let status = decode::<Option<DeploymentStatus>>(&object["status"])?.unwrap_or_default();

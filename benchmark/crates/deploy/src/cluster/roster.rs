@@ -1,11 +1,14 @@
 //! The pods that a load counts on, and whether they are still the ones that serve.
 
+use std::collections::HashSet;
 use std::convert::Infallible;
+use std::sync::Arc;
 
 use anyhow::Result;
+use parking_lot::Mutex;
 
 use super::pod_watch::first_cause;
-use super::{Check, Cluster, Crashes, Meta, ObjectRef, Pod, Pods, pod};
+use super::{Check, Cluster, Crashes, Meta, Pod, Pods, pod};
 
 const ELASTIC: &str = "; if the engines are meant to come and go, set `elastic: true`";
 
@@ -25,6 +28,7 @@ pub struct Roster {
     selection: Pods,
     pods: Vec<Pod>,
     leeway: Leeway,
+    said: Arc<Mutex<HashSet<String>>>,
 }
 
 #[derive(Clone, Copy, derive_more::Display)]
@@ -47,7 +51,11 @@ fn is_live(pod: &Pod) -> bool {
 impl Roster {
     pub fn new(selection: &Pods, mut pods: Vec<Pod>, leeway: Leeway) -> Self {
         pods.retain(|pod| pod::phase(pod) == "Running");
-        Self { selection: selection.clone(), pods, leeway }
+        Self { selection: selection.clone(), pods, leeway, said: Arc::default() }
+    }
+
+    pub(crate) fn uids(&self) -> impl Iterator<Item = &str> {
+        self.pods.iter().map(Meta::uid)
     }
 
     /// Each pod that is not as it was, with what happened and whether that ends a load.
@@ -90,7 +98,6 @@ impl Cluster {
 
     /// The same once all are ready, since a workload's status lags behind a pod that has just been lost.
     pub async fn ready_roster(&self, selection: &Pods, leeway: Leeway) -> Result<Roster> {
-        let like = ObjectRef::of::<Pod>(&selection.namespace, "of the engines");
         let all_ready = |pods: Vec<Pod>| {
             let mut live = pods.iter().filter(|pod| is_live(pod) && leeway == Leeway::None);
             match live.find(|pod| pod.is_terminating() || !pod::is_ready(pod)) {
@@ -98,14 +105,8 @@ impl Cluster {
                 None => Check::Ready(Roster::new(selection, pods, leeway)),
             }
         };
-        let (watch, check) =
-            (selection.watch(self).await?, |watch: &super::watch::Watch| watch.objects().map(all_ready));
-        self.watching(
-            std::slice::from_ref(selection),
-            Crashes::Fail,
-            watch.until(&like, self.settings.ready_timeout, &check),
-        )
-        .await
+        let ready = self.wait_for_pods(selection, "of the engines", self.settings.ready_timeout, all_ready);
+        self.watching(std::slice::from_ref(selection), Crashes::Fail, ready).await
     }
 
     /// Whether nothing at all has happened to the pods.
@@ -137,7 +138,13 @@ impl Cluster {
             if is_fatal {
                 return Err(self.explain(pod, &change).await);
             }
-            self.warn(format!("pod {}: {change}, so it got only a part of it", pod.name()));
+            let text = format!("pod {}: {change}", pod.name());
+            match roster.leeway {
+                // It is what the case is about, and `replicas.json` has it.
+                Leeway::Elastic if roster.said.lock().insert(text.clone()) => self.ui.note(&text),
+                Leeway::Elastic => {}
+                _ => self.warn(format!("{text}, so it got only a part of it")),
+            }
         }
         Ok(())
     }

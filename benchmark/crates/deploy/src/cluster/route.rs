@@ -1,6 +1,6 @@
 //! The address that the load goes to.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use brixbench_scenario::ServicePort;
 use k8s_openapi::api::core::v1::ServicePort as Port;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -20,7 +20,12 @@ impl Cluster {
     pub(crate) async fn route_to(&self, service: &ServicePort) -> Result<Route> {
         let ServicePort { namespace, name, port } = service;
         let target = ObjectRef::of::<Service>(namespace, name);
-        let Some(found) = self.get::<Service>(&target).await? else { bail!("{target} does not exist") };
+        // The pods are ready by now, so only a wrong name, selector or port takes long.
+        let limit = self.settings.ready_timeout.min(std::time::Duration::from_secs(60));
+        let exists = |found: Option<&Service>| {
+            Ok(found.cloned().map_or(Check::Waiting("it does not exist".into()), Check::Ready))
+        };
+        let found = self.wait_for(&target, limit, exists).await?;
         let spec = found.spec.unwrap_or_default();
         let host = match spec.cluster_ip.as_deref().filter(|ip| !matches!(*ip, "" | "None")) {
             Some(ip) if ip.contains(':') => format!("[{ip}]"),
@@ -34,8 +39,7 @@ impl Cluster {
         let port_name = entries.filter_map(|entry| entry.name.as_deref()).next().unwrap_or_default();
         let slices = ObjectRef::of::<EndpointSlice>(namespace, name);
         let labels = format!("kubernetes.io/service-name={name}");
-        // The pods are ready by now, so only a wrong selector or port takes long.
-        let limit = self.settings.ready_timeout.min(std::time::Duration::from_secs(60));
+
         let ready = |slices: &[EndpointSlice]| match slices.iter().find_map(|slice| ready_pod(slice, port_name)) {
             Some(found) => Ok(Check::Ready(found)),
             None => Ok(Check::Waiting(format!("no ready pod matches the selector and port of {target}"))),

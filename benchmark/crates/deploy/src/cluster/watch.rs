@@ -12,7 +12,6 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{Check, Cluster, Meta, ObjectRef, Outage, RETRY_PAUSE, api_error, decode, readiness, to_json};
-use crate::Ui;
 
 /// A wait that ends sooner says nothing.
 const QUIET_FOR: Duration = Duration::from_secs(8);
@@ -26,7 +25,10 @@ pub struct Watch {
     relisted: BTreeMap<String, DynamicObject>,
     outage: Outage,
     resume_at: Instant,
-    ui: Ui,
+    cluster: Cluster,
+    owners: Vec<ObjectRef>,
+    /// A change has come, and its objects have not all been held against the owners yet.
+    is_unsorted: bool,
 }
 
 impl Watch {
@@ -38,12 +40,34 @@ impl Watch {
             relisted: BTreeMap::new(),
             outage: Outage::default(),
             resume_at: Instant::now(),
-            ui: cluster.ui.clone(),
+            cluster: cluster.clone(),
+            owners: Vec::new(),
+            is_unsorted: false,
         })
+    }
+
+    pub(super) fn owned_by(self, owners: &[ObjectRef]) -> Self {
+        Self { owners: owners.into(), ..self }
     }
 
     /// Returns once the objects are first known, and then at each change. It is safe to cancel.
     pub async fn changed(&mut self) -> Result<()> {
+        if !self.is_unsorted {
+            self.next_change().await?;
+            self.is_unsorted = true;
+        }
+        let mut strangers = Vec::new();
+        for (name, object) in self.objects.iter().filter(|_| !self.owners.is_empty()) {
+            if !self.cluster.descends_from(object, &self.owners).await {
+                strangers.push(name.clone());
+            }
+        }
+        self.objects.retain(|name, _| !strangers.contains(name));
+        self.is_unsorted = false;
+        Ok(())
+    }
+
+    async fn next_change(&mut self) -> Result<()> {
         loop {
             sleep_until(self.resume_at).await;
             match self.events.next().await.ok_or_else(|| anyhow!("a watch ended"))? {
@@ -79,7 +103,7 @@ impl Watch {
                 bail!("gave up on {subject} after {}: {state}", humantime::format_duration(limit));
             }
             if Instant::now() >= speak_at && said.as_ref() != Some(&state) {
-                self.ui.note(&format!("waiting for {subject}: {state}"));
+                self.cluster.ui.note(&format!("waiting for {subject}: {state}"));
                 said = Some(state.clone());
             }
         }
@@ -92,7 +116,7 @@ impl Watch {
             WatchError(status) => kube::Error::Api(status),
             NoResourceVersion => bail!("this kind cannot be watched"),
         };
-        if !self.outage.may_pass(&error, &self.ui) {
+        if !self.outage.may_pass(&error, &self.cluster.ui) {
             return Err(api_error(error).context("cannot watch the cluster"));
         }
         self.resume_at = Instant::now() + RETRY_PAUSE;

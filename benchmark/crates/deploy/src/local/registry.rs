@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use brixbench_scenario::settings::Settings;
 use futures::future::join_all;
 use rustix::process::{Pid, Signal, kill_process_group};
+use serde::{Deserialize, Serialize};
 
 use crate::Ui;
 use crate::errors::all_ok;
@@ -20,12 +21,23 @@ const OWNER: &str = "owner.lock";
 /// Holds the process id, and the URL or else the name.
 const FACTS: &str = "server";
 const LOG: &str = "server.log";
+const KEPT: &str = "kept.json";
 const GRACE: Duration = Duration::from_secs(10);
 
 pub struct Entry {
     folder: PathBuf,
     group: Option<Pid>,
     _owner: File,
+}
+
+/// What a later run needs to take a server over.
+#[derive(Serialize, Deserialize)]
+pub struct Kept {
+    /// A hash of the processes that were started together.
+    pub identity: String,
+    pub name: String,
+    pub url: Option<String>,
+    pub metrics_url: Option<String>,
 }
 
 impl Entry {
@@ -51,6 +63,23 @@ impl Entry {
         written.inspect_err(|_| self.signal(Signal::KILL))
     }
 
+    pub fn declare(&self, kept: &Kept) -> Result<()> {
+        brixbench_store::files::write_json(&self.folder.join(KEPT), kept)
+    }
+
+    pub fn kept(&self) -> Option<Kept> {
+        serde_json::from_slice(&fs::read(self.folder.join(KEPT)).ok()?).ok()
+    }
+
+    pub fn is_alive(&self) -> bool {
+        File::open(self.folder.join(LIFELINE)).is_ok_and(|file| file.try_lock().is_err())
+    }
+
+    /// Differs for each start.
+    pub fn id(&self) -> String {
+        self.folder.file_name().unwrap_or_default().to_string_lossy().into()
+    }
+
     pub fn log_path(&self) -> PathBuf {
         self.folder.join(LOG)
     }
@@ -62,8 +91,7 @@ impl Entry {
 
     /// `is_child_alive` covers a server of our own that closed its standard input.
     pub async fn stop(&self, limit: Duration, mut is_child_alive: impl FnMut() -> bool) -> Result<()> {
-        let mut is_alive =
-            || is_child_alive() || File::open(self.folder.join(LIFELINE)).is_ok_and(|file| file.try_lock().is_err());
+        let mut is_alive = || is_child_alive() || self.is_alive();
         for signal in [Signal::TERM, Signal::KILL] {
             if is_alive() {
                 self.signal(signal);
@@ -92,8 +120,8 @@ fn group(pid: &str) -> Option<Pid> {
     pid.parse().ok().filter(|pid| *pid > 1).and_then(Pid::from_raw)
 }
 
-/// Stops the servers that no live run is using, and gives their number.
-pub async fn stop_leftovers(settings: &Settings, ui: &Ui) -> Result<usize> {
+/// The servers that no live run is using, each with its URL or name.
+pub fn leftovers(settings: &Settings) -> Vec<(Entry, String)> {
     let mut left = Vec::new();
     for folder in super::folder(settings).read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
         let Ok(facts) = fs::read_to_string(folder.join(FACTS)) else { continue };
@@ -103,6 +131,12 @@ pub async fn stop_leftovers(settings: &Settings, ui: &Ui) -> Result<usize> {
         let (pid, url) = facts.trim().split_once(' ').unwrap_or_default();
         left.push((Entry { folder, group: group(pid), _owner: owner }, url.to_owned()));
     }
+    left
+}
+
+/// Gives their number.
+pub async fn stop_leftovers(settings: &Settings, ui: &Ui) -> Result<usize> {
+    let left = leftovers(settings);
     all_ok(join_all(left.iter().map(|(entry, _)| entry.stop(settings.teardown_timeout, || false))).await)?;
     for (entry, url) in &left {
         entry.remove();

@@ -14,7 +14,7 @@ use tokio::process::{Child, Command};
 use tokio::sync::Mutex;
 
 use super::addresses::Place;
-use super::registry::Entry;
+use super::registry::{Entry, Kept};
 use crate::{Ui, probe, retry};
 
 /// A wait that ends sooner says nothing.
@@ -27,7 +27,8 @@ pub struct Server {
     /// Of its `{port.metrics}`.
     pub metrics_url: Option<String>,
     pub entry: Entry,
-    child: Mutex<Child>,
+    /// `None` for one that an earlier run started.
+    child: Option<Mutex<Child>>,
 }
 
 impl Server {
@@ -41,7 +42,21 @@ impl Server {
             command.spawn().inspect_err(|_| entry.remove()).with_context(|| format!("cannot start `{program}`"))?;
         let url = place.url(None);
         entry.started(child.id().unwrap_or_default(), url.as_deref().unwrap_or(&name))?;
-        Ok(Self { name, url, metrics_url: place.url(Some("metrics")), entry, child: Mutex::new(child) })
+        Ok(Self { name, url, metrics_url: place.url(Some("metrics")), entry, child: Some(Mutex::new(child)) })
+    }
+
+    pub fn adopt(entry: Entry, Kept { name, url, metrics_url, .. }: Kept) -> Self {
+        Self { name, url, metrics_url, entry, child: None }
+    }
+
+    pub fn declare(&self, identity: &str) -> Result<()> {
+        let Self { name, url, metrics_url, .. } = self;
+        self.entry.declare(&Kept {
+            identity: identity.into(),
+            name: name.clone(),
+            url: url.clone(),
+            metrics_url: metrics_url.clone(),
+        })
     }
 
     /// Without a port there is nothing to ask, and running has to do.
@@ -60,14 +75,21 @@ impl Server {
     }
 
     pub async fn death(&self) -> anyhow::Error {
-        match self.child.lock().await.wait().await {
+        let Some(child) = &self.child else {
+            while self.entry.is_alive() {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+            return anyhow!("{self} ended{}", self.last_lines());
+        };
+        match child.lock().await.wait().await {
             Ok(status) => anyhow!("{self} ended ({status}){}", self.last_lines()),
             Err(error) => error.into(),
         }
     }
 
     pub async fn is_running(&self) -> bool {
-        self.child.lock().await.try_wait().is_ok_and(|status| status.is_none())
+        let Some(child) = &self.child else { return self.entry.is_alive() };
+        child.lock().await.try_wait().is_ok_and(|status| status.is_none())
     }
 
     pub fn copy_log(&self, out: &mut impl Write) -> io::Result<()> {
@@ -82,7 +104,8 @@ impl Server {
     }
 
     pub async fn stop(&self, limit: Duration) -> Result<()> {
-        let mut child = self.child.lock().await;
+        let Some(child) = &self.child else { return self.entry.stop(limit, || false).await };
+        let mut child = child.lock().await;
         self.entry.stop(limit, || child.try_wait().is_ok_and(|status| status.is_none())).await
     }
 }

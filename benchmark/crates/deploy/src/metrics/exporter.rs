@@ -7,6 +7,7 @@ use http::HeaderMap;
 use reqwest::Url;
 
 use super::Page;
+use crate::cluster::asks_for_gpus;
 use crate::cluster::{Cluster, Meta, Pod, pod};
 use crate::http::{Connection, Request, TooLarge};
 
@@ -75,7 +76,7 @@ impl Exporter {
         ports.dedup();
         let connect = |port: u16| cluster.tunnel(pod.namespace(), pod.name(), port);
         let places = ports.iter().flat_map(|&port| PATHS.map(|path| (connect(port), path.into())));
-        Self::new(pod.name(), if pod::gpus(pod) > 0 { Role::Engine } else { Role::Unknown }, places.collect())
+        Self::new(pod.name(), if asks_for_gpus(pod) { Role::Engine } else { Role::Unknown }, places.collect())
     }
 
     /// For a page behind the same key as the completions.

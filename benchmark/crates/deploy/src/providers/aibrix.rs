@@ -40,7 +40,7 @@ impl Provider for Aibrix {
         if !is_release || self.vke_dev {
             require("git")?;
             if self.fullstack {
-                control_plane::kustomize().and(require("helm"))?;
+                brixbench_scenario::kustomize().and(require("helm"))?;
             }
         }
         if !is_release && settings.gateway_image.is_none() {
@@ -70,6 +70,11 @@ impl Provider for Aibrix {
             permissions.need("", "clusterrolebindings.rbac.authorization.k8s.io", MANAGE);
         }
         Ok(())
+    }
+
+    /// A branch or a checkout may have changed, and only a reinstall would bring that in.
+    fn is_pinned(&self) -> bool {
+        !self.fullstack || matches!(self.source, Source::Version(_))
     }
 
     fn shared_namespaces(&self) -> &[&str] {
@@ -117,7 +122,7 @@ async fn build(site: &Site, case: &Aibrix, gateway_image: Image, control_plane: 
     for namespace in [SYSTEM, &site.stack.namespace] {
         site.keep_snapshot("cluster-snapshots", namespace);
     }
-    if let Some(control_plane) = control_plane {
+    if let Some(control_plane) = control_plane.filter(|_| !site.inherits_engines()) {
         control_plane.reinstall(site).await?;
     }
     site.apply_engine().await?;

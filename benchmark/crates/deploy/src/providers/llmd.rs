@@ -15,7 +15,7 @@ use serde_json::json;
 use super::pod_monitors::{Monitor, engines, labelled};
 use super::{Build, Provider, check_release};
 use crate::Site;
-use crate::cluster::{CRD, ObjectRef, Permissions, Release, Route, Secret, items};
+use crate::cluster::{CRD, Inheritance, ObjectRef, Permissions, Release, Route, Secret, items};
 use crate::tools::download;
 use crate::tools::git::Repository;
 
@@ -90,6 +90,10 @@ async fn build(site: &Site, case: &Llmd, chart: PathBuf, crds: Manifest, crds_ve
     install_missing_crds(site, &crds, &crds_version).await?;
     if let Some((username, password)) = registry_login()? {
         site.editor.apply(&[pull_secret(&username, &password)?]).await?;
+    }
+    if site.inherited.get() == Some(&Inheritance::Engines) {
+        // Its pods read their plugins only when they start.
+        site.editor.uninstall(&site.helm(), RELEASE).await?;
     }
     // A PodMonitor has no token to show.
     let flags = &["--set=router.monitoring.prometheus.auth.enabled=false"];

@@ -1,8 +1,8 @@
 //! PodMonitors, under the names and jobs that the Go brixbench's dashboards read.
 
 use anyhow::{Context, Result};
+use brixbench_scenario::Stack;
 use brixbench_scenario::manifest::Object;
-use brixbench_scenario::{OWN_NAMESPACES, Stack};
 use kube::api::Patch;
 use serde_json::{Value, json};
 
@@ -56,7 +56,7 @@ async fn apply(site: &Site, monitors: Vec<Monitor>) -> Result<()> {
     for monitor in monitors {
         match monitor {
             // In the journal, a monitor that we may not create would be one that teardown may not delete.
-            Monitor::Own(body) if OWN_NAMESPACES.contains(&namespace) => {
+            Monitor::Own(body) if site.editor.deletes_namespace().await => {
                 site.editor.without_undo().apply(&[Object::new(body)?], namespace).await?;
             }
             Monitor::Own(body) => site.editor.apply(&[Object::new(body)?]).await.map(drop)?,

@@ -59,7 +59,9 @@ impl Site {
                     let path = folder.join(yaml).join(format!("{role}-pod-{}.yaml", pod.name()));
                     write_yaml(&path, to_json(pod))?;
                 }
-                cluster.save_logs(&pods, &folder.join(format!("{role}-logs"))).await
+                let logs = folder.join(format!("{role}-logs"));
+                let departed = if role == "engine" { self.lives.lock().save_departed(&pods, &logs) } else { Ok(()) };
+                cluster.save_logs(&pods, &logs).await.and(departed)
             };
             results.push(saved.await);
         }

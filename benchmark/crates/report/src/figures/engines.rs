@@ -7,6 +7,9 @@ use crate::chart::Figure;
 use crate::chart::lines::Panel;
 use crate::run::{Case, Run};
 
+/// Engines are sampled at least once a second.
+const GONE_AFTER_S: f64 = 3.0;
+
 /// The engines' samples at one time.
 struct Moment<'a> {
     time_s: f64,
@@ -43,7 +46,9 @@ fn moments(case: &Case) -> Vec<Moment<'_>> {
 fn nearest(engine: &EngineSeries, time_s: f64) -> Option<&EngineSample> {
     let next = engine.samples.partition_point(|sample| sample.time_s < time_s);
     let neighbours = engine.samples.iter().skip(next.saturating_sub(1)).take(2);
-    neighbours.min_by(|a, b| (a.time_s - time_s).abs().total_cmp(&(b.time_s - time_s).abs()))
+    // One that has not come yet, or has left, adds nothing.
+    let is_near = |sample: &&EngineSample| (sample.time_s - time_s).abs() <= GONE_AFTER_S;
+    neighbours.filter(is_near).min_by(|a, b| (a.time_s - time_s).abs().total_cmp(&(b.time_s - time_s).abs()))
 }
 
 pub fn figure(run: &Run) -> Option<Figure> {

@@ -145,6 +145,22 @@ pub fn latency(run: &Run) -> Option<Figure> {
     timeline.figure("Latency over time", "A request counts in the slice in which it started.", panels)
 }
 
+pub fn replicas(run: &Run) -> Option<Figure> {
+    let timeline = Timeline::new(run);
+    let ready = timeline.panel("Ready replicas", "pods", Merge::Mean, |case| {
+        let Some((replicas, slices)) = case.replicas.as_ref().zip(case.timeslices.as_ref()) else { return Vec::new() };
+        let middles = slices.timeslices.iter().map(|slice| (slice.start_s + slice.end_s) / 2.0);
+        middles.map(|time_s| (time_s, replicas.ready_at(time_s).map(f64::from))).collect()
+    });
+    ready.has_values().then_some(())?;
+    let e2el = timeline.slice_panel("Median E2EL", "ms", Merge::Mean, |slice| slice.metrics.e2el_ms.percentile(50.0));
+    timeline.figure(
+        "Replicas and latency",
+        "The engine pods that were ready, over what the client saw.",
+        vec![ready, timeline.tail_ttft(), e2el],
+    )
+}
+
 fn load_panels(timeline: &Timeline) -> Vec<Panel> {
     // A sliver of a last slice would give a wild rate.
     let throughput = |slice: &Window| (slice.is_complete || slice.start_s == 0.0).then_some(slice.output_throughput);

@@ -15,6 +15,7 @@ pub fn html(run: &Run, drawings: Vec<Drawing>) -> Result<String> {
     let subtitle = metadata.map(|metadata| [metadata.run_id.clone(), metadata.target.to_string()]).unwrap_or_default();
     let command = metadata.map(|metadata| metadata.command.clone()).filter(|command| !command.is_empty());
     let figures = drawings.into_iter().map(Block::Figure).chain(run.unreadable.iter().cloned().map(Block::Text));
+    let cost = run.summary.gpu_time().map(|time| Block::Text(format!("The run took {time}.")));
     let page = Page {
         title: run.name().into(),
         subtitle: subtitle.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" · "),
@@ -24,7 +25,11 @@ pub fn html(run: &Run, drawings: Vec<Drawing>) -> Result<String> {
             ("Comparisons", run.verdicts.iter().flat_map(comparison).collect()),
             (
                 "Cases",
-                [cases::grid(&run.summary), remarks(run)].into_iter().filter_map(Block::table_unless_empty).collect(),
+                [cases::grid(&run.summary), remarks(run)]
+                    .into_iter()
+                    .filter_map(Block::table_unless_empty)
+                    .chain(cost)
+                    .collect(),
             ),
             ("Figures", figures.collect()),
             ("What differed", provenance::differences(run)),

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::command_line::CommandLine;
 use super::{Manifest, Object, dynamo_graph};
+use crate::Aibrix;
 
 /// On a workload or its pod template: multiplies that role's simulated times.
 const SLOWDOWN: &str = "brixbench.aibrix.ai/simulated-slowdown";
@@ -18,7 +19,9 @@ pub struct Group<'a> {
     /// What the stack calls their role.
     role: Option<&'a str>,
     /// `None` where they are not a number.
-    replicas: Option<u64>,
+    pub replicas: Option<u64>,
+    /// Where their object names it, and no command does.
+    model: Option<&'a str>,
     metadata: &'a Value,
     containers: Vec<&'a Value>,
     /// What the containers get besides their own.
@@ -32,7 +35,7 @@ pub fn topology(manifest: &Manifest) -> Result<Topology> {
         for group in groups(object) {
             let command = CommandLine::of(&group.containers, &group.env);
             let label = group.metadata["labels"]["model.aibrix.ai/name"].as_str().map(String::from);
-            let model = label.or_else(|| command.model());
+            let model = label.or(group.model.map(Into::into)).or_else(|| command.model());
             topology.routing = topology.routing.or_else(|| command.routing());
             let is_engine = model.is_some() && !group.role.is_some_and(|role| role.eq_ignore_ascii_case("frontend"));
             let role = group.role(object, &command)?;
@@ -108,11 +111,30 @@ pub fn groups(object: &Object) -> Vec<Group<'_>> {
                 name,
                 role,
                 replicas: replicas(spec),
+                model: None,
                 metadata,
                 containers,
                 env,
             })
             .collect(),
+        "RayClusterFleet" => {
+            let head = Group::of(&object.name, replicas(spec), &spec["template"]["spec"]["headGroupSpec"]["template"]);
+            vec![Group { model: spec["template"]["metadata"]["labels"][Aibrix::MODEL_LABEL].as_str(), ..head }]
+        }
+        "LLMInferenceService" => {
+            let model = spec["model"]["name"].as_str().or(Some(&object.name));
+            let parts = match spec.get("prefill") {
+                Some(prefill) => vec![(Some("prefill"), prefill), (Some("decode"), spec)],
+                None => vec![(None, spec)],
+            };
+            let groups = parts.into_iter().map(|(role, part)| Group {
+                role,
+                model,
+                containers: part["template"]["containers"].as_array().into_iter().flatten().collect(),
+                ..Group::of(role.unwrap_or(&object.name), replicas(part), &Value::Null)
+            });
+            groups.collect()
+        }
         _ => Vec::new(),
     }
 }
@@ -122,7 +144,7 @@ impl<'a> Group<'a> {
         let metadata = &template["metadata"];
         let role = ["llm-d.ai/role", "role-name", "role"].iter().find_map(|label| metadata["labels"][label].as_str());
         let containers = template["spec"]["containers"].as_array().into_iter().flatten().collect();
-        Self { name, role, replicas, metadata, containers, env: Vec::new() }
+        Self { name, role, replicas, model: None, metadata, containers, env: Vec::new() }
     }
 
     fn role(&self, object: &Object, command: &CommandLine) -> Result<Role> {

@@ -110,7 +110,7 @@ impl Reader<'_, '_> {
             [line] if !spot.is_list() => shlex::split(line).ok_or_else(|| spot.error("a quote is not closed"))?,
             words => words.to_vec(),
         };
-        let mut words: Vec<_> = words.iter().map(|word| self.variables.fill(word)).collect();
+        let mut words: Vec<_> = words.iter().flat_map(|word| self.variables.fill_word(word)).collect();
         if let Some(syntax) = shell::syntax_in(&words) {
             self.warnings.push(spot.say(format!(
                 "`{syntax}` is shell syntax, and no shell reads this command; use `env`, or `sh -c '...'`"

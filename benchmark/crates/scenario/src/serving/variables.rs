@@ -5,21 +5,67 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use brixbench_store::redact;
 
+use crate::Overrides;
 use crate::matrix::Point;
-use crate::yaml::Spot;
+use crate::yaml::{Fill, Spot};
 
 pub struct Variables<'a> {
-    values: BTreeMap<&'a str, (&'a str, Spot<'a>)>,
+    values: BTreeMap<&'a str, Variable<'a>>,
     used: BTreeSet<&'a str>,
+    overrides: &'a Overrides,
+}
+
+struct Variable<'a> {
+    /// For a list, its words as a shell would read them.
+    text: String,
+    words: Option<Vec<String>>,
+    /// `None` for one of the command line, which need not be meant for this case.
+    declared: Option<Spot<'a>>,
+}
+
+impl<'a> Variable<'a> {
+    fn read(spot: &Spot<'a>, declared: Option<Spot<'a>>) -> Result<Self> {
+        if !spot.is_list() {
+            return Ok(Self { text: spot.text()?.into(), words: None, declared });
+        }
+        let words = spot.items().iter().map(|item| Ok(item.text()?.to_owned())).collect::<Result<Vec<_>>>()?;
+        let text = shlex::try_join(words.iter().map(String::as_str)).map_err(|error| spot.error(error))?;
+        Ok(Self { text, words: Some(words), declared })
+    }
+}
+
+impl Fill for Variables<'_> {
+    fn text(&mut self, text: &str) -> String {
+        self.fill(text)
+    }
+
+    fn words(&mut self, text: &str) -> Option<Vec<String>> {
+        let inside = text.strip_prefix("${")?.strip_suffix('}').filter(|inside| !inside.contains('}'))?;
+        let (name, variable) = self.values.get_key_value(inside.split('|').next()?)?;
+        let words = variable.words.clone()?;
+        self.used.insert(name);
+        Some(words)
+    }
 }
 
 impl<'a> Variables<'a> {
-    pub fn read(case: &Spot<'a>, point: &'a Point) -> Result<Self> {
-        let mut values = BTreeMap::new();
+    pub fn read(case: &Spot<'a>, point: &Point<'a>) -> Result<Self> {
+        let (mut values, overrides) = (BTreeMap::new(), point.overrides());
         for (name, spot) in case.key("variables").entries()?.into_iter().chain(point.variables()) {
-            values.insert(name, (spot.text()?, spot));
+            values.insert(name, Variable::read(&spot, Some(spot.clone()))?);
         }
-        Ok(Self { values, used: BTreeSet::new() })
+        for (key, spot) in overrides.entries() {
+            if let Some(name) = key.strip_prefix("variables.") {
+                let declared = values.remove(name).and_then(|old| old.declared);
+                values.insert(name, Variable::read(&spot, declared)?);
+            }
+        }
+        Ok(Self { values, used: BTreeSet::new(), overrides })
+    }
+
+    /// One argument of a command, or as many as its variable lists.
+    pub fn fill_word(&mut self, word: &str) -> Vec<String> {
+        self.words(word).unwrap_or_else(|| vec![self.fill(word)])
     }
 
     /// Replaces declared names only, so that a script's own `${VAR}` stays. No shell reads `${NAME|default}`, so that
@@ -42,27 +88,28 @@ impl<'a> Variables<'a> {
             Some((name, default)) if is_name(name) => (name, Some(default)),
             _ => (inside, None),
         };
-        let Some((name, (value, _))) = self.values.get_key_value(name) else { return default.map(Into::into) };
+        let Some((name, variable)) = self.values.get_key_value(name) else { return default.map(Into::into) };
         self.used.insert(name);
-        Some((*value).into())
+        Some(variable.text.clone())
     }
 
     /// A harmlessly named variable is a secret when it was filled into one.
     pub fn remember_secrets(&self) {
-        let values = self.values.values().map(|(value, _)| *value);
+        let values = self.values.values().map(|variable| variable.text.as_str());
         values.filter(|value| redact::is_part_of_secret(value)).for_each(redact::remember);
     }
 
     pub fn redacted(&self) -> impl Iterator<Item = (&str, String)> {
-        self.values.iter().map(|(name, (value, _))| (*name, redact::named(name, value)))
+        let used = self.values.iter().filter(|(name, _)| self.used.contains(*name));
+        used.map(|(name, variable)| (*name, redact::named(name, &variable.text)))
     }
 
     /// Otherwise two arms with different labels would run the same thing.
     pub fn refuse_unused(&self) -> Result<()> {
-        match self.values.iter().find(|(name, _)| !self.used.contains(*name)) {
-            Some((name, (_, spot))) => {
-                Err(spot.error(format!("`${{{name}}}` stands nowhere in the engine's definition")))
-            }
+        self.used.iter().for_each(|name| self.overrides.note_used(name));
+        let mut unused = self.values.iter().filter(|(name, _)| !self.used.contains(*name));
+        match unused.find_map(|(name, variable)| Some((name, variable.declared.as_ref()?))) {
+            Some((name, spot)) => Err(spot.error(format!("`${{{name}}}` stands nowhere in the engine's definition"))),
             None => Ok(()),
         }
     }

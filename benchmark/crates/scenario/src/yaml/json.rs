@@ -4,30 +4,62 @@ use serde_json::Value as Json;
 
 use super::{Entry, NULLS, Node, Spot, Value};
 
-impl Spot<'_> {
-    pub fn to_json(&self) -> Json {
-        self.to_json_with(&mut |_| None)
+/// Fills variables into a document.
+pub trait Fill {
+    /// The result stays one key or value, whatever it holds.
+    fn text(&mut self, text: &str) -> String;
+
+    /// What a value stands for, where it is just a variable that holds a list.
+    fn words(&mut self, _: &str) -> Option<Vec<String>> {
+        None
     }
 
-    /// `rewrite` may replace the text of each key and value. The result stays one key or value, whatever it holds.
-    pub fn to_json_with(&self, rewrite: &mut dyn FnMut(&str) -> Option<String>) -> Json {
-        self.node.map_or(Json::Null, |node| convert(node, rewrite))
+    /// Whether a filled value under this key is text, although it has no quotes.
+    fn keeps_text(&self, _key: &str) -> bool {
+        false
     }
 }
 
-fn convert(node: &Node, rewrite: &mut dyn FnMut(&str) -> Option<String>) -> Json {
+/// For a document without variables.
+pub struct AsWritten;
+
+impl Fill for AsWritten {
+    fn text(&mut self, text: &str) -> String {
+        text.into()
+    }
+}
+
+impl Spot<'_> {
+    pub fn to_json(&self) -> Json {
+        self.to_json_with(&mut AsWritten)
+    }
+
+    pub(crate) fn to_json_with(&self, fill: &mut dyn Fill) -> Json {
+        self.node.map_or(Json::Null, |node| convert(node, fill, false))
+    }
+}
+
+fn convert(node: &Node, fill: &mut dyn Fill, keeps_text: bool) -> Json {
     match &node.value {
-        Value::List(items) => items.iter().map(|item| convert(item, rewrite)).collect(),
+        Value::List(items) => {
+            let spliced = |item: &Node| match (convert(item, fill, keeps_text), &item.value) {
+                (Json::Array(words), Value::Scalar { .. }) => words,
+                (one, _) => vec![one],
+            };
+            items.iter().flat_map(spliced).collect()
+        }
         Value::Map(entries) => {
             let pair = |entry: &Entry| {
-                (rewrite(&entry.key).unwrap_or_else(|| entry.key.clone()), convert(&entry.node, rewrite))
+                let keeps_text = keeps_text || fill.keeps_text(&entry.key);
+                (fill.text(&entry.key), convert(&entry.node, fill, keeps_text))
             };
             entries.iter().map(pair).collect()
         }
-        Value::Scalar { text, plain } => {
-            let text = rewrite(text).unwrap_or_else(|| text.clone());
-            plain.then(|| typed(&text)).flatten().unwrap_or(Json::String(text))
-        }
+        Value::Scalar { text, plain } => fill.words(text).map(Json::from).unwrap_or_else(|| {
+            let filled = fill.text(text);
+            let is_typed = *plain && (filled == *text || !keeps_text);
+            is_typed.then(|| typed(&filled)).flatten().unwrap_or(Json::String(filled))
+        }),
     }
 }
 

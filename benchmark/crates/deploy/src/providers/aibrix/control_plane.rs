@@ -7,7 +7,6 @@ use brixbench_model::Phase;
 use brixbench_scenario::Aibrix;
 use brixbench_scenario::manifest::{Manifest, Object};
 use tokio::process::Command;
-use which::which;
 
 use super::layout::{ENVOY_LABELS, ENVOY_SYSTEM, GATEWAY, SYSTEM, containers};
 use super::rehearsal;
@@ -50,14 +49,6 @@ impl Chart {
     }
 }
 
-pub fn kustomize() -> Result<Command> {
-    let (program, verb) = if which("kustomize").is_ok() { ("kustomize", "build") } else { ("kubectl", "kustomize") };
-    ensure!(which(program).is_ok(), "it needs kustomize or kubectl for the source's overlays, and neither is on PATH");
-    let mut command = Command::new(program);
-    command.arg(verb);
-    Ok(command)
-}
-
 impl ControlPlane {
     pub async fn read(site: &Site, case: &Aibrix, source: Fetched) -> Result<Self> {
         let Some(tree) = source.tree else {
@@ -66,7 +57,10 @@ impl ControlPlane {
             return Ok(Self { dependencies: objects_in(&release.dependencies)?, core, overlays: Vec::new() });
         };
         let render = async |overlay: &str| {
-            let rendered = site.commands.run(kustomize()?.arg(overlay).current_dir(tree.folder.path())).await?;
+            let rendered = site
+                .commands
+                .run(Command::from(brixbench_scenario::kustomize()?).arg(overlay).current_dir(tree.folder.path()))
+                .await?;
             anyhow::Ok(Manifest::parse(Path::new(overlay), &rendered)?.objects)
         };
         let mut dependencies =

@@ -11,7 +11,7 @@ use k8s_openapi::Resource;
 use serde_json::Value;
 
 use crate::Site;
-use crate::cluster::{Deployment, Header, Meta, Pod, Pods};
+use crate::cluster::{Deployment, Header, Meta, Pod};
 
 const ACCEPT: &str = "BENCHMARK_SKIP_STORMSERVICE_PREFLIGHT=true";
 
@@ -22,7 +22,8 @@ pub async fn refuse(site: &Site) -> Result<()> {
     }
     // The controller finds a StormService's pods by its selector alone.
     let all = site.cluster.list_kind("orchestration.aibrix.ai/v1alpha1", "StormService", "").await?;
-    let others = all.iter().filter(|found| settings.reset || found.namespace() != site.stack.namespace);
+    let is_fresh = settings.reset && !site.inherits_engines();
+    let others = all.iter().filter(|found| is_fresh || found.namespace() != site.stack.namespace);
     let names: Vec<_> = others.map(Meta::full_name).collect();
     ensure!(
         names.is_empty(),
@@ -68,15 +69,10 @@ async fn other_pods(site: &Site, ours: &[Pod]) -> Result<Vec<String>> {
     namesakes::<Pod>(site, |found| ours.iter().any(|pod| pod.uid() == found.uid())).await
 }
 
+/// With those that an autoscaler has removed during the load.
 async fn own_pods(site: &Site) -> Result<Vec<Pod>> {
-    // Such as a RayClusterFleet, whose pods cannot be told from others of the namespace.
-    let is_unknown_workload = |object: &Object| {
-        let is_known = object.is_workload() || matches!(object.kind.as_str(), "Service" | "ModelAdapter");
-        !is_known && !models_in(&object.body).is_empty()
-    };
-    let whole = site.stack.manifest.objects.iter().any(is_unknown_workload);
-    let selections = if whole { vec![Pods::labelled(&site.stack.namespace, "")] } else { site.engine_pods() };
-    site.cluster.pods(&selections).await
+    let present = site.cluster.pods(&site.engine_pods()).await?;
+    Ok([present, site.lives.lock().pods()].concat())
 }
 
 /// The objects of a kind, in any namespace, that carry one of the case's model names.

@@ -1,0 +1,86 @@
+//! `engine.helm`. Helm only renders the chart, so its objects go the way of a manifest's.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+use brixbench_store::{files, redact};
+use serde_json::Value;
+
+use super::objects::{LastRead, output, rendered_name};
+use super::variables::Variables;
+use crate::locate;
+use crate::manifest::{Manifest, Object};
+use crate::yaml::{self, AsWritten, Fill, Spot};
+
+const DEFAULT_RELEASE: &str = "engine";
+
+pub fn render(spot: &Spot, namespace: &str, variables: &mut Variables, last: &mut LastRead) -> Result<Manifest> {
+    let mut filled = |key: &str| spot.key(key).text().ok().map(|text| variables.fill(text));
+    let (typed, release) = (filled("chart").unwrap_or_default(), filled("release").unwrap_or(DEFAULT_RELEASE.into()));
+    let repo = filled("repo");
+    let chart = locate::find(spot, &typed).filter(|_| repo.is_none()).unwrap_or(typed.into());
+    let mut flags = vec![format!("--namespace={namespace}"), "--include-crds".into(), "--skip-tests".into()];
+    flags.extend(repo.map(|url| format!("--repo={url}")));
+    flags.extend(filled("version").map(|version| format!("--version={version}")));
+    for (key, value) in spot.key("set").entries()? {
+        settings(key, &value, variables, &mut flags)?;
+    }
+    let mut values = Vec::new();
+    for file in spot.key("values").items() {
+        let path = locate::file_called(&file, &variables.fill(file.text()?))?;
+        values.extend(yaml::File::read(&path)?.documents().map(|document| document.to_json_with(variables)));
+    }
+    redact::learn(&(&flags, &values));
+
+    let name = rendered_name(Path::new(&redact::text(&chart.to_string_lossy())));
+    let key = format!("{chart:?} {release} {flags:?} {values:?}");
+    let file = last.get(key, || yaml::File::parse(&name, &template(&release, &chart, &flags, &values)?));
+    let mut manifest =
+        Manifest::filled(&name, file.map_err(|error| spot.error(format!("{error:#}")))?, &mut AsWritten)?;
+    manifest.objects.retain(is_installed);
+    Ok(Manifest { is_rendered: true, ..manifest })
+}
+
+/// Adds a flag for each value under `key`, so that a map changes only the keys that it names.
+fn settings(key: &str, value: &Spot, variables: &mut Variables, flags: &mut Vec<String>) -> Result<()> {
+    if value.is_map() && !value.entries()?.is_empty() {
+        let below = |(inner, value): (&str, Spot)| {
+            settings(&format!("{key}.{}", inner.replace('.', "\\.")), &value, variables, flags)
+        };
+        return value.entries()?.into_iter().try_for_each(below);
+    }
+    let value = match value.text() {
+        Ok(text) if variables.words(text).is_none() => {
+            let filled = variables.fill(text);
+            // A variable needs quotes between braces, so its value has to tell its type. `1.20` stays text.
+            let typed = serde_json::from_str(&filled).ok().filter(|it: &Value| it.is_number() || it.is_boolean());
+            let is_quoted = filled == text && value.to_json().is_string();
+            typed.filter(|it| !is_quoted && it.to_string().as_str() == filled).unwrap_or(filled.into())
+        }
+        _ => value.to_json_with(variables),
+    };
+    redact::learn(&serde_json::json!({key: value}));
+    // From JSON, Helm reads a whole number as a float, and prints a million as 1e+06.
+    flags.push(format!("--set{}={key}={value}", if value.is_i64() { "" } else { "-json" }));
+    Ok(())
+}
+
+fn template(release: &str, chart: &Path, flags: &[String], values: &[Value]) -> Result<String> {
+    let (mut helm, copies) = (Command::new("helm"), tempfile::tempdir()?);
+    helm.arg("template").args(flags);
+    for (index, document) in values.iter().enumerate() {
+        let path: PathBuf = copies.path().join(format!("{index}.json"));
+        files::write_json(&path, document)?;
+        helm.arg("--values").arg(path);
+    }
+    let text = output(helm.args(["--", release]).arg(chart))?;
+    // A registry's report of the download may come first.
+    Ok(text[text.find("---\n").unwrap_or(0)..].into())
+}
+
+/// A hook for an upgrade, a rollback or a deletion is no part of an installation.
+fn is_installed(object: &Object) -> bool {
+    let hooks = object.body["metadata"]["annotations"]["helm.sh/hook"].as_str();
+    hooks.is_none_or(|hooks| hooks.split(',').any(|hook| matches!(hook.trim(), "pre-install" | "post-install")))
+}
