@@ -20,7 +20,7 @@ pub struct Args {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Part {
-    /// The load client beside a peer and a reader that only discards (five minutes, two idle cores)
+    /// The load client beside a peer and a reader that only discards (fifteen minutes, two idle cores)
     #[cfg(target_os = "linux")]
     Load,
     /// Timeslice statistics beside numpy (two minutes, 5 GB of memory and 1.5 GB of disk)

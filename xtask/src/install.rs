@@ -95,6 +95,12 @@ pub fn vllm_client() -> Result<PathBuf> {
     Ok(cached("vllm", &[VLLM], |venv| python_environment(venv, &["--no-compile", VLLM]))?.join("bin/vllm"))
 }
 
+#[cfg(target_os = "linux")]
+pub fn aiperf() -> Result<PathBuf> {
+    let packages = ["aiperf==0.13.0"];
+    Ok(cached("aiperf", &packages, |venv| python_environment(venv, &packages))?.join("bin/aiperf"))
+}
+
 /// `PATH` with kubectl, helm, weed, prometheus-pushgateway, buildah and chromium on it.
 pub fn path_with_tools() -> Result<OsString> {
     system(&[("buildah", "buildah"), ("chromium", "chromium")])?;

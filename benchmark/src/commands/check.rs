@@ -2,6 +2,7 @@
 
 mod estimate;
 
+use brixbench_model::{Dataset, LoadOptions};
 use std::fmt::Write as _;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -33,9 +34,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ensure!(!files.is_empty(), "there is no *.yaml in {}", path.display());
         for file in files {
             let read = brixbench_scenario::read(&file)
-                .and_then(|scenario| crate::suite::check_datasets(&Vec::from_iter(&scenario.cases)).map(|()| scenario));
+                .and_then(|scenario| Ok((crate::suite::check_datasets(&Vec::from_iter(&scenario.cases))?, scenario)));
             match read {
-                Ok(scenario) => super::show(redact::scrub(&plan(&scenario, &on_cluster)?)),
+                Ok((warnings, scenario)) => {
+                    let warnings: String = warnings.iter().map(|warning| format!("  warning: {warning}\n")).collect();
+                    super::show(redact::scrub(&(plan(&scenario, &on_cluster)? + &warnings)));
+                }
                 Err(error) => code = brixbench_client::exit_code(Err(error)),
             }
         }
@@ -130,18 +134,35 @@ fn local(Processes { all, serves }: &Processes) -> String {
 }
 
 fn load(workload: &Workload) -> String {
-    let options = &workload.options;
+    let line = |(class, options): &(Option<&str>, LoadOptions)| match class {
+        Some(class) => format!("\n      {class}: {}", one_load(options)),
+        None => format!(" {}", one_load(options)),
+    };
+    let lines: String = workload.options.loads().iter().map(line).collect();
+    format!("{}, {}:{lines}", workload.kind.name(), workload.model().unwrap_or_default())
+}
+
+fn one_load(options: &LoadOptions) -> String {
     let (input, output) = options.typical_lengths();
-    let amount = options.duration.map_or(format!("{} requests", options.num_prompts), |seconds| format!("{seconds} s"));
+    let amount = match (options.duration_s(), options.dataset_name) {
+        (Some(seconds), _) => format!("{seconds} s"),
+        (None, Dataset::AgentTrace) if options.no_oversample => format!("up to {} sessions", options.num_prompts),
+        (None, _) if options.counts_sessions() => format!("{} sessions", options.num_prompts),
+        (None, _) => format!("{} requests", options.num_prompts),
+    };
     let prompts = match &options.dataset_path {
         Some(path) => format!("from {}", path.display()),
+        None if options.counts_sessions() => {
+            format!("of {} requests of about {input} + {output} tokens", options.turns())
+        }
         None => format!("of {input} + {output} tokens"),
     };
     let pace = match options.ramp_up_start_rps.zip(options.ramp_up_end_rps) {
         Some((start, end)) => format!("from {start} to {end}/s"),
         None if options.follows_trace_times() => "at the trace's times".into(),
+        None if !options.rate_schedule.is_empty() => format!("on a curve of up to {}/s", options.peak_rate()),
         None => format!("at {}/s", options.request_rate.0),
     };
     let cap = options.max_concurrency.map(|cap| format!(", at most {cap} at once")).unwrap_or_default();
-    format!("{}, {}: {amount} {prompts} {pace}{cap}", workload.kind.name(), workload.model().unwrap_or_default())
+    format!("{amount} {prompts} {pace}{cap}")
 }

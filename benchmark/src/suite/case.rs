@@ -147,9 +147,11 @@ fn announce(case: &Case, workload: &Workload, load: &Load, ui: &Ui) {
         ui.warn(Warning::Scenario(warning.clone()));
     }
     if let Some(simulation) = load.job.simulation.filter(|simulation| simulation.speedup > 1.0) {
-        let amount = match load.job.options.duration {
+        let loads = load.job.options.loads();
+        let noun = if loads.iter().all(|(_, load)| load.counts_sessions()) { "sessions" } else { "requests" };
+        let amount = match loads.iter().find_map(|(_, load)| load.duration_s()) {
             Some(_) => "a shorter time".into(),
-            None => format!("{} of {} requests", simulation.requests, simulation.original_requests),
+            None => format!("{} of {} {noun}", simulation.requests, simulation.original_requests),
         };
         ui.note(&format!("simulated at {} times the speed, with {amount}", simulation.speedup));
     }

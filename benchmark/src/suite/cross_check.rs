@@ -38,11 +38,20 @@ fn tokens(generated: Generated, metrics: &Metrics, load: &LoadOptions) -> Option
         return None;
     }
     // The engines also count the warm-up, the ready check and what failed midway.
-    let unmeasured = load.num_warmups as f64 + 1.0 + count(Metric::Failed);
-    let typical = if load.dataset_name.is_file() { LONGEST_WRITTEN_REPLY } else { load.typical_lengths().1.into() };
+    let loads = load.loads();
+    let unmeasured = loads.iter().map(|(_, load)| load.num_warmups as f64 + 1.0).sum::<f64>() + count(Metric::Failed);
+    let typical_of = |(_, load): &(_, LoadOptions)| match load.dataset_path {
+        Some(_) => LONGEST_WRITTEN_REPLY,
+        None => load.typical_lengths().1.into(),
+    };
+    let typical = loads.iter().map(typical_of).fold(0.0, f64::max);
     let longest = 2.0 * typical.max(client / completed);
     // A prefill engine makes one token of each request, and a health check may make one a second.
-    let extra = unmeasured * longest + completed + count(Metric::Duration) * generated.engines as f64;
+    // So does each agent of a session that is joined midway, and there are as many of those as are live at once.
+    let extra = unmeasured * longest
+        + completed
+        + count(Metric::MaxConcurrentRequests)
+        + count(Metric::Duration) * generated.engines as f64;
     let too_many = generated.tokens > client * (1.0 + TOLERANCE) + extra;
     // Some engines leave out a reply's first or last token.
     let too_few = generated.is_complete && generated.tokens < client * (1.0 - TOLERANCE) - completed;

@@ -16,11 +16,11 @@ pub fn broken_bounds<'a>(bounds: impl IntoIterator<Item = &'a Bound>, result: &C
         result.simulation.map_or(1.0, |simulation| simulation.requests as f64 / simulation.original_requests as f64);
     let broken = |Bound { metric, min, max }: &Bound| {
         let Some(value) = result.metrics.named(metric) else { return Some(Fault::NoValue(metric.clone())) };
-        let scale = match metric.parse::<Metric>().ok()?.unit() {
+        let scale = match Metric::of_key(metric).ok()?.unit() {
             Unit::Milliseconds => 1.0 / speedup,
             Unit::Seconds => share / speedup,
             Unit::RequestsPerSecond | Unit::TokensPerSecond => speedup,
-            Unit::Requests | Unit::Tokens => share,
+            Unit::Requests | Unit::Sessions | Unit::Tokens => share,
             Unit::Ratio => 1.0,
         };
         let (side, limit) = match (*min, *max) {

@@ -67,7 +67,10 @@ fn hash(
         keys.retain(|key, _| !brixbench_model::text::same_key(key, "matrix"));
     }
     let documents = paths.map(|path| documents(&path)).collect::<Result<Vec<_>>>()?;
-    let mut whole = json!([entry, case.sweep, documents, shape.get("dataset-path")]);
+    let of_classes = shape.iter().filter(|(flag, _)| flag.ends_with(".dataset-path")).map(|(_, file)| file.clone());
+    let mut parts = vec![entry, json!(case.sweep), json!(documents), json!(shape.get("dataset-path"))];
+    parts.extend(of_classes);
+    let mut whole = Value::Array(parts);
     redact::json(&mut whole);
     whole.sort_all_objects();
     Ok(hex::encode(&Sha256::digest(whole.to_string())[..8]))

@@ -47,6 +47,7 @@ fn client(case: &Case, settings: &Settings) -> ClientKind {
 /// What a scenario cannot know by itself: whether its load can be sent on this target.
 pub fn check(case: &Case, settings: &Settings) -> Result<()> {
     let Workload { not_native, options, path, .. } = &case.workload;
+    let loads = options.loads();
     if let Some(reason) = not_native.as_ref().filter(|_| client(case, settings) == ClientKind::Native) {
         bail!("{reason}");
     }
@@ -57,8 +58,8 @@ pub fn check(case: &Case, settings: &Settings) -> Result<()> {
     );
     if !is_in_pod(case, settings) {
         let real_tokenizer = options.tokenizer.as_deref().map(Path::new).filter(|_| !is_simulated(case, settings));
-        let mut needed =
-            options.dataset_path.as_deref().into_iter().chain(real_tokenizer.filter(|name| name.is_absolute()));
+        let datasets = loads.iter().filter_map(|(_, load)| load.dataset_path.as_deref());
+        let mut needed = datasets.chain(real_tokenizer.filter(|name| name.is_absolute()));
         if let Some(missing) = needed.find(|file| !file.exists()) {
             bail!("{}: {} does not exist on this machine", path.display(), missing.display());
         }
@@ -87,24 +88,28 @@ pub fn check(case: &Case, settings: &Settings) -> Result<()> {
             path.display()
         );
     }
-    let enough = options.max_concurrency.is_none_or(|cap| cap >= case.workload.clients);
+    let enough = loads.iter().filter_map(|(_, load)| load.max_concurrency).all(|cap| cap >= case.workload.clients);
     ensure!(enough, "{}: `concurrency` is less than `clients`", path.display());
     Ok(())
 }
 
-/// Reads each dataset that is on this machine, once for each way of reading it.
-pub fn check_datasets(cases: &[&Case]) -> Result<()> {
-    let mut seen = BTreeSet::new();
+/// Reads each dataset that is on this machine, once for each way of reading it, and gives the warnings about its rows.
+pub fn check_datasets(cases: &[&Case]) -> Result<BTreeSet<String>> {
+    let (mut seen, mut warnings) = (BTreeSet::new(), BTreeSet::new());
     for case in cases {
-        let options = &case.workload.options;
-        let Some(path) = options.dataset_path.as_ref().filter(|path| path.is_file()) else { continue };
-        let mut reading = options.load_shape();
-        reading.retain(|flag, _| !["request-rate", "max-concurrency", "burstiness", "seed"].contains(&flag.as_str()));
-        if seen.insert((path, serde_json::to_string(&reading)?)) {
-            brixbench_load::check_dataset(options, path).with_context(|| format!("case {}", case.name))?;
+        for (_, options) in case.workload.options.loads() {
+            let Some(path) = options.dataset_path.as_ref().filter(|path| path.exists()) else { continue };
+            let mut reading = options.load_shape();
+            reading
+                .retain(|flag, _| !["request-rate", "max-concurrency", "burstiness", "seed"].contains(&flag.as_str()));
+            if seen.insert((path.clone(), serde_json::to_string(&reading)?)) {
+                warnings.extend(
+                    brixbench_load::check_dataset(&options, path).with_context(|| format!("case {}", case.name))?,
+                );
+            }
         }
     }
-    Ok(())
+    Ok(warnings)
 }
 
 /// For what must differ between runs, so that none meets a prefix cache that another has warmed. It is never 0.
@@ -123,12 +128,17 @@ impl Load {
             job.options.tokenizer = Some(tokenizer::BUILTIN.into());
             // Only AIBrix reads this header, and the simulator would obey it for every stack.
             if !matches!(stack.provider, Provider::Aibrix(_)) {
-                job.options.routing_strategy = None;
-                job.options.header.retain(|header| !header.to_lowercase().starts_with("routing-strategy"));
+                job.options.change_all(|options| {
+                    options.routing_strategy = None;
+                    options.header.retain(|header| !header.to_lowercase().starts_with("routing-strategy"));
+                });
             }
             let has_header = matches!(stack.provider, Provider::Aibrix(_)) && workload.routing_strategy().is_some();
             if case.shares_engines && !has_header {
-                job.options.routing_strategy = simulated_topology(stack, workload).routing;
+                let routing = simulated_topology(stack, workload).routing;
+                job.options.change_all(|options| {
+                    options.routing_strategy = options.routing_strategy.take().or(routing.clone())
+                });
             }
         } else if client == ClientKind::Native {
             job.api_key = std::env::var("OPENAI_API_KEY").ok().filter(|key| !key.is_empty());
@@ -144,7 +154,7 @@ impl Load {
             _ => false,
         };
         if runs_simulator || case.engine_type.as_deref() == Some(SIMULATOR) {
-            let requests = job.options.num_prompts;
+            let requests = shrink::arrivals(&job.options);
             job.simulation.get_or_insert(Simulation { speedup: 1.0, requests, original_requests: requests });
         }
         if in_pod {

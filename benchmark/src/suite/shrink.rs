@@ -18,43 +18,87 @@ const TRACE_REQUESTS: u64 = 50;
 /// One speed for a whole scenario, so that its figures share their axes.
 pub fn speedup(scenario: &Scenario) -> f64 {
     let is_long = |case: &Case| {
-        let mut options = LoadOptions::clone(&case.workload.options);
-        options.request_rate = case.capacity.map_or(options.request_rate, |capacity| Rate(capacity.min_rate));
-        let Pace { lone_s, gap_s } = Pace::of(&options);
-        options.follows_trace_times()
-            || lone_s + options.duration.unwrap_or(gap_s * options.num_prompts as f64) > RUNS_WHOLE_S
+        case.workload.options.loads().into_iter().any(|(_, mut options)| {
+            options.request_rate = case.capacity.map_or(options.request_rate, |capacity| Rate(capacity.min_rate));
+            let Pace { lone_s, gap_s } = Pace::of(&options);
+            options.follows_trace_times()
+                || is_corpus(&options)
+                || lone_s + options.duration_s().unwrap_or(gap_s * options.num_prompts as f64) > RUNS_WHOLE_S
+        })
     };
     if scenario.cases.iter().filter(|case| case.serving.stack().is_some()).any(is_long) { SPEEDUP } else { 1.0 }
 }
 
 pub fn shrink(workload: &Workload, speedup: f64) -> (LoadOptions, Simulation) {
     let mut options = LoadOptions::clone(&workload.options);
-    let original_requests = options.num_prompts;
+    let original_requests = arrivals(&options);
     if speedup > 1.0 {
-        let Pace { lone_s, gap_s } = Pace::of(&options);
-        let fitting =
-            if options.follows_trace_times() { TRACE_REQUESTS } else { ((BUDGET_S * speedup - lone_s) / gap_s) as u64 };
-        options.num_prompts = original_requests.min(fitting.max(MIN_REQUESTS));
-        options.num_warmups = options.num_warmups.min(options.num_prompts.div_ceil(MIN_REQUESTS));
-        if options.dataset_name == Dataset::PrefixRepetition && options.num_prompts < original_requests {
-            // Each prefix must still repeat.
-            let most = u32::try_from(options.num_prompts.div_ceil(8)).unwrap_or(u32::MAX);
-            options.prefix_repetition_num_prefixes = options.prefix_repetition_num_prefixes.min(most);
-            options.num_prompts -= options.num_prompts % u64::from(options.prefix_repetition_num_prefixes);
-        }
-        options.duration = options.duration.map(|seconds| (seconds / speedup).min(BUDGET_S));
-        options.request_rate.0 *= speedup;
-        options.ramp_up_start_rps = options.ramp_up_start_rps.map(|rate| rate * speedup);
-        options.ramp_up_end_rps = options.ramp_up_end_rps.map(|rate| rate * speedup);
-        options.timed_trace_sec_multiplier /= speedup;
-        options.multi_turn_delay_ms /= speedup;
-        options.goodput.iter_mut().for_each(|limit| limit.ms /= speedup);
+        // One share for all classes, so that they overlap as they would.
+        let share = options.loads().iter().map(|(_, load)| fitting_share(load, speedup)).fold(1.0, f64::min);
+        options.change_all(|load| {
+            shorten(load, share, speedup);
+            hasten(load, speedup);
+        });
         if !workload.options.is_set("slice-duration") {
             options.slice_duration /= speedup;
         }
     }
-    let simulation = Simulation { speedup, requests: options.num_prompts, original_requests };
+    let simulation = Simulation { speedup, requests: arrivals(&options), original_requests };
     (options, simulation)
+}
+
+/// Over all classes.
+pub fn arrivals(options: &LoadOptions) -> u64 {
+    options.loads().iter().map(|(_, load)| load.num_prompts).sum()
+}
+
+fn is_corpus(options: &LoadOptions) -> bool {
+    options.dataset_name == Dataset::AgentTrace && !options.generates_agents()
+}
+
+fn fitting_share(options: &LoadOptions, speedup: f64) -> f64 {
+    let Pace { lone_s, gap_s } = Pace::of(options);
+    match options.duration_s() {
+        Some(seconds) => BUDGET_S * speedup / seconds,
+        None if is_corpus(options) => 1.0,
+        None if options.follows_trace_times() => TRACE_REQUESTS as f64 / options.num_prompts as f64,
+        None => ((BUDGET_S * speedup - lone_s) / gap_s).floor().max(MIN_REQUESTS as f64) / options.num_prompts as f64,
+    }
+}
+
+fn shorten(options: &mut LoadOptions, share: f64, speedup: f64) {
+    let original = options.num_prompts;
+    options.num_prompts = original.min(((original as f64 * share).round() as u64).max(MIN_REQUESTS));
+    options.num_warmups = options.num_warmups.min(options.num_prompts.div_ceil(MIN_REQUESTS));
+    if options.dataset_name == Dataset::PrefixRepetition && options.num_prompts < original {
+        // Each prefix must still repeat.
+        let most = u32::try_from(options.num_prompts.div_ceil(8)).unwrap_or(u32::MAX);
+        options.prefix_repetition_num_prefixes = options.prefix_repetition_num_prefixes.min(most);
+        options.num_prompts -= options.num_prompts % u64::from(options.prefix_repetition_num_prefixes);
+    }
+    options.duration = options.duration.map(|seconds| seconds * share);
+    options.rate_schedule.iter_mut().for_each(|point| point.seconds *= share);
+    // One recorded session may last for hours.
+    if is_corpus(options) && options.duration_s().is_none() {
+        options.duration = Some(BUDGET_S * speedup);
+        options.max_concurrency.get_or_insert(options.num_prompts.try_into().unwrap_or(u32::MAX));
+    }
+}
+
+fn hasten(options: &mut LoadOptions, speedup: f64) {
+    options.duration = options.duration.map(|seconds| seconds / speedup);
+    options.request_rate.0 *= speedup;
+    options.ramp_up_start_rps = options.ramp_up_start_rps.map(|rate| rate * speedup);
+    options.ramp_up_end_rps = options.ramp_up_end_rps.map(|rate| rate * speedup);
+    for point in &mut options.rate_schedule {
+        (point.seconds, point.rate) = (point.seconds / speedup, point.rate * speedup);
+    }
+    options.timed_trace_sec_multiplier /= speedup;
+    options.multi_turn_delay_ms /= speedup;
+    if matches!(options.dataset_name, Dataset::Requests | Dataset::AgentTrace) {
+        options.time_scale /= speedup;
+    }
+    options.goodput.iter_mut().for_each(|limit| limit.ms /= speedup);
 }
 
 /// On one engine, in the model's own time.
@@ -69,7 +113,8 @@ impl Pace {
         let engine = Topology { roles: vec![Role::new("engine", Stage::Both, 1)], ..Default::default() };
         let ((input, output), turns) = (options.typical_lengths(), f64::from(options.turns()));
         let time = |output| brixbench_sim::service_time(&engine, input, output).as_secs_f64() * turns;
-        let lone_s = time(output) + (turns - 1.0) * options.multi_turn_delay_ms / 1e3;
+        let think_ms = if options.generates_agents() { options.agent_think_ms } else { options.multi_turn_delay_ms };
+        let lone_s = time(output) + (turns - 1.0) * think_ms / 1e3;
         let ramp = options.ramp_up_start_rps.zip(options.ramp_up_end_rps).map(|(start, end)| (start * end).sqrt());
         let arrivals = 1.0 / ramp.unwrap_or(options.request_rate.0);
         let slots = options.max_concurrency.map_or(0.0, |cap| lone_s / f64::from(cap));

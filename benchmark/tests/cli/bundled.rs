@@ -34,7 +34,13 @@ fn the_bundled_scenarios_check_without_a_warning() {
 
 #[rstest]
 fn comparisons_use_the_native_client_and_carry_a_proof(
-    #[values("aibrix-batching-comparison", "aibrix-routing-comparison", "kv-transfer-backends", "stack-comparison")]
+    #[values(
+        "agent-routing-comparison",
+        "aibrix-batching-comparison",
+        "aibrix-routing-comparison",
+        "kv-transfer-backends",
+        "stack-comparison"
+    )]
     scenario: &str,
 ) {
     for Case { name, workload, expect, .. } in cases(scenario) {
@@ -94,4 +100,14 @@ fn a_plain_service_gets_a_connection_for_each_request() {
     for case in ["vllm-baseline", "stack-comparison", "sandbox-smoke"].into_iter().flat_map(cases) {
         assert!(case.workload.options.connection_per_request, "{}", case.name);
     }
+}
+
+/// A generated length is at most one and a half times its mean.
+#[test]
+fn the_longest_agent_session_fits_the_engines_context() {
+    let case = &cases("agent-routing-comparison")[0];
+    let it = &case.workload.options;
+    let drawn = it.agent_input_len + it.agent_turns * (it.agent_growth_len + it.agent_output_len);
+    assert_contains(&case.serving.stack().unwrap().manifest.objects[0].body.to_string(), "--max-model-len=16384");
+    assert!(it.agent_system_len + drawn * 3 / 2 < 16384);
 }

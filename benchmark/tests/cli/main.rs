@@ -25,3 +25,4 @@ mod secrets;
 mod sharing;
 mod sim;
 mod stored;
+mod traffic;

@@ -177,6 +177,43 @@ fn several_clients_share_one_schedule_and_get_the_tokenizer_uploaded() {
 
 #[test]
 #[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
+fn several_clients_share_each_class_and_get_its_files_uploaded() {
+    let sandbox = Sandbox::in_foreign_namespace();
+    let classes = "classes:
+  agents: {dataset-name: agent_trace, dataset-path: Corpus, num-prompts: 4}
+  log: {dataset-name: requests, dataset-path: a/rows.jsonl}
+  other: {dataset-name: requests, dataset-path: b/rows.jsonl}";
+    sandbox.edit(WORKLOAD, "kind: native", &format!("kind: native\nclients: 2\n{classes}"));
+    let turns =
+        r#"[{"t": 0, "in": 64, "out": 2, "hash_ids": [0]}, {"t": 0.1, "in": 128, "out": 2, "hash_ids": [0, 1]}]"#;
+    for name in ["A b", "a-B"] {
+        sandbox.write(
+            &format!("Corpus/{name}.json"),
+            &format!(r#"{{"id": "{name}", "block_size": 64, "requests": {turns}}}"#),
+        );
+    }
+    sandbox.write("a/rows.jsonl", &"{\"prompt\": \"a\", \"max_tokens\": 2}\n".repeat(3));
+    sandbox.write("b/rows.jsonl", &"{\"input\": \"b\", \"max_output_tokens\": 2}\n".repeat(5));
+    sandbox.run().exits(0);
+
+    let classes = &sandbox.result("sandbox")["metrics"]["classes"];
+    assert_eq!(["agents", "log", "other"].map(|class| classes[class]["completed"].as_u64()), [8, 3, 5].map(Some));
+    let records =
+        sandbox.good_records(RECORDS).into_iter().filter(|record| record.scheduled_ns >= 0 && record.turn == 1);
+    let mut sessions: Vec<_> = records.map(|record| (record.id, record.client, record.session.unwrap())).collect();
+    sessions.sort();
+    assert_eq!(
+        sessions,
+        [(0, 0, "A b"), (1, 1, "a-B"), (2, 0, "A b"), (3, 1, "a-B")].map(|(id, client, name)| (
+            id,
+            client,
+            name.to_owned()
+        ))
+    );
+}
+
+#[test]
+#[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
 fn the_vllm_client_gets_its_arguments_as_a_list_and_its_results_become_records() {
     let sandbox = Sandbox::in_foreign_namespace();
     sandbox.edit(

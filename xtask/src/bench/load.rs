@@ -1,5 +1,7 @@
 //! The load client beside a peer and beside the floor. Each runs in turn on one core, with the simulator on another.
 
+mod agents;
+mod corpus;
 mod first_request;
 mod floor;
 mod process;
@@ -38,6 +40,8 @@ enum Case {
     Paced,
     ManyStreams,
     FirstRequest,
+    Agents,
+    AgentsBesideAiperf,
 }
 
 #[derive(Clone, Copy)]
@@ -104,6 +108,8 @@ pub fn run(args: LoadArgs) -> Result<()> {
             Case::Paced => bench.streaming("Paced", PACED, 1.25)?,
             Case::ManyStreams => bench.many_streams()?,
             Case::FirstRequest => bench.first_request()?,
+            Case::Agents => bench.agents()?,
+            Case::AgentsBesideAiperf => bench.agents_beside_aiperf()?,
         }
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! The JSON of one event, as OpenAI-compatible servers send it.
+//! The JSON of one event, as servers of completions and chat send it. The other APIs' events are put in this form.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -7,12 +7,15 @@ use serde::Deserialize;
 use serde::de::{Deserializer, IgnoredAny, SeqAccess, Visitor};
 use serde_json::Value;
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub struct Chunk<'a> {
     #[serde(borrow, rename = "choices")]
     pub choice: Option<FirstChoice<'a>>,
     pub usage: Option<Usage>,
-    error: Option<Value>,
+    pub(crate) error: Option<Value>,
+    /// The reply is whole with it.
+    #[serde(skip)]
+    pub is_last: bool,
     /// Older vLLM and SGLang send `{"object": "error", "message": ...}`.
     #[serde(borrow)]
     object: Option<Text<'a>>,
@@ -51,6 +54,9 @@ pub struct Delta<'a> {
 
 #[derive(Deserialize)]
 pub struct ToolCall {
+    /// Which of a reply's calls this is a piece of.
+    pub index: Option<Value>,
+    pub id: Option<Value>,
     pub function: Option<Function>,
 }
 
@@ -60,7 +66,7 @@ pub struct Function {
     pub arguments: Option<Value>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize)]
 pub struct Usage {
     pub prompt_tokens: Option<u32>,
     pub completion_tokens: Option<u32>,
@@ -68,6 +74,30 @@ pub struct Usage {
     pub completion_tokens_details: Option<CompletionDetails>,
     /// DeepSeek's name for `cached_tokens`.
     pub prompt_cache_hit_tokens: Option<u32>,
+    #[serde(skip)]
+    pub prompt_parts: PromptParts,
+}
+
+/// `/v1/messages` counts a prompt in three parts, and an event may tell any of them.
+#[derive(Clone, Copy, Default)]
+pub struct PromptParts {
+    pub uncached: Option<u32>,
+    pub read_from_cache: Option<u32>,
+    pub written_to_cache: Option<u32>,
+}
+
+impl PromptParts {
+    pub fn sum(self) -> u32 {
+        [self.uncached, self.read_from_cache, self.written_to_cache].into_iter().flatten().fold(0, u32::saturating_add)
+    }
+
+    pub fn over(self, earlier: Self) -> Self {
+        Self {
+            uncached: self.uncached.or(earlier.uncached),
+            read_from_cache: self.read_from_cache.or(earlier.read_from_cache),
+            written_to_cache: self.written_to_cache.or(earlier.written_to_cache),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -80,14 +110,49 @@ pub struct CompletionDetails {
     pub reasoning_tokens: Option<u32>,
 }
 
+pub(crate) fn object<'a, T: Deserialize<'a>>(data: &'a [u8]) -> Result<T, String> {
+    let text = std::str::from_utf8(data).map_err(|_| "it is not UTF-8")?;
+    // serde would take an array for the fields in order.
+    if !text.starts_with('{') {
+        return Err("it is not a JSON object".into());
+    }
+    serde_json::from_str(text).map_err(|error| error.to_string())
+}
+
+impl<'a> Delta<'a> {
+    /// An empty text is no token in the APIs whose events are typed, since their servers hold back half a character.
+    pub(crate) fn answer(text: Option<Text<'a>>) -> Self {
+        Self { content: text.filter(|text| !text.0.is_empty()), ..Self::default() }
+    }
+
+    pub(crate) fn thought(text: Option<Text<'a>>) -> Self {
+        Self { reasoning: text, ..Self::default() }
+    }
+
+    pub(crate) fn call_opening(index: Option<Value>, id: Option<Value>, name: Option<String>) -> Self {
+        let function = Some(Function { name, arguments: None });
+        Self { tool_calls: Some(vec![ToolCall { index, id, function }]), ..Self::default() }
+    }
+
+    pub(crate) fn call_arguments(index: Option<Value>, text: Option<Text>) -> Self {
+        let arguments = text.map(|text| String::from_utf8_lossy(&text.0).into());
+        let function = Some(Function { name: None, arguments });
+        Self { tool_calls: Some(vec![ToolCall { index, id: None, function }]), ..Self::default() }
+    }
+}
+
 impl<'a> Chunk<'a> {
-    pub(crate) fn parse(data: &'a [u8]) -> Result<Self, String> {
-        let text = std::str::from_utf8(data).map_err(|_| "it is not UTF-8")?;
-        // serde would take an array for the fields in order.
-        if !text.starts_with('{') {
-            return Err("it is not a JSON object".into());
-        }
-        serde_json::from_str(text).map_err(|error| error.to_string())
+    pub(crate) fn of_delta(delta: Delta<'a>) -> Self {
+        Self { choice: Some(FirstChoice(Choice { delta: Some(delta), ..Choice::default() })), ..Self::default() }
+    }
+
+    pub(crate) fn of_finish(finish_reason: Option<Text<'a>>) -> Self {
+        Self { choice: Some(FirstChoice(Choice { finish_reason, ..Choice::default() })), ..Self::default() }
+    }
+
+    pub(crate) fn of_error(error: Option<Value>, data: &[u8]) -> Self {
+        let error = error.filter(|error| !is_blank(error)).unwrap_or_else(|| message_of(data).into());
+        Self { error: Some(error), ..Self::default() }
     }
 
     /// The server's message, if this chunk, parsed from `data`, reports an error.
@@ -102,7 +167,7 @@ impl<'a> Chunk<'a> {
 
 /// The server's message, if `body` is one of the usual JSON errors.
 pub fn error_in(body: &[u8]) -> Option<String> {
-    Chunk::parse(body.trim_ascii()).ok()?.error(body)
+    object::<Chunk>(body.trim_ascii()).ok()?.error(body)
 }
 
 /// The message in what is known to be an error, be it JSON or plain text.

@@ -3,6 +3,9 @@
 //! Internal to brixbench: this API may change in any release.
 
 pub mod chunk;
+mod messages;
+pub mod prompt;
+mod responses;
 pub mod sse;
 
 use serde_json::{Value, json};
@@ -14,14 +17,32 @@ use self::chunk::Chunk;
 pub enum Api {
     Completions,
     Chat,
+    /// OpenAI's `/v1/responses`.
+    Responses,
+    /// Anthropic's `/v1/messages`.
+    Messages,
 }
 
 impl Api {
+    pub const ALL: [Self; 4] = [Self::Completions, Self::Chat, Self::Responses, Self::Messages];
+
     /// Where requests go, unless `--endpoint` says otherwise.
     pub const fn path(self) -> &'static str {
         match self {
             Self::Completions => "/v1/completions",
             Self::Chat => "/v1/chat/completions",
+            Self::Responses => "/v1/responses",
+            Self::Messages => "/v1/messages",
+        }
+    }
+
+    /// Its name as a value of `--backend`.
+    pub const fn backend(self) -> &'static str {
+        match self {
+            Self::Completions => "openai",
+            Self::Chat => "openai-chat",
+            Self::Responses => "openai-responses",
+            Self::Messages => "anthropic-messages",
         }
     }
 
@@ -31,39 +52,67 @@ impl Api {
         if path.ends_with("/chat/completions") {
             return Some(Self::Chat);
         }
-        path.ends_with(Self::Completions.path()).then_some(Self::Completions)
+        Self::ALL.into_iter().find(|api| path.ends_with(api.path()))
+    }
+
+    /// Whether the server puts a chat template around the prompt.
+    pub fn has_roles(self) -> bool {
+        self != Self::Completions
+    }
+
+    /// Whether a stream ends with an event of its own, and not with `[DONE]`.
+    pub fn has_last_event(self) -> bool {
+        matches!(self, Self::Responses | Self::Messages)
     }
 
     /// The body's key for the most tokens to generate.
     pub fn length_key(self) -> &'static str {
         match self {
-            Self::Completions => "max_tokens",
+            Self::Completions | Self::Messages => "max_tokens",
             Self::Chat => "max_completion_tokens",
+            Self::Responses => "max_output_tokens",
         }
     }
 
-    /// The body's key and value for `history`, which alternates between user and assistant, and ends with the user.
-    pub fn prompt(self, system: Option<&str>, history: &[String]) -> (&'static str, Value) {
-        let turns = ["user", "assistant"].into_iter().cycle().zip(history.iter().map(String::as_str));
-        let messages = system.map(|text| ("system", text)).into_iter().chain(turns);
+    /// The body's keys that hold the prompt, in the order in which a model reads them. The last is required.
+    pub fn prompt_keys(self) -> &'static [&'static str] {
         match self {
-            Self::Completions => ("prompt", messages.map(|(_, text)| text).collect::<Vec<_>>().join("\n").into()),
-            // Every server takes a string, and only some a list of parts.
-            Self::Chat => ("messages", messages.map(|(role, text)| json!({"role": role, "content": text})).collect()),
+            Self::Completions => &["prompt"],
+            Self::Chat => &["messages"],
+            Self::Responses => &["instructions", "input"],
+            Self::Messages => &["system", "messages"],
+        }
+    }
+
+    pub fn prompt_key(self) -> &'static str {
+        self.prompt_keys().last().copied().unwrap_or_default()
+    }
+
+    /// The headers that the API asks for besides a bearer token, which vLLM and most gateways want on every route.
+    pub fn headers(self, key: Option<&str>) -> Vec<(&'static str, &str)> {
+        match self {
+            Self::Messages => {
+                [("anthropic-version", "2023-06-01")].into_iter().chain(Some("x-api-key").zip(key)).collect()
+            }
+            Self::Completions | Self::Chat | Self::Responses => Vec::new(),
         }
     }
 
     pub fn read_event(self, data: &[u8]) -> Result<Chunk<'_>, String> {
         match self {
             // The two differ only in where a choice holds its text.
-            Self::Completions | Self::Chat => Chunk::parse(data),
+            Self::Completions | Self::Chat => chunk::object(data),
+            Self::Responses => responses::read(data),
+            Self::Messages => messages::read(data),
         }
     }
 
     /// The smallest request that makes a model generate.
     pub fn probe_body(self, model: &str) -> Value {
-        let (prompt_key, prompt) = self.prompt(None, &["Hello".into()]);
-        json!({"model": model, "stream": true, prompt_key: prompt, self.length_key(): 2})
+        let prompt = if self.has_roles() { json!([{"role": "user", "content": "Hello"}]) } else { json!("Hello") };
+        // OpenAI refuses fewer than 16 there.
+        let tokens = if self == Self::Responses { 16 } else { 2 };
+        json!({"model": model, "stream": true, self.prompt_key(): prompt, self.length_key(): tokens})
     }
 
     /// Whether a whole response, streamed or not, is the model's reply.

@@ -9,7 +9,7 @@ use std::sync::{Arc, mpsc};
 use anyhow::{Context, Result, bail, ensure};
 use brixbench_load::Control;
 use brixbench_model::agent::{self, State, Status};
-use brixbench_model::{LoadJob, Note};
+use brixbench_model::{LoadJob, LoadOptions, Note};
 use brixbench_store::{files, redact};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
@@ -103,10 +103,10 @@ impl Agent {
             }
             path => {
                 let Some(name) = path.strip_prefix(agent::FILES) else { bail!("there is no {path}") };
-                ensure!(name == files::slug(name), "`{name}` is not a plain file name");
-                let folder = self.folder.join(agent::FILES.trim_matches('/'));
-                fs::create_dir_all(&folder)?;
-                let mut file = File::options().create(true).write(true).truncate(false).open(folder.join(name))?;
+                ensure!(name.splitn(2, '/').all(|part| part == files::slug(part)), "`{name}` is not a plain file name");
+                let path = self.folder.join(agent::FILES.trim_matches('/')).join(name);
+                path.parent().map_or(Ok(()), fs::create_dir_all)?;
+                let mut file = File::options().create(true).write(true).truncate(false).open(path)?;
                 file.seek(offset)?;
                 file.write_all(body)?;
             }
@@ -122,6 +122,7 @@ impl Agent {
         }
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
+            options: agent::options_of(&LoadOptions::default()).into_keys().collect(),
             now: Timestamp::now(),
             state: shared.state.clone(),
             progress: self.control.progress(),

@@ -3,6 +3,7 @@
 //! Internal to brixbench: this API may change in any release.
 
 mod agent;
+mod classes;
 mod load;
 mod summary;
 

@@ -14,11 +14,15 @@ use clap::{Arg, ArgAction, ArgMatches, Command, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::classes::Typed;
+
 const EXAMPLES: &str = "\
 Examples:
   brixbench load --base-url http://127.0.0.1:8000 --num-prompts 200 --max-concurrency 16
   brixbench load --backend openai-chat --model Qwen/Qwen3-8B --request-rate 8 --duration 60 --save-result
   brixbench load --backend openai-chat --dataset-name sharegpt --dataset-path sharegpt.json --multi-turn
+  brixbench load --backend openai-chat --dataset-name agent_trace --num-prompts 32 --max-concurrency 8
+  brixbench load --duration 60 --class chat='--request-rate 8' --class batch='--max-concurrency 32'
 
 OPENAI_API_KEY is sent as a bearer token.
 Exit codes: 0 a valid result, 1 an invalid one, 2 bad input, 130 interrupted.";
@@ -34,9 +38,9 @@ const PLAIN_LINE_EVERY: Duration = Duration::from_secs(10);
 #[command(after_help = EXAMPLES)]
 pub struct LoadArgs {
     #[command(flatten)]
-    options: Box<LoadOptions>,
-    /// Changes how prompts begin, so that they miss the server's cache [default: random; 0 for sharegpt and custom,
-    /// which sends them as written]
+    options: Typed,
+    /// Changes how prompts begin, so that they miss the server's cache [default: random; 0 for sharegpt, custom
+    /// and requests, which sends them as written]
     #[arg(long, help_heading = "Prompts")]
     salt: Option<u64>,
     #[command(flatten)]
@@ -70,8 +74,10 @@ impl clap::FromArgMatches for VllmOnlyFlags {
 }
 
 pub fn run(args: LoadArgs) -> Result<ExitCode> {
-    let LoadArgs { options, salt, vllm_only: VllmOnlyFlags } = args;
-    let is_written = matches!(options.dataset_name, Dataset::Sharegpt | Dataset::Custom);
+    let LoadArgs { options: Typed(options), salt, vllm_only: VllmOnlyFlags } = args;
+    let is_file =
+        |load: &LoadOptions| matches!(load.dataset_name, Dataset::Sharegpt | Dataset::Custom | Dataset::Requests);
+    let is_written = options.loads().iter().all(|(_, load)| is_file(load));
     let fresh = || jiff::Timestamp::now().as_microsecond().unsigned_abs();
     let salt = salt.unwrap_or_else(|| if is_written { 0 } else { fresh() });
     let job = LoadJob { api_key: std::env::var("OPENAI_API_KEY").ok(), salt, ..LoadJob::new(*options) };
@@ -137,6 +143,8 @@ fn default_name(options: &LoadOptions, time: &str) -> String {
     let label = options.label.clone().unwrap_or_else(|| name_of(options.backend));
     let rate = match (options.ramp_up_strategy, options.ramp_up_start_rps, options.ramp_up_end_rps) {
         (Some(strategy), Some(start), Some(end)) => format!("ramp-up-{}-{start}qps-{end}qps", name_of(strategy)),
+        _ if !options.classes.is_empty() => "classes".into(),
+        _ if !options.rate_schedule.is_empty() => format!("schedule-{:?}qps", options.peak_rate()),
         _ => format!("{:?}qps", options.request_rate.0),
     };
     let cap = options.max_concurrency.map(|cap| format!("-concurrency{cap}")).unwrap_or_default();
@@ -191,7 +199,11 @@ impl Display {
         let bar = if options.disable_tqdm { ProgressBar::hidden() } else { ProgressBar::new(1) };
         bar.set_style(ProgressStyle::with_template("{bar:16} {wide_msg}")?);
         let last_line = (bar.is_hidden() && !options.disable_tqdm).then(Instant::now);
-        Ok(Self { bar, duration: options.duration, last_line })
+        Ok(Self {
+            bar,
+            duration: options.loads().iter().filter_map(|(_, load)| load.duration_s()).reduce(f64::max),
+            last_line,
+        })
     }
 
     fn draw(&mut self, control: &Control) {

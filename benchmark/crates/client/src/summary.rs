@@ -1,6 +1,6 @@
 //! One case's figures for a terminal.
 
-use brixbench_model::{Latency, Metric, Statistic, display};
+use brixbench_model::{Beside, Latency, Metric, Metrics, Statistic, display};
 use brixbench_stats::Analysis;
 
 const TOTALS: &[(&str, Metric)] = &[
@@ -9,6 +9,8 @@ const TOTALS: &[(&str, Metric)] = &[
     ("Duration", Metric::Duration),
     ("Input tokens", Metric::TotalInputTokens),
     ("  cached", Metric::TotalCachedTokens),
+    ("  cached, as a share", Metric::CachedTokenShare),
+    ("  by an ideal cache", Metric::IdealCachedTokenShare),
     ("Output tokens", Metric::TotalOutputTokens),
     ("  per chunk", Metric::TokensPerChunk),
     ("Offered rate", Metric::OfferedRequestRate),
@@ -21,6 +23,8 @@ const TOTALS: &[(&str, Metric)] = &[
     ("Total token throughput", Metric::TotalTokenThroughput),
     ("Peak concurrency", Metric::MaxConcurrentRequests),
     ("Connections", Metric::Connections),
+    ("Sessions", Metric::Sessions),
+    ("  completed", Metric::SessionsCompleted),
 ];
 
 pub fn summary(analysis: &Analysis) -> String {
@@ -29,21 +33,16 @@ pub fn summary(analysis: &Analysis) -> String {
     if header.simulation.is_some() {
         lines.push(display::SIMULATED.to_owned());
     }
-    for &(label, metric) in TOTALS {
-        if let Some(value) = metrics.number(metric) {
-            lines.push(format!("{label:<28}{:>11} {}", display::number(value), metric.unit().symbol()));
+    lines.extend(figures(metrics, &header.options.metric_percentiles));
+    for (name, class) in metrics.classes() {
+        lines.push(format!("\nClass {name}"));
+        lines.extend(figures(&class, &header.options.metric_percentiles));
+        for Beside { class: other, quiet, busy, .. } in class.beside() {
+            if let (Some(quiet), Some(busy)) = (quiet.median_ttft_ms, busy.median_ttft_ms) {
+                let (quiet, busy) = (display::number(quiet), display::number(busy));
+                lines.push(format!("Median TTFT is {quiet} ms while {other} is quiet, and {busy} ms while it is busy"));
+            }
         }
-    }
-
-    let percents = header.options.metric_percentiles.iter().filter(|percent| **percent != 50.0);
-    let mut statistics = vec![Statistic::Mean, Statistic::Median];
-    statistics.extend(percents.copied().map(Statistic::Percentile));
-    let headings: String = statistics.iter().map(|statistic| format!("{:>11}", statistic.to_string())).collect();
-    lines.push(format!("\n{:<28}{headings}", "Latency, ms"));
-    for latency in Latency::all().filter(|latency| metrics.contains_key(&latency.mean().to_string())) {
-        let values = statistics.iter().map(|&statistic| metrics.number(Metric::Latency(statistic, latency)));
-        let cells: String = values.map(|value| format!("{:>11}", display::or_dash(value, display::number))).collect();
-        lines.push(format!("{:<28}{cells}", latency.name()));
     }
 
     let errors = metrics.error_counts().into_iter();
@@ -55,4 +54,25 @@ pub fn summary(analysis: &Analysis) -> String {
     }
     lines.extend(remarks.iter().map(|remark| display::one_line(remark)));
     lines.iter().flat_map(|line| [line.trim_end(), "\n"]).collect()
+}
+
+fn figures(metrics: &Metrics, percents: &[f64]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for &(label, metric) in TOTALS {
+        if let Some(value) = metrics.number(metric) {
+            lines.push(format!("{label:<28}{:>11} {}", display::number(value), metric.unit().symbol()));
+        }
+    }
+
+    let percents = percents.iter().filter(|percent| **percent != 50.0);
+    let mut statistics = vec![Statistic::Mean, Statistic::Median];
+    statistics.extend(percents.copied().map(Statistic::Percentile));
+    let headings: String = statistics.iter().map(|statistic| format!("{:>11}", statistic.to_string())).collect();
+    lines.push(format!("\n{:<28}{headings}", "Latency, ms"));
+    for latency in Latency::all().filter(|latency| metrics.contains_key(&latency.mean().to_string())) {
+        let values = statistics.iter().map(|&statistic| metrics.number(Metric::Latency(statistic, latency)));
+        let cells: String = values.map(|value| format!("{:>11}", display::or_dash(value, display::number))).collect();
+        lines.push(format!("{:<28}{cells}", latency.name()));
+    }
+    lines
 }

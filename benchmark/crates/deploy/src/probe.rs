@@ -178,6 +178,9 @@ pub fn headers(job: &LoadJob) -> Result<HeaderMap> {
     if let Some(key) = &job.api_key {
         headers.insert(AUTHORIZATION, format!("Bearer {key}").parse()?);
     }
+    for (name, value) in job.options.api().headers(job.api_key.as_deref()) {
+        headers.insert(name, value.parse()?);
+    }
     let routing = job.options.routing_strategy.as_deref().map(|strategy| ("routing-strategy", strategy));
     for (name, value) in job.options.header.iter().filter_map(|header| header.split_once('=')).chain(routing) {
         headers.insert(name.trim().parse::<HeaderName>()?, value.trim().parse()?);

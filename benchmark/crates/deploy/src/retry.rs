@@ -54,11 +54,10 @@ impl Outage {
             kube::Error::Api(_) => {}
             kube::Error::SerdeError(_) | kube::Error::BuildRequest(_) | kube::Error::HttpError(_) => return false,
             // The identity provider may be away, or the user may log in again.
-            kube::Error::Service(cause) if cause.is::<LoginExpired>() => {
-                if self.since.is_none() {
-                    ui.note(&format!("trying again, since {cause}"));
-                }
+            kube::Error::Service(cause) if cause.is::<LoginExpired>() && self.since.is_none() => {
+                ui.note(&format!("trying again, since {cause}"));
             }
+            kube::Error::Service(cause) if cause.is::<LoginExpired>() => {}
             _ if self.last_unreachable.replace(Instant::now()).is_none() => {
                 ui.note("lost the connection to the API server; trying again");
             }

@@ -13,6 +13,8 @@ use crate::clock;
 pub struct Control {
     pub(crate) stop: CancellationToken,
     state: Arc<Mutex<State>>,
+    /// Begins each line that is said through this handle.
+    subject: String,
 }
 
 #[derive(Default)]
@@ -49,12 +51,17 @@ impl Control {
         std::mem::take(&mut self.state.lock().notes)
     }
 
+    /// A handle whose lines name a class.
+    pub(crate) fn of_class(&self, class: Option<&str>) -> Self {
+        Self { subject: class.map(|class| format!("class {class}: ")).unwrap_or_default(), ..self.clone() }
+    }
+
     pub(crate) fn note(&self, note: impl Into<String>) {
-        self.state.lock().notes.push(Note::Plain(note.into()));
+        self.state.lock().notes.push(Note::Plain(self.subject.clone() + &note.into()));
     }
 
     pub(crate) fn warn(&self, warning: impl Into<String>) {
-        self.state.lock().notes.push(Note::Warning(warning.into()));
+        self.state.lock().notes.push(Note::Warning(self.subject.clone() + &warning.into()));
     }
 
     pub(crate) fn begin(&self, zero: i64, planned: Option<u64>) {

@@ -1,15 +1,17 @@
-//! Sends a plan of conversations on time and within the concurrency cap.
+//! Sends a plan of sessions on time and within the concurrency cap.
 //!
 //! The calling thread keeps the schedule: it makes each prompt ahead of its time, sleeps, waits for a slot and hands
-//! the conversation to a lane. A lane is a thread with its own event loop and connections, and shares no socket.
+//! the session to a lane. A lane is a thread with its own event loop and connections, and shares no socket.
 
 mod addresses;
+mod chain;
 mod connection;
 mod exchange;
 mod lane;
 mod pulse;
 mod socket;
 
+use std::collections::VecDeque;
 use std::num::NonZero;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
@@ -23,17 +25,21 @@ use tokio_util::sync::CancellationToken;
 
 use self::addresses::Addresses;
 use self::lane::{Admission, Freed, Lane};
-use crate::request::Template;
+use crate::request::{Place, Request, Template};
 use crate::response::Texts;
 use crate::server::Server;
-use crate::workload::Turn;
+use crate::session::{Recorded, Session};
 use crate::{Control, clock};
 
 const MAX_LANES: usize = 8;
 /// One lane serves this many streams with ease, and fewer threads wake less often.
 const STREAMS_PER_LANE: u64 = 256;
-/// Conversations that are made but not yet started, in each lane.
+/// Sessions that are made but not yet started, in each lane.
 const LANE_BACKLOG: usize = 64;
+/// Arrivals that are made while there is time to spare, so that a burst of long prompts is not held up by their making.
+const LOOK_AHEAD: usize = 4;
+/// How long before its time a request's making must begin.
+const MAKING_NS: i64 = 5 * clock::MS;
 /// How soon a waiting dispatcher notices a stop.
 const STOP_POLL: Duration = Duration::from_millis(50);
 
@@ -44,10 +50,10 @@ pub struct Settings {
     pub keep_headers: Arc<[String]>,
     pub stall_timeout_ns: i64,
     pub request_timeout_ns: i64,
-    pub keeps_connections: bool,
-    pub think_ns: i64,
+
     pub quick_ack: bool,
     pub client: u32,
+    pub class: Option<String>,
     /// This client's share of `--max-concurrency`.
     pub cap: Option<u64>,
     pub control: Control,
@@ -63,7 +69,7 @@ struct Shared {
 pub struct Arrival {
     pub id: u64,
     pub time_ns: i64,
-    pub turns: Vec<Turn>,
+    pub session: Session,
 }
 
 /// What the times of a plan mean.
@@ -77,10 +83,25 @@ pub enum Pacing {
     Until(i64),
 }
 
+/// One stretch of a load.
+#[derive(Clone, Copy)]
+pub struct Stint {
+    pub phase: RequestPhase,
+    pub pacing: Pacing,
+    /// No later turn of a session starts after this.
+    pub cutoff_ns: Option<i64>,
+}
+
+impl Stint {
+    pub const WARMUP: Self = Self { phase: RequestPhase::Warmup, pacing: Pacing::AllAtOnce, cutoff_ns: None };
+}
+
 /// A record whose times are still those of [`clock`].
 pub struct Finished {
     pub record: Record,
     pub texts: Texts,
+    /// A recorded body whose length the server did not tell.
+    pub uncounted: Option<Recorded>,
 }
 
 pub struct Engine {
@@ -111,12 +132,29 @@ impl Engine {
     /// Returns when every request has ended, each with one message to `finished`.
     pub fn send(
         &self,
-        phase: RequestPhase,
-        pacing: Pacing,
+        stint: Stint,
         plan: impl Iterator<Item = Arrival>,
         finished: Sender<Finished>,
         stop: &CancellationToken,
     ) {
+        let Stint { phase, pacing, .. } = stint;
+        let template = &self.shared.settings.template;
+        let mut plan = plan.map(|arrival| {
+            let place = Place::first_of(phase, arrival.id, &arrival.session, 0);
+            let opening = arrival.session.opening().map(|turn| template.render(place, &[], turn));
+            (arrival, opening)
+        });
+        let mut made = VecDeque::<(Arrival, Option<Request>)>::new();
+        let next = move || {
+            let has_time = |(first, _): &(Arrival, _)| first.time_ns - clock::now() > MAKING_NS;
+            while made.len() < LOOK_AHEAD
+                && made.front().is_none_or(has_time)
+                && let Some(arrival) = plan.next()
+            {
+                made.push_back(arrival);
+            }
+            made.pop_front()
+        };
         let (free, freed) = mpsc::channel();
         let cap = self.shared.settings.cap;
         let mut slots = Slots { unused: cap.unwrap_or(u64::MAX), freed, lanes: self.lanes.len() };
@@ -124,10 +162,10 @@ impl Engine {
             let start = |lane| {
                 let (admit, admissions) = tokio::sync::mpsc::channel(LANE_BACKLOG);
                 let (finished, free) = (finished.clone(), cap.map(|_| free.clone()));
-                (admit, scope.spawn(move || Lane::serve(lane, phase, admissions, finished, free, stop)))
+                (admit, scope.spawn(move || Lane::serve(lane, stint, admissions, finished, free, stop)))
             };
             let lanes: Vec<_> = self.lanes.iter().map(start).collect();
-            for Arrival { id, time_ns, turns } in plan {
+            for (Arrival { id, time_ns, session }, opening) in std::iter::from_fn(next) {
                 let Some((lane, freed_ns)) = wait_until(time_ns, stop).and_then(|()| slots.take(stop)) else { break };
                 let admitted_ns = match pacing {
                     Pacing::Timed => Some(freed_ns.map_or(time_ns, |freed_ns| freed_ns.max(time_ns))),
@@ -136,7 +174,7 @@ impl Engine {
                 };
                 let scheduled_ns = (!matches!(pacing, Pacing::Until(_))).then_some(time_ns);
                 let (admit, thread) = &lanes[lane];
-                if admit.blocking_send(Admission { id, scheduled_ns, admitted_ns, turns }).is_err() {
+                if admit.blocking_send(Admission { id, scheduled_ns, admitted_ns, session, opening }).is_err() {
                     break;
                 }
                 thread.thread().unpark();

@@ -18,7 +18,6 @@ const FLUSH_EVERY: Duration = Duration::from_millis(200);
 pub struct Recorder {
     pub tokenizer: Tokenizer,
     pub keeps_text: bool,
-
     pub control: Control,
 }
 
@@ -32,7 +31,8 @@ impl Recorder {
                 Ok(finished) => {
                     let record = self.complete(finished, zero_ns);
                     if let Some(failure) = record.failure.as_ref().filter(|failure| seen.insert(failure.class)) {
-                        self.control.warn(format!("request {} failed: {}", record.id, failure.message));
+                        let class = record.class.as_ref().map(|class| format!(" of class {class}")).unwrap_or_default();
+                        self.control.warn(format!("request {}{class} failed: {}", record.id, failure.message));
                     }
                     batch.push(record);
                     if batch.len() == 4096 {
@@ -49,7 +49,10 @@ impl Recorder {
     }
 
     pub fn complete(&self, finished: Finished, zero_ns: i64) -> Record {
-        let Finished { mut record, texts } = finished;
+        let Finished { mut record, texts, uncounted } = finished;
+        if let Some(recorded) = uncounted.filter(|_| record.failure.is_none()) {
+            record.input_tokens = self.tokenizer.estimate_prompt(&recorded);
+        }
         if record.tokens_estimated && record.first_token_ns.is_some() {
             record.output_tokens = self.tokenizer.estimate_reply(&texts, record.itl_us.len() as u32 + 1);
         }

@@ -1,21 +1,26 @@
 //! The bytes of a request.
 
+mod body;
+
 use anyhow::{Result, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use brixbench_api::Api;
-use brixbench_model::{JsonObject, LoadJob, LoadOptions, LoraAssignment};
+use brixbench_model::{LoadOptions, LoraAssignment, RequestPhase};
 use brixbench_store::redact;
 use percent_encoding::percent_decode_str;
 use rand::RngExt;
 use serde_json::json;
 use url::{Position, Url};
 
+pub use self::body::Exchanged;
+use self::body::Members;
 use crate::seed::{self, Purpose};
+use crate::session::{Prompt, Session, Turn};
 
-/// The headers that every request to the job's server carries, by lower-case name.
-pub fn headers(job: &LoadJob) -> Result<Vec<(String, String)>> {
-    let url = Url::parse(&job.options.server())?;
+/// The headers of every request in `api`, by lower-case name.
+pub fn headers(options: &LoadOptions, api_key: Option<&str>, api: Api) -> Result<Vec<(String, String)>> {
+    let url = Url::parse(&options.server())?;
     let mut headers = Vec::<(String, String)>::new();
     let mut set = |name: &str, value: &str| {
         let name = name.trim().to_lowercase();
@@ -27,124 +32,152 @@ pub fn headers(job: &LoadJob) -> Result<Vec<(String, String)>> {
     set("accept", "*/*");
     set("accept-encoding", "identity");
     set("content-type", "application/json");
-    if let Some(key) = job.api_key.as_deref().map(str::trim).filter(|key| !key.is_empty()) {
+    let key = api_key.map(str::trim).filter(|key| !key.is_empty());
+    if let Some(key) = key {
         ensure!(!key.contains(char::is_control), "the API key holds a control character");
         set("authorization", &format!("Bearer {key}"));
+    }
+    for (name, value) in api.headers(key) {
+        set(name, value);
     }
     if !url.username().is_empty() || url.password().is_some() {
         let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
         let login: Vec<u8> = percent_decode_str(&login).collect();
         set("authorization", &format!("Basic {}", BASE64_STANDARD.encode(login)));
     }
-    if job.options.connection_per_request {
+    if options.connection_per_request {
         set("connection", "close");
     }
-    if let Some(strategy) = &job.options.routing_strategy {
+    if let Some(strategy) = &options.routing_strategy {
         set("routing-strategy", strategy);
     }
-    for (name, value) in job.options.header.iter().filter_map(|header| header.split_once('=')) {
+    for (name, value) in options.header.iter().filter_map(|header| header.split_once('=')) {
         set(name, value);
     }
     // Servers quote requests in their errors.
     redact::learn(&headers.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>());
-    redact::options(&job.options);
+    redact::options(options);
     Ok(headers)
+}
+
+/// Which request of a load something is.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub phase: RequestPhase,
+    pub id: u64,
+    /// The session's.
+    pub key: u64,
+    pub chain: u32,
+    pub parent: Option<u32>,
+    pub turn: u32,
+}
+
+impl Place {
+    pub fn first_of(phase: RequestPhase, id: u64, session: &Session, chain: usize) -> Self {
+        let (parent, turn) = (session.chains[chain].parent, session.chains[chain].first_turn);
+        Self { phase, id, key: session.key, chain: chain as u32, parent, turn }
+    }
+
+    fn request_id(self) -> String {
+        let phase = if self.phase == RequestPhase::Warmup { "warmup-" } else { "" };
+        let part = |name: &str, number: u32| if number == 0 { String::new() } else { format!("-{name}{number}") };
+        format!("{phase}{}{}{}", self.id, part("chain", self.chain), part("turn", self.turn))
+    }
+
+    /// A child has a name of its own, or affinity routing would make false hot spots.
+    fn name_of(self, chain: u32) -> String {
+        if chain == 0 { format!("{:016x}", self.key) } else { format!("{:016x}-{chain}", self.key) }
+    }
+}
+
+pub struct Request {
+    pub api: Api,
+    pub bytes: Vec<u8>,
 }
 
 /// All that requests share, encoded once.
 pub struct Template {
-    /// The request line and the fixed headers.
-    head: String,
+    /// In the order of [`Api::ALL`], since recorded requests may be in any.
+    routes: Vec<Route>,
+    /// Of the prompts that the client writes.
+    api: Api,
     /// `None` where the user has set the header.
     id_prefix: Option<String>,
-    pub api: Api,
-    /// Where requests go.
-    pub path: String,
-    /// The limit on a reply is the one that [`Self::render`] is given.
+    session_header: Option<String>,
+    parent_header: Option<String>,
+    pub keeps_connections: bool,
+    /// The limit on a reply is the turn's own.
     pub sets_length: bool,
     /// As JSON strings: the model, or its adapters. Empty where `--extra-body` has the key.
     models: Vec<String>,
     /// Assigns adapters at random where set, and in turn otherwise.
     adapter_seed: Option<u64>,
-    /// `None` where `--extra-body` has the key.
-    length_key: Option<&'static str>,
-    /// The body's fixed members, each with a comma after it.
-    members: String,
+}
+
+struct Route {
+    /// The request line and the fixed headers.
+    head: String,
+    path: String,
+    members: Members,
 }
 
 impl Template {
-    pub fn new(options: &LoadOptions, model: &str, headers: &[(String, String)]) -> Result<Self> {
-        let url = Url::parse(&(options.server() + &options.endpoint))?;
-        let mut head = format!("POST {} HTTP/1.1\r\n", &url[Position::BeforePath..Position::AfterQuery]);
-        head.extend(headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")));
+    pub fn new(options: &LoadOptions, model: &str, api_key: Option<&str>, class: Option<&str>) -> Result<Self> {
+        let route = |api: Api| -> Result<Route> {
+            let url = Url::parse(&(options.server() + &options.endpoint_for(api)))?;
+            let mut head = format!("POST {} HTTP/1.1\r\n", &url[Position::BeforePath..Position::AfterQuery]);
+            head.extend(headers(options, api_key, api)?.iter().map(|(name, value)| format!("{name}: {value}\r\n")));
+            Ok(Route { head, path: url.path().into(), members: Members::new(options, api) })
+        };
+        let headers = headers(options, api_key, options.api())?;
         let id_prefix =
             options.request_id_prefix.clone().unwrap_or_else(|| format!("bench-{:08x}-", rand::random::<u32>()));
-
-        let api = options.api();
-        let is_free = |key: &&str| options.extra_body.as_ref().is_none_or(|extra| !extra.contains_key(*key));
+        let id_prefix = id_prefix + &class.map(|class| format!("{class}-")).unwrap_or_default();
         let models = match &options.lora_modules[..] {
-            _ if !is_free(&"model") => Vec::new(),
+            _ if options.extra_body.as_ref().is_some_and(|extra| extra.contains_key("model")) => Vec::new(),
             [] => vec![json!(options.served_model_name.as_deref().unwrap_or(model)).to_string()],
             adapters => adapters.iter().map(|adapter| json!(adapter).to_string()).collect(),
         };
+        let closes = |(name, value): &(String, String)| name == "connection" && value.eq_ignore_ascii_case("close");
         Ok(Self {
-            head,
-            path: url.path().into(),
-            sets_length: !options.overrides_output_len(),
+            routes: Api::ALL.into_iter().map(route).collect::<Result<_>>()?,
+            api: options.api(),
             id_prefix: headers.iter().all(|(name, _)| name != "x-request-id").then_some(id_prefix),
-            api,
+            session_header: options.session_header.clone(),
+            parent_header: options.parent_session_header.clone(),
+            keeps_connections: !headers.iter().any(closes),
+            sets_length: !options.overrides_output_len(),
             models,
             adapter_seed: (options.lora_assignment == LoraAssignment::Random).then_some(options.seed),
-            length_key: Some(api.length_key()).filter(is_free),
-            members: members(options).iter().map(|(key, value)| format!("{}:{value},", json!(key))).collect(),
         })
     }
 
-    pub fn render(
-        &self,
-        position: u64,
-        request_id: &str,
-        system: Option<&str>,
-        history: &[String],
-        max_tokens: u32,
-    ) -> Vec<u8> {
-        let mut body = String::from("{");
-        if !self.models.is_empty() {
-            let count = self.models.len() as u64;
-            let draw = |seed| seed::rng(Purpose::Adapter, &[seed, position]).random_range(0..count);
-            let model = &self.models[self.adapter_seed.map_or(position % count, draw) as usize];
-            body += &format!("\"model\":{model},");
-        }
-        if let Some(key) = self.length_key {
-            body += &format!("\"{key}\":{max_tokens},");
-        }
-        body += &self.members;
-        let (key, prompt) = self.api.prompt(system, history);
-        body += &format!("\"{key}\":{prompt}}}");
-        let id = self.id_prefix.as_ref().map(|prefix| format!("x-request-id: {prefix}{request_id}\r\n"));
-        format!("{}{}content-length: {}\r\n\r\n{body}", self.head, id.unwrap_or_default(), body.len()).into_bytes()
+    pub fn path(&self, api: Api) -> &str {
+        &self.routes[api as usize].path
     }
-}
 
-fn members(options: &LoadOptions) -> JsonObject {
-    let default_penalty = (options.api() == Api::Completions).then_some(1.0);
-    let flags = [
-        ("stream", json!(true)),
-        ("stream_options", json!({"include_usage": true})),
-        ("ignore_eos", json!(options.ignore_eos.then_some(true))),
-        ("logprobs", json!(options.logprobs)),
-        ("chat_template_kwargs", json!(options.chat_template_kwargs.as_ref().filter(|_| options.api() == Api::Chat))),
-        ("temperature", json!(options.temperature)),
-        ("top_p", json!(options.top_p)),
-        ("top_k", json!(options.top_k)),
-        ("min_p", json!(options.min_p)),
-        ("frequency_penalty", json!(options.frequency_penalty)),
-        ("presence_penalty", json!(options.presence_penalty)),
-        ("repetition_penalty", json!(options.repetition_penalty.or(default_penalty))),
-    ];
-    let mut members: JsonObject = flags.into_iter().map(|(key, value)| (key.into(), value)).collect();
-    members.extend(options.extra_body.clone().unwrap_or_default());
-    // So a null in `--extra-body` removes a key that a strict server refuses.
-    members.retain(|_, value| !value.is_null());
-    members
+    /// `history` is what the chain has said and been answered so far.
+    pub fn render(&self, place: Place, history: &[Exchanged], turn: &Turn) -> Request {
+        let api = if let Prompt::Recorded(recorded) = &turn.prompt { recorded.api } else { self.api };
+        let Route { head, members, .. } = &self.routes[api as usize];
+        let mut head = head.clone();
+        let own = [
+            self.id_prefix.as_ref().map(|prefix| ("x-request-id", format!("{prefix}{}", place.request_id()))),
+            self.session_header.as_deref().map(|name| (name, place.name_of(place.chain))),
+            self.parent_header.as_deref().zip(place.parent.map(|parent| place.name_of(parent))),
+        ];
+        head.extend(own.into_iter().flatten().map(|(name, value)| format!("{name}: {value}\r\n")));
+        let mut body = Vec::with_capacity(body::likely_bytes(history, turn));
+        members.write(self.model(place.id), history, turn, &mut body);
+        head += &format!("content-length: {}\r\n\r\n", body.len());
+        let mut bytes = body;
+        bytes.splice(..0, head.bytes());
+        Request { api, bytes }
+    }
+
+    fn model(&self, position: u64) -> Option<&str> {
+        let count = Some(self.models.len() as u64).filter(|count| *count > 0)?;
+        let draw = |seed| seed::rng(Purpose::Adapter, &[seed, position]).random_range(0..count);
+        Some(&self.models[self.adapter_seed.map_or(position % count, draw) as usize])
+    }
 }

@@ -2,7 +2,9 @@
 //!
 //! Nothing here does I/O or reads a clock, and the result does not depend on how the bytes are split.
 
+mod calls;
 mod http;
+mod pattern;
 mod reply;
 
 use std::sync::Arc;
@@ -23,7 +25,7 @@ const MAX_MESSAGE_CHARS: usize = 500;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     Streaming,
-    /// `[DONE]` has come, but not yet the end of the HTTP body.
+    /// The last event has come, but not yet the end of the HTTP body.
     Trailing,
     Ended,
 }
@@ -82,7 +84,7 @@ impl Response {
         outcome.unwrap_or_else(|failure| self.fail(failure));
     }
 
-    /// Ends the response. After `[DONE]` it has succeeded all the same.
+    /// Ends the response. After the last event it has succeeded all the same.
     pub fn fail(&mut self, failure: Failure) {
         if self.stage == Stage::Streaming {
             self.failure = Some(failure);
@@ -150,7 +152,7 @@ impl Response {
 
     fn end_body(&mut self) -> Result<(), Failure> {
         if self.stage == Stage::Streaming {
-            self.reply.check_end(self.events.unfinished())?;
+            self.reply.check_end(self.api, self.events.unfinished())?;
         }
         self.stage = Stage::Ended;
         Ok(())

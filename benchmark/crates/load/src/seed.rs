@@ -13,10 +13,20 @@ pub enum Purpose {
     Salt,
     Prefix,
     Words,
+    Session,
+    Sheet,
+    Agents,
+    Start,
+    Class,
 }
 
 /// A generator with a fixed algorithm, unlike rand's default ones.
 pub fn rng(purpose: Purpose, address: &[u64]) -> Xoshiro256PlusPlus {
     let start = Xoshiro256PlusPlus::seed_from_u64(purpose as u64);
     address.iter().fold(start, |mut rng, part| Xoshiro256PlusPlus::seed_from_u64(rng.next_u64() ^ part))
+}
+
+/// One number for an address.
+pub fn number(purpose: Purpose, address: &[u64]) -> u64 {
+    rng(purpose, address).next_u64()
 }

@@ -13,6 +13,7 @@ use url::{Host, Url};
 
 use crate::tls::{self, Trust};
 
+#[derive(Clone)]
 pub struct Server {
     /// Looked up once, so that no request's time holds a lookup.
     pub addresses: Vec<SocketAddr>,

@@ -7,11 +7,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use brixbench_store::files::{self, MIB};
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 pub(crate) use self::words::Words;
 use crate::Control;
 use crate::response::Texts;
+use crate::session::Recorded;
 
 /// The name of the tokenizer that makes one token of each word.
 pub const BUILTIN: &str = "builtin";
@@ -127,6 +129,17 @@ impl Tokenizer {
             // Real tokens are shorter than words.
             words => words.unwrap_or(0).max(token_events),
         }
+    }
+
+    /// The length of a recorded prompt that the server did not count. Its chat template is not in it.
+    pub fn estimate_prompt(&self, recorded: &Recorded) -> u32 {
+        let body: Value = serde_json::from_str(recorded.body.get()).unwrap_or_default();
+        let mut text = body.get("tools").map(Value::to_string).unwrap_or_default();
+        for key in recorded.api.prompt_keys() {
+            brixbench_api::prompt::visit_texts(&body[key], &mut |part| text.extend(["\n", part]));
+        }
+        let ids = body["prompt"].as_array().into_iter().flatten().filter(|id| id.is_number()).count();
+        self.count(text.trim_start()).unwrap_or(0) + ids as u32
     }
 
     pub fn words(&self) -> Result<Words> {

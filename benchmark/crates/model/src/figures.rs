@@ -1,5 +1,6 @@
 //! A case's figures.
 
+use crate::options::split_class;
 use derive_more::{Deref, DerefMut};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -12,6 +13,9 @@ const INVALID_REASONS: &str = "invalid_reasons";
 const ERRORS_BY_CLASS: &str = "errors_by_class";
 const ERROR_MESSAGES: &str = "error_messages";
 const MEETS_SLO: &str = "meets_slo";
+const CLASSES: &str = "classes";
+const BY_TURN: &str = "by_turn";
+const BESIDE: &str = "beside";
 
 /// `bench_results.json` without its per-request arrays.
 ///
@@ -27,6 +31,42 @@ pub struct ErrorCount {
     pub count: u64,
 }
 
+/// The successes at one position in their conversations or, far into them, at several.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TurnFigures {
+    /// They were sent by other agents than their sessions' main ones.
+    pub of_children: bool,
+    /// From 0.
+    pub first_turn: u32,
+    pub last_turn: u32,
+    #[serde(flatten)]
+    pub figures: GroupFigures,
+}
+
+/// A class's successes, by how many requests of another class were in flight when each was sent.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Beside {
+    /// The other class.
+    pub class: String,
+    /// It is quiet up to this many, which is half of its peak.
+    pub quiet_up_to: u64,
+    pub quiet: GroupFigures,
+    pub busy: GroupFigures,
+}
+
+/// Of some successes.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GroupFigures {
+    pub completed: usize,
+    pub mean_input_tokens: Option<f64>,
+    pub mean_output_tokens: Option<f64>,
+    pub cached_token_share: Option<f64>,
+    pub ideal_cached_token_share: Option<f64>,
+    pub median_ttft_ms: Option<f64>,
+    pub p99_ttft_ms: Option<f64>,
+    pub median_tpot_ms: Option<f64>,
+}
+
 impl Metrics {
     pub fn number(&self, metric: Metric) -> Option<f64> {
         self.named(&metric.to_string())
@@ -34,7 +74,10 @@ impl Metrics {
 
     /// For a key that a user chose, or that only repeats a setting.
     pub fn named(&self, key: &str) -> Option<f64> {
-        self.get(key)?.as_f64()
+        match split_class(key) {
+            (Some(class), rest) if !self.contains_key(key) => self.get(CLASSES)?.get(class)?.get(rest)?.as_f64(),
+            _ => self.get(key)?.as_f64(),
+        }
     }
 
     pub fn set(&mut self, metric: Metric, value: impl Serialize) {
@@ -86,6 +129,38 @@ impl Metrics {
 
     pub fn set_meets_slo(&mut self, meets: bool) {
         self.insert(MEETS_SLO.into(), meets.into());
+    }
+
+    /// The figures of each class, in the workload's order.
+    pub fn classes(&self) -> Vec<(String, Self)> {
+        let classes = self.get(CLASSES).and_then(Value::as_object).into_iter().flatten();
+        classes.filter_map(|(name, figures)| Some((name.clone(), Self(figures.as_object()?.clone())))).collect()
+    }
+
+    pub fn set_class(&mut self, name: &str, figures: Self) {
+        let classes = self.entry(CLASSES).or_insert(Value::Null);
+        // `--metadata` may have taken the key.
+        if !classes.is_object() {
+            *classes = json!({});
+        }
+        classes[name] = figures.0.into();
+    }
+
+    pub fn by_turn(&self) -> Vec<TurnFigures> {
+        self.read(BY_TURN).unwrap_or_default()
+    }
+
+    pub fn set_by_turn(&mut self, turns: &[TurnFigures]) {
+        self.insert(BY_TURN.into(), json!(turns));
+    }
+
+    /// Of a class's figures.
+    pub fn beside(&self) -> Vec<Beside> {
+        self.read(BESIDE).unwrap_or_default()
+    }
+
+    pub fn set_beside(&mut self, others: &[Beside]) {
+        self.insert(BESIDE.into(), json!(others));
     }
 
     fn read<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Option<T> {

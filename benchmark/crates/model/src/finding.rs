@@ -95,6 +95,8 @@ pub enum Invalid {
     /// In the provider's words: something else than the case's engines answered.
     ServedByOthers(String),
     TokensDisagree(TokensDisagree),
+    #[display("class {_0}: {_1}")]
+    OfClass(String, Box<Invalid>),
 }
 
 /// What a reader of the figures should know, although they stand.
@@ -211,6 +213,8 @@ pub enum Warning {
     },
     #[display("`maxRate` meets the SLO, so the capacity may be higher")]
     SearchMetMaxRate,
+    #[display("class {_0}: {_1}")]
+    OfClass(String, Box<Warning>),
     /// The rest are not about the figures, and come in the words of the part that noticed.
     Scenario(String),
     Deployment(String),
@@ -239,6 +243,13 @@ const NOT_ALL_COUNTED: &str = "a cache or other engines answered too, or `engine
 pub struct Findings {
     pub invalid: Vec<Invalid>,
     pub warnings: Vec<Warning>,
+}
+
+impl Findings {
+    pub fn add_class(&mut self, name: &str, Self { invalid, warnings }: Self) {
+        self.invalid.extend(invalid.into_iter().map(|reason| Invalid::OfClass(name.into(), reason.into())));
+        self.warnings.extend(warnings.into_iter().map(|warning| Warning::OfClass(name.into(), warning.into())));
+    }
 }
 
 pub fn joined(findings: &[impl ToString], separator: &str) -> String {

@@ -1,5 +1,6 @@
 //! The one table of the numbers in `bench_results.json`: their names, units and which way is better.
 
+use crate::options::split_class;
 use std::str::FromStr;
 
 use derive_more::Display;
@@ -75,6 +76,9 @@ metrics! {
     OutputLengthDrift: "output_length_drift", Ratio, None;
     TotalCachedTokens: "total_cached_tokens", Tokens, Some(HigherIsBetter);
     CachedTokenShare: "cached_token_share", Ratio, Some(HigherIsBetter);
+    IdealCachedTokenShare: "ideal_cached_token_share", Ratio, None;
+    Sessions: "sessions", Sessions, None;
+    SessionsCompleted: "sessions_completed", Sessions, Some(HigherIsBetter);
     RequestsWithEstimatedTokens: "requests_with_estimated_tokens", Requests, None;
     RequestsWithHeldFirstTokens: "requests_with_held_first_tokens", Requests, None;
     RequestsBuffered: "requests_buffered", Requests, None;
@@ -98,6 +102,7 @@ metrics! {
         ClientLag: "client_lag",
         FirstChunk: "first_chunk",
         FirstAnswer: "first_answer",
+        Session: "session",
     }
 }
 
@@ -125,6 +130,7 @@ pub enum Unit {
     Milliseconds,
     Seconds,
     Requests,
+    Sessions,
     Tokens,
     RequestsPerSecond,
     TokensPerSecond,
@@ -143,6 +149,11 @@ impl Metric {
     /// Of a latency, without its statistic and unit.
     pub fn stem(self) -> &'static str {
         self.row().0
+    }
+
+    /// Also takes a class's, such as `classes.batch.p99_ttft_ms`.
+    pub fn of_key(key: &str) -> Result<Self, UnknownMetric> {
+        split_class(key).1.parse()
     }
 
     /// The two parts of a key such as `p99_ttft_ms`.
@@ -217,7 +228,7 @@ impl Unit {
             Self::Tokens => "tok",
             Self::RequestsPerSecond => "req/s",
             Self::TokensPerSecond => "tok/s",
-            Self::Ratio => "",
+            Self::Sessions | Self::Ratio => "",
         }
     }
 }

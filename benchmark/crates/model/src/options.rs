@@ -1,5 +1,6 @@
 //! The load to send, under the flags and defaults of `vllm bench serve`. A workload's `vllmArgs` parse into this too.
 
+mod classes;
 mod flags;
 mod meaning;
 mod validate;
@@ -11,11 +12,13 @@ use brixbench_api::Api;
 use clap::{Arg, Parser, value_parser};
 use serde::{Deserialize, Serialize};
 
+pub use self::classes::{LoadClass, displaced_by, is_shared_by_classes, split_class};
 pub use self::flags::{OWN_FLAGS, VLLM_ONLY_FLAGS};
 
 pub use self::validate::{InvalidOption, MAX_REQUESTS, MAX_SLICES, MAX_TOKENS};
 pub use self::values::{
-    Backend, Dataset, JsonObject, Limit, LimitedMetric, LoraAssignment, RampUp, RangeRatio, Rate, TokenizerMode,
+    Backend, Dataset, JsonObject, Limit, LimitedMetric, LoraAssignment, RampUp, RangeRatio, Rate, RatePoint,
+    TokenizerMode,
 };
 
 // These are stored in `records.arrow`, so every field must keep its name and have a default.
@@ -36,9 +39,9 @@ pub struct LoadOptions {
     pub host: String,
     #[arg(long, default_value_t = 8000, help_heading = "Server")]
     pub port: u16,
-    /// The path to post to; /v1/chat/completions for openai-chat
+    /// The path to post to; each backend has its own default
     #[arg(long, default_value = Api::Completions.path(), help_heading = "Server")]
-    #[arg(default_value_if("backend", "openai-chat", Api::Chat.path()))]
+    #[arg(default_value_ifs(Api::ALL.map(|api| ("backend", api.backend(), api.path()))))]
     pub endpoint: String,
     /// [default: the first of /v1/models]
     #[arg(long, help_heading = "Server")]
@@ -52,6 +55,12 @@ pub struct LoadOptions {
     /// Sent as the `routing-strategy` header
     #[arg(long, help_heading = "Server")]
     pub routing_strategy: Option<String>,
+    /// A header that names each conversation, or each agent of a session, to the router
+    #[arg(long, value_name = "NAME", help_heading = "Server")]
+    pub session_header: Option<String>,
+    /// A header that names the agent that started a child agent
+    #[arg(long, value_name = "NAME", help_heading = "Server")]
+    pub parent_session_header: Option<String>,
     /// Begins each `x-request-id` [default: bench-<random>-]
     #[arg(long, help_heading = "Server")]
     pub request_id_prefix: Option<String>,
@@ -76,7 +85,7 @@ pub struct LoadOptions {
 
     #[arg(long, value_enum, default_value_t = Dataset::Random, help_heading = "Prompts")]
     pub dataset_name: Dataset,
-    /// The file of a sharegpt, custom or timed_trace dataset
+    /// The file of a sharegpt, custom, timed_trace or requests dataset; for agent_trace, a file or a folder
     #[arg(long, help_heading = "Prompts")]
     pub dataset_path: Option<PathBuf>,
     /// A folder, a tokenizer.json, a Hugging Face name, or `builtin` [default: the model's]
@@ -121,6 +130,9 @@ pub struct LoadOptions {
     /// -1 takes each line's `output_tokens`
     #[arg(long, default_value_t = 256, help_heading = "Prompts")]
     pub custom_output_len: i64,
+    /// [default: each recorded request's own limit]
+    #[arg(long, help_heading = "Prompts")]
+    pub requests_output_len: Option<u32>,
     /// Send custom prompts to a completions endpoint as they are written
     #[arg(long, help_heading = "Prompts")]
     pub skip_chat_template: bool,
@@ -151,6 +163,40 @@ pub struct LoadOptions {
     /// Send the trace's requests at --request-rate
     #[arg(long, help_heading = "Traces")]
     pub no_self_timed: bool,
+    /// Multiplies the times and pauses of requests and agent_trace; 0.5 replays them twice as fast
+    #[arg(long, default_value_t = 1.0, value_name = "FACTOR", help_heading = "Traces")]
+    pub time_scale: f64,
+
+    /// Shorten each longer gap between an agent session's requests to this
+    #[arg(long, value_name = "SECONDS", help_heading = "Agent sessions")]
+    pub max_idle_sec: Option<f64>,
+    /// Start each slot's first session at a random share of its length, such as 0.25,0.75
+    #[arg(long, value_delimiter = ',', value_name = "LOW,HIGH", help_heading = "Agent sessions")]
+    pub session_start: Vec<f64>,
+    /// The main agent's turns in a session that is generated, as they are without --dataset-path
+    #[arg(long, default_value_t = 12, value_name = "TURNS", help_heading = "Agent sessions")]
+    pub agent_turns: u32,
+    /// The system prompt and tools, which a session's agents share
+    #[arg(long, default_value_t = 2048, value_name = "TOKENS", help_heading = "Agent sessions")]
+    pub agent_system_len: u32,
+    /// An agent's first message, on average
+    #[arg(long, default_value_t = 1024, value_name = "TOKENS", help_heading = "Agent sessions")]
+    pub agent_input_len: u32,
+    /// What each turn adds to the history besides the last reply, on average
+    #[arg(long, default_value_t = 1024, value_name = "TOKENS", help_heading = "Agent sessions")]
+    pub agent_growth_len: u32,
+    /// A reply, on average
+    #[arg(long, default_value_t = 256, value_name = "TOKENS", help_heading = "Agent sessions")]
+    pub agent_output_len: u32,
+    /// The pause after a reply, on average
+    #[arg(long, default_value_t = 1000.0, value_name = "MS", help_heading = "Agent sessions")]
+    pub agent_think_ms: f64,
+    /// The child agents in a session
+    #[arg(long, default_value_t = 2, value_name = "COUNT", help_heading = "Agent sessions")]
+    pub agent_children: u32,
+    /// The turns of each child agent
+    #[arg(long, default_value_t = 4, value_name = "TURNS", help_heading = "Agent sessions")]
+    pub agent_child_turns: u32,
 
     /// Make each arrival a conversation, whose every turn sends the history so far
     #[arg(long, help_heading = "Conversations")]
@@ -173,6 +219,9 @@ pub struct LoadOptions {
     /// Requests per second; `inf` releases all at once
     #[arg(long, default_value = "inf", help_heading = "Arrivals")]
     pub request_rate: Rate,
+    /// Rates at times, joined by straight lines, such as 0s:2,60s:20,120s:2; the load ends at the last
+    #[arg(long, value_delimiter = ',', value_name = "TIME:RATE", help_heading = "Arrivals")]
+    pub rate_schedule: Vec<RatePoint>,
     /// The gamma shape of the gaps: 1 is Poisson, less is burstier, `inf` is even
     #[arg(long, default_value = "1", help_heading = "Arrivals")]
     pub burstiness: Rate,
@@ -189,7 +238,7 @@ pub struct LoadOptions {
     #[arg(long, default_value_t = 0, help_heading = "Arrivals")]
     pub num_warmups: u64,
 
-    /// Generate the whole output length; always on for random and timed_trace
+    /// Generate the whole output length; always on for random, timed_trace and agent_trace
     #[arg(long, help_heading = "Sampling")]
     pub ignore_eos: bool,
     #[arg(long, help_heading = "Sampling")]
@@ -256,6 +305,11 @@ pub struct LoadOptions {
     /// Show no progress
     #[arg(long, help_heading = "Results")]
     pub disable_tqdm: bool,
+
+    /// Where there are any, they are the load, and the options above only say what they share.
+    #[arg(skip)]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub classes: Vec<LoadClass>,
 }
 
 /// vLLM takes `--metric_percentiles` for `--metric-percentiles`, and an argument's id is just that spelling.

@@ -14,7 +14,7 @@ use crate::run::Simulation;
 /// It serialises under the column names of `records.arrow`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Record {
-    /// Position in the schedule, within its phase.
+    /// Position in the schedule, within its phase and class.
     pub id: u64,
     pub phase: RequestPhase,
     /// Which of several clients sent it.
@@ -41,7 +41,7 @@ pub struct Record {
     /// Gaps between token events in microseconds, which holds 71 minutes.
     pub itl_us: Vec<u32>,
 
-    /// The prompt's length by the client's tokenizer.
+    /// The prompt's length by the client's tokenizer; 0 for a recorded body, which only the server can count.
     pub requested_input_tokens: u32,
     /// The prompt's length by the server's count, where it gave one.
     pub input_tokens: u32,
@@ -68,6 +68,17 @@ pub struct Record {
     pub hidden_tokens: Option<u32>,
     /// Which of its client's connections carried it.
     pub connection: Option<u32>,
+    pub class: Option<String>,
+    /// What its file calls its session.
+    pub session: Option<String>,
+    /// Which agent of its session sent it; 0 is the main one.
+    pub chain: Option<u32>,
+    /// The requests that its session holds, where it is part of one.
+    pub session_requests: Option<u32>,
+    /// The part of the prompt that a trace's hashes cover.
+    pub hashed_tokens: Option<u32>,
+    /// How much of that an endless cache would hold.
+    pub ideal_cached_tokens: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]

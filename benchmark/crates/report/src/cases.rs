@@ -2,8 +2,8 @@
 
 use brixbench_model::{CaseResult, Latency, Metric, Summary};
 
-use crate::format;
 use crate::grid::{Cell, Grid, Tone};
+use crate::{format, traffic};
 
 /// A column is left out where no case has its metric.
 const COLUMNS: [(Metric, &str); 10] = [
@@ -21,7 +21,8 @@ const COLUMNS: [(Metric, &str); 10] = [
 
 /// The cases side by side, for a terminal. It has no final newline.
 pub fn case_table(summary: &Summary) -> String {
-    grid(summary).terminal()
+    let classes = Some(traffic::classes(summary)).filter(|classes| !classes.rows.is_empty());
+    grid(summary).terminal() + &classes.map(|classes| format!("\n\n{}", classes.terminal())).unwrap_or_default()
 }
 
 pub fn grid(summary: &Summary) -> Grid {

@@ -1,6 +1,7 @@
 //! What each figure shows.
 
 mod by_case;
+mod by_turn;
 mod comparisons;
 mod engines;
 mod over_time;
@@ -29,6 +30,8 @@ pub fn of_run(run: &Run) -> Vec<(&'static str, Option<Figure>)> {
         ("12-requests-per-pod", by_case::requests_per_pod(run)),
         ("13-cases-over-time", over_time::case_by_case(run)),
         ("14-replicas-over-time", over_time::replicas(run)),
+        ("15-classes-over-time", over_time::classes(run)),
+        ("16-by-turn", by_turn::figure(run)),
     ]
 }
 

@@ -15,6 +15,7 @@ pub mod pushgateway;
 mod render;
 mod run;
 mod summary_csv;
+mod traffic;
 pub mod verdicts;
 
 pub use cases::case_table;

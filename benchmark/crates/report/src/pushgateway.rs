@@ -115,6 +115,7 @@ fn prometheus_name(metric: Metric) -> String {
     match metric.unit() {
         Unit::Milliseconds | Unit::Seconds => format!("{stem}_seconds"),
         Unit::Requests => counted("request"),
+        Unit::Sessions => counted("session"),
         Unit::Tokens => counted("token"),
         Unit::RequestsPerSecond => counted("request") + "_per_second",
         Unit::TokensPerSecond => counted("token") + "_per_second",

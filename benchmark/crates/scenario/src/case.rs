@@ -1,5 +1,6 @@
 //! One entry of `Tests`, to the cases that it stands for.
 
+use brixbench_model::LoadOptions;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -30,7 +31,7 @@ pub fn read(keys: &CaseKeys, spot: &Spot, set: &Overrides) -> Result<Vec<Case>> 
             return Err(spot.key("matrix").error("a capacity search chooses its own rates"));
         }
         warnings.extend(contradictions(&serving, &workload).into_iter().map(|warning| spot.say(warning)));
-        let expect = expect::read(keys.expect.as_ref(), &spot.key("expect"), &serving)?;
+        let expect = expect::read(keys.expect.as_ref(), &spot.key("expect"), &serving, &workload)?;
         if keys.capacity.is_none() && expect.bounds.iter().any(Bound::is_on_capacity) {
             return Err(spot.key("expect").error("only a case with `capacity` has a capacity_request_rate"));
         }
@@ -109,9 +110,11 @@ fn contradictions(serving: &Serving, workload: &Workload) -> Vec<String> {
                 .into(),
         );
     }
-    let options = &workload.options;
-    let burst = (!options.is_paced()).then_some(options.num_prompts);
-    let at_once = options.max_concurrency.map(u64::from).map(|cap| cap.min(options.num_prompts)).or(burst);
+    let at_once_of = |(_, options): &(_, LoadOptions)| {
+        let burst = (!options.is_paced()).then_some(options.num_prompts);
+        options.max_concurrency.map(u64::from).map(|cap| cap.min(options.num_prompts)).or(burst)
+    };
+    let at_once = workload.options.loads().iter().filter_map(at_once_of).reduce(u64::saturating_add);
     if let Some(at_once) = at_once.filter(|at_once| *at_once > Aibrix::MAX_REQUESTS_AT_ONCE) {
         let most = Aibrix::MAX_REQUESTS_AT_ONCE;
         found.push(format!("up to {at_once} requests may be in flight, and AIBrix's Envoy as released admits {most}"));

@@ -1,6 +1,7 @@
 //! One entry of `Compare`.
 
 use anyhow::Result;
+use brixbench_model::split_class;
 use brixbench_model::text::suggestion;
 use brixbench_model::{DEFAULT_COMPARED, DEFAULT_THRESHOLD_PCT, Direction, Metric, Plan, Threshold};
 
@@ -27,7 +28,7 @@ pub fn read(keys: &CompareKeys, spot: &Spot, cases: &[Case]) -> Result<Vec<Plan>
     if keys.candidates.is_empty() {
         return Err(spot.key("candidates").error("name at least one case"));
     }
-    let (thresholds, differ) = (thresholds(keys, spot)?, differences(keys, spot)?);
+    let differ = differences(keys, spot)?;
 
     let is_matrix = |case: &&Case| case.sweep.as_ref().is_some_and(|sweep| sweep.case == keys.baseline);
     let mut suffixes: Vec<_> = cases.iter().filter(is_matrix).map(|case| &case.name[keys.baseline.len()..]).collect();
@@ -44,11 +45,14 @@ pub fn read(keys: &CompareKeys, spot: &Spot, cases: &[Case]) -> Result<Vec<Plan>
             }
             candidates.push(candidate);
         }
+        let arms = || cases.iter().filter(|case| case.name == baseline || candidates.contains(&case.name));
+        let mut classes = arms().next().map(|arm| arm.workload.class_names()).unwrap_or_default();
+        classes.retain(|class| arms().all(|arm| arm.workload.class_names().contains(class)));
         Ok(Plan {
             name: keys.name.as_ref().map_or_else(|| format!("compare-{baseline}"), |name| format!("{name}{suffix}")),
             baseline,
             candidates,
-            thresholds: thresholds.clone(),
+            thresholds: thresholds(keys, spot, &classes)?,
             repeat,
             max_repeat,
             allow_inconclusive: keys.allow_inconclusive,
@@ -73,12 +77,13 @@ fn arm(spot: &Spot, name: String, cases: &[Case]) -> Result<String> {
     }
 }
 
-fn thresholds(keys: &CompareKeys, spot: &Spot) -> Result<Vec<Threshold>> {
+/// `classes` are those that every arm has.
+fn thresholds(keys: &CompareKeys, spot: &Spot, classes: &[&str]) -> Result<Vec<Threshold>> {
     let percent = |spot: Spot, value: f64| {
         if value > 0.0 { Ok(value) } else { Err(spot.error("expected a percentage over 0")) }
     };
     let judged = |spot: &Spot, name: &str| {
-        let name = known_metric(spot, name)?;
+        let name = known_metric(spot, name, classes)?;
         match direction(&name) {
             Some(_) => Ok(name),
             None => Err(spot.error(format!("`{name}` is neither better when higher nor when lower"))),
@@ -91,8 +96,11 @@ fn thresholds(keys: &CompareKeys, spot: &Spot) -> Result<Vec<Threshold>> {
         None => thresholds.push((name, value)),
     };
     if keys.metrics.is_empty() {
-        for metric in DEFAULT_COMPARED {
-            set(metric.to_string(), common);
+        // A median over all classes could hide what happens to the smaller one.
+        let prefixes =
+            classes.iter().map(|class| format!("classes.{class}.")).chain(classes.is_empty().then(String::new));
+        for prefix in prefixes {
+            DEFAULT_COMPARED.iter().for_each(|metric| set(format!("{prefix}{metric}"), common));
         }
     }
     for (name, spot) in keys.metrics.iter().zip(spot.key("metrics").items()) {
@@ -113,13 +121,15 @@ fn thresholds(keys: &CompareKeys, spot: &Spot) -> Result<Vec<Threshold>> {
 }
 
 fn direction(name: &str) -> Option<Direction> {
-    name.parse::<Metric>().ok()?.direction()
+    Metric::of_key(name).ok()?.direction()
 }
 
 fn differences(keys: &CompareKeys, spot: &Spot) -> Result<Vec<String>> {
-    let known: Vec<_> = ["workload", "hardware", "lengths", "client"].into_iter().chain(known_flags()).collect();
+    let known: Vec<_> =
+        ["workload", "hardware", "lengths", "client", "classes"].into_iter().chain(known_flags()).collect();
     let difference = |(typed, spot): (&String, Spot)| match flag_name(typed) {
-        name if known.contains(&name.as_str()) => Ok(name),
+        name if known.contains(&split_class(&name).1) => Ok(name),
+        name if name.strip_prefix("classes.").is_some_and(|class| !class.contains('.')) => Ok(name),
         _ => Err(spot.error(format!(
             "expected workload, hardware, lengths, client or a load option{}",
             suggestion(typed, &known)

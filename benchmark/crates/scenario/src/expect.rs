@@ -1,7 +1,7 @@
 //! `expect:` and `capacity:`.
 
 use anyhow::Result;
-use brixbench_model::{Metric, text};
+use brixbench_model::{Metric, split_class, text};
 use regex::Regex;
 
 use crate::format::{CapacityKeys, ExpectKeys};
@@ -9,12 +9,12 @@ use crate::plan::{Bound, Capacity, Expectations, Serving};
 use crate::workload::Workload;
 use crate::yaml::Spot;
 
-pub fn read(keys: Option<&ExpectKeys>, spot: &Spot, serving: &Serving) -> Result<Expectations> {
+pub fn read(keys: Option<&ExpectKeys>, spot: &Spot, serving: &Serving, workload: &Workload) -> Result<Expectations> {
     let Some(keys) = keys else { return Ok(Expectations::default()) };
     let mut expect = Expectations { counters: keys.counters.clone(), ..Default::default() };
     for (name, bound) in &keys.metrics {
         let spot = spot.key("metrics").key(name);
-        let metric = known_metric(&spot, name)?;
+        let metric = known_metric(&spot, name, &workload.class_names())?;
         match (bound.min, bound.max) {
             (None, None) => return Err(spot.error("give `min`, `max` or both")),
             (Some(min), Some(max)) if min > max => return Err(spot.error("`min` is over `max`")),
@@ -48,9 +48,11 @@ pub fn capacity(keys: &CapacityKeys, spot: &Spot, expect: &Expectations, workloa
         "`precision` is a percentage from 0.5 to 100"
     } else if !(1.0..=100.0).contains(&capacity.attainment_pct) {
         "`attainment` is a percentage from 1 to 100"
+    } else if !options.classes.is_empty() {
+        "the search sets one rate, and each class has its own; use a matrix over `classes.NAME.request-rate`"
     } else if expect.bounds.iter().all(Bound::is_on_capacity) && options.goodput.is_empty() {
         "there is no SLO to meet; give the workload `goodput` limits, or the case `expect.metrics`"
-    } else if options.ramp_up_strategy.is_some() || options.follows_trace_times() {
+    } else if options.ramp_up_strategy.is_some() || !options.rate_schedule.is_empty() || options.follows_trace_times() {
         "the search sets the rate, which a ramp or a trace's own times would override"
     } else {
         workload
@@ -63,10 +65,19 @@ pub fn capacity(keys: &CapacityKeys, spot: &Spot, expect: &Expectations, workloa
     Err(spot.error(problem))
 }
 
-pub fn known_metric(spot: &Spot, name: &str) -> Result<String> {
-    let name = text::key(name);
-    name.parse::<Metric>().map_err(|unknown| spot.error(unknown))?;
-    Ok(name)
+/// It may be that of one of `classes`.
+pub fn known_metric(spot: &Spot, name: &str, classes: &[&str]) -> Result<String> {
+    let (class, metric) = split_class(name.trim());
+    let metric = text::key(metric);
+    metric.parse::<Metric>().map_err(|unknown| spot.error(unknown))?;
+    match class {
+        None => Ok(metric),
+        Some(class) if classes.contains(&class) => Ok(format!("classes.{class}.{metric}")),
+        Some(class) => Err(spot.error(format!(
+            "not every case that this is about has a class `{class}`{}",
+            text::suggestion(class, classes)
+        ))),
+    }
 }
 
 fn regex(spot: &Spot, pattern: &str) -> Result<Regex> {

@@ -284,6 +284,9 @@ pub struct WorkloadFile {
     #[serde(default)]
     #[schemars(with = "Vec<Scalar>")]
     pub extra_args: Vec<String>,
+    /// native: loads that run at once, by name. Each lays its own flags over `vllmArgs`.
+    #[serde(default)]
+    pub classes: BTreeMap<String, Option<BTreeMap<String, Value>>>,
     /// The image of the client's pod.
     pub image: Option<String>,
     /// The `resources` of the client's container.

@@ -1,5 +1,7 @@
 //! A workload file: the client, its pod, and the load.
 
+mod classes;
+mod defaults;
 mod flags;
 mod load;
 mod releases;
@@ -9,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use brixbench_model::LoadOptions;
-use brixbench_store::{files, redact};
+use brixbench_store::{files, redact, rows};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -81,6 +83,10 @@ impl Workload {
         self.options.routing_strategy.clone().or_else(|| named.next().map(|(_, value)| value.trim().into()))
     }
 
+    pub fn class_names(&self) -> Vec<&str> {
+        self.options.classes.iter().map(|class| class.name.as_str()).collect()
+    }
+
     pub fn at_rate(&self, rate: f64) -> Result<Self> {
         let mut workload = self.clone();
         workload.options.set("request-rate", rate)?;
@@ -89,25 +95,41 @@ impl Workload {
 
     /// What decides the load on the server when it is sent with `options`.
     pub fn shape(&self, options: &LoadOptions) -> BTreeMap<String, Value> {
-        let mut shape = options.load_shape();
-        let is_as_written =
-            |flag: &&Flag| !flag.native || ["tokenizer-mode", "chat-template-kwargs"].contains(&&*flag.name);
+        let mut shape = BTreeMap::new();
+        for (class, load) in options.loads() {
+            let prefix = class.map(|name| format!("classes.{name}.")).unwrap_or_default();
+            let mut flags = load.load_shape();
+            // Two files of one name may hold other prompts.
+            if let Some(hash) = load.dataset_path.as_deref().and_then(|path| hash_of_dataset(path).ok()) {
+                let name = flags.get("dataset-path").and_then(Value::as_str).unwrap_or_default();
+                flags.insert("dataset-path".into(), format!("{name} (SHA-256 {hash})").into());
+            }
+            // Where classes differ in it, it decides what each meets.
+            if class.is_some() && load.model != options.model {
+                flags.insert("model".into(), load.model.into());
+            }
+            shape.extend(flags.into_iter().map(|(flag, value)| (format!("{prefix}{flag}"), value)));
+        }
+        // The first release had no reading of these, and its hashes must hold.
+        let is_as_written = |flag: &&Flag| {
+            let is_vllms_responses = self.kind == ClientKind::VllmBench && flag.values == ["openai-responses"];
+            !flag.native || is_vllms_responses || ["tokenizer-mode", "chat-template-kwargs"].contains(&&*flag.name)
+        };
         let vllm_only = self.options.written().iter().filter(is_as_written);
         shape.extend(vllm_only.map(|flag| (flag.name.clone(), flag.values.clone().into())));
-        // Two files of one name may hold other prompts.
-        if let Some(mut file) = options.dataset_path.as_ref().and_then(|path| std::fs::File::open(path).ok()) {
-            let mut hash = Sha256::new();
-            if std::io::copy(&mut file, &mut hash).is_ok() {
-                let name = shape.get("dataset-path").and_then(Value::as_str).unwrap_or_default();
-                let identity = format!("{name} (SHA-256 {})", hex::encode(&hash.finalize()[..8]));
-                shape.insert("dataset-path".into(), identity.into());
-            }
-        }
         if !self.extra_args.is_empty() {
             shape.insert("extra-args".into(), self.extra_args.clone().into());
         }
         redact::copy(&shape)
     }
+}
+
+fn hash_of_dataset(path: &Path) -> Result<String> {
+    let mut hash = Sha256::new();
+    for file in rows::files_of(path)? {
+        std::io::copy(&mut std::fs::File::open(file)?, &mut hash)?;
+    }
+    Ok(hex::encode(&hash.finalize()[..8]))
 }
 
 pub fn hash_of_shape(shape: &BTreeMap<String, Value>) -> String {
@@ -120,7 +142,7 @@ pub(crate) fn read(path: &Path, overrides: &[(&str, Spot)], is_search: bool) -> 
     let root = file.only_document()?;
     redact::learn(&root.to_json());
     let keys: WorkloadFile = root.read()?;
-    let (mut options, not_native) = flags::read(keys.kind, &root.key("vllmArgs"), overrides, is_search)?;
+    let (mut options, not_native) = classes::read(keys.kind, &root, overrides, is_search)?;
 
     redact::options(&options);
     if keys.slice_duration.is_some() {
@@ -130,7 +152,7 @@ pub(crate) fn read(path: &Path, overrides: &[(&str, Spot)], is_search: bool) -> 
         options.check_shared().map_err(|invalid| spot.error(invalid.reason))?;
     }
     if let Some(count) = keys.warmup_requests.filter(|count| *count > 0) {
-        options.refine("num-warmups", count)?;
+        options.refine_warmups(count)?;
     }
     let clients = keys.clients.unwrap_or(1);
     if !(1..=MAX_CLIENTS).contains(&clients) {

@@ -1,8 +1,9 @@
-//! The parts of an OpenAI request that the simulator heeds.
+//! The parts of a request that the simulator heeds.
 
-use brixbench_api::Api;
+use brixbench_api::{Api, prompt};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use crate::prompt::{Prompt, tokenize};
 
@@ -10,9 +11,15 @@ use crate::prompt::{Prompt, tokenize};
 pub struct Body {
     pub model: Option<String>,
     prompt: Option<Input>,
-    messages: Option<Vec<Message>>,
+    /// `system` in `/v1/messages`, and `instructions` in `/v1/responses`.
+    #[serde(alias = "instructions")]
+    system: Option<Value>,
+    tools: Option<Value>,
+    messages: Option<Vec<Value>>,
+    input: Option<Value>,
     max_tokens: Option<u32>,
     max_completion_tokens: Option<u32>,
+    max_output_tokens: Option<u32>,
     stream: Option<bool>,
     stream_options: Option<StreamOptions>,
     cache_salt: Option<String>,
@@ -25,24 +32,6 @@ enum Input {
     Text(String),
     Tokens(Vec<u32>),
     Batch([String; 1]),
-}
-
-#[derive(Deserialize)]
-struct Message {
-    content: Option<Content>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "a message's `content` must be text or a list of parts")]
-enum Content {
-    Text(String),
-    Parts(Vec<Part>),
-}
-
-#[derive(Deserialize)]
-struct Part {
-    #[serde(default)]
-    text: String,
 }
 
 #[derive(Deserialize)]
@@ -69,11 +58,11 @@ impl Body {
             Some(Input::Tokens(tokens)) => tokens.clone(),
             None => Vec::new(),
         };
-        for content in self.messages.iter().flatten().filter_map(|message| message.content.as_ref()) {
-            match content {
-                Content::Text(text) => tokens.extend(tokenize(text)),
-                Content::Parts(parts) => tokens.extend(parts.iter().flat_map(|part| tokenize(&part.text))),
-            }
+        if let Some(tools) = &self.tools {
+            tokens.extend(tokenize(&tools.to_string()));
+        }
+        for part in self.system.iter().chain(self.messages.iter().flatten()).chain(&self.input) {
+            prompt::visit_texts(part, &mut |text| tokens.extend(tokenize(text)));
         }
         tokens
     }
@@ -85,12 +74,13 @@ impl Body {
     pub fn has(&self, api: Api) -> bool {
         match api {
             Api::Completions => self.prompt.is_some(),
-            Api::Chat => self.messages.is_some(),
+            Api::Chat | Api::Messages => self.messages.is_some(),
+            Api::Responses => self.input.is_some(),
         }
     }
 
     pub fn max_tokens(&self) -> u32 {
-        self.max_completion_tokens.or(self.max_tokens).unwrap_or(16)
+        self.max_completion_tokens.or(self.max_output_tokens).or(self.max_tokens).unwrap_or(16)
     }
 
     pub fn streams(&self) -> bool {

@@ -13,9 +13,10 @@ use crate::engine::{Seat, Token};
 use crate::fault::{self, Break, Fault};
 use crate::http::{JSON, Wire};
 use crate::prompt::Prompt;
-use crate::reply::{self, Reply};
+use crate::reply::{self, Counts};
 use crate::router::Route;
 use crate::server::Server;
+use crate::stream::Stream;
 
 /// Prompt and output together.
 pub const MAX_MODEL_TOKENS: u32 = 1 << 20;
@@ -81,12 +82,11 @@ impl Pace {
 }
 
 pub struct Completion {
-    reply: Reply,
+    stream: Stream,
     pace: Pace,
     routing_headers: String,
     streams: bool,
-    opens_with_role: bool,
-    wants_usage: bool,
+
     prompt_tokens: u32,
     /// How many tokens are sent, which a fault may lessen.
     output_tokens: u32,
@@ -109,7 +109,7 @@ impl Completion {
         }
         let (prompt, max_tokens) = (body.prompt(), body.max_tokens());
         if !body.has(api) {
-            return Err(Refusal::new(400, "completions need `prompt`, and chat completions need `messages`"));
+            return Err(Refusal::new(400, format!("{} needs `{}`", api.path(), api.prompt_key())));
         }
         if max_tokens == 0 || prompt.tokens.saturating_add(max_tokens) > MAX_MODEL_TOKENS {
             let message = format!("`max_tokens` must be at least 1, and with the prompt at most {MAX_MODEL_TOKENS}");
@@ -126,11 +126,10 @@ impl Completion {
         };
         let (route, routing_headers) = route(server, strategy, &prompt, arrived)?;
         Ok(Self {
-            reply: Reply::new(api, body.streams(), serial, model),
+            stream: Stream::new(api, body, serial, model),
             routing_headers,
             streams: body.streams(),
-            opens_with_role: api == Api::Chat,
-            wants_usage: body.wants_usage(),
+
             prompt_tokens: prompt.tokens,
             output_tokens,
             breaks,
@@ -143,21 +142,22 @@ impl Completion {
         if self.streams {
             wire.start_events(&self.routing_headers).await?;
         }
-        let cached_tokens = self.generate(wire).await?;
-        let usage = reply::usage(self.prompt_tokens, cached_tokens, self.output_tokens);
-        let last = match self.breaks {
+        let cached = self.generate(wire).await?;
+        let counts = Counts { prompt: self.prompt_tokens, cached, output: self.output_tokens };
+        let fault = match self.breaks {
             Some(Break::Cut) => return Err(ErrorKind::ConnectionAborted.into()),
             Some(Break::Stall) => return Err(wire.closed().await),
             Some(Break::Error) => Some(reply::error("scripted fault", 500)),
             Some(Break::Malformed) => Some(r#"{"choices":[{"#.into()),
-            None if self.streams => self.wants_usage.then(|| self.reply.usage(&usage)),
-            None => Some(self.reply.whole(self.output_tokens, &usage, self.handover.as_ref())),
+            None => None,
         };
         if !self.streams {
-            return wire.respond(200, JSON, &self.routing_headers, &last.unwrap_or_default()).await;
+            let body = fault.unwrap_or_else(|| self.stream.whole(counts, self.handover.as_ref()));
+            return wire.respond(200, JSON, &self.routing_headers, &body).await;
         }
-        if let Some(last) = last {
-            wire.event(&[&last]).await?;
+        match fault {
+            Some(data) => self.stream.break_off(wire, &data).await?,
+            None => self.stream.close(wire, counts).await?,
         }
         wire.end_events().await
     }
@@ -176,11 +176,11 @@ impl Completion {
                 }
             };
             if self.streams {
-                if index == 0 && self.opens_with_role {
-                    wire.event(&self.reply.role()).await?;
+                if index == 0 {
+                    self.stream.open(wire, self.prompt_tokens).await?;
                 }
                 let is_last = index + 1 == self.output_tokens && self.breaks.is_none();
-                wire.event(&self.reply.text(reply::word(index), is_last)).await?;
+                self.stream.token(wire, index, is_last).await?;
                 // A packet for each event would make the kernel, and not the client, the limit of an unpaced run.
                 if self.pace.is_unpaced() && (index == 0 || index + 1 == self.output_tokens) {
                     wire.share_packets(index + 1 < self.output_tokens)?;

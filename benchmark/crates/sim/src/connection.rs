@@ -53,8 +53,7 @@ fn answer(server: &Server, request: Request) -> Result<Answer, Refusal> {
         Ok(Answer::Completion(Box::new(completion)))
     };
     match (request.method.as_str(), request.path.as_str()) {
-        ("POST", "/v1/completions") => complete(Api::Completions),
-        ("POST", "/v1/chat/completions") => complete(Api::Chat),
+        ("POST", path) if let Some(api) = Api::ALL.into_iter().find(|api| api.path() == path) => complete(api),
         ("POST", "/tokenize") => {
             let tokens = body()?.tokens();
             page(

@@ -131,13 +131,14 @@ impl Wire {
     }
 
     /// Sends one event as one chunk, in one write.
-    pub async fn event(&mut self, data: &[&str]) -> io::Result<()> {
-        let size = "data: \n\n".len() + data.iter().map(|piece| piece.len()).sum::<usize>();
+    pub async fn event(&mut self, name: Option<&str>, data: &[&str]) -> io::Result<()> {
+        let naming = name.map_or([""; 3], |name| ["event: ", name, "\n"]);
+        let size = "data: \n\n".len() + naming.iter().chain(data).map(|piece| piece.len()).sum::<usize>();
         self.output.clear();
         let digits = (0..=size.ilog(16)).rev().map(|place| b"0123456789abcdef"[(size >> (4 * place)) & 15]);
         self.output.extend(digits);
-        self.output.extend_from_slice(b"\r\ndata: ");
-        for piece in data {
+        self.output.extend_from_slice(b"\r\n");
+        for piece in naming.iter().chain(&["data: "]).chain(data) {
             self.output.extend_from_slice(piece.as_bytes());
         }
         self.output.extend_from_slice(b"\n\n\r\n");
@@ -145,7 +146,6 @@ impl Wire {
     }
 
     pub async fn end_events(&mut self) -> io::Result<()> {
-        self.event(&["[DONE]"]).await?;
         self.socket.write_all(b"0\r\n\r\n").await
     }
 }

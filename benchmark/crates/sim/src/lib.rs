@@ -20,6 +20,8 @@ mod prompt;
 mod reply;
 pub mod router;
 mod server;
+mod stream;
+mod typed_reply;
 
 pub use args::SimArgs;
 pub use cluster::{Cluster, service_time};

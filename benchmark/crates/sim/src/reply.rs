@@ -1,8 +1,7 @@
-//! The JSON of replies, shaped like vLLM's.
+//! The JSON of completions and chat replies, shaped like vLLM's.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use brixbench_api::Api;
 use serde_json::{Value, json};
 
 use crate::prompt::BLOCK_TOKENS;
@@ -18,12 +17,20 @@ pub fn error(message: &str, status: u16) -> String {
     json!({ "error": { "message": message, "type": "SimulatorError", "param": null, "code": status } }).to_string()
 }
 
-pub fn usage(prompt_tokens: u32, cached_tokens: u32, completion_tokens: u32) -> Value {
+/// A request's tokens.
+#[derive(Clone, Copy)]
+pub struct Counts {
+    pub prompt: u32,
+    pub cached: u32,
+    pub output: u32,
+}
+
+fn usage(counts: Counts) -> Value {
     json!({
-        "prompt_tokens": prompt_tokens,
-        "total_tokens": prompt_tokens + completion_tokens,
-        "completion_tokens": completion_tokens,
-        "prompt_tokens_details": { "cached_tokens": cached_tokens },
+        "prompt_tokens": counts.prompt,
+        "total_tokens": counts.prompt + counts.output,
+        "completion_tokens": counts.output,
+        "prompt_tokens_details": { "cached_tokens": counts.cached },
     })
 }
 
@@ -51,13 +58,11 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub fn new(api: Api, streams: bool, serial: u64, model: &str) -> Self {
-        let (id, object, before_text, after_text) = match (api, streams) {
-            (Api::Completions, _) => ("cmpl", "text_completion", r#""text":""#, "\""),
-            (Api::Chat, true) => ("chatcmpl", "chat.completion.chunk", r#""delta":{"content":""#, "\"}"),
-            (Api::Chat, false) => {
-                ("chatcmpl", "chat.completion", r#""message":{"role":"assistant","content":""#, "\"}")
-            }
+    pub fn new(is_chat: bool, streams: bool, serial: u64, model: &str) -> Self {
+        let (id, object, before_text, after_text) = match (is_chat, streams) {
+            (false, _) => ("cmpl", "text_completion", r#""text":""#, "\""),
+            (true, true) => ("chatcmpl", "chat.completion.chunk", r#""delta":{"content":""#, "\"}"),
+            (true, false) => ("chatcmpl", "chat.completion", r#""message":{"role":"assistant","content":""#, "\"}"),
         };
         let created = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         let model = Value::from(model);
@@ -86,13 +91,13 @@ impl Reply {
     }
 
     /// The chunk that reports usage.
-    pub fn usage(&self, usage: &Value) -> String {
-        format!(r#"{}],"usage":{usage}}}"#, self.envelope)
+    pub fn usage(&self, counts: Counts) -> String {
+        format!(r#"{}],"usage":{}}}"#, self.envelope, usage(counts))
     }
 
     /// A reply that is not streamed.
-    pub fn whole(&self, tokens: u32, usage: &Value, handover: Option<&Value>) -> String {
-        let text: String = (0..tokens).map(word).collect();
+    pub fn whole(&self, counts: Counts, handover: Option<&Value>) -> String {
+        let (text, usage): (String, _) = ((0..counts.output).map(word).collect(), usage(counts));
         let [unclosed @ .., _] = self.text(&text, true);
         let handover = handover.map(|params| format!(r#","kv_transfer_params":{params}"#)).unwrap_or_default();
         format!(r#"{},"usage":{usage}{handover}}}"#, unclosed.concat())

@@ -1,5 +1,6 @@
 //! From a file of records to everything that is reported about one case.
 
+use brixbench_model::LoadOptions;
 use std::fs::OpenOptions;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
@@ -13,7 +14,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::columns::Columns;
 use crate::records::Records;
 use crate::timeslices::{Method, Slicing, Timeslices};
-use crate::{json, results, timeslices, timing, validity};
+use crate::{classes, json, results, timeslices, timing, validity};
 
 /// Each setting that is given beats the one stored with the records.
 #[derive(Clone, Debug, Default)]
@@ -53,51 +54,74 @@ pub fn analyze(input: &Path, options: &AnalyzeOptions) -> Result<Analysis> {
 impl Measurements {
     pub fn read(input: &Path) -> Result<Self> {
         let mut source = Records::open(input)?;
-        let mut header_counts = HeaderCounts::new();
+        let (header, mut header_counts) = (source.header.clone(), HeaderCounts::new());
         let records = source.by_ref().map(|record| count_headers(record, &mut header_counts));
         let most_gaps = input.metadata().map_or(0, |file| file.len() as usize / size_of::<u32>());
-        let columns = Columns::with_room_for(most_gaps, records)
+        let columns = Columns::with_room_for(most_gaps, &header.options.classes, records)
             .with_context(|| format!("cannot analyse {}", input.display()))?;
-        Ok(Self { columns, header: source.header.clone(), tail: source.finish()?, header_counts })
+        Ok(Self { columns, header, tail: source.finish()?, header_counts })
     }
 
     pub fn analyze(self, overrides: &AnalyzeOptions) -> Result<Analysis> {
         let Self { mut columns, mut header, tail, header_counts } = self;
-        let rows = columns.rows(Some(RequestPhase::Measured));
-        let first_start = rows.iter().map(|&row| columns.sent_ns[row]).min().unwrap_or(0);
-        let last_end = rows.iter().map(|&row| columns.end_ns[row]).fold(first_start, i64::max);
-        let successes = columns.successes(&rows);
-        // A simulator's tokens come together whenever the machine is busy.
-        let buffered = timing::buffered(&columns, &successes).filter(|_| header.simulation.is_none());
-        columns.is_buffered = buffered.is_some_and(|count| 2 * count > successes.len());
-
+        let (first_start, last_end) = measured_span(&columns);
         let options = &mut header.options;
         // How long a load takes is not always known beforehand, and its figures must not be lost over that.
         let shortest_s = timeslices::shortest_slice_s(last_end - first_start + 1);
         let widened =
             Some(shortest_s).filter(|least| overrides.slice_duration.is_none() && options.slice_duration < *least);
         options.slice_duration = overrides.slice_duration.or(widened).unwrap_or(options.slice_duration);
-        options.goodput = overrides.goodput.as_ref().unwrap_or(&options.goodput).clone();
+        options.change_all(|options| options.goodput = overrides.goodput.as_ref().unwrap_or(&options.goodput).clone());
         options.metric_percentiles = overrides.percentiles.as_ref().unwrap_or(&options.metric_percentiles).clone();
-        let slicing = Slicing {
-            phase: Some(RequestPhase::Measured),
-            slice_duration_s: options.slice_duration,
-            percentiles: options.metric_percentiles.clone(),
-            limits: options.goodput.clone(),
-            paced: options.is_paced() && header.imported.as_ref().is_none_or(|imported| imported.has_queue_times),
-            simulated: header.simulation.is_some(),
-        };
-        let timeslices = Timeslices::new(&columns, &slicing, Method::Indexed)?;
-        let mut metrics = results::metrics(&header, &columns, &slicing, &timeslices);
-        if let Some(count) = buffered {
-            metrics.set(Metric::RequestsBuffered, count);
-        }
+
+        let (mut metrics, mut timeslices) = figures(&header, &mut columns)?;
         let mut findings = validity::of_records(&mut metrics, &header, &tail);
+        for class in classes::analyze(&header, &columns)? {
+            findings.add_class(&class.slices.name, class.findings);
+            metrics.set_class(&class.slices.name, class.metrics);
+            timeslices.classes.push(class.slices);
+        }
         findings.warnings.extend(widened.map(|seconds| Warning::WiderSlices { seconds }));
         metrics.set_findings(&findings);
 
         let time_zero = header.origin.checked_add(SignedDuration::from_nanos(first_start))?;
         Ok(Analysis { metrics, findings, header, time_zero, header_counts, timeslices, columns })
+    }
+}
+
+/// The first start and the last end.
+pub(crate) fn measured_span(columns: &Columns) -> (i64, i64) {
+    let rows = columns.rows(Some(RequestPhase::Measured));
+    let first_start = rows.iter().map(|&row| columns.sent_ns[row]).min().unwrap_or(0);
+    (first_start, rows.iter().map(|&row| columns.end_ns[row]).fold(first_start, i64::max))
+}
+
+/// Of a whole load, or of one class.
+pub(crate) fn figures(header: &RecordsHeader, columns: &mut Columns) -> Result<(Metrics, Timeslices)> {
+    let successes = columns.successes(&columns.rows(Some(RequestPhase::Measured)));
+    // A simulator's tokens come together whenever the machine is busy.
+    let buffered = timing::buffered(columns, &successes).filter(|_| header.simulation.is_none());
+    columns.is_buffered = buffered.is_some_and(|count| 2 * count > successes.len());
+
+    let slicing = slicing(header, &header.options);
+    let timeslices = Timeslices::new(columns, &slicing, Method::Indexed)?;
+    let mut metrics = results::metrics(header, columns, &slicing, &timeslices);
+    if let Some(count) = buffered {
+        metrics.set(Metric::RequestsBuffered, count);
+    }
+    Ok((metrics, timeslices))
+}
+
+fn slicing(header: &RecordsHeader, options: &LoadOptions) -> Slicing {
+    let has_times = header.imported.as_ref().is_none_or(|imported| imported.has_queue_times);
+    Slicing {
+        phase: Some(RequestPhase::Measured),
+        slice_duration_s: options.slice_duration,
+        percentiles: options.metric_percentiles.clone(),
+        limits: options.goodput.clone(),
+        paced: has_times && options.loads().iter().all(|(_, load)| load.is_paced()),
+        simulated: header.simulation.is_some(),
+        classes: options.classes.iter().map(|class| slicing(header, &class.options)).collect(),
     }
 }
 
@@ -145,6 +169,7 @@ impl Analysis {
             metrics: &self.metrics,
             columns: &self.columns,
             detailed: self.header.options.save_detailed,
+            classes: &self.header.options.classes,
         }
     }
 }

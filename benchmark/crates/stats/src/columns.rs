@@ -1,5 +1,7 @@
 //! Records as columns. Row `i` of every column is the same attempt.
 
+use brixbench_model::LoadClass;
+use ndarray::Axis;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -32,13 +34,23 @@ pub struct Columns {
     pub(crate) details: Array1<Details>,
     pub(crate) failures: BTreeMap<usize, Failure>,
     pub(crate) texts: BTreeMap<usize, String>,
+    pub(crate) session_names: BTreeMap<SessionId, String>,
 }
+
+/// The position of a class among the options' classes, and that of an arrival in its schedule.
+pub(crate) type SessionId = (Option<u8>, u64);
 
 /// What only the summary of the whole run reads.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Details {
     pub id: u64,
+    pub class: Option<u8>,
+    pub chain: u32,
     pub turn: u32,
+    /// 0 for a lone request.
+    pub session_requests: u32,
+    pub hashed_tokens: u32,
+    pub ideal_cached_tokens: u32,
     pub admitted_ns: i64,
     pub lag_ns: i64,
     pub first_chunk_ns: Option<i64>,
@@ -52,6 +64,12 @@ pub(crate) struct Details {
     pub hidden_tokens: u32,
     /// With its client.
     pub connection: Option<(u32, u32)>,
+}
+
+impl Details {
+    pub fn session(&self) -> SessionId {
+        (self.class, self.id)
+    }
 }
 
 /// Where a request's latency is counted from.
@@ -83,18 +101,26 @@ pub(crate) fn reduce_where(mask: &Array1<bool>, times: &Array1<i64>, pick: impl 
 
 impl Columns {
     pub fn from_records(records: impl IntoIterator<Item = Record>) -> Result<Self> {
-        Self::with_room_for(0, records)
+        Self::with_room_for(0, &[], records)
     }
 
     /// `most_gaps` may be far too many, since room that is never used takes no memory.
-    pub(crate) fn with_room_for(most_gaps: usize, records: impl IntoIterator<Item = Record>) -> Result<Self> {
+    pub(crate) fn with_room_for(
+        most_gaps: usize,
+        classes: &[LoadClass],
+        records: impl IntoIterator<Item = Record>,
+    ) -> Result<Self> {
         let (mut rows, mut gaps) = (Vec::new(), ragged::room_for(most_gaps));
-        let (mut failures, mut texts) = (BTreeMap::new(), BTreeMap::new());
+        let (mut failures, mut texts, mut session_names) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         for (index, mut record) in records.into_iter().enumerate() {
             if record.failure.is_none() && record.first_token_ns.is_none() {
                 record.failure = Some(Failure { class: FailureClass::Empty, message: "no token arrived".into() });
             }
-            rows.push(Row::new(&record)?);
+            let class = (0..=u8::MAX).zip(classes).find(|(_, class)| record.class.as_ref() == Some(&class.name));
+            let row = Row::new(&record, class.map(|(position, _)| position))?;
+            let name = record.session.filter(|_| record.phase == RequestPhase::Measured);
+            session_names.extend(name.map(|name| (row.details.session(), name)));
+            rows.push(row);
             gaps.extend_from_slice(&record.itl_us);
             ensure!(u32::try_from(gaps.len()).is_ok(), "the records hold over {} gaps between tokens", u32::MAX);
             failures.extend(record.failure.map(|failure| (index, failure)));
@@ -116,7 +142,33 @@ impl Columns {
             details: rows.map(|row| row.details),
             failures,
             texts,
+            session_names,
         })
+    }
+
+    /// A copy of one class's measured rows, without what only the result file shows.
+    pub(crate) fn of_class(&self, class: u8) -> Self {
+        let mut rows = self.rows(Some(RequestPhase::Measured));
+        rows.retain(|&row| self.details[row].class == Some(class));
+        let gaps = rows.iter().flat_map(|&row| self.itl_us.list(row)).copied().collect();
+        let failures = rows.iter().enumerate().filter_map(|(new, row)| Some((new, self.failures.get(row)?.clone())));
+        Self {
+            phase: self.phase.select(Axis(0), &rows),
+            succeeded: self.succeeded.select(Axis(0), &rows),
+            scheduled_ns: self.scheduled_ns.select(Axis(0), &rows),
+            sent_ns: self.sent_ns.select(Axis(0), &rows),
+            first_token_ns: self.first_token_ns.select(Axis(0), &rows),
+            last_token_ns: self.last_token_ns.select(Axis(0), &rows),
+            end_ns: self.end_ns.select(Axis(0), &rows),
+            output_tokens: self.output_tokens.select(Axis(0), &rows),
+            later_tokens: self.later_tokens.select(Axis(0), &rows),
+            is_buffered: false,
+            itl_us: Ragged::new(gaps, rows.iter().map(|&row| self.itl_us.len_of(row))),
+            details: self.details.select(Axis(0), &rows),
+            failures: failures.collect(),
+            texts: BTreeMap::new(),
+            session_names: BTreeMap::new(),
+        }
     }
 
     /// Every gap between token events, in microseconds.
@@ -198,7 +250,7 @@ struct Row {
 }
 
 impl Row {
-    fn new(record: &Record) -> Result<Self> {
+    fn new(record: &Record, class: Option<u8>) -> Result<Self> {
         let &Record { id, scheduled_ns, admitted_ns, sent_ns, lag_ns, first_chunk_ns, first_answer_ns, .. } = record;
         let first_token_ns = record.first_token_ns.unwrap_or(record.end_ns);
         let last_token_ns = record.last_token_ns.unwrap_or(first_token_ns);
@@ -229,7 +281,12 @@ impl Row {
             gaps: record.itl_us.len(),
             details: Details {
                 id,
+                class,
+                chain: record.chain.unwrap_or(0),
                 turn: record.turn,
+                session_requests: record.session_requests.unwrap_or(0),
+                hashed_tokens: record.hashed_tokens.unwrap_or(0),
+                ideal_cached_tokens: record.ideal_cached_tokens.unwrap_or(0),
                 admitted_ns,
                 lag_ns,
                 first_chunk_ns,

@@ -4,16 +4,19 @@
 
 mod analysis;
 pub mod backends;
+mod classes;
 mod columns;
 mod counting;
 
 mod distribution;
+mod groups;
 pub mod imported;
 mod json;
 mod output;
 mod ragged;
 mod records;
 mod results;
+mod sessions;
 pub mod timeslices;
 mod timing;
 mod validity;

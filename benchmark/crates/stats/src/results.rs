@@ -3,6 +3,7 @@
 mod file;
 mod signs;
 
+use crate::sessions;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -38,6 +39,7 @@ pub(crate) fn metrics(header: &RecordsHeader, columns: &Columns, slicing: &Slici
     calculation.schedule();
     if header.imported.is_none() {
         calculation.native_client();
+        calculation.sessions();
     }
     calculation.errors();
     calculation.signs();
@@ -58,7 +60,7 @@ struct Calculation<'a> {
 }
 
 /// `None` where there is nothing to divide by.
-fn quotient(numerator: f64, denominator: f64) -> Option<f64> {
+pub(crate) fn quotient(numerator: f64, denominator: f64) -> Option<f64> {
     (denominator > 0.0).then(|| numerator / denominator)
 }
 
@@ -93,9 +95,17 @@ impl Calculation<'_> {
         for (key, value) in options.metadata.iter().filter_map(|pair| pair.split_once('=')) {
             self.describe(key.trim(), value.trim());
         }
-        self.describe("request_rate", rate_as_json(options.request_rate));
+        let loads = options.loads();
+        let caps = loads.iter().map(|(_, load)| load.max_concurrency.map(u64::from));
+        self.describe("request_rate", rate_as_json(Rate(loads.iter().map(|(_, load)| load.request_rate.0).sum())));
         self.describe("burstiness", rate_as_json(options.burstiness));
-        self.describe("max_concurrency", options.max_concurrency);
+        self.describe("max_concurrency", caps.sum::<Option<u64>>());
+        if !options.classes.is_empty() {
+            return;
+        }
+        if !options.rate_schedule.is_empty() {
+            self.describe("rate_schedule", &options.rate_schedule);
+        }
         if let Some(strategy) = options.ramp_up_strategy {
             self.describe("ramp_up_strategy", strategy);
             self.describe("ramp_up_start_rps", options.ramp_up_start_rps);
@@ -166,8 +176,11 @@ impl Calculation<'_> {
     }
 
     fn distribution(&self, rows: &[usize], value_ms: impl Fn(usize) -> Option<f64>) -> Distribution {
-        let percents = [self.slicing.percentiles.as_slice(), &[50.0, 99.0]].concat();
-        Distribution::of(rows.iter().filter_map(|&row| value_ms(row)), &percents)
+        Distribution::of(rows.iter().filter_map(|&row| value_ms(row)), &self.percents())
+    }
+
+    fn percents(&self) -> Vec<f64> {
+        [self.slicing.percentiles.as_slice(), &[50.0, 99.0]].concat()
     }
 
     fn add_latency(&mut self, latency: Latency, value_ms: impl Fn(usize) -> Option<f64>) {
@@ -192,8 +205,9 @@ impl Calculation<'_> {
             self.add_latency(Latency::TtftFromSchedule, |row| Some(columns.ttft_ms(row, Clock::Scheduled)));
             self.add_latency(Latency::E2elFromSchedule, |row| Some(columns.e2el_ms(row, Clock::Scheduled)));
             // A later turn waits for the server, so only first turns are arrivals. One at zero ends no gap.
+            let is_arrival = |details: &Details| (details.chain, details.turn) == (0, 0);
             let arrivals =
-                || self.rows.iter().filter(|&&row| columns.details[row].turn == 0 && columns.scheduled_ns[row] > 0);
+                || self.rows.iter().filter(|&&row| is_arrival(&columns.details[row]) && columns.scheduled_ns[row] > 0);
             let rate = |times: &ndarray::Array1<i64>| {
                 quotient(arrivals().count() as f64, seconds(arrivals().map(|&row| times[row]).max()?))
             };
@@ -222,7 +236,8 @@ impl Calculation<'_> {
         self.add_unless_ttft(Latency::FirstAnswer, |details| details.first_answer_ns);
 
         let counted = |tokens: fn(&Details) -> u32| {
-            self.total(|details| if details.tokens_estimated { 0 } else { tokens(details) }) as f64
+            let is_known = |details: &Details| !details.tokens_estimated && details.requested_input_tokens > 0;
+            self.total(|details| if is_known(details) { tokens(details) } else { 0 }) as f64
         };
         let (requested, served) =
             (counted(|details| details.requested_input_tokens), counted(|details| details.input_tokens));
@@ -235,6 +250,22 @@ impl Calculation<'_> {
         let input_tokens = self.total(|details| details.input_tokens) as f64;
         self.set(Metric::TotalCachedTokens, cached);
         self.set(Metric::CachedTokenShare, cached.and_then(|cached| quotient(cached as f64, input_tokens)));
+        let (ideal, hashed) = (self.total(|it| it.ideal_cached_tokens), self.total(|it| it.hashed_tokens));
+        if let Some(share) = quotient(ideal as f64, hashed as f64) {
+            self.set(Metric::IdealCachedTokenShare, share);
+        }
+    }
+
+    fn sessions(&mut self) {
+        let sessions = sessions::of(self.columns);
+        if sessions.is_empty() {
+            return;
+        }
+        let latencies: Vec<_> = sessions.iter().filter_map(sessions::Session::latency_ms).collect();
+        self.set(Metric::Sessions, sessions.len());
+        self.set(Metric::SessionsCompleted, latencies.len());
+        self.set_latency(Latency::Session, &Distribution::of(latencies.into_iter(), &self.percents()));
+        self.metrics.set_by_turn(&sessions::by_turn(self.columns));
     }
 
     /// Reports the time to some other first event, where that is not simply the first token.

@@ -29,6 +29,15 @@ pub struct Timeslices {
     /// From one median E2EL after the first start until the last start. `None` where that leaves no time.
     pub steady_state: Option<Window>,
     pub timeslices: Vec<Window>,
+    /// Each class alone. Its slices begin with its own first request, and their times are the whole run's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub classes: Vec<ClassSlices>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClassSlices {
+    pub name: String,
+    pub timeslices: Vec<Window>,
 }
 
 /// `[start_s, end_s)`, in seconds from the first request's start.
@@ -80,6 +89,8 @@ pub struct Slicing {
     /// Requests had times of their own to be sent at.
     pub paced: bool,
     pub simulated: bool,
+    /// A class's requests are judged by its own `limits` and `paced`.
+    pub classes: Vec<Slicing>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -121,7 +132,7 @@ impl Timeslices {
             last.is_complete = (run.end - run.start) % run.slice_ns == 0;
         }
         let Slicing { simulated, slice_duration_s, .. } = *slicing;
-        Ok(Self { simulated, slice_duration_s, overall, steady_state, timeslices })
+        Ok(Self { simulated, slice_duration_s, overall, steady_state, timeslices, classes: Vec::new() })
     }
 
     /// Only every `step`th slice, by the mask path, which is too slow for all of a long run.
@@ -251,11 +262,25 @@ pub(crate) struct Good {
 impl Slicing {
     /// `None` without limits, or where one of them cannot be judged.
     pub(crate) fn good(&self, columns: &Columns, successes: &[usize]) -> Option<Good> {
-        let count = |clock| successes.iter().filter(|&&row| columns.meets(row, &self.limits, clock)).count();
-        let lacks_pace = columns.is_buffered && self.limits.iter().any(|limit| limit.metric == LimitedMetric::Tpot);
-        let from_send = (!self.limits.is_empty() && !lacks_pace).then(|| count(Clock::Sent))?;
-        // Without a schedule every request is due at once, and its wait says nothing about the server.
-        Some(Good { from_send, from_schedule: if self.paced { count(Clock::Scheduled) } else { from_send } })
+        let all = || if self.classes.is_empty() { std::slice::from_ref(self) } else { &self.classes }.iter();
+        let limits = || all().flat_map(|slicing| &slicing.limits);
+        let lacks_pace = columns.is_buffered && limits().any(|limit| limit.metric == LimitedMetric::Tpot);
+        limits().next().filter(|_| !lacks_pace)?;
+        let mut good = Good { from_send: 0, from_schedule: 0 };
+        for &row in successes {
+            let Self { limits, paced, .. } = self.of_row(columns, row);
+            let from_send = columns.meets(row, limits, Clock::Sent);
+            // Without a schedule every request is due at once, and its wait says nothing about the server.
+            let from_schedule = if *paced { columns.meets(row, limits, Clock::Scheduled) } else { from_send };
+            good.from_send += usize::from(from_send);
+            good.from_schedule += usize::from(from_schedule);
+        }
+        Some(good)
+    }
+
+    fn of_row(&self, columns: &Columns, row: usize) -> &Self {
+        let class = if self.classes.is_empty() { None } else { columns.details[row].class };
+        class.and_then(|class| self.classes.get(usize::from(class))).unwrap_or(self)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Whether a case's figures can be trusted. The rules read only the figures, so they apply to any result file.
 
+use brixbench_api::Api;
 use brixbench_model::{FailureClass, Findings, Invalid, Latency, Metric, Metrics, RecordsHeader, Warning};
 use brixbench_store::records_file::Tail;
 
@@ -19,7 +20,9 @@ pub(crate) fn of_records(metrics: &mut Metrics, header: &RecordsHeader, tail: &T
     let causes = why_partial(metrics, header, tail);
     metrics.insert("partial".into(), (!causes.is_empty()).into());
 
-    let mut findings = check(metrics, header.options.max_error_rate);
+    // Each class is judged alone, by its own budget.
+    let has_classes = !header.options.classes.is_empty();
+    let mut findings = if has_classes { Findings::default() } else { check(metrics, header.options.max_error_rate) };
     if !causes.is_empty() {
         findings.invalid.insert(0, Invalid::Partial(causes));
     }
@@ -100,7 +103,8 @@ fn warnings(metrics: &Metrics) -> impl Iterator<Item = Warning> {
     let waited = falls_short(Metric::RequestGoodputFromSchedule, Metric::RequestGoodput);
     let completed = number(Metric::Completed).unwrap_or(0.0);
     let per_request = |total| number(total).unwrap_or(0.0) / completed;
-    let is_chat = metrics.get("backend").is_some_and(|backend| backend == "openai-chat");
+    let is_backend = |api: Api| metrics.get("backend").is_some_and(|backend| backend == api.backend());
+    let is_chat = Api::ALL.into_iter().any(|api| api.has_roles() && is_backend(api));
     let is_template = |share: f64| {
         is_chat && (0.0..=TEMPLATE_TOKENS).contains(&(per_request(Metric::TotalInputTokens) * share / (1.0 + share)))
     };

@@ -174,7 +174,7 @@ impl ResultFile {
         }
         let completed =
             self.summary.get("completed").and_then(Value::as_u64).context("it has no count of `completed`")?;
-        self.summary.retain(|key, _| !matches!(key.as_str(), "server_queue_times" | "server_ttfts"));
+        self.summary.retain(|key, _| !matches!(key.as_str(), "server_queue_times" | "server_ttfts" | "by_session"));
         if self.summary.number(Metric::Failed).is_none() {
             let attempts = self.errors.as_ref().map(|errors| errors.len() as u64);
             let attempts = attempts.or_else(|| self.summary.get("num_prompts")?.as_u64()).unwrap_or(completed);

@@ -6,6 +6,7 @@ pub mod files;
 pub mod logs;
 pub mod records_file;
 pub mod redact;
+pub mod rows;
 mod run_folder;
 mod table;
 

@@ -6,7 +6,7 @@ mod assignments;
 mod known;
 mod names;
 
-use brixbench_model::LoadOptions;
+use brixbench_model::{LoadClass, LoadOptions};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -98,6 +98,11 @@ pub fn options(options: &LoadOptions) -> LoadOptions {
         metadata: copy(&options.metadata),
         label: copy(&options.label),
         request_id_prefix: copy(&options.request_id_prefix),
+        classes: options
+            .classes
+            .iter()
+            .map(|class| LoadClass { name: class.name.clone(), options: self::options(&class.options) })
+            .collect(),
         ..options.clone()
     }
 }

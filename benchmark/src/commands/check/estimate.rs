@@ -1,5 +1,6 @@
 //! The least that a scenario costs: how often it starts engines, and how long it sends.
 
+use brixbench_model::LoadOptions;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -46,8 +47,11 @@ fn least_runs(scenario: &Scenario) -> Vec<&Case> {
 }
 
 fn sending_s(case: &Case) -> Option<f64> {
-    let options = &case.workload.options;
-    let ramp = options.ramp_up_start_rps.zip(options.ramp_up_end_rps).map(|(start, end)| start.max(end));
-    let rate = case.capacity.map(|search| search.min_rate).or(ramp).unwrap_or(options.request_rate.0);
-    options.duration.or((rate.is_finite() && !options.follows_trace_times()).then(|| options.num_prompts as f64 / rate))
+    let of_load = |(_, options): &(_, LoadOptions)| {
+        let ramp = options.ramp_up_start_rps.zip(options.ramp_up_end_rps).map(|(start, end)| start.max(end));
+        let rate = case.capacity.map(|search| search.min_rate).or(ramp).unwrap_or(options.request_rate.0);
+        let is_paced = rate.is_finite() && !options.follows_trace_times();
+        options.duration_s().or(is_paced.then(|| options.num_prompts as f64 / rate))
+    };
+    case.workload.options.loads().iter().filter_map(of_load).reduce(f64::max)
 }

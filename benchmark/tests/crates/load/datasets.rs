@@ -5,25 +5,19 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use crate::load::mock::{self, Mock, Request};
-use crate::load::support::{Run, assert_contains, error, job, prompts, sent};
+use crate::load::support::{Run, assert_contains, error, file, job, prompts, sent};
 
 const CUSTOM: &str = "custom --skip-chat-template --custom-output-len -1";
 const TRACE: &str = "timed_trace --timed-trace-chunk-hash-size 8 --timed-trace-sec-multiplier 0.001";
 const LINES: &str =
     "{\"prompt\": \"é \\\"one\\\"\", \"output_tokens\": 3}\n{\"prompt\": \"two\", \"output_tokens\": 5}\n";
 
-fn file(contents: impl AsRef<[u8]>) -> NamedTempFile {
-    let file = NamedTempFile::new().unwrap();
-    std::fs::write(&file, contents).unwrap();
-    file
-}
-
 fn flags(file: &NamedTempFile, dataset: &str) -> String {
     format!("--num-prompts 9 --disable-shuffle --dataset-path {} --dataset-name {dataset}", file.path().display())
 }
 
 fn send(dataset: &str, contents: impl AsRef<[u8]>) -> (Vec<Request>, Run) {
-    sent(&flags(&file(contents), dataset), |_| {})
+    sent(&flags(&file("", contents), dataset), |_| {})
 }
 
 fn asked(requests: &[Request]) -> Value {
@@ -51,30 +45,30 @@ fn a_file_reads_the_same_however_it_was_saved(#[case] contents: Vec<u8>) {
 #[case(CUSTOM, "\n{\"text\":\"a\"}", ":2: `prompt` is missing or null; the row has: text")]
 #[case(CUSTOM, r#"{"prompt":"a","output_tokens":"1,5"}"#, ":1: `output_tokens` must be a number")]
 #[case(CUSTOM, r#"{"prompt":"a","output_tokens":-1}"#, ":1: `output_tokens` must be a whole number")]
-#[case(
-    CUSTOM,
-    "[NaN]",
-    ":1: expected JSON Lines or a JSON array of objects: expected value at line 1 column 2, near \"[NaN]"
-)]
+#[case(CUSTOM, "[NaN]", ":1: expected JSON Lines or a JSON array of objects: expected value at column 2, near \"[NaN]")]
 #[case(CUSTOM, "[\n7]", ":2: expected a JSON object")]
 #[case("sharegpt", r#"[{"conversations":[]}]"#, " holds no conversation with a prompt of 4 to 1024")]
-#[case(TRACE, r#"{"timestamp":0,"input_length":900,"output_length":1,"hash_ids":[1,2]}"#, ":1: 2 hashes do not fit")]
+#[case(
+    TRACE,
+    r#"{"timestamp":0,"input_length":900,"output_length":1,"hash_ids":[1,2]}"#,
+    ": 1 of 1 row cannot be sent, which is over half: 1 where the hashes do not fit"
+)]
 #[case(TRACE, r#"{"input_length":9,"output_length":1}"#, ":1: `timestamp` is missing")]
 fn a_bad_file_is_named_with_its_line(#[case] dataset: &str, #[case] contents: &str, #[case] message: &str) {
-    let (mock, file) = (Mock::start(mock::reply), file(contents));
+    let (mock, file) = (Mock::start(mock::reply), file("", contents));
     assert_contains(&error(&job(&mock, &flags(&file, dataset))), &format!("{}{message}", file.path().display()));
     assert!(mock.requests().is_empty());
 }
 
 #[test]
 fn deep_nesting_is_refused() {
-    let deep = file(format!("{{\"prompt\":{}{}}}", "[".repeat(100_000), "]".repeat(100_000)));
+    let deep = file("", format!("{{\"prompt\":{}{}}}", "[".repeat(100_000), "]".repeat(100_000)));
     assert_contains(&error(&job(&Mock::start(mock::reply), &flags(&deep, CUSTOM))), "recursion limit");
 }
 
 #[test]
 fn a_short_file_repeats_with_a_warning_and_a_salt_goes_before_its_text() {
-    let (requests, run) = sent(&flags(&file(LINES), CUSTOM), |job| job.salt = 1);
+    let (requests, run) = sent(&flags(&file("", LINES), CUSTOM), |job| job.salt = 1);
     assert_eq!(requests.len(), 9);
     assert_contains(&run.notes, "only 2 usable prompts");
     assert_eq!(prompts(&requests)[1][4..], ["two"]);

@@ -9,7 +9,7 @@ use crate::load::mock::{CHUNKED, DONE, chunk};
 use crate::load::streams::capture;
 use crate::load::support::parse;
 
-const FRAGMENTS: &[&str] = &[
+pub const FRAGMENTS: &[&str] = &[
     "\n",
     "\r",
     "\r\n",
@@ -35,10 +35,19 @@ const FRAGMENTS: &[&str] = &[
     "HTTP/1.1 100 X\r\n\r\n",
 ];
 
-fn config() -> ProptestConfig {
+pub fn config() -> ProptestConfig {
     let given = ProptestConfig::default();
     let rng_seed = if given.rng_seed == RngSeed::Random { RngSeed::Fixed(1) } else { given.rng_seed };
     ProptestConfig { cases: given.cases.max(2000), rng_seed, failure_persistence: None, ..given }
+}
+
+/// Pieces of these sizes, over and over, all at one time.
+pub fn split(mut rest: &[u8], sizes: Vec<usize>) -> impl Iterator<Item = (i64, &[u8])> {
+    let mut sizes = sizes.into_iter().cycle();
+    std::iter::from_fn(move || {
+        let piece = rest.split_off(..sizes.next()?.min(rest.len()))?;
+        (!piece.is_empty()).then_some((0, piece))
+    })
 }
 
 /// A real response, framed in one of two ways, with a few stretches replaced.
@@ -64,13 +73,8 @@ proptest! {
 
     #[test]
     fn any_bytes_give_one_sound_result_wherever_they_are_split(wire in damaged(), sizes in vec(1..300_usize, 1..20)) {
-        let (mut rest, mut sizes) = (&wire[..], sizes.into_iter().cycle());
-        let pieces = std::iter::from_fn(|| {
-            let piece = rest.split_off(..sizes.next()?.min(rest.len()))?;
-            (!piece.is_empty()).then_some((0, piece))
-        });
         let whole = parse([(0, &wire[..])]);
-        prop_assert_eq!(&parse(pieces), &whole);
+        prop_assert_eq!(&parse(split(&wire, sizes)), &whole);
         let (record, _) = whole;
         prop_assert!(record.failure.is_some() || (record.http_status == Some(200) && record.first_token_ns.is_some()));
     }

@@ -1,11 +1,14 @@
 //! The load client: its parser on bytes, its schedule as arithmetic, and the whole of it against scripted servers.
 
+mod agents;
 mod datasets;
 mod fuzz;
 pub mod mock;
 mod network;
 mod prompts;
+mod recorded;
 mod requests;
 mod schedule;
 mod streams;
 mod support;
+mod typed_streams;

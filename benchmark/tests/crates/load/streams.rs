@@ -81,7 +81,7 @@ fn reasoning_is_output_but_no_answer(#[case] members: &str) {
     assert_eq!([record.first_token_ns, record.first_answer_ns].map(ms), [Some(50), Some(500)]);
     let (record, texts) = of_body(event(&delta(members)) + DONE);
     assert_eq!((record.failure, record.first_answer_ns), (None, None));
-    assert_eq!(texts, Texts { answer: String::new(), other: "r".into() });
+    assert_eq!(texts, Texts { answer: String::new(), other: "r".into(), calls: Vec::new() });
 }
 
 #[rstest]
@@ -97,7 +97,7 @@ fn reasoning_is_output_but_no_answer(#[case] members: &str) {
 fn output_of_any_kind_is_a_token(#[case] members: &str, #[case] answer: &str, #[case] other: &str) {
     let (record, texts) = of_body(event(&delta(members)).repeat(2) + DONE);
     assert_eq!((record.failure, record.itl_us.len()), (None, 1));
-    assert_eq!(texts, Texts { answer: answer.repeat(2), other: other.repeat(2) });
+    assert_eq!((texts.answer, texts.other), (answer.repeat(2), other.repeat(2)));
 }
 
 #[rstest]

@@ -1,6 +1,9 @@
 //! Running the client, and its parser alone.
 
+use brixbench_api::Api;
+use serde_json::Value;
 use std::path::Path;
+use tempfile::NamedTempFile;
 
 use anyhow::Result;
 use brixbench_load::Control;
@@ -40,7 +43,7 @@ pub fn try_run(job: &LoadJob, control: &Control) -> Result<Run> {
 pub fn read(path: &Path, control: &Control) -> Run {
     let (header, mut records, tail) = records_file::read(path).unwrap();
     assert_eq!(tail, Tail::Complete);
-    records.sort_by_key(|record| (record.id, record.turn));
+    records.sort_by_key(|record| (record.class.clone(), record.id, record.chain, record.turn));
     let (measured, warmup) = records.into_iter().partition(|record| record.phase == RequestPhase::Measured);
     Run {
         header,
@@ -67,6 +70,16 @@ pub fn sent(flags: &str, change: impl FnOnce(&mut LoadJob)) -> (Vec<Request>, Ru
     (mock.requests(), run)
 }
 
+pub fn file(ending: &str, contents: impl AsRef<[u8]>) -> NamedTempFile {
+    let file = NamedTempFile::with_suffix(ending).unwrap();
+    std::fs::write(&file, contents).unwrap();
+    file
+}
+
+pub fn lines(rows: &[Value]) -> String {
+    rows.iter().map(|row| format!("{row}\n")).collect()
+}
+
 pub fn prompts(requests: &[Request]) -> Vec<Vec<&str>> {
     requests.iter().map(|request| request.body["prompt"].as_str().unwrap().split(' ').collect()).collect()
 }
@@ -77,7 +90,11 @@ pub fn class(record: &Record) -> Option<FailureClass> {
 
 /// Feeds each piece at its time in milliseconds, and then closes the connection.
 pub fn parse<'a>(pieces: impl IntoIterator<Item = (i64, &'a [u8])>) -> (Record, Texts) {
-    let mut response = Response::new(brixbench_api::Api::Chat, ["target-pod".to_owned()].into());
+    parse_as(Api::Chat, pieces)
+}
+
+pub fn parse_as<'a>(api: Api, pieces: impl IntoIterator<Item = (i64, &'a [u8])>) -> (Record, Texts) {
+    let mut response = Response::new(api, ["target-pod".to_owned()].into());
     for (ms, bytes) in pieces {
         response.feed(bytes, ms * 1_000_000);
     }

@@ -1,3 +1,4 @@
+mod agent;
 mod gpu_time;
 mod grade;
 mod metric;

@@ -124,6 +124,7 @@ pub fn add_timeslices(run: &Path, name: &str, slowness: f64, slices: u32) {
         overall: window(0.0, end, slowness),
         steady_state: Some(window(end * 0.1, end * 0.9, slowness)),
         timeslices: (0..slices).map(|second| window(second.into(), f64::from(second + 1), at(second))).collect(),
+        classes: Vec::new(),
     };
     let sample = |second: u32| EngineSample {
         time_s: second.into(),

@@ -69,8 +69,8 @@ const SECOND: &str = "provider: endpoint, engine: {url: 'http://localhost'}, ben
 )]
 #[case("Compare: [{baseline: one, candidates: [x], maxRepeat: 5}]", "demo.yaml:11: Compare[0].maxRepeat: expected")]
 #[case(
-    "Compare: [{baseline: one, candidates: [x], threshold: 100}]",
-    "demo.yaml:11: Compare[0]: output_throughput cannot fall by 100%"
+    "    matrix: {seed: [1, 2]}\nCompare: [{baseline: one-seed-1, candidates: [one-seed-2], threshold: 100}]",
+    "demo.yaml:12: Compare[0]: output_throughput cannot fall by 100%"
 )]
 #[case("    expect: {\n\tlogs: [a,# why\n\t'(']}", "demo.yaml:13: Tests[0].expect.logs[1]: regex parse error")]
 #[case(

@@ -5,6 +5,7 @@ mod plans;
 mod processes;
 mod settings;
 mod topology;
+mod traffic;
 mod vllm_client;
 
 use std::path::Path;

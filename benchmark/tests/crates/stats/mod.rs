@@ -3,5 +3,6 @@ mod results;
 mod simulation;
 mod support;
 mod timeslices;
+mod traffic;
 mod verdict;
 mod vllm;

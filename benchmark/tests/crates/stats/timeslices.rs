@@ -9,7 +9,7 @@ use crate::stats::support::{MS, assert_contains, assert_near, failed, request};
 
 fn slicing(seconds: f64, phase: Option<RequestPhase>) -> Slicing {
     let limits = vec!["ttft:300".parse().unwrap(), "tpot:60".parse().unwrap()];
-    Slicing { phase, slice_duration_s: seconds, percentiles: vec![99.9], limits, paced: true, simulated: false }
+    Slicing { phase, slice_duration_s: seconds, percentiles: vec![99.9], limits, paced: true, ..Slicing::default() }
 }
 
 fn slices(records: &[Record], slicing: &Slicing, method: Method) -> Timeslices {

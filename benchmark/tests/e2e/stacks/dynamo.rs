@@ -104,6 +104,28 @@ fn with_quick_ack_the_mean_ttft_is_the_servers_own_and_without_it_the_wait_is_na
     assert_contains(&warnings(&ordinary), "delayed TCP acknowledgement");
 }
 
+#[test]
+#[ignore = "needs ai-dynamo; run by cargo xtask e2e"]
+fn agent_sessions_in_every_api_agree_with_the_frontends_counts() {
+    let backends = ["openai-chat", "openai-responses", "anthropic-messages"];
+    let agents = json!({
+        "dataset-name": "agent_trace", "num-prompts": 2, "agent-turns": 3, "agent-system-len": 128, "input-len": 256,
+        "agent-growth-len": 256, "output-len": 16, "agent-think-ms": 10, "agent-children": 1, "agent-child-turns": 2,
+        "session-header": "x-dynamo-session-id", "parent-session-header": "x-dynamo-parent-session-id",
+    });
+    let project = with_workers(&[worker("worker", "")], json!({"vllmArgs": agents, "matrix": {"backend": backends}}));
+    project.edit("scenario.yaml", "--http-port", "--enable-anthropic-api --http-port");
+    sealed(&project, "DYNAMO", RUN).exits(0);
+
+    for result in backends.map(|backend| project.result(&format!("dynamo-{backend}"))) {
+        let ([ours, theirs], metrics) = (totals(&result, TOKENS), &result["metrics"]);
+        assert_eq!((ours, &metrics["completed"]), (theirs, &json!(10)), "{result:#}");
+        let [cached, ideal] =
+            ["cached", "ideal_cached"].map(|it| metrics[format!("{it}_token_share")].as_f64().unwrap());
+        assert!((cached - ideal).abs() < 0.1, "{}: {cached} against {ideal}", result["testcase"]);
+    }
+}
+
 mod full {
     use super::*;
 

@@ -1,7 +1,8 @@
 //! The harness's side of one pod's agent. Every request is safe to repeat, so a dropped connection costs nothing.
 
+use brixbench_store::{files, rows};
 use std::fs::File;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -63,24 +64,50 @@ impl Agent {
         Ok(agent)
     }
 
-    /// Copies a file into the pod, and gives its path there.
-    async fn upload(&mut self, path: &Path) -> Result<PathBuf> {
-        let bytes = Bytes::from(std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?);
-        let name = brixbench_store::files::slug(path.file_name().unwrap_or_default().to_string_lossy());
-        for offset in (0..bytes.len().max(1)).step_by(agent::CHUNK) {
-            let part = bytes.slice(offset..bytes.len().min(offset + agent::CHUNK));
-            self.send(Request::new(Method::PUT, format!("{}{name}?offset={offset}", agent::FILES), part)).await?;
+    /// Copies a file, or a folder of a dataset's files, into the pod, and gives its path there.
+    async fn upload(&mut self, path: &Path, class: Option<&str>) -> Result<PathBuf> {
+        let name_of = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        // Two classes' files may have one name.
+        let name = files::slug(format!("{}-{}", class.unwrap_or_default(), name_of(path)));
+        for (position, file) in rows::files_of(path)?.into_iter().enumerate() {
+            // The number keeps their order, whatever becomes of their names.
+            let within =
+                path.is_dir().then(|| format!("/{}", files::slug(format!("{position:07}-{}", name_of(&file)))));
+            self.upload_file(&file, &format!("{name}{}", within.unwrap_or_default())).await?;
         }
         Ok(Path::new(super::SCRATCH).join(agent::FILES.trim_matches('/')).join(name))
     }
 
+    async fn upload_file(&mut self, path: &Path, name: &str) -> Result<()> {
+        let cannot_read = || format!("cannot read {}", path.display());
+        let mut file = File::open(path).with_context(cannot_read)?;
+        for offset in (0..file.metadata().with_context(cannot_read)?.len().max(1)).step_by(agent::CHUNK) {
+            let mut part = Vec::new();
+            (&mut file).take(agent::CHUNK as u64).read_to_end(&mut part).with_context(cannot_read)?;
+            self.send(Request::new(Method::PUT, format!("{}{name}?offset={offset}", agent::FILES), part)).await?;
+        }
+        Ok(())
+    }
+
     /// Hands over the job and waits out its prompts, ready check and warm-up.
     pub async fn prepare(&mut self, mut job: LoadJob) -> Result<()> {
-        if let Some(path) = job.options.tokenizer.as_deref().map(Path::new).filter(|path| path.is_file()) {
-            job.options.tokenizer = Some(self.upload(path).await?.to_string_lossy().into());
+        if let Some(option) = self.status().await?.lacks(&job.options) {
+            bail!("the client in pod {} is too old for `{option}`; build its image from this release", self.name);
         }
-        if let Some(path) = job.options.dataset_path.as_deref().filter(|path| path.is_file()) {
-            job.options.dataset_path = Some(self.upload(path).await?);
+        if let Some(path) = job.options.tokenizer.as_deref().map(Path::new).filter(|path| path.is_file()) {
+            job.options.tokenizer = Some(self.upload(path, None).await?.to_string_lossy().into());
+        }
+        let datasets = match &mut job.options.classes[..] {
+            [] => vec![(None, &mut job.options.dataset_path)],
+            classes => (1..)
+                .zip(classes)
+                .map(|(number, class)| (Some(format!("class{number}")), &mut class.options.dataset_path))
+                .collect(),
+        };
+        for (class, dataset) in datasets {
+            if let Some(path) = dataset.as_deref().filter(|path| path.exists()) {
+                *dataset = Some(self.upload(path, class.as_deref()).await?);
+            }
         }
         self.send(Request::new(Method::POST, agent::JOB, serde_json::to_vec(&job)?)).await?;
         let started = Instant::now();

@@ -15,9 +15,10 @@ use super::addresses::Address;
 use super::connection::Connection;
 use super::lane::LaneState;
 use crate::clock::{self, MS};
+use crate::request::Request;
 use crate::response::{Response, Stage, Texts, failure};
 
-/// How long after `[DONE]` the end of the body is awaited, for the sake of keeping the connection.
+/// How long after the last event the end of the body is awaited, for the sake of keeping the connection.
 const TRAILING_NS: i64 = 100 * MS;
 /// A kept connection that ends this soon, without a byte, was closed before the request reached the server.
 const STALE_NS: i64 = 1000 * MS;
@@ -51,14 +52,14 @@ struct Doubt {
 }
 
 /// Sends `request` and fills in the rest of `record`.
-pub async fn run(lane: &LaneState, request: Vec<u8>, record: &mut Record, stop: &CancellationToken) -> Texts {
+pub async fn run(lane: &LaneState, request: Request, record: &mut Record, stop: &CancellationToken) -> Texts {
     let _stream = lane.pulse.stream();
-    let response = Response::new(lane.shared.settings.template.api, lane.shared.settings.keep_headers.clone());
+    let response = Response::new(request.api, lane.shared.settings.keep_headers.clone());
     let sent_ns = clock::now();
     let mut exchange = Exchange {
         lane,
         response,
-        request: Some(request),
+        request: Some(request.bytes),
         sent_ns,
         read_ns: sent_ns,
         doubt: Doubt::default(),
@@ -80,7 +81,7 @@ pub async fn run(lane: &LaneState, request: Vec<u8>, record: &mut Record, stop: 
     record.connection = exchange.connection;
     let texts = exchange.response.finish(record);
     if let (Some(404 | 405), Some(failure)) = (record.http_status, &mut record.failure) {
-        failure.message += &format!(" (POST {})", redact::scrub(&lane.shared.settings.template.path));
+        failure.message += &format!(" (POST {})", redact::scrub(lane.shared.settings.template.path(request.api)));
     }
     texts
 }
@@ -99,7 +100,7 @@ impl Exchange<'_> {
                 timeout(left, self.send(kept.take(), &order)).await.map_err(|_| self.timed_out())??;
             let closed = match self.receive(&mut connection).await? {
                 Ok(()) if self.response.stage() == Stage::Ended => {
-                    if self.response.is_reusable() && self.lane.shared.settings.keeps_connections {
+                    if self.response.is_reusable() && self.lane.shared.settings.template.keeps_connections {
                         idle()[connection.address].push(connection);
                     }
                     return Ok(self.read_ns);

@@ -3,12 +3,14 @@
 use std::ops::ControlFlow;
 
 use brixbench_api::Api;
-use brixbench_api::chunk::{self, Choice, Chunk, Usage};
+use brixbench_api::chunk::{self, Choice, Chunk, PromptParts, ToolCall, Usage};
+use brixbench_api::prompt::Call;
 use brixbench_api::sse::{Event, Kind, Unfinished};
 use brixbench_model::{Failure, FailureClass, Record};
 use brixbench_store::redact;
-use serde_json::Value;
 
+use super::calls::Calls;
+use super::pattern::Pattern;
 use super::{failure, lossy};
 
 const DONE: &[u8] = b"[DONE]";
@@ -19,15 +21,16 @@ const ABORTS: &[&str] =
     &["abort", "aborted", "cancelled", "canceled", "error", "timeout", "insufficient_system_resource"];
 
 /// What a reply said.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Texts {
     pub answer: String,
     /// Reasoning and tool calls.
     pub other: String,
+    pub calls: Vec<Call>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Channel {
+pub enum Channel {
     #[default]
     Answer,
     Reasoning,
@@ -37,6 +40,7 @@ enum Channel {
 #[derive(Default)]
 pub struct Reply {
     pub events: u64,
+    last_event_ns: i64,
     pub last_token_ns: Option<i64>,
     first_chunk_ns: Option<i64>,
     first_token_ns: Option<i64>,
@@ -46,9 +50,13 @@ pub struct Reply {
     itl_us: Vec<u32>,
     answer: Vec<u8>,
     other: Vec<u8>,
+    calls: Calls,
+    /// When a call was named, which only the older APIs count as a token.
+    call_ns: Option<i64>,
     has_reasoned: bool,
     finish: Option<(String, i64)>,
     input_tokens: Option<u32>,
+    prompt_parts: PromptParts,
     output_tokens: Option<u32>,
     cached_tokens: Option<u32>,
     reasoning_tokens: Option<u32>,
@@ -57,7 +65,7 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// Breaks at `[DONE]`.
+    /// Breaks at the end of the reply.
     pub fn take(&mut self, api: Api, event: Event, at_ns: i64) -> Result<ControlFlow<()>, Failure> {
         let Event { kind, data } = event;
         if kind == Kind::Error {
@@ -67,8 +75,9 @@ impl Reply {
             return Ok(ControlFlow::Continue(()));
         }
         self.events += 1;
+        self.last_event_ns = at_ns;
         if data == DONE {
-            return Ok(ControlFlow::Break(()));
+            return if api.has_last_event() { Err(unended(api)) } else { Ok(ControlFlow::Break(())) };
         }
         if let Some(text) = self.pattern.text_of(data) {
             self.add_text(self.pattern.channel, text);
@@ -76,27 +85,32 @@ impl Reply {
             return Ok(ControlFlow::Continue(()));
         }
         match api.read_event(data) {
-            Ok(chunk) => self.take_chunk(chunk, data, at_ns)?,
-            Err(_) if kind == Kind::Other => {}
+            Ok(chunk) => self.take_chunk(api, chunk, data, at_ns),
+            // Where events have no names, one that has is not part of the reply.
+            Err(_) if kind == Kind::Other && !(api.has_last_event() && data.starts_with(b"{")) => {
+                Ok(ControlFlow::Continue(()))
+            }
             Err(reason) => {
                 let start = redact::shortened(&lossy(data), 200);
-                return Err(failure(FailureClass::Malformed, format!("cannot read an event: {reason}: {start}")));
+                Err(failure(FailureClass::Malformed, format!("cannot read an event: {reason}: {start}")))
             }
         }
-        Ok(ControlFlow::Continue(()))
     }
 
-    /// Judges a body that ended without a whole `[DONE]` event.
-    pub fn check_end(&self, unfinished: Unfinished) -> Result<(), Failure> {
+    /// Judges a body that ended before a whole last event.
+    pub fn check_end(&mut self, api: Api, unfinished: Unfinished) -> Result<(), Failure> {
         let Unfinished { event: Event { kind, data }, stray } = unfinished;
+        // It lacks only the blank line.
+        if let Ok(chunk @ Chunk { is_last: true, .. }) = api.read_event(data) {
+            return self.take_chunk(api, chunk, data, self.last_event_ns).map(drop);
+        }
         let error = if kind == Kind::Error { Some(chunk::message_of(data)) } else { chunk::error_in(data) };
+        let is_whole = data == DONE || (data.is_empty() && self.finish.is_some());
         Err(match error {
             Some(message) => failure(FailureClass::Server, message),
-            None if data == DONE || (data.is_empty() && self.finish.is_some()) => return Ok(()),
+            None if is_whole && !api.has_last_event() => return Ok(()),
             None if !data.is_empty() => failure(FailureClass::Cut, "the stream ended inside an event"),
-            None if self.events > 0 => {
-                failure(FailureClass::Cut, "the stream ended with neither a finish reason nor [DONE]")
-            }
+            None if self.events > 0 => unended(api),
             None if stray.is_empty() => failure(FailureClass::Empty, "the response held no event"),
             None => failure(FailureClass::Malformed, format!("the response is not an event stream: {}", lossy(stray))),
         })
@@ -122,7 +136,7 @@ impl Reply {
         record.tokens_estimated = self.output_tokens.is_none();
         record.cached_tokens = self.cached_tokens;
         record.finish_reason = self.finish.map(|(reason, _)| reason);
-        Texts { answer: lossy(&self.answer), other: lossy(&self.other) }
+        Texts { answer: lossy(&self.answer), other: lossy(&self.other), calls: self.calls.finish() }
     }
 
     /// The reasoning that the server counted, where the stream has no room for it and shows none.
@@ -137,12 +151,13 @@ impl Reply {
         self.itl_us.len() as u64 + u64::from(self.first_token_ns.is_some())
     }
 
-    /// A reply of one token that has no text, such as the end-of-text token, shows only in its last chunk.
+    /// A reply of one token that has no text, such as the end-of-text token, shows only in its last chunk. A call
+    /// without arguments shows only in its name.
     fn silent_token_ns(&self) -> Option<i64> {
-        self.finish.as_ref().filter(|_| self.output_tokens == Some(1)).map(|(_, at_ns)| *at_ns)
+        self.finish.as_ref().filter(|_| self.output_tokens == Some(1)).map(|(_, at_ns)| *at_ns).or(self.call_ns)
     }
 
-    fn take_chunk(&mut self, chunk: Chunk, data: &[u8], at_ns: i64) -> Result<(), Failure> {
+    fn take_chunk(&mut self, api: Api, chunk: Chunk, data: &[u8], at_ns: i64) -> Result<ControlFlow<()>, Failure> {
         self.first_chunk_ns.get_or_insert(at_ns);
         if let Some(message) = chunk.error(data) {
             return Err(failure(FailureClass::Server, message));
@@ -157,7 +172,7 @@ impl Reply {
         if let Some(reason) = reason {
             self.finish = Some((reason, at_ns));
         }
-        if let Some(channel) = self.take_output(choice, is_plain.then_some(data)) {
+        if let Some(channel) = self.take_output(api, choice, is_plain.then_some(data)) {
             if self.first_token_ns.is_none() {
                 self.first_chunk_tokens = usage.and(self.output_tokens);
             }
@@ -167,7 +182,7 @@ impl Reply {
             Some((reason, _)) if ABORTS.iter().any(|abort| abort.eq_ignore_ascii_case(reason)) => {
                 Err(failure(FailureClass::Server, format!("the server ended the request with `{reason}`")))
             }
-            _ => Ok(()),
+            _ => Ok(if chunk.is_last { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }),
         }
     }
 
@@ -180,11 +195,16 @@ impl Reply {
         self.reasoning_tokens = known(reasoning).or(self.reasoning_tokens);
         let cached = usage.prompt_tokens_details.and_then(|details| details.cached_tokens);
         self.cached_tokens = cached.or(usage.prompt_cache_hit_tokens).or(self.cached_tokens);
+        if usage.prompt_parts.sum() > 0 {
+            self.prompt_parts = usage.prompt_parts.over(self.prompt_parts);
+            self.input_tokens = Some(self.prompt_parts.sum());
+            self.cached_tokens = self.prompt_parts.read_from_cache;
+        }
     }
 
     /// Keeps the choice's text, and says whether it is a token event. `plain_event` is the event, if all that
     /// matters in it is this choice's output.
-    fn take_output(&mut self, choice: Choice, plain_event: Option<&[u8]>) -> Option<Channel> {
+    fn take_output(&mut self, api: Api, choice: Choice, plain_event: Option<&[u8]>) -> Option<Channel> {
         let delta = choice.delta.unwrap_or_default();
         // An empty text is a token whose bytes are not yet a character, unless it opens or closes the reply.
         let opens_chat = delta.role.is_some() || (delta.content.is_some() && self.events == 1);
@@ -202,17 +222,18 @@ impl Reply {
                 (last, count) = (Some((*channel, text)), count + 1);
             }
         }
-        let calls = delta.tool_calls.into_iter().flatten().filter_map(|call| call.function);
-        let before_calls = self.other.len();
-        for function in calls.chain(delta.function_call) {
-            self.add_text(Channel::ToolCall, function.name.unwrap_or_default().as_bytes());
-            match function.arguments {
-                Some(Value::String(text)) => self.add_text(Channel::ToolCall, text.as_bytes()),
-                Some(whole) => self.add_text(Channel::ToolCall, whole.to_string().as_bytes()),
-                None => {}
+        let lone_call =
+            delta.function_call.map(|function| ToolCall { index: None, id: None, function: Some(function) });
+        let mut has_called = false;
+        for call in delta.tool_calls.into_iter().flatten().chain(lone_call) {
+            let (name, arguments) = self.calls.add(call);
+            self.other.extend(name.bytes().chain(arguments.bytes()));
+            if !name.is_empty() {
+                self.call_ns.get_or_insert(self.last_event_ns);
             }
+            has_called |= !arguments.is_empty() || (!name.is_empty() && !api.has_last_event());
         }
-        if self.other.len() > before_calls {
+        if has_called {
             return Some(Channel::ToolCall);
         }
         if let (Some(event), Some((channel, text)), 1) = (plain_event, last, count) {
@@ -247,35 +268,11 @@ impl Reply {
     }
 }
 
-/// The bytes on both sides of the text in the last event that was only a token.
-///
-/// Most events of a stream differ in nothing but that text. One that has the same bytes around a string without
-/// escapes would parse to the same chunk with another text, so two comparisons stand in for parsing it.
-#[derive(Default)]
-struct Pattern {
-    around: Vec<u8>,
-    /// Where in `around` the text goes; 0 while nothing is learnt.
-    gap: usize,
-    channel: Channel,
-}
-
-impl Pattern {
-    fn learn(&mut self, event: &[u8], text: &[u8], channel: Channel) {
-        // A text with escapes is a copy, which does not lie within the event.
-        if event.as_ptr_range().contains(&text.as_ptr()) {
-            self.gap = text.as_ptr().addr() - event.as_ptr().addr();
-            self.channel = channel;
-            self.around.clear();
-            self.around.extend_from_slice(&event[..self.gap]);
-            self.around.extend_from_slice(&event[self.gap + text.len()..]);
-        }
-    }
-
-    fn text_of<'a>(&self, event: &'a [u8]) -> Option<&'a [u8]> {
-        let (before, after) = self.around.split_at(self.gap);
-        let text = event.strip_prefix(before)?.strip_suffix(after)?;
-        let is_plain = |byte: &u8| !matches!(byte, b'"' | b'\\' | ..b' ');
-        (self.gap > 0 && !text.is_empty() && text.iter().all(is_plain) && std::str::from_utf8(text).is_ok())
-            .then_some(text)
-    }
+fn unended(api: Api) -> Failure {
+    let missing = match api {
+        Api::Completions | Api::Chat => "with neither a finish reason nor [DONE]",
+        Api::Responses => "without response.completed or response.incomplete",
+        Api::Messages => "without message_stop",
+    };
+    failure(FailureClass::Cut, format!("the stream ended {missing}"))
 }

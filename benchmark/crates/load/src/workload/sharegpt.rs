@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use brixbench_model::LoadOptions;
+use brixbench_store::rows::Row;
 
-use super::Turn;
-use super::rows::Row;
+use crate::session::Turn;
 use crate::tokenizer::Tokenizer;
 
 /// vLLM's bounds on a request, in tokens.
@@ -71,7 +71,7 @@ impl<'a> Conversation<'a> {
             }
             let system = self.system.filter(|_| turns.is_empty());
             let tokens = tokens + system.map_or(Ok(0), |text| tokenizer.count(text))?;
-            turns.push(Turn { system: system.map(Into::into), text: (*text).into(), tokens, max_tokens });
+            turns.push(Turn::said(system.map(Into::into), (*text).into(), tokens, max_tokens));
         }
         let left_out = wanted.len() - turns.len();
         Ok((turns, left_out))

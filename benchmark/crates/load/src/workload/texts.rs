@@ -4,12 +4,14 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use brixbench_model::{Dataset, LoadOptions, display};
+use brixbench_store::rows::{File, Row};
 use rayon::prelude::*;
+use serde_json::value::RawValue;
 
-use super::Turn;
-use super::rows::{File, Row};
+use super::requests::body;
 use super::sharegpt::{self, Conversation};
 use crate::Control;
+use crate::session::{Prompt, Turn};
 use crate::tokenizer::Tokenizer;
 
 /// Rows are tokenized this many at a time, until there are enough.
@@ -30,19 +32,22 @@ pub fn read(path: &Path, options: &LoadOptions, tokenizer: &Tokenizer, control: 
         Some(_) if options.is_paced() => crate::schedule::arrivals(options, 0).count().max(1),
         Some(_) => usize::MAX,
     };
-    let conversation = |row: Row| -> Result<(Vec<Turn>, usize)> {
+    let conversation = |raw: &RawValue, row: Row| -> Result<(Vec<Turn>, usize)> {
         if !is_custom {
             return Conversation::read(row)?.turns(options, tokenizer);
         }
-        let (prompt, max_tokens) = custom(row, options)?;
-        Ok((vec![Turn { system: None, text: prompt.into(), tokens: tokenizer.count(prompt)?, max_tokens }], 0))
+        let mut turn = custom(raw, row, options)?;
+        if let Prompt::Said(said) = &turn.prompt {
+            turn.tokens = tokenizer.count(&said.text)?;
+        }
+        Ok((vec![turn], 0))
     };
     let (mut kept, mut skipped_rows, mut cut_turns) = (Vec::new(), 0, 0);
     for batch in rows.chunks(BATCH) {
         if kept.len() >= wanted || control.is_stopped() && !kept.is_empty() {
             break;
         }
-        for read in batch.par_iter().map(|raw| file.parse(raw, conversation)).collect::<Vec<_>>() {
+        for read in batch.par_iter().map(|raw| file.parse(raw, |row| conversation(raw, row))).collect::<Vec<_>>() {
             match read? {
                 _ if kept.len() >= wanted => break,
                 (turns, _) if turns.is_empty() => skipped_rows += 1,
@@ -72,15 +77,26 @@ pub fn read(path: &Path, options: &LoadOptions, tokenizer: &Tokenizer, control: 
 
 /// Whether every row can be read.
 pub fn check(file: &File, options: &LoadOptions) -> Result<()> {
-    let read = |row: Row| match options.dataset_name {
-        Dataset::Custom => custom(row, options).map(drop),
+    let read = |raw: &RawValue, row: Row| match options.dataset_name {
+        Dataset::Custom => custom(raw, row, options).map(drop),
         _ => Conversation::read(row).map(drop),
     };
-    file.rows()?.par_iter().find_map_first(|raw| file.parse(raw, read).err()).map_or(Ok(()), Err)
+    file.rows()?.par_iter().find_map_first(|raw| file.parse(raw, |row| read(raw, row)).err()).map_or(Ok(()), Err)
 }
 
-fn custom<'a>(row: Row<'a>, options: &LoadOptions) -> Result<(&'a str, u32)> {
+/// Its tokens are not counted yet.
+fn custom(raw: &RawValue, row: Row, options: &LoadOptions) -> Result<Turn> {
+    let fixed = u32::try_from(options.custom_output_len).ok();
+    if row.find("prompt").is_none()
+        && let Some(found) = body::find(raw, row, options.api())?
+    {
+        let needed = found.recorded.api.backend();
+        ensure!(found.recorded.api == options.api(), "this row needs --backend {needed}");
+        let own = found.max_tokens.filter(|_| row.find("output_tokens").is_none());
+        let max_tokens = fixed.or(own).map_or_else(|| row.tokens("output_tokens"), Ok)?;
+        return Ok(Turn::new(Prompt::Recorded(found.recorded), 0, Some(max_tokens)));
+    }
     let prompt = row.text("prompt")?;
     ensure!(!prompt.is_empty(), "`prompt` is empty");
-    Ok((prompt, options.custom_output_len.try_into().or_else(|_| row.tokens("output_tokens"))?))
+    Ok(Turn::said(None, prompt.into(), 0, fixed.map_or_else(|| row.tokens("output_tokens"), Ok)?))
 }

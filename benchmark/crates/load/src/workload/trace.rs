@@ -1,109 +1,169 @@
-//! A recorded trace in Mooncake's format: a time, two lengths and the hashes of the prompt's blocks for each request.
+//! A recorded trace: a time and two lengths for each request and, in Mooncake's format, the hashes of its blocks.
+
+pub mod fields;
 
 use std::collections::HashMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use brixbench_model::LoadOptions;
-use serde_json::Value;
+use anyhow::{Context, Result, ensure};
+use brixbench_model::{LoadOptions, text};
 
-use super::Turn;
+use brixbench_store::{Table, rows};
+
+use self::fields::Fields;
+use super::odd_rows::{self, Odd, OddRows};
 use super::prose::{Pass, Prose};
-use super::rows::{File, Row};
 use crate::Control;
 use crate::seed::Purpose;
+use crate::session::{Reuse, Turn};
 
 const MAX_SPAN_S: f64 = 366.0 * 86_400.0;
+
 const MOONCAKE: &str = "Mooncake's traces need --timed-trace-chunk-hash-size 512 --timed-trace-sec-multiplier 0.001";
+/// The columns of the two lengths in Azure's traces and in BurstGPT.
+const KNOWN_LENGTHS: [[&str; 2]; 2] = [["contexttokens", "generatedtokens"], ["request_tokens", "response_tokens"]];
 
 pub struct TracedRequest {
     /// From the first request.
     pub time_s: f64,
+    pub prompt: TracedPrompt,
+    output: u32,
+}
+
+pub struct TracedPrompt {
     /// Its row, which makes the text that no hash covers its own.
     row: u64,
-    input: u32,
-    output: u32,
+    pub tokens: u32,
     /// Equal numbers stand for equal hashes.
     blocks: Vec<u64>,
+    /// How many of them, from the first on, earlier requests had.
+    seen: u32,
 }
+
+/// Numbers a file's hashes, which may be any text.
+#[derive(Default)]
+pub struct Hashes(HashMap<String, u64>);
 
 impl TracedRequest {
     pub fn turn(&self, prose: &Prose, pass: Pass, block_tokens: u32) -> Turn {
+        let TracedPrompt { tokens, blocks, seen, .. } = &self.prompt;
+        let tokens_of = |blocks: u32| blocks.saturating_mul(block_tokens).min(*tokens);
+        let reuse = Reuse { hashed_tokens: tokens_of(blocks.len() as u32), cached_tokens: tokens_of(*seen) };
+        let text = self.prompt.text(prose, pass, block_tokens);
+        Turn { reuse: (!blocks.is_empty()).then_some(reuse), ..Turn::said(None, text, *tokens, self.output) }
+    }
+}
+
+impl TracedPrompt {
+    pub fn read(row: impl Fields, position: u64, key: &str, options: &LoadOptions, known: &mut Hashes) -> Result<Self> {
+        let tokens = odd_rows::tokens(key, row.number(key)?)?;
+        let hashes = row.hashes(&options.timed_trace_label_hash_ids)?;
+        // With another block size the lengths would still be right, and the sharing silently wrong.
+        let block_tokens = options.timed_trace_chunk_hash_size;
+        let fitting = tokens / block_tokens..=tokens.div_ceil(block_tokens) + 1;
+        ensure!(
+            hashes.is_empty() || fitting.contains(&(hashes.len() as u32)),
+            Odd(format!("the hashes do not fit the length in blocks of {block_tokens}; {MOONCAKE}"))
+        );
+        let number = |hash: String| {
+            let next = known.0.len() as u64;
+            *known.0.entry(hash).or_insert(next)
+        };
+        Ok(Self { row: position, tokens, blocks: hashes.into_iter().map(number).collect(), seen: 0 })
+    }
+
+    pub fn text(&self, prose: &Prose, pass: Pass, block_tokens: u32) -> String {
         let mut text = String::new();
-        let mut left = self.input;
+        let mut left = self.tokens;
         for block in &self.blocks {
             let tokens = left.min(block_tokens);
             prose.write(pass, Purpose::Prefix, [*block, 0], tokens, &mut text);
             left -= tokens;
         }
         prose.write(pass, Purpose::Words, [self.row, 0], left, &mut text);
-        Turn { system: None, text, tokens: self.input, max_tokens: self.output }
+        text
     }
 }
 
 /// The requests to send, in order of time; at least one.
 pub fn read(path: &Path, options: &LoadOptions, control: &Control) -> Result<Vec<TracedRequest>> {
-    let file = File::read(path)?;
-    let mut numbers = HashMap::new();
-    let parse = |(position, raw)| file.parse(raw, |row| request(row, position, options, &mut numbers));
-    let mut requests = (0..).zip(file.rows()?).map(parse).collect::<Result<Vec<_>>>()?;
+    let (mut requests, mut hashes, mut odd) = (Vec::new(), Hashes::default(), OddRows::default());
+    let mut keep = |read, line: usize| odd.sift(read, || format!("line {line}")).map(|row| requests.extend(row));
+    let labels = [&*options.timed_trace_label_input_length, &*options.timed_trace_label_output_length];
+    if rows::is_table(path) {
+        let (table, lengths) = read_table(path, labels, options)?;
+        for (position, row) in (0..).zip(table.rows()) {
+            let read = request(row, position, lengths, options, &mut hashes);
+            // The table's own errors begin with the place.
+            let has_place = |error: &anyhow::Error| error.to_string().starts_with(&row.place());
+            keep(read.map_err(|error| if has_place(&error) { error } else { error.context(row.place()) }), row.line)?;
+        }
+    } else {
+        let file = rows::File::read(path)?;
+        for (position, raw) in (0..).zip(file.rows()?) {
+            keep(file.parse(raw, |row| request(row, position, labels, options, &mut hashes)), file.line_of(raw))?;
+        }
+    }
+    odd.report(path, "row", control)?;
+
     requests.sort_by(|a, b| a.time_s.total_cmp(&b.time_s));
     let (first, held) = (requests[0].time_s, requests.len());
-    for request in &mut requests {
-        request.time_s = (request.time_s - first) * options.timed_trace_sec_multiplier;
+    let mut is_seen = vec![false; hashes.0.len()];
+    for TracedRequest { time_s, prompt, .. } in &mut requests {
+        *time_s = (*time_s - first) * options.timed_trace_sec_multiplier;
+        prompt.seen = prompt.blocks.iter().take_while(|block| is_seen[**block as usize]).count() as u32;
+        prompt.blocks.iter().for_each(|block| is_seen[*block as usize] = true);
     }
     match options.duration {
         Some(seconds) => requests.retain(|request| request.time_s <= seconds),
         None => requests.truncate(options.num_prompts as usize),
     }
     let span_s = requests.last().map_or(0.0, |last| last.time_s);
-    ensure!(span_s <= MAX_SPAN_S, "{} spans over a year; check --timed-trace-sec-multiplier", path.display());
-    if options.follows_trace_times() {
-        options.check_span(span_s).with_context(|| path.display().to_string())?;
-    }
-    let timing = if options.follows_trace_times() { format!(", over {span_s:.1} s") } else { String::new() };
+    let timing = check_span(path, span_s, "--timed-trace-sec-multiplier", options)?;
     control.note(format!("Trace: {} of its {held} requests{timing}", requests.len()));
-    if options.duration.is_none() && requests.len() < held && options.num_prompts == LoadOptions::default().num_prompts
-    {
-        control.warn(format!("only {} of the trace's {held} requests are sent; raise --num-prompts", requests.len()));
-    }
-    if options.follows_trace_times() && options.timed_trace_sec_multiplier == 1.0 && span_s > 3600.0 {
+    super::warn_of_default_count(options, held, "requests", control);
+    let may_be_mooncakes = options.timed_trace_sec_multiplier == 1.0 && !rows::is_table(path);
+    if options.follows_trace_times() && may_be_mooncakes && span_s > 3600.0 {
         control.warn(format!("the trace's timestamps are read as seconds; {MOONCAKE}"));
     }
     Ok(requests)
 }
 
-fn request(
-    row: Row,
-    position: u64,
-    options: &LoadOptions,
-    numbers: &mut HashMap<String, u64>,
-) -> Result<TracedRequest> {
-    let input = row.tokens(&options.timed_trace_label_input_length)?;
-    let key = &options.timed_trace_label_hash_ids;
-    let hashes = if row.find(key).is_some() { row.list(key)? } else { &[] };
-    // With another block size the lengths would still be right, and the sharing silently wrong.
-    let block_tokens = options.timed_trace_chunk_hash_size;
-    let fitting = input / block_tokens..=input.div_ceil(block_tokens) + 1;
-    ensure!(
-        hashes.is_empty() || fitting.contains(&(hashes.len() as u32)),
-        "{} hashes do not fit {input} tokens in blocks of {block_tokens}; {MOONCAKE}",
-        hashes.len()
-    );
-    let number = |hash: &Value| {
-        let hash = match hash {
-            Value::Number(number) => number.to_string().trim_end_matches(".0").to_owned(),
-            Value::String(text) => text.trim().into(),
-            _ => bail!("`{key}` must hold numbers or text"),
-        };
-        let next = numbers.len() as u64;
-        Ok(*numbers.entry(hash).or_insert(next))
+/// Gives the words that tell how long a file's times last.
+pub fn check_span(path: &Path, span_s: f64, scaling_flag: &str, options: &LoadOptions) -> Result<String> {
+    ensure!(span_s <= MAX_SPAN_S, "{} spans over a year; check its times and {scaling_flag}", path.display());
+    if !options.follows_trace_times() {
+        return Ok(String::new());
+    }
+    options.check_span(span_s).with_context(|| path.display().to_string())?;
+    Ok(format!(", over {span_s:.1} s"))
+}
+
+/// Also gives the columns of the two lengths.
+fn read_table<'a>(path: &Path, labels: [&'a str; 2], options: &LoadOptions) -> Result<(Table, [&'a str; 2])> {
+    let text = rows::table_text(path)?;
+    let parse = |lengths: [&'a str; 2]| {
+        let time = Some(&*options.timed_trace_label_timestamp).filter(|_| options.follows_trace_times());
+        let required: Vec<_> = lengths.into_iter().chain(time).map(text::key).collect();
+        Table::parse(path, &text, &required.iter().map(String::as_str).collect::<Vec<_>>())
+            .map(|table| (table, lengths))
     };
+    let head = text::key(&text[..text.floor_char_boundary(1 << 14)]);
+    let is_named = |lengths: &[&str; 2]| lengths.iter().all(|label| head.contains(&text::key(label)));
+    parse(std::iter::once(labels).chain(KNOWN_LENGTHS).find(is_named).unwrap_or(labels))
+}
+
+fn request(
+    row: impl Fields,
+    position: u64,
+    [input, output]: [&str; 2],
+    options: &LoadOptions,
+    hashes: &mut Hashes,
+) -> Result<TracedRequest> {
+    let time = options.follows_trace_times().then(|| row.time(&options.timed_trace_label_timestamp)).transpose()?;
     Ok(TracedRequest {
-        time_s: if options.follows_trace_times() { row.number(&options.timed_trace_label_timestamp)? } else { 0.0 },
-        row: position,
-        input,
-        output: row.tokens(&options.timed_trace_label_output_length)?,
-        blocks: hashes.iter().map(number).collect::<Result<_>>()?,
+        time_s: time.map_or(0.0, |time| time.seconds(1.0)),
+        prompt: TracedPrompt::read(row, position, input, options, hashes)?,
+        output: odd_rows::tokens(output, row.number(output)?)?,
     })
 }

@@ -14,14 +14,19 @@ impl LoadOptions {
         let mut options = self.clone();
         if let Some(tokens) = options.input_len.take() {
             options.random_input_len = tokens;
+            options.agent_input_len = tokens;
         }
         if let Some(tokens) = options.output_len.take() {
             options.random_output_len = tokens;
             options.prefix_repetition_output_len = tokens;
             options.sharegpt_output_len = Some(tokens);
             options.custom_output_len = tokens.into();
+            options.requests_output_len = Some(tokens);
+            options.agent_output_len = tokens;
         }
-        options.ignore_eos |= matches!(self.dataset_name, Dataset::Random | Dataset::TimedTrace);
+        let is_synthetic = matches!(self.dataset_name, Dataset::Random | Dataset::TimedTrace | Dataset::AgentTrace);
+        options.ignore_eos |= is_synthetic && self.can_force_output_len();
+        options.duration = self.duration_s();
         options
     }
 
@@ -29,7 +34,44 @@ impl LoadOptions {
         match self.backend {
             Backend::Openai | Backend::Vllm => Api::Completions,
             Backend::OpenaiChat => Api::Chat,
+            Backend::OpenaiResponses => Api::Responses,
+            Backend::AnthropicMessages => Api::Messages,
         }
+    }
+
+    /// The path for a request in any API, under the same prefix and query as `--endpoint`.
+    pub fn endpoint_for(&self, api: Api) -> String {
+        match self.api() {
+            own if own == api => self.endpoint.clone(),
+            own if self.endpoint.contains(own.path()) => self.endpoint.replacen(own.path(), api.path(), 1),
+            _ => api.path().into(),
+        }
+    }
+
+    /// No server was seen to take `ignore_eos` on `/v1/messages`, and Anthropic's refuses unknown keys.
+    pub fn can_force_output_len(&self) -> bool {
+        self.api() != Api::Messages
+    }
+
+    /// How long arrivals go on, where that and not a count ends them.
+    pub fn duration_s(&self) -> Option<f64> {
+        self.duration.or(self.rate_schedule.last().map(|last| last.seconds))
+    }
+
+    /// The highest rate that the flags name; infinite where they name none.
+    pub fn peak_rate(&self) -> f64 {
+        let scheduled = self.rate_schedule.iter().map(|point| point.rate).reduce(f64::max);
+        scheduled.or(self.ramp_up_end_rps).unwrap_or(self.request_rate.0)
+    }
+
+    /// Whether agent sessions are made up, and not read.
+    pub fn generates_agents(&self) -> bool {
+        self.dataset_name == Dataset::AgentTrace && self.dataset_path.is_none()
+    }
+
+    /// Whether `--num-prompts` and `--max-concurrency` count something that may be several requests.
+    pub fn counts_sessions(&self) -> bool {
+        self.multi_turn || self.dataset_name == Dataset::AgentTrace
     }
 
     /// The server's address, without the endpoint. Providers print theirs with `/v1`, or with the whole route.
@@ -47,19 +89,20 @@ impl LoadOptions {
         }
     }
 
+    /// The client sets `self_timed` once it finds times in a file of requests.
     pub fn follows_trace_times(&self) -> bool {
-        self.dataset_name == Dataset::TimedTrace && !self.no_self_timed
+        self.self_timed || (self.dataset_name == Dataset::TimedTrace && !self.no_self_timed)
     }
 
     /// Whether arrivals have times of their own, instead of all waiting for a free slot.
     pub fn is_paced(&self) -> bool {
-        self.request_rate.0.is_finite() || self.ramp_up_strategy.is_some() || self.follows_trace_times()
+        self.peak_rate().is_finite() || self.ramp_up_strategy.is_some() || self.follows_trace_times()
     }
 
     /// Whether `extra-body` replaces the client's limit on a reply's length.
     pub fn overrides_output_len(&self) -> bool {
         let has = |api: Api| self.extra_body.as_ref().is_some_and(|body| body.contains_key(api.length_key()));
-        has(Api::Chat) || has(Api::Completions)
+        has(Api::Chat) || has(Api::Completions) || has(self.api())
     }
 
     /// Whether a reply must run to its limit.
@@ -76,13 +119,21 @@ impl LoadOptions {
             Dataset::PrefixRepetition => (o.prefix_repetition_output_len, 0.0),
             Dataset::Sharegpt => (o.sharegpt_output_len?, 0.0),
             Dataset::Custom => (o.custom_output_len.try_into().ok()?, 0.0),
-            Dataset::TimedTrace => return None,
+            Dataset::Requests => (o.requests_output_len?, 0.0),
+            Dataset::TimedTrace | Dataset::AgentTrace => return None,
         };
         self.forces_output_len().then(|| RangeRatio::around(mean, ratio, 1))
     }
 
+    /// The requests of one arrival, where no file decides that.
     pub fn turns(&self) -> u32 {
-        if self.multi_turn { self.multi_turn_num_turns } else { 1 }
+        match self.dataset_name {
+            Dataset::AgentTrace => {
+                self.agent_turns.saturating_add(self.agent_children.saturating_mul(self.agent_child_turns))
+            }
+            _ if self.multi_turn => self.multi_turn_num_turns,
+            _ => 1,
+        }
     }
 
     /// The tokens in a typical prompt and reply. For a file, which is not read here, it is a guess.
@@ -97,7 +148,13 @@ impl LoadOptions {
             ),
             Dataset::Sharegpt => (GUESS, o.sharegpt_output_len.unwrap_or(GUESS)),
             Dataset::Custom => (GUESS, o.custom_output_len.try_into().unwrap_or(GUESS)),
+            Dataset::Requests => (4 * GUESS, o.requests_output_len.unwrap_or(GUESS)),
             Dataset::TimedTrace => (32 * GUESS, GUESS),
+            Dataset::AgentTrace => {
+                let history = o.agent_growth_len.saturating_add(o.agent_output_len).saturating_mul(o.agent_turns / 2);
+                let input = o.agent_system_len.saturating_add(o.agent_input_len).saturating_add(history);
+                return (input, o.agent_output_len);
+            }
         };
         let later_input = if o.per_turn_input_len > 0 { o.per_turn_input_len } else { input };
         let history = later_input.saturating_add(output).saturating_mul(o.turns().saturating_sub(1)) / 2;
@@ -147,6 +204,11 @@ impl LoadOptions {
             | "quick-ack"
             | "connection-per-request" => true,
             "num-prompts" => self.duration.is_none(),
+            "rate-schedule" => !self.rate_schedule.is_empty(),
+            "session-start" => !self.session_start.is_empty(),
+            "max-idle-sec" => true,
+            "time-scale" => self.time_scale != 1.0,
+
             "burstiness" => self.is_paced() && !self.follows_trace_times(),
             "per-turn-input-len" => self.multi_turn,
             _ if flag.ends_with("-penalty") || flag.starts_with("ramp-up-") => true,
@@ -158,6 +220,9 @@ impl LoadOptions {
                 Dataset::Sharegpt => "sharegpt-",
                 Dataset::Custom => "custom-",
                 Dataset::TimedTrace => "timed-trace-",
+                Dataset::Requests => "requests-",
+                Dataset::AgentTrace if self.generates_agents() => "agent-",
+                Dataset::AgentTrace => return false,
             }),
         }
     }

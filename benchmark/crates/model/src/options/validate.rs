@@ -1,5 +1,7 @@
 //! Checks that one flag's type cannot make.
 
+mod traffic;
+
 use brixbench_api::Api;
 use url::Url;
 
@@ -13,6 +15,8 @@ pub const MAX_REQUESTS: u64 = 100_000_000;
 /// The most timeslices of one case.
 pub const MAX_SLICES: i64 = 500_000;
 const MAX_SECONDS: f64 = 30.0 * 86_400.0;
+const OWN_HEADERS: [&str; 7] =
+    ["host", "authorization", "connection", "content-type", "content-length", "transfer-encoding", "x-request-id"];
 const PERCENTILE_METRICS: &[&str] =
     &["ttft", "tpot", "itl", "e2el", "client_queue_time", "e2el_including_client_queue"];
 
@@ -33,6 +37,10 @@ fn seconds(flag: &'static str, value: f64) -> Checked {
     require((0.001..=MAX_SECONDS).contains(&value), flag, "must be between 0.001 seconds and 30 days")
 }
 
+fn is_header_name(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
+}
+
 fn is_header_value(value: &str) -> bool {
     !value.chars().any(|c| c.is_control() && c != '\t')
 }
@@ -40,6 +48,9 @@ fn is_header_value(value: &str) -> bool {
 impl LoadOptions {
     /// All that the native client needs.
     pub fn validate(&self) -> Checked {
+        if !self.classes.is_empty() {
+            return self.check_classes();
+        }
         self.check_any_load()?;
         self.check_api()?;
         self.check_dataset()?;
@@ -57,11 +68,16 @@ impl LoadOptions {
     /// What must hold for a backend that both clients have.
     pub fn check_api(&self) -> Checked {
         require(self.endpoint_type.is_none_or(|kind| kind == self.backend), "endpoint-type", "must equal --backend")?;
-        let reason = match self.api() {
-            Api::Chat => "--backend openai-chat needs a chat endpoint, such as /v1/chat/completions",
-            Api::Completions => "a chat endpoint needs --backend openai-chat",
-        };
-        require(Api::of_endpoint(&self.endpoint).is_none_or(|api| api == self.api()), "endpoint", reason)?;
+        if let Some(other) = Api::of_endpoint(&self.endpoint).filter(|api| *api != self.api()) {
+            let reason = format!(
+                "{} needs --backend {}, and --backend {} needs {}",
+                other.path(),
+                other.backend(),
+                self.api().backend(),
+                self.api().path()
+            );
+            return require(false, "endpoint", reason);
+        }
         let reason = "ends in another route than --endpoint; set --backend and --endpoint to match it";
         require(Api::of_endpoint(&self.server()).is_none(), "base-url", reason)?;
         self.check_lengths()?;
@@ -78,11 +94,11 @@ impl LoadOptions {
                           are, or use --backend openai-chat, where the server renders it";
             require(self.skip_chat_template, "skip-chat-template", reason)?;
         }
-        let is_chat = self.api() == Api::Chat;
-        require(self.logprobs.is_none() || !is_chat, "logprobs", "is for completions; for chat use --extra-body")?;
+        let takes_logprobs = self.logprobs.is_none() || !self.api().has_roles();
+        require(takes_logprobs, "logprobs", "is for completions; for chat use --extra-body")?;
         let has = |key: &str| self.extra_body.as_ref().is_some_and(|body| body.contains_key(key));
         require(
-            !has("prompt") && !has("messages"),
+            !["prompt", "messages"].iter().chain(self.api().prompt_keys()).any(|key| has(key)),
             "extra-body",
             "cannot replace the prompt; use --dataset-name custom",
         )
@@ -107,8 +123,7 @@ impl LoadOptions {
             let entry = position + 1;
             let (name, value) = header.split_once('=').unwrap_or_default();
             let name = name.trim().to_lowercase();
-            let is_name = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte));
-            require(is_name && !name.is_empty(), "header", format!("entry {entry} is not KEY=VALUE"))?;
+            require(is_header_name(&name), "header", format!("entry {entry} is not KEY=VALUE"))?;
             require(is_header_value(value), "header", format!("`{name}` holds a control character"))?;
             let frames_body = matches!(name.as_str(), "content-length" | "transfer-encoding");
             require(!frames_body, "header", format!("`{name}` is set by the client"))?;
@@ -117,6 +132,18 @@ impl LoadOptions {
             [("routing-strategy", &self.routing_strategy), ("request-id-prefix", &self.request_id_prefix)]
         {
             require(value.as_deref().is_none_or(is_header_value), flag, "holds a control character")?;
+        }
+        for (flag, name) in
+            [("session-header", &self.session_header), ("parent-session-header", &self.parent_session_header)]
+        {
+            require(
+                name.as_deref().is_none_or(is_header_name),
+                flag,
+                "expected a header's name, such as x-session-key",
+            )?;
+            let is_same = |header: &str| name.as_ref().is_some_and(|name| header.trim().eq_ignore_ascii_case(name));
+            let mut taken = self.header.iter().filter_map(|header| Some(header.split_once('=')?.0)).chain(OWN_HEADERS);
+            require(!taken.any(is_same), flag, "names a header that is already sent")?;
         }
         require(self.ready_check_timeout_sec as f64 <= MAX_SECONDS, "ready-check-timeout-sec", "is over 30 days")?;
         seconds("request-timeout-sec", self.request_timeout_sec)?;
@@ -137,6 +164,11 @@ impl LoadOptions {
             ("sharegpt-output-len", 1, self.sharegpt_output_len),
             ("timed-trace-chunk-hash-size", 1, Some(self.timed_trace_chunk_hash_size)),
             ("per-turn-input-len", 0, Some(self.per_turn_input_len)),
+            ("requests-output-len", 1, self.requests_output_len),
+            ("agent-system-len", 0, Some(self.agent_system_len)),
+            ("agent-input-len", 1, Some(self.agent_input_len)),
+            ("agent-growth-len", 1, Some(self.agent_growth_len)),
+            ("agent-output-len", 1, Some(self.agent_output_len)),
         ] {
             let fits = value.is_none_or(|value| (least..=MAX_TOKENS).contains(&value));
             require(fits, flag, format!("must be between {least} and {MAX_TOKENS}"))?;
@@ -152,23 +184,25 @@ impl LoadOptions {
         let dataset = self.dataset_name;
         if dataset.is_file() {
             require(self.dataset_path.is_some(), "dataset-path", "this dataset is read from a file; name it")?;
-        } else {
-            let reason = "needs --dataset-name sharegpt, custom or timed_trace; the others read no file";
+        } else if dataset != Dataset::AgentTrace {
+            let reason =
+                "needs --dataset-name sharegpt, custom, timed_trace, requests or agent_trace; the others read no file";
             require(self.dataset_path.is_none(), "dataset-path", reason)?;
         }
 
-        if dataset == Dataset::PrefixRepetition && self.duration.is_none() {
+        if dataset == Dataset::PrefixRepetition && self.duration_s().is_none() {
             let enough = self.num_prompts >= self.prefix_repetition_num_prefixes.into();
             require(enough, "prefix-repetition-num-prefixes", "is more than --num-prompts")?;
         }
         for (flag, set) in [("self-timed", self.self_timed), ("no-self-timed", self.no_self_timed)] {
-            require(!set || dataset == Dataset::TimedTrace, flag, "needs --dataset-name timed_trace")?;
+            let has_times = matches!(dataset, Dataset::TimedTrace | Dataset::Requests);
+            require(!set || has_times, flag, "needs --dataset-name timed_trace or requests")?;
         }
         let multiplier = self.timed_trace_sec_multiplier;
         require(multiplier > 0.0 && multiplier.is_finite(), "timed-trace-sec-multiplier", "must be over 0")?;
 
         if self.multi_turn {
-            let has_turns = !matches!(dataset, Dataset::Custom | Dataset::TimedTrace);
+            let has_turns = matches!(dataset, Dataset::Random | Dataset::PrefixRepetition | Dataset::Sharegpt);
             require(has_turns, "multi-turn", "needs --dataset-name random, prefix_repetition or sharegpt")?;
         }
         for (flag, set) in [
@@ -180,7 +214,8 @@ impl LoadOptions {
         }
         require((1..=1000).contains(&self.multi_turn_num_turns), "multi-turn-num-turns", "must be between 1 and 1000")?;
         let delay_fits = (0.0..=MAX_SECONDS).contains(&(self.multi_turn_delay_ms / 1e3));
-        require(delay_fits, "multi-turn-delay-ms", "must be between 0 and 30 days")
+        require(delay_fits, "multi-turn-delay-ms", "must be between 0 and 30 days")?;
+        self.check_sessions()
     }
 
     fn check_arrivals(&self) -> Checked {
@@ -196,20 +231,29 @@ impl LoadOptions {
         let has_rate = self.request_rate.0.is_finite();
         let ramps = self.ramp_up_strategy.is_some();
         require(!(has_rate && ramps), "request-rate", "cannot be combined with --ramp-up-strategy")?;
+        self.check_rate_schedule()?;
         if self.follows_trace_times() {
-            let flag = if ramps { "ramp-up-strategy" } else { "request-rate" };
-            require(!has_rate && !ramps, flag, "a trace has its own times; add --no-self-timed to ignore them")?;
+            let reason = "the file has its own times; add --no-self-timed to ignore them";
+            for (flag, set) in [
+                ("ramp-up-strategy", ramps),
+                ("request-rate", has_rate),
+                ("rate-schedule", !self.rate_schedule.is_empty()),
+            ] {
+                require(!set, flag, reason)?;
+            }
         }
         let slowest = self.ramp_up_start_rps.unwrap_or(self.request_rate.0);
-        let Some(duration) = self.duration else {
+        let Some(duration) = self.duration_s() else {
             let flag = if ramps { "ramp-up-start-rps" } else { "request-rate" };
             return require(self.num_prompts as f64 / slowest <= 12.0 * MAX_SECONDS, flag, "the run would take a year");
         };
-        seconds("duration", duration)?;
-        let bounded = self.is_paced() || self.max_concurrency.is_some();
-        require(bounded, "duration", "needs --request-rate or --max-concurrency")?;
-        let fastest = self.ramp_up_end_rps.unwrap_or(if has_rate { self.request_rate.0 } else { 0.0 });
-        require(duration * fastest <= MAX_REQUESTS as f64, "duration", format!("holds over {MAX_REQUESTS} requests"))
+        let flag = if self.duration.is_some() { "duration" } else { "rate-schedule" };
+        seconds(flag, duration)?;
+        // A file of requests ends, and may yet turn out to have times.
+        let bounded = self.is_paced() || self.max_concurrency.is_some() || self.dataset_name == Dataset::Requests;
+        require(bounded, flag, "needs --request-rate or --max-concurrency")?;
+        let fastest = Some(self.peak_rate()).filter(|rate| rate.is_finite()).unwrap_or(0.0);
+        require(duration * fastest <= MAX_REQUESTS as f64, flag, format!("holds over {MAX_REQUESTS} requests"))
     }
 
     fn check_sampling(&self) -> Checked {
@@ -239,7 +283,6 @@ impl LoadOptions {
             require(is_pair, "metadata", format!("`{pair}` is not KEY=VALUE"))?;
         }
         seconds("slice-duration", self.slice_duration)?;
-        let fastest = self.ramp_up_end_rps.unwrap_or(self.request_rate.0);
-        self.check_span(self.duration.unwrap_or(self.num_prompts as f64 / fastest))
+        self.check_span(self.duration_s().unwrap_or(self.num_prompts as f64 / self.peak_rate()))
     }
 }

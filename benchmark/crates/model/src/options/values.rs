@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+use brixbench_api::Api;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +15,19 @@ pub enum Backend {
     Openai,
     Vllm,
     OpenaiChat,
+    OpenaiResponses,
+    AnthropicMessages,
+}
+
+impl From<Api> for Backend {
+    fn from(api: Api) -> Self {
+        match api {
+            Api::Completions => Self::Openai,
+            Api::Chat => Self::OpenaiChat,
+            Api::Responses => Self::OpenaiResponses,
+            Api::Messages => Self::AnthropicMessages,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
@@ -25,11 +39,13 @@ pub enum Dataset {
     Sharegpt,
     Custom,
     TimedTrace,
+    Requests,
+    AgentTrace,
 }
 
 impl Dataset {
     pub fn is_file(self) -> bool {
-        matches!(self, Self::Sharegpt | Self::Custom | Self::TimedTrace)
+        matches!(self, Self::Sharegpt | Self::Custom | Self::TimedTrace | Self::Requests)
     }
 }
 
@@ -115,6 +131,42 @@ impl TryFrom<String> for Rate {
 impl From<Rate> for String {
     fn from(rate: Rate) -> Self {
         rate.0.to_string()
+    }
+}
+
+/// A corner of the curve that the request rate follows.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct RatePoint {
+    pub seconds: f64,
+    pub rate: f64,
+}
+
+impl From<RatePoint> for String {
+    fn from(RatePoint { seconds, rate }: RatePoint) -> Self {
+        format!("{seconds}:{rate}")
+    }
+}
+
+impl TryFrom<String> for RatePoint {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl FromStr for RatePoint {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = || {
+            let (time, rate) = text.split_once(':')?;
+            let with_unit = || humantime::parse_duration(time.trim()).ok().map(|time| time.as_secs_f64());
+            let point = Self { seconds: time.trim().parse().ok().or_else(with_unit)?, rate: rate.trim().parse().ok()? };
+            [point.seconds, point.rate].iter().all(|number| number.is_finite() && *number >= 0.0).then_some(point)
+        };
+        parse().ok_or_else(|| "expected a time and a rate of 0 or more, such as 90s:20".into())
     }
 }
 

@@ -161,6 +161,31 @@ pub fn replicas(run: &Run) -> Option<Figure> {
     )
 }
 
+/// Stacked over one axis, so that one class's load can be read against another's latency.
+pub fn classes(run: &Run) -> Option<Figure> {
+    let timeline = Timeline::new(run);
+    let mut names = Vec::new();
+    for class in run.cases.iter().flat_map(|case| &case.timeslices).flat_map(|slices| &slices.classes) {
+        if !names.contains(&&class.name) {
+            names.push(&class.name);
+        }
+    }
+    let panel = |name: &String, title: &str, unit, merge, value: fn(&Window) -> Option<f64>| {
+        timeline.panel(&format!("{name}: {title}"), unit, merge, |case| {
+            let classes = case.timeslices.iter().flat_map(|slices| &slices.classes);
+            let slices = classes.filter(|class| class.name == *name).flat_map(|class| &class.timeslices);
+            slices.map(|slice| ((slice.start_s + slice.end_s) / 2.0, value(slice))).collect()
+        })
+    };
+    let panels = names.into_iter().flat_map(|name| {
+        [
+            panel(name, "concurrency", "requests", Merge::Mean, |slice| Some(slice.avg_concurrency)),
+            panel(name, "median TTFT", "ms", Merge::Mean, |slice| slice.metrics.ttft_ms.percentile(50.0)),
+        ]
+    });
+    timeline.figure("Classes over time", "Read one class's concurrency against another's TTFT.", panels.collect())
+}
+
 fn load_panels(timeline: &Timeline) -> Vec<Panel> {
     // A sliver of a last slice would give a wild rate.
     let throughput = |slice: &Window| (slice.is_complete || slice.start_s == 0.0).then_some(slice.output_throughput);

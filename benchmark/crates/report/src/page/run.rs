@@ -8,7 +8,7 @@ use crate::chart::Drawing;
 use crate::conclusion::{self, Conclusion};
 use crate::grid::{Cell, Grid, Tone};
 use crate::run::{Case, Run};
-use crate::{cases, format};
+use crate::{cases, format, traffic};
 
 pub fn html(run: &Run, drawings: Vec<Drawing>) -> Result<String> {
     let metadata = run.metadata.as_ref();
@@ -31,6 +31,8 @@ pub fn html(run: &Run, drawings: Vec<Drawing>) -> Result<String> {
                     .chain(cost)
                     .collect(),
             ),
+            ("Classes", classes(run)),
+            ("Sessions", Block::table_unless_empty(traffic::sessions(&run.summary)).into_iter().collect()),
             ("Figures", figures.collect()),
             ("What differed", provenance::differences(run)),
             ("Errors by class", vec![errors(run)]),
@@ -66,6 +68,15 @@ fn comparison(verdict: &Verdict) -> Vec<Block> {
     let warnings = Block::table_unless_empty(Grid::new(&["Kind", "Message"], verdict.warnings.iter().map(warning)));
     let notes = verdict.notes.iter().cloned().map(Block::Text);
     std::iter::once(heading).chain(table).chain(warnings).chain(notes).collect()
+}
+
+fn classes(run: &Run) -> Vec<Block> {
+    const NOTE: &str = "What each class does to the others. A class is busy while over half of its peak number of \
+                        requests are in flight. Classes that peak together share the blame; to be sure, compare \
+                        with a case that switches one off.";
+    let interference = Block::table_unless_empty(traffic::interference(&run.summary));
+    let explained = interference.into_iter().flat_map(|table| [Block::Text(NOTE.into()), table]);
+    Block::table_unless_empty(traffic::classes(&run.summary)).into_iter().chain(explained).collect()
 }
 
 fn remarks(run: &Run) -> Grid {

@@ -1,5 +1,6 @@
 //! A load as flags, which is the one form in which it is written and changed.
 
+use brixbench_model::LoadClass;
 use std::sync::LazyLock;
 
 use anyhow::{Result, anyhow};
@@ -26,6 +27,10 @@ impl Flag {
         Self { name: name.into(), values: vec![value.to_string()], native: true }
     }
 
+    pub(super) fn switch(name: &str) -> Self {
+        Self { name: name.into(), values: Vec::new(), native: true }
+    }
+
     pub fn words(&self) -> Vec<String> {
         match &self.values[..] {
             [value] if value.starts_with('-') => vec![format!("--{}={value}", self.name)],
@@ -39,13 +44,29 @@ impl Flag {
 pub struct LoadFlags {
     written: Vec<Flag>,
     refined: Vec<Flag>,
+    classes: Vec<(String, Self)>,
     #[deref]
     parsed: LoadOptions,
 }
 
 impl LoadFlags {
     pub(super) fn new(written: Vec<Flag>) -> Result<Self> {
-        Ok(Self { parsed: parse(written.iter())?, written, refined: Vec::new() })
+        Ok(Self { parsed: parse(written.iter())?, written, refined: Vec::new(), classes: Vec::new() })
+    }
+
+    pub(super) fn add_class(&mut self, name: &str, flags: Self) -> Result<()> {
+        self.classes.push((name.into(), flags));
+        self.parse_again()
+    }
+
+    /// A class that has its own number keeps it.
+    pub(super) fn refine_warmups(&mut self, count: u32) -> Result<()> {
+        const FLAG: &str = "num-warmups";
+        let inherited = self.written_value(FLAG).cloned();
+        for (_, class) in self.classes.iter_mut().filter(|(_, class)| class.written_value(FLAG) == inherited.as_ref()) {
+            class.refine(FLAG, count)?;
+        }
+        self.refine(FLAG, count)
     }
 
     /// With the defaults filled in, as `vllm bench serve` gets them.
@@ -77,6 +98,9 @@ impl LoadFlags {
 
     /// Checks all that we can judge, whichever client sends it. What only vLLM knows is left to vLLM.
     pub fn check_shared(&self) -> Result<(), InvalidOption> {
+        if !self.classes.is_empty() {
+            return self.validate();
+        }
         self.check_any_load()?;
         if self.has_known_api() {
             self.check_api()?;
@@ -105,6 +129,8 @@ impl LoadFlags {
     fn parse_again(&mut self) -> Result<()> {
         let unrefined = self.written.iter().filter(|flag| self.refined.iter().all(|other| other.name != flag.name));
         self.parsed = parse(unrefined.chain(&self.refined))?;
+        let class = |(name, flags): &(String, Self)| LoadClass { name: name.clone(), options: flags.parsed.clone() };
+        self.parsed.classes = self.classes.iter().map(class).collect();
         Ok(())
     }
 }

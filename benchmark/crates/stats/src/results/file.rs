@@ -1,5 +1,7 @@
 //! The result file: the figures, then vLLM's per-request arrays, which are streamed because they can be huge.
 
+use crate::sessions;
+use brixbench_model::LoadClass;
 use brixbench_model::{Metrics, RequestPhase};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
@@ -9,19 +11,24 @@ pub(crate) struct ResultFile<'a> {
     pub metrics: &'a Metrics,
     pub columns: &'a Columns,
     pub detailed: bool,
+    pub classes: &'a [LoadClass],
 }
 
 impl Serialize for ResultFile<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let c = self.columns;
         let mut rows = c.rows(Some(RequestPhase::Measured));
-        rows.sort_by_cached_key(|&row| (c.details[row].id, c.details[row].turn));
+        rows.sort_by_cached_key(|&row| (c.details[row].session(), c.details[row].chain, c.details[row].turn));
         let rows = || rows.iter().copied();
         // As in vLLM, a failure has zeros and an error.
         let since_sent = |row: usize, time: i64| if c.succeeded[row] { seconds(time - c.sent_ns[row]) } else { 0.0 };
 
         let mut map = serializer.serialize_map(None)?;
         self.metrics.iter().try_for_each(|(key, value)| map.serialize_entry(key, value))?;
+        let sessions = sessions::of(c);
+        if !sessions.is_empty() {
+            map.serialize_entry("by_session", &Each(sessions.iter().map(|session| session.figures(self.classes))))?;
+        }
         map.serialize_entry("latencies", &Each(rows().map(|row| since_sent(row, c.last_token_ns[row]))))?;
         let queued = rows().map(|row| seconds(c.details[row].admitted_ns - c.scheduled_ns[row]));
         map.serialize_entry("queue_times", &Each(queued))?;

@@ -61,11 +61,12 @@ impl Calculation<'_> {
 
     /// A reply that was free to end early counts only where it ran over.
     fn output_length_drift(&self) -> Option<f64> {
-        let is_forced = self.header.options.forces_output_len();
+        let forcing: Vec<_> = self.header.options.loads().iter().map(|(_, load)| load.forces_output_len()).collect();
         let (mut asked, mut got) = (0.0, 0.0);
         for &row in &self.successes {
             let (details, tokens) = (&self.columns.details[row], self.columns.output_tokens[row]);
             let Some(limit) = details.requested_output_tokens.filter(|_| !details.tokens_estimated) else { continue };
+            let is_forced = forcing.get(usize::from(details.class.unwrap_or(0))).copied().unwrap_or(forcing[0]);
             asked += f64::from(if is_forced { limit } else { limit.min(tokens) });
             got += f64::from(tokens);
         }

@@ -1,5 +1,6 @@
 //! What differed between two arms, and whether that bars comparing them.
 
+use brixbench_model::split_class;
 use std::collections::{BTreeMap, BTreeSet};
 
 use brixbench_model::{CaseResult, Difference, Metric, display};
@@ -22,7 +23,7 @@ const RESULT_OPTIONS: [(&str, &str); 7] = [
     ("ramp_up_end_rps", "ramp-up-end-rps"),
 ];
 /// Options that only time the requests, and so are no reason for other lengths.
-const TIMING: [&str; 3] = ["workload.request-rate", "workload.max-concurrency", "workload.burstiness"];
+const TIMING: [&str; 4] = ["request-rate", "rate-schedule", "max-concurrency", "burstiness"];
 
 const NONE: &str = "none";
 
@@ -35,22 +36,32 @@ pub(super) fn between(baseline: &[CaseResult], candidate: &[CaseResult], announc
             found.entry(aspect).or_insert(values);
         }
     }
-    let other_prompts = found.keys().any(|aspect| is_within(aspect, "workload") && !TIMING.contains(&aspect.as_str()));
-    for (aspect, key) in [("lengths.input", Metric::TotalInputTokens), ("lengths.output", Metric::TotalOutputTokens)] {
-        if let (Some(old), Some(new)) = (tokens_per_request(baseline, key), tokens_per_request(candidate, key))
-            && (new - old).abs() > LENGTH_TOLERANCE * old
-        {
-            let show = |tokens| display::quantity(tokens, "tokens");
-            found.insert(aspect.into(), (show(old), show(new)));
+    // Each class is held to its own lengths, since a faster arm may well complete another mix of them.
+    let classes = baseline.first().map(|run| run.metrics.classes()).unwrap_or_default();
+    let scopes = classes.iter().map(|(name, _)| format!("classes.{name}.")).chain(classes.is_empty().then(String::new));
+    let mut explained = BTreeSet::new();
+    for scope in scopes {
+        let own_flags = format!("workload.{scope}");
+        let other_prompts = found.keys().any(|aspect| {
+            aspect == "workload.model" || aspect.strip_prefix(&own_flags).is_some_and(|flag| !TIMING.contains(&flag))
+        });
+        for (side, key) in [("input", Metric::TotalInputTokens), ("output", Metric::TotalOutputTokens)] {
+            if let [Some(old), Some(new)] = [baseline, candidate].map(|runs| tokens_per_request(runs, &scope, key))
+                && (new - old).abs() > LENGTH_TOLERANCE * old
+            {
+                let (aspect, show) = (format!("lengths.{scope}{side}"), |tokens| display::quantity(tokens, "tokens"));
+                explained.extend(other_prompts.then(|| aspect.clone()));
+                found.insert(aspect, (show(old), show(new)));
+            }
         }
     }
 
     let other_model = found.contains_key("workload.model");
     let invalidates = |aspect: &str| {
-        GUARDED.iter().any(|group| is_within(aspect, group))
-            && !announced.iter().any(|name| is_within(aspect, name) || aspect.strip_prefix("workload.") == Some(name))
-            && !(other_prompts && is_within(aspect, "lengths"))
-            && !(other_model && aspect == "workload.tokenizer")
+        let is_expected = announced.iter().any(|name| announces(name, aspect))
+            || explained.contains(aspect)
+            || (other_model && aspect == "workload.tokenizer");
+        GUARDED.iter().any(|group| is_within(aspect, group)) && !is_expected
     };
     let difference = |(aspect, (baseline, candidate)): (String, _)| Difference {
         invalidates: invalidates(&aspect),
@@ -80,12 +91,18 @@ fn of_pair(old: &CaseResult, new: &CaseResult) -> BTreeMap<String, (String, Stri
     aspects.map(|aspect| (aspect.clone(), (value(&old, aspect), value(&new, aspect)))).collect()
 }
 
+/// A flag's name also stands for that flag of any class.
+fn announces(name: &str, aspect: &str) -> bool {
+    let names_flag = |flag| is_within(flag, name) || split_class(flag).1 == name;
+    is_within(aspect, name) || aspect.strip_prefix("workload.").is_some_and(names_flag)
+}
+
 fn is_within(aspect: &str, group: &str) -> bool {
     aspect.strip_prefix(group).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
-fn tokens_per_request(runs: &[CaseResult], key: Metric) -> Option<f64> {
-    let total = |key| runs.iter().map(|run| run.metric(key)).sum::<Option<f64>>();
+fn tokens_per_request(runs: &[CaseResult], scope: &str, key: Metric) -> Option<f64> {
+    let total = |key: Metric| runs.iter().map(|run| run.metrics.named(&format!("{scope}{key}"))).sum::<Option<f64>>();
     Some(total(key)? / total(Metric::Completed).filter(|completed| *completed > 0.0)?)
 }
 
@@ -100,7 +117,11 @@ fn facts(run: &CaseResult, other: &CaseResult) -> Facts {
         // Only the native client says which tokenizer it had, and the first release did not.
         let is_comparable = |flag: &str| flag != "tokenizer" || other.provenance.workload.contains_key(flag);
         for (flag, value) in provenance.workload.iter().filter(|(flag, _)| is_comparable(flag)) {
-            add(&format!("workload.{flag}"), show(value));
+            let others_have = |class| other.provenance.workload.keys().any(|flag| split_class(flag).0 == Some(class));
+            match split_class(flag).0.filter(|class| !others_have(*class)) {
+                Some(class) => add(&format!("workload.classes.{class}"), Some("on".into())),
+                None => add(&format!("workload.{flag}"), show(value)),
+            }
         }
         if provenance.workload == other.provenance.workload {
             add("workload.hash", Some(provenance.workload_hash.clone()));

@@ -42,7 +42,7 @@ impl Gate {
     /// A metric that is not in the table, or has no better way there, needs its `direction`.
     pub fn new(metric: &str, threshold_pct: f64, direction: Option<Direction>) -> Result<Self> {
         check_threshold(threshold_pct)?;
-        let known = metric.parse::<Metric>();
+        let known = Metric::of_key(metric);
         let direction = match (&known, direction) {
             (Err(unknown), None) => bail!("{unknown} (a metric of your own needs a direction, lower or higher)"),
             (Err(_), Some(direction)) => direction,

@@ -80,6 +80,12 @@ fn columns(records: &[Record]) -> Result<Vec<(&'static str, ArrayRef)>> {
         ("first_chunk_tokens", count(|r| r.first_chunk_tokens)),
         ("hidden_tokens", count(|r| r.hidden_tokens)),
         ("connection", count(|r| r.connection)),
+        ("class", text(|r| r.class.as_deref())),
+        ("session", text(|r| r.session.as_deref())),
+        ("chain", count(|r| r.chain)),
+        ("session_requests", count(|r| r.session_requests)),
+        ("hashed_tokens", count(|r| r.hashed_tokens)),
+        ("ideal_cached_tokens", count(|r| r.ideal_cached_tokens)),
     ])
 }
 
@@ -117,10 +123,15 @@ pub fn decode(batch: &RecordBatch) -> Result<Vec<Record>> {
     rows.optional::<UInt32Type>("first_chunk_tokens", |r| &mut r.first_chunk_tokens);
     rows.optional::<UInt32Type>("hidden_tokens", |r| &mut r.hidden_tokens);
     rows.optional::<UInt32Type>("connection", |r| &mut r.connection);
+    rows.optional::<UInt32Type>("chain", |r| &mut r.chain);
+    rows.optional::<UInt32Type>("session_requests", |r| &mut r.session_requests);
+    rows.optional::<UInt32Type>("hashed_tokens", |r| &mut r.hashed_tokens);
+    rows.optional::<UInt32Type>("ideal_cached_tokens", |r| &mut r.ideal_cached_tokens);
 
     let strings = |name| column(batch, name).map(|array| array.as_string::<i32>());
     let (phase, finish_reason, text) = (strings("phase")?, strings("finish_reason")?, strings("text")?);
     let (error_class, error_message) = (strings("error_class")?, strings("error_message")?);
+    let (class, session) = (strings("class").ok(), strings("session").ok());
     let estimated = column(batch, "tokens_estimated")?.as_boolean();
     let itl = column(batch, "itl_us")?.as_list::<i32>();
     let gaps = itl.values().as_primitive::<UInt32Type>().values();
@@ -141,6 +152,8 @@ pub fn decode(batch: &RecordBatch) -> Result<Vec<Record>> {
         record.headers =
             span(headers.value_offsets()).map(|at| (names.value(at).to_owned(), values.value(at).to_owned())).collect();
         record.text = owned(text);
+        record.class = class.and_then(owned);
+        record.session = session.and_then(owned);
     }
     Ok(records)
 }

@@ -1,0 +1,109 @@
+//! The events of `/v1/responses`.
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::chunk::{self, Chunk, CompletionDetails, Delta, PromptDetails, Text, Usage};
+
+/// Only the type says what the other keys hold, so they are read after it.
+#[derive(Deserialize)]
+struct Event<'a> {
+    #[serde(borrow, rename = "type")]
+    kind: Option<Text<'a>>,
+    #[serde(borrow)]
+    delta: Option<&'a RawValue>,
+    #[serde(borrow)]
+    item: Option<&'a RawValue>,
+    #[serde(borrow)]
+    response: Option<&'a RawValue>,
+    output_index: Option<Value>,
+    error: Option<Value>,
+}
+
+#[derive(Default, Deserialize)]
+struct Item {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    call_id: Option<Value>,
+    name: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+struct Outcome<'a> {
+    #[serde(borrow)]
+    status: Option<Text<'a>>,
+    #[serde(borrow)]
+    incomplete_details: Option<Details<'a>>,
+    usage: Option<Counts>,
+    error: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct Details<'a> {
+    #[serde(borrow)]
+    reason: Option<Text<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Counts {
+    input_tokens: Option<u32>,
+    output_tokens: Option<u32>,
+    input_tokens_details: Option<PromptDetails>,
+    output_tokens_details: Option<CompletionDetails>,
+}
+
+pub fn read(data: &[u8]) -> Result<Chunk<'_>, String> {
+    let event: Event = chunk::object(data)?;
+    Ok(match event.kind.as_ref().map_or(&[][..], |kind| &kind.0) {
+        b"response.output_text.delta" | b"response.refusal.delta" => Chunk::of_delta(Delta::answer(part(event.delta)?)),
+        b"response.reasoning_text.delta" | b"response.reasoning.delta" | b"response.reasoning_summary_text.delta" => {
+            Chunk::of_delta(Delta::thought(part(event.delta)?))
+        }
+        b"response.function_call_arguments.delta"
+        | b"response.custom_tool_call_input.delta"
+        | b"response.mcp_call_arguments.delta"
+        | b"response.code_interpreter_call_code.delta" => {
+            Chunk::of_delta(Delta::call_arguments(event.output_index, part(event.delta)?))
+        }
+        b"response.output_item.added" => match part::<Item>(event.item)?.unwrap_or_default() {
+            Item { kind: Some(kind), call_id, name } if kind == "function_call" => {
+                Chunk::of_delta(Delta::call_opening(event.output_index, call_id, name))
+            }
+            _ => Chunk::default(),
+        },
+        b"response.completed" | b"response.incomplete" => last(part(event.response)?.unwrap_or_default()),
+        b"response.failed" => failed(part::<Outcome>(event.response)?.unwrap_or_default().error),
+        b"error" => Chunk::of_error(event.error, data),
+        _ => {
+            let mut chunk = Chunk::default();
+            chunk.error = event.error;
+            chunk
+        }
+    })
+}
+
+fn part<'a, T: Deserialize<'a>>(raw: Option<&'a RawValue>) -> Result<Option<T>, String> {
+    raw.map(|raw| serde_json::from_str(raw.get())).transpose().map_err(|error| error.to_string())
+}
+
+fn failed(error: Option<Value>) -> Chunk<'static> {
+    Chunk::of_error(error, b"the response failed")
+}
+
+fn last(outcome: Outcome) -> Chunk {
+    if outcome.status.as_ref().is_some_and(|status| *status.0 == *b"failed") {
+        return failed(outcome.error);
+    }
+    let mut chunk = Chunk::of_finish(outcome.incomplete_details.and_then(|details| details.reason).or(outcome.status));
+    chunk.usage = outcome.usage.map(|counts| Usage {
+        prompt_tokens: counts.input_tokens,
+        completion_tokens: counts.output_tokens,
+        prompt_tokens_details: counts.input_tokens_details,
+        completion_tokens_details: counts.output_tokens_details,
+        ..Usage::default()
+    });
+    chunk.error = outcome.error;
+    chunk.is_last = true;
+    chunk
+}

@@ -1,0 +1,92 @@
+//! `--class NAME=FLAGS`, and the defaults that depend on which flags were typed.
+
+use std::ffi::OsString;
+
+use brixbench_model::{Dataset, LoadClass, LoadOptions, displaced_by, is_shared_by_classes};
+use clap::error::ErrorKind;
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches};
+
+const CLASS: &str = "class";
+
+/// The options of a command line, with its classes.
+pub struct Typed(pub Box<LoadOptions>);
+
+impl clap::Args for Typed {
+    fn augment_args(command: Command) -> Command {
+        let help = "A load that runs beside the other classes, with its own flags over the rest, such as \
+                    batch='--max-concurrency 32'";
+        let class = Arg::new(CLASS).long(CLASS).value_name("NAME=FLAGS").action(ArgAction::Append);
+        LoadOptions::augment_args(command).arg(class.help(help).help_heading("Arrivals"))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for Typed {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut options = options_of(matches)?;
+        for text in matches.get_many::<String>(CLASS).into_iter().flatten() {
+            options.classes.push(class(text, matches)?);
+        }
+        Ok(Self(options.into()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}
+
+fn options_of(matches: &ArgMatches) -> Result<LoadOptions, clap::Error> {
+    let mut options = LoadOptions::from_arg_matches(matches)?;
+    let is_corpus = options.dataset_name == Dataset::AgentTrace && options.dataset_path.is_some();
+    // A corpus goes once, unless the user asks for an amount.
+    options.no_oversample |= is_corpus && options.duration_s().is_none() && !is_typed(matches, "num_prompts");
+    Ok(options)
+}
+
+fn is_typed(matches: &ArgMatches, id: &str) -> bool {
+    matches.value_source(id) == Some(ValueSource::CommandLine)
+}
+
+fn class(text: &str, whole: &ArgMatches) -> Result<LoadClass, clap::Error> {
+    let (name, flags) = text.split_once('=').unwrap_or((text, ""));
+    // What is no name may be flags, which may hold a secret.
+    LoadClass::check_name(name).map_err(|invalid| clap::Error::raw(ErrorKind::InvalidValue, invalid))?;
+    let refusal = |reason: &str| clap::Error::raw(ErrorKind::InvalidValue, format!("--class {name}: {reason}"));
+    let parse = |words: Vec<OsString>| {
+        let parsed = LoadOptions::command().no_binary_name(true).disable_help_flag(true).try_get_matches_from(words);
+        parsed.map_err(|error| {
+            refusal(error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: "))
+        })
+    };
+    let words = shlex::split(flags).ok_or_else(|| refusal("a quote is not closed"))?;
+    let own = typed_flags(&parse(words.into_iter().map(Into::into).collect())?);
+    if let Some((flag, _)) = own.iter().find(|(flag, _)| is_shared_by_classes(flag)) {
+        return Err(refusal(&format!("all classes share --{flag}; give it outside of --class")));
+    }
+    let mut all = typed_flags(whole);
+    all.retain(|(flag, _)| own.iter().all(|(own, _)| own != flag && !displaced_by(own).contains(&flag.as_str())));
+    let words = all.into_iter().chain(own).flat_map(|(_, words)| words);
+    Ok(LoadClass { name: name.into(), options: options_of(&parse(words.collect())?)? })
+}
+
+/// Each flag's name, and words that set it again.
+fn typed_flags(matches: &ArgMatches) -> Vec<(String, Vec<OsString>)> {
+    let typed = |arg: &Arg| {
+        let (id, flag) = (arg.get_id().as_str(), arg.get_long()?);
+        let values = matches.get_raw(id).filter(|_| is_typed(matches, id))?;
+        let word = |value: &std::ffi::OsStr| {
+            let mut word = OsString::from(format!("--{flag}"));
+            if arg.get_action().takes_values() {
+                word.extend(["=".as_ref(), value]);
+            }
+            word
+        };
+        Some((flag.to_owned(), values.map(word).collect()))
+    };
+    LoadOptions::command().get_arguments().filter_map(typed).collect()
+}

@@ -1,0 +1,163 @@
+//! The JSON of a request.
+
+use std::collections::BTreeMap;
+
+use brixbench_api::Api;
+use brixbench_api::prompt::{PromptWriter, Role};
+use brixbench_model::{JsonObject, LoadOptions};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::response::Texts;
+use crate::session::{Prompt, Recorded, Said, Turn};
+
+/// Room for a request's head and its body's other keys.
+const OVERHEAD_BYTES: usize = 2048;
+
+/// One earlier turn of a conversation.
+pub struct Exchanged {
+    pub said: Said,
+    /// `None` where it failed. The conversation goes on without it, so a failing server is offered no fewer requests.
+    pub reply: Option<Texts>,
+}
+
+/// The keys that the flags set in each body of one API.
+pub struct Members {
+    api: Api,
+    /// For a body of the client's own, each with a comma after it.
+    written: String,
+    /// What replaces a recorded body's keys. A null removes one.
+    overrides: JsonObject,
+}
+
+impl Members {
+    pub fn new(options: &LoadOptions, api: Api) -> Self {
+        let flags = [
+            ("stream", json!(true)),
+            ("stream_options", json!((!api.has_last_event()).then(|| json!({"include_usage": true})))),
+            ("ignore_eos", json!(options.ignore_eos.then_some(true))),
+            ("logprobs", json!(options.logprobs)),
+            ("chat_template_kwargs", json!(options.chat_template_kwargs.as_ref().filter(|_| api.has_roles()))),
+            ("temperature", json!(options.temperature)),
+            ("top_p", json!(options.top_p)),
+            ("top_k", json!(options.top_k)),
+            ("min_p", json!(options.min_p)),
+            ("frequency_penalty", json!(options.frequency_penalty)),
+            ("presence_penalty", json!(options.presence_penalty)),
+            ("repetition_penalty", json!(options.repetition_penalty)),
+        ];
+        let set = flags.into_iter().filter(|(_, value)| !value.is_null());
+        let mut overrides: JsonObject = set.map(|(key, value)| (key.into(), value)).collect();
+        overrides.extend(options.extra_body.clone().unwrap_or_default());
+
+        let mut own = overrides.clone();
+        match api {
+            Api::Completions => _ = own.entry("repetition_penalty").or_insert(json!(1.0)),
+            Api::Responses => _ = own.entry("store").or_insert(json!(false)),
+            Api::Chat | Api::Messages => {}
+        }
+        // So a null in `--extra-body` removes a key that a strict server refuses.
+        own.retain(|_, value| !value.is_null());
+        Self { api, written: own.iter().map(|(key, value)| format!("{}:{value},", json!(key))).collect(), overrides }
+    }
+
+    /// `model` is JSON.
+    pub fn write(&self, model: Option<&str>, history: &[Exchanged], turn: &Turn, body: &mut Vec<u8>) {
+        body.push(b'{');
+        if let Some(model) = model {
+            body.extend_from_slice(format!("\"model\":{model},").as_bytes());
+        }
+        match &turn.prompt {
+            Prompt::Said(said) => {
+                self.write_settings(turn, body);
+                write_conversation(PromptWriter::new(self.api, br"\n", body), history, said);
+            }
+            Prompt::Blocks(prompt) => {
+                self.write_settings(turn, body);
+                prompt.write(PromptWriter::new(self.api, b" ", body));
+            }
+            Prompt::Recorded(recorded) => self.write_recorded(recorded, turn.max_tokens, body),
+        }
+        body.push(b'}');
+    }
+
+    fn write_settings(&self, turn: &Turn, body: &mut Vec<u8>) {
+        let key = self.api.length_key();
+        if let Some(tokens) = turn.max_tokens.filter(|_| !self.overrides.contains_key(key)) {
+            body.extend_from_slice(format!("\"{key}\":{tokens},").as_bytes());
+        }
+        body.extend_from_slice(self.written.as_bytes());
+    }
+
+    /// Whatever is not changed is copied byte for byte.
+    fn write_recorded(&self, recorded: &Recorded, max_tokens: Option<u32>, body: &mut Vec<u8>) {
+        // It was an object when its file was read.
+        let written: BTreeMap<String, &RawValue> = serde_json::from_str(recorded.body.get()).unwrap_or_default();
+        let mut changed = JsonObject::new();
+        let keys = [self.api.length_key(), "max_tokens"];
+        if keys.iter().any(|key| self.overrides.contains_key(*key)) {
+            changed.extend(keys.map(|key| (key.into(), Value::Null)));
+        } else if let Some(tokens) = max_tokens {
+            let is_stated = |key: &&str| written.get(*key).is_some_and(|value| value.get() != "null");
+            changed.insert(keys.into_iter().find(is_stated).unwrap_or(keys[0]).into(), tokens.into());
+        }
+        if let Some(tag) = &recorded.tag {
+            changed.extend(self.api.prompt_keys().iter().find_map(|key| {
+                let mut value = serde_json::from_str(written.get(*key)?.get()).ok()?;
+                tag_first_text(&mut value, tag).then(|| ((*key).into(), value))
+            }));
+        }
+        changed.extend(self.overrides.clone());
+
+        let mut add = |key: &str, value: &str| {
+            for piece in [&json!(key).to_string(), ":", value, ","] {
+                body.extend_from_slice(piece.as_bytes());
+            }
+        };
+        for (key, value) in written.iter().filter(|(key, _)| *key != "model" && !changed.contains_key(*key)) {
+            add(key, value.get());
+        }
+        for (key, value) in changed.iter().filter(|(_, value)| !value.is_null()) {
+            add(key, &value.to_string());
+        }
+        body.pop_if(|last| *last == b',');
+    }
+}
+
+pub fn likely_bytes(history: &[Exchanged], turn: &Turn) -> usize {
+    let of_said = |said: &Said| said.text.len() + said.system.as_ref().map_or(0, String::len);
+    let of_reply = |reply: &Texts| reply.answer.len() + reply.other.len();
+    let earlier = history.iter().map(|each| of_said(&each.said) + each.reply.as_ref().map_or(0, of_reply));
+    OVERHEAD_BYTES
+        + match &turn.prompt {
+            Prompt::Said(said) => of_said(said) + earlier.sum::<usize>(),
+            Prompt::Recorded(recorded) => recorded.body.get().len(),
+            Prompt::Blocks(prompt) => prompt.likely_bytes(turn.tokens),
+        }
+}
+
+fn write_conversation(mut writer: PromptWriter, history: &[Exchanged], next: &Said) {
+    if let Some(system) = &history.first().map_or(next, |first| &first.said).system {
+        writer.text(Role::System, system);
+    }
+    for Exchanged { said, reply } in history {
+        if let Some(reply) = reply {
+            writer.text(Role::User, &said.text);
+            writer.reply(&reply.answer, &reply.calls);
+        }
+    }
+    writer.text(Role::User, &next.text);
+    writer.finish();
+}
+
+/// Says whether there was a text.
+fn tag_first_text(value: &mut Value, tag: &str) -> bool {
+    match value {
+        Value::String(text) => {
+            *text = format!("{tag} {text}");
+            true
+        }
+        Value::Array(parts) => parts.iter_mut().any(|part| tag_first_text(part, tag)),
+        _ => ["content", "text"].iter().any(|key| value.get_mut(key).is_some_and(|part| tag_first_text(part, tag))),
+    }
+}

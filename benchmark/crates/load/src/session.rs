@@ -1,0 +1,120 @@
+//! What one arrival sends: a lone request, a conversation, or a tree of agents.
+
+use std::sync::Arc;
+
+use brixbench_api::Api;
+use serde_json::value::RawValue;
+
+use crate::workload::BlockPrompt;
+
+pub struct Session {
+    /// What its file calls it.
+    pub name: Option<String>,
+    /// Names it to a router. No other arrival of any run has it.
+    pub key: u64,
+    /// They run side by side. The first is the main one.
+    pub chains: Vec<Chain>,
+}
+
+/// Turns that go one after the other.
+#[derive(Clone, Default)]
+pub struct Chain {
+    /// The chain that started it.
+    pub parent: Option<u32>,
+    /// Over 0 where the session is joined midway.
+    pub first_turn: u32,
+    pub turns: Vec<Turn>,
+}
+
+#[derive(Clone)]
+pub struct Turn {
+    pub prompt: Prompt,
+    /// Of a [`Prompt::Said`], without the history. 0 where they are not known.
+    pub tokens: u32,
+    pub max_tokens: Option<u32>,
+    pub reuse: Option<Reuse>,
+    pub due: Due,
+}
+
+#[derive(Clone)]
+pub enum Prompt {
+    /// The user's next message, which follows the chain's earlier ones and the server's replies to them.
+    Said(Said),
+    Recorded(Recorded),
+    /// A whole history that a trace describes. The server's replies have no part in it.
+    Blocks(BlockPrompt),
+}
+
+#[derive(Clone)]
+pub struct Said {
+    /// What stands before the first turn.
+    pub system: Option<String>,
+    pub text: String,
+}
+
+/// A request's body as it was written.
+#[derive(Clone)]
+pub struct Recorded {
+    pub api: Api,
+    pub body: Arc<RawValue>,
+    /// Words to put before its first text.
+    pub tag: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Reuse {
+    pub hashed_tokens: u32,
+    /// Those that an endless cache would hold.
+    pub cached_tokens: u32,
+}
+
+/// A turn goes once all of these have passed.
+#[derive(Clone, Default)]
+pub struct Due {
+    /// From the end of the chain's last turn, or else from the session's admission.
+    pub think_ns: i64,
+    /// From the time for which the session was scheduled.
+    pub at_ns: i64,
+    pub cues: Vec<Cue>,
+    /// The ends of children. As in AIPerf, a turn that has to wait for one does not think as well.
+    pub joins: Vec<Cue>,
+}
+
+/// A time after something in another chain.
+#[derive(Clone, Copy)]
+pub struct Cue {
+    pub chain: u32,
+    pub turn: u32,
+    pub moment: Moment,
+    pub delay_ns: i64,
+}
+
+#[derive(Clone, Copy)]
+pub enum Moment {
+    Sent,
+    Ended,
+}
+
+impl Session {
+    pub fn requests(&self) -> u32 {
+        self.chains.iter().map(|chain| chain.turns.len() as u32).sum()
+    }
+
+    /// The turn that goes as soon as the session is admitted, if there is one.
+    pub fn opening(&self) -> Option<&Turn> {
+        let is_at_once = |turn: &&Turn| {
+            turn.due.think_ns == 0 && turn.due.at_ns == 0 && turn.due.cues.is_empty() && turn.due.joins.is_empty()
+        };
+        self.chains.first()?.turns.first().filter(is_at_once)
+    }
+}
+
+impl Turn {
+    pub fn new(prompt: Prompt, tokens: u32, max_tokens: Option<u32>) -> Self {
+        Self { prompt, tokens, max_tokens, reuse: None, due: Due::default() }
+    }
+
+    pub fn said(system: Option<String>, text: String, tokens: u32, max_tokens: u32) -> Self {
+        Self::new(Prompt::Said(Said { system, text }), tokens, Some(max_tokens))
+    }
+}

@@ -1,0 +1,123 @@
+//! Agent sessions, read from a corpus in the Weka format or generated. They are replayed by AIPerf 0.13's rules.
+
+mod blocks;
+mod chains;
+mod generate;
+mod plan;
+mod timeline;
+mod weka;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use brixbench_model::{LoadOptions, display};
+use brixbench_store::rows;
+use rand::RngExt;
+
+pub use self::blocks::BlockPrompt;
+use self::blocks::{Pen, Sheet};
+use self::plan::Plan;
+use super::odd_rows::OddRows;
+use super::prose::{Pass, Prose};
+use crate::Control;
+use crate::seed::{self, Purpose};
+use crate::session::Chain;
+
+pub struct Agents {
+    /// Empty where sessions are generated.
+    corpus: Vec<Arc<Plan>>,
+    sheet: Arc<Sheet>,
+}
+
+/// A session's name and its chains.
+type Replay = (Option<String>, Vec<Chain>);
+
+/// How many of the first arrivals begin in the middle of their sessions: one for each slot.
+pub fn joined_midway(options: &LoadOptions) -> u64 {
+    options.max_concurrency.filter(|_| !options.session_start.is_empty()).map_or(0, u64::from)
+}
+
+/// Holds one session's hash ids at a time, and keeps only those that each turn adds.
+pub fn read(path: &Path, options: &LoadOptions, control: &Control) -> Result<Vec<Arc<Plan>>> {
+    let (mut corpus, mut odd, mut orphans) = (Vec::new(), OddRows::default(), 0);
+    for file in rows::files_of(path)? {
+        let name = file.strip_prefix(path).unwrap_or(&file).display().to_string();
+        rows::stream(&file, |session: weka::Session, line| {
+            anyhow::ensure!(!control.is_stopped(), "stopped");
+            let place = || if name.is_empty() { format!("line {line}") } else { format!("{name}:{line}") };
+            if let Some(plan) = odd.sift(session.checked().map(|trace| Plan::new(trace, options)), place)? {
+                orphans += plan.orphans;
+                corpus.push(Arc::new(plan));
+            }
+            Ok(())
+        })?;
+    }
+    odd.report(path, "session", control)?;
+    if orphans > 0 {
+        let children = display::count(orphans, "child agent");
+        control.warn(format!("{}: left out {children} with no turn of the parent before it", path.display()));
+    }
+    Ok(corpus)
+}
+
+impl Agents {
+    pub fn new(options: &LoadOptions, prose: &Prose, control: &Control) -> Result<Self> {
+        let corpus = options.dataset_path.as_ref().map_or(Ok(Vec::new()), |path| read(path, options, control))?;
+        if corpus.is_empty() {
+            control
+                .note(format!("Sessions: generated, of {} each", display::count(options.turns() as usize, "request")));
+        } else {
+            let total = |count: fn(&Plan) -> usize| corpus.iter().map(|plan| count(plan)).sum::<usize>();
+            let (chains, requests) = (total(Plan::chains), total(|plan| plan.requests(None)));
+            let (chains, requests) = (display::count(chains, "chain"), display::count(requests, "request"));
+            control.note(format!("Sessions: {}, with {chains} and {requests}", corpus.len()));
+            super::warn_of_default_count(options, corpus.len(), "sessions", control);
+        }
+        Ok(Self { corpus, sheet: Arc::new(Sheet::new(prose)) })
+    }
+
+    pub fn count(&self, options: &LoadOptions) -> u64 {
+        match self.corpus.len() as u64 {
+            held @ 1.. if options.no_oversample && options.duration.is_some() => held,
+            held @ 1.. if options.no_oversample => held.min(options.num_prompts),
+            _ => options.num_prompts,
+        }
+    }
+
+    pub fn requests(&self, options: &LoadOptions, id: u64) -> u64 {
+        match start_share(options, id) {
+            None if self.corpus.is_empty() => options.turns().into(),
+            share => self.plan(options, id).requests(share) as u64,
+        }
+    }
+
+    pub fn session(&self, options: &LoadOptions, prose: &Prose, pass: Pass, id: u64) -> Replay {
+        let plan = self.plan(options, id);
+        let share = start_share(options, id).filter(|_| pass == Pass::Measured);
+        (plan.name.clone(), plan.replay(share, &self.pen(&plan, prose, pass, id)))
+    }
+
+    pub fn primer(&self, options: &LoadOptions, prose: &Prose, id: u64) -> Replay {
+        let plan = self.plan(options, id);
+        (plan.name.clone(), plan.primer(start_share(options, id), &self.pen(&plan, prose, Pass::Measured, id)))
+    }
+
+    fn pen(&self, plan: &Plan, prose: &Prose, pass: Pass, id: u64) -> Arc<Pen> {
+        Arc::new(Pen::new(self.sheet.clone(), prose, pass, id, plan.openings()))
+    }
+
+    /// Past the corpus's end it begins again, with other text.
+    fn plan(&self, options: &LoadOptions, id: u64) -> Arc<Plan> {
+        match id.checked_rem(self.corpus.len() as u64) {
+            Some(position) => self.corpus[position as usize].clone(),
+            None => Arc::new(Plan::new(generate::trace(options, id), options)),
+        }
+    }
+}
+
+/// How far into its session an arrival begins.
+fn start_share(options: &LoadOptions, id: u64) -> Option<f64> {
+    let [low, high] = options.session_start[..] else { return None };
+    (id < joined_midway(options)).then(|| seed::rng(Purpose::Start, &[options.seed, id]).random_range(low..=high))
+}

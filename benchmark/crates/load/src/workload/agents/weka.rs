@@ -1,0 +1,198 @@
+//! One session in the Weka format, as it is written and as it is once checked.
+
+use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use anyhow::{Context, Result, bail, ensure};
+use brixbench_model::MAX_TOKENS;
+use serde::Deserialize;
+use serde::de::{Deserializer, Visitor};
+use serde_json::Value;
+
+use crate::workload::odd_rows::{self, Odd};
+
+pub const MAX_BLOCK_TOKENS: u32 = 1 << 16;
+const MAX_REQUESTS: usize = 100_000;
+const MAX_SECONDS: f64 = 366.0 * 86_400.0;
+
+#[derive(Deserialize)]
+#[serde(expecting = "a session: an object with `id`, `block_size` and `requests`")]
+pub struct Session {
+    id: Value,
+    block_size: u32,
+    hash_id_scope: Option<String>,
+    tool_tokens: Option<u32>,
+    system_tokens: Option<u32>,
+    requests: Vec<Entry>,
+}
+
+/// A request or a child agent. As one struct it is read in one pass, where an enum would first copy every id.
+#[derive(Deserialize)]
+#[serde(expecting = "a request or a child agent")]
+struct Entry {
+    t: f64,
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    model: Option<String>,
+    #[serde(rename = "in", alias = "input_length")]
+    input: Option<f64>,
+    #[serde(rename = "out", alias = "output_length")]
+    output: Option<f64>,
+    hash_ids: Option<Vec<HashId>>,
+    api_time: Option<f64>,
+    duration_ms: Option<f64>,
+    tool_tokens: Option<u32>,
+    system_tokens: Option<u32>,
+    requests: Option<Vec<Entry>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct HashId(pub u64);
+
+pub struct Trace {
+    pub name: Option<String>,
+    pub block_tokens: u32,
+    pub main: Scope,
+    pub children: Vec<Child>,
+}
+
+/// The requests of one agent, among which those of others may hide.
+pub struct Scope {
+    /// The system prompt and the tools together.
+    pub system_tokens: u32,
+    pub requests: Vec<Request>,
+}
+
+pub struct Child {
+    /// How many of the parent's requests stand before it in the list.
+    pub position: usize,
+    pub start_s: f64,
+    pub end_s: f64,
+    pub scope: Scope,
+}
+
+pub struct Request {
+    /// From the session's start.
+    pub start_s: f64,
+    pub duration_s: f64,
+    pub model: Option<String>,
+    pub input: u32,
+    pub output: u32,
+    pub hashes: Vec<HashId>,
+}
+
+impl Request {
+    pub fn end_s(&self) -> f64 {
+        self.start_s + self.duration_s
+    }
+}
+
+impl Session {
+    pub fn checked(self) -> Result<Trace> {
+        let block_tokens = self.block_size;
+        ensure!((1..=MAX_BLOCK_TOKENS).contains(&block_tokens), "`block_size` must be from 1 to {MAX_BLOCK_TOKENS}");
+        let is_local = self.hash_id_scope.as_deref().is_none_or(|scope| scope == "local");
+        ensure!(is_local, "`hash_id_scope` must be `local`; ids that sessions share cannot be replayed");
+        let count: usize = self.requests.iter().map(|entry| entry.requests.as_ref().map_or(1, Vec::len)).sum();
+        ensure!(count <= MAX_REQUESTS, "the session has over {MAX_REQUESTS} requests");
+
+        let mut main =
+            Scope { system_tokens: system_tokens(self.tool_tokens, self.system_tokens), requests: Vec::new() };
+        let mut children = Vec::new();
+        for (index, entry) in self.requests.into_iter().enumerate() {
+            let place = || format!("requests[{index}]");
+            if entry.is_child() {
+                children.extend(entry.child(main.requests.len()).with_context(place)?);
+            } else {
+                main.requests.push(entry.request(0.0).with_context(place)?);
+            }
+        }
+        ensure!(!main.requests.is_empty(), Odd("the main agent has no request".into()));
+        let name = self.id.as_str().map_or_else(|| self.id.to_string(), Into::into);
+        Ok(Trace { name: Some(name), block_tokens, main, children })
+    }
+}
+
+fn system_tokens(tools: Option<u32>, system: Option<u32>) -> u32 {
+    tools.unwrap_or(0).saturating_add(system.unwrap_or(0))
+}
+
+fn seconds(key: &str, value: f64) -> Result<f64> {
+    ensure!(value.abs() <= MAX_SECONDS, "`{key}` is over a year; it counts from the session's start");
+    Ok(value)
+}
+
+impl Entry {
+    fn is_child(&self) -> bool {
+        self.kind.as_deref() == Some("subagent")
+    }
+
+    /// `None` for one that made no request.
+    fn child(self, position: usize) -> Result<Option<Child>> {
+        let start_s = seconds("t", self.t)?;
+        let request =
+            |(index, entry): (usize, Entry)| entry.request(start_s).with_context(|| format!("requests[{index}]"));
+        let entries = self.requests.context("`requests` is missing")?;
+        let requests = entries.into_iter().enumerate().map(request).collect::<Result<Vec<_>>>()?;
+        let Some(last_end_s) = requests.iter().map(Request::end_s).reduce(f64::max) else { return Ok(None) };
+        let end_s =
+            self.duration_ms.map_or(Ok(last_end_s), |ms| seconds("duration_ms", ms / 1e3).map(|it| start_s + it))?;
+        let scope = Scope { system_tokens: system_tokens(self.tool_tokens, self.system_tokens), requests };
+        Ok(Some(Child { position, start_s, end_s, scope }))
+    }
+
+    /// Some corpora count a child's times from its own start, which shows in a time before `scope_start_s`.
+    fn request(self, scope_start_s: f64) -> Result<Request> {
+        match self.kind.as_deref() {
+            None | Some("n" | "s") => {}
+            Some("subagent") => bail!("a child agent cannot have children of its own"),
+            Some(other) => bail!("`type` must be n, s or subagent, not `{other:.40}`"),
+        }
+        let time_s = seconds("t", self.t)?;
+        let is_relative = scope_start_s > 0.0 && time_s + super::chains::EPSILON_S < scope_start_s;
+        let output = self.output.context("`out` is missing")?;
+        Ok(Request {
+            start_s: if is_relative { scope_start_s + time_s } else { time_s },
+            duration_s: seconds("api_time", self.api_time.unwrap_or(0.0))?.max(0.0),
+            model: self.model,
+            input: odd_rows::tokens("in", Some(self.input.context("`in` is missing")?))?,
+            // A request that was cut off still had its prompt read.
+            output: odd_rows::tokens("out", Some(output.clamp(1.0, f64::from(MAX_TOKENS) + 1.0)))?,
+            hashes: self.hash_ids.unwrap_or_default(),
+        })
+    }
+}
+
+impl<'de> Deserialize<'de> for HashId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Any;
+
+        impl Visitor<'_> for Any {
+            type Value = u64;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a hash id: a number or text")
+            }
+
+            fn visit_u64<E>(self, id: u64) -> Result<u64, E> {
+                Ok(id)
+            }
+
+            fn visit_i64<E>(self, id: i64) -> Result<u64, E> {
+                Ok(id.cast_unsigned())
+            }
+
+            fn visit_f64<E>(self, id: f64) -> Result<u64, E> {
+                Ok(if id == id as u32 as f64 { id as u64 } else { id.to_bits() })
+            }
+
+            fn visit_str<E>(self, id: &str) -> Result<u64, E> {
+                let mut hasher = DefaultHasher::new();
+                id.trim().hash(&mut hasher);
+                Ok(id.trim().parse().unwrap_or(hasher.finish()))
+            }
+        }
+
+        deserializer.deserialize_any(Any).map(Self)
+    }
+}

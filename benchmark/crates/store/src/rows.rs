@@ -1,0 +1,188 @@
+//! Datasets as people save them: JSON Lines or one JSON array, with keys in any case and numbers in quotes.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use brixbench_model::text::same_key;
+use brixbench_model::{JsonObject, MAX_TOKENS};
+use encoding_rs_io::DecodeReaderBytes;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::files::{self, MIB};
+
+const MAX_BYTES: u64 = 2048 * MIB;
+const MAX_TABLE_BYTES: u64 = 512 * MIB;
+
+/// A dataset's one file, or the JSON files of its folder by name.
+pub fn files_of(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut files: Vec<PathBuf> = entries.with_context(|| format!("cannot read {}", path.display()))?;
+    // macOS leaves a `._NAME` beside each file on some disks.
+    let is_hidden = |file: &Path| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    files.retain(|file| has_extension(file, &["json", "jsonl"]) && !is_hidden(file));
+    ensure!(!files.is_empty(), "{} holds no .json or .jsonl file", path.display());
+    files.sort();
+    Ok(files)
+}
+
+pub fn is_table(path: &Path) -> bool {
+    has_extension(path, &["csv", "tsv"])
+}
+
+pub fn table_text(path: &Path) -> Result<String> {
+    files::read_text(path, MAX_TABLE_BYTES)
+}
+
+fn has_extension(path: &Path, endings: &[&str]) -> bool {
+    path.extension().is_some_and(|found| endings.iter().any(|ending| found.eq_ignore_ascii_case(ending)))
+}
+
+/// Visits each row of a file that may be huge, with its line. JSON Lines are held one at a time.
+pub fn stream<T: DeserializeOwned>(path: &Path, mut visit: impl FnMut(T, usize) -> Result<()>) -> Result<()> {
+    let cannot_read = || format!("cannot read {}", path.display());
+    let decoded = DecodeReaderBytes::new(std::fs::File::open(path).with_context(cannot_read)?);
+    let mut reader = BufReader::with_capacity(1 << 20, decoded);
+    let (mut text, mut line, mut has_rows) = (String::new(), 0, false);
+    loop {
+        text.clear();
+        line += 1;
+        let read = std::io::Read::take(&mut reader, MAX_BYTES).read_line(&mut text);
+        let length = read.with_context(|| format!("{}:{line}: save the file as UTF-8", path.display()))?;
+        ensure!((length as u64) < MAX_BYTES, "{}:{line} is over the limit of {} MiB", path.display(), MAX_BYTES / MIB);
+        let row = text.trim_start_matches('\u{feff}').trim();
+        if !has_rows && (length == 0 || !(row.is_empty() || row.starts_with('{') && row.ends_with('}'))) {
+            break;
+        }
+        if length == 0 {
+            return Ok(());
+        }
+        for value in serde_json::Deserializer::from_str(row).into_iter() {
+            has_rows = true;
+            let value = value.map_err(|error| misread(path, row, line, &error))?;
+            visit(value, line).with_context(|| format!("{}:{line}", path.display()))?;
+        }
+    }
+    // One array, or objects that span lines.
+    let file = File::read(path)?;
+    for raw in file.rows()? {
+        let line = file.line_of(raw);
+        let value = serde_json::from_str(raw.get()).map_err(|error| misread(path, raw.get(), line, &error))?;
+        visit(value, line).with_context(|| format!("{}:{line}", path.display()))?;
+    }
+    Ok(())
+}
+
+/// `text`, which begins on `first_line`, is what was parsed.
+fn misread(path: &Path, text: &str, first_line: usize, error: &serde_json::Error) -> anyhow::Error {
+    let before = error.line().saturating_sub(1);
+    let line = text.lines().nth(before).unwrap_or_default();
+    let near: String = line[line.floor_char_boundary(error.column().saturating_sub(20))..].chars().take(40).collect();
+    let message = error.to_string();
+    let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+    let expected = if error.is_data() { "" } else { "expected JSON Lines or a JSON array of objects: " };
+    anyhow!(
+        "{}:{}: {expected}{cause:.200} at column {}, near {near:?}",
+        path.display(),
+        first_line + before,
+        error.column()
+    )
+}
+
+pub struct File<'a> {
+    path: &'a Path,
+    text: String,
+    /// Where each line ends.
+    breaks: Vec<usize>,
+}
+
+impl<'a> File<'a> {
+    pub fn read(path: &'a Path) -> Result<Self> {
+        let text = files::read_text(path, MAX_BYTES)?;
+        Ok(Self { path, breaks: memchr::memchr_iter(b'\n', text.as_bytes()).collect(), text })
+    }
+
+    /// Checks the syntax of all rows, and leaves their contents for [`File::parse`], as few may be needed.
+    pub fn rows(&self) -> Result<Vec<&RawValue>> {
+        let rows: serde_json::Result<Vec<_>> = if self.text.trim_start().starts_with('[') {
+            serde_json::from_str(&self.text)
+        } else {
+            serde_json::Deserializer::from_str(&self.text).into_iter().collect()
+        };
+        let rows = rows.map_err(|error| misread(self.path, &self.text, 1, &error))?;
+        ensure!(!rows.is_empty(), "{} holds no rows", self.path.display());
+        Ok(rows)
+    }
+
+    /// Names the row's line in any error.
+    pub fn parse<T>(&self, raw: &RawValue, read: impl FnOnce(Row) -> Result<T>) -> Result<T> {
+        let attempt = || read(Row::of(&Value::deserialize(raw)?)?);
+        attempt().with_context(|| format!("{}:{}", self.path.display(), self.line_of(raw)))
+    }
+
+    pub fn line_of(&self, raw: &RawValue) -> usize {
+        let start = raw.get().as_ptr().addr() - self.text.as_ptr().addr();
+        self.breaks.partition_point(|end| *end < start) + 1
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Row<'a>(&'a JsonObject);
+
+impl<'a> Row<'a> {
+    pub fn of(value: &'a Value) -> Result<Self> {
+        value.as_object().map(Self).context("expected a JSON object")
+    }
+
+    /// `Input Length` is `input_length`, and null is absent.
+    pub fn find(self, key: &str) -> Option<&'a Value> {
+        let loosely = || self.0.iter().find(|(known, _)| same_key(known, key)).map(|(_, value)| value);
+        self.0.get(key).or_else(loosely).filter(|value| !value.is_null())
+    }
+
+    /// Whether the key is there, even with a null.
+    pub fn has(self, key: &str) -> bool {
+        self.0.keys().any(|known| same_key(known, key))
+    }
+
+    /// The first of `keys` that has a value.
+    pub fn first_of(self, keys: &[&'static str]) -> Option<&'static str> {
+        keys.iter().copied().find(|key| self.find(key).is_some())
+    }
+
+    pub fn get(self, key: &str) -> Result<&'a Value> {
+        self.find(key).with_context(|| {
+            let keys: Vec<_> = self.0.keys().take(12).map(|key| key.escape_debug().to_string()).collect();
+            format!("`{key}` is missing or null; the row has: {}", keys.join(", "))
+        })
+    }
+
+    pub fn text(self, key: &str) -> Result<&'a str> {
+        self.get(key)?.as_str().with_context(|| format!("`{key}` must be text"))
+    }
+
+    pub fn list(self, key: &str) -> Result<&'a [Value]> {
+        Ok(self.get(key)?.as_array().with_context(|| format!("`{key}` must be a list"))?)
+    }
+
+    pub fn number(self, key: &str) -> Result<f64> {
+        let value = self.get(key)?;
+        match value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()) {
+            Some(number) if number.is_finite() => Ok(number),
+            _ => bail!("`{key}` must be a number such as 1234.5, not {:.40}", value.to_string()),
+        }
+    }
+
+    pub fn tokens(self, key: &str) -> Result<u32> {
+        let number = self.number(key)?;
+        let fits = number.fract() == 0.0 && (1.0..=MAX_TOKENS.into()).contains(&number);
+        ensure!(fits, "`{key}` must be a whole number from 1 to {MAX_TOKENS}, not {number}");
+        Ok(number as u32)
+    }
+}
