@@ -1,11 +1,12 @@
 //! Classes, sessions, curves and the newer APIs, through the commands and against the simulator.
 
 use rstest::rstest;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::fixture::Demo;
 use crate::load::mock::{self, Mock};
-use crate::support::project::Project;
+use crate::support::project::{Project, Running};
 use crate::support::{Expect, assert_contains};
 
 const CLASSES: &str = "\
@@ -32,8 +33,7 @@ fn a_fault_fails_a_request_in_every_api(
     #[values(("error", "server"), ("cut", "cut"), ("malformed", "malformed"), ("empty", "empty"))] fault: (&str, &str),
 ) {
     let project = Project::with(&[]);
-    let mut sim =
-        crate::support::project::Running::start(&mut project.command(&format!("sim --port 0 --fault {}", fault.0)));
+    let mut sim = Running::start(&mut project.command(&format!("sim --port 0 --fault {}", fault.0)));
     sim.until(|said| said.contains('\n'));
     let url = sim.output().split_whitespace().nth(2).unwrap().to_owned();
     let flags = format!(
@@ -65,6 +65,9 @@ fn classes_have_their_own_figures_expectations_and_gates() {
         json!(["passed", 1.0, 6])
     );
     assert_contains(&demo.read("report.html"), "What each class does to the others");
+    let mut again = demo.command("compare --baseline");
+    again.arg(demo.run_dir().join("first")).arg("--candidate").arg(demo.run_dir().join("second"));
+    assert_contains(&again.exits(1), "classes.chat.median_ttft_ms");
     assert!(
         ["15-classes-over-time", "16-by-turn"]
             .iter()
@@ -128,4 +131,16 @@ fn check_names_bad_rows_and_a_file_with_times_is_sent_whole() {
 
     demo.write("log.jsonl", &(row(0) + "{\"timestamp\": 1, \"prompt\": 7}\n"));
     assert_contains(&demo.command("check").exits(2), "log.jsonl:2: `prompt` must be a list or text");
+}
+
+#[test]
+fn a_stop_while_every_session_thinks_leaves_a_partial_result() {
+    let (project, mock) = (Project::with(&[]), Mock::start(mock::reply));
+    let flags = "--dataset-name agent_trace --duration 600 --max-concurrency 1 --agent-think-ms 1e9 --agent-children 0";
+    let flags = format!("load --port {} --model m --tokenizer builtin --result-filename r.json {flags}", mock.port);
+    let mut run = Running::start(&mut project.command(&flags));
+    let recorded = || brixbench_store::records_file::read(&project.path().join("r.records.arrow"));
+    run.until(|_| recorded().is_ok_and(|(_, records, _)| !records.is_empty()));
+    run.signal(Signal::INT);
+    assert_contains(&run.exits(Some(130)), "INVALID: the run is partial: it was stopped before its end");
 }

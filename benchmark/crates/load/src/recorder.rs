@@ -22,15 +22,18 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// Runs until every sender has gone. Unparking the thread makes it look at once.
-    pub fn drain(&self, finished: &Receiver<Finished>, zero_ns: i64, writer: &mut Writer) -> Result<()> {
-        let mut seen = BTreeSet::from([FailureClass::Cancelled]);
+    /// Runs until every sender has gone, and says whether a request was cancelled. Unparking the thread makes it look
+    /// at once.
+    pub fn drain(&self, finished: &Receiver<Finished>, zero_ns: i64, writer: &mut Writer) -> Result<bool> {
+        let mut seen = BTreeSet::new();
         let mut batch = Vec::new();
         loop {
             match finished.try_recv() {
                 Ok(finished) => {
                     let record = self.complete(finished, zero_ns);
-                    if let Some(failure) = record.failure.as_ref().filter(|failure| seen.insert(failure.class)) {
+                    if let Some(failure) = record.failure.as_ref().filter(|failure| seen.insert(failure.class))
+                        && failure.class != FailureClass::Cancelled
+                    {
                         let class = record.class.as_ref().map(|class| format!(" of class {class}")).unwrap_or_default();
                         self.control.warn(format!("request {}{class} failed: {}", record.id, failure.message));
                     }
@@ -43,7 +46,9 @@ impl Recorder {
                     writer.append(&std::mem::take(&mut batch))?;
                     std::thread::park_timeout(FLUSH_EVERY);
                 }
-                Err(TryRecvError::Disconnected) => return writer.append(&batch),
+                Err(TryRecvError::Disconnected) => {
+                    return writer.append(&batch).map(|()| seen.contains(&FailureClass::Cancelled));
+                }
             }
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use backon::BlockingRetryable;
-use brixbench_model::{LoadJob, LoadOptions, RecordsHeader};
+use brixbench_model::{Failure, FailureClass, LoadJob, LoadOptions, Record, RecordsHeader};
 use brixbench_store::records_file::Writer;
 use brixbench_store::redact;
 use jiff::{SignedDuration, Timestamp};
@@ -115,7 +115,7 @@ impl Prepared {
         let throttled_before = limits::throttled();
         let stop = control.stop.child_token();
         let (finished, queue) = mpsc::channel();
-        thread::scope(|scope| {
+        let has_cancelled = thread::scope(|scope| {
             let recording = scope.spawn(|| {
                 // Load that cannot be recorded is wasted, so a full disk ends the run.
                 let _stop_on_exit = stop.drop_guard_ref();
@@ -135,11 +135,30 @@ impl Prepared {
             recording.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })?;
 
+        // With no count to fall short of, a stop while every session thinks would leave records that look whole.
+        if control.is_stopped() && header.planned.is_none() && !has_cancelled {
+            writer.append(&[unsent(job.client, (clock::now() - zero_ns).max(0))])?;
+        }
+
         let throttled = limits::throttled().zip(throttled_before).map(|(after, before)| after.saturating_sub(before));
         if let Some(time) = throttled.filter(|time| *time >= Duration::from_millis(10)) {
             control.warn(format!("the client's CPU limit held it back for {time:.2?}; give it more CPU"));
         }
         writer.finish()
+    }
+}
+
+/// Stands for what a stop kept from being sent.
+fn unsent(client: u32, at_ns: i64) -> Record {
+    let failure = Some(Failure { class: FailureClass::Cancelled, message: "stopped before its next request".into() });
+    Record {
+        client,
+        scheduled_ns: at_ns,
+        admitted_ns: at_ns,
+        sent_ns: at_ns,
+        end_ns: at_ns,
+        failure,
+        ..Record::default()
     }
 }
 

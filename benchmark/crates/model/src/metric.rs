@@ -10,9 +10,15 @@ use self::Direction::{HigherIsBetter, LowerIsBetter};
 use crate::text;
 
 /// What a comparison judges unless it is told otherwise, and how much worse each may get.
-pub const DEFAULT_COMPARED: [Metric; 4] =
+const DEFAULT_COMPARED: [Metric; 4] =
     [Latency::Ttft.median(), Latency::Tpot.median(), Latency::E2el.median(), Metric::OutputThroughput];
 pub const DEFAULT_THRESHOLD_PCT: f64 = 5.0;
+
+/// Those of each class where there are any, since a median over all could hide what happens to the smaller one.
+pub fn default_compared(classes: &[&str]) -> Vec<String> {
+    let prefixes = classes.iter().map(|class| format!("classes.{class}.")).chain(classes.is_empty().then(String::new));
+    prefixes.flat_map(|prefix| DEFAULT_COMPARED.map(|metric| format!("{prefix}{metric}"))).collect()
+}
 
 /// Declares each metric together with its row, so that none can lack one.
 macro_rules! metrics {

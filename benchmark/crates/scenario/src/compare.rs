@@ -3,7 +3,7 @@
 use anyhow::Result;
 use brixbench_model::split_class;
 use brixbench_model::text::suggestion;
-use brixbench_model::{DEFAULT_COMPARED, DEFAULT_THRESHOLD_PCT, Direction, Metric, Plan, Threshold};
+use brixbench_model::{DEFAULT_THRESHOLD_PCT, Direction, Metric, Plan, Threshold, default_compared};
 
 use crate::expect::known_metric;
 use crate::format::CompareKeys;
@@ -96,12 +96,7 @@ fn thresholds(keys: &CompareKeys, spot: &Spot, classes: &[&str]) -> Result<Vec<T
         None => thresholds.push((name, value)),
     };
     if keys.metrics.is_empty() {
-        // A median over all classes could hide what happens to the smaller one.
-        let prefixes =
-            classes.iter().map(|class| format!("classes.{class}.")).chain(classes.is_empty().then(String::new));
-        for prefix in prefixes {
-            DEFAULT_COMPARED.iter().for_each(|metric| set(format!("{prefix}{metric}"), common));
-        }
+        default_compared(classes).into_iter().for_each(|metric| set(metric, common));
     }
     for (name, spot) in keys.metrics.iter().zip(spot.key("metrics").items()) {
         set(judged(&spot, name)?, common);

@@ -48,7 +48,7 @@ fn why_partial(metrics: &Metrics, header: &RecordsHeader, tail: &Tail) -> Vec<St
     if let Some(planned) = header.planned.filter(|planned| attempts < *planned) {
         causes.push(format!("{attempts} of {planned} requests were recorded"));
     } else if failures(metrics, FailureClass::Cancelled).is_some() {
-        causes.push("it was stopped with requests in flight".into());
+        causes.push("it was stopped before its end".into());
     }
     if *tail != Tail::Complete {
         causes.push(format!("the records file {tail}"));

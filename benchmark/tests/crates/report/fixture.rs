@@ -82,7 +82,7 @@ pub fn add_comparison(run: &Path, slowness: &[f64]) {
         name: "new-vs-old".into(),
         baseline: arm("old", &vec![1.0; slowness.len()]),
         candidate: arm("new", slowness),
-        gates: Gate::defaults(5.0).unwrap(),
+        gates: Gate::defaults(5.0, &[]).unwrap(),
         announced: Vec::new(),
         family: 4,
         looks: slowness.len()..=slowness.len(),

@@ -1,7 +1,7 @@
 //! One metric under one threshold.
 
 use anyhow::{Context, Result, bail, ensure};
-use brixbench_model::{DEFAULT_COMPARED, Direction, Metric, MetricVerdict, Outcome, Unit, display};
+use brixbench_model::{Direction, Metric, MetricVerdict, Outcome, Unit, default_compared, display};
 
 use super::bounds::{MAX_REPEATS, Test};
 use super::{Arm, Comparison};
@@ -61,8 +61,8 @@ impl Gate {
     }
 
     /// Median TTFT, TPOT and E2EL, and output throughput.
-    pub fn defaults(threshold_pct: f64) -> Result<Vec<Self>> {
-        DEFAULT_COMPARED.iter().map(|metric| Self::new(&metric.to_string(), threshold_pct, None)).collect()
+    pub fn defaults(threshold_pct: f64, classes: &[&str]) -> Result<Vec<Self>> {
+        default_compared(classes).iter().map(|metric| Self::new(metric, threshold_pct, None)).collect()
     }
 
     pub(super) fn judge(&self, comparison: &Comparison) -> MetricVerdict {

@@ -110,7 +110,10 @@ impl Request {
             announced.extend(["request-rate", "num-prompts"].map(String::from));
         }
         if gates.is_empty() {
-            gates = self.default_gates(is_search, first_look)?;
+            let classes: Vec<_> = runs().map(|run| run.metrics.classes()).collect();
+            let mut shared: Vec<_> = classes.iter().take(1).flatten().map(|(name, _)| name.as_str()).collect();
+            shared.retain(|class| classes.iter().all(|of_run| of_run.iter().any(|(name, _)| name == class)));
+            gates = self.default_gates(is_search, &shared, first_look)?;
             let absent = gates.extract_if(.., |gate| runs().all(|run| run.metrics.named(&gate.metric).is_none()));
             notes.extend(absent.map(|gate| format!("no result holds {}, so it was not compared", gate.metric)));
         }
@@ -159,12 +162,12 @@ impl Request {
     }
 
     /// A search is judged by the rate that it found. What the arms' own run left open is asked again.
-    fn default_gates(&self, is_search: bool, first_look: &FirstLook) -> Result<Vec<Gate>> {
+    fn default_gates(&self, is_search: bool, classes: &[&str], first_look: &FirstLook) -> Result<Vec<Gate>> {
         let threshold = self.threshold_pct.unwrap_or(DEFAULT_THRESHOLD_PCT);
         if is_search {
             return Ok(vec![Gate::new(&Metric::CapacityRequestRate.to_string(), threshold, None)?]);
         }
-        let mut gates = Gate::defaults(threshold)?;
+        let mut gates = Gate::defaults(threshold, classes)?;
         for open in &first_look.undecided {
             let gate = Gate::new(&open.metric, self.threshold_pct.unwrap_or(open.threshold_pct), None)?;
             match gates.iter_mut().find(|known| known.metric == gate.metric) {
