@@ -18,7 +18,8 @@ fn shared_engines_start_once_and_carry_no_cache_over() {
     sandbox.assert_nothing_left();
 
     let summary = sandbox.json("summary.json");
-    let results = summary["results"].as_array().unwrap();
+    let mut results = summary["results"].as_array().unwrap().clone();
+    results.sort_by_key(|result| result["startedAt"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap());
     let order: Vec<_> = results.iter().map(|result| result["testcase"].as_str().unwrap()).collect();
     assert_eq!(order, ["sandbox-c8", "sandbox-c16", "sandbox-c16.repeat-2", "sandbox-c8.repeat-2"]);
     for (index, result) in results.iter().enumerate() {

@@ -104,6 +104,11 @@ impl Sampler {
             sampler.watched.iter().filter(|watched| watched.is_engine()).map(|watched| watched.exporter.role).min();
         let is_double = |watched: &mut Watched| watched.is_engine() && Some(watched.exporter.role) != surest;
         sampler.has_doubles = sampler.watched.extract_if(.., is_double).count() > 0;
+        // Where no pod has a GPU, only this tells a front from the engine whose page it passes on.
+        let unknown = sampler.watched.iter().filter(|it| it.exporter.role == Role::Unknown && it.is_engine());
+        let mut starts: Vec<_> = unknown.filter_map(|watched| watched.pages.as_ref()?.0.started()).collect();
+        starts.sort_by(f64::total_cmp);
+        sampler.has_doubles |= starts.array_windows().any(|[a, b]| a == b);
         sampler
     }
 

@@ -144,7 +144,14 @@ impl Editor {
 
     /// Removes a release of an earlier case and sees its pods go, so that the next one starts afresh.
     pub(crate) async fn uninstall(&self, helm: &Helm<'_>, name: &str) -> Result<()> {
-        helm.uninstall(name, &self.namespace, &["--wait", "--cascade=foreground"]).await
+        let manifest = helm.manifest(name, &self.namespace).await?;
+        // Helm 4's own `--wait` fails at once on an object that is still terminating.
+        helm.uninstall(name, &self.namespace, &["--cascade=foreground"]).await?;
+        let is_kept = |object: &&Object| object.body["metadata"]["annotations"][RESOURCE_POLICY] == "keep";
+        for object in manifest.objects.iter().filter(|object| !is_kept(object)) {
+            self.cluster.await_gone(&self.cluster.place(object, &self.namespace).await?).await?;
+        }
+        Ok(())
     }
 
     /// Has teardown delete every object of a kind in the case's namespace, whoever made it.

@@ -74,8 +74,11 @@ impl Helm<'_> {
         let about = self.commands.run(&mut helm(&["get", "metadata", "--output=json"])).await?;
         let about: Value = serde_json::from_str(&about).context("cannot read what `helm get metadata` printed")?;
         let chart = ["chart", "version"].map(|key| about[key].as_str().unwrap_or_default()).join(" ");
-        let manifest = self.commands.run(&mut helm(&["get", "manifest"])).await?;
-        Ok(Installed { chart, manifest: Manifest::parse(Path::new(release.name), &manifest)? })
+        Ok(Installed { chart, manifest: self.manifest(release.name, release.namespace).await? })
+    }
+
+    pub(super) async fn manifest(&self, name: &str, namespace: &str) -> Result<Manifest> {
+        Manifest::parse(Path::new(name), &self.commands.run(&mut self.on(name, namespace, &["get", "manifest"])).await?)
     }
 
     pub(super) async fn uninstall(&self, name: &str, namespace: &str, flags: &[&str]) -> Result<()> {

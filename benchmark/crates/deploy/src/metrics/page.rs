@@ -119,6 +119,10 @@ impl Page {
         self.engines.values().filter_map(|values| values.get(name).copied()).reduce(|a, b| a + b)
     }
 
+    pub fn started(&self) -> Option<f64> {
+        self.total(STARTED)
+    }
+
     /// How many the server has taken on.
     pub fn requests(&self) -> Option<f64> {
         self.generated.or_else(|| REQUESTS.iter().find_map(|name| self.total(name)))
@@ -167,7 +171,7 @@ impl Page {
             Some(format!("{} fell from {before} to {now}", series.split('{').next()?))
         });
         fallen.or_else(|| {
-            let (before, now) = earlier.total(STARTED).zip(self.total(STARTED))?;
+            let (before, now) = earlier.started().zip(self.started())?;
             (before != now).then(|| format!("{STARTED} changed"))
         })
     }
