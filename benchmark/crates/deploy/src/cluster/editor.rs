@@ -147,8 +147,7 @@ impl Editor {
         let manifest = helm.manifest(name, &self.namespace).await?;
         // Helm 4's own `--wait` fails at once on an object that is still terminating.
         helm.uninstall(name, &self.namespace, &["--cascade=foreground"]).await?;
-        let is_kept = |object: &&Object| object.body["metadata"]["annotations"][RESOURCE_POLICY] == "keep";
-        for object in manifest.objects.iter().filter(|object| !is_kept(object)) {
+        for object in manifest.objects.iter().filter(|object| !object.is_kept()) {
             self.cluster.await_gone(&self.cluster.place(object, &self.namespace).await?).await?;
         }
         Ok(())
