@@ -144,11 +144,8 @@ impl Editor {
 
     /// Removes a release of an earlier case and sees its pods go, so that the next one starts afresh.
     pub(crate) async fn uninstall(&self, helm: &Helm<'_>, name: &str) -> Result<()> {
-        let manifest = helm.manifest(name, &self.namespace).await?;
-        // Helm 4's own `--wait` fails at once on an object that is still terminating.
-        helm.uninstall(name, &self.namespace, &["--cascade=foreground"]).await?;
-        for object in manifest.objects.iter().filter(|object| !object.is_kept()) {
-            self.cluster.await_gone(&self.cluster.place(object, &self.namespace).await?).await?;
+        for leaving in helm.uninstall(name, &self.namespace).await? {
+            self.cluster.await_gone(&leaving).await?;
         }
         Ok(())
     }
@@ -262,15 +259,15 @@ impl WithoutUndo<'_> {
         helm.install(release).await
     }
 
-    /// Starts a deletion, without waiting for it.
+    /// Starts a deletion, without waiting for it. The object stays until its pods have gone, so teardown waits for them.
     pub async fn delete(&self, target: &ObjectRef) -> Result<()> {
-        self.0.delete(target, &DeleteParams::background()).await
+        self.0.delete(target, &DeleteParams::foreground()).await
     }
 
     /// Deletes objects and sees them go.
     pub async fn remove(&self, targets: &[ObjectRef]) -> Result<()> {
         for target in targets {
-            self.delete(target).await?;
+            self.0.delete(target, &DeleteParams::background()).await?;
         }
         for target in targets {
             self.0.await_gone(target).await?;

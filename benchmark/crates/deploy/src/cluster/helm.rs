@@ -10,7 +10,7 @@ use brixbench_store::files;
 use serde_json::Value;
 use tokio::process::Command;
 
-use super::{Cluster, tries};
+use super::{Cluster, ObjectRef, tries};
 use crate::tools::{Commands, MAX_YAML_BYTES, scratch};
 
 const DOWNLOAD_TRIES: usize = 3;
@@ -77,13 +77,22 @@ impl Helm<'_> {
         Ok(Installed { chart, manifest: self.manifest(release.name, release.namespace).await? })
     }
 
-    pub(super) async fn manifest(&self, name: &str, namespace: &str) -> Result<Manifest> {
+    async fn manifest(&self, name: &str, namespace: &str) -> Result<Manifest> {
         Manifest::parse(Path::new(name), &self.commands.run(&mut self.on(name, namespace, &["get", "manifest"])).await?)
     }
 
-    pub(super) async fn uninstall(&self, name: &str, namespace: &str, flags: &[&str]) -> Result<()> {
-        let mut uninstall = self.on(name, namespace, &["uninstall", "--ignore-not-found", "--no-hooks"]);
-        self.commands.run(uninstall.args(flags)).await.map(drop)
+    /// Gives the objects to wait for, each of which stays until its pods have gone. Helm 4's own `--wait` fails at once
+    /// on an object that is still terminating.
+    pub(super) async fn uninstall(&self, name: &str, namespace: &str) -> Result<Vec<ObjectRef>> {
+        // A release whose installation never began has no manifest, and a kind whose CRD has gone has no objects.
+        let objects = self.manifest(name, namespace).await.map(|manifest| manifest.objects).unwrap_or_default();
+        let mut leaving = Vec::new();
+        for object in objects.iter().filter(|object| !object.is_kept()) {
+            leaving.extend(self.cluster.place(object, namespace).await);
+        }
+        let flags = ["uninstall", "--ignore-not-found", "--no-hooks", "--cascade=foreground"];
+        self.commands.run(&mut self.on(name, namespace, &flags)).await?;
+        Ok(leaving)
     }
 
     async fn run_with_values(&self, helm: &mut Command, values: &[PathBuf]) -> Result<String> {

@@ -189,11 +189,15 @@ async fn replay(cluster: &Cluster, steps: &[Undo], only_namespaces_left: impl Fn
                     // Someone may have put an object of their own in its place.
                     if cluster.get::<DynamicObject>(target).await?.is_some_and(|object| was_created_by_us(&object)) {
                         cluster.delete(target, &DeleteParams::foreground()).await?;
-                        if target.is_custom() { cluster.await_gone(target).await? } else { deleted.push(target) }
+                        if target.is_custom() {
+                            cluster.await_gone(target).await?
+                        } else {
+                            deleted.push(target.clone())
+                        }
                     }
                 }
                 Undo::Release { namespace, name } => {
-                    Helm { cluster, commands: &Commands::default() }.uninstall(name, namespace, &[]).await?;
+                    deleted.extend(Helm { cluster, commands: &Commands::default() }.uninstall(name, namespace).await?);
                 }
                 Undo::Drain(like) => {
                     for found in cluster.list_kind(&like.api_version, &like.kind, &like.namespace).await? {
@@ -215,7 +219,7 @@ async fn replay(cluster: &Cluster, steps: &[Undo], only_namespaces_left: impl Fn
         cluster.ui.note(&format!("restored {target}"));
         results.push(cluster.await_ready(target, cluster.settings.teardown_timeout).await);
     }
-    for target in deleted {
+    for target in &deleted {
         results.push(cluster.await_gone(target).await);
     }
     only_namespaces_left();
