@@ -4,6 +4,7 @@ mod capacity;
 mod case;
 mod client;
 mod comparison;
+mod cost;
 mod cross_check;
 mod expect;
 mod exports;

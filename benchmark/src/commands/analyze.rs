@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
-use brixbench_model::{CaseResult, Limit, Status, Summary, Verdict, display, joined};
+use brixbench_model::{CaseResult, Limit, Metric, Metrics, Status, Summary, Verdict, display, joined};
 use brixbench_stats::verdict::planned;
 use brixbench_stats::{Analysis, AnalyzeOptions, RecordsFormat};
 use brixbench_store::{RunFolder, files};
@@ -56,7 +56,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         args.analyze_run(RunFolder::open(input)?)?
     } else {
         let file = if input.is_dir() { file_of_case(input)? } else { input.clone() };
-        u8::from(!args.analyze(&file, args.out.as_deref())?.findings.invalid.is_empty())
+        u8::from(!args.analyze(&file, args.out.as_deref(), &Metrics::default())?.findings.invalid.is_empty())
     };
     match &args.out {
         Some(out) => remark(format!("\nWritten to {}", out.display())),
@@ -96,13 +96,16 @@ fn judge_again(run: &RunFolder, summary: &Summary) -> Result<Vec<Verdict>> {
 }
 
 impl Args {
-    fn analyze(&self, input: &Path, out: Option<&Path>) -> Result<Analysis> {
+    /// Of `earlier`, it keeps what records cannot give, such as the engines' figures.
+    fn analyze(&self, input: &Path, out: Option<&Path>, earlier: &Metrics) -> Result<Analysis> {
         let options = AnalyzeOptions {
             slice_duration: self.slice_duration,
             goodput: self.goodput.clone(),
             percentiles: self.metric_percentiles.clone(),
         };
-        let analysis = brixbench_stats::analyze(input, &options)?;
+        let mut analysis = brixbench_stats::analyze(input, &options)?;
+        let observed = earlier.iter().filter(|(key, _)| key.parse().is_ok_and(Metric::is_observed));
+        analysis.metrics.extend(observed.map(|(key, value)| (key.clone(), value.clone())));
         if let Some(out) = out {
             let replaces_input = out.join(files::BENCH_RESULTS).canonicalize().ok() == Some(input.canonicalize()?);
             ensure!(!replaces_input, "{} is the input and would be replaced; choose another --out", input.display());
@@ -162,7 +165,7 @@ impl Args {
             return Ok(false);
         }
         let out = self.out.as_ref().map(|out| out.join(dir.file_name().unwrap_or_default()));
-        let analysis = self.analyze(&dir.join(files::RECORDS), out.as_deref())?;
+        let analysis = self.analyze(&dir.join(files::RECORDS), out.as_deref(), &result.metrics)?;
         if let (Some(out), Ok(samples)) = (out, std::fs::read(dir.join(files::ENGINE_METRICS))) {
             files::write(&out.join(files::ENGINE_METRICS), samples)?;
         }

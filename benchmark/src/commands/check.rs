@@ -59,7 +59,7 @@ fn plan(scenario: &Scenario, on_cluster: &Settings) -> Result<String> {
             )?;
         }
         if let Some(capacity) = case.capacity {
-            writeln!(text, "    search:  from {} to {} requests/s", capacity.min_rate, capacity.max_rate)?;
+            writeln!(text, "    search:  from {} to {}", capacity.min, capacity.over.show(capacity.max))?;
         }
         if let Err(error) = crate::suite::check_case(case, on_cluster) {
             writeln!(text, "    warning: a run on a cluster would stop here: {error:#}")?;

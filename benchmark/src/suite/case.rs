@@ -100,7 +100,10 @@ impl Runner<'_> {
         outcome.note_engines(deployment, case, is_reused);
         outcome.facts.provenance.engines_id = deployment.engines_id().filter(|_| case.shares_engines || settings.keep);
         outcome.add_measured(&measured, case);
-        let result_path = copy_result_file(case, &folder).map(|path| outcome.facts.result_path = path);
+        let cost = outcome.add_cost(case, job::is_simulated(case, settings));
+        let stored = measured.figures.store_with(cost, &folder);
+        let result_path =
+            stored.and_then(|()| copy_result_file(case, &folder)).map(|path| outcome.facts.result_path = path);
         if let Some(error) = measured.error.take() {
             let never_answered =
                 matches!(case.serving, Serving::Endpoint(_)) && measured.sampler.is_none() && stop.reason().is_none();

@@ -1,6 +1,7 @@
 //! The three ways to send a load, behind one face.
 
 use std::path::Path;
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,6 +12,7 @@ use brixbench_load::Control;
 use brixbench_model::{LoadJob, Note, Phase};
 use brixbench_scenario::{ClientKind, Workload};
 use brixbench_store::{files, redact};
+use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 pub enum Client<'a> {
@@ -43,11 +45,19 @@ impl<'a> Client<'a> {
         if let Self::Native(pods) = self { pods.start().await } else { Ok(()) }
     }
 
-    /// Leaves records, or vLLM's result file, in `folder`. Being stopped is no error.
-    pub async fn run(&mut self, job: &LoadJob, folder: &Path, stop: &CancellationToken, ui: &Ui) -> Result<()> {
+    /// Leaves records, or vLLM's result file, in `folder`. Being stopped is no error. The native client awaits
+    /// `once_warm` between its warm-up and the measured load.
+    pub async fn run(
+        &mut self,
+        job: &LoadJob,
+        folder: &Path,
+        stop: &CancellationToken,
+        ui: &Ui,
+        once_warm: impl Future<Output = ()>,
+    ) -> Result<()> {
         match self {
-            Self::Local(log) => run_here(job, folder, stop, ui, log).await,
-            Self::Native(pods) => pods.run(job, folder, stop).await,
+            Self::Local(log) => run_here(job, folder, stop, ui, log, once_warm).await,
+            Self::Native(pods) => pods.run(job, folder, stop, once_warm).await,
             Self::Vllm(pod) => {
                 let (url, result) = (job.options.server(), folder.join(files::VLLM_RESULTS));
                 // Once the load is sent, its result is fetched even if the run is being stopped.
@@ -70,22 +80,28 @@ impl<'a> Client<'a> {
     }
 }
 
-async fn run_here(job: &LoadJob, folder: &Path, stop: &CancellationToken, ui: &Ui, log: &mut String) -> Result<()> {
-    let control = Control::default();
-    let mut work = tokio::task::spawn_blocking({
-        let (mut job, control, ui, records) = (job.clone(), control.clone(), ui.clone(), folder.join(files::RECORDS));
-        // The harness has just had a completion by this same route.
-        job.options.ready_check_timeout_sec = 0;
-        move || {
-            let prepared = brixbench_load::prepare(&job, &control)?;
-            pass_on_notes(&control, &ui);
-            ui.phase(Phase::Load);
-            prepared.run(None, &records, &control)
-        }
+async fn run_here(
+    job: &LoadJob,
+    folder: &Path,
+    stop: &CancellationToken,
+    ui: &Ui,
+    log: &mut String,
+    once_warm: impl Future<Output = ()>,
+) -> Result<()> {
+    let (control, mut job, records) = (Control::default(), job.clone(), folder.join(files::RECORDS));
+    // The harness has just had a completion by this same route.
+    job.options.ready_check_timeout_sec = 0;
+    let mut work = pin!(async {
+        let (preparing, running) = (control.clone(), control.clone());
+        let prepared = spawn_blocking(move || brixbench_load::prepare(&job, &preparing)).await??;
+        pass_on_notes(&control, ui);
+        once_warm.await;
+        ui.phase(Phase::Load);
+        spawn_blocking(move || prepared.run(None, &records, &running)).await?
     });
     let outcome = loop {
         tokio::select! {
-            outcome = &mut work => break outcome?,
+            outcome = &mut work => break outcome,
             () = stop.cancelled(), if !control.is_stopped() => control.stop(),
             () = tokio::time::sleep(Duration::from_millis(200)) => ui.progress(&control.progress()),
         }

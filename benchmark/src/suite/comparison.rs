@@ -32,6 +32,9 @@ impl Runner<'_> {
             let line =
                 format!("{} against {}: {}: {}", verdict.candidate, verdict.baseline, verdict.outcome, verdict.reason);
             self.shared.console.heading(&format!("  {line}"));
+            for sentence in verdict.explanation.iter().filter(|it| it.cause.is_some()).flat_map(|it| &it.sentences) {
+                self.shared.console.heading(&format!("  {sentence}"));
+            }
             worst = worst.max(grade);
             if verdict.outcome != Outcome::Pass {
                 reasons.push(line);

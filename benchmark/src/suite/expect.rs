@@ -9,20 +9,16 @@ use brixbench_store::{files, logs};
 
 use super::measure::Measured;
 
-/// The bounds that do not hold. In a simulation that runs faster, they are scaled with time.
+/// The bounds that do not hold. A simulation is judged in the model's time, and its counts by the share that it sent.
 pub fn broken_bounds<'a>(bounds: impl IntoIterator<Item = &'a Bound>, result: &CaseResult) -> Vec<Fault> {
-    let speedup = result.simulation.map_or(1.0, |simulation| simulation.speedup);
+    let speedup = result.speedup();
     let share =
         result.simulation.map_or(1.0, |simulation| simulation.requests as f64 / simulation.original_requests as f64);
     let broken = |Bound { metric, min, max }: &Bound| {
         let Some(value) = result.metrics.named(metric) else { return Some(Fault::NoValue(metric.clone())) };
-        let scale = match Metric::of_key(metric).ok()?.unit() {
-            Unit::Milliseconds => 1.0 / speedup,
-            Unit::Seconds => share / speedup,
-            Unit::RequestsPerSecond | Unit::TokensPerSecond => speedup,
-            Unit::Requests | Unit::Sessions | Unit::Tokens => share,
-            Unit::Ratio => 1.0,
-        };
+        let unit = Metric::of_key(metric).ok()?.unit();
+        let grows_with_the_load = matches!(unit, Unit::Seconds | Unit::Requests | Unit::Sessions | Unit::Tokens);
+        let (value, scale) = (value / unit.hastened(speedup), if grows_with_the_load { share } else { 1.0 });
         let (side, limit) = match (*min, *max) {
             (Some(min), _) if value < min * scale => (Side::Under, min),
             (_, Some(max)) if value > max * scale => (Side::Over, max),

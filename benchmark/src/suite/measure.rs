@@ -5,13 +5,14 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result};
-use brixbench_deploy::metrics::Sampler;
+use brixbench_deploy::metrics::{Load, Sampler};
 use brixbench_deploy::{Deployment, Proof, Ui};
 use brixbench_model::{HeaderCounts, Invalid, LoadJob, LoadOptions, Metric, Metrics, Phase, Warning};
 use brixbench_scenario::Workload;
-use brixbench_stats::{AnalyzeOptions, Import};
+use brixbench_stats::{Analysis, AnalyzeOptions, Import};
 use brixbench_store::files;
 use regex::Regex;
+use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 use url::Url;
 
@@ -43,6 +44,22 @@ pub struct Figures {
     pub headers: Option<HeaderCounts>,
     /// What counted the prompts, where the client says.
     pub tokenizer: Option<String>,
+    /// `None` where there are no records.
+    analysis: Option<Analysis>,
+}
+
+impl Figures {
+    /// Writes the result file again, with figures that were not known before the deployment was inspected.
+    pub fn store_with(&mut self, more: Metrics, folder: &Path) -> Result<()> {
+        let path = folder.join(files::BENCH_RESULTS);
+        if more.is_empty() {
+            return Ok(());
+        }
+        self.metrics.extend(more.0);
+        let Some(mut analysis) = self.analysis.take() else { return files::write_json(&path, &self.metrics) };
+        analysis.metrics = self.metrics.clone();
+        analysis.replace_results(&path)
+    }
 }
 
 /// A deployment that serves, and the watch on it.
@@ -94,7 +111,7 @@ impl<'a> Measurement<'a> {
             }
         }
         let mut figures = Figures::default();
-        let analysed = self.analyze(&job, by_vllm, &sampler, &mut figures);
+        let analysed = self.analyze(&job, by_vllm, &sampler, interruption.is_none(), &mut figures);
         let went_badly = sent.is_err() || figures.metrics.number(Metric::Failed).is_some_and(|failed| failed > 0.0);
         if interruption.is_none() && went_badly {
             let lag = if deployment.site().is_some() { CAUSE_LAG } else { CAUSE_LAG / 20 };
@@ -141,37 +158,58 @@ impl<'a> Measurement<'a> {
             disturbed = Some((&mut ready.disturbance).await);
             halt.cancel();
         };
+        let sampler = Mutex::new(&mut ready.sampler);
+        let once_warm = async { sampler.lock().await.begin_counting().await };
         let sample = async {
             loop {
                 sleep(period).await;
-                ready.sampler.sample().await;
+                sampler.lock().await.sample().await;
                 if self.deployment.is_elastic()
                     && let Ok(present) = self.deployment.metrics_sources(job, self.metrics_urls).await
                 {
-                    ready.sampler.admit(present).await;
+                    sampler.lock().await.admit(present).await;
                 }
             }
         };
         let sent = tokio::select! {
-            sent = client.run(job, self.folder, &halt, self.ui) => sent,
+            sent = client.run(job, self.folder, &halt, self.ui, once_warm) => sent,
             ((), never) = async { tokio::join!(watch, sample) } => never,
         };
         (sent, disturbed)
     }
 
     /// Fills in `figures` before it writes them, so that a full disk does not lose them.
-    fn analyze(&self, job: &LoadJob, by_vllm: bool, sampler: &Sampler, figures: &mut Figures) -> Result<()> {
+    fn analyze(
+        &self,
+        job: &LoadJob,
+        by_vllm: bool,
+        sampler: &Sampler,
+        is_whole: bool,
+        figures: &mut Figures,
+    ) -> Result<()> {
+        let add_engines_account = |metrics: &mut Metrics| {
+            let requests = metrics.number(Metric::Completed).unwrap_or(0.0);
+            // What a pod counted before it was found, or before it left, is not known.
+            if is_whole && requests > 0.0 && !self.deployment.is_elastic() {
+                // vLLM's client gives no sign that its warm-up is over, so the counters hold that too.
+                let warmups = if by_vllm { job.options.num_warmups as f64 } else { 0.0 };
+                let is_alone = self.deployment.remains().is_some() && !self.deployment.is_guest();
+                metrics.extend(sampler.figures(Load { requests: requests + warmups, is_alone }).0);
+            }
+        };
         let (records, vllm_results) = (self.folder.join(files::RECORDS), self.folder.join(files::VLLM_RESULTS));
         let lengths = self.known_load(job).and_then(LoadOptions::forced_output_lens);
         if by_vllm
-            && let Import::SummaryOnly { metrics, invalid, reason } =
+            && let Import::SummaryOnly { mut metrics, invalid, reason } =
                 brixbench_stats::import_vllm(&vllm_results, &job.options, lengths, &records)?
         {
             self.ui.warn(Warning::NoTimeslices { reason });
+            add_engines_account(&mut metrics);
             *figures = Figures { metrics, invalid, ..Figures::default() };
             return files::write_json(&self.folder.join(files::BENCH_RESULTS), &figures.metrics);
         }
         let mut analysis = brixbench_stats::analyze(&records, &AnalyzeOptions::default())?;
+        add_engines_account(&mut analysis.metrics);
         let replicas = self.deployment.replicas(analysis.time_zero, job.simulation.is_some());
         let gpu_seconds = replicas
             .as_ref()
@@ -189,7 +227,9 @@ impl<'a> Measurement<'a> {
             invalid: analysis.findings.invalid.clone(),
             headers,
             tokenizer: analysis.header.tokenizer.clone(),
+            analysis: None,
         };
+        let analysis = figures.analysis.insert(analysis);
         analysis.write(self.folder)?;
         replicas.iter().try_for_each(|replicas| files::write_json(&self.folder.join(files::REPLICAS), replicas))?;
         let series = sampler.series(analysis.time_zero, job.simulation.is_some());

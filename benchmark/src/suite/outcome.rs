@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use brixbench_deploy::{Deployment, Observed};
-use brixbench_model::{CaseResult, Fault, GpuTime, Metric, Provenance, RunKey, Status, joined};
+use brixbench_deploy::{Deployment, Observed, Reporter};
+use brixbench_model::{CaseResult, Fault, GpuTime, Metric, Metrics, Provenance, RunKey, Status, Topology, joined};
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Case, Provider, Source, Workload, hash_of_shape};
 use brixbench_store::redact;
 use jiff::Timestamp;
 
-use super::inputs;
 use super::job::Load;
 use super::measure::Measured;
+use super::{cost, inputs};
 use crate::log::Log;
 
 pub struct CaseOutcome {
@@ -23,6 +23,8 @@ pub struct CaseOutcome {
     /// Those that the engines held, and whether they did before this run.
     gpus: u32,
     were_running: bool,
+    /// Of an elastic case's load, in which each pod was followed.
+    followed_gpu_seconds: Option<f64>,
 }
 
 impl CaseOutcome {
@@ -50,6 +52,7 @@ impl CaseOutcome {
             started_at: Some(Timestamp::now()),
             sweep: case.sweep.clone(),
             slo_ms: options.goodput.iter().map(|limit| (limit.metric.to_string(), limit.ms)).collect(),
+            expected_max: case.expect.bounds.iter().filter_map(|it| Some((it.metric.clone(), it.max?))).collect(),
             provenance: Provenance {
                 workload_hash: hash_of_shape(&shape),
                 workload: shape,
@@ -62,7 +65,7 @@ impl CaseOutcome {
             },
             ..Default::default()
         };
-        Self { facts, faults: vec![Fault::Unfinished], log, gpus: 0, were_running: false }
+        Self { facts, faults: vec![Fault::Unfinished], log, gpus: 0, were_running: false, followed_gpu_seconds: None }
     }
 
     pub fn add_observed(&mut self, observed: Observed, settings: &Settings) {
@@ -86,8 +89,7 @@ impl CaseOutcome {
     /// Once the last phase has ended.
     pub fn count_gpu_time(&mut self) {
         let mut time = GpuTime::of(self.gpus, &self.log.times(), self.were_running);
-        // An elastic case has followed each pod.
-        time.measuring = self.facts.metric(Metric::GpuSeconds).unwrap_or(time.measuring);
+        time.measuring = self.followed_gpu_seconds.unwrap_or(time.measuring);
         self.facts.gpu_seconds = (self.gpus > 0).then_some(time);
     }
 
@@ -107,6 +109,16 @@ impl CaseOutcome {
         provenance.requests_per_pod = routed.unwrap_or_else(|| sampler.requests_per_pod());
         let rise = |counter: &String| Some((counter.clone(), sampler.rise(counter)?));
         provenance.counter_rises = case.expect.counters.iter().filter_map(rise).collect();
+    }
+
+    /// After [`Self::note_engines`] and [`Self::add_measured`]. Gives the figures that it adds.
+    pub fn add_cost(&mut self, case: &Case, is_simulator: bool) -> Metrics {
+        self.followed_gpu_seconds = self.facts.metric(Metric::GpuSeconds);
+        let modelled = self.facts.provenance.topology.as_ref().filter(|_| is_simulator).map(Topology::gpus);
+        let (figures, warning) = cost::figures(&self.facts, modelled.unwrap_or(self.gpus), case.price.as_ref());
+        warning.into_iter().for_each(|warning| self.log.warn(warning));
+        self.facts.metrics.extend(figures.0.clone());
+        figures
     }
 
     /// The one place where faults and warnings become stored text.

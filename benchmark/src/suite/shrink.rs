@@ -3,7 +3,7 @@
 //! It looks at the workload alone, never at the topology, so that the arms of a comparison get the same load.
 
 use brixbench_model::{Dataset, LoadOptions, Rate, Role, Simulation, Stage, Topology};
-use brixbench_scenario::{Case, Scenario, Workload};
+use brixbench_scenario::{Capacity, Case, Scenario, Searched, Workload};
 
 /// Much faster, and the gaps between tokens would be lost in the scheduling of an ordinary machine.
 const SPEEDUP: f64 = 10.0;
@@ -19,7 +19,10 @@ const TRACE_REQUESTS: u64 = 50;
 pub fn speedup(scenario: &Scenario) -> f64 {
     let is_long = |case: &Case| {
         case.workload.options.loads().into_iter().any(|(_, mut options)| {
-            options.request_rate = case.capacity.map_or(options.request_rate, |capacity| Rate(capacity.min_rate));
+            options.request_rate = case.capacity.and_then(Capacity::min_rate).map_or(options.request_rate, Rate);
+            if let Some(Capacity { over: Searched::Concurrency, min, .. }) = case.capacity {
+                options.max_concurrency = Some(min as u32);
+            }
             let Pace { lone_s, gap_s } = Pace::of(&options);
             options.follows_trace_times()
                 || is_corpus(&options)

@@ -174,7 +174,11 @@ impl Store {
     }
 
     pub fn tables(&self) -> String {
-        let mut text = format!("{}\n{}\n", self.run.metadata.scenario, brixbench_report::case_table(self.summary()));
+        let mut text = format!(
+            "{}\n{}\n",
+            self.run.metadata.scenario,
+            brixbench_report::case_table(self.summary(), &self.run.metadata)
+        );
         if !self.verdicts.is_empty() {
             text += &format!("{}\n", brixbench_report::verdicts::table(&self.verdicts).trim_end());
         }

@@ -53,7 +53,10 @@ fn analyze_rebuilds_the_verdicts_byte_for_byte(#[case] more: &str, #[case] filte
 fn analyze_keeps_the_verdicts_of_a_run_without_plans_while_their_figures_stand() {
     let project = stored_run("format-1");
     project.command("analyze run --out again").exits(0);
-    assert_eq!(verdict_files(&project.path().join("again")), verdict_files(&project.path().join("run")));
+    let [again, stored] = ["again", "run"].map(|folder| verdict_files(&project.path().join(folder)));
+    assert_eq!(again[..2], stored[..2]);
+    // The Markdown is for people, and has gained a headline since.
+    assert_eq!(stored[2].lines().filter(|line| !again[2].contains(line)).collect::<Vec<_>>(), [""; 0]);
 
     project.edit("run/summary.json", "\"median_e2el_ms\": 4", "\"median_e2el_ms\": 3");
     assert_contains(&project.command("analyze run --out other").exits(0), "verdict-r40 has no verdict on new-r40");

@@ -228,3 +228,18 @@ fn a_busy_hub_is_asked_again_and_never_replaced_by_the_built_in_tokenizer(
     assert_eq!(header.as_ref().map(|header| &header.tokenizer.as_ref().unwrap()[..7]), identity);
     assert_eq!(String::from_utf8_lossy(&output.stderr).contains("429 Too Many Requests"), identity.is_none());
 }
+
+#[test]
+fn plot_draws_a_result_with_the_timeslices_of_its_own_records_and_no_others() {
+    let (dir, mock) = (tempdir().unwrap(), Mock::start(mock::reply));
+    let over_time = dir.path().join("r-report/figures/07-latency-over-time.svg");
+    assert_eq!(completed(&mut load(dir.path(), &mock, ""), dir.path()), 1);
+    brixbench(dir.path()).args(["plot", "r.json"]).exits(0);
+    assert!(over_time.exists());
+
+    let mut older = result(dir.path());
+    older["date"] = "20200101-000000".into();
+    fs::write(dir.path().join("r.json"), older.to_string()).unwrap();
+    brixbench(dir.path()).args(["plot", "r.json"]).exits(0);
+    assert!(!over_time.exists());
+}

@@ -3,10 +3,13 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod answers;
 mod bundled;
 mod compare_backends;
+mod cost;
 mod cross_checks;
 mod early;
+mod explained;
 mod fixture;
 mod formats;
 mod gates;

@@ -1,9 +1,11 @@
 //! The main path on a real Kubernetes.
 
 use rstest::rstest;
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::sandbox::{MANIFEST, RECORDS, SCENARIO, Sandbox, WORKLOAD, kubectl, part, until};
+use crate::support::project::Running;
 use crate::support::{Expect, assert_contains, warnings_of};
 
 #[test]
@@ -178,18 +180,20 @@ fn several_clients_share_one_schedule_and_get_the_tokenizer_uploaded() {
 #[test]
 #[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
 fn teardown_waits_for_client_pods_that_are_slow_to_stop() {
-    let sandbox = Sandbox::in_foreign_namespace().lasting(4);
+    let sandbox = Sandbox::in_foreign_namespace().lasting(600);
     sandbox.edit(WORKLOAD, "kind: native", "kind: native\nclients: 2");
-    let run = sandbox.mid_load();
+    let mut run = Running::start(&mut sandbox.run());
+    run.until_recorded(&sandbox, "sandbox/records-0.arrow");
     let pod = format!("pod {} -n {}", sandbox.pod("brixbench.aibrix.ai/client"), sandbox.namespace);
     let set_finalizers =
         |list| kubectl(&format!(r#"patch {pod} --type=merge -p {{"metadata":{{"finalizers":{list}}}}}"#));
     set_finalizers(r#"["brixbench.local/slow"]"#);
+    run.signal(Signal::INT);
     until(|| !kubectl(&format!("get {pod} -o jsonpath={{.metadata.deletionTimestamp}}")).is_empty());
     let jobs = kubectl(&format!("get jobs -n {} -o name", sandbox.namespace));
     set_finalizers("null");
     assert_ne!(jobs, "", "teardown waits for the Job, so it has to outlast its pods");
-    run.exits(Some(0));
+    run.exits(Some(130));
     sandbox.assert_nothing_left();
 }
 

@@ -88,6 +88,7 @@ fn a_run_pushes_its_figures_and_its_report_opens() {
 
     let mut browser = Browser::open(&run.path.join("report.html"));
     assert_eq!(browser.texts("h1, #verdict h2"), [r#"a "quoted" scenario"#, "Passed: 1 case"]);
+    browser.click(r#"details:has(svg[aria-label="Latency over time"]) summary"#);
     browser.point_at(r#"svg[aria-label="Latency over time"] circle"#);
     assert_contains(&browser.texts("#tooltip:not([hidden])")[0], " ms at ");
     assert!(browser.complaints().is_empty(), "{:#?}", browser.complaints());

@@ -4,6 +4,7 @@
 
 pub mod chunk;
 mod messages;
+pub mod probe;
 pub mod prompt;
 mod responses;
 pub mod sse;

@@ -11,6 +11,8 @@ const TOTALS: &[(&str, Metric)] = &[
     ("  cached", Metric::TotalCachedTokens),
     ("  cached, as a share", Metric::CachedTokenShare),
     ("  by an ideal cache", Metric::IdealCachedTokenShare),
+    ("  new to every pod", Metric::CacheMissUnavoidableShare),
+    ("  only on other pods", Metric::CacheMissWrongPodShare),
     ("Output tokens", Metric::TotalOutputTokens),
     ("  per chunk", Metric::TokensPerChunk),
     ("Offered rate", Metric::OfferedRequestRate),
@@ -21,6 +23,13 @@ const TOTALS: &[(&str, Metric)] = &[
     ("Output throughput", Metric::OutputThroughput),
     ("  in the steady state", Metric::SteadyOutputThroughput),
     ("Total token throughput", Metric::TotalTokenThroughput),
+    ("Speed per user", Metric::OutputTokensPerSPerUser),
+    ("Output throughput per GPU", Metric::OutputThroughputPerGpu),
+    ("Million output tokens cost", Metric::CostPerMillionOutputTokens),
+    ("Answer probes", Metric::Probes),
+    ("  right, as a share", Metric::ProbeAccuracy),
+    ("  right on the idle server", Metric::IdleProbeAccuracy),
+    ("  leaked to other requests", Metric::ProbeLeaks),
     ("Peak concurrency", Metric::MaxConcurrentRequests),
     ("Connections", Metric::Connections),
     ("Sessions", Metric::Sessions),
@@ -29,6 +38,7 @@ const TOTALS: &[(&str, Metric)] = &[
 
 pub fn summary(analysis: &Analysis) -> String {
     let Analysis { metrics, header, findings, .. } = analysis;
+    let metrics = &metrics.clone().slowed(header.simulation.map_or(1.0, |simulation| simulation.speedup));
     let mut lines = Vec::new();
     if header.simulation.is_some() {
         lines.push(display::SIMULATED.to_owned());

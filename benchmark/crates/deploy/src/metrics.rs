@@ -1,16 +1,18 @@
 //! Sampling each engine's metrics during the load.
 
 mod exporter;
+mod figures;
 mod page;
 
 use std::collections::BTreeMap;
 
-use brixbench_model::{EngineMetrics, EngineSample, EngineSeries};
+use brixbench_model::{EngineMetrics, EngineSample, EngineSeries, Metrics};
 use futures::future::join_all;
 use jiff::Timestamp;
 
 pub use self::exporter::Exporter;
 pub(crate) use self::exporter::Role;
+pub use self::figures::{Load, Span, figures};
 pub use self::page::Page;
 
 use crate::http::TooLarge;
@@ -67,9 +69,15 @@ impl Watched {
         self.pages.as_ref().is_some_and(|(first, _)| !first.engine_samples().is_empty())
     }
 
+    /// `None` where its pages cannot be trusted.
+    fn span(&self) -> Option<Span<'_>> {
+        let (first, last) = self.pages.as_ref().filter(|_| self.missing.is_none() && self.contradiction.is_none())?;
+        Some((first, last))
+    }
+
     /// `None` where the count is missing or cannot be trusted.
     fn rise(&self, count: impl Fn(&Page) -> Option<f64>) -> Option<f64> {
-        let (first, last) = self.pages.as_ref().filter(|_| self.missing.is_none() && self.contradiction.is_none())?;
+        let (first, last) = self.span()?;
         // Some counters appear only with their first increment.
         Some(count(last)? - count(first).unwrap_or(0.0))
     }
@@ -114,6 +122,12 @@ impl Sampler {
 
     pub async fn sample(&mut self) {
         join_all(self.answering().map(Watched::sample)).await;
+    }
+
+    /// Counts from here on, so that a slow first request of the warm-up is in no mean.
+    pub async fn begin_counting(&mut self) {
+        join_all(self.answering().map(Watched::fetch)).await;
+        self.answering().flat_map(|watched| &mut watched.pages).for_each(|(first, newest)| first.clone_from(newest));
     }
 
     /// Also samples those of the exporters that are new, or have not answered yet.
@@ -162,7 +176,7 @@ impl Sampler {
         self.watched.iter().filter_map(|watched| watched.rise(|page| page.total(counter))).reduce(|a, b| a + b)
     }
 
-    /// By each engine's own count, or else by its router's; so with the client's warm-up and ready check.
+    /// By each engine's own count, or else by its router's.
     pub fn requests_per_pod(&self) -> BTreeMap<String, u64> {
         let routed_to =
             |url: &String| self.watched.iter().find_map(|router| router.rise(|page| page.routed.get(url).copied()));
@@ -171,6 +185,18 @@ impl Sampler {
             Some((watched.exporter.name.clone(), requests as u64))
         };
         self.watched.iter().filter(|watched| !watched.exporter.name.is_empty()).filter_map(count).collect()
+    }
+
+    /// Empty unless every known engine's pages are sound, since some of them alone may not be typical.
+    pub fn figures(&self, load: Load) -> Metrics {
+        let (engines, others): (Vec<_>, Vec<_>) = self.watched.iter().partition(|watched| watched.is_engine());
+        let is_silent = |watched: &&Watched| watched.exporter.role == Role::Engine && watched.pages.is_none();
+        match engines.into_iter().map(Watched::span).collect::<Option<Vec<_>>>() {
+            Some(engines) if engines.is_empty() || !others.iter().any(is_silent) => {
+                figures(&engines, &others.into_iter().filter_map(Watched::span).collect::<Vec<_>>(), load)
+            }
+            _ => Metrics::default(),
+        }
     }
 
     /// `None` unless every known engine counts them soundly.

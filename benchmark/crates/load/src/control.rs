@@ -1,5 +1,6 @@
 //! How another thread watches and stops a run.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use brixbench_model::{Note, Progress, Record, RequestPhase};
@@ -7,6 +8,9 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::clock;
+
+/// How exact the live p99 is, as a factor.
+const TTFT_STEP: f64 = 1.01;
 
 /// A handle on one run. Clones share it.
 #[derive(Clone, Default)]
@@ -23,6 +27,8 @@ struct State {
     zero: Option<i64>,
     ttft_sum_ms: f64,
     ttft_count: u64,
+    /// Counts by step of [`TTFT_STEP`], which keeps a long run's p99 cheap.
+    ttfts: BTreeMap<i32, u64>,
     notes: Vec<Note>,
 }
 
@@ -39,7 +45,13 @@ impl Control {
     /// This client's counts. With several clients, they add up to the run's.
     pub fn progress(&self) -> Progress {
         let state = self.state.lock();
+        let mut slower = 0;
+        let p99 = state.ttfts.iter().rev().find(|(_, count)| {
+            slower += **count;
+            100 * slower > state.ttft_count
+        });
         Progress {
+            p99_ttft_ms: p99.map(|(step, _)| TTFT_STEP.powi(*step)),
             elapsed_s: state.zero.map_or(0.0, |zero| (clock::now() - zero).max(0) as f64 / 1e9),
             mean_ttft_ms: (state.ttft_count > 0).then(|| state.ttft_sum_ms / state.ttft_count as f64),
             ..state.progress
@@ -64,10 +76,10 @@ impl Control {
         self.state.lock().notes.push(Note::Warning(self.subject.clone() + &warning.into()));
     }
 
-    pub(crate) fn begin(&self, zero: i64, planned: Option<u64>) {
+    pub(crate) fn begin(&self, zero: i64, planned: Option<u64>, duration_s: Option<f64>) {
         let mut state = self.state.lock();
         state.zero = Some(zero);
-        state.progress.planned = planned;
+        (state.progress.planned, state.progress.duration_s) = (planned, duration_s);
     }
 
     pub(crate) fn count_start(&self, record: &Record) {
@@ -83,7 +95,10 @@ impl Control {
         state.progress.finished += 1;
         state.progress.failed += u64::from(record.failure.is_some());
         if let (None, Some(first_token)) = (&record.failure, record.first_token_ns) {
-            state.ttft_sum_ms += (first_token - record.sent_ns) as f64 / 1e6;
+            let ttft_ms = (first_token - record.sent_ns) as f64 / 1e6;
+            *state.ttfts.entry(ttft_ms.max(1e-3).log(TTFT_STEP).round() as i32).or_default() += 1;
+            state.progress.output_tokens += u64::from(record.output_tokens).max(record.itl_us.len() as u64 + 1);
+            state.ttft_sum_ms += ttft_ms;
             state.ttft_count += 1;
         }
     }

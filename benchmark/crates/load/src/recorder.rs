@@ -5,6 +5,7 @@ use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::Duration;
 
 use anyhow::Result;
+use brixbench_api::probe::code_words;
 use brixbench_model::{FailureClass, Record};
 use brixbench_store::records_file::Writer;
 use brixbench_store::redact;
@@ -18,6 +19,8 @@ const FLUSH_EVERY: Duration = Duration::from_millis(200);
 pub struct Recorder {
     pub tokenizer: Tokenizer,
     pub keeps_text: bool,
+    /// Any reply may hold a probe's word, and not only another probe's.
+    pub listens_for_code_words: bool,
     pub control: Control,
 }
 
@@ -62,6 +65,10 @@ impl Recorder {
             record.output_tokens = self.tokenizer.estimate_reply(&texts, record.itl_us.len() as u32 + 1);
         }
         record.text = self.keeps_text.then(|| redact::scrub(&texts.answer));
+        if self.listens_for_code_words {
+            let heard: BTreeSet<_> = [&texts.answer, &texts.other].into_iter().flat_map(|it| code_words(it)).collect();
+            record.code_words_heard = heard.into_iter().collect();
+        }
         for (name, value) in &mut record.headers {
             *value = redact::named(name, value);
         }

@@ -64,11 +64,17 @@ pub fn prepare(job: &LoadJob, control: &Control) -> Result<Prepared> {
         class.options = sender.options.clone();
     }
 
-    let recorder = Recorder { tokenizer, keeps_text: job.options.save_detailed, control: control.clone() };
+    let recorder = Recorder {
+        tokenizer,
+        keeps_text: job.options.save_detailed,
+        listens_for_code_words: senders.iter().any(|sender| sender.options.answer_probes > 0.0),
+        control: control.clone(),
+    };
     for ((class, _), sender) in job.options.loads().into_iter().zip(&senders) {
         sender.await_ready(&recorder).map_err(|error| in_class(class, error))?;
     }
-    let warmup = senders.iter().flat_map(Sender::warm_up).collect();
+    let mut warmup: Vec<_> = senders.iter().flat_map(Sender::probe_while_idle).collect();
+    warmup.extend(senders.iter().flat_map(Sender::warm_up));
     ensure!(!control.is_stopped(), STOPPED);
     Ok(Prepared { job, senders, recorder, warmup })
 }
@@ -110,7 +116,9 @@ impl Prepared {
             tokenizer: Some(recorder.tokenizer.identity().into()),
         };
         let mut writer = Writer::create(records, &header)?;
-        control.begin(zero_ns, senders.iter().map(|sender| Some(sender.planned?.1)).sum());
+        let durations: Option<Vec<_>> = senders.iter().map(|sender| sender.options.duration_s()).collect();
+        let duration_s = durations.and_then(|all| all.into_iter().reduce(f64::max));
+        control.begin(zero_ns, senders.iter().map(|sender| Some(sender.planned?.1)).sum(), duration_s);
 
         let throttled_before = limits::throttled();
         let stop = control.stop.child_token();

@@ -18,6 +18,8 @@ pub enum Purpose {
     Agents,
     Start,
     Class,
+    Prompt,
+    Probe,
 }
 
 /// A generator with a fixed algorithm, unlike rand's default ones.

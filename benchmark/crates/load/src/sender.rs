@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::thread;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use brixbench_model::{Dataset, LoadJob, LoadOptions, RequestPhase};
+use brixbench_model::{Dataset, LoadJob, LoadOptions, POD_HEADERS, RequestPhase};
 use brixbench_store::redact;
 use tokio_util::sync::CancellationToken;
 
@@ -18,8 +18,11 @@ use crate::tokenizer::Tokenizer;
 use crate::workload::{Pass, Workload};
 use crate::{Control, clock};
 
-const ROUTING_HEADERS: [&str; 2] = ["target-pod", "prefill-target-pod"];
 const READY_TOKENS: u32 = 8;
+/// With this many right, one wrong answer in five under load shows within about 70 probes.
+const IDLE_PROBES: u64 = 32;
+/// An idle probe's reply is cut here, since they go one at a time.
+const IDLE_PROBE_TOKENS: u32 = 64;
 
 pub struct Sender {
     /// With what the dataset turned out to need.
@@ -86,7 +89,7 @@ impl Sender {
         let engine = Engine::new(Settings {
             target: target.clone(),
             template: Template::new(workload.options(), model, job.api_key.as_deref(), class)?,
-            keep_headers: ROUTING_HEADERS.map(String::from).into_iter().chain(keep_headers).collect(),
+            keep_headers: POD_HEADERS.map(String::from).into_iter().chain(keep_headers).collect(),
             stall_timeout_ns: clock::from_seconds(options.stall_timeout_sec),
             request_timeout_ns: clock::from_seconds(options.request_timeout_sec),
             quick_ack: options.quick_ack,
@@ -125,6 +128,21 @@ impl Sender {
         }
         self.engine.addresses().survey();
         Ok(())
+    }
+
+    /// Learns how well the model answers probes when nothing else goes on. The first client does it for all.
+    pub fn probe_while_idle(&self) -> Vec<Finished> {
+        let (finished, queue) = mpsc::channel();
+        let count = if self.options.answer_probes > 0.0 && self.share.client == 0 { IDLE_PROBES } else { 0 };
+        for position in (0..count).take_while(|_| !self.control.is_stopped()) {
+            let id = self.options.num_warmups.max(self.workload.count_joined_midway()) + position;
+            let mut session = self.workload.session(Pass::IdleProbe, id);
+            let limit = &mut session.chains[0].turns[0].max_tokens;
+            *limit = limit.map(|tokens| tokens.min(IDLE_PROBE_TOKENS));
+            let plan = std::iter::once(Arrival { id, time_ns: clock::now(), session });
+            self.engine.send(Stint::WARMUP, plan, finished.clone(), &self.control.stop);
+        }
+        queue.try_iter().collect()
     }
 
     /// Sends `--num-warmups`, and then the history of each session that is joined midway.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use brixbench_api::Api;
 use serde_json::value::RawValue;
 
+use crate::seed::{self, Purpose};
 use crate::workload::BlockPrompt;
 
 pub struct Session {
@@ -33,6 +34,10 @@ pub struct Turn {
     pub tokens: u32,
     pub max_tokens: Option<u32>,
     pub reuse: Option<Reuse>,
+    /// `None` where it is not known what the prompt shares with others.
+    pub lineage: Option<Lineage>,
+    /// What it asks to hear back, if it is an answer probe.
+    pub code_word: Option<u32>,
     pub due: Due,
 }
 
@@ -66,6 +71,31 @@ pub struct Reuse {
     pub hashed_tokens: u32,
     /// Those that an endless cache would hold.
     pub cached_tokens: u32,
+}
+
+/// A prompt's place in the tree of all prompts, from which the analysis learns what each pod could have cached.
+#[derive(Clone, Copy)]
+pub struct Lineage {
+    pub key: u64,
+    pub shared: Shared,
+}
+
+/// The most that a prompt has in common with an earlier one.
+#[derive(Clone, Copy)]
+pub enum Shared {
+    Nothing,
+    Prefix {
+        key: u64,
+        tokens: u32,
+    },
+    /// All of the chain's last prompt, whose length depends on the replies before it.
+    History,
+}
+
+/// Names one prompt of a load.
+pub fn prompt_key(id: u64, chain: usize, turn: usize) -> u64 {
+    // Short enough for the readers of JSON that hold every number as a float.
+    seed::number(Purpose::Prompt, &[id, chain as u64, turn as u64]) >> 11
 }
 
 /// A turn goes once all of these have passed.
@@ -111,7 +141,7 @@ impl Session {
 
 impl Turn {
     pub fn new(prompt: Prompt, tokens: u32, max_tokens: Option<u32>) -> Self {
-        Self { prompt, tokens, max_tokens, reuse: None, due: Due::default() }
+        Self { prompt, tokens, max_tokens, reuse: None, lineage: None, code_word: None, due: Due::default() }
     }
 
     pub fn said(system: Option<String>, text: String, tokens: u32, max_tokens: u32) -> Self {

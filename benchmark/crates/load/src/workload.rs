@@ -2,6 +2,7 @@
 
 mod agents;
 mod odd_rows;
+mod probes;
 mod prose;
 mod requests;
 mod sharegpt;
@@ -19,6 +20,7 @@ use rand::seq::SliceRandom;
 
 use self::agents::Agents;
 pub use self::agents::BlockPrompt;
+use self::probes::Probes;
 pub use self::prose::Pass;
 use self::prose::Prose;
 use self::requests::RecordedSession;
@@ -33,6 +35,7 @@ pub struct Workload {
     options: LoadOptions,
     prompts: Prompts,
     prose: Prose,
+    probes: Option<Probes>,
     salt: u64,
     /// Arrivals of a run without `--duration`.
     count: u64,
@@ -104,7 +107,8 @@ impl Workload {
         {
             control.warn("/v1/messages has no `ignore_eos`, so a reply may end before its output length");
         }
-        Ok(Self { options, prompts, prose, salt, count, special_tokens })
+        let probes = Probes::new(&options, salt, tokenizer)?;
+        Ok(Self { options, prompts, prose, probes, salt, count, special_tokens })
     }
 
     /// With what the dataset turned out to need, such as its API.
@@ -171,6 +175,11 @@ impl Workload {
             chains.truncate(1);
             chains[0].turns.truncate(1);
             chains[0].turns[0].due = Due::default();
+            // Its text is its pass's own.
+            chains[0].turns[0].lineage = None;
+        }
+        if let (Some(probes), Some(first)) = (&self.probes, chains[0].turns.first_mut()) {
+            probes.replace(first, prose, pass, id);
         }
         self.complete(name, chains, pass, id)
     }

@@ -25,8 +25,9 @@ pub const STOP: &str = "/stop";
 pub const RECORDS: &str = "/records";
 
 /// How the options begin that the first release lacks.
-const AFTER_FIRST_RELEASE: [&str; 13] = [
+const AFTER_FIRST_RELEASE: [&str; 14] = [
     "agent-",
+    "answer-probes",
     "chat-template-kwargs",
     "classes",
     "connection-per-request",

@@ -41,3 +41,19 @@ pub fn csv_cell(text: &str) -> Cow<'_, str> {
 pub fn count(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
+
+/// A share between 0 and 1, such as `82%`.
+pub fn share(share: f64) -> String {
+    format!("{:.0}%", 100.0 * share)
+}
+
+/// The size of a change in percent, with a decimal only while it is small.
+pub fn size(percent: f64) -> String {
+    format!("{:.*}", usize::from(percent.abs() < 9.95), percent.abs())
+}
+
+/// For the start of a sentence or a heading.
+pub fn capitalized(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}

@@ -84,6 +84,19 @@ impl Metrics {
         self.insert(metric.to_string(), json!(value));
     }
 
+    /// By the replies' own usage, or else by the engines' counters.
+    pub fn cached_share(&self) -> Option<f64> {
+        self.number(Metric::CachedTokenShare).or(self.number(Metric::ServerCachedTokenShare))
+    }
+
+    /// As they would be had the simulator not run `speedup` times faster. For showing, never for storing.
+    pub fn slowed(mut self, speedup: f64) -> Self {
+        if speedup != 1.0 {
+            slow_down(&mut self.0, speedup);
+        }
+        self
+    }
+
     pub fn is_simulated(&self) -> bool {
         self.read("simulated").unwrap_or(false)
     }
@@ -165,5 +178,21 @@ impl Metrics {
 
     fn read<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Option<T> {
         T::deserialize(self.get(key)?).ok()
+    }
+}
+
+/// Classes, turns and groups hold their figures under the same keys, so all levels go alike.
+fn slow_down(figures: &mut Map<String, Value>, speedup: f64) {
+    for (key, value) in figures {
+        match value {
+            Value::Object(inner) => slow_down(inner, speedup),
+            Value::Array(all) => all.iter_mut().filter_map(Value::as_object_mut).for_each(|it| slow_down(it, speedup)),
+            _ => {
+                let factor = Metric::named(key).map(|metric| metric.unit().hastened(speedup)).filter(|it| *it != 1.0);
+                if let Some((number, factor)) = value.as_f64().zip(factor) {
+                    *value = json!(number / factor);
+                }
+            }
+        }
     }
 }

@@ -25,8 +25,8 @@ pub enum Fault {
     NoAttainment,
     #[display("{achieved:.2} of the offered {offered:.2} requests/s were sent")]
     RateNotReached { achieved: f64, offered: f64 },
-    #[display("even {rate} requests/s misses the SLO: {}", joined(misses, "; "))]
-    NoCapacity { rate: f64, misses: Vec<Fault> },
+    #[display("even {load} misses the SLO: {}", joined(misses, "; "))]
+    NoCapacity { load: String, misses: Vec<Fault> },
     #[display("{step}: {}", joined(faults, "\n"))]
     StepFailed { step: RunKey, faults: Vec<Fault> },
     #[display("teardown failed: {_0:#}")]
@@ -74,6 +74,18 @@ pub enum Invalid {
     },
     #[display("client-limited: {_0} requests failed through the client's own fault")]
     ClientFailures(u64),
+    #[display("wrong answers: {_0} of the replies held the code word of another request")]
+    ProbeLeaks(f64),
+    #[display(
+        "wrong answers: {:.0}% of {probes} probes got their code word back, against {:.0}% on the idle server",
+        100.0 * accuracy,
+        100.0 * idle
+    )]
+    ProbesFail {
+        probes: f64,
+        accuracy: f64,
+        idle: f64,
+    },
     #[display("the file states {stated} completed requests, but its arrays hold {found}")]
     CountsDisagree {
         stated: f64,
@@ -211,8 +223,22 @@ pub enum Warning {
     SearchMetCap {
         cap: u32,
     },
-    #[display("`maxRate` meets the SLO, so the capacity may be higher")]
-    SearchMetMaxRate,
+    #[display("`{key}` meets the SLO, so the capacity may be higher")]
+    SearchMetTop {
+        key: &'static str,
+    },
+    #[display(
+        "even the idle server returned only {:.0}% of the probes' code words, so they cannot show wrong answers; the \
+         model may be too small, or its output broken",
+        100.0 * idle
+    )]
+    ProbesUnanswered {
+        idle: f64,
+    },
+    #[display("only {_0} probes were answered, too few to show wrong answers; raise `answer-probes`")]
+    FewProbes(f64),
+    #[display("there is no cost, since {_0}")]
+    NoCost(String),
     #[display("class {_0}: {_1}")]
     OfClass(String, Box<Warning>),
     /// The rest are not about the figures, and come in the words of the part that noticed.

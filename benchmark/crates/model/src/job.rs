@@ -66,10 +66,16 @@ pub struct Progress {
     pub in_flight: u64,
     pub elapsed_s: f64,
     pub mean_ttft_ms: Option<f64>,
+    /// The first release's client sends none of these three.
+    #[serde(default)]
+    pub output_tokens: u64,
+    pub p99_ttft_ms: Option<f64>,
+    /// Of a run that is bounded by time.
+    pub duration_s: Option<f64>,
 }
 
 impl Progress {
-    /// Of several clients that share a schedule.
+    /// Of several clients that share a schedule. Its p99 is the highest of theirs.
     pub fn sum(parts: impl IntoIterator<Item = Self>) -> Self {
         let add = |a: Self, b: Self| {
             let weighted =
@@ -82,16 +88,41 @@ impl Progress {
                 in_flight: a.in_flight + b.in_flight,
                 elapsed_s: a.elapsed_s.max(b.elapsed_s),
                 mean_ttft_ms: (weight > 0.0).then(|| sum / weight),
+                output_tokens: a.output_tokens + b.output_tokens,
+                p99_ttft_ms: a.p99_ttft_ms.into_iter().chain(b.p99_ttft_ms).reduce(f64::max),
+                duration_s: a.duration_s.or(b.duration_s),
             }
         };
         parts.into_iter().reduce(add).unwrap_or_default()
+    }
+
+    /// By the clock, or else at the pace so far.
+    fn seconds_left(&self) -> Option<f64> {
+        let at_this_pace = || {
+            let left = self.planned?.checked_sub(self.finished).filter(|_| self.finished > 0)?;
+            Some(self.elapsed_s * left as f64 / self.finished as f64)
+        };
+        self.duration_s.map(|seconds| seconds - self.elapsed_s).or_else(at_this_pace).filter(|left| *left > 0.0)
     }
 }
 
 impl std::fmt::Display for Progress {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let rate = if self.elapsed_s > 0.0 { self.finished as f64 / self.elapsed_s } else { 0.0 };
-        write!(f, "{rate:.1} req/s, {} in flight, {} failed", self.in_flight, self.failed)?;
-        self.mean_ttft_ms.map_or(Ok(()), |ttft| write!(f, ", TTFT {ttft:.0} ms"))
+        let rate = |count: u64| if self.elapsed_s > 0.0 { count as f64 / self.elapsed_s } else { 0.0 };
+        write!(f, "{:.1} req/s", rate(self.finished))?;
+        if self.output_tokens > 0 {
+            write!(f, ", {:.0} tok/s", rate(self.output_tokens))?;
+        }
+        match (self.p99_ttft_ms, self.mean_ttft_ms) {
+            (Some(p99), _) => write!(f, ", p99 TTFT {p99:.0} ms")?,
+            (None, Some(mean)) => write!(f, ", mean TTFT {mean:.0} ms")?,
+            (None, None) => {}
+        }
+        write!(f, ", {} in flight, {} failed", self.in_flight, self.failed)?;
+        match self.seconds_left() {
+            Some(left) if left < 120.0 => write!(f, ", {:.0} s left", left.ceil()),
+            Some(left) => write!(f, ", {:.0} min left", left / 60.0),
+            None => Ok(()),
+        }
     }
 }

@@ -5,6 +5,7 @@
 pub mod agent;
 pub mod display;
 mod engine_metrics;
+mod explanation;
 mod figures;
 mod finding;
 mod gpu_time;
@@ -18,8 +19,10 @@ mod run;
 pub mod text;
 mod topology;
 mod verdict;
+mod words;
 
 pub use engine_metrics::*;
+pub use explanation::*;
 pub use figures::*;
 pub use finding::*;
 pub use gpu_time::*;
@@ -32,3 +35,4 @@ pub use replicas::*;
 pub use run::*;
 pub use topology::*;
 pub use verdict::*;
+pub use words::*;

@@ -76,6 +76,7 @@ metrics! {
     SteadyRequestThroughput: "steady_request_throughput", RequestsPerSecond, Some(HigherIsBetter);
     SteadyOutputThroughput: "steady_output_throughput", TokensPerSecond, Some(HigherIsBetter);
     CapacityRequestRate: "capacity_request_rate", RequestsPerSecond, Some(HigherIsBetter);
+    CapacityConcurrency: "capacity_concurrency", Count, Some(HigherIsBetter);
     OfferedRequestRate: "offered_request_rate", RequestsPerSecond, None;
     AchievedRequestRate: "achieved_request_rate", RequestsPerSecond, Some(HigherIsBetter);
     InputLengthDrift: "input_length_drift", Ratio, None;
@@ -83,6 +84,13 @@ metrics! {
     TotalCachedTokens: "total_cached_tokens", Tokens, Some(HigherIsBetter);
     CachedTokenShare: "cached_token_share", Ratio, Some(HigherIsBetter);
     IdealCachedTokenShare: "ideal_cached_token_share", Ratio, None;
+    CacheMissUnavoidableShare: "cache_miss_unavoidable_share", Ratio, None;
+    CacheMissWrongPodShare: "cache_miss_wrong_pod_share", Ratio, Some(LowerIsBetter);
+    Probes: "probes", Requests, None;
+    ProbeAccuracy: "probe_accuracy", Ratio, Some(HigherIsBetter);
+    ProbeLeaks: "probe_leaks", Requests, Some(LowerIsBetter);
+    IdleProbes: "idle_probes", Count, None;
+    IdleProbeAccuracy: "idle_probe_accuracy", Ratio, Some(HigherIsBetter);
     Sessions: "sessions", Sessions, None;
     SessionsCompleted: "sessions_completed", Sessions, Some(HigherIsBetter);
     RequestsWithEstimatedTokens: "requests_with_estimated_tokens", Requests, None;
@@ -92,9 +100,26 @@ metrics! {
     RequestsWithCountedFirstChunk: "requests_with_counted_first_chunk", Requests, None;
     RequestsHeldByCap: "requests_held_by_cap", Requests, None;
     TotalHiddenTokens: "total_hidden_tokens", Tokens, None;
-    Connections: "connections", Ratio, None;
+    Connections: "connections", Count, None;
     TokensPerChunk: "tokens_per_chunk", Ratio, None;
+    Gpus: "gpus", Count, Some(LowerIsBetter);
     GpuSeconds: "gpu_seconds", Seconds, Some(LowerIsBetter);
+    OutputThroughputPerGpu: "output_throughput_per_gpu", TokensPerSecond, Some(HigherIsBetter);
+    TotalTokenThroughputPerGpu: "total_token_throughput_per_gpu", TokensPerSecond, Some(HigherIsBetter);
+    OutputTokensPerSPerUser: "output_tokens_per_s_per_user", TokensPerSecond, Some(HigherIsBetter);
+    CostPerMillionOutputTokens: "cost_per_million_output_tokens", Dollars, Some(LowerIsBetter);
+    CostPerMillionTokens: "cost_per_million_tokens", Dollars, Some(LowerIsBetter);
+    ServerMeanTtftMs: "server_mean_ttft_ms", Milliseconds, Some(LowerIsBetter);
+    ServerMeanQueueMs: "server_mean_queue_ms", Milliseconds, Some(LowerIsBetter);
+    ServerMeanPrefillMs: "server_mean_prefill_ms", Milliseconds, Some(LowerIsBetter);
+    ServerMeanKvTransferMs: "server_mean_kv_transfer_ms", Milliseconds, Some(LowerIsBetter);
+    ServerMeanDecodeMs: "server_mean_decode_ms", Milliseconds, Some(LowerIsBetter);
+    ServerCachedTokenShare: "server_cached_token_share", Ratio, Some(HigherIsBetter);
+    ServerPreemptions: "server_preemptions", Requests, Some(LowerIsBetter);
+    KvTransferGbPerS: "kv_transfer_gb_per_s", GigabytesPerSecond, Some(HigherIsBetter);
+    KvTransferFailures: "kv_transfer_failures", Requests, Some(LowerIsBetter);
+    SpecDecodeAcceptanceRate: "spec_decode_acceptance_rate", Percent, Some(HigherIsBetter);
+    SpecDecodeAcceptanceLength: "spec_decode_acceptance_length", Ratio, Some(HigherIsBetter);
     ClockSkewBoundMs: "clock_skew_bound_ms", Milliseconds, None;
     @latencies {
         Ttft: "ttft",
@@ -140,6 +165,12 @@ pub enum Unit {
     Tokens,
     RequestsPerSecond,
     TokensPerSecond,
+    GigabytesPerSecond,
+    /// Or whichever currency the price was given in.
+    Dollars,
+    Percent,
+    /// Of something that does not grow with the length of a run.
+    Count,
     /// A plain number, such as a share between 0 and 1.
     Ratio,
 }
@@ -162,6 +193,12 @@ impl Metric {
         split_class(key).1.parse()
     }
 
+    /// Quicker than parsing where most keys are not ours, since it suggests nothing.
+    pub fn named(key: &str) -> Option<Self> {
+        let latency = || Self::latency_named(key).map(|(statistic, latency)| Self::Latency(statistic, latency));
+        Self::SCALARS.iter().copied().find(|scalar| scalar.stem() == key).or_else(latency)
+    }
+
     /// The two parts of a key such as `p99_ttft_ms`.
     pub fn latency_named(key: &str) -> Option<(Statistic, Latency)> {
         let (statistic, name) = key.strip_suffix("_ms")?.split_once('_')?;
@@ -174,6 +211,12 @@ impl Metric {
         self.row().1
     }
 
+    /// Whether the harness saw it of the deployment, so that records alone cannot give it.
+    pub fn is_observed(self) -> bool {
+        const STEMS: [&str; 6] = ["server_", "kv_transfer_", "spec_decode_", "gpu", "cost_", "capacity_"];
+        STEMS.iter().any(|stem| self.stem().contains(stem))
+    }
+
     /// `None` where the number describes the load and neither way is better.
     pub fn direction(self) -> Option<Direction> {
         self.row().2
@@ -184,11 +227,8 @@ impl FromStr for Metric {
     type Err = UnknownMetric;
 
     fn from_str(name: &str) -> Result<Self, UnknownMetric> {
-        if let Some(&scalar) = Self::SCALARS.iter().find(|scalar| scalar.stem() == name) {
-            return Ok(scalar);
-        }
-        if let Some((statistic, latency)) = Self::latency_named(name) {
-            return Ok(Self::Latency(statistic, latency));
+        if let Some(metric) = Self::named(name) {
+            return Ok(metric);
         }
         let latencies = Latency::all().flat_map(|latency| Statistic::like(name).map(|it| Self::Latency(it, latency)));
         let keys: Vec<_> = latencies.chain(Self::SCALARS.iter().copied()).map(|it| it.to_string()).collect();
@@ -234,7 +274,19 @@ impl Unit {
             Self::Tokens => "tok",
             Self::RequestsPerSecond => "req/s",
             Self::TokensPerSecond => "tok/s",
-            Self::Sessions | Self::Ratio => "",
+            Self::GigabytesPerSecond => "GB/s",
+            Self::Dollars => "$",
+            Self::Percent => "%",
+            Self::Sessions | Self::Count | Self::Ratio => "",
+        }
+    }
+
+    /// What a figure is multiplied by when everything runs `speedup` times faster.
+    pub fn hastened(self, speedup: f64) -> f64 {
+        match self {
+            Self::Milliseconds | Self::Seconds | Self::Dollars => 1.0 / speedup,
+            Self::RequestsPerSecond | Self::TokensPerSecond | Self::GigabytesPerSecond => speedup,
+            Self::Requests | Self::Sessions | Self::Tokens | Self::Percent | Self::Count | Self::Ratio => 1.0,
         }
     }
 }

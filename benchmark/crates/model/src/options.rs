@@ -283,6 +283,9 @@ pub struct LoadOptions {
     /// The share of requests that may fail before the result is invalid
     #[arg(long, default_value_t = 0.01, help_heading = "Results")]
     pub max_error_rate: f64,
+    /// The share of requests that carry a code word and ask for it back, to catch wrong answers
+    #[arg(long, value_name = "SHARE", default_value_t = 0.0, help_heading = "Results")]
+    pub answer_probes: f64,
     /// Begins the result file's name [default: the backend]
     #[arg(long, help_heading = "Results")]
     pub label: Option<String>,

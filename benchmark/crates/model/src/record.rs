@@ -79,6 +79,16 @@ pub struct Record {
     pub hashed_tokens: Option<u32>,
     /// How much of that an endless cache would hold.
     pub ideal_cached_tokens: Option<u32>,
+    /// Names its prompt within its class, where the client knows what that shares with others.
+    pub prompt_key: Option<u64>,
+    /// The earlier prompt, or the common prefix, with which it shares the most.
+    pub shared_key: Option<u64>,
+    /// How much the two share.
+    pub shared_tokens: Option<u32>,
+    /// What an answer probe asked to hear back.
+    pub code_word: Option<u32>,
+    /// All that has the form of a code word in its reply, under `--answer-probes` only.
+    pub code_words_heard: Vec<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
@@ -120,6 +130,10 @@ pub enum FailureClass {
     /// Imported from a tool that does not class its failures.
     Unknown,
 }
+
+/// The response headers that name the pod which served a request. The first that is there names the one whose cache
+/// it met.
+pub const POD_HEADERS: [&str; 3] = ["prefill-target-pod", "target-pod", "x-smg-routed-worker-id"];
 
 /// Measured requests by response header and its value.
 pub type HeaderCounts = BTreeMap<String, BTreeMap<String, u64>>;

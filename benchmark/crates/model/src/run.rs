@@ -114,6 +114,9 @@ pub struct CaseResult {
     /// The goodput limits in milliseconds, by `ttft`, `tpot` and `e2el`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub slo_ms: BTreeMap<String, f64>,
+    /// The maxima of `expect.metrics`, as written.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub expected_max: BTreeMap<String, f64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -218,6 +221,11 @@ impl Summary {
 impl CaseResult {
     pub fn metric(&self, metric: Metric) -> Option<f64> {
         self.metrics.number(metric)
+    }
+
+    /// How many times faster than the model's time it ran; 1 for a real case.
+    pub fn speedup(&self) -> f64 {
+        self.simulation.map(|simulation| simulation.speedup).filter(|speedup| *speedup > 0.0).unwrap_or(1.0)
     }
 
     /// The Go brixbench passes a case in which no request succeeded. For a search's step, that is only a miss.

@@ -23,6 +23,9 @@ pub struct Role {
     /// vLLM's `--max-num-seqs`.
     pub max_batch: Option<u32>,
     pub prefix_caching: bool,
+    /// The KV cache's size, where a flag states it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kv_cache_tokens: Option<u64>,
     /// The KV-transfer backend or connector that the manifest names, such as `NixlConnector` or `UCX`.
     pub kv_backend: Option<String>,
     /// Multiplies this role's simulated times.
@@ -46,6 +49,7 @@ impl Role {
             tensor_parallel: 1,
             max_batch: None,
             prefix_caching: true,
+            kv_cache_tokens: None,
             kv_backend: None,
             simulated_slowdown: 1.0,
         }
@@ -55,6 +59,10 @@ impl Role {
 impl Topology {
     pub fn replicas(&self, stage: Stage) -> u32 {
         self.roles.iter().filter(|role| role.stage == stage).map(|role| role.replicas).sum()
+    }
+
+    pub fn gpus(&self) -> u32 {
+        self.roles.iter().map(|role| role.replicas.saturating_mul(role.tensor_parallel)).fold(0, u32::saturating_add)
     }
 
     pub fn is_disaggregated(&self) -> bool {

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::metric::Direction;
+use crate::explanation::Explanation;
+use crate::metric::{DEFAULT_THRESHOLD_PCT, Direction};
 
 /// All that decides a comparison besides its runs. It is stored, so that the runs can be judged again the same way.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,12 +59,18 @@ pub struct Verdict {
     /// Names the metrics, or the faults, that decided.
     pub reason: String,
     pub simulated: bool,
+    /// How many times faster than the model's time the simulator ran, where it did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub speedup: Option<f64>,
     pub pairs: usize,
     /// The plan calls for a further pair.
     #[serde(skip)]
     pub needs_another_pair: bool,
     /// Empty where the arms cannot be compared at all.
     pub metrics: Vec<MetricVerdict>,
+    /// `None` where they cannot be, and in a run of the first release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub explanation: Option<Explanation>,
     pub differences: Vec<Difference>,
     pub notes: Vec<String>,
     /// What the arms' runs warned of.
@@ -108,6 +115,21 @@ pub struct Difference {
 impl Plan {
     pub fn arms(&self) -> impl Iterator<Item = &str> {
         std::iter::once(&self.baseline).chain(&self.candidates).map(String::as_str)
+    }
+}
+
+impl MetricVerdict {
+    /// Whether it changed by enough to matter, and by more than the runs' noise where that is known.
+    pub fn has_moved(&self) -> bool {
+        let is_large = self.change_pct.is_some_and(|pct| pct.abs() > self.threshold_pct.min(DEFAULT_THRESHOLD_PCT));
+        let is_sure = self.lower_pct.zip(self.upper_pct).is_none_or(|(lower, upper)| lower > 0.0 || upper < 0.0);
+        let is_unproven_gain = self.is_better() && self.lower_pct.is_some() && !self.improved;
+        self.outcome == Outcome::Regression || (is_large && is_sure && !is_unproven_gain)
+    }
+
+    /// By the estimate alone.
+    pub fn is_better(&self) -> bool {
+        self.change_pct.is_some_and(|pct| pct != 0.0 && (pct < 0.0) == (self.direction == Direction::LowerIsBetter))
     }
 }
 

@@ -1,59 +1,125 @@
-//! The table of a run's cases.
+//! The table of a run's cases: one row for each, with its repeats as a range.
 
-use brixbench_model::{CaseResult, Latency, Metric, Summary};
+use std::path::Path;
 
+use brixbench_model::{Latency, Metadata, Metric, Summary};
+
+use crate::arm::Arm;
 use crate::grid::{Cell, Grid, Tone};
-use crate::{format, traffic};
+use crate::run::{Case, Run};
+use crate::{cost, format, traffic};
 
-/// A column is left out where no case has its metric.
-const COLUMNS: [(Metric, &str); 10] = [
-    (Metric::Completed, "Done"),
-    (Metric::Failed, "Errors"),
-    (Metric::RequestThroughput, "Req/s"),
-    (Metric::RequestGoodput, "Goodput"),
-    (Metric::CapacityRequestRate, "Capacity"),
-    (Metric::OutputThroughput, "Out tok/s"),
-    (Latency::Ttft.median(), "TTFT p50 ms"),
-    (Latency::Ttft.p99(), "TTFT p99 ms"),
-    (Latency::Tpot.median(), "TPOT p50 ms"),
-    (Latency::E2el.median(), "E2EL p50 ms"),
+/// What to show of each run. A column is left out where no row has it.
+#[derive(Clone, Copy)]
+pub enum Column {
+    Number(Metric, &'static str),
+    /// A share between 0 and 1, shown in percent.
+    Percent(Metric, &'static str),
+    Cached,
+}
+
+pub const COLUMNS: [Column; 13] = [
+    Column::Number(Metric::Completed, "Done"),
+    Column::Number(Metric::Failed, "Errors"),
+    Column::Number(Metric::RequestThroughput, "Req/s"),
+    Column::Number(Metric::RequestGoodput, "Goodput"),
+    Column::Number(Metric::OutputThroughput, "Out tok/s"),
+    Column::Number(Latency::Ttft.median(), "TTFT p50 ms"),
+    Column::Number(Latency::Ttft.p99(), "TTFT p99 ms"),
+    Column::Number(Latency::Tpot.median(), "TPOT p50 ms"),
+    Column::Number(Latency::E2el.median(), "E2EL p50 ms"),
+    Column::Percent(Metric::SloAttainment, "In SLO %"),
+    Column::Cached,
+    Column::Percent(Metric::ProbeAccuracy, "Right answers %"),
+    Column::Number(Metric::CostPerMillionOutputTokens, "$/M out"),
 ];
 
+const ENGINE_COLUMNS: [Column; 11] = [
+    Column::Number(Metric::ServerMeanTtftMs, "TTFT ms"),
+    Column::Number(Metric::ServerMeanQueueMs, "Queue ms"),
+    Column::Number(Metric::ServerMeanPrefillMs, "Prefill ms"),
+    Column::Number(Metric::ServerMeanKvTransferMs, "KV transfer ms"),
+    Column::Number(Metric::ServerMeanDecodeMs, "Decode ms"),
+    Column::Percent(Metric::ServerCachedTokenShare, "Cache hits %"),
+    Column::Number(Metric::ServerPreemptions, "Preempted"),
+    Column::Number(Metric::KvTransferGbPerS, "Transfer GB/s"),
+    Column::Number(Metric::KvTransferFailures, "Failed transfers"),
+    Column::Number(Metric::SpecDecodeAcceptanceRate, "Drafts accepted %"),
+    Column::Number(Metric::SpecDecodeAcceptanceLength, "Tokens a draft"),
+];
+
+impl Column {
+    fn title(self) -> &'static str {
+        match self {
+            Self::Number(_, title) | Self::Percent(_, title) => title,
+            Self::Cached => "Cached %",
+        }
+    }
+
+    fn of(self, case: &Case) -> Option<f64> {
+        match self {
+            Self::Number(metric, _) => case.metric(metric),
+            Self::Percent(metric, _) => Some(100.0 * case.metric(metric)?),
+            Self::Cached => Some(100.0 * case.result.metrics.cached_share()?),
+        }
+    }
+}
+
 /// The cases side by side, for a terminal. It has no final newline.
-pub fn case_table(summary: &Summary) -> String {
-    let classes = Some(traffic::classes(summary)).filter(|classes| !classes.rows.is_empty());
-    grid(summary).terminal() + &classes.map(|classes| format!("\n\n{}", classes.terminal())).unwrap_or_default()
+pub fn case_table(summary: &Summary, metadata: &Metadata) -> String {
+    let run = Run::new(Path::new(""), Some(metadata.clone()), summary.clone(), Vec::new());
+    let grids = [grid(&run), steps(&run), traffic::classes(&run)];
+    let tables = grids.iter().filter(|grid| !grid.rows.is_empty()).map(Grid::terminal);
+    let findings = Some(cost::findings(&run).join("\n")).filter(|text| !text.is_empty());
+    let label = if summary.simulated { " (simulated)" } else { "" };
+    tables.chain(findings.map(|text| format::printable(&text) + label)).collect::<Vec<_>>().join("\n\n")
 }
 
-pub fn grid(summary: &Summary) -> Grid {
-    let results = in_natural_order(summary);
-    let known = |&(key, _): &(Metric, &str)| results.iter().any(|result| measured(result, key).is_some());
-    let (keys, titles): (Vec<_>, Vec<_>) = COLUMNS.into_iter().filter(known).unzip();
-    let rows = results.iter().map(|result| {
-        let (word, tone) = match (result.has_failed(), result.metrics.misses_slo()) {
-            (true, _) => ("FAILED", Tone::Bad),
-            (false, true) => ("over SLO", Tone::Unsure),
-            (false, false) => ("passed", Tone::Good),
-        };
-        let status = Cell::text(if result.simulated { format!("{word} (simulated)") } else { word.into() }).toned(tone);
-        let numbers = keys.iter().map(|&key| Cell::number(measured(result, key)));
-        [Cell::text(&result.testcase), status].into_iter().chain(numbers).collect()
-    });
-    Grid::new(&[vec!["Case", "Status"], titles].concat(), rows)
+pub fn grid(run: &Run) -> Grid {
+    of_arms(&run.arms(), &COLUMNS, Some(("Status", status)))
 }
 
-pub fn in_natural_order(summary: &Summary) -> Vec<&CaseResult> {
-    let mut results: Vec<_> = summary.results.iter().collect();
-    results.sort_by_cached_key(|result| format::natural_key(&result.testcase.to_string()));
-    results
+/// The steps of the capacity searches.
+pub fn steps(run: &Run) -> Grid {
+    let with_load = |step: &Arm| {
+        let load = step.first.result.sweep.iter().flat_map(|point| &point.values);
+        let (load, status): (String, _) =
+            (load.map(|(flag, value)| format!("{flag} {value}: ")).collect(), status(step));
+        Cell { text: load + &status.text, ..status }
+    };
+    of_arms(&Arm::group(&run.steps), &COLUMNS, Some(("Step", with_load)))
 }
 
-pub fn failure_reason(result: &CaseResult) -> &str {
-    let fallback = if result.nothing_succeeded() { "no request succeeded" } else { "no cause was recorded" };
-    result.error.as_deref().unwrap_or(fallback)
+pub fn engines(run: &Run) -> Grid {
+    of_arms(&run.arms(), &ENGINE_COLUMNS, None)
 }
 
-/// A metric, unless it is one of the zeros that `vllm bench serve` writes when it has no samples.
-pub fn measured(result: &CaseResult, key: Metric) -> Option<f64> {
-    result.metric(key).filter(|_| matches!(key, Metric::Completed | Metric::Failed) || !result.nothing_succeeded())
+/// A column of words, by its title.
+pub type Remark = (&'static str, fn(&Arm) -> Cell);
+
+/// It has no rows where there is neither a figure nor a remark to show.
+pub fn of_arms(arms: &[Arm], columns: &[Column], remark: Option<Remark>) -> Grid {
+    let is_known = |column: &Column| arms.iter().any(|arm| arm.span(|run| column.of(run)).is_some());
+    let columns: Vec<_> = columns.iter().copied().filter(is_known).collect();
+    let row = |arm: &Arm| {
+        let numbers = columns.iter().map(|column| Cell::span(arm.span(|run| column.of(run))));
+        // Only a status says that a case was simulated.
+        let name = if remark.is_some() { Cell::text(&arm.first.result.testcase) } else { Cell::text(&arm.first.label) };
+        [name].into_iter().chain(remark.map(|(_, cell)| cell(arm))).chain(numbers).collect()
+    };
+    let titles = ["Case"].into_iter().chain(remark.map(|(title, _)| title)).chain(columns.iter().map(|it| it.title()));
+    Grid::new(&titles.collect::<Vec<_>>(), arms.iter().filter(|_| remark.is_some() || !columns.is_empty()).map(row))
+}
+
+fn status(arm: &Arm) -> Cell {
+    let (result, runs) = (&arm.first.result, arm.runs.len());
+    let (words, tone) = match (arm.failures(), runs) {
+        (0, _) if arm.runs.iter().any(|run| run.is_running) => ("running".into(), Tone::Unsure),
+        (0, 1) if result.metrics.misses_slo() => ("over SLO".into(), Tone::Unsure),
+        (0, 1) => ("passed".into(), Tone::Good),
+        (0, _) => (format!("passed ×{runs}"), Tone::Good),
+        (_, 1) => ("FAILED".into(), Tone::Bad),
+        (failed, _) => (format!("FAILED {failed} of {runs}"), Tone::Bad),
+    };
+    Cell::text(if result.simulated { format!("{words} (simulated)") } else { words }).toned(tone)
 }

@@ -36,13 +36,16 @@ pub enum Chart {
 }
 
 pub struct Drawing {
+    /// Of its files.
+    pub name: String,
+    pub title: String,
     pub svg: String,
     /// JSON for the page's script: where the values are.
     pub hover: String,
 }
 
 impl Figure {
-    pub fn draw(&self, notice: Option<&str>) -> Drawing {
+    pub fn draw(&self, name: &str, notice: Option<&str>) -> Drawing {
         let mut canvas = Canvas::default();
         canvas.text((MARGIN, 26.0), &self.title, Font::new(17.0, INK).bold());
         if let Some(notice) = notice {
@@ -57,7 +60,7 @@ impl Figure {
             Chart::Rows(chart) => chart.draw(&mut canvas, y),
             Chart::Lines(chart) => chart.draw(&mut canvas, y),
         };
-        canvas.finish(&self.title, bottom + MARGIN / 2.0)
+        canvas.finish(name, &self.title, bottom + MARGIN / 2.0)
     }
 }
 

@@ -1,10 +1,11 @@
 //! What a run amounts to, in a headline and its reasons.
 
-use brixbench_model::{Grade, Metric, Outcome};
+use brixbench_model::display::capitalized;
+use brixbench_model::{Grade, Outcome, Verdict, in_words};
 
 use crate::grid::Tone;
 use crate::run::Run;
-use crate::{cases, format};
+use crate::{cost, explanation, format};
 
 pub struct Conclusion {
     pub tone: Tone,
@@ -22,52 +23,82 @@ pub fn tone(outcome: Outcome) -> Tone {
 
 impl Conclusion {
     pub fn of(run: &Run) -> Self {
+        // The gravest first, and among those that pass their test, the greatest gain.
+        let gravity =
+            |verdict: &Verdict| Some(Grade::of_verdict(verdict, run.metadata.as_ref())).filter(|it| !it.is_pass());
+        let gain = |verdict: &Verdict| if verdict.outcome == Outcome::Pass { explanation::gain(verdict) } else { 0.0 };
         let mut verdicts: Vec<_> = run.verdicts.iter().collect();
-        verdicts.sort_by_key(|verdict| std::cmp::Reverse(verdict.outcome));
-        let failed: Vec<_> = run.cases.iter().map(|case| &case.result).filter(|result| result.has_failed()).collect();
-        let unfinished = run.unfinished_tests();
-        let all_cases = format::count(run.cases.len(), "case");
-
-        let (tone, headline) = match run.grade() {
-            Some(Grade::Regression) => (Tone::Bad, "Regression".into()),
-            Some(Grade::Failed | Grade::RepeatFailed) => {
-                (Tone::Bad, format!("Failed: {} of {all_cases}", failed.len()))
-            }
-            Some(Grade::Invalid) => (Tone::Bad, "Invalid".into()),
-            Some(Grade::Unfinished) => (Tone::Unsure, "Incomplete".into()),
-            Some(Grade::Inconclusive | Grade::InconclusiveAllowed) => (Tone::Unsure, "Inconclusive".into()),
-            Some(Grade::Passed) if verdicts.is_empty() => (Tone::Good, format!("Passed: {all_cases}")),
-            Some(Grade::Passed) => (Tone::Good, "Passed: no regression".into()),
-            None => (Tone::Unsure, "No case has a result".into()),
-        };
-
-        let judged =
-            verdicts.iter().map(|verdict| format!("{} ({}): {}", run.title(verdict), verdict.outcome, verdict.reason));
-        let causes = failed.iter().map(|result| {
-            format!("{} failed: {}", result.testcase, cases::failure_reason(result).lines().next().unwrap_or_default())
+        verdicts.sort_by(|a, b| {
+            gravity(b).cmp(&gravity(a)).then(gain(b).total_cmp(&gain(a))).then(b.outcome.cmp(&a.outcome))
         });
-        let mut reasons: Vec<_> = judged.chain(causes).collect();
-        if !unfinished.is_empty() {
-            reasons.push(format!("The run ended without a result for {}.", unfinished.join(", ")));
-        }
-        reasons.extend(run.cases.iter().filter_map(|case| {
-            let rate = case.metric(Metric::CapacityRequestRate)?;
-            let speedup = case.result.simulation.map_or(1.0, |simulation| simulation.speedup);
-            let sped_up = if speedup == 1.0 {
-                String::new()
-            } else {
-                format!(", or {} at {speedup}× speed", format::number(rate))
-            };
-            Some(format!(
-                "{} meets its SLO up to {} requests a second{sped_up}.",
-                case.label,
-                format::number(rate / speedup)
-            ))
-        }));
-        if reasons.is_empty() && !run.cases.is_empty() {
+        let failed: Vec<_> = run.cases_and_steps().filter(|case| case.has_failed()).collect();
+        let (unfinished, mut findings) = (run.unfinished_tests(), cost::findings(run));
+        let all_cases = format::count(run.arms().len(), "case");
+
+        let is_led_by_a_pass = verdicts.first().is_some_and(|verdict| verdict.outcome == Outcome::Pass);
+        let (mut verdicts, mut reasons) = (verdicts.into_iter(), Vec::new());
+        let mut of_first_verdict = || {
+            let verdict = verdicts.next()?;
+            reasons.extend(why(verdict));
+            Some(explanation::headline(verdict))
+        };
+        let (tone, headline) = match run.grade() {
+            _ if run.is_running => (Tone::Unsure, Some(still_running(run))),
+            Some(Grade::Failed | Grade::RepeatFailed) => {
+                let arms = run.arms().iter().filter(|arm| arm.failures() > 0).count();
+                (Tone::Bad, Some(format!("Failed: {} of {all_cases}", arms.max(1))))
+            }
+            Some(Grade::Unfinished) => (Tone::Unsure, Some("Incomplete".into())),
+            Some(Grade::Regression | Grade::Invalid) => (Tone::Bad, of_first_verdict()),
+            Some(Grade::InconclusiveAllowed) if is_led_by_a_pass => (Tone::Good, of_first_verdict()),
+            Some(Grade::Inconclusive | Grade::InconclusiveAllowed) => (Tone::Unsure, of_first_verdict()),
+            Some(Grade::Passed) => (Tone::Good, of_first_verdict()),
+            None => (Tone::Unsure, Some("No case has a result".into())),
+        };
+        let leading_finding = || (!findings.is_empty()).then(|| findings.remove(0).trim_end_matches('.').to_owned());
+        let headline = headline.or_else(leading_finding).unwrap_or_else(|| {
             reasons
                 .push("No case failed. No comparison was judged, so this says nothing about which is faster.".into());
+            format!("Passed: {all_cases}")
+        });
+
+        reasons.extend(failed.iter().map(|case| {
+            format!("{} failed: {}", case.result.testcase, case.failure_reason().lines().next().unwrap_or_default())
+        }));
+        reasons.extend(verdicts.map(|verdict| {
+            let said = why(verdict).into_iter().filter(|_| verdict.outcome != Outcome::Pass || has_cause(verdict));
+            [explanation::headline(verdict) + "."].into_iter().chain(said).collect::<Vec<_>>().join(" ")
+        }));
+        if !unfinished.is_empty() {
+            let lead = if run.is_running { "Still to come:" } else { "The run ended without a result for" };
+            reasons.push(format!("{lead} {}.", unfinished.join(", ")));
         }
-        Self { tone, headline, reasons: reasons.iter().map(|reason| format::one_line(reason)).collect() }
+        reasons.extend(findings);
+        let reasons = reasons.iter().map(|reason| format::one_line(reason)).collect();
+        Self { tone, headline: format::one_line(&headline), reasons }
+    }
+}
+
+fn has_cause(verdict: &Verdict) -> bool {
+    verdict.explanation.as_ref().is_some_and(|explanation| explanation.cause.is_some())
+}
+
+/// The explanation, and what stands in the way of an answer.
+fn why(verdict: &Verdict) -> Vec<String> {
+    let is_open = |outcome: Outcome| matches!(outcome, Outcome::Invalid | Outcome::Inconclusive);
+    let open = verdict.metrics.iter().filter(|gate| is_open(gate.outcome) && gate.outcome == verdict.outcome);
+    let mut sentences = explanation::sentences(verdict).to_vec();
+    sentences.extend(open.map(|gate| format!("{} {}.", capitalized(&in_words(&gate.metric)), gate.reason)));
+    if sentences.is_empty() {
+        sentences.push(format!("{}.", capitalized(&verdict.reason)));
+    }
+    sentences
+}
+
+fn still_running(run: &Run) -> String {
+    let done = run.cases.iter().filter(|case| !case.is_running).count();
+    match run.steps.iter().chain(&run.cases).find(|case| case.is_running) {
+        Some(case) => format!("Still running: {} is under way, after {}", case.label, format::count(done, "result")),
+        None => format!("Still running, after {}", format::count(done, "result")),
     }
 }

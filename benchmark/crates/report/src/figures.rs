@@ -3,7 +3,10 @@
 mod by_case;
 mod by_turn;
 mod comparisons;
+mod curves;
 mod engines;
+mod explanation;
+mod frontier;
 mod over_time;
 mod sweep;
 pub mod trend;
@@ -13,10 +16,17 @@ use brixbench_model::{Latency, Metric, Statistic};
 use crate::chart::Figure;
 use crate::run::Run;
 
+// Those that the page shows unfolded.
+pub const OVERVIEW: &str = "01-throughput-and-mean-latency";
+pub const SWEEP: &str = "10-latency-against-throughput";
+pub const COMPARISONS: &str = "11-comparisons";
+pub const EXPLANATION: &str = "17-explanation";
+pub const FRONTIER: &str = "18-frontier";
+
 /// Each figure's file name; `None` where the run has nothing for it. The first three names are the Go brixbench's.
 pub fn of_run(run: &Run) -> Vec<(&'static str, Option<Figure>)> {
     vec![
-        ("01-throughput-and-mean-latency", by_case::overview(run)),
+        (OVERVIEW, by_case::overview(run)),
         ("02-ttft-latency", by_case::percentiles(run, Latency::Ttft, "Time to first token")),
         ("03-tpot-latency", by_case::percentiles(run, Latency::Tpot, "Time per output token")),
         ("04-itl-latency", by_case::percentiles(run, Latency::Itl, "Inter-token latency")),
@@ -25,19 +35,21 @@ pub fn of_run(run: &Run) -> Vec<(&'static str, Option<Figure>)> {
         ("07-latency-over-time", over_time::latency(run)),
         ("08-load-over-time", over_time::load(run)),
         ("09-engines-over-time", engines::figure(run)),
-        ("10-latency-against-throughput", sweep::figure(run)),
-        ("11-comparisons", comparisons::figure(run)),
+        (SWEEP, sweep::figure(run)),
+        (COMPARISONS, comparisons::figure(run)),
         ("12-requests-per-pod", by_case::requests_per_pod(run)),
         ("13-cases-over-time", over_time::case_by_case(run)),
         ("14-replicas-over-time", over_time::replicas(run)),
         ("15-classes-over-time", over_time::classes(run)),
         ("16-by-turn", by_turn::figure(run)),
+        (EXPLANATION, explanation::figure(run)),
+        (FRONTIER, frontier::figure(run)),
     ]
 }
 
 /// The percentiles above the median that some case reports for `latency`, in rising order.
 fn tail_percentiles(run: &Run, latency: Latency) -> Vec<f64> {
-    let keys = run.cases.iter().flat_map(|case| case.result.metrics.keys());
+    let keys = run.cases_and_steps().flat_map(|case| case.result.metrics.keys());
     let mut percents: Vec<_> = keys
         .filter_map(|key| match Metric::latency_named(key)? {
             (Statistic::Percentile(percent), name) if name == latency && percent > 50.0 => Some(percent),

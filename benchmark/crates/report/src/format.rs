@@ -6,6 +6,17 @@ use brixbench_model::display;
 pub use brixbench_model::display::{count, number, or_dash, quantity, signed_percent};
 use comfy_table::{CellAlignment, Table, presets};
 
+/// Three significant digits, for the ends of a range and for sentences.
+pub fn rough(value: f64) -> String {
+    let decimals = if value.fract() == 0.0 { 0.0 } else { (2.0 - value.abs().log10().floor()).clamp(0.0, 6.0) };
+    format!("{value:.*}", decimals as usize)
+}
+
+/// A part of a latency, which may be next to nothing.
+pub fn milliseconds(ms: f64) -> String {
+    if ms.abs() < 1.0 { format!("{:.2}", (100.0 * ms).round() / 100.0 + 0.0) } else { rough(ms) }
+}
+
 pub fn utc(time: jiff::Timestamp) -> String {
     time.strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
 }

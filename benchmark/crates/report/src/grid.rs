@@ -1,5 +1,6 @@
 //! A table that can be shown in a terminal, in Markdown or on a page.
 
+use crate::arm::Span;
 use crate::format;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,6 +29,8 @@ pub struct Cell {
     /// What a numeric cell sorts by.
     pub value: Option<f64>,
     pub is_numeric: bool,
+    /// The lowest and the highest of the runs that it stands for; empty where they agree.
+    pub range: String,
     pub tone: Tone,
 }
 
@@ -42,7 +45,15 @@ impl Cell {
 
     pub fn shown(value: Option<f64>, show: impl FnOnce(f64) -> String) -> Self {
         let value = value.filter(|value| value.is_finite());
-        Self { text: format::or_dash(value, show), value, is_numeric: true, tone: Tone::Plain }
+        Self { text: format::or_dash(value, show), value, is_numeric: true, ..Self::default() }
+    }
+
+    pub fn span(span: Option<Span>) -> Self {
+        let ends = span.map(|span| [span.low, span.high].map(format::rough)).filter(|[low, high]| low != high);
+        Self {
+            range: ends.map(|ends| ends.join("–")).unwrap_or_default(),
+            ..Self::number(span.map(|span| span.median))
+        }
     }
 
     pub fn toned(self, tone: Tone) -> Self {
@@ -69,14 +80,21 @@ impl Grid {
     pub fn terminal(&self) -> String {
         let columns: Vec<_> = self.columns.iter().map(String::as_str).collect();
         let first_numeric = (0..columns.len()).take_while(|column| !self.is_numeric(*column)).count();
-        let rows = self.rows.iter().map(|row| row.iter().map(|cell| cell.text.clone()).collect());
+        let rows = self.rows.iter().flat_map(|row| {
+            let line = |text: fn(&Cell) -> &String| row.iter().map(|cell| text(cell).clone()).collect::<Vec<_>>();
+            let has_ranges = row.iter().any(|cell| !cell.range.is_empty());
+            [line(|cell| &cell.text)].into_iter().chain(has_ranges.then(|| line(|cell| &cell.range)))
+        });
         format::table(&columns, first_numeric..columns.len(), rows).trim_end().into()
     }
 
     pub fn markdown(&self) -> String {
         let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
         let rule = (0..self.columns.len()).map(|index| if self.is_numeric(index) { "--:" } else { "---" }.into());
-        let rows = self.rows.iter().map(|row| line(row.iter().map(|cell| format::markdown(&cell.text)).collect()));
+        let text = |Cell { text, range, .. }: &Cell| {
+            format::markdown(&if range.is_empty() { text.clone() } else { format!("{text} ({range})") })
+        };
+        let rows = self.rows.iter().map(|row| line(row.iter().map(text).collect()));
         [line(self.columns.clone()), line(rule.collect())].into_iter().chain(rows).collect()
     }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use askama::Template;
 use brixbench_model::Grade;
 
-use crate::cases;
+use crate::format;
 use crate::format::{one_line, printable};
 use crate::run::Run;
 
@@ -53,9 +53,11 @@ impl Test {
 }
 
 fn tests(run: &Run) -> Vec<Test> {
-    let cases = run.cases.iter().map(|case| {
+    let mut cases: Vec<_> = run.cases_and_steps().collect();
+    cases.sort_by_cached_key(|case| format::natural_key(&case.result.testcase.to_string()));
+    let cases = cases.into_iter().map(|case| {
         let result = &case.result;
-        let detail = if case.has_failed() { cases::failure_reason(result).into() } else { result.warnings.join("\n") };
+        let detail = if case.has_failed() { case.failure_reason().into() } else { result.warnings.join("\n") };
         let seconds = result.started_at.zip(result.finished_at).map(|(start, end)| end.duration_since(start));
         Test {
             seconds: seconds.unwrap_or_default().as_secs_f64(),

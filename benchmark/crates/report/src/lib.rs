@@ -2,14 +2,18 @@
 //!
 //! Internal to brixbench: this API may change in any release.
 
+mod arm;
 pub mod backends;
 mod cases;
 mod chart;
 mod conclusion;
+mod cost;
+mod explanation;
 mod figures;
 mod format;
 mod grid;
 mod junit;
+mod model_time;
 mod page;
 pub mod pushgateway;
 mod render;

@@ -1,6 +1,7 @@
 //! HTML pages. Each is one file that loads nothing, and all share one template.
 
 pub mod backends;
+mod comparison;
 mod provenance;
 pub mod run;
 pub mod trend;
@@ -26,11 +27,16 @@ struct Page {
     sections: Vec<(&'static str, Vec<Block>)>,
 }
 
+#[derive(Template)]
+#[template(path = "block.html")]
 enum Block {
+    Heading(String),
     Text(String),
     Table(Grid),
-    /// A table that is folded away under its heading.
-    Folded(String, Grid),
+    /// Blocks that stand side by side where there is room.
+    Beside(Vec<Block>),
+    /// Blocks that are folded away under a heading.
+    Folded(String, Vec<Block>),
     Figure(Drawing),
     Code(String),
 }
@@ -44,5 +50,10 @@ impl Page {
 impl Block {
     fn table_unless_empty(grid: Grid) -> Option<Self> {
         (!grid.rows.is_empty()).then_some(Self::Table(grid))
+    }
+
+    fn folded_unless_empty(heading: &str, blocks: impl IntoIterator<Item = Self>) -> Option<Self> {
+        let blocks: Vec<_> = blocks.into_iter().collect();
+        (!blocks.is_empty()).then(|| Self::Folded(heading.into(), blocks))
     }
 }

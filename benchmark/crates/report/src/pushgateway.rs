@@ -110,8 +110,8 @@ fn exposition(result: &CaseResult) -> String {
 
 /// The key with its base unit at the end, and without its statistic.
 fn prometheus_name(metric: Metric) -> String {
-    let stem = metric.stem().trim_end_matches("_ms").trim_end_matches("_per_s");
-    let counted = |noun: &str| if stem.contains(noun) { stem.into() } else { format!("{stem}_{noun}s") };
+    let stem = metric.stem().trim_end_matches("_ms").trim_end_matches("_seconds").replace("_per_s", "");
+    let counted = |noun: &str| if stem.contains(noun) { stem.clone() } else { format!("{stem}_{noun}s") };
     match metric.unit() {
         Unit::Milliseconds | Unit::Seconds => format!("{stem}_seconds"),
         Unit::Requests => counted("request"),
@@ -119,6 +119,10 @@ fn prometheus_name(metric: Metric) -> String {
         Unit::Tokens => counted("token"),
         Unit::RequestsPerSecond => counted("request") + "_per_second",
         Unit::TokensPerSecond => counted("token") + "_per_second",
+        Unit::GigabytesPerSecond => format!("{stem}_per_second"),
+        Unit::Dollars => format!("{stem}_dollars"),
+        Unit::Percent => format!("{stem}_percent"),
+        Unit::Count => stem,
         Unit::Ratio => format!("{stem}_ratio"),
     }
 }

@@ -13,6 +13,7 @@ use crate::chart::{Drawing, Figure};
 use crate::conclusion::Conclusion;
 use crate::figures::trend::Trend;
 use crate::format::markdown;
+use crate::grid::Grid;
 use crate::run::Run;
 use crate::{cases, figures, junit, page, verdicts};
 
@@ -39,7 +40,8 @@ pub fn plot(inputs: &[PathBuf], out: Option<&Path>) -> Result<PathBuf> {
         Ok([mut run]) => {
             run.read_case_files();
             let out = out.map_or_else(|| run.folder.clone(), PathBuf::from);
-            if run.metadata.is_some() {
+            // A CI would take the tests that are still to come for failures.
+            if run.metadata.is_some() && !run.is_running {
                 files::write(&out.join(files::JUNIT), junit::xml(&run)?)?;
             }
             let drawings = write_figures(&out, figures::of_run(&run), run.simulation_notice())?;
@@ -65,7 +67,7 @@ fn write_figures(out: &Path, figures: Vec<(&str, Option<Figure>)>, notice: Optio
             let _ = (std::fs::remove_file(svg), std::fs::remove_file(png));
             return Ok(None);
         };
-        let drawing = figure.draw(notice.as_deref());
+        let drawing = figure.draw(name, notice.as_deref());
         files::write(&svg, &drawing.svg)?;
         files::write(&png, drawing.png().with_context(|| format!("cannot draw {}", png.display()))?)?;
         Ok(Some(drawing))
@@ -77,10 +79,11 @@ fn write_figures(out: &Path, figures: Vec<(&str, Option<Figure>)>, notice: Optio
 pub fn append_step_summary(run_dir: &Path, file: &Path) -> Result<()> {
     let run = Run::open(run_dir)?;
     let Conclusion { headline, reasons, .. } = Conclusion::of(&run);
-    let mut parts = vec![format!("## brixbench {}: {headline}\n", markdown(run.name()))];
+    let mut parts = vec![format!("## brixbench {}: {}\n", markdown(run.name()), markdown(&headline))];
     parts.extend(run.simulation_notice().map(|notice| format!("**{notice}.** {}\n", page::SIMULATION_CAVEAT)));
     parts.push(reasons.iter().map(|reason| format!("- {}\n", markdown(reason))).collect());
-    parts.push(cases::grid(&run.summary).markdown());
+    let grids = [cases::grid(&run), cases::steps(&run)];
+    parts.extend(grids.iter().filter(|grid| !grid.rows.is_empty()).map(Grid::markdown));
     if !run.verdicts.is_empty() {
         parts.push(verdicts::markdown(&run.verdicts));
     }

@@ -3,22 +3,31 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use brixbench_model::{CaseResult, EngineMetrics, Grade, Metadata, Metric, Replicas, RunKey, Summary, Verdict, grades};
+use brixbench_model::{
+    CaseResult, EngineMetrics, Grade, Metadata, Metric, Replicas, RunKey, RunKind, Summary, Verdict, display, grades,
+};
+use brixbench_stats::AnalyzeOptions;
 use brixbench_stats::timeslices::Timeslices;
 use brixbench_store::{RunFolder, files};
 use serde::de::DeserializeOwned;
 
+use crate::arm::Arm;
 use crate::chart::Style;
-use crate::{cases, summary_csv};
+use crate::{format, model_time, summary_csv};
 
 pub struct Run {
     pub folder: PathBuf,
     /// `None` for a lone `summary.csv` and for result files.
     pub metadata: Option<Metadata>,
+    /// As stored. All that follows is in the model's time where it was simulated.
     pub summary: Summary,
     pub verdicts: Vec<Verdict>,
-    /// In natural order.
+    /// In the scenario's order, each followed by its repeats.
     pub cases: Vec<Case>,
+    /// Of the capacity searches.
+    pub steps: Vec<Case>,
+    /// A process is still adding to it.
+    pub is_running: bool,
     /// Files that exist and could not be read. The rest is drawn without them.
     pub unreadable: Vec<String>,
 }
@@ -27,8 +36,10 @@ pub struct Case {
     pub result: CaseResult,
     /// Its name, marked where the run has both simulated and real cases.
     pub label: String,
-    /// Shared with its repeats.
+    /// Shared with its repeats and its steps.
     pub style: Style,
+    /// It is being deployed or measured at this moment.
+    pub is_running: bool,
     pub timeslices: Option<Timeslices>,
     pub engine_metrics: Option<EngineMetrics>,
     pub replicas: Option<Replicas>,
@@ -76,40 +87,80 @@ impl Run {
     fn from_folder(path: &Path) -> Result<Self> {
         let run = RunFolder::open(path)?;
         let verdicts = run.verdicts()?;
-        Ok(Self::new(path, Some(run.metadata), run.summary, verdicts))
+        let is_running = run.is_running();
+        let mut run = Self { is_running, ..Self::new(path, Some(run.metadata), run.summary, verdicts) };
+        for case in run.cases.iter_mut().chain(&mut run.steps) {
+            case.is_running = is_running && case.result.finished_at.is_none();
+        }
+        Ok(run)
     }
 
-    fn new(folder: &Path, metadata: Option<Metadata>, summary: Summary, verdicts: Vec<Verdict>) -> Self {
+    pub fn new(folder: &Path, metadata: Option<Metadata>, summary: Summary, verdicts: Vec<Verdict>) -> Self {
         let is_mixed = summary.results.iter().any(|result| !result.simulated);
-        let mut originals = Vec::new();
-        let mut cases = Vec::new();
-        for result in cases::in_natural_order(&summary) {
-            let original = result.testcase.original();
-            if !originals.contains(&original) {
-                originals.push(original.clone());
+        let (mut names, mut cases, mut steps) = (Vec::new(), Vec::new(), Vec::new());
+        for result in in_order(&summary, metadata.as_ref()) {
+            if names.last() != Some(&&result.testcase.case) {
+                names.push(&result.testcase.case);
             }
-            cases.push(Case {
-                result: result.clone(),
+            let has_search = || summary.result(&RunKey::nth(&result.testcase.case, 1)).is_some();
+            if result.testcase.is_step() && has_search() { &mut steps } else { &mut cases }.push(Case {
+                result: model_time::result(result),
                 label: format!("{}{}", result.testcase, if is_mixed && result.simulated { " (simulated)" } else { "" }),
-                style: Style::nth(originals.iter().take_while(|name| **name != original).count()),
+                style: Style::nth(names.len() - 1),
+                is_running: false,
                 timeslices: None,
                 engine_metrics: None,
                 replicas: None,
             });
         }
-        Self { folder: folder.into(), metadata, summary, verdicts, cases, unreadable: Vec::new() }
+        let show = |verdict: &Verdict| {
+            // The first release's verdicts do not state their speed.
+            let speedup = summary.result(&RunKey::nth(&verdict.baseline, 1)).map(CaseResult::speedup);
+            model_time::verdict(&Verdict { speedup: verdict.speedup.or(speedup), ..verdict.clone() })
+        };
+        let verdicts = verdicts.iter().map(show).collect();
+        Self {
+            folder: folder.into(),
+            metadata,
+            summary,
+            verdicts,
+            cases,
+            steps,
+            is_running: false,
+            unreadable: Vec::new(),
+        }
     }
 
     pub fn read_case_files(&mut self) {
-        let Some(metadata) = &self.metadata else { return };
-        let mut note = |error: anyhow::Error| self.unreadable.push(format!("{error:#}"));
         for case in &mut self.cases {
-            let folder = self.folder.join(files::case_folder(&case.result.testcase, metadata));
-            case.timeslices = read_if_present(&folder.join(files::TIMESLICES_JSON)).map_err(&mut note).ok().flatten();
-            case.replicas = read_if_present(&folder.join(files::REPLICAS)).map_err(&mut note).ok().flatten();
-            case.engine_metrics =
-                read_if_present(&folder.join(files::ENGINE_METRICS)).map_err(&mut note).ok().flatten();
+            let records = match &self.metadata {
+                Some(metadata) => {
+                    // A search stands for its best step, and for its latest while it runs.
+                    let of_search =
+                        self.steps.iter().filter(|step| step.result.testcase.case == case.result.testcase.case);
+                    let mut fitting = of_search.filter(|step| step.result.result_path == case.result.result_path);
+                    let key = &fitting.next_back().map_or(&case.result, |step| &step.result).testcase;
+                    let folder = self.folder.join(files::case_folder(key, metadata));
+                    case.read_folder(&folder, &mut self.unreadable);
+                    case.is_running.then(|| folder.join(files::RECORDS))
+                }
+                None => case.result.result_path.as_ref().map(|result| result.with_extension(files::RECORDS)),
+            };
+            // A running client may not have written its first record yet.
+            if let Some(Err(error)) = records.filter(|file| file.exists()).map(|file| case.read_records(&file))
+                && !case.is_running
+            {
+                self.unreadable.push(format!("{error:#}"));
+            }
         }
+    }
+
+    pub fn arms(&self) -> Vec<Arm<'_>> {
+        Arm::group(&self.cases)
+    }
+
+    pub fn cases_and_steps(&self) -> impl Iterator<Item = &Case> {
+        self.cases.iter().chain(&self.steps)
     }
 
     pub fn name(&self) -> &str {
@@ -128,12 +179,22 @@ impl Run {
         }
     }
 
+    /// For a figure's row about a verdict, which it names where there are several.
+    pub fn row_label(&self, verdict: &Verdict, subject: &str) -> String {
+        let is_unique = self.verdicts.iter().filter(|other| other.candidate == verdict.candidate).count() == 1;
+        match (self.verdicts.len(), is_unique) {
+            (1, _) => display::capitalized(subject),
+            (_, true) => format!("{}: {subject}", verdict.candidate),
+            (_, false) => format!("{}: {subject}", self.title(verdict)),
+        }
+    }
+
     /// The warning that every figure and page of a simulated run carries.
     pub fn simulation_notice(&self) -> Option<String> {
         let speedups = self.cases.iter().filter_map(|case| Some(case.result.simulation?.speedup));
         self.summary.simulated.then(|| match speedups.fold(1.0, f64::max) {
             1.0 => "SIMULATED".into(),
-            speedup => format!("SIMULATED, at up to {speedup}× speed"),
+            _ => "SIMULATED, in the model's time".into(),
         })
     }
 
@@ -154,11 +215,42 @@ impl Run {
 
 impl Case {
     pub fn has_failed(&self) -> bool {
-        self.result.has_failed()
+        self.result.has_failed() && !self.is_running
     }
 
+    /// A metric, unless it is one of the zeros that `vllm bench serve` writes when it has no samples.
     pub fn metric(&self, key: Metric) -> Option<f64> {
-        cases::measured(&self.result, key)
+        let is_count = matches!(key, Metric::Completed | Metric::Failed);
+        self.result.metric(key).filter(|_| is_count || !self.result.nothing_succeeded())
+    }
+
+    pub fn failure_reason(&self) -> &str {
+        let fallback = if self.result.nothing_succeeded() { "no request succeeded" } else { "no cause was recorded" };
+        self.result.error.as_deref().unwrap_or(fallback)
+    }
+
+    /// Goes on past a file that cannot be read, and adds the cause to `unreadable`.
+    fn read_folder(&mut self, folder: &Path, unreadable: &mut Vec<String>) {
+        let speedup = self.result.speedup();
+        let slices = read_if_present(&folder.join(files::TIMESLICES_JSON), unreadable);
+        self.timeslices = slices.map(|slices| model_time::timeslices(slices, speedup));
+        let samples = read_if_present(&folder.join(files::ENGINE_METRICS), unreadable);
+        self.engine_metrics = samples.map(|samples| model_time::engine_metrics(samples, speedup));
+        self.replicas = read_if_present(&folder.join(files::REPLICAS), unreadable);
+    }
+
+    /// For a case that has records and no timeslices. One that is running gets its figures so far.
+    fn read_records(&mut self, records: &Path) -> Result<()> {
+        let analysis = brixbench_stats::analyze(records, &AnalyzeOptions::default())?;
+        // Several loads may have used one name for their records.
+        let is_its_own = analysis.metrics.get("date") == self.result.metrics.get("date");
+        if self.is_running {
+            self.result.metrics = analysis.metrics.slowed(self.result.speedup());
+        }
+        if self.is_running || is_its_own {
+            self.timeslices = Some(model_time::timeslices(analysis.timeslices, self.result.speedup()));
+        }
+        Ok(())
     }
 }
 
@@ -174,6 +266,22 @@ pub fn newest_run(log_dir: &Path) -> Result<PathBuf> {
     })
 }
 
-fn read_if_present<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    path.exists().then(|| files::read_json(path)).transpose()
+/// By the order of the run's tests, or else by name, with `r8` before `r16`.
+fn in_order<'a>(summary: &'a Summary, metadata: Option<&Metadata>) -> Vec<&'a CaseResult> {
+    let tests = metadata.map_or(&[][..], |metadata| &metadata.selected);
+    let mut results: Vec<_> = summary.results.iter().collect();
+    results.sort_by_cached_key(|CaseResult { testcase: RunKey { case, kind }, .. }| {
+        let test = format!("{}/{case}", summary.scenario);
+        let number = match kind {
+            RunKind::First => 0,
+            RunKind::Repeat(number) | RunKind::Step(number) => *number,
+        };
+        (tests.iter().position(|it| *it == test).unwrap_or(tests.len()), format::natural_key(case), number)
+    });
+    results
+}
+
+fn read_if_present<T: DeserializeOwned>(path: &Path, unreadable: &mut Vec<String>) -> Option<T> {
+    let read = path.exists().then(|| files::read_json(path))?;
+    read.map_err(|error| unreadable.push(format!("{error:#}"))).ok()
 }

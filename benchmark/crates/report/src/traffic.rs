@@ -1,10 +1,11 @@
 //! The tables of a run's classes and sessions.
 
-use brixbench_model::{Beside, CaseResult, GroupFigures, Latency, Metric, Metrics, Summary};
+use brixbench_model::{Beside, GroupFigures, Latency, Metric, Metrics};
 
-use crate::cases::in_natural_order;
+use crate::arm::{Arm, Span};
 use crate::format;
 use crate::grid::{Cell, Grid};
+use crate::run::Run;
 
 const CLASS_COLUMNS: [(Metric, &str); 9] = [
     (Metric::Completed, "Done"),
@@ -26,26 +27,26 @@ const SESSION_COLUMNS: [(Metric, &str); 6] = [
     (Metric::IdealCachedTokenShare, "With an ideal cache"),
 ];
 
-/// The names of a row, and its figures.
-type Part = (Vec<String>, Metrics);
+/// The names of a row, and the figures of each of its runs.
+type Part = (Vec<String>, Vec<Metrics>);
 
-pub fn classes(summary: &Summary) -> Grid {
-    grid(&["Case", "Class"], &CLASS_COLUMNS, of_classes(summary))
+pub fn classes(run: &Run) -> Grid {
+    grid(&["Case", "Class"], &CLASS_COLUMNS, of_classes(run))
 }
 
-pub fn sessions(summary: &Summary) -> Grid {
-    let whole = in_natural_order(summary).into_iter().filter(|result| result.metrics.classes().is_empty());
-    let whole = whole.map(|result| (vec![label(result)], result.metrics.clone()));
-    let classes = of_classes(summary).into_iter().map(|(names, metrics)| (vec![names.join(", ")], metrics));
-    let parts = whole.chain(classes).filter(|(_, metrics)| metrics.number(Metric::Sessions).is_some());
+pub fn sessions(run: &Run) -> Grid {
+    let whole = run.arms().into_iter().filter(|arm| arm.first.result.metrics.classes().is_empty());
+    let whole = whole.map(|arm| (vec![label(&arm)], arm.counted().map(|run| run.result.metrics.clone()).collect()));
+    let classes = of_classes(run).into_iter().map(|(names, runs)| (vec![names.join(", ")], runs));
+    let parts = whole.chain(classes).filter(|(_, runs): &Part| span(runs, Metric::Sessions).is_some());
     grid(&["Case"], &SESSION_COLUMNS, parts.collect())
 }
 
-/// Each class while another is quiet, and while it is busy.
-pub fn interference(summary: &Summary) -> Grid {
+/// Each class while another is quiet, and while it is busy, in an arm's first run.
+pub fn interference(run: &Run) -> Grid {
     let mut rows = Vec::new();
-    for (names, metrics) in of_classes(summary) {
-        for Beside { class, quiet, busy, .. } in metrics.beside() {
+    for (names, runs) in of_classes(run) {
+        for Beside { class, quiet, busy, .. } in runs.first().map(Metrics::beside).unwrap_or_default() {
             let mut row: Vec<_> = names.iter().chain([&class]).map(Cell::text).collect();
             row.extend([&quiet, &busy].map(|group| Cell::number(Some(group.completed as f64))));
             let latencies: [fn(&GroupFigures) -> Option<f64>; 2] = [|it| it.median_ttft_ms, |it| it.median_tpot_ms];
@@ -72,24 +73,35 @@ pub fn interference(summary: &Summary) -> Grid {
     Grid::new(&columns, rows)
 }
 
-fn label(result: &CaseResult) -> String {
+fn label(arm: &Arm) -> String {
+    let result = &arm.first.result;
     format!("{}{}", result.testcase, if result.simulated { " (simulated)" } else { "" })
 }
 
-fn of_classes(summary: &Summary) -> Vec<Part> {
-    let parts = |result: &CaseResult| {
-        let case = label(result);
-        result.metrics.classes().into_iter().map(move |(class, metrics)| (vec![case.clone(), class], metrics))
-    };
-    in_natural_order(summary).into_iter().flat_map(parts).collect()
+fn of_classes(run: &Run) -> Vec<Part> {
+    let mut parts = Vec::<Part>::new();
+    for arm in run.arms() {
+        for (class, metrics) in arm.counted().flat_map(|run| run.result.metrics.classes()) {
+            let names = vec![label(&arm), class];
+            match parts.iter_mut().find(|(known, _)| *known == names) {
+                Some((_, runs)) => runs.push(metrics),
+                None => parts.push((names, vec![metrics])),
+            }
+        }
+    }
+    parts
+}
+
+fn span(runs: &[Metrics], key: Metric) -> Option<Span> {
+    Span::of(runs.iter().filter_map(|metrics| metrics.number(key)))
 }
 
 /// A column is left out where no row has its metric.
 fn grid(headings: &[&str], columns: &[(Metric, &str)], parts: Vec<Part>) -> Grid {
-    let known = |&(key, _): &(Metric, &str)| parts.iter().any(|(_, metrics)| metrics.number(key).is_some());
+    let known = |&(key, _): &(Metric, &str)| parts.iter().any(|(_, runs)| span(runs, key).is_some());
     let (keys, titles): (Vec<_>, Vec<_>) = columns.iter().copied().filter(known).unzip();
-    let row = |(names, metrics): &Part| {
-        names.iter().map(Cell::text).chain(keys.iter().map(|&key| Cell::number(metrics.number(key)))).collect()
+    let row = |(names, runs): &Part| {
+        names.iter().map(Cell::text).chain(keys.iter().map(|&key| Cell::span(span(runs, key)))).collect()
     };
     Grid::new(&[headings, &titles].concat(), parts.iter().map(row))
 }

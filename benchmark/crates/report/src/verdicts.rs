@@ -9,6 +9,8 @@ use brixbench_model::{Difference, Direction, MetricVerdict, Verdict, Verdicts};
 use brixbench_store::files;
 
 use crate::format::{self, markdown as escaped, or_dash};
+use crate::grid::Grid;
+use crate::{explanation, model_time};
 
 const COLUMNS: [&str; 7] = ["Metric", "Baseline", "Candidate", "Change", "Bounds", "Threshold", "Outcome"];
 const CSV_HEADER: &str = "comparison,baseline,candidate,simulated,metric,unit,direction,threshold_pct,pairs,\
@@ -35,11 +37,12 @@ pub fn table(verdicts: &[Verdict]) -> String {
         let differences = verdict.differences.iter().map(|difference| format!("differs: {}", sentence(difference)));
         let notes = verdict.notes.iter().map(|note| format!("note: {note}"));
         let warnings = verdict.warnings.iter().map(|warning| format!("warning: {warning}"));
-        let lines = [verdict.reason.clone()].into_iter().chain(differences).chain(notes).chain(warnings);
+        let why = explanation::sentences(verdict).iter().map(|sentence| format!("why: {sentence}"));
+        let lines = [verdict.reason.clone()].into_iter().chain(why).chain(differences).chain(notes).chain(warnings);
         text.extend(lines.chain(verdict.simulated.then(|| SIMULATED.into())).map(|line| one_line(&line) + "\n"));
         text
     };
-    verdicts.iter().map(block).collect::<Vec<_>>().join("\n")
+    verdicts.iter().map(|verdict| block(&model_time::verdict(verdict))).collect::<Vec<_>>().join("\n")
 }
 
 /// For a pull request.
@@ -47,11 +50,17 @@ pub fn markdown(verdicts: &[Verdict]) -> String {
     let section = |verdict: &Verdict| {
         let mut parts = vec![format!("### {}: {}\n", escaped(&verdict.name), verdict.outcome)];
         parts.extend(verdict.simulated.then(|| format!("**{SIMULATED}**\n")));
+        let why = explanation::sentences(verdict).iter().map(|sentence| format!(" {}", escaped(sentence)));
+        parts.push(format!("**{}.**{}\n", escaped(&explanation::headline(verdict)), why.collect::<String>()));
         parts.push(format!("Compared {}: {}.\n", escaped(&arms(verdict)), escaped(&verdict.reason)));
         if !verdict.metrics.is_empty() {
             let row = |metric| format!("| {} |\n", cells(metric).map(|cell| escaped(&cell)).join(" | "));
             let rows: String = verdict.metrics.iter().map(row).collect();
             parts.push(format!("| {} |\n|---|--:|--:|--:|--:|--:|---|\n{rows}", COLUMNS.join(" | ")));
+        }
+        if let Some(why) = verdict.explanation.as_ref().filter(|why| why.cause.is_some()) {
+            let grids = [explanation::parts(why.latencies.first()), explanation::shares(why)];
+            parts.extend(grids.iter().filter(|grid| !grid.rows.is_empty()).map(Grid::markdown));
         }
         let differences = verdict.differences.iter().map(|difference| format!("Differs: {}", sentence(difference)));
         let notes = verdict.notes.iter().map(|note| format!("Note: {note}"));
@@ -59,7 +68,7 @@ pub fn markdown(verdicts: &[Verdict]) -> String {
         parts.push(warnings.chain(differences).chain(notes).map(|item| format!("- {}\n", escaped(&item))).collect());
         parts.join("\n").trim_end().to_owned() + "\n"
     };
-    verdicts.iter().map(section).collect::<Vec<_>>().join("\n")
+    verdicts.iter().map(|verdict| section(&model_time::verdict(verdict))).collect::<Vec<_>>().join("\n")
 }
 
 /// One row a metric, and one for each comparison that was invalid as a whole.

@@ -10,16 +10,22 @@ use serde_json::json;
 
 use crate::format::CaseKeys;
 use crate::manifest::Object;
-use crate::plan::{Aibrix, Case, Provider, Serving, Stack};
+use crate::plan::{Aibrix, Bound, Case, Expectations, Provider, Searched, Serving, Stack};
 use crate::serving::{LastRead, ServingPath};
 use crate::workload::{self, ClientKind, Workload};
 use crate::yaml::Spot;
-use crate::{Bound, Overrides, expect, locate, matrix, serving, sharing};
+use crate::{Overrides, Price, expect, locate, matrix, price, serving, sharing};
 
-pub fn read(keys: &CaseKeys, spot: &Spot, set: &Overrides) -> Result<Vec<Case>> {
+pub fn read(keys: &CaseKeys, spot: &Spot, set: &Overrides, usual_price: Option<&Price>) -> Result<Vec<Case>> {
     let workload_path = locate::file(&spot.key("benchmark"))?;
     let (mut last_read, mut shared_objects) = (LastRead::default(), HashSet::new());
-    let entry = Arc::new(spot.to_json());
+    let price = price::read(keys.price.as_ref(), &spot.key("price"))?.or(usual_price.cloned());
+    let mut entry = spot.to_json();
+    // So that a resumed run does not mix two prices.
+    if let (None, Some(price)) = (&keys.price, usual_price) {
+        entry["usualPrice"] = json!(price);
+    }
+    let entry = Arc::new(entry);
     let case_at = |point: matrix::Point| {
         let mut warnings = Vec::new();
         let ServingPath { mut serving, metrics_urls, setup } =
@@ -27,16 +33,12 @@ pub fn read(keys: &CaseKeys, spot: &Spot, set: &Overrides) -> Result<Vec<Case>> 
         let mut overrides = spot.key("vllmArgs").entries()?;
         overrides.extend(point.load());
         let workload = workload::read(&workload_path, &overrides, keys.capacity.is_some())?;
-        if keys.capacity.is_some() && point.sets_rate() {
-            return Err(spot.key("matrix").error("a capacity search chooses its own rates"));
-        }
         warnings.extend(contradictions(&serving, &workload).into_iter().map(|warning| spot.say(warning)));
         let expect = expect::read(keys.expect.as_ref(), &spot.key("expect"), &serving, &workload)?;
-        if keys.capacity.is_none() && expect.bounds.iter().any(Bound::is_on_capacity) {
-            return Err(spot.key("expect").error("only a case with `capacity` has a capacity_request_rate"));
-        }
         let capacity =
             keys.capacity.as_ref().map(|keys| expect::capacity(keys, &spot.key("capacity"), &expect, &workload));
+        let capacity = capacity.transpose()?;
+        check_search(capacity.map(|search| search.over), &expect, &point, spot)?;
         let mut entry = entry.clone();
         if !point.named_settings().is_empty() {
             Arc::make_mut(&mut entry)["namedSettings"] = json!(point.named_settings());
@@ -51,11 +53,12 @@ pub fn read(keys: &CaseKeys, spot: &Spot, set: &Overrides) -> Result<Vec<Case>> 
             sweep: Some(SweepPoint { case: keys.name.clone(), values: point.values() })
                 .filter(|s| !s.values.is_empty()),
             engine_type: keys.engine.r#type.clone(),
-            capacity: capacity.transpose()?,
+            capacity,
             entry,
             engines_key,
             shares_engines: false,
             gpus: keys.gpus,
+            price: price.clone(),
             serving,
             setup,
             metrics_urls,
@@ -65,6 +68,23 @@ pub fn read(keys: &CaseKeys, spot: &Spot, set: &Overrides) -> Result<Vec<Case>> 
         })
     };
     matrix::points(&spot.key("matrix"), set)?.into_iter().map(case_at).collect()
+}
+
+fn check_search(over: Option<Searched>, expect: &Expectations, point: &matrix::Point, spot: &Spot) -> Result<()> {
+    match over.filter(|over| point.sets(over.flag())) {
+        Some(Searched::Rate) => return Err(spot.key("matrix").error("a capacity search chooses its own rates")),
+        Some(Searched::Concurrency) => return Err(spot.key("matrix").error("this search chooses its own concurrency")),
+        None => {}
+    }
+    let is_unfound = |bound: &&Bound| over.is_none_or(|over| bound.metric != over.metric().to_string());
+    let Some(Bound { metric, .. }) = expect.bounds.iter().filter(|bound| bound.is_on_capacity()).find(is_unfound)
+    else {
+        return Ok(());
+    };
+    Err(spot.key("expect").error(match over {
+        Some(over) => format!("this search finds a {}, and no {metric}", over.metric()),
+        None => format!("only a case with `capacity` has a {metric}"),
+    }))
 }
 
 /// Settings that are valid one by one, and would measure something else than they seem to.

@@ -5,7 +5,7 @@ use brixbench_model::{Metric, split_class, text};
 use regex::Regex;
 
 use crate::format::{CapacityKeys, ExpectKeys};
-use crate::plan::{Bound, Capacity, Expectations, Serving};
+use crate::plan::{Bound, Capacity, Expectations, Searched, Serving};
 use crate::workload::Workload;
 use crate::yaml::Spot;
 
@@ -35,15 +35,16 @@ pub fn read(keys: Option<&ExpectKeys>, spot: &Spot, serving: &Serving, workload:
 }
 
 pub fn capacity(keys: &CapacityKeys, spot: &Spot, expect: &Expectations, workload: &Workload) -> Result<Capacity> {
-    let capacity = Capacity {
-        min_rate: keys.min_rate,
-        max_rate: keys.max_rate,
-        precision_pct: keys.precision.unwrap_or(5.0),
-        attainment_pct: keys.attainment.unwrap_or(99.0),
+    let (over, min, max) = match (keys.min_rate, keys.max_rate, keys.min_concurrency, keys.max_concurrency) {
+        (Some(min), Some(max), None, None) => (Searched::Rate, min, max),
+        (None, None, Some(min), Some(max)) => (Searched::Concurrency, min.into(), max.into()),
+        _ => return Err(spot.error("give `minRate` and `maxRate`, or `minConcurrency` and `maxConcurrency`")),
     };
+    let (precision_pct, attainment_pct) = (keys.precision.unwrap_or(5.0), keys.attainment.unwrap_or(99.0));
+    let (capacity, [min_key, max_key]) = (Capacity { over, min, max, precision_pct, attainment_pct }, over.keys());
     let options = &workload.options;
-    let problem = if capacity.min_rate <= 0.0 || capacity.max_rate <= capacity.min_rate {
-        "`minRate` must be over 0, and `maxRate` over `minRate`"
+    let problem = if min <= 0.0 || max <= min {
+        &format!("`{min_key}` must be over 0, and `{max_key}` over `{min_key}`")
     } else if !(0.5..=100.0).contains(&capacity.precision_pct) {
         "`precision` is a percentage from 0.5 to 100"
     } else if !(1.0..=100.0).contains(&capacity.attainment_pct) {
@@ -54,12 +55,12 @@ pub fn capacity(keys: &CapacityKeys, spot: &Spot, expect: &Expectations, workloa
         "there is no SLO to meet; give the workload `goodput` limits, or the case `expect.metrics`"
     } else if options.ramp_up_strategy.is_some() || !options.rate_schedule.is_empty() || options.follows_trace_times() {
         "the search sets the rate, which a ramp or a trace's own times would override"
+    } else if over == Searched::Concurrency && options.request_rate.0.is_finite() {
+        "a search over concurrency keeps every slot busy, which `request-rate` would prevent; remove that"
+    } else if over == Searched::Concurrency && options.duration.is_none() && (options.num_prompts as f64) < 2.0 * max {
+        "`num-prompts` must be at least twice `maxConcurrency`, or the slots never fill; raise it, or set `duration`"
     } else {
-        workload
-            .at_rate(capacity.min_rate)?
-            .options
-            .check_shared()
-            .map_err(|invalid| spot.key("minRate").error(invalid))?;
+        workload.at(over, min)?.options.check_shared().map_err(|invalid| spot.key(min_key).error(invalid))?;
         return Ok(capacity);
     };
     Err(spot.error(problem))

@@ -36,6 +36,8 @@ impl JsonSchema for Scalar {
 pub struct ScenarioFile {
     /// Its name, which begins the name of each test.
     pub scenario: String,
+    /// What a GPU costs, for the cases that name no price of their own.
+    pub price: Option<PriceKeys>,
     /// The cases, which run in this order.
     pub tests: Vec<CaseKeys>,
     /// Verdicts on the cases.
@@ -84,8 +86,10 @@ pub struct CaseKeys {
     /// Secrets to create, each as `KEY: {env: VARIABLE}` or `copyFrom: NAMESPACE/NAME`.
     #[serde(default)]
     pub secrets: BTreeMap<String, Value>,
-    /// process, endpoint: how many GPUs serve, for the run's GPU-hours.
+    /// process, endpoint: how many GPUs serve, for GPU-hours, throughput per GPU and cost.
     pub gpus: Option<u32>,
+    /// Beats the scenario's Price.
+    pub price: Option<PriceKeys>,
     pub expect: Option<ExpectKeys>,
     pub capacity: Option<CapacityKeys>,
     /// Engine pods may come, go and turn unready during the load, as under an autoscaler.
@@ -231,13 +235,23 @@ pub struct BoundKeys {
     pub max: Option<f64>,
 }
 
-/// A search for the highest rate that meets expect.metrics and the workload's goodput limits.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct PriceKeys {
+    /// Dollars for one GPU and one hour: a number, or one for each GPU type, as in `{H100: 2.50, A100: 1.20}`.
+    pub gpu_hour: Value,
+}
+
+/// A search for the highest rate, or the highest concurrency, that meets expect.metrics and the workload's goodput limits.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct CapacityKeys {
-    pub min_rate: f64,
-    pub max_rate: f64,
-    /// Stop when the passing and the failing rate are within this many percent (default 5).
+    pub min_rate: Option<f64>,
+    pub max_rate: Option<f64>,
+    /// In place of the rates: how many requests are in flight at all times.
+    pub min_concurrency: Option<u32>,
+    pub max_concurrency: Option<u32>,
+    /// Stop when the passing and the failing load are within this many percent (default 5).
     pub precision: Option<f64>,
     /// The percentage of requests that must meet the goodput limits (default 99).
     pub attainment: Option<f64>,

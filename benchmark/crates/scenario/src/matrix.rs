@@ -196,8 +196,8 @@ impl<'a> Point<'a> {
         self.overrides
     }
 
-    pub fn sets_rate(&self) -> bool {
-        self.settings().any(|(key, _)| key.name() == "request-rate")
+    pub fn sets(&self, flag: &str) -> bool {
+        self.settings().any(|(key, _)| key.name() == flag)
     }
 
     /// Those of the command line come last.

@@ -33,10 +33,11 @@ pub fn read_with(path: &Path, overrides: &Overrides) -> Result<Scenario> {
         return Err(root.key("Tests").error("the scenario has no cases"));
     }
 
+    let price = crate::price::read(keys.price.as_ref(), &root.key("Price"))?;
     let mut names = Names::default();
     let mut cases = Vec::new();
     for (keys, spot) in keys.tests.iter().zip(&spots) {
-        for case in case::read(keys, spot, overrides)? {
+        for case in case::read(keys, spot, overrides, price.as_ref())? {
             names.claim(&spot.key("name"), &case.name)?;
             cases.push(case);
         }

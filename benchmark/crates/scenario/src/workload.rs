@@ -87,9 +87,9 @@ impl Workload {
         self.options.classes.iter().map(|class| class.name.as_str()).collect()
     }
 
-    pub fn at_rate(&self, rate: f64) -> Result<Self> {
+    pub fn at(&self, over: crate::Searched, load: f64) -> Result<Self> {
         let mut workload = self.clone();
-        workload.options.set("request-rate", rate)?;
+        workload.options.set(over.flag(), load)?;
         Ok(workload)
     }
 

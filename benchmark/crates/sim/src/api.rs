@@ -1,6 +1,6 @@
 //! The parts of a request that the simulator heeds.
 
-use brixbench_api::{Api, prompt};
+use brixbench_api::{Api, probe, prompt};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -54,17 +54,30 @@ struct KvTransferParams {
 impl Body {
     pub fn tokens(&self) -> Vec<u32> {
         let mut tokens = match &self.prompt {
-            Some(Input::Text(text) | Input::Batch([text])) => tokenize(text).collect(),
             Some(Input::Tokens(tokens)) => tokens.clone(),
-            None => Vec::new(),
+            _ => Vec::new(),
         };
+        self.visit_texts(|text| tokens.extend(tokenize(text)));
+        tokens
+    }
+
+    /// `None` unless its last text is an answer probe.
+    pub fn code_word(&self) -> Option<u32> {
+        let mut word = None;
+        self.visit_texts(|text| word = probe::asked_for(text));
+        word
+    }
+
+    fn visit_texts(&self, mut visit: impl FnMut(&str)) {
+        if let Some(Input::Text(text) | Input::Batch([text])) = &self.prompt {
+            visit(text);
+        }
         if let Some(tools) = &self.tools {
-            tokens.extend(tokenize(&tools.to_string()));
+            visit(&tools.to_string());
         }
         for part in self.system.iter().chain(self.messages.iter().flatten()).chain(&self.input) {
-            prompt::visit_texts(part, &mut |text| tokens.extend(tokenize(text)));
+            prompt::visit_texts(part, &mut |text| visit(text));
         }
-        tokens
     }
 
     pub fn prompt(&self) -> Prompt {

@@ -41,8 +41,9 @@ pub struct SimArgs {
     /// End after this long without a completion request, such as 30m
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub idle_exit: Option<Duration>,
-    /// Spoil every Nth completion [default N: 1]. KIND is error (inside a 200), cut, stall, malformed, empty, or an
-    /// HTTP status such as 429. Repeatable; the first that is due applies
+    /// Spoil every Nth completion [default N: 1]. KIND is error (inside a 200), cut, stall, malformed, empty, an
+    /// HTTP status such as 429, or a wrong answer to a probe: garble (under load only) or swap. Repeatable; the first
+    /// that is due applies
     #[arg(long, value_name = "KIND[:N]")]
     pub fault: Vec<FaultRule>,
 }

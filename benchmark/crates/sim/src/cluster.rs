@@ -60,7 +60,7 @@ impl Cluster {
     pub fn submit(&mut self, now: Duration, route: Route, prompt: Prompt, max_tokens: u32) -> UnboundedReceiver<Token> {
         let (output, tokens) = unbounded_channel();
         let first = route.prefill.unwrap_or(route.target);
-        let mut sequence = Sequence::new(prompt, max_tokens, output, self.engines[first].seat());
+        let mut sequence = Sequence::new(prompt, max_tokens, output, self.engines[first].seat(), now);
         sequence.decoder = route.prefill.map(|_| (route.target, self.engines[route.target].seat()));
         self.engines[first].enqueue(sequence, now);
         tokens
@@ -75,8 +75,13 @@ impl Cluster {
         max_tokens: u32,
     ) -> UnboundedReceiver<Token> {
         let (output, tokens) = unbounded_channel();
-        self.transfer(now, engine, engine, Sequence::new(prompt, max_tokens, output, self.engines[engine].seat()));
+        self.transfer(now, engine, engine, Sequence::new(prompt, max_tokens, output, self.engines[engine].seat(), now));
         tokens
+    }
+
+    /// The engines' `/metrics`.
+    pub fn metrics_page(&self) -> String {
+        crate::metrics::render(&self.engines, "simulated", false, std::time::UNIX_EPOCH)
     }
 
     /// When something next happens; `None` while idle.
@@ -97,7 +102,7 @@ impl Cluster {
                 }
                 for mut sequence in self.engines[source].finish_step(time) {
                     let (destination, seat) = sequence.decoder.take().expect("only sequences with a decoder leave");
-                    sequence.seat = seat;
+                    (sequence.seat, sequence.arrived) = (seat, time);
                     self.transfer(time, source, destination, sequence);
                 }
             }
@@ -135,6 +140,7 @@ fn unrouted(topology: &Topology) -> Strategy {
 fn validate(role: &Role) -> Result<()> {
     let Role { name, tensor_parallel, simulated_slowdown, .. } = role;
     ensure!((1..=1024).contains(tensor_parallel), "role `{name}`: tensor parallelism must be from 1 to 1024");
+    ensure!(role.kv_cache_tokens != Some(0), "role `{name}`: the KV cache must hold at least 1 token");
     ensure!(role.max_batch != Some(0), "role `{name}`: the largest batch must be at least 1");
     ensure!((0.001..=1000.0).contains(simulated_slowdown), "role `{name}`: the slowdown must be from 0.001 to 1000");
     Ok(())

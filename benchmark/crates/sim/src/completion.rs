@@ -13,7 +13,7 @@ use crate::engine::{Seat, Token};
 use crate::fault::{self, Break, Fault};
 use crate::http::{JSON, Wire};
 use crate::prompt::Prompt;
-use crate::reply::{self, Counts};
+use crate::reply::{self, Counts, Text};
 use crate::router::Route;
 use crate::server::Server;
 use crate::stream::Stream;
@@ -118,15 +118,16 @@ impl Completion {
 
         let serial = server.completions.get() + 1;
         server.completions.set(serial);
-        let (output_tokens, breaks) = match fault::due(&server.args.fault, serial) {
+        let fault = fault::due(&server.args.fault, serial);
+        let (output_tokens, breaks) = match fault {
             Some(Fault::Status(status)) => return Err(Refusal::new(status, "scripted fault")),
             Some(Fault::Empty) => (0, None),
             Some(Fault::Midway(kind)) => (max_tokens / 2, Some(kind)),
-            None => (max_tokens, None),
+            Some(Fault::Garble | Fault::Swap) | None => (max_tokens, None),
         };
         let (route, routing_headers) = route(server, strategy, &prompt, arrived)?;
         Ok(Self {
-            stream: Stream::new(api, body, serial, model),
+            stream: Stream::new(api, body, serial, model, &answer(server, body, fault)),
             routing_headers,
             streams: body.streams(),
 
@@ -189,6 +190,17 @@ impl Completion {
         }
         Ok(cached_tokens)
     }
+}
+
+fn answer(server: &Server, body: &Body, fault: Option<Fault>) -> Text {
+    let (asked, earlier) = (body.code_word(), server.last_code_word.get());
+    server.last_code_word.set(asked.or(earlier));
+    let is_busy = || server.cluster.borrow().engines.iter().any(|engine| engine.in_flight() > 0);
+    Text::new(match fault {
+        Some(Fault::Garble) if is_busy() => None,
+        Some(Fault::Swap) => earlier,
+        _ => asked,
+    })
 }
 
 /// Returns the route, and the header lines that name it.

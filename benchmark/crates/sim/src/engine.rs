@@ -32,12 +32,29 @@ pub struct Sequence {
     pub seat: Seat,
     /// The engine that takes over after the prefill.
     pub decoder: Option<(usize, Seat)>,
+    /// When it reached its present engine or, as in vLLM, began to wait for its KV cache there.
+    pub arrived: Duration,
+    scheduled: Duration,
+    first_token: Duration,
 }
 
 impl Sequence {
-    pub fn new(prompt: Prompt, max_tokens: u32, output: UnboundedSender<Token>, seat: Seat) -> Self {
+    pub fn new(prompt: Prompt, max_tokens: u32, output: UnboundedSender<Token>, seat: Seat, now: Duration) -> Self {
         let (computed_tokens, cached_tokens, generated_tokens, decoder) = (0, 0, 0, None);
-        Self { prompt, max_tokens, computed_tokens, cached_tokens, generated_tokens, output, seat, decoder }
+        let (arrived, scheduled, first_token) = (now, now, now);
+        Self {
+            prompt,
+            max_tokens,
+            computed_tokens,
+            cached_tokens,
+            generated_tokens,
+            output,
+            seat,
+            decoder,
+            arrived,
+            scheduled,
+            first_token,
+        }
     }
 
     pub fn kv_bytes(&self) -> u64 {
@@ -67,6 +84,26 @@ pub struct Counters {
     pub cache_hits: u64,
     pub transfers: u64,
     pub transferred_bytes: u64,
+    pub transfer_time: Duration,
+    pub times: Times,
+}
+
+/// Sums over the requests that an engine is done with.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Times {
+    pub requests: u64,
+    pub queue: Duration,
+    pub prefill: Duration,
+    pub decode: Duration,
+}
+
+impl Times {
+    fn add(&mut self, sequence: &Sequence, now: Duration) {
+        self.requests += 1;
+        self.queue += sequence.scheduled.saturating_sub(sequence.arrived);
+        self.prefill += sequence.first_token.saturating_sub(sequence.scheduled);
+        self.decode += now.saturating_sub(sequence.first_token);
+    }
 }
 
 pub struct Engine {
@@ -88,7 +125,8 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(name: String, role: &Role, speedup: f64) -> Self {
-        let kv_capacity_tokens = costs::KV_TOKENS_PER_GPU * u64::from(role.tensor_parallel);
+        let kv_capacity_tokens =
+            role.kv_cache_tokens.unwrap_or(costs::KV_TOKENS_PER_GPU * u64::from(role.tensor_parallel));
         Self {
             name,
             stage: role.stage,
@@ -145,6 +183,7 @@ impl Engine {
     /// Accepts a sequence whose prompt another engine computed.
     pub fn receive(&mut self, mut sequence: Sequence, now: Duration) {
         self.count_transfer(sequence.kv_bytes());
+        self.counters.transfer_time += now.saturating_sub(sequence.arrived);
         sequence.computed_tokens = sequence.prompt.tokens;
         self.enqueue(sequence, now);
     }
@@ -158,14 +197,21 @@ impl Engine {
 
     /// Sends the step's tokens and starts the next step. Returns the sequences that now move to a decode engine.
     pub fn finish_step(&mut self, now: Duration) -> Vec<Sequence> {
-        let leaving = self.running.extract_if(.., |s| s.is_prefilled() && s.decoder.is_some()).collect();
+        for sequence in self.running.iter_mut().filter(|sequence| sequence.generated_tokens == 0) {
+            sequence.first_token = now;
+        }
+        let leaving: Vec<_> = self.running.extract_if(.., |s| s.is_prefilled() && s.decoder.is_some()).collect();
+        leaving.iter().for_each(|sequence| self.counters.times.add(sequence, now));
         self.running.retain_mut(|sequence| {
             if !sequence.is_prefilled() {
                 return !sequence.output.is_closed();
             }
             sequence.generated_tokens += 1;
             self.counters.generated_tokens += 1;
-            self.counters.finished_requests += u64::from(sequence.generated_tokens == sequence.max_tokens);
+            if sequence.generated_tokens == sequence.max_tokens {
+                self.counters.finished_requests += 1;
+                self.counters.times.add(sequence, now);
+            }
             let delivered = sequence.output.send(Token { at: now, cached_tokens: sequence.cached_tokens }).is_ok();
             delivered && sequence.generated_tokens < sequence.max_tokens
         });
@@ -177,7 +223,7 @@ impl Engine {
         let mut batch = Batch::default();
         let mut reserved_tokens = 0;
         let mut next = 0;
-        while next < self.running.len() || self.admit(batch, reserved_tokens) {
+        while next < self.running.len() || self.admit(batch, reserved_tokens, now) {
             let sequence = &mut self.running[next];
             next += 1;
             reserved_tokens += sequence.reserved_tokens();
@@ -195,7 +241,7 @@ impl Engine {
     }
 
     /// Moves the first waiting sequence into the batch, if it fits. One that is alone always fits.
-    fn admit(&mut self, batch: Batch, reserved_tokens: u64) -> bool {
+    fn admit(&mut self, batch: Batch, reserved_tokens: u64, now: Duration) -> bool {
         while self.waiting.pop_front_if(|sequence| sequence.output.is_closed()).is_some() {}
         let has_room = self.running.len() < self.max_batch && batch.prefill_tokens < costs::PREFILL_TOKENS_PER_STEP;
         let fits = |sequence: &mut Sequence| {
@@ -207,6 +253,7 @@ impl Engine {
             sequence.cached_tokens = self.look_up(&sequence.prompt);
             sequence.computed_tokens = sequence.cached_tokens;
         }
+        sequence.scheduled = now;
         self.running.push(sequence);
         true
     }

@@ -12,6 +12,10 @@ pub enum Fault {
     /// Finishes properly without a token.
     Empty,
     Midway(Break),
+    /// Answers a probe with nonsense while other requests are in flight, as a broken KV transfer does.
+    Garble,
+    /// Answers with the code word of the last probe before it.
+    Swap,
 }
 
 /// What happens to a reply after half of its tokens.
@@ -23,12 +27,14 @@ pub enum Break {
     Malformed,
 }
 
-const NAMED: [(&str, Fault); 5] = [
+const NAMED: [(&str, Fault); 7] = [
     ("error", Fault::Midway(Break::Error)),
     ("cut", Fault::Midway(Break::Cut)),
     ("stall", Fault::Midway(Break::Stall)),
     ("malformed", Fault::Midway(Break::Malformed)),
     ("empty", Fault::Empty),
+    ("garble", Fault::Garble),
+    ("swap", Fault::Swap),
 ];
 
 #[derive(Clone, Copy, Debug)]

@@ -1,9 +1,9 @@
 //! `/metrics`, under vLLM's names.
 
 use std::fmt::Write;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::engine::Engine;
+use crate::engine::{Counters, Engine};
 use crate::prompt::BLOCK_TOKENS;
 
 /// With fixed timing nothing queues or joins a batch, so whatever is in flight is running.
@@ -27,6 +27,20 @@ pub fn render(engines: &[Engine], model: &str, fixed_timing: bool, started: Syst
     family("request_success_total", "counter", &|engine| engine.counters.finished_requests as f64);
     family("nixl_bytes_transferred_sum", "counter", &|engine| engine.counters.transferred_bytes as f64);
     family("nixl_bytes_transferred_count", "counter", &|engine| engine.counters.transfers as f64);
+    if !fixed_timing {
+        let mut times = |name: &str, sum: &dyn Fn(Counters) -> Duration, count: fn(Counters) -> u64| {
+            family(&format!("{name}_seconds_sum"), "counter", &|engine| sum(engine.counters).as_secs_f64());
+            family(&format!("{name}_seconds_count"), "counter", &|engine| count(engine.counters) as f64);
+        };
+        let requests = |counters: Counters| counters.times.requests;
+        times("time_to_first_token", &|it| it.times.queue + it.times.prefill, requests);
+        times("e2e_request_latency", &|it| it.times.queue + it.times.prefill + it.times.decode, requests);
+        times("request_queue_time", &|it| it.times.queue, requests);
+        times("request_prefill_time", &|it| it.times.prefill, requests);
+        times("request_decode_time", &|it| it.times.decode, requests);
+        times("nixl_xfer_time", &|it| it.transfer_time, |it| it.transfers);
+        family("num_preemptions_total", "counter", &|_| 0.0);
+    }
     // llm-d's endpoint picker sizes its index of prefixes by these labels.
     page += "# TYPE vllm:cache_config_info gauge\n";
     for engine in engines {

@@ -9,8 +9,22 @@ use crate::prompt::BLOCK_TOKENS;
 /// Of unequal length, as real tokens are.
 const WORDS: [&str; 8] = [" this", " is", " simulated", " text", " from", " a", " pretend", " engine"];
 
-pub fn word(index: u32) -> &'static str {
-    WORDS[index as usize % WORDS.len()]
+/// What a reply says: stock words, of which the first gives way to the code word that a probe asked for.
+#[derive(Clone)]
+pub struct Text(Option<String>);
+
+impl Text {
+    pub fn new(code_word: Option<u32>) -> Self {
+        Self(code_word.map(|word| format!(" {word}")))
+    }
+
+    pub fn word(&self, index: u32) -> &str {
+        self.0.as_deref().filter(|_| index == 0).unwrap_or(WORDS[index as usize % WORDS.len()])
+    }
+
+    pub fn whole(&self, tokens: u32) -> String {
+        (0..tokens).map(|index| self.word(index)).collect()
+    }
 }
 
 pub fn error(message: &str, status: u16) -> String {
@@ -55,10 +69,11 @@ pub struct Reply {
     envelope: String,
     before_text: &'static str,
     after_text: &'static str,
+    pub says: Text,
 }
 
 impl Reply {
-    pub fn new(is_chat: bool, streams: bool, serial: u64, model: &str) -> Self {
+    pub fn new(is_chat: bool, streams: bool, serial: u64, model: &str, says: Text) -> Self {
         let (id, object, before_text, after_text) = match (is_chat, streams) {
             (false, _) => ("cmpl", "text_completion", r#""text":""#, "\""),
             (true, true) => ("chatcmpl", "chat.completion.chunk", r#""delta":{"content":""#, "\"}"),
@@ -69,7 +84,7 @@ impl Reply {
         let envelope = format!(
             r#"{{"id":"{id}-{serial:032x}","object":"{object}","created":{created},"model":{model},"choices":["#
         );
-        Self { envelope, before_text, after_text }
+        Self { envelope, before_text, after_text, says }
     }
 
     /// The chunk that opens a chat stream.
@@ -97,7 +112,7 @@ impl Reply {
 
     /// A reply that is not streamed.
     pub fn whole(&self, counts: Counts, handover: Option<&Value>) -> String {
-        let (text, usage): (String, _) = ((0..counts.output).map(word).collect(), usage(counts));
+        let (text, usage) = (self.says.whole(counts.output), usage(counts));
         let [unclosed @ .., _] = self.text(&text, true);
         let handover = handover.map(|params| format!(r#","kv_transfer_params":{params}"#)).unwrap_or_default();
         format!(r#"{},"usage":{usage}{handover}}}"#, unclosed.concat())

@@ -29,6 +29,8 @@ pub struct Server {
     /// Wakes the clock when the cluster's next event may have moved.
     pub submitted: Notify,
     pub completions: Cell<u64>,
+    /// Of the latest answer probe.
+    pub last_code_word: Cell<Option<u32>>,
 }
 
 /// Serves until SIGTERM, SIGINT or the idle limit. The first line on stdout is `listening on http://HOST:PORT`.
@@ -49,6 +51,7 @@ async fn serve(args: SimArgs) -> Result<()> {
         started: SystemTime::now(),
         submitted: Notify::new(),
         completions: Cell::new(0),
+        last_code_word: Cell::default(),
     };
     let server = Rc::new(server);
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::api::Body;
 use crate::http::Wire;
-use crate::reply::{self, Counts, Reply};
+use crate::reply::{Counts, Reply, Text};
 use crate::typed_reply::{Form, TypedReply};
 
 pub enum Stream {
@@ -16,13 +16,16 @@ pub enum Stream {
 }
 
 impl Stream {
-    pub fn new(api: Api, body: &Body, serial: u64, model: &str) -> Self {
+    pub fn new(api: Api, body: &Body, serial: u64, model: &str, says: &Text) -> Self {
         let chunks = |is_chat| Self::Chunks {
-            reply: Reply::new(is_chat, body.streams(), serial, model),
+            reply: Reply::new(is_chat, body.streams(), serial, model, says.clone()),
             is_chat,
             wants_usage: body.wants_usage(),
         };
-        let typed = |form| Self::Typed { reply: TypedReply { form, serial, model: model.into() }, events: 0 };
+        let typed = |form| Self::Typed {
+            reply: TypedReply { form, serial, model: model.into(), says: says.clone() },
+            events: 0,
+        };
         match api {
             Api::Completions => chunks(false),
             Api::Chat => chunks(true),
@@ -42,8 +45,10 @@ impl Stream {
 
     pub async fn token(&mut self, wire: &mut Wire, index: u32, is_last: bool) -> io::Result<()> {
         match self {
-            Self::Chunks { reply, .. } => wire.event(None, &reply.text(reply::word(index), is_last)).await,
-            Self::Typed { reply, events } => send(wire, reply.form, events, [reply.token(reply::word(index))]).await,
+            Self::Chunks { reply, .. } => wire.event(None, &reply.text(reply.says.word(index), is_last)).await,
+            Self::Typed { reply, events } => {
+                send(wire, reply.form, events, [reply.token(reply.says.word(index))]).await
+            }
         }
     }
 

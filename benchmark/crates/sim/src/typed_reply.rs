@@ -2,12 +2,13 @@
 
 use serde_json::{Value, json};
 
-use crate::reply::{Counts, word};
+use crate::reply::{Counts, Text};
 
 pub struct TypedReply {
     pub form: Form,
     pub serial: u64,
     pub model: String,
+    pub says: Text,
 }
 
 #[derive(Clone, Copy)]
@@ -74,7 +75,7 @@ impl TypedReply {
 
     pub fn whole(&self, counts: Counts) -> Value {
         let Counts { prompt, cached, output } = counts;
-        let text: String = (0..output).map(word).collect();
+        let text = self.says.whole(output);
         match self.form {
             Form::Responses => json!({
                 "id": self.id(), "object": "response", "model": self.model, "status": "incomplete",

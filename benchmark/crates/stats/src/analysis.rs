@@ -14,7 +14,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::columns::Columns;
 use crate::records::Records;
 use crate::timeslices::{Method, Slicing, Timeslices};
-use crate::{classes, json, results, timeslices, timing, validity};
+use crate::{cache_misses, classes, json, probes, results, timeslices, timing, validity};
 
 /// Each setting that is given beats the one stored with the records.
 #[derive(Clone, Debug, Default)]
@@ -55,7 +55,7 @@ impl Measurements {
     pub fn read(input: &Path) -> Result<Self> {
         let mut source = Records::open(input)?;
         let (header, mut header_counts) = (source.header.clone(), HeaderCounts::new());
-        let records = source.by_ref().map(|record| count_headers(record, &mut header_counts));
+        let records = source.by_ref().inspect(|record| count_headers(record, &mut header_counts));
         let most_gaps = input.metadata().map_or(0, |file| file.len() as usize / size_of::<u32>());
         let columns = Columns::with_room_for(most_gaps, &header.options.classes, records)
             .with_context(|| format!("cannot analyse {}", input.display()))?;
@@ -75,6 +75,8 @@ impl Measurements {
         options.metric_percentiles = overrides.percentiles.as_ref().unwrap_or(&options.metric_percentiles).clone();
 
         let (mut metrics, mut timeslices) = figures(&header, &mut columns)?;
+        cache_misses::add_figures(&columns, &mut metrics);
+        probes::add_figures(&columns, None, &mut metrics);
         let mut findings = validity::of_records(&mut metrics, &header, &tail);
         for class in classes::analyze(&header, &columns)? {
             findings.add_class(&class.slices.name, class.findings);
@@ -125,13 +127,10 @@ fn slicing(header: &RecordsHeader, options: &LoadOptions) -> Slicing {
     }
 }
 
-fn count_headers(mut record: Record, counts: &mut HeaderCounts) -> Record {
-    if record.phase == RequestPhase::Measured {
-        for (name, value) in record.headers.drain(..) {
-            *counts.entry(name).or_default().entry(value).or_default() += 1;
-        }
+fn count_headers(record: &Record, counts: &mut HeaderCounts) {
+    for (name, value) in record.headers.iter().filter(|_| record.phase == RequestPhase::Measured) {
+        *counts.entry(name.clone()).or_default().entry(value.clone()).or_default() += 1;
     }
-    record
 }
 
 impl Analysis {
@@ -160,7 +159,7 @@ impl Analysis {
         append().with_context(|| format!("cannot write {}", path.display()))
     }
 
-    fn replace_results(&self, path: &Path) -> Result<()> {
+    pub fn replace_results(&self, path: &Path) -> Result<()> {
         files::write_with(path, |file| json::write(file, &self.result_file(), 1))
     }
 

@@ -5,7 +5,7 @@ use brixbench_model::{Beside, Findings, Metrics, RecordsHeader, RequestPhase};
 
 use crate::columns::{Columns, seconds};
 use crate::timeslices::ClassSlices;
-use crate::{analysis, groups, validity};
+use crate::{analysis, groups, probes, validity};
 
 pub(crate) struct Class {
     pub metrics: Metrics,
@@ -24,6 +24,7 @@ pub(crate) fn analyze(whole: &RecordsHeader, all: &Columns) -> Result<Vec<Class>
         let header = RecordsHeader { options, planned: None, ..whole.clone() };
         let mut columns = all.of_class(position);
         let (mut metrics, slices) = analysis::figures(&header, &mut columns)?;
+        probes::add_figures(all, Some(position), &mut metrics);
         let findings = validity::check(&metrics, header.options.max_error_rate);
         let others = in_flight.iter().filter(|(other, _)| *other != name);
         metrics.set_beside(&others.map(|(other, load)| beside(&columns, other, load)).collect::<Vec<_>>());

@@ -9,7 +9,9 @@ use anyhow::{Result, ensure};
 use brixbench_model::{Failure, FailureClass, Limit, LimitedMetric, Record, RequestPhase};
 use ndarray::{Array1, ArrayView1, Zip};
 
+use crate::cache_misses::{Pods, Prompt};
 use crate::output::Output;
+use crate::probes::CodeWords;
 use crate::ragged::{self, Ragged};
 
 /// No time lies further from zero, which keeps all arithmetic on times in range.
@@ -35,6 +37,10 @@ pub struct Columns {
     pub(crate) failures: BTreeMap<usize, Failure>,
     pub(crate) texts: BTreeMap<usize, String>,
     pub(crate) session_names: BTreeMap<SessionId, String>,
+    /// Of the rows whose prompts' kinship is known.
+    pub(crate) prompts: BTreeMap<usize, Prompt>,
+    /// Of the rows that asked for a code word, or whose replies held one.
+    pub(crate) code_words: BTreeMap<usize, CodeWords>,
 }
 
 /// The position of a class among the options' classes, and that of an arrival in its schedule.
@@ -112,12 +118,15 @@ impl Columns {
     ) -> Result<Self> {
         let (mut rows, mut gaps) = (Vec::new(), ragged::room_for(most_gaps));
         let (mut failures, mut texts, mut session_names) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+        let (mut prompts, mut code_words, mut pods) = (BTreeMap::new(), BTreeMap::new(), Pods::default());
         for (index, mut record) in records.into_iter().enumerate() {
             if record.failure.is_none() && record.first_token_ns.is_none() {
                 record.failure = Some(Failure { class: FailureClass::Empty, message: "no token arrived".into() });
             }
             let class = (0..=u8::MAX).zip(classes).find(|(_, class)| record.class.as_ref() == Some(&class.name));
             let row = Row::new(&record, class.map(|(position, _)| position))?;
+            prompts.extend(Prompt::of(&record, &mut pods).map(|prompt| (index, prompt)));
+            code_words.extend(CodeWords::of(&record).map(|words| (index, words)));
             let name = record.session.filter(|_| record.phase == RequestPhase::Measured);
             session_names.extend(name.map(|name| (row.details.session(), name)));
             rows.push(row);
@@ -143,6 +152,8 @@ impl Columns {
             failures,
             texts,
             session_names,
+            prompts,
+            code_words,
         })
     }
 
@@ -168,6 +179,8 @@ impl Columns {
             failures: failures.collect(),
             texts: BTreeMap::new(),
             session_names: BTreeMap::new(),
+            prompts: BTreeMap::new(),
+            code_words: BTreeMap::new(),
         }
     }
 

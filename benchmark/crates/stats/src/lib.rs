@@ -4,15 +4,16 @@
 
 mod analysis;
 pub mod backends;
+mod cache_misses;
 mod classes;
 mod columns;
 mod counting;
-
 mod distribution;
 mod groups;
 pub mod imported;
 mod json;
 mod output;
+mod probes;
 mod ragged;
 mod records;
 mod results;

@@ -97,7 +97,7 @@ fn write_json_lines(rows: impl Iterator<Item = Row>, out: &mut impl Write) -> io
     Ok(())
 }
 
-/// The two lists are JSON within their cells.
+/// The lists and the headers are JSON within their cells.
 fn write_csv(rows: impl Iterator<Item = Row>, out: &mut impl Write) -> io::Result<()> {
     let mut csv = csv::Writer::from_writer(out);
     for (index, mut row) in rows.enumerate() {

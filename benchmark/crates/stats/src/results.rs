@@ -7,7 +7,7 @@ use crate::sessions;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use brixbench_model::{ErrorCount, Latency, Metric, Metrics, Rate, RecordsHeader, Statistic};
+use brixbench_model::{Dataset, ErrorCount, Latency, Metric, Metrics, Rate, RecordsHeader, Statistic};
 use jiff::SignedDuration;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -36,6 +36,7 @@ pub(crate) fn metrics(header: &RecordsHeader, columns: &Columns, slicing: &Slici
     }
     calculation.throughput();
     calculation.latencies();
+    calculation.speed_per_user();
     calculation.schedule();
     if header.imported.is_none() {
         calculation.native_client();
@@ -164,6 +165,18 @@ impl Calculation<'_> {
         let no_gaps = Distribution::default();
         self.set_latency(Latency::Itl, if self.columns.is_buffered { &no_gaps } else { itl_ms });
         self.set_latency(Latency::E2el, e2el_ms);
+    }
+
+    /// As InferenceX has it. An agent waits for whole replies, so there the time to the first token counts too.
+    fn speed_per_user(&mut self) {
+        let columns = self.columns;
+        let ms_per_token = if self.header.options.dataset_name == Dataset::AgentTrace {
+            let of_row = |&row: &usize| quotient(columns.e2el_ms(row, Clock::Sent), columns.output_tokens[row].into());
+            Distribution::of(self.successes.iter().filter_map(of_row), &[90.0]).percentile(90.0)
+        } else {
+            self.metrics.number(Latency::Tpot.median())
+        };
+        self.set(Metric::OutputTokensPerSPerUser, ms_per_token.and_then(|ms| quotient(1e3, ms)));
     }
 
     fn set_latency(&mut self, latency: Latency, distribution: &Distribution) {

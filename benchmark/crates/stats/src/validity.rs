@@ -77,6 +77,7 @@ pub(crate) fn check(metrics: &Metrics, max_error_rate: f64) -> Findings {
     }
     findings.invalid.extend(failures(metrics, FailureClass::Client).map(Invalid::ClientFailures));
     findings.warnings.extend(warnings(metrics));
+    crate::probes::judge(metrics, &mut findings);
     findings
 }
 

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod differences;
+mod explain;
 mod gate;
 pub mod planned;
 mod second_look;
@@ -11,7 +12,7 @@ mod warnings;
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use brixbench_model::{CaseResult, Difference, MetricVerdict, Outcome, Status, Verdict, joined};
+use brixbench_model::{Arms, CaseResult, Difference, MetricVerdict, Outcome, Status, Verdict, joined};
 
 pub use self::gate::Gate;
 pub(crate) use self::gate::{check_threshold, is_past_threshold};
@@ -57,6 +58,9 @@ impl Comparison {
         } else {
             (Outcome::Invalid, faults.join("; "))
         };
+        let is_judged = metrics.iter().any(|metric| metric.outcome != Outcome::Invalid);
+        let arms = Arms { baseline: &baseline[..], candidate: &candidate[..] };
+        let explanation = is_judged.then(|| explain::explain(arms, &metrics, &differences));
         // Arms that cannot be compared at all would not become comparable by more runs.
         let is_comparable = baseline.len() == candidate.len()
             && self.runs().all(|run| run.status == Status::Passed)
@@ -70,9 +74,11 @@ impl Comparison {
             outcome,
             reason,
             simulated: self.runs().any(|run| run.simulated),
+            speedup: self.runs().find_map(|run| Some(run.simulation?.speedup)).filter(|speedup| *speedup != 1.0),
             pairs,
             needs_another_pair: lacks_pairs || may_yet_decide,
             metrics,
+            explanation,
             differences,
             notes,
             warnings: warnings::of_arms([&self.baseline, &self.candidate]),

@@ -1,5 +1,6 @@
 //! A stored run.
 
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -28,6 +29,12 @@ impl RunFolder {
     }
 
     /// Found by name and not by `resultPath`, so that a run can be moved.
+    /// Whether a process is still adding to it. That process holds a lock on the folder, which a kill releases.
+    pub fn is_running(&self) -> bool {
+        let is_locked = |folder: File| matches!(folder.try_lock_shared(), Err(TryLockError::WouldBlock));
+        self.metadata.finished_at.is_none() && File::open(&self.path).is_ok_and(is_locked)
+    }
+
     pub fn case_dir(&self, key: &RunKey) -> PathBuf {
         self.path.join(files::case_folder(key, &self.metadata))
     }

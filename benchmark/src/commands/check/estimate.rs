@@ -49,7 +49,7 @@ fn least_runs(scenario: &Scenario) -> Vec<&Case> {
 fn sending_s(case: &Case) -> Option<f64> {
     let of_load = |(_, options): &(_, LoadOptions)| {
         let ramp = options.ramp_up_start_rps.zip(options.ramp_up_end_rps).map(|(start, end)| start.max(end));
-        let rate = case.capacity.map(|search| search.min_rate).or(ramp).unwrap_or(options.request_rate.0);
+        let rate = case.capacity.and_then(|search| search.min_rate()).or(ramp).unwrap_or(options.request_rate.0);
         let is_paced = rate.is_finite() && !options.follows_trace_times();
         options.duration_s().or(is_paced.then(|| options.num_prompts as f64 / rate))
     };

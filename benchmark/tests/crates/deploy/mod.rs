@@ -1,5 +1,6 @@
 mod api_server;
 mod change;
+mod engine_figures;
 mod gpus;
 mod journal;
 mod lease;

@@ -3,3 +3,4 @@ mod gpu_time;
 mod grade;
 mod metric;
 mod names;
+mod progress;

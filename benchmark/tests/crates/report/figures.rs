@@ -45,7 +45,7 @@ fn a_full_run_has_every_figure_and_each_says_simulated() {
         &[">sweep-r8<", ">sweep-r16<", "Mean (ms)", ">failed<", "p99 (ms)"],
     );
     assert_in_order(&figure(&run, "10-latency-against-throughput"), &["SLO 1500 ms", ">4<", ">8<", ">16<", ">32<"]);
-    assert_in_order(&figure(&run, "11-comparisons"), &["median_ttft_ms", "+20.3%"]);
+    assert_in_order(&figure(&run, "11-comparisons"), &["Median TTFT", "+20.3%"]);
     // The hover data: two engines' batches add up, and hits are a share of what was asked since the last sample.
     assert_in_order(&read(&run, "report.html"), &["\"20 requests at 3 s\"", "\"25 % of prompt tokens at 3 s\""]);
 }

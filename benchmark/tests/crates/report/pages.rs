@@ -8,11 +8,17 @@ use crate::report::fixture::{self, assert_in_order, case, failed, read};
 #[rstest]
 #[case::no_cases(vec![], &[], "No case has a result")]
 #[case::no_comparison(vec![case("a", 1.0)], &[], "Passed: 1 case")]
-#[case::pass(vec![case("a", 1.0)], &[1.0], "Passed: no regression")]
-#[case::noise(vec![case("a", 1.0)], &[0.8, 1.3], "Inconclusive")]
-#[case::regression(vec![case("a", 1.0)], &[1.5], "Regression")]
+#[case::pass(vec![case("a", 1.0)], &[1.0], "No winner: new is no worse than old, and not clearly better")]
+#[case::gain(vec![case("a", 1.0)], &[0.36, 0.36], "new beats old: its median TTFT is 64% lower")]
+#[case::gain_in_one_pair(vec![case("a", 1.0)], &[0.5], "new seems to beat old: its median TTFT is 50% lower")]
+#[case::noise(vec![case("a", 1.0)], &[0.8, 1.3], "Inconclusive: it is unsettled whether new is worse than old")]
+#[case::regression(vec![case("a", 1.0)], &[1.5, 1.5], "Regression: old beats new, whose median TTFT is 50% higher")]
 #[case::failure(vec![case("a", 1.0), failed("b", "no GPU")], &[1.0], "Failed: 1 of 2 cases")]
-fn the_headline_is_the_worst_news(#[case] results: Vec<CaseResult>, #[case] slowness: &[f64], #[case] headline: &str) {
+fn the_headline_is_the_worst_news_or_else_the_winner(
+    #[case] results: Vec<CaseResult>,
+    #[case] slowness: &[f64],
+    #[case] headline: &str,
+) {
     let run = fixture::run(&brixbench_store::files::slug(headline), results);
     if !slowness.is_empty() {
         fixture::add_comparison(&run, slowness);
@@ -31,9 +37,16 @@ fn the_report_leads_with_the_verdict_and_foreign_text_stays_text() {
     fixture::add_comparison(&run, &[1.5]);
     let html = std::fs::read_to_string(render(&run).unwrap()).unwrap();
 
-    let order =
-        [">Regression<", "median_ttft_ms", "<h2>Cases", "<svg", "<h2>What differed", "v0.5.0", "3 × &#60;h1&#62;Busy"];
-    assert_in_order(&html, &[&order[..], &["<h2>Provenance", "--scenario nightly.yaml"]].concat());
+    let order = [
+        ">Regression: ",
+        "Mean TPOT rose 50%",
+        "<svg",
+        "Median TTFT",
+        "<h2>Cases",
+        "<h2>Details",
+        "3 × &#60;h1&#62;Busy",
+    ];
+    assert_in_order(&html, &[&order[..], &["What differed", "v0.5.0", "What ran", "--scenario nightly.yaml"]].concat());
     assert!(!html.contains("<b>") && !html.contains('\u{1b}'));
     append_step_summary(&run, &run.join("step.md")).unwrap();
     assert_in_order(&read(&run, "step.md"), &["SIMULATED", r"\<b\>\|"]);
@@ -67,5 +80,48 @@ fn a_capacity_is_stated_in_the_scenarios_time_and_steps_over_the_slo_are_marked(
     step.metrics.insert("meets_slo".into(), json!(false));
     let run = fixture::run("capacity", vec![found, step]);
     append_step_summary(&run, &run.join("step.md")).unwrap();
-    assert_in_order(&read(&run, "step.md"), &["up to 8 requests a second, or 80 at 10× speed", "a.step-1 | over SLO"]);
+    assert_in_order(
+        &read(&run, "step.md"),
+        &[": a meets its SLO up to 8 requests a second\n", "| a | passed", " 2000 |", "a.step-1 | over SLO"],
+    );
+}
+
+fn priced(name: &str, dollars: f64, attainment: f64) -> CaseResult {
+    let mut result = case(name, 1.0);
+    let figures = json!({"gpus": 2, "output_throughput_per_gpu": 500.0 / dollars, "cost_per_million_output_tokens": dollars, "slo_attainment": attainment});
+    result.metrics.extend(figures.as_object().unwrap().clone());
+    result
+}
+
+#[rstest]
+#[case::over_the_slo("over", vec![priced("a", 0.9, 1.0), priced("b", 0.2, 0.7), priced("c", 0.5, 0.995)], r"c is the cheapest that meets the SLO: \$0.500 for a million output tokens, against \$0.900 for a")]
+#[case::failed("failed", vec![priced("a", 0.9, 1.0), CaseResult { status: Default::default(), ..priced("b", 0.2, 1.0) }], "a is the only case that meets the SLO")]
+#[case::none("none", vec![priced("a", 0.9, 0.5), priced("b", 0.2, 0.7)], "No case meets the SLO")]
+#[case::other_limits("limits", vec![priced("a", 0.9, 1.0), CaseResult { slo_ms: [("ttft".into(), 9.0)].into(), ..priced("b", 0.2, 1.0) }], "No case is named the cheapest")]
+fn the_cheapest_is_among_those_that_meet_one_slo(
+    #[case] name: &str,
+    #[case] results: Vec<CaseResult>,
+    #[case] said: &str,
+) {
+    let run = fixture::run(&format!("cheapest-{name}"), results);
+    append_step_summary(&run, &run.join("step.md")).unwrap();
+    assert_in_order(&read(&run, "step.md"), &[said]);
+}
+
+#[test]
+fn an_arm_is_one_row_with_the_range_of_its_sound_repeats_in_the_scenarios_order() {
+    let results = vec![
+        case("a", 1.0),
+        case("z", 1.0),
+        case("z.repeat-2", 2.0),
+        case("z.repeat-3", 1.5),
+        failed("z.repeat-4", "lost"),
+    ];
+    let run =
+        fixture::run_with("arms", results, |metadata| metadata.selected = vec!["nightly/z".into(), "nightly/a".into()]);
+    append_step_summary(&run, &run.join("step.md")).unwrap();
+    assert_in_order(
+        &read(&run, "step.md"),
+        &["Failed: 1 of 2 cases", "| z | FAILED 1 of 4", "| 300 (200–400) |", "\n| a | passed"],
+    );
 }

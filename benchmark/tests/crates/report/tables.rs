@@ -10,7 +10,7 @@ fn the_terminal_table_is_in_natural_order_and_shows_no_zeros_for_failures() {
     let mut all_failed = CaseResult { simulated: false, ..case("r100", 0.0) };
     all_failed.metrics.extend([("completed".into(), json!(0)), ("failed".into(), json!(1000))]);
     let results = vec![case("r16", 3.0), case("r8", 1.0), all_failed, failed("r9", "no GPU")];
-    insta::assert_snapshot!(case_table(&summary(results)));
+    insta::assert_snapshot!(case_table(&summary(results), &Default::default()));
 }
 
 #[test]

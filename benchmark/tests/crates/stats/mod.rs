@@ -1,4 +1,8 @@
+mod cache_misses;
+mod explanation;
 mod parquet;
+mod planted_causes;
+mod probes;
 mod results;
 mod simulation;
 mod support;

@@ -150,7 +150,7 @@ fn differences_that_are_only_listed(
 }
 
 #[rstest]
-#[case("spec_decode_acceptance_rate", 5.0, None, "needs a direction")]
+#[case("drafts_accepted", 5.0, None, "needs a direction")]
 #[case("total_input_tokens", 5.0, None, "needs a direction")]
 #[case(TPOT, 5.0, Some(HigherIsBetter), "the opposite of its own")]
 #[case(TPOT, -1.0, None, "0 or more")]

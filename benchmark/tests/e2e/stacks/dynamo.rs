@@ -65,6 +65,9 @@ fn the_example_finds_that_kv_routing_caches_more_than_round_robin() {
         assert_eq!(served(result), (vec!["worker-0", "worker-1", "worker-2", "worker-3"], 48));
         assert_eq!(result["simulated"], true);
     }
+    let explanation = &project.json("comparison.json")["comparisons"][0]["explanation"];
+    println!("{explanation:#}");
+    assert_eq!(explanation["cause"], "cache", "{explanation:#}");
     // So every worker served from the first request on.
     assert!(results[0]["provenance"]["requestsPerPod"].as_object().unwrap().values().all(|count| count == 12));
     assert_eq!(project.json("dynamo-kv/engine-metrics.json")["engines"].as_array().unwrap().len(), 4);
@@ -80,6 +83,7 @@ fn disaggregated_workers_each_see_every_request() {
     sealed(&project, "DYNAMO", RUN).exits(0);
 
     let result = project.result("dynamo");
+    println!("{:#}", result["metrics"]);
     assert_eq!(result["provenance"]["requestsPerPod"], json!({"decode": 40, "prefill": 40}));
     assert_eq!(crate::support::warnings_of(&result), [""; 0]);
     let [ours, theirs] = totals(&result, TOKENS);

@@ -100,7 +100,14 @@ impl<'a> NativePods<'a> {
     /// Sends the load, and keeps whatever records arrived, however it ends.
     ///
     /// The job's tokenizer and dataset are uploaded where they are files of this machine.
-    pub async fn run(&mut self, job: &LoadJob, folder: &Path, stop: &CancellationToken) -> Result<()> {
+    /// `once_warm` runs between the warm-up and the measured load.
+    pub async fn run(
+        &mut self,
+        job: &LoadJob,
+        folder: &Path,
+        stop: &CancellationToken,
+        once_warm: impl Future<Output = ()>,
+    ) -> Result<()> {
         let (cluster, pods) = (&self.site.cluster, self.pods.iter().map(|(pod, _)| pod.clone()).collect());
         let roster = [Roster::new(&self.selection(), pods, Leeway::Growth)];
         let mut lost = pin!(cluster.disturbance(&roster));
@@ -110,7 +117,7 @@ impl<'a> NativePods<'a> {
             count => (0..count).map(|index| folder.join(format!("records-{index}.arrow"))).collect(),
         };
         let skew = tokio::select! {
-            skew = self.begin(job, &parts) => skew?,
+            skew = self.begin(job, &parts, once_warm) => skew?,
             cause = &mut lost => return Err(cause),
             () = stop.cancelled() => return Ok(()),
         };
@@ -155,10 +162,16 @@ impl<'a> NativePods<'a> {
     }
 
     /// Prepares every client and starts them together. With several, gives the bound on their skew in nanoseconds.
-    async fn begin(&mut self, job: &LoadJob, parts: &[PathBuf]) -> Result<Option<i64>> {
+    async fn begin(
+        &mut self,
+        job: &LoadJob,
+        parts: &[PathBuf],
+        once_warm: impl Future<Output = ()>,
+    ) -> Result<Option<i64>> {
         let clients = self.agents.len() as u32;
         let shares = (0..).map(|client| LoadJob { client, clients, ..job.clone() });
         try_join_all(self.agents.iter_mut().zip(shares).map(|(agent, share)| agent.prepare(share))).await?;
+        once_warm.await;
         self.site.cluster.ui.phase(Phase::Load);
         if let [only] = &mut self.agents[..] {
             return only.start(None, &parts[0]).await.map(|()| None);

@@ -25,7 +25,7 @@ const KV_USAGE: &[&str] = &[
     "llamacpp:kv_cache_usage_ratio",
 ];
 /// Hits and queries, which have to come from one source.
-const CACHE: &[(&str, &str)] = &[
+pub(super) const CACHE: &[(&str, &str)] = &[
     ("vllm:prefix_cache_hits", "vllm:prefix_cache_queries"),
     ("vllm:gpu_prefix_cache_hits", "vllm:gpu_prefix_cache_queries"),
     ("sglang:cached_tokens", "sglang:prompt_tokens"),
@@ -40,7 +40,7 @@ const STARTED: &str = "process_start_time_seconds";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Page {
-    /// By engine, then by name.
+    /// By engine, then by name. A series with a `stage` label is `NAME/STAGE`.
     pub engines: BTreeMap<String, BTreeMap<String, f64>>,
     /// What vLLM's router sent to each of its workers, by URL.
     pub routed: BTreeMap<String, f64>,
@@ -92,7 +92,11 @@ impl Page {
             let engine = line.label("engine").or(line.label("dp_rank")).unwrap_or_default();
             // The series with an empty priority is the total of the others.
             let copy = (RANKS.map(|rank| line.label(rank)), line.label("priority") == Some(""));
-            *copies.entry((engine, line.name.trim_end_matches("_total"), copy)).or_default() += line.value;
+            let name = match line.label("stage") {
+                Some(stage) => format!("{}/{stage}", line.name),
+                None => line.name.trim_end_matches("_total").into(),
+            };
+            *copies.entry((engine, name, copy)).or_default() += line.value;
             if line.is_counter(&types) {
                 page.counters.insert(format!("{}{{{}}}", line.name, line.labels), line.value);
             }
@@ -107,7 +111,7 @@ impl Page {
             }
         }
         for ((engine, name, _), value) in copies {
-            let known = page.engines.entry(engine.into()).or_default().entry(name.into()).or_insert(value);
+            let known = page.engines.entry(engine.into()).or_default().entry(name).or_insert(value);
             *known = known.max(value);
         }
         page
@@ -116,7 +120,8 @@ impl Page {
     /// Over all its engines.
     pub fn total(&self, name: &str) -> Option<f64> {
         let name = name.trim_end_matches("_total");
-        self.engines.values().filter_map(|values| values.get(name).copied()).reduce(|a, b| a + b)
+        let is_it = |key: &str| key.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+        self.engines.values().flatten().filter(|(key, _)| is_it(key)).map(|(_, value)| *value).reduce(|a, b| a + b)
     }
 
     pub fn started(&self) -> Option<f64> {

@@ -13,7 +13,7 @@ use super::lane::{Admission, Freed, Shift};
 use super::{Finished, MAKING_NS, exchange};
 use crate::clock;
 use crate::request::{Exchanged, Place, Request};
-use crate::session::{Chain, Cue, Due, Moment, Prompt, Turn};
+use crate::session::{Chain, Cue, Due, Moment, Prompt, Shared, Turn};
 
 /// What a session's chains share.
 struct Tree {
@@ -71,7 +71,7 @@ impl Tree {
         let Shift { lane, stop, finished, .. } = &*self.shift;
         let settings = &lane.shared.settings;
         let (mut history, mut history_tokens) = (Vec::new(), 0_u32);
-        let mut end_ns = self.admitted_ns;
+        let (mut end_ns, mut last_prompt) = (self.admitted_ns, None);
         let last_turn = place.turn + (turns.len() as u32).saturating_sub(1);
         for turn in turns {
             let mut record = self.record(place, &turn);
@@ -97,6 +97,12 @@ impl Tree {
                 Prompt::Recorded(recorded) => (None, Some(recorded)),
                 Prompt::Blocks(_) => (None, None),
             };
+            (record.shared_key, record.shared_tokens) = match turn.lineage.map(|lineage| lineage.shared) {
+                Some(Shared::Prefix { key, tokens }) => (Some(key), Some(tokens)),
+                Some(Shared::History) => last_prompt.unzip(),
+                Some(Shared::Nothing) | None => (None, None),
+            };
+            last_prompt = record.prompt_key.map(|key| (key, record.requested_input_tokens));
             if place.turn == last_turn {
                 history = Vec::new();
             }
@@ -140,6 +146,8 @@ impl Tree {
             session_requests: self.requests,
             hashed_tokens: turn.reuse.map(|reuse| reuse.hashed_tokens),
             ideal_cached_tokens: turn.reuse.map(|reuse| reuse.cached_tokens),
+            prompt_key: turn.lineage.map(|lineage| lineage.key),
+            code_word: turn.code_word,
             ..Record::default()
         }
     }

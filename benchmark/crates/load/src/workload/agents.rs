@@ -95,12 +95,12 @@ impl Agents {
     pub fn session(&self, options: &LoadOptions, prose: &Prose, pass: Pass, id: u64) -> Replay {
         let plan = self.plan(options, id);
         let share = start_share(options, id).filter(|_| pass == Pass::Measured);
-        (plan.name.clone(), plan.replay(share, &self.pen(&plan, prose, pass, id)))
+        (plan.name.clone(), plan.replay(id, share, &self.pen(&plan, prose, pass, id)))
     }
 
     pub fn primer(&self, options: &LoadOptions, prose: &Prose, id: u64) -> Replay {
         let plan = self.plan(options, id);
-        (plan.name.clone(), plan.primer(start_share(options, id), &self.pen(&plan, prose, Pass::Measured, id)))
+        (plan.name.clone(), plan.primer(id, start_share(options, id), &self.pen(&plan, prose, Pass::Measured, id)))
     }
 
     fn pen(&self, plan: &Plan, prose: &Prose, pass: Pass, id: u64) -> Arc<Pen> {

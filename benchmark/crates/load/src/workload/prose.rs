@@ -15,6 +15,8 @@ pub enum Pass {
     Measured,
     Warmup,
     ReadyCheck,
+    /// Answer probes, one at a time, before the load.
+    IdleProbe,
 }
 
 pub struct Prose {

@@ -8,7 +8,7 @@ use rand::RngExt;
 use super::prose::{Pass, Prose};
 use crate::Control;
 use crate::seed::{self, Purpose};
-use crate::session::Turn;
+use crate::session::{Lineage, Shared, Turn, prompt_key};
 
 pub enum Synthetic {
     Random {
@@ -77,7 +77,14 @@ impl Synthetic {
             let mut text = String::new();
             prose.write(pass, Purpose::Prefix, [prefix, 0], shared, &mut text);
             prose.write(pass, Purpose::Words, [id, turn.into()], own, &mut text);
-            Turn::said(None, text, shared + own, max_tokens)
+            let in_common = match (turn, shared) {
+                (0, 0) => Shared::Nothing,
+                (0, tokens) => Shared::Prefix { key: prefix, tokens },
+                _ => Shared::History,
+            };
+            let lineage = Lineage { key: prompt_key(id, 0, turn as usize), shared: in_common };
+            let shares_any = prefix_tokens > 0 || options.turns() > 1;
+            Turn { lineage: shares_any.then_some(lineage), ..Turn::said(None, text, shared + own, max_tokens) }
         };
         (0..options.turns()).map(make).collect()
     }

@@ -15,7 +15,7 @@ use super::odd_rows::{self, Odd, OddRows};
 use super::prose::{Pass, Prose};
 use crate::Control;
 use crate::seed::Purpose;
-use crate::session::{Reuse, Turn};
+use crate::session::{Lineage, Reuse, Shared, Turn, prompt_key};
 
 const MAX_SPAN_S: f64 = 366.0 * 86_400.0;
 
@@ -38,6 +38,8 @@ pub struct TracedPrompt {
     blocks: Vec<u64>,
     /// How many of them, from the first on, earlier requests had.
     seen: u32,
+    /// The row that first had the last of those.
+    seen_in: Option<u64>,
 }
 
 /// Numbers a file's hashes, which may be any text.
@@ -46,11 +48,15 @@ pub struct Hashes(HashMap<String, u64>);
 
 impl TracedRequest {
     pub fn turn(&self, prose: &Prose, pass: Pass, block_tokens: u32) -> Turn {
-        let TracedPrompt { tokens, blocks, seen, .. } = &self.prompt;
+        let TracedPrompt { row, tokens, blocks, seen, seen_in } = &self.prompt;
         let tokens_of = |blocks: u32| blocks.saturating_mul(block_tokens).min(*tokens);
         let reuse = Reuse { hashed_tokens: tokens_of(blocks.len() as u32), cached_tokens: tokens_of(*seen) };
         let text = self.prompt.text(prose, pass, block_tokens);
-        Turn { reuse: (!blocks.is_empty()).then_some(reuse), ..Turn::said(None, text, *tokens, self.output) }
+        let shared = seen_in
+            .map_or(Shared::Nothing, |row| Shared::Prefix { key: prompt_key(row, 0, 0), tokens: tokens_of(*seen) });
+        let lineage = Lineage { key: prompt_key(*row, 0, 0), shared };
+        let (reuse, lineage) = (!blocks.is_empty()).then_some((reuse, lineage)).unzip();
+        Turn { reuse, lineage, ..Turn::said(None, text, *tokens, self.output) }
     }
 }
 
@@ -69,7 +75,7 @@ impl TracedPrompt {
             let next = known.0.len() as u64;
             *known.0.entry(hash).or_insert(next)
         };
-        Ok(Self { row: position, tokens, blocks: hashes.into_iter().map(number).collect(), seen: 0 })
+        Ok(Self { row: position, tokens, blocks: hashes.into_iter().map(number).collect(), seen: 0, seen_in: None })
     }
 
     pub fn text(&self, prose: &Prose, pass: Pass, block_tokens: u32) -> String {
@@ -108,11 +114,12 @@ pub fn read(path: &Path, options: &LoadOptions, control: &Control) -> Result<Vec
 
     requests.sort_by(|a, b| a.time_s.total_cmp(&b.time_s));
     let (first, held) = (requests[0].time_s, requests.len());
-    let mut is_seen = vec![false; hashes.0.len()];
+    let mut first_in = vec![None; hashes.0.len()];
     for TracedRequest { time_s, prompt, .. } in &mut requests {
         *time_s = (*time_s - first) * options.timed_trace_sec_multiplier;
-        prompt.seen = prompt.blocks.iter().take_while(|block| is_seen[**block as usize]).count() as u32;
-        prompt.blocks.iter().for_each(|block| is_seen[*block as usize] = true);
+        prompt.seen = prompt.blocks.iter().map_while(|block| first_in[*block as usize]).count() as u32;
+        prompt.seen_in = prompt.blocks.iter().map_while(|block| first_in[*block as usize]).last();
+        prompt.blocks.iter().for_each(|block| _ = first_in[*block as usize].get_or_insert(prompt.row));
     }
     match options.duration {
         Some(seconds) => requests.retain(|request| request.time_s <= seconds),

@@ -45,6 +45,7 @@ pub const OWN_FLAGS: &[&str] = &[
     "agent-system-len",
     "agent-think-ms",
     "agent-turns",
+    "answer-probes",
     "connection-per-request",
     "duration",
     "endpoint-type",

@@ -207,6 +207,7 @@ impl LoadOptions {
             "rate-schedule" => !self.rate_schedule.is_empty(),
             "session-start" => !self.session_start.is_empty(),
             "max-idle-sec" => true,
+            "answer-probes" => self.answer_probes > 0.0,
             "time-scale" => self.time_scale != 1.0,
 
             "burstiness" => self.is_paced() && !self.follows_trace_times(),

@@ -278,6 +278,11 @@ impl LoadOptions {
         let fit = self.metric_percentiles.iter().all(|percentile| (0.0..=100.0).contains(percentile));
         require(fit, "metric-percentiles", "must be between 0 and 100")?;
         require((0.0..=1.0).contains(&self.max_error_rate), "max-error-rate", "must be between 0 and 1")?;
+        require(
+            (0.0..=1.0).contains(&self.answer_probes),
+            "answer-probes",
+            "is a share between 0 and 1, such as 0.05",
+        )?;
         for pair in &self.metadata {
             let is_pair = pair.split_once('=').is_some_and(|(key, _)| !key.trim().is_empty());
             require(is_pair, "metadata", format!("`{pair}` is not KEY=VALUE"))?;

@@ -113,6 +113,10 @@ impl Canvas {
         self.add(format!(r#"<circle cx="{x:.1}" cy="{y:.1}" r="{radius}" fill="{fill}"/>"#));
     }
 
+    pub fn ring(&mut self, (x, y): Point, radius: f64, colour: Colour) {
+        self.add(format!(r#"<circle cx="{x:.1}" cy="{y:.1}" r="{radius}" stroke="{colour}" stroke-width="2"/>"#));
+    }
+
     pub fn cross(&mut self, (x, y): Point, colour: Colour) {
         let strokes = [[(x - 5.0, y - 5.0), (x + 5.0, y + 5.0)], [(x - 5.0, y + 5.0), (x + 5.0, y - 5.0)]];
         self.lines(strokes.iter().map(|stroke| &stroke[..]), Pen::solid(colour, 2.5));
@@ -138,7 +142,8 @@ impl Canvas {
         self.body.push('\n');
     }
 
-    pub fn finish(mut self, title: &str, height: f64) -> Drawing {
+    pub fn finish(mut self, name: &str, title: &str, height: f64) -> Drawing {
+        let (name, plain_title) = (name.into(), title.into());
         let (title, height, body) = (escaped(title), height.ceil(), self.body);
         let svg = format!(
             "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{WIDTH}\" height=\"{height}\" \
@@ -148,6 +153,11 @@ impl Canvas {
         );
         self.hover.retain(|hover| !hover.spots.is_empty());
         // It goes into a script element, which a `<` could end.
-        Drawing { svg, hover: serde_json::json!(self.hover).to_string().replace('<', "\\u003c") }
+        Drawing {
+            name,
+            title: plain_title,
+            svg,
+            hover: serde_json::json!(self.hover).to_string().replace('<', "\\u003c"),
+        }
     }
 }

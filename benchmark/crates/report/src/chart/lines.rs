@@ -13,6 +13,8 @@ const RIGHT: f64 = WIDTH - 2.0 * MARGIN;
 const SMALL: f64 = 11.0;
 /// Up to this many points, a line shows each as a dot.
 const MAX_DOTS: usize = 40;
+/// A panel with a limit turns logarithmic this early, or an overload would press the limit against zero.
+const LOG_FROM_RATIO_WITH_LIMIT: f64 = 8.0;
 
 pub struct LineChart {
     pub axis: Axis,
@@ -57,14 +59,23 @@ pub struct Point {
 pub struct Marker {
     pub label: String,
     pub style: Style,
-    /// Drawn as a cross; above the panel where there is no value, so that it cannot be taken for zero.
-    pub has_failed: bool,
+    pub shape: Shape,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shape {
+    Dot,
+    /// A dot with a ring around it.
+    Ringed,
+    /// Above the panel where there is no value, so that it cannot be taken for zero.
+    Cross,
 }
 
 struct Frame<'a> {
     x: &'a Scale,
     y: Scale,
     top: f64,
+    bottom: f64,
     pen_width: f64,
 }
 
@@ -104,9 +115,24 @@ impl LineChart {
     fn draw_panel(&self, canvas: &mut Canvas, panel: &Panel, x: &Scale, top: f64) -> f64 {
         let is_crowded = panel.series.len() > 8;
         let top = top + 28.0;
-        let bottom = top + if is_crowded { 220.0 } else { 140.0 };
-        let values = panel.values().chain(panel.limits.iter().map(|(limit, _)| *limit));
-        let y = Scale::fitting(&values.collect::<Vec<_>>(), (bottom, top + 16.0), 22.0);
+        let has_labels = panel.points().filter_map(|point| point.marker.as_ref()).any(|it| !it.label.is_empty());
+        let height = match (has_labels, self.panels.len()) {
+            (true, 1) => 380.0,
+            (true, _) => 220.0,
+            (false, _) => {
+                if is_crowded {
+                    220.0
+                } else {
+                    140.0
+                }
+            }
+        };
+        let values: Vec<_> = panel.values().chain(panel.limits.iter().map(|(limit, _)| *limit)).collect();
+        let (bottom, pixels) = (top + height, (top + height, top + 16.0));
+        let y = match panel.limits.is_empty() {
+            true => Scale::fitting(&values, pixels, if has_labels { 36.0 } else { 22.0 }),
+            false => Scale::logarithmic_from(LOG_FROM_RATIO_WITH_LIMIT, &values, pixels, 22.0),
+        };
 
         canvas.text(
             (LEFT, top - 14.0),
@@ -129,7 +155,7 @@ impl LineChart {
             canvas.line((LEFT, y.at(*limit)), (RIGHT, y.at(*limit)), Pen { colour: ALERT, width: 1.5, dashes: "6 4" });
             canvas.text((LEFT + 6.0, y.at(*limit) - 9.0), label, Font::new(SMALL, ALERT));
         }
-        let frame = Frame { x, y, top, pen_width: if is_crowded { 1.2 } else { 2.0 } };
+        let frame = Frame { x, y, top, bottom, pen_width: if is_crowded { 1.2 } else { 2.0 } };
         for series in &panel.series {
             canvas.group(series.style, &series.label, |canvas| {
                 frame.draw_line(canvas, series);
@@ -192,7 +218,8 @@ impl Frame<'_> {
                 places.split(Option::is_none).map(|stretch| stretch.iter().flatten().copied().collect()).collect();
             let lines = stretches.iter().filter(|stretch| stretch.len() > 1).map(Vec::as_slice);
             canvas.lines(lines, Pen { colour, width: self.pen_width, dashes });
-            for point in stretches.iter().filter(|stretch| stretch.len() == 1 || places.len() <= MAX_DOTS).flatten() {
+            let has_dots = places.len() <= MAX_DOTS && series.points.iter().any(|point| point.marker.is_none());
+            for point in stretches.iter().filter(|stretch| stretch.len() == 1 || has_dots).flatten() {
                 canvas.dot(*point, self.pen_width + 0.5, colour);
             }
         };
@@ -204,33 +231,57 @@ impl Frame<'_> {
     }
 
     fn draw_point(&self, canvas: &mut Canvas, point: &Point, description: String) {
-        if point.y.is_none() && !point.marker.as_ref().is_some_and(|marker| marker.has_failed) {
+        if point.y.is_none() && !point.marker.as_ref().is_some_and(|marker| marker.shape == Shape::Cross) {
             return;
         }
         let (x, y) = (self.x.at(point.x), point.y.map_or(self.top, |y| self.y.at(y)));
         canvas.spot((x, x), y, description);
         let Some(marker) = &point.marker else { return };
-        if marker.has_failed {
-            canvas.cross((x, y), marker.style.colour);
-        } else {
-            canvas.dot((x, y), 5.0, marker.style.colour);
+        let colour = marker.style.colour;
+        match marker.shape {
+            Shape::Cross => canvas.cross((x, y), colour),
+            Shape::Dot => canvas.dot((x, y), 4.5, colour),
+            Shape::Ringed => {
+                canvas.dot((x, y), 4.5, colour);
+                canvas.ring((x, y), 9.0, colour);
+            }
         }
     }
 
-    /// Each label goes above or below its marker. One that has no room is left to hovering.
+    /// Each label goes beside its marker, within the panel. One that has no room is left to hovering.
     fn label_markers(&self, canvas: &mut Canvas, panel: &Panel) {
         let place = |point: &Point| Some((self.x.at(point.x), self.y.at(point.y?)));
-        let markers: Vec<_> =
+        let mut markers: Vec<_> =
             panel.points().filter_map(|point| Some((place(point)?, point.marker.as_ref()?))).collect();
+        markers.sort_by_key(|(_, marker)| marker.shape != Shape::Ringed);
         // Middles, with half of their widths.
         let mut taken: Vec<_> = markers.iter().map(|(middle, _)| (*middle, 5.0)).collect();
+        for (limit, label) in &panel.limits {
+            let reach = text::width(label, SMALL) / 2.0;
+            taken.extend([((LEFT + 6.0 + reach, self.y.at(*limit) - 9.0), reach)]);
+        }
         for ((x, y), marker) in markers.into_iter().filter(|(_, marker)| !marker.label.is_empty()) {
             let reach = text::width(&marker.label, SMALL) / 2.0 + 2.0;
             let is_free = |(x, y): &(f64, f64)| {
-                taken.iter().all(|((x2, y2), reach2)| (x - x2).abs() >= reach + reach2 || (y - y2).abs() >= 12.0)
+                let is_within =
+                    x - reach >= LEFT && x + reach <= WIDTH - 4.0 && (self.top..self.bottom - 7.0).contains(y);
+                is_within
+                    && panel.limits.iter().all(|(limit, _)| (y - self.y.at(*limit)).abs() >= 7.0)
+                    && taken.iter().all(|((x2, y2), reach2)| (x - x2).abs() >= reach + reach2 || (y - y2).abs() >= 12.0)
             };
-            if let Some(middle) = [(x, y - 13.0), (x, y + 14.0)].into_iter().find(is_free) {
-                canvas.text(middle, &marker.label, Font::new(SMALL, INK).anchored(Anchor::Middle));
+            let gap = if marker.shape == Shape::Ringed { 17.0 } else { 13.0 };
+            let aside = reach + gap - 5.0;
+            let places = [
+                (x, y - gap),
+                (x, y + gap),
+                (x + aside, y),
+                (x - aside, y),
+                (x + aside, y + gap),
+                (x - aside, y - gap),
+            ];
+            if let Some(middle) = places.into_iter().find(is_free) {
+                let font = Font::new(SMALL, marker.style.colour.mixed(INK, 0.45)).anchored(Anchor::Middle);
+                canvas.text(middle, &marker.label, if marker.shape == Shape::Ringed { font.bold() } else { font });
                 taken.push((middle, reach));
             }
         }

@@ -4,6 +4,7 @@ use super::canvas::{Anchor, Canvas, Font, Pen};
 use super::scale::Scale;
 use super::style::{ALERT, Colour, GRID, INK, MUTED, SHADE, Style, WHITE};
 use super::{MARGIN, WIDTH, text};
+use crate::arm::Span;
 use crate::format;
 
 const LABEL_SIZE: f64 = 12.0;
@@ -31,23 +32,18 @@ pub struct Row {
 }
 
 pub enum Mark {
-    Bar(f64),
+    /// Up to the median, with a whisker over the repeats.
+    Bar(Span),
+    /// A bar either way from zero, with a whisker over its bounds. A part is paler than a whole.
+    Part { points: f64, bounds: Option<(f64, f64)>, is_whole: bool },
     /// The values of [`SPREAD`].
     Spread([f64; 7]),
     /// Values beyond the threshold, as seen from the other side, are shaded.
-    Change {
-        estimate: f64,
-        bounds: Option<(f64, f64)>,
-        threshold: f64,
-        higher_is_worse: bool,
-    },
+    Change { estimate: f64, bounds: Option<(f64, f64)>, threshold: f64, higher_is_worse: bool },
     /// Named counts, drawn as percentages of their sum.
     Shares(Vec<(String, u64)>),
     /// Values by second, as small columns of which `full_height` reaches the top of the row.
-    Course {
-        points: Vec<(f64, Option<f64>)>,
-        full_height: f64,
-    },
+    Course { points: Vec<(f64, Option<f64>)>, full_height: f64 },
 }
 
 const SPREAD: [&str; 7] = ["p1", "p25", "median", "p75", "p95", "p99", "max"];
@@ -63,6 +59,17 @@ struct Slot<'a> {
 }
 
 impl RowChart {
+    /// Where no panel has a mark they all stay, to show the rows that failed.
+    pub fn without_empty_panels(mut self) -> Self {
+        let is_used = |panel: usize| self.rows.iter().any(|row| row.marks[panel].is_some());
+        let empty: Vec<_> = (0..self.panels.len()).filter(|panel| !is_used(*panel)).collect();
+        for &panel in empty.iter().rev().take(if empty.len() < self.panels.len() { empty.len() } else { 0 }) {
+            self.panels.remove(panel);
+            self.rows.iter_mut().for_each(|row| _ = row.marks.remove(panel));
+        }
+        self
+    }
+
     /// Returns its lower edge.
     pub fn draw(&self, canvas: &mut Canvas, top: f64) -> f64 {
         let labels: Vec<_> =
@@ -121,9 +128,13 @@ impl RowChart {
         for row in &self.rows {
             for mark in row.marks[panels.clone()].iter().flatten() {
                 match mark {
-                    Mark::Bar(value) => {
-                        values.push(*value);
-                        label_room = label_room.max(text::width(&bar_label(*value, row), SMALL));
+                    Mark::Bar(span) => {
+                        values.push(span.high);
+                        label_room = label_room.max(text::width(&bar_label(span.median, row), SMALL));
+                    }
+                    Mark::Part { points, bounds, .. } => {
+                        let (lower, upper) = bounds.unwrap_or((*points, *points));
+                        values.extend([lower * 1.04, upper * 1.04]);
                     }
                     Mark::Spread(spread) => {
                         values.extend(spread);
@@ -150,11 +161,20 @@ impl Slot<'_> {
         match mark {
             None if row.has_failed => canvas.text((self.edges.0 + 4.0, y), "failed", Font::new(SMALL, ALERT).bold()),
             None => canvas.text((self.edges.0 + 4.0, y), "no data", Font::new(SMALL, MUTED)),
-            Some(Mark::Bar(value)) => {
+            Some(&Mark::Part { points, bounds, is_whole }) => {
+                let (start, end) = (self.scale.at(0.0), self.scale.at(points));
+                let fill = colour.mixed(WHITE, if is_whole { 0.0 } else { 0.55 });
+                canvas.rect((start, y - HALF_BAR), (end, y + HALF_BAR), fill, Some(colour));
+                bounds.into_iter().for_each(|bounds| self.whisker(canvas, bounds));
+                let range = bounds.map(|(lower, upper)| format!(" ({lower:+.1} to {upper:+.1})")).unwrap_or_default();
+                canvas.spot((start.min(end), start.max(end)), y, format!("{points:+.1} points{range}"));
+            }
+            Some(Mark::Bar(Span { median: value, low, high })) => {
                 let (start, end) = (self.scale.at(0.0), self.scale.at(*value));
                 canvas.rect((start, y - HALF_BAR), (end, y + HALF_BAR), fill, Some(colour));
+                self.whisker(canvas, (*low, *high));
                 let font = Font::new(SMALL, if row.has_failed { ALERT } else { INK });
-                canvas.text((end.max(start) + 5.0, y), &bar_label(*value, row), font);
+                canvas.text((self.scale.at(*high).max(start) + 5.0, y), &bar_label(*value, row), font);
                 canvas.spot((start, end), y, format!("{}: {}", self.title, format::quantity(*value, self.unit)));
             }
             Some(Mark::Spread(values)) => self.spread(canvas, values, colour, fill),
@@ -169,6 +189,13 @@ impl Slot<'_> {
             Some(Mark::Shares(counts)) => self.shares(canvas, counts, colour),
             Some(Mark::Course { points, full_height }) => self.course(canvas, points, *full_height, colour),
         }
+    }
+
+    fn whisker(&self, canvas: &mut Canvas, (low, high): (f64, f64)) {
+        let (left, right, y) = (self.scale.at(low), self.scale.at(high), self.y);
+        let strokes =
+            [[(left, y), (right, y)], [(left, y - 4.0), (left, y + 4.0)], [(right, y - 4.0), (right, y + 4.0)]];
+        canvas.lines(strokes.iter().filter(|_| right - left >= 1.0).map(|stroke| &stroke[..]), Pen::solid(INK, 1.2));
     }
 
     fn spread(&self, canvas: &mut Canvas, values: &[f64; 7], colour: Colour, fill: Colour) {

@@ -37,14 +37,22 @@ impl Scale {
 
     /// Logarithmic where the values are positive and far apart.
     pub fn fitting(values: &[f64], pixels: (f64, f64), spacing: f64) -> Self {
+        Self::logarithmic_from(LOG_FROM_RATIO, values, pixels, spacing)
+    }
+
+    /// Logarithmic where the values are positive, and the largest is `ratio` times the smallest or more.
+    pub fn logarithmic_from(ratio: f64, values: &[f64], pixels: (f64, f64), spacing: f64) -> Self {
         let (low, high) = extent(values);
-        if low < 1e-6 || high < low * LOG_FROM_RATIO {
+        if low < 1e-6 || high < low * ratio {
             return Self::linear(values, pixels, spacing);
         }
         let domain = (low.log10() - 0.1, high.log10() + 0.1);
-        let step = ((domain.1 - domain.0) / tick_count(pixels, spacing)).ceil();
-        let powers = multiples(step, domain.0, domain.1).map(|exponent| 10_f64.powf(exponent));
-        Self { domain, pixels, is_log: true, ticks: powers.map(|value| (value, tick_label(value, value))).collect() }
+        let decades_per_tick = (domain.1 - domain.0) / tick_count(pixels, spacing);
+        let factors = if decades_per_tick < 0.35 { &[1.0, 2.0, 5.0][..] } else { &[1.0] };
+        let powers = multiples(decades_per_tick.ceil(), domain.0 - 1.0, domain.1).map(|exponent| 10_f64.powf(exponent));
+        let values = powers.flat_map(|power| factors.iter().map(move |factor| factor * power));
+        let within = values.filter(|value| (domain.0..=domain.1).contains(&value.log10()));
+        Self { domain, pixels, is_log: true, ticks: within.map(|value| (value, tick_label(value, value))).collect() }
     }
 
     /// For seconds since 1970, in UTC.

@@ -43,9 +43,6 @@ impl Style {
         Self { id, colour: Colour(PALETTE[id % PALETTE.len()]).mixed(towards, share), dashes }
     }
 
-    /// For a line that joins several cases, and so may take the colour of none.
-    pub fn neutral(id: usize) -> Self {
-        let colour = if (id / ROUNDS.len()).is_multiple_of(2) { INK } else { MUTED.mixed(WHITE, 0.4) };
-        Self { id, colour, dashes: ROUNDS[id % ROUNDS.len()].2 }
-    }
+    /// For what belongs to no one case.
+    pub const NEUTRAL: Self = Self { id: usize::MAX, colour: MUTED, dashes: "2 4" };
 }

@@ -1,9 +1,10 @@
-//! Figures with a row for each case.
+//! Figures with a row for each case, which stands for its repeats too.
 
 use brixbench_model::{Latency, Metric, Statistic};
 use brixbench_stats::timeslices::{Distribution, Latencies};
 
 use super::tail_percentiles;
+use crate::arm::{Arm, Span};
 use crate::chart::rows::{Mark, Row, RowChart};
 use crate::chart::{Chart, Figure};
 use crate::format;
@@ -13,12 +14,22 @@ pub fn row(case: &Case, marks: Vec<Option<Mark>>) -> Row {
     Row { label: case.label.clone(), style: case.style, has_failed: case.has_failed(), marks, remark: String::new() }
 }
 
+fn arm_row(arm: &Arm, marks: Vec<Option<Mark>>) -> Row {
+    Row { has_failed: arm.failures() == arm.runs.len(), ..row(arm.first, marks) }
+}
+
+fn of_repeats(run: &Run, note: &'static str) -> &'static str {
+    if run.cases.iter().any(|case| case.result.testcase.is_repeat()) { note } else { "" }
+}
+
+const WHISKERS: &str = " A bar is the median of a case's repeats, and its whisker their range.";
+
 /// Takes each panel's metric and title.
 fn bars(run: &Run, panels: Vec<(Metric, String)>, panels_share_a_scale: bool) -> Chart {
-    let marks = |case: &Case| panels.iter().map(|(key, ..)| case.metric(*key).map(Mark::Bar)).collect();
-    let rows = run.cases.iter().map(|case| row(case, marks(case))).collect();
+    let marks = |arm: &Arm| panels.iter().map(|(key, ..)| arm.span(|run| run.metric(*key)).map(Mark::Bar)).collect();
+    let rows = run.arms().iter().map(|arm| arm_row(arm, marks(arm))).collect();
     let panels = panels.into_iter().map(|(metric, title)| (title, metric.unit().symbol())).collect();
-    Chart::Rows(RowChart { panels, panels_share_a_scale, rows })
+    Chart::Rows(RowChart { panels, panels_share_a_scale, rows }.without_empty_panels())
 }
 
 /// Drawn even where every case failed, so that a run always has a figure.
@@ -31,7 +42,8 @@ pub fn overview(run: &Run) -> Option<Figure> {
     ];
     (!run.cases.is_empty()).then(|| Figure {
         title: "Throughput and mean latency".into(),
-        note: "Successful requests over the whole run. Higher throughput and lower latency are better.".into(),
+        note: "Successful requests over the whole run. Higher throughput and lower latency are better.".to_owned()
+            + of_repeats(run, WHISKERS),
         chart: bars(run, panels.map(|(metric, title)| (metric, title.into())).into(), false),
     })
 }
@@ -48,36 +60,47 @@ pub fn percentiles(run: &Run, latency: Latency, title: &str) -> Option<Figure> {
         .collect();
     (!panels.is_empty()).then(|| Figure {
         title: format!("{title} ({})", latency.name().to_uppercase()),
-        note: "Successful requests; lower is better. The panels share one scale.".into(),
+        note: "Successful requests; lower is better. The panels share one scale.".to_owned()
+            + of_repeats(run, WHISKERS),
         chart: bars(run, panels, true),
     })
 }
 
 pub fn distributions(run: &Run) -> Option<Figure> {
-    let spread = |distribution: &Distribution| {
-        let at = |percent| distribution.percentile(percent);
-        Some(Mark::Spread([at(1.0)?, at(25.0)?, at(50.0)?, at(75.0)?, at(95.0)?, at(99.0)?, distribution.max?]))
+    let spread = |arm: &Arm, latency: fn(&Latencies) -> &Distribution| {
+        let at = |value: &dyn Fn(&Distribution) -> Option<f64>| {
+            Some(
+                Span::of(arm.counted().filter_map(|run| value(latency(&run.timeslices.as_ref()?.overall.metrics))))?
+                    .median,
+            )
+        };
+        let [p1, p25, p50, p75, p95, p99] = [1.0, 25.0, 50.0, 75.0, 95.0, 99.0].map(|p| at(&|it| it.percentile(p)));
+        Some(Mark::Spread([p1?, p25?, p50?, p75?, p95?, p99?, at(&|it| it.max)?]))
     };
-    let marks = |case: &Case| match case.timeslices.as_ref().map(|timeslices| &timeslices.overall.metrics) {
-        Some(Latencies { ttft_ms, tpot_ms, itl_ms, e2el_ms }) => [ttft_ms, tpot_ms, itl_ms, e2el_ms].map(spread),
-        None => Default::default(),
-    };
-    run.cases.iter().any(|case| marks(case).iter().any(Option::is_some)).then(|| Figure {
+    let latencies: [fn(&Latencies) -> &Distribution; 4] =
+        [|it| &it.ttft_ms, |it| &it.tpot_ms, |it| &it.itl_ms, |it| &it.e2el_ms];
+    let rows: Vec<_> = run.arms().iter().map(|arm| arm_row(arm, latencies.map(|it| spread(arm, it)).into())).collect();
+    rows.iter().flat_map(|row| &row.marks).any(Option::is_some).then(|| Figure {
         title: "Latency distributions".into(),
         note:
             "The box spans p25 to p75, with the median in black. The line runs from p1 to p99 and is thick up to p95. \
                The dot is the maximum."
-                .into(),
-        chart: Chart::Rows(RowChart {
-            panels: ["TTFT", "TPOT", "ITL", "E2EL"].map(|title| (title.into(), "ms")).into(),
-            panels_share_a_scale: false,
-            rows: run.cases.iter().map(|case| row(case, marks(case).into())).collect(),
-        }),
+                .to_owned()
+                + of_repeats(run, " Each is the median of a case's repeats."),
+        chart: Chart::Rows(
+            RowChart {
+                panels: ["TTFT", "TPOT", "ITL", "E2EL"].map(|title| (title.into(), "ms")).into(),
+                panels_share_a_scale: false,
+                rows,
+            }
+            .without_empty_panels(),
+        ),
     })
 }
 
+/// Pods have other names in each repeat, so it shows the first run.
 pub fn requests_per_pod(run: &Run) -> Option<Figure> {
-    let shares = |case: &Case| {
+    let shares = |Arm { first: case, .. }: &Arm| {
         let mut counts: Vec<_> = case.result.provenance.requests_per_pod.clone().into_iter().collect();
         counts.sort_by_cached_key(|(pod, _)| format::natural_key(pod));
         let total: f64 = counts.iter().map(|(_, count)| *count as f64).sum();
@@ -89,13 +112,15 @@ pub fn requests_per_pod(run: &Run) -> Option<Figure> {
         };
         Row { remark, ..row(case, vec![(!counts.is_empty()).then_some(Mark::Shares(counts))]) }
     };
-    run.cases.iter().any(|case| !case.result.provenance.requests_per_pod.is_empty()).then(|| Figure {
+    run.cases.iter().any(|case| case.result.provenance.requests_per_pod.len() > 1).then(|| Figure {
         title: "Requests per pod".into(),
-        note: "By the target-pod response header, or else the engines' counters. A pod that served no request does not appear.".into(),
+        note: "By the target-pod response header, or else the engines' counters. A pod that served no request does not appear."
+            .to_owned()
+            + of_repeats(run, " Of a case's first run."),
         chart: Chart::Rows(RowChart {
             panels: vec![("Share of the case's requests".into(), "%")],
             panels_share_a_scale: false,
-            rows: run.cases.iter().map(shares).collect(),
+            rows: run.arms().iter().map(shares).collect(),
         }),
     })
 }

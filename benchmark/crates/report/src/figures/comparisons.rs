@@ -1,6 +1,6 @@
 //! Each comparison's interval against its threshold.
 
-use brixbench_model::{Direction, MetricVerdict, Verdict};
+use brixbench_model::{Direction, MetricVerdict, Verdict, in_words};
 
 use crate::chart::rows::{Mark, Row, RowChart};
 use crate::chart::{Chart, Figure, Style};
@@ -34,8 +34,8 @@ fn row(run: &Run, verdict: &Verdict, metric: &MetricVerdict) -> Row {
     });
     let change = metric.change_pct.map(|change| format!(", {}", format::signed_percent(change)));
     Row {
-        label: format!("{}: {}", run.title(verdict), metric.metric),
-        style: run.case(&verdict.candidate).map_or(Style::neutral(0), |case| case.style),
+        label: run.row_label(verdict, &in_words(&metric.metric)),
+        style: run.case(&verdict.candidate).map_or(Style::NEUTRAL, |case| case.style),
         has_failed: false,
         marks: vec![mark],
         remark: format!("{}{}", metric.outcome, change.unwrap_or_default()),

@@ -36,18 +36,22 @@ impl Moment<'_> {
 /// Engines are not sampled at quite the same times, so each gives its nearest sample.
 fn moments(case: &Case) -> Vec<Moment<'_>> {
     let engines = case.engine_metrics.as_ref().map_or(&[][..], |metrics| &metrics.engines);
+    let gone_s = GONE_AFTER_S * case.result.speedup();
     let most_sampled = engines.iter().max_by_key(|engine| engine.samples.len());
     let times = most_sampled.into_iter().flat_map(|engine| &engine.samples).map(|sample| sample.time_s);
     times
-        .map(|time_s| Moment { time_s, samples: engines.iter().filter_map(|engine| nearest(engine, time_s)).collect() })
+        .map(|time_s| Moment {
+            time_s,
+            samples: engines.iter().filter_map(|engine| nearest(engine, time_s, gone_s)).collect(),
+        })
         .collect()
 }
 
-fn nearest(engine: &EngineSeries, time_s: f64) -> Option<&EngineSample> {
+fn nearest(engine: &EngineSeries, time_s: f64, gone_s: f64) -> Option<&EngineSample> {
     let next = engine.samples.partition_point(|sample| sample.time_s < time_s);
     let neighbours = engine.samples.iter().skip(next.saturating_sub(1)).take(2);
     // One that has not come yet, or has left, adds nothing.
-    let is_near = |sample: &&EngineSample| (sample.time_s - time_s).abs() <= GONE_AFTER_S;
+    let is_near = |sample: &&EngineSample| (sample.time_s - time_s).abs() <= gone_s;
     neighbours.filter(is_near).min_by(|a, b| (a.time_s - time_s).abs().total_cmp(&(b.time_s - time_s).abs()))
 }
 

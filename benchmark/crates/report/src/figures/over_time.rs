@@ -96,7 +96,7 @@ impl<'a> Timeline<'a> {
     }
 
     pub fn figure(&self, title: &str, note: &str, mut panels: Vec<Panel>) -> Option<Figure> {
-        panels.retain(Panel::has_values);
+        panels.retain(shows_something);
         let steady: Vec<_> = self.run.cases.iter().filter_map(steady_state).collect();
         let common =
             steady.iter().copied().reduce(|a, b| (a.0.max(b.0), a.1.min(b.1))).filter(|(start, end)| start < end);
@@ -127,6 +127,11 @@ impl<'a> Timeline<'a> {
             }),
         })
     }
+}
+
+/// A line of zeros, such as that of errors where there were none, is not worth its room.
+fn shows_something(panel: &Panel) -> bool {
+    panel.values().any(|value| value != 0.0)
 }
 
 fn steady_state(case: &Case) -> Option<(f64, f64)> {
@@ -207,7 +212,9 @@ pub fn case_by_case(run: &Run) -> Option<Figure> {
     let timeline = Timeline::new(run);
     let mut panels = load_panels(&timeline);
     panels.insert(0, timeline.tail_ttft());
-    if run.cases.len() <= MANY_CASES || !panels.iter().any(Panel::has_values) {
+    panels.retain(shows_something);
+    let arms = run.arms();
+    if arms.len() <= MANY_CASES || panels.is_empty() {
         return None;
     }
     let peaks: Vec<_> = panels.iter().map(|panel| panel.values().fold(0.0, f64::max)).collect();
@@ -228,7 +235,7 @@ pub fn case_by_case(run: &Run) -> Option<Figure> {
         chart: Chart::Rows(RowChart {
             panels: panels.iter().map(|panel| (panel.title.clone(), panel.unit)).collect(),
             panels_share_a_scale: true,
-            rows: run.cases.iter().map(|case| by_case::row(case, marks(case))).collect(),
+            rows: arms.iter().map(|arm| by_case::row(arm.first, marks(arm.first))).collect(),
         }),
     })
 }

@@ -1,103 +1,78 @@
-//! Latency against throughput, along a matrix, a capacity search or the loads of result files.
+//! Latency against throughput, as the load rises.
 
-use std::collections::BTreeMap;
+use brixbench_model::display::capitalized;
+use brixbench_model::{Latency, Metric, Statistic, in_words};
 
-use brixbench_model::{Latency, Metric, Statistic, SweepPoint};
-
+use super::curves::{self, Curve, Stop};
 use super::tail_percentiles;
-use crate::chart::lines::{Axis, LineChart, Marker, Panel, Point, Series};
-use crate::chart::{Chart, Figure, Style};
+use crate::chart::lines::{Axis, LineChart, Panel, Point, Series};
+use crate::chart::{Chart, Figure};
 use crate::format;
-use crate::run::{Case, Run};
+use crate::run::Run;
 
 const THROUGHPUT: Metric = Metric::OutputThroughput;
-const LOAD_KEYS: [&str; 3] = ["request-rate", "max-concurrency", "concurrency"];
-
-/// The cases of one line, each with its load, in rising order.
-type Curve<'a> = Vec<(&'a str, &'a Case)>;
 
 pub fn figure(run: &Run) -> Option<Figure> {
-    let mut curves = BTreeMap::<_, Curve>::new();
-    for case in &run.cases {
-        if let Some((name, load)) = case.result.sweep.as_ref().and_then(place) {
-            curves.entry(format::natural_key(&name)).or_default().push((load, case));
-        }
-    }
-    // A sweep of guidellm begins with one request at a time.
-    let load = |text: &str| if text == "synchronous" { 0.0 } else { text.parse().unwrap_or(f64::INFINITY) };
-    for curve in curves.values_mut() {
-        curve.sort_by(|a, b| load(a.0).total_cmp(&load(b.0)));
-    }
-    let curves: Vec<_> = curves.into_iter().map(|((_, name), curve)| (name, curve)).collect();
+    let mut curves = curves::of(run);
+    curves.retain(|curve| curve.unit.is_some());
     let panels = [Latency::Ttft, Latency::Tpot, Latency::E2el].into_iter().map(|latency| panel(run, &curves, latency));
     let panels: Vec<_> = panels.filter(Panel::has_values).collect();
 
-    let cases = curves.iter().flat_map(|(_, curve)| curve).map(|(_, case)| case);
-    let absent: Vec<_> =
-        cases.filter(|case| case.metric(THROUGHPUT).is_none()).map(|case| case.label.as_str()).collect();
-    let mut note = String::from(
-        "Each point is a case, in its colour and labelled with its load. A cross failed, or missed the SLO of a search.",
-    );
+    let arms = || curves.iter().flat_map(|curve| &curve.stops).map(|stop| &stop.arm);
+    let is_absent = |arm: &&crate::arm::Arm| arm.metric(THROUGHPUT).is_none() && arm.failures() > 0;
+    let absent: Vec<_> = arms().filter(is_absent).map(|arm| arm.first.label.as_str()).collect();
+    let mut note = format!("A line is one configuration; further right and lower is better. {}", curves::key(&curves));
     if !absent.is_empty() {
         note += &format!(" Failed without a result: {}.", absent.join(", "));
     }
+    let reaches = 1.03 * arms().filter_map(|arm| arm.metric(THROUGHPUT)).fold(0.0, f64::max);
     (!panels.is_empty()).then(|| Figure {
         title: "Latency against throughput".into(),
         note,
         chart: Chart::Lines(LineChart {
-            axis: Axis::Linear { title: "Output throughput", unit: "tok/s", reaches: 0.0 },
+            axis: Axis::Linear { title: "Output throughput", unit: "tok/s", reaches },
             band: None,
             panels,
-            legend: curves.iter().enumerate().map(|(index, (name, _))| (name.clone(), Style::neutral(index))).collect(),
+            legend: curves.iter().map(|curve| (curve.name.clone(), curve.style)).collect(),
         }),
     })
 }
 
-/// The name of the point's line, and its load. `None` for a matrix that does not vary the load.
-fn place(point: &SweepPoint) -> Option<(String, &str)> {
-    let (load_key, load) = LOAD_KEYS.iter().find_map(|key| point.values.get_key_value(*key))?;
-    let others = point.values.iter().filter(|(key, _)| *key != load_key);
-    let others: String = others.map(|(key, value)| format!(", {key} {value}")).collect();
-    Some((format!("{}{others}, by {load_key}", point.case), load))
-}
-
-fn panel(run: &Run, curves: &[(String, Curve)], latency: Latency) -> Panel {
-    let cases = || curves.iter().flat_map(|(_, curve)| curve).map(|(_, case)| case);
+/// It shows the statistic that the cases bound, or else their highest percentile.
+fn panel(run: &Run, curves: &[Curve], latency: Latency) -> Panel {
+    let cases = || curves.iter().flat_map(|curve| &curve.stops).map(|stop| stop.arm.first);
     // Clients report different percentiles, and every line needs its points.
-    let all_report = |percent: &f64| {
-        let mut measured = cases().filter(|case| case.metric(latency.median()).is_some());
-        measured.all(|case| case.metric(Metric::Latency(Statistic::Percentile(*percent), latency)).is_some())
+    let all_report = |metric: &Metric| {
+        cases().filter(|case| case.metric(latency.median()).is_some()).all(|case| case.metric(*metric).is_some())
     };
-    let (statistic, name) = match tail_percentiles(run, latency).into_iter().rfind(all_report) {
-        Some(percent) => (Statistic::Percentile(percent), format!("p{percent}")),
-        None => (Statistic::Median, "Median".into()),
-    };
-    let point = |&(load, case): &(&str, &Case)| {
-        let marker = Marker {
-            label: load.into(),
-            style: case.style,
-            has_failed: case.has_failed() || case.result.metrics.misses_slo(),
+    let bounded = cases().flat_map(|case| case.result.expected_max.keys()).filter_map(|key| Metric::named(key));
+    let bounded = bounded.filter(|metric| matches!(metric, Metric::Latency(_, it) if *it == latency));
+    let tail = tail_percentiles(run, latency).into_iter().rev();
+    let tail = tail.map(|percent| Metric::Latency(Statistic::Percentile(percent), latency));
+    let metric = bounded.chain(tail).find(all_report).unwrap_or(latency.median());
+
+    let series = curves.iter().map(|curve| {
+        let point = |stop: &Stop| {
+            Some(Point {
+                x: stop.arm.metric(THROUGHPUT)?,
+                y: stop.arm.metric(metric),
+                marker: Some(curve.marker(stop)),
+            })
         };
-        Some(Point {
-            x: case.metric(THROUGHPUT)?,
-            y: case.metric(Metric::Latency(statistic, latency)),
-            marker: Some(marker),
-        })
-    };
-    let series = curves.iter().enumerate().map(|(index, (label, curve))| Series {
-        label: label.clone(),
-        style: Style::neutral(index),
-        points: curve.iter().filter_map(point).collect(),
-        emphasis: None,
+        let points = curve.stops.iter().filter_map(point).collect();
+        Series { label: curve.name.clone(), style: curve.style, points, emphasis: None }
     });
-    let mut limits: Vec<_> = cases().filter_map(|case| case.result.slo_ms.get(latency.name()).copied()).collect();
+    let limits = cases()
+        .flat_map(|case| [case.result.slo_ms.get(latency.name()), case.result.expected_max.get(&metric.to_string())]);
+    let mut limits: Vec<_> = limits.flatten().copied().collect();
     limits.sort_by(f64::total_cmp);
-    limits.dedup();
+    limits.dedup_by_key(|limit| format::number(*limit));
+    let title = in_words(&metric.to_string());
     Panel {
-        title: format!("{name} {}", latency.name().to_uppercase()),
+        title: if matches!(metric, Metric::Latency(Statistic::Percentile(_), _)) { title } else { capitalized(&title) },
         unit: "ms",
         remark: String::new(),
         series: series.collect(),
-        limits: limits.into_iter().map(|limit| (limit, format!("SLO {}", format::quantity(limit, "ms")))).collect(),
+        limits: limits.into_iter().map(|limit| (limit, format!("SLO {} ms", format::rough(limit)))).collect(),
     }
 }

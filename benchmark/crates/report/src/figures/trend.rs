@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use brixbench_model::{Latency, Metric};
 use jiff::Timestamp;
 
-use crate::chart::lines::{Axis, LineChart, Marker, Panel, Point, Series};
+use crate::chart::lines::{Axis, LineChart, Marker, Panel, Point, Series, Shape};
 use crate::chart::{Chart, Figure, Style};
 use crate::format;
 use crate::run::{Case, Run};
@@ -76,7 +76,7 @@ impl Trend {
                 let point = |(time, case): &(Timestamp, &Case)| Point {
                     x: time.as_second() as f64,
                     y: case.metric(key).filter(|_| !case.has_failed()),
-                    marker: case.has_failed().then(|| Marker { label: String::new(), style, has_failed: true }),
+                    marker: case.has_failed().then(|| Marker { label: String::new(), style, shape: Shape::Cross }),
                 };
                 Series { label: label.clone(), style, points: points.iter().map(point).collect(), emphasis: None }
             });

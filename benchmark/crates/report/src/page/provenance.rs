@@ -6,7 +6,7 @@ use brixbench_model::{CaseResult, Metadata, PodFacts};
 
 use super::Block;
 use crate::format;
-use crate::grid::{Cell, Grid, Tone};
+use crate::grid::{Cell, Grid};
 use crate::run::Run;
 
 /// How a case was set up, by aspect. Names of pods and nodes are left out, since they always differ.
@@ -60,11 +60,11 @@ fn setup(result: &CaseResult) -> BTreeMap<String, String> {
         .collect()
 }
 
-pub fn differences(run: &Run) -> Vec<Block> {
+pub fn differences(run: &Run) -> Option<Block> {
     let originals = run.cases.iter().map(|case| &case.result).filter(|result| !result.testcase.is_repeat());
     let setups: Vec<_> = originals.map(|result| (result.testcase.to_string(), setup(result))).collect();
     if setups.len() < 2 {
-        return Vec::new();
+        return None;
     }
     let mut rows = Vec::new();
     for aspect in setups.iter().flat_map(|(_, setup)| setup.keys()).collect::<BTreeSet<_>>() {
@@ -83,32 +83,13 @@ pub fn differences(run: &Run) -> Vec<Block> {
             }));
         }
     }
-    let among_cases = match rows.len() {
-        0 => Block::Text("Nothing that was recorded differs between the cases.".into()),
-        1..=30 => Block::Table(Grid::new(&["Aspect", "Value", "Cases"], rows)),
-        _ => Block::Folded("Among all cases".into(), Grid::new(&["Aspect", "Value", "Cases"], rows)),
-    };
-    Block::table_unless_empty(between_arms(run)).into_iter().chain([among_cases]).collect()
-}
-
-fn between_arms(run: &Run) -> Grid {
-    let rows = run.verdicts.iter().flat_map(|verdict| {
-        verdict.differences.iter().map(|difference| {
-            let effect = if difference.invalidates {
-                Cell::text("not comparable").toned(Tone::Bad)
-            } else {
-                Cell::text("allowed")
-            };
-            let texts = [&run.title(verdict), &difference.aspect, &difference.baseline, &difference.candidate];
-            texts.into_iter().map(Cell::text).chain([effect]).collect()
-        })
-    });
-    Grid::new(&["Comparison", "Aspect", "Baseline", "Candidate", "Effect"], rows)
+    let table = Block::table_unless_empty(Grid::new(&["Aspect", "Value", "Cases"], rows));
+    table.or_else(|| Some(Block::Text("Nothing that was recorded differs between the cases.".into())))
 }
 
 pub fn blocks(run: &Run) -> Vec<Block> {
     let of_run = run.metadata.as_ref().map(|metadata| Block::Table(fact_grid(run_facts(metadata))));
-    let of_cases = run.cases.iter().map(|case| {
+    let of_cases = run.cases_and_steps().map(|case| {
         let pods = case
             .result
             .provenance
@@ -122,7 +103,9 @@ pub fn blocks(run: &Run) -> Vec<Block> {
         let facts = setup(&case.result).into_iter().chain(pods).chain([("phases".into(), phases.join(", "))]);
         (case.label.clone(), fact_grid(facts))
     });
-    let of_cases = of_cases.filter(|(_, grid)| !grid.rows.is_empty()).map(|(label, grid)| Block::Folded(label, grid));
+    let of_cases = of_cases
+        .filter(|(_, grid)| !grid.rows.is_empty())
+        .map(|(label, grid)| Block::Folded(label, vec![Block::Table(grid)]));
     of_run.into_iter().chain(of_cases).collect()
 }
 

@@ -1,101 +1,97 @@
 //! A run's `report.html`.
 
 use anyhow::Result;
-use brixbench_model::{Metric, MetricVerdict, Verdict};
+use brixbench_model::Metric;
 
-use super::{Block, Page, provenance};
+use super::{Block, Page, comparison, provenance};
 use crate::chart::Drawing;
-use crate::conclusion::{self, Conclusion};
+use crate::conclusion::Conclusion;
 use crate::grid::{Cell, Grid, Tone};
 use crate::run::{Case, Run};
-use crate::{cases, format, traffic};
+use crate::{cases, cost, figures, traffic};
 
-pub fn html(run: &Run, drawings: Vec<Drawing>) -> Result<String> {
+const RANGES: &str = "A row with repeats shows their median, over their lowest and highest.";
+
+/// The answer comes first, then the evidence for it. All else is folded away.
+pub fn html(run: &Run, mut drawings: Vec<Drawing>) -> Result<String> {
     let metadata = run.metadata.as_ref();
     let subtitle = metadata.map(|metadata| [metadata.run_id.clone(), metadata.target.to_string()]).unwrap_or_default();
-    let command = metadata.map(|metadata| metadata.command.clone()).filter(|command| !command.is_empty());
-    let figures = drawings.into_iter().map(Block::Figure).chain(run.unreadable.iter().cloned().map(Block::Text));
-    let cost = run.summary.gpu_time().map(|time| Block::Text(format!("The run took {time}.")));
+    let mut figure = |name: &str| drawings.extract_if(.., |drawing| drawing.name == name).next().map(Block::Figure);
+    let table = Block::table_unless_empty;
+
+    let verdicts = [figure(figures::EXPLANATION), figure(figures::COMPARISONS)].into_iter().flatten();
+    let verdicts = verdicts.chain(comparison::blocks(&run.verdicts)).collect();
+    let steps = Block::folded_unless_empty("Each step of the searches", table(cases::steps(run)));
+    let load = [table(cost::grid(run)), figure(figures::FRONTIER), figure(figures::SWEEP), steps];
+    let has_repeats = run.cases.iter().any(|case| case.result.testcase.is_repeat());
+    let overview = [
+        table(cases::grid(run)),
+        has_repeats.then(|| Block::Text(RANGES.into())),
+        table(remarks(run)),
+        figure(figures::OVERVIEW),
+        run.summary.gpu_time().map(|time| Block::Text(format!("The run took {time}."))),
+    ];
+    let mut sections = vec![
+        ("Comparisons", verdicts),
+        ("Cases", overview.into_iter().flatten().collect()),
+        ("Load and cost", load.into_iter().flatten().collect()),
+        ("Classes", classes(run)),
+        ("Sessions", table(traffic::sessions(run)).into_iter().collect()),
+    ];
+    // A study of capacity or cost has its answer there.
+    if run.verdicts.is_empty() && !cost::findings(run).is_empty() {
+        sections.swap(1, 2);
+    }
+    let folded = drawings.into_iter().map(|drawing| Block::Folded(drawing.title.clone(), vec![Block::Figure(drawing)]));
+    sections.push(("More figures", folded.chain(run.unreadable.iter().cloned().map(Block::Text)).collect()));
+    sections.push(("Details", details(run)));
     let page = Page {
         title: run.name().into(),
         subtitle: subtitle.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" · "),
         simulation_notice: run.simulation_notice(),
         conclusion: Some(Conclusion::of(run)),
-        sections: vec![
-            ("Comparisons", run.verdicts.iter().flat_map(comparison).collect()),
-            (
-                "Cases",
-                [cases::grid(&run.summary), remarks(run)]
-                    .into_iter()
-                    .filter_map(Block::table_unless_empty)
-                    .chain(cost)
-                    .collect(),
-            ),
-            ("Classes", classes(run)),
-            ("Sessions", Block::table_unless_empty(traffic::sessions(&run.summary)).into_iter().collect()),
-            ("Figures", figures.collect()),
-            ("What differed", provenance::differences(run)),
-            ("Errors by class", vec![errors(run)]),
-            ("Provenance", provenance::blocks(run)),
-            ("Repeat this run", command.into_iter().map(Block::Code).collect()),
-        ],
+        sections,
     };
     page.html()
 }
 
-fn comparison(verdict: &Verdict) -> Vec<Block> {
-    let Verdict { name, baseline, candidate, .. } = verdict;
-    let pairs = format::count(verdict.pairs, "pair");
-    let row = |metric: &MetricVerdict| {
-        let value = |value| Cell::shown(value, |value| format::quantity(value, &metric.unit));
-        let percent = |percent| Cell::shown(percent, format::signed_percent);
-        vec![
-            Cell::text(&metric.metric),
-            Cell::text(metric.outcome).toned(conclusion::tone(metric.outcome)),
-            value(metric.baseline),
-            value(metric.candidate),
-            percent(metric.change_pct),
-            percent(metric.lower_pct),
-            percent(metric.upper_pct),
-            Cell::shown(Some(metric.threshold_pct), |threshold| format!("{threshold}%")),
-            Cell::text(&metric.reason),
-        ]
-    };
-    let columns = ["Metric", "Outcome", "Baseline", "Candidate", "Change", "Lower", "Upper", "Threshold", "Why"];
-    let heading = Block::Text(format!("{name}: {candidate} against the baseline {baseline}, in {pairs} of runs."));
-    let table = Block::table_unless_empty(Grid::new(&columns, verdict.metrics.iter().map(row)));
-    let warning = |text: &String| vec![Cell::text("warning").toned(Tone::Unsure), Cell::text(text)];
-    let warnings = Block::table_unless_empty(Grid::new(&["Kind", "Message"], verdict.warnings.iter().map(warning)));
-    let notes = verdict.notes.iter().cloned().map(Block::Text);
-    std::iter::once(heading).chain(table).chain(warnings).chain(notes).collect()
+fn details(run: &Run) -> Vec<Block> {
+    let errors = Grid::new(&["Case", "Class", "Requests", "Messages"], run.cases_and_steps().flat_map(error_rows));
+    let command = run.metadata.iter().map(|metadata| metadata.command.clone()).filter(|command| !command.is_empty());
+    let all = [
+        Block::folded_unless_empty(
+            "The engines' own figures, as means",
+            Block::table_unless_empty(cases::engines(run)),
+        ),
+        Block::folded_unless_empty("Failed requests, by kind", Block::table_unless_empty(errors)),
+        Block::folded_unless_empty("What differed between the cases", provenance::differences(run)),
+        Block::folded_unless_empty("What ran", provenance::blocks(run)),
+        Block::folded_unless_empty("Repeat this run", command.map(Block::Code)),
+    ];
+    all.into_iter().flatten().collect()
 }
 
 fn classes(run: &Run) -> Vec<Block> {
     const NOTE: &str = "What each class does to the others. A class is busy while over half of its peak number of \
                         requests are in flight. Classes that peak together share the blame; to be sure, compare \
                         with a case that switches one off.";
-    let interference = Block::table_unless_empty(traffic::interference(&run.summary));
+    let interference = Block::table_unless_empty(traffic::interference(run));
     let explained = interference.into_iter().flat_map(|table| [Block::Text(NOTE.into()), table]);
-    Block::table_unless_empty(traffic::classes(&run.summary)).into_iter().chain(explained).collect()
+    Block::table_unless_empty(traffic::classes(run)).into_iter().chain(explained).collect()
 }
 
 fn remarks(run: &Run) -> Grid {
     let mut rows = Vec::new();
-    for Case { result, .. } in &run.cases {
+    // A step's misses are in the table of steps, and its failure is its search's.
+    for case @ Case { result, .. } in &run.cases {
         let row =
             |kind, tone, text: &str| vec![Cell::text(&result.testcase), Cell::text(kind).toned(tone), Cell::text(text)];
-        if result.has_failed() {
-            rows.push(row("failure", Tone::Bad, cases::failure_reason(result)));
+        if case.has_failed() {
+            rows.push(row("failure", Tone::Bad, case.failure_reason()));
         }
         rows.extend(result.warnings.iter().map(|warning| row("warning", Tone::Unsure, warning)));
     }
     Grid::new(&["Case", "Kind", "Message"], rows)
-}
-
-fn errors(run: &Run) -> Block {
-    let rows = run.cases.iter().flat_map(error_rows);
-    let table = Block::table_unless_empty(Grid::new(&["Case", "Class", "Requests", "Messages"], rows));
-    table.unwrap_or_else(|| Block::Text("No failed request was recorded.".into()))
 }
 
 fn error_rows(case: &Case) -> Vec<Vec<Cell>> {

@@ -171,6 +171,10 @@ impl<'a> Group<'a> {
             tensor_parallel: number(&["--tensor-parallel-size", "-tp", "--tp", "--tp-size"]).unwrap_or(1),
             max_batch: number(&["--max-num-seqs", "--max-running-requests", "--max-batch-size"]),
             prefix_caching: !command.has(&["--no-enable-prefix-caching", "--disable-radix-cache"]),
+            kv_cache_tokens: number(&["--max-total-tokens"]).map(u64::from).or_else(|| {
+                let block_tokens = number(&["--block-size"]).unwrap_or(16);
+                Some(u64::from(number(&["--num-gpu-blocks-override"])?) * u64::from(block_tokens))
+            }),
             kv_backend: command.kv_backend(),
             simulated_slowdown: slowdown.unwrap_or(1.0),
             ..Role::new(self.name, stage, replicas)

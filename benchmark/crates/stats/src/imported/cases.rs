@@ -97,6 +97,8 @@ fn case(
     }
     result.provenance.workload = load.settings().map(|(name, value)| (name.clone(), value.as_str().into())).collect();
     result.provenance.stack.insert("file".into(), result.testcase.to_string());
+    // A file of several results has a line after its name, and so is no path.
+    result.result_path = Some(PathBuf::from(result.testcase.to_string())).filter(|path| path.is_file());
     result.sweep = (!point.is_empty()).then(|| SweepPoint { case: series.into(), values: point });
     result.repeat_of = key.is_repeat().then(|| key.case.clone());
     result.testcase = key;

@@ -4,9 +4,10 @@ use std::ops::RangeInclusive;
 
 use brixbench_model::Outcome;
 use statrs::distribution::{ContinuousCDF, StudentsT};
+use statrs::statistics::Statistics;
 
 /// The chance that a bound is wrong, over all looks together.
-const RISK: f64 = 0.05;
+pub(super) const RISK: f64 = 0.05;
 pub(super) const MAX_REPEATS: usize = 1000;
 
 pub(super) struct Test {
@@ -27,6 +28,13 @@ pub(super) struct Estimate {
     /// Better than no change, beyond what chance gives to any of the family.
     pub is_better: bool,
     deviation: f64,
+}
+
+/// The one-sided bounds on a mean, each at that risk. `None` for one value.
+pub(super) fn around_mean(values: &[f64], risk: f64) -> Option<(f64, f64)> {
+    let student = StudentsT::new(0.0, 1.0, values.len() as f64 - 1.0).ok()?;
+    let margin = student.inverse_cdf(1.0 - risk) * values.std_dev() / (values.len() as f64).sqrt();
+    Some((values.mean() - margin, values.mean() + margin))
 }
 
 impl Test {

@@ -7,8 +7,13 @@ use super::bounds::{MAX_REPEATS, Test};
 use super::{Arm, Comparison};
 
 /// Metrics that mean something else under other goodput limits.
-const UNDER_LIMITS: [Metric; 4] =
-    [Metric::RequestGoodput, Metric::RequestGoodputFromSchedule, Metric::SloAttainment, Metric::CapacityRequestRate];
+const UNDER_LIMITS: [Metric; 5] = [
+    Metric::CapacityConcurrency,
+    Metric::RequestGoodput,
+    Metric::RequestGoodputFromSchedule,
+    Metric::SloAttainment,
+    Metric::CapacityRequestRate,
+];
 /// Keeps a change of exactly the threshold from failing through rounding.
 const SLACK_PCT: f64 = 1e-9;
 
@@ -107,7 +112,9 @@ impl Gate {
     }
 
     fn values(&self, arm: &Arm) -> Result<Vec<f64>, String> {
-        let is_time = matches!(self.known.map(Metric::unit), Some(Unit::Milliseconds | Unit::Seconds));
+        let is_time = matches!(self.known.map(Metric::unit), Some(Unit::Milliseconds | Unit::Seconds))
+            // An idle engine may well have no queue at all.
+            && self.known != Some(Metric::ServerMeanQueueMs);
         let values = arm.runs.iter().map(|run| match run.metrics.named(&self.metric) {
             None => Err(format!("has no value in {}", run.testcase)),
             Some(value) if value < 0.0 || (value == 0.0 && is_time) => {

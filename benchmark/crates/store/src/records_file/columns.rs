@@ -38,10 +38,13 @@ fn columns(records: &[Record]) -> Result<Vec<(&'static str, ArrayRef)>> {
 
     let gaps = UInt32Builder::with_capacity(records.iter().map(|record| record.itl_us.len()).sum());
     let mut itl = ListBuilder::with_capacity(gaps, records.len());
+    let mut heard = ListBuilder::new(UInt32Builder::new());
     let mut headers = MapBuilder::new(None, StringBuilder::new(), StringBuilder::new());
     for record in records {
         itl.values().append_slice(&record.itl_us);
         itl.append(true);
+        heard.values().append_slice(&record.code_words_heard);
+        heard.append(true);
         for (name, value) in &record.headers {
             headers.keys().append_value(name);
             headers.values().append_value(value);
@@ -86,6 +89,11 @@ fn columns(records: &[Record]) -> Result<Vec<(&'static str, ArrayRef)>> {
         ("session_requests", count(|r| r.session_requests)),
         ("hashed_tokens", count(|r| r.hashed_tokens)),
         ("ideal_cached_tokens", count(|r| r.ideal_cached_tokens)),
+        ("prompt_key", number::<UInt64Type>(records, |r| r.prompt_key)),
+        ("shared_key", number::<UInt64Type>(records, |r| r.shared_key)),
+        ("shared_tokens", count(|r| r.shared_tokens)),
+        ("code_word", count(|r| r.code_word)),
+        ("code_words_heard", Arc::new(heard.finish())),
     ])
 }
 
@@ -127,6 +135,10 @@ pub fn decode(batch: &RecordBatch) -> Result<Vec<Record>> {
     rows.optional::<UInt32Type>("session_requests", |r| &mut r.session_requests);
     rows.optional::<UInt32Type>("hashed_tokens", |r| &mut r.hashed_tokens);
     rows.optional::<UInt32Type>("ideal_cached_tokens", |r| &mut r.ideal_cached_tokens);
+    rows.optional::<UInt64Type>("prompt_key", |r| &mut r.prompt_key);
+    rows.optional::<UInt64Type>("shared_key", |r| &mut r.shared_key);
+    rows.optional::<UInt32Type>("shared_tokens", |r| &mut r.shared_tokens);
+    rows.optional::<UInt32Type>("code_word", |r| &mut r.code_word);
 
     let strings = |name| column(batch, name).map(|array| array.as_string::<i32>());
     let (phase, finish_reason, text) = (strings("phase")?, strings("finish_reason")?, strings("text")?);
@@ -135,6 +147,7 @@ pub fn decode(batch: &RecordBatch) -> Result<Vec<Record>> {
     let estimated = column(batch, "tokens_estimated")?.as_boolean();
     let itl = column(batch, "itl_us")?.as_list::<i32>();
     let gaps = itl.values().as_primitive::<UInt32Type>().values();
+    let heard = batch.column_by_name("code_words_heard").map(|array| array.as_list::<i32>());
     let headers = column(batch, "headers")?.as_map();
     let (names, values) = (headers.keys().as_string::<i32>(), headers.values().as_string::<i32>());
 
@@ -144,6 +157,10 @@ pub fn decode(batch: &RecordBatch) -> Result<Vec<Record>> {
         record.phase = RequestPhase::deserialize(StrDeserializer::<Error>::new(phase.value(row)))?;
         record.tokens_estimated = estimated.value(row);
         record.itl_us = gaps[span(itl.value_offsets())].to_vec();
+        if let Some(heard) = heard {
+            let words = heard.values().as_primitive::<UInt32Type>().values();
+            record.code_words_heard = words[span(heard.value_offsets())].to_vec();
+        }
         record.finish_reason = owned(finish_reason);
         record.failure = owned(error_class).map(|class| Failure {
             class: FailureClass::deserialize(StrDeserializer::<Error>::new(&class)).unwrap_or(FailureClass::Unknown),

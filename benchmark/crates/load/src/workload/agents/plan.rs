@@ -12,7 +12,7 @@ use super::chains::{self, EPSILON_S};
 use super::timeline::Timeline;
 use super::weka::{Request, Scope, Trace};
 use crate::clock;
-use crate::session::{Chain, Cue, Due, Moment, Prompt, Reuse, Turn};
+use crate::session::{Chain, Cue, Due, Lineage, Moment, Prompt, Reuse, Shared, Turn, prompt_key};
 
 /// How many earlier requests are searched for those that one must wait for.
 const MAX_LOOK_BACK: usize = 1024;
@@ -36,6 +36,8 @@ struct PlannedTurn {
     input: u32,
     output: u32,
     reuse: Reuse,
+    /// The chain and the turn that had the cached part before.
+    source: Option<(u32, u32)>,
     due: Due,
 }
 
@@ -96,12 +98,12 @@ impl Plan {
         self.chains.iter().map(|chain| chain.turns.len() - chain.past(joined_s)).sum()
     }
 
-    pub fn replay(&self, share: Option<f64>, pen: &Arc<Pen>) -> Vec<Chain> {
+    pub fn replay(&self, id: u64, share: Option<f64>, pen: &Arc<Pen>) -> Vec<Chain> {
         let joined_s = self.joined_s(share);
         let is_past = |cue: &Cue| (cue.turn as usize) < self.chains[cue.chain as usize].past(joined_s);
         let replay = |(position, chain): (usize, &PlannedChain)| {
             let past = chain.past(joined_s);
-            let mut turns: Vec<_> = (past..chain.turns.len()).map(|turn| chain.turn(turn, pen)).collect();
+            let mut turns: Vec<_> = (past..chain.turns.len()).map(|turn| chain.turn(id, position, turn, pen)).collect();
             // Its first cue is the turn that starts it. With that over, it keeps its recorded distance from the join.
             if let Some(first) =
                 turns.first_mut().filter(|first| past > 0 || first.due.cues.first().is_some_and(is_past))
@@ -114,11 +116,15 @@ impl Plan {
     }
 
     /// Of each chain that is under way when the session is joined, the last turn before that, for one token.
-    pub fn primer(&self, share: Option<f64>, pen: &Arc<Pen>) -> Vec<Chain> {
+    pub fn primer(&self, id: u64, share: Option<f64>, pen: &Arc<Pen>) -> Vec<Chain> {
         let joined_s = self.joined_s(share);
         let primer = |(position, chain): (usize, &PlannedChain)| {
             let last = chain.past(joined_s).checked_sub(1).filter(|last| last + 1 < chain.turns.len());
-            let turn = last.map(|last| Turn { max_tokens: Some(1), due: Due::default(), ..chain.turn(last, pen) });
+            let turn = last.map(|last| Turn {
+                max_tokens: Some(1),
+                due: Due::default(),
+                ..chain.turn(id, position, last, pen)
+            });
             let first_turn = last.unwrap_or(0) as u32;
             Chain { parent: (position > 0).then_some(0), first_turn, turns: turn.into_iter().collect() }
         };
@@ -152,7 +158,7 @@ impl Plan {
                 let think_s = last_end_s.replace(end_s).map_or(0.0, |last_end_s| (start_s - last_end_s).max(0.0));
                 let due = Due { think_ns: clock::from_seconds(think_s), ..Due::default() };
                 let reuse = Reuse { hashed_tokens: 0, cached_tokens: 0 };
-                PlannedTurn { start_s, end_s, input: request.input, output: request.output, reuse, due }
+                PlannedTurn { start_s, end_s, input: request.input, output: request.output, reuse, source: None, due }
             };
             self.chains.push(PlannedChain { script: Arc::new(script), turns: members.iter().map(plan).collect() });
         }
@@ -210,13 +216,17 @@ impl Plan {
 
     /// What one endless cache would hold of each prompt: the blocks, from its first on, that the session had before.
     fn count_reuse(&mut self, block_tokens: u32, blocks: u32) {
-        let mut all: Vec<_> =
-            self.chains.iter_mut().flat_map(|chain| chain.turns.iter_mut().zip(chain.script.steps())).collect();
-        all.sort_by(|(a, _), (b, _)| a.start_s.total_cmp(&b.start_s));
-        let mut is_seen = vec![false; blocks as usize];
-        for (turn, step) in all {
-            let seen = step.fresh.iter().take_while(|block| is_seen[**block as usize]).count();
-            step.fresh.iter().for_each(|block| is_seen[*block as usize] = true);
+        let mut all = Vec::new();
+        for (chain, PlannedChain { script, turns }) in (0..).zip(&mut self.chains) {
+            all.extend((0_u32..).map(|turn| (chain, turn)).zip(turns.iter_mut().zip(script.steps())));
+        }
+        all.sort_by(|(_, (a, _)), (_, (b, _))| a.start_s.total_cmp(&b.start_s));
+        let mut first_in = vec![None; blocks as usize];
+        for (place @ (chain, position), (turn, step)) in all {
+            let owners = step.fresh.iter().map_while(|block| first_in[*block as usize]);
+            let (seen, owner) = owners.fold((0, None), |(seen, _), owner| (seen + 1, Some(owner)));
+            turn.source = owner.or(position.checked_sub(1).filter(|_| step.kept > 0).map(|last| (chain, last)));
+            step.fresh.iter().for_each(|block| _ = first_in[*block as usize].get_or_insert(place));
             let tokens = |fresh: usize| (step.kept + fresh as u32) * block_tokens;
             turn.reuse = Reuse { hashed_tokens: tokens(step.fresh.len()), cached_tokens: tokens(seen) };
         }
@@ -233,9 +243,15 @@ impl PlannedChain {
         self.turns.partition_point(|turn| turn.start_s < time_s)
     }
 
-    fn turn(&self, turn: usize, pen: &Arc<Pen>) -> Turn {
+    fn turn(&self, id: u64, chain: usize, turn: usize, pen: &Arc<Pen>) -> Turn {
         let planned = &self.turns[turn];
+        let shared = planned.source.map_or(Shared::Nothing, |(chain, turn)| Shared::Prefix {
+            key: prompt_key(id, chain as usize, turn as usize),
+            tokens: planned.reuse.cached_tokens,
+        });
         Turn {
+            lineage: Some(Lineage { key: prompt_key(id, chain, turn), shared }),
+            code_word: None,
             prompt: Prompt::Blocks(BlockPrompt { script: self.script.clone(), turn, pen: pen.clone() }),
             tokens: planned.input,
             max_tokens: Some(planned.output),

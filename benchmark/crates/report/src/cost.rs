@@ -1,0 +1,104 @@
+//! Capacity and cost: their table, and the sentence that names the cheapest case.
+
+use brixbench_model::{Metric, split_class};
+
+use crate::arm::Arm;
+use crate::cases::{self, Column};
+use crate::format::rough;
+use crate::grid::{Cell, Grid, Tone};
+use crate::run::{Case, Run};
+
+const COLUMNS: [Column; 8] = [
+    Column::Number(Metric::CapacityRequestRate, "Capacity req/s"),
+    Column::Number(Metric::CapacityConcurrency, "Capacity at once"),
+    Column::Number(Metric::Gpus, "GPUs"),
+    Column::Number(Metric::OutputThroughputPerGpu, "Out tok/s per GPU"),
+    Column::Number(Metric::TotalTokenThroughputPerGpu, "All tok/s per GPU"),
+    Column::Number(Metric::OutputTokensPerSPerUser, "Tok/s per user"),
+    Column::Number(Metric::CostPerMillionOutputTokens, "$ per million output tokens"),
+    Column::Number(Metric::CostPerMillionTokens, "$ per million tokens"),
+];
+/// What a search asks for unless it is told otherwise.
+const ATTAINMENT: f64 = 0.99;
+/// The options that say how much is sent, and not what.
+const AMOUNTS: [&str; 7] =
+    ["request-rate", "max-concurrency", "num-prompts", "duration", "burstiness", "seed", "num-warmups"];
+
+/// It has no rows where no case has a capacity or a count of GPUs.
+pub fn grid(run: &Run) -> Grid {
+    let mut arms = run.arms();
+    arms.retain(|arm| arm.metric(Metric::Gpus).is_some() || capacity(arm.first).is_some());
+    let slo = |arm: &Arm| match meets_slo(arm) {
+        Some(true) => Cell::text("met").toned(Tone::Good),
+        Some(false) => Cell::text("missed").toned(Tone::Unsure),
+        None => Cell::text("none set"),
+    };
+    let has_slo = arms.iter().any(|arm| meets_slo(arm).is_some());
+    cases::of_arms(&arms, &COLUMNS, has_slo.then_some(("SLO", slo)))
+}
+
+/// Which case is the cheapest, and then what each search found. Whole sentences.
+pub fn findings(run: &Run) -> Vec<String> {
+    let searches =
+        run.cases.iter().filter_map(|case| Some(format!("{} meets its SLO up to {}.", case.label, capacity(case)?)));
+    cheapest(run).into_iter().chain(searches).collect()
+}
+
+/// `None` where the case has no SLO: no goodput limit, no expected maximum of a latency and no search.
+pub fn meets_slo(arm: &Arm) -> Option<bool> {
+    let result = &arm.first.result;
+    if capacity(arm.first).is_some() || result.testcase.is_step() {
+        return Some(arm.failures() == 0 && !result.metrics.misses_slo());
+    }
+    let attainment = arm.metric(Metric::SloAttainment);
+    let has_slo = attainment.is_some() || result.expected_max.keys().any(|key| key.ends_with("_ms"));
+    has_slo.then(|| arm.failures() == 0 && attainment.is_none_or(|share| share >= ATTAINMENT))
+}
+
+fn capacity(case: &Case) -> Option<String> {
+    let rate = case.metric(Metric::CapacityRequestRate).map(|rate| format!("{} requests a second", rough(rate)));
+    rate.or_else(|| Some(format!("{} requests at once", case.metric(Metric::CapacityConcurrency)?)))
+}
+
+/// By price where all have one, or else by what each GPU delivers.
+fn cheapest(run: &Run) -> Option<String> {
+    let mut arms = run.arms();
+    arms.retain(|arm| arm.metric(Metric::OutputThroughputPerGpu).is_some() && !arm.first.is_running);
+    let all_have = |metric: Metric| arms.iter().all(|arm| arm.metric(metric).is_some());
+    let (is_priced, has_slo) =
+        (all_have(Metric::CostPerMillionOutputTokens), arms.iter().any(|it| meets_slo(it).is_some()));
+    // Arms that are only compared under one load deliver the same, give or take noise.
+    let counts_differ = arms.array_windows().any(|[a, b]| a.metric(Metric::Gpus) != b.metric(Metric::Gpus));
+    if arms.len() < 2 || !(is_priced || (has_slo && counts_differ)) {
+        return None;
+    }
+    if arms.array_windows().any(|[a, b]| !is_same_task(a.first, b.first)) {
+        return Some("No case is named the cheapest, since they differ in their prompts or their SLO.".into());
+    }
+    let expense = |arm: &Arm| match is_priced {
+        true => arm.metric(Metric::CostPerMillionOutputTokens).unwrap_or(f64::INFINITY),
+        false => -arm.metric(Metric::OutputThroughputPerGpu).unwrap_or(0.0),
+    };
+    arms.retain(|arm| arm.failures() == 0 && (!has_slo || meets_slo(arm) == Some(true)));
+    arms.sort_by(|a, b| expense(a).total_cmp(&expense(b)));
+    let Some(best) = arms.first() else { return has_slo.then(|| "No case meets the SLO.".into()) };
+    let amount = |arm: &Arm| format!("{}{}", if is_priced { "$" } else { "" }, rough(expense(arm).abs()));
+    let unit = if is_priced { "for a million output tokens" } else { "output tokens a second per GPU" };
+    let rank = match (has_slo, arms.len()) {
+        (false, _) => "is the cheapest, with no SLO set",
+        (true, 1) => "is the only case that meets the SLO",
+        (true, _) => "is the cheapest that meets the SLO",
+    };
+    let next = arms.get(1).map(|next| format!(", against {} for {}", amount(next), next.first.label));
+    Some(format!("{} {rank}: {} {unit}{}.", best.first.label, amount(best), next.unwrap_or_default()))
+}
+
+fn is_same_task(a: &Case, b: &Case) -> bool {
+    let prompts = |case: &Case| {
+        let mut workload = case.result.provenance.workload.clone();
+        workload.retain(|flag, _| !AMOUNTS.contains(&split_class(flag).1));
+        workload
+    };
+    let slo = |case: &'_ Case| (case.result.simulated, case.result.slo_ms.clone(), case.result.expected_max.clone());
+    prompts(a) == prompts(b) && slo(a) == slo(b)
+}

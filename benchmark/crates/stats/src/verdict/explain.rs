@@ -1,0 +1,130 @@
+//! Why a candidate differs from its baseline: which latency moved, in which part, and what the cache had to do with it.
+
+mod sentences;
+mod split;
+
+use brixbench_model::{
+    Arms, CacheUse, CaseResult, Cause, Difference, Explanation, Latency, Metric, MetricVerdict, Outcome, Part, Split,
+};
+
+use self::split::Parts;
+
+/// The cache counts as having changed once its share moves this far.
+const LEAST_CACHE_MOVE: f64 = 0.02;
+/// It explains time outside prefill only where the tokens left to compute change by this factor, since a longer queue
+/// can itself cost some hits.
+const LEAST_WORK_FACTOR: f64 = 1.25;
+
+/// They pair by position.
+type Runs<'a> = Arms<&'a [CaseResult]>;
+
+pub(super) fn explain(runs: Runs, gates: &[MetricVerdict], differences: &[Difference]) -> Explanation {
+    // Cache misses of a minority of the requests leave every median as it was.
+    let ungated =
+        || Split::LATENCIES.into_iter().find(|it| Parts::of(runs, *it).is_some_and(|parts| parts.stands_out()));
+    let subject =
+        moved_gate(runs, gates).map(|(latency, gate)| (latency, Some(gate))).or_else(|| Some((ungated()?, None)));
+    let mut latencies = Split::LATENCIES;
+    latencies.sort_by_key(|latency| subject.is_some_and(|(subject, _)| subject != *latency));
+    let mut explanation = Explanation {
+        latencies: latencies.into_iter().filter_map(|latency| Some(Parts::of(runs, latency)?.split())).collect(),
+        cache: runs.both(cache_use),
+        busiest_pod_share: runs.both(busiest_pod_share).filter(|share| share.baseline.min(share.candidate) < 1.0),
+        ..Explanation::default()
+    };
+    let Some((latency, gate)) = subject else {
+        explanation.sentences.push(sentences::nothing_moved(gates));
+        return explanation;
+    };
+    let parts = Parts::of(runs, latency).filter(|parts| gate.is_none_or(|gate| parts.went_the_way_of(gate)));
+    let leading = parts.as_ref().and_then(Parts::leading);
+    let by_cache = parts.as_ref().and_then(|parts| cache_cause(runs, parts, leading, explanation.cache?));
+    explanation.cause = by_cache.or(leading.filter(|part| *part != Part::Unknown).map(Cause::Time));
+    explanation.sentences = match (parts, gate) {
+        (Some(parts), _) => sentences::of_split(&parts.split(), gate, leading, &explanation, differences),
+        (None, Some(gate)) => sentences::of_gate_alone(gate, &explanation, differences),
+        (None, None) => vec![sentences::nothing_moved(gates)],
+    };
+    explanation
+}
+
+/// The gate to explain, and its latency: a regression before a gain, and of TTFT and TPOT that which cost more time.
+fn moved_gate<'a>(runs: Runs, gates: &'a [MetricVerdict]) -> Option<(Latency, &'a MetricVerdict)> {
+    let rise = |latency: Latency| runs.both(|arm| mean(arm, |run| run.metric(latency.mean()))).map_or(0.0, Arms::rise);
+    let weight = |(latency, gate): &(Latency, &MetricVerdict)| {
+        let ms = match latency {
+            Latency::Ttft => rise(Latency::Ttft).abs(),
+            Latency::Tpot => (rise(Latency::E2el) - rise(Latency::Ttft)).abs(),
+            _ => 0.0,
+        };
+        (gate.outcome == Outcome::Regression, ms)
+    };
+    let moved = gates.iter().filter(|gate| gate.has_moved()).map(|gate| (latency_behind(&gate.metric), gate));
+    moved.reduce(|best, next| if weight(&next) > weight(&best) { next } else { best })
+}
+
+fn latency_behind(key: &str) -> Latency {
+    match Metric::of_key(key) {
+        Ok(
+            Metric::Latency(_, Latency::Ttft | Latency::TtftFromSchedule | Latency::FirstChunk | Latency::FirstAnswer)
+            | Metric::CachedTokenShare
+            | Metric::ServerCachedTokenShare
+            | Metric::ServerMeanTtftMs
+            | Metric::ServerMeanQueueMs
+            | Metric::ServerMeanPrefillMs
+            | Metric::ServerMeanKvTransferMs,
+        ) => Latency::Ttft,
+        Ok(Metric::Latency(_, Latency::Tpot | Latency::Itl) | Metric::ServerMeanDecodeMs) => Latency::Tpot,
+        _ => Latency::E2el,
+    }
+}
+
+/// `None` unless every run has the figure.
+fn mean(runs: &[CaseResult], figure: impl Fn(&CaseResult) -> Option<f64>) -> Option<f64> {
+    Some(runs.iter().map(figure).sum::<Option<f64>>()? / runs.len() as f64)
+}
+
+/// A real cache may hold more than the prompts alone account for, such as its own replies. So each kind of miss takes
+/// at most what the kinds before it have left.
+fn cache_use(runs: &[CaseResult]) -> Option<CacheUse> {
+    let cached = mean(runs, |run| run.metrics.cached_share())?;
+    let share = |metric: Metric| mean(runs, |run| run.metric(metric));
+    let unavoidable = share(Metric::CacheMissUnavoidableShare).map(|share| share.min(1.0 - cached));
+    let avoidable = unavoidable.map(|unavoidable| 1.0 - cached - unavoidable);
+    let wrong_pod = avoidable.zip(share(Metric::CacheMissWrongPodShare)).map(|(left, share)| share.min(left));
+    let evicted = avoidable.zip(wrong_pod).map(|(left, wrong_pod)| left - wrong_pod);
+    Some(CacheUse { cached, unavoidable, wrong_pod, evicted })
+}
+
+fn busiest_pod_share(runs: &[CaseResult]) -> Option<f64> {
+    mean(runs, |run| {
+        let counts = || run.provenance.requests_per_pod.values();
+        Some(*counts().max().filter(|most| **most > 0)? as f64 / counts().sum::<u64>() as f64)
+    })
+}
+
+/// The cache is the cause where every pair's misses went the latency's way, and the time went where misses cost it.
+fn cache_cause(runs: Runs, parts: &Parts, leading: Option<Part>, cache: Arms<CacheUse>) -> Option<Cause> {
+    let way = parts.split().change.points.signum();
+    let missed = cache.map(|cache| 1.0 - cache.cached);
+    let mut pairs = runs.baseline.iter().zip(runs.candidate);
+    let is_steady = pairs.all(|(old, new)| {
+        old.metrics.cached_share().zip(new.metrics.cached_share()).is_some_and(|(old, new)| way * (old - new) > 0.0)
+    });
+    let is_much_work = (missed.candidate / missed.baseline).ln().abs() >= LEAST_WORK_FACTOR.ln();
+    let fits = match leading {
+        Some(Part::Prefill) => true,
+        Some(Part::KvTransfer | Part::Outside) => false,
+        _ => is_much_work && parts.points_of(Part::Prefill).is_none_or(|points| way * points > 0.0),
+    };
+    if !(is_steady && fits && way * missed.rise() >= LEAST_CACHE_MOVE) {
+        return None;
+    }
+    let explains =
+        |kind: fn(CacheUse) -> Option<f64>| cache.both(kind).is_some_and(|it| it.rise() / missed.rise() > 0.5);
+    Some(match (explains(|cache| cache.wrong_pod), explains(|cache| cache.evicted)) {
+        (true, _) => Cause::Routing,
+        (_, true) => Cause::Eviction,
+        _ => Cause::Cache,
+    })
+}

@@ -1,0 +1,159 @@
+//! An explanation in plain words.
+
+use brixbench_model::display::{self, capitalized, share, size};
+use brixbench_model::{
+    Arms, CacheUse, Cause, Difference, Explanation, MetricVerdict, Outcome, Part, Split, in_words, split_class,
+};
+
+/// A longer value, such as a digest or a JSON flag, is left to the table of differences.
+const MAX_VALUE_CHARS: usize = 40;
+const MOST_NAMED: usize = 2;
+/// A change of the busiest pod's share that is worth a sentence.
+const LEAST_IMBALANCE: f64 = 0.1;
+
+pub fn nothing_moved(gates: &[MetricVerdict]) -> String {
+    if gates.iter().any(|gate| gate.outcome == Outcome::Inconclusive) {
+        "No change stands out from the runs' noise, so no cause is named.".into()
+    } else {
+        "No compared figure changed by enough to have a cause.".into()
+    }
+}
+
+/// Where no mean moved with the gate.
+pub fn of_gate_alone(gate: &MetricVerdict, explanation: &Explanation, differences: &[Difference]) -> Vec<String> {
+    let why = match explanation.latencies.first() {
+        Some(split) => format!("The {} did not move with it, so its parts name no cause.", in_words(&split.metric)),
+        None => "The results hold no mean latency, so nothing shows why.".into(),
+    };
+    vec![format!("{}{}.", moved(&gate.metric, gate.change_pct), after(differences)), why]
+}
+
+pub fn of_split(
+    split: &Split,
+    gate: Option<&MetricVerdict>,
+    leading: Option<Part>,
+    explanation: &Explanation,
+    differences: &[Difference],
+) -> Vec<String> {
+    let after = after(differences);
+    let scope = if gate.is_some_and(|gate| split_class(&gate.metric).0.is_some()) { " over all classes" } else { "" };
+    let whole = moved(&split.metric, Some(split.change.points)) + scope;
+    let part = split.parts.iter().find(|it| Some(it.part) == leading && it.part != Part::Unknown);
+    let place = part.map(|it| {
+        let is_all = size(it.change.points) == size(split.change.points);
+        let amount = if is_all { "all of it".into() } else { format!("{} points", size(it.change.points)) };
+        format!(": {amount} {}", place(it.part, split))
+    });
+    let lack = match leading {
+        None => Some("The pairs disagree on where the time went, so no cause is named."),
+        Some(Part::Unknown) if split.parts.len() == 1 => {
+            Some("The runs hold no timings from the engines, so nothing shows where the time went.")
+        }
+        Some(Part::Unknown) => Some("Most of it lies in time that the engines do not report, such as their queue."),
+        Some(_) => None,
+    };
+    let second = of_cache(explanation).or(lack.map(Into::into)).or_else(|| of_balance(explanation));
+    [format!("{whole}{}{after}.", place.unwrap_or_default())].into_iter().chain(second).collect()
+}
+
+fn moved(key: &str, change_pct: Option<f64>) -> String {
+    let name = capitalized(&in_words(key));
+    match change_pct {
+        Some(pct) => format!("{name} {} {}%", verb(pct), size(pct)),
+        None => format!("{name} rose from 0"),
+    }
+}
+
+fn verb(rise: f64) -> &'static str {
+    if rise < 0.0 { "fell" } else { "rose" }
+}
+
+fn place(part: Part, split: &Split) -> &'static str {
+    match part {
+        Part::Queue => "in the engines' queue",
+        Part::Prefill => "in prefill",
+        Part::KvTransfer => "in KV transfer",
+        Part::Decode => "in decode",
+        Part::Engine if split.parts.iter().any(|it| it.part == Part::Prefill) => {
+            "in the engines, outside their queue and prefill"
+        }
+        Part::Engine => "in the engines",
+        Part::Outside | Part::Unknown => "outside the engines",
+    }
+}
+
+fn from_to(shares: Arms<f64>) -> String {
+    format!("{} from {} to {}", verb(shares.rise()), share(shares.baseline), share(shares.candidate))
+}
+
+fn of_cache(explanation: &Explanation) -> Option<String> {
+    let cache = explanation.cache?;
+    let because =
+        |misses: &str, kind: fn(CacheUse) -> Option<f64>| Some(format!(", as {misses} {}", from_to(cache.both(kind)?)));
+    let because = match explanation.cause? {
+        Cause::Routing => because("misses from going to the wrong pod", |cache| cache.wrong_pod)?,
+        Cause::Eviction => because("misses on what the pod had not kept", |cache| cache.evicted)?,
+        Cause::Cache => String::new(),
+        Cause::Time(_) => return None,
+    };
+    Some(format!("The cause is the cache: its share of prompt tokens {}{because}.", from_to(cache.map(|it| it.cached))))
+}
+
+fn of_balance(explanation: &Explanation) -> Option<String> {
+    let busiest = explanation.busiest_pod_share.filter(|share| share.rise().abs() >= LEAST_IMBALANCE)?;
+    Some(format!("The busiest pod's share of the requests {}.", from_to(busiest)))
+}
+
+/// Such as ", after `--max-num-seqs` went from 64 to 8".
+fn after(differences: &[Difference]) -> String {
+    let mut ranked: Vec<_> = differences.iter().filter_map(|it| Some((rank(&it.aspect)?, it))).collect();
+    ranked.sort_by_key(|(rank, _)| *rank);
+    let mut distinct: Vec<&Difference> = Vec::new();
+    for (rank, difference) in ranked {
+        // A variable and the flag that it fills are one change, and so are a flag and its manifest.
+        let is_echo = |known: &&Difference| {
+            rank == ECHO || (&known.baseline, &known.candidate) == (&difference.baseline, &difference.candidate)
+        };
+        if !distinct.iter().any(is_echo) {
+            distinct.push(difference);
+        }
+    }
+    let mut clauses: Vec<_> = distinct.iter().take(MOST_NAMED).map(|it| clause(it)).collect();
+    if distinct.len() > MOST_NAMED {
+        clauses =
+            vec![clauses.join(", "), format!("{} changed", display::count(distinct.len() - MOST_NAMED, "more thing"))];
+    }
+    if clauses.is_empty() { String::new() } else { format!(", after {}", clauses.join(" and ")) }
+}
+
+const ECHO: u8 = 3;
+
+/// The most telling first. `None` for what follows from a change, and is none itself.
+fn rank(aspect: &str) -> Option<u8> {
+    match aspect {
+        _ if aspect.starts_with("lengths.") || aspect == "workload.hash" => None,
+        "engine.manifest" | "image-digests" => Some(ECHO),
+        _ if aspect.starts_with("engine.variables.") || aspect.starts_with("stack.") || aspect == "images" => Some(2),
+        _ if aspect.starts_with("engine.") || ["routing", "kv-backend", "version"].contains(&aspect) => Some(0),
+        _ => Some(1),
+    }
+}
+
+fn clause(Difference { aspect, baseline, candidate, .. }: &Difference) -> String {
+    let name = match aspect.as_str() {
+        "engine.manifest" => return "the engines' manifest changed".into(),
+        "image-digests" => return "an image changed under its tag".into(),
+        "kv-backend" => "the KV-transfer backend".into(),
+        "hardware.gpus" => "the count of GPUs".into(),
+        "hardware.gpu-type" => "the GPU type".into(),
+        "routing" | "version" | "commit" | "provider" | "images" | "roles" | "client" => format!("the {aspect}"),
+        _ => {
+            let groups = ["engine.variables.", "engine.", "stack.gateway.env.", "stack.", "workload."];
+            format!("`{}`", groups.iter().find_map(|group| aspect.strip_prefix(group)).unwrap_or(aspect))
+        }
+    };
+    if baseline.len().max(candidate.len()) > MAX_VALUE_CHARS {
+        return format!("{name} changed");
+    }
+    format!("{name} went from {baseline} to {candidate}")
+}
