@@ -1,7 +1,7 @@
 //! What a run amounts to, in a headline and its reasons.
 
 use brixbench_model::display::capitalized;
-use brixbench_model::{Grade, Outcome, Verdict, in_words};
+use brixbench_model::{Grade, Latency, Metric, Outcome, Verdict, in_words};
 
 use crate::grid::Tone;
 use crate::run::Run;
@@ -57,8 +57,7 @@ impl Conclusion {
         };
         let leading_finding = || (!findings.is_empty()).then(|| findings.remove(0).trim_end_matches('.').to_owned());
         let headline = headline.or_else(leading_finding).unwrap_or_else(|| {
-            reasons
-                .push("No case failed. No comparison was judged, so this says nothing about which is faster.".into());
+            reasons.push(without_comparison(run));
             format!("Passed: {all_cases}")
         });
 
@@ -66,7 +65,8 @@ impl Conclusion {
             format!("{} failed: {}", case.result.testcase, case.failure_reason().lines().next().unwrap_or_default())
         }));
         reasons.extend(verdicts.map(|verdict| {
-            let said = why(verdict).into_iter().filter(|_| verdict.outcome != Outcome::Pass || has_cause(verdict));
+            let is_worth_it = has_cause(verdict) || verdict.outcome > Outcome::Inconclusive;
+            let said = why(verdict).into_iter().filter(|_| is_worth_it);
             [explanation::headline(verdict) + "."].into_iter().chain(said).collect::<Vec<_>>().join(" ")
         }));
         if !unfinished.is_empty() {
@@ -88,11 +88,27 @@ fn why(verdict: &Verdict) -> Vec<String> {
     let is_open = |outcome: Outcome| matches!(outcome, Outcome::Invalid | Outcome::Inconclusive);
     let open = verdict.metrics.iter().filter(|gate| is_open(gate.outcome) && gate.outcome == verdict.outcome);
     let mut sentences = explanation::sentences(verdict).to_vec();
-    sentences.extend(open.map(|gate| format!("{} {}.", capitalized(&in_words(&gate.metric)), gate.reason)));
+    // The one that needs most repeats speaks for the rest.
+    let worst = open.rev().max_by_key(|gate| gate.repeats_needed.unwrap_or(usize::MAX));
+    sentences.extend(worst.map(|gate| format!("{} {}.", capitalized(&in_words(&gate.metric)), gate.reason)));
     if sentences.is_empty() {
         sentences.push(format!("{}.", capitalized(&verdict.reason)));
     }
     sentences
+}
+
+fn without_comparison(run: &Run) -> String {
+    let of_lone_case = || {
+        let [only] = &run.arms()[..] else { return None };
+        let figures = [Latency::Ttft.median(), Latency::Tpot.median(), Metric::OutputThroughput];
+        let [ttft, tpot, rate] = figures.map(|metric| only.metric(metric).map(format::rough));
+        let (ttft, tpot, rate) = (ttft?, tpot?, rate?);
+        Some(format!(
+            "At the median, the first token took {ttft} ms and each further one {tpot} ms, with {rate} output tokens a \
+             second in all."
+        ))
+    };
+    of_lone_case().unwrap_or("No comparison was judged, so this says nothing about which is faster.".into())
 }
 
 fn still_running(run: &Run) -> String {

@@ -107,6 +107,11 @@ fn the_sentences_say_what_the_evidence_shows_and_no_more(#[case] old: Value, #[c
     &[("manifest", "aa", "bb"), ("variables.SEQS", "64", "8"), ("--max-num-seqs", "64", "8")],
     ", after `--max-num-seqs` went from 64 to 8.",
 )]
+#[case::two_flags_with_equal_values(&[("--a", "1", "2"), ("--b", "1", "2")], ", after `--a` went from 1 to 2 and `--b` went from 1 to 2.")]
+#[case::a_variable_within_a_long_command(
+    &[("command", "a-very-long-path/to/the/gateway --delay 0 --port 1", "a-very-long-path/to/the/gateway --delay 0.2 --port 1"), ("variables.DELAY", "0", "0.2")],
+    ", after `DELAY` went from 0 to 0.2.",
+)]
 #[case::only_the_manifest(&[("manifest", "aa", "bb")], ", after the engines' manifest changed.")]
 #[case::many(&[("--a", "1", "2"), ("--b", "3", "4"), ("--c", "5", "6")], ", after `--a` went from 1 to 2, `--b` went from 3 to 4 and 1 more thing changed.")]
 #[case::a_long_value(&[("--json", "{}", "{\"a\": \"a very long value that no sentence could hold\"}")], ", after `--json` changed.")]

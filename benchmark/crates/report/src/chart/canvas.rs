@@ -21,16 +21,22 @@ pub struct Font {
     size: f64,
     colour: Colour,
     is_bold: bool,
+    has_halo: bool,
     anchor: Anchor,
 }
 
 impl Font {
     pub const fn new(size: f64, colour: Colour) -> Self {
-        Self { size, colour, is_bold: false, anchor: Anchor::Start }
+        Self { size, colour, is_bold: false, has_halo: false, anchor: Anchor::Start }
     }
 
     pub const fn bold(self) -> Self {
         Self { is_bold: true, ..self }
+    }
+
+    /// With a white rim, to stay legible over lines.
+    pub const fn haloed(self) -> Self {
+        Self { has_halo: true, ..self }
     }
 
     pub const fn anchored(self, anchor: Anchor) -> Self {
@@ -81,9 +87,10 @@ impl Canvas {
             Anchor::End => r#" text-anchor="end""#,
         };
         let weight = if font.is_bold { r#" font-weight="bold""# } else { "" };
+        let halo = if font.has_halo { r##" stroke="#fff" stroke-width="3" paint-order="stroke""## } else { "" };
         let (y, text) = (y + size * 0.35, escaped(text));
         self.add(format!(
-            r#"<text x="{x:.1}" y="{y:.1}" font-size="{size}" fill="{colour}"{anchor}{weight}>{text}</text>"#
+            r#"<text x="{x:.1}" y="{y:.1}" font-size="{size}" fill="{colour}"{anchor}{weight}{halo}>{text}</text>"#
         ));
     }
 

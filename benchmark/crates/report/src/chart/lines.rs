@@ -13,6 +13,7 @@ const RIGHT: f64 = WIDTH - 2.0 * MARGIN;
 const SMALL: f64 = 11.0;
 /// Up to this many points, a line shows each as a dot.
 const MAX_DOTS: usize = 40;
+const BAND_WIDTH: f64 = 10.0;
 /// A panel with a limit turns logarithmic this early, or an overload would press the limit against zero.
 const LOG_FROM_RATIO_WITH_LIMIT: f64 = 8.0;
 
@@ -195,7 +196,11 @@ impl LineChart {
                 canvas.line(
                     (x, y),
                     (x + SAMPLE - 8.0, y),
-                    Pen { colour: style.colour, width: 3.0, dashes: style.dashes },
+                    Pen {
+                        colour: style.colour,
+                        width: if *style == Style::BAND { BAND_WIDTH } else { 3.0 },
+                        dashes: style.dashes,
+                    },
                 );
                 for (number, line) in lines.iter().enumerate() {
                     canvas.text((x + SAMPLE, y + 14.0 * number as f64), line, Font::new(12.0, INK));
@@ -209,6 +214,10 @@ impl LineChart {
 impl Frame<'_> {
     fn draw_line(&self, canvas: &mut Canvas, series: &Series) {
         let Style { colour, dashes, .. } = series.style;
+        if series.style == Style::BAND {
+            let places = series.points.iter().filter_map(|point| Some((self.x.at(point.x), self.y.at(point.y?))));
+            return canvas.lines([&places.collect::<Vec<_>>()[..]], Pen::solid(colour, BAND_WIDTH));
+        }
         let mut draw = |colour, (start, end): (f64, f64)| {
             let place = |point: &Point| {
                 point.y.filter(|_| (start..=end).contains(&point.x)).map(|y| (self.x.at(point.x), self.y.at(y)))
@@ -278,9 +287,11 @@ impl Frame<'_> {
                 (x - aside, y),
                 (x + aside, y + gap),
                 (x - aside, y - gap),
+                (x, y - 2.0 * gap),
+                (x, y + 2.0 * gap),
             ];
             if let Some(middle) = places.into_iter().find(is_free) {
-                let font = Font::new(SMALL, marker.style.colour.mixed(INK, 0.45)).anchored(Anchor::Middle);
+                let font = Font::new(SMALL, marker.style.colour.mixed(INK, 0.45)).anchored(Anchor::Middle).haloed();
                 canvas.text(middle, &marker.label, if marker.shape == Shape::Ringed { font.bold() } else { font });
                 taken.push((middle, reach));
             }

@@ -150,6 +150,9 @@ impl RowChart {
             }
         }
         let pixels = (left, right - label_room.min((right - left) * 0.6));
+        if self.rows.iter().any(|row| matches!(row.marks[panel], Some(Mark::Change { .. }))) {
+            return Scale::of_changes(&values, pixels, 44.0);
+        }
         if may_be_log { Scale::fitting(&values, pixels, 40.0) } else { Scale::linear(&values, pixels, 44.0) }
     }
 }

@@ -44,5 +44,7 @@ impl Style {
     }
 
     /// For what belongs to no one case.
-    pub const NEUTRAL: Self = Self { id: usize::MAX, colour: MUTED, dashes: "2 4" };
+    pub const NEUTRAL: Self = Self { id: 1 << 21, colour: MUTED, dashes: "none" };
+    /// For a broad pale line that lies under the others.
+    pub const BAND: Self = Self { id: 1 << 20, colour: GRID, dashes: "none" };
 }

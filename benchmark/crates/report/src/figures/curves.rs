@@ -103,5 +103,6 @@ fn load_of(point: &SweepPoint) -> Option<(&'static str, &str, &'static str)> {
 
 fn name_without(point: &SweepPoint, load_key: &str) -> String {
     let others = point.values.iter().filter(|(key, _)| *key != load_key);
-    point.case.clone() + &others.map(|(key, value)| format!(", {key} {value}")).collect::<String>()
+    point.case.clone()
+        + &others.map(|(key, value)| format!(", {} {value}", key.trim_start_matches("variables."))).collect::<String>()
 }

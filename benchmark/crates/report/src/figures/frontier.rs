@@ -27,7 +27,7 @@ pub fn figure(run: &Run) -> Option<Figure> {
     let front = front(stops().filter(|stop| stop.arm.failures() == 0).filter_map(place).collect());
     let points = front.iter().map(|&(x, y)| Point { x, y: Some(y), marker: None }).collect();
     let frontier =
-        (front.len() > 1).then(|| Series { label: FRONTIER.into(), style: Style::NEUTRAL, points, emphasis: None });
+        (front.len() > 1).then(|| Series { label: FRONTIER.into(), style: Style::BAND, points, emphasis: None });
     let of_curves = curves.iter().map(|curve| {
         let point = |stop: &Stop| place(stop).map(|(x, y)| Point { x, y: Some(y), marker: Some(curve.marker(stop)) });
         let points = curve.stops.iter().filter_map(point).collect();

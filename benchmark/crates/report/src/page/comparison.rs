@@ -61,7 +61,7 @@ fn gates(verdict: &Verdict) -> Grid {
             Cell::text(outcome).toned(conclusion::tone(gate.outcome)),
         ]
     };
-    let columns = ["Figure", "Baseline", "Candidate", "Change", "Lower", "Upper", "May worsen by", "Outcome"];
+    let columns = ["Figure", "Baseline", "Candidate", "Change", "Lower", "Upper", "Threshold", "Outcome"];
     Grid::new(&columns, verdict.metrics.iter().map(row))
 }
 

@@ -10,7 +10,9 @@ use crate::grid::{Cell, Grid, Tone};
 use crate::run::{Case, Run};
 use crate::{cases, cost, figures, traffic};
 
-const RANGES: &str = "A row with repeats shows their median, over their lowest and highest.";
+/// A table of more rows goes under its figures.
+const LONG_TABLE: usize = 8;
+const RANGES: &str = "A row with repeats shows their median, and under it their range.";
 
 /// The answer comes first, then the evidence for it. All else is folded away.
 pub fn html(run: &Run, mut drawings: Vec<Drawing>) -> Result<String> {
@@ -22,7 +24,10 @@ pub fn html(run: &Run, mut drawings: Vec<Drawing>) -> Result<String> {
     let verdicts = [figure(figures::EXPLANATION), figure(figures::COMPARISONS)].into_iter().flatten();
     let verdicts = verdicts.chain(comparison::blocks(&run.verdicts)).collect();
     let steps = Block::folded_unless_empty("Each step of the searches", table(cases::steps(run)));
-    let load = [table(cost::grid(run)), figure(figures::FRONTIER), figure(figures::SWEEP), steps];
+    let mut load = [table(cost::grid(run)), figure(figures::FRONTIER), figure(figures::SWEEP), steps];
+    if run.arms().len() > LONG_TABLE {
+        load[..3].rotate_left(1);
+    }
     let has_repeats = run.cases.iter().any(|case| case.result.testcase.is_repeat());
     let overview = [
         table(cases::grid(run)),

@@ -25,7 +25,7 @@ const RESULT_OPTIONS: [(&str, &str); 7] = [
 /// Options that only time the requests, and so are no reason for other lengths.
 const TIMING: [&str; 4] = ["request-rate", "rate-schedule", "max-concurrency", "burstiness"];
 
-const NONE: &str = "none";
+pub(super) const NONE: &str = "none";
 
 type Facts = BTreeMap<String, String>;
 

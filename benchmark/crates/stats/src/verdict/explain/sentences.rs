@@ -5,6 +5,8 @@ use brixbench_model::{
     Arms, CacheUse, Cause, Difference, Explanation, MetricVerdict, Outcome, Part, Split, in_words, split_class,
 };
 
+use crate::verdict::differences::NONE;
+
 /// A longer value, such as a digest or a JSON flag, is left to the table of differences.
 const MAX_VALUE_CHARS: usize = 40;
 const MOST_NAMED: usize = 2;
@@ -106,15 +108,11 @@ fn of_balance(explanation: &Explanation) -> Option<String> {
 
 /// Such as ", after `--max-num-seqs` went from 64 to 8".
 fn after(differences: &[Difference]) -> String {
-    let mut ranked: Vec<_> = differences.iter().filter_map(|it| Some((rank(&it.aspect)?, it))).collect();
+    let mut ranked: Vec<_> = differences.iter().filter_map(|it| Some((rank(it)?, it))).collect();
     ranked.sort_by_key(|(rank, _)| *rank);
     let mut distinct: Vec<&Difference> = Vec::new();
     for (rank, difference) in ranked {
-        // A variable and the flag that it fills are one change, and so are a flag and its manifest.
-        let is_echo = |known: &&Difference| {
-            rank == ECHO || (&known.baseline, &known.candidate) == (&difference.baseline, &difference.candidate)
-        };
-        if !distinct.iter().any(is_echo) {
+        if !distinct.iter().any(|known| rank == Rank::Echo || is_one_change(known, difference)) {
             distinct.push(difference);
         }
     }
@@ -126,20 +124,48 @@ fn after(differences: &[Difference]) -> String {
     if clauses.is_empty() { String::new() } else { format!(", after {}", clauses.join(" and ")) }
 }
 
-const ECHO: u8 = 3;
-
-/// The most telling first. `None` for what follows from a change, and is none itself.
-fn rank(aspect: &str) -> Option<u8> {
-    match aspect {
-        _ if aspect.starts_with("lengths.") || aspect == "workload.hash" => None,
-        "engine.manifest" | "image-digests" => Some(ECHO),
-        _ if aspect.starts_with("engine.variables.") || aspect.starts_with("stack.") || aspect == "images" => Some(2),
-        _ if aspect.starts_with("engine.") || ["routing", "kv-backend", "version"].contains(&aspect) => Some(0),
-        _ => Some(1),
-    }
+/// The most telling first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Path,
+    Flag,
+    Other,
+    Variable,
+    TooLong,
+    /// It changes with almost anything, so it is named only where nothing else is.
+    Echo,
 }
 
-fn clause(Difference { aspect, baseline, candidate, .. }: &Difference) -> String {
+/// `None` for what follows from a change, and is none itself.
+fn rank(difference: &Difference) -> Option<Rank> {
+    Some(match difference.aspect.as_str() {
+        aspect if aspect.starts_with("lengths.") || aspect == "workload.hash" => return None,
+        "engine.manifest" | "image-digests" => Rank::Echo,
+        _ if is_too_long(difference) => Rank::TooLong,
+        "routing" | "kv-backend" | "version" => Rank::Path,
+        aspect if aspect.starts_with("engine.variables.") => Rank::Variable,
+        aspect if aspect.starts_with("engine.") => Rank::Flag,
+        _ => Rank::Other,
+    })
+}
+
+fn is_too_long(difference: &Difference) -> bool {
+    difference.baseline.len().max(difference.candidate.len()) > MAX_VALUE_CHARS
+}
+
+/// A variable and the flag that it fills are one change. Two flags are two, even with equal values.
+fn is_one_change(a: &Difference, b: &Difference) -> bool {
+    let words = |text: &str| format!(" {} ", text.replace(|c: char| !c.is_alphanumeric() && c != '.', " "));
+    let stands_in = |part: &Difference, whole: &Difference| {
+        let is_within = |part: &str, whole: &str| part == NONE || words(whole).contains(&words(part));
+        matches!(rank(part), Some(Rank::Path | Rank::Variable))
+            && is_within(&part.baseline, &whole.baseline)
+            && is_within(&part.candidate, &whole.candidate)
+    };
+    stands_in(a, b) || stands_in(b, a)
+}
+
+fn clause(difference @ Difference { aspect, baseline, candidate, .. }: &Difference) -> String {
     let name = match aspect.as_str() {
         "engine.manifest" => return "the engines' manifest changed".into(),
         "image-digests" => return "an image changed under its tag".into(),
@@ -152,7 +178,7 @@ fn clause(Difference { aspect, baseline, candidate, .. }: &Difference) -> String
             format!("`{}`", groups.iter().find_map(|group| aspect.strip_prefix(group)).unwrap_or(aspect))
         }
     };
-    if baseline.len().max(candidate.len()) > MAX_VALUE_CHARS {
+    if is_too_long(difference) {
         return format!("{name} changed");
     }
     format!("{name} went from {baseline} to {candidate}")
