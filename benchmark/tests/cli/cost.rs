@@ -52,6 +52,13 @@ fn a_search_over_concurrency_finds_the_highest_whole_number() {
     assert_eq!(demo.result("second")["metrics"]["capacity_concurrency"], 7.0);
     assert_contains(&demo.read("figures/10-latency-against-throughput.svg"), "in requests at once");
     assert_contains(&demo.read("figures/18-frontier.svg"), "A ring is the capacity");
+
+    let earlier = demo.path().join("earlier");
+    std::fs::rename(demo.run_dir(), &earlier).unwrap();
+    demo.edit(SCENARIO, "max: 7", "max: 5");
+    demo.run("second").exits(0);
+    let said = demo.command("compare --baseline earlier --candidate").arg(demo.run_dir()).exits(1);
+    assert_contains(&said, "capacity_concurrency fell 28.6%");
 }
 
 #[rstest]

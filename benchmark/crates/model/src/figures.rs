@@ -97,6 +97,11 @@ impl Metrics {
         self
     }
 
+    /// The figure that a capacity search found, if these are a search's.
+    pub fn searched(&self) -> Option<Metric> {
+        [Metric::CapacityRequestRate, Metric::CapacityConcurrency].into_iter().find(|it| self.number(*it).is_some())
+    }
+
     pub fn is_simulated(&self) -> bool {
         self.read("simulated").unwrap_or(false)
     }

@@ -129,7 +129,10 @@ fn slicing(header: &RecordsHeader, options: &LoadOptions) -> Slicing {
 
 fn count_headers(record: &Record, counts: &mut HeaderCounts) {
     for (name, value) in record.headers.iter().filter(|_| record.phase == RequestPhase::Measured) {
-        *counts.entry(name.clone()).or_default().entry(value.clone()).or_default() += 1;
+        match counts.get_mut(name).and_then(|values| values.get_mut(value)) {
+            Some(count) => *count += 1,
+            None => _ = counts.entry(name.clone()).or_default().insert(value.clone(), 1),
+        }
     }
 }
 

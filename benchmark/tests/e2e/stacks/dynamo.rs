@@ -65,9 +65,8 @@ fn the_example_finds_that_kv_routing_caches_more_than_round_robin() {
         assert_eq!(served(result), (vec!["worker-0", "worker-1", "worker-2", "worker-3"], 48));
         assert_eq!(result["simulated"], true);
     }
-    let explanation = &project.json("comparison.json")["comparisons"][0]["explanation"];
-    println!("{explanation:#}");
-    assert_eq!(explanation["cause"], "cache", "{explanation:#}");
+    let cache = &project.json("comparison.json")["comparisons"][0]["explanation"]["cache"];
+    assert!(cache["candidate"]["cached"].as_f64() > cache["baseline"]["cached"].as_f64(), "{cache}");
     // So every worker served from the first request on.
     assert!(results[0]["provenance"]["requestsPerPod"].as_object().unwrap().values().all(|count| count == 12));
     assert_eq!(project.json("dynamo-kv/engine-metrics.json")["engines"].as_array().unwrap().len(), 4);
@@ -83,7 +82,6 @@ fn disaggregated_workers_each_see_every_request() {
     sealed(&project, "DYNAMO", RUN).exits(0);
 
     let result = project.result("dynamo");
-    println!("{:#}", result["metrics"]);
     assert_eq!(result["provenance"]["requestsPerPod"], json!({"decode": 40, "prefill": 40}));
     assert_eq!(crate::support::warnings_of(&result), [""; 0]);
     let [ours, theirs] = totals(&result, TOKENS);
@@ -132,6 +130,17 @@ fn agent_sessions_in_every_api_agree_with_the_frontends_counts() {
 
 mod full {
     use super::*;
+
+    /// It rests on times, so the workers are slowed further against the machine's noise.
+    #[test]
+    #[ignore = "needs ai-dynamo; run by cargo xtask e2e --full"]
+    fn kv_routing_is_explained_by_the_cache() {
+        let project = example();
+        project.edit("scenario.yaml", "--speedup-ratio 0.33", "--speedup-ratio 0.2");
+        sealed(&project, "DYNAMO", RUN).exits(0);
+        let explanation = &project.json("comparison.json")["comparisons"][0]["explanation"];
+        assert_eq!(explanation["cause"], "cache", "{explanation:#}");
+    }
 
     /// The frontend answers 404 meanwhile.
     #[rstest]

@@ -47,7 +47,7 @@ impl Load {
     /// Of a result in vLLM's layout.
     pub(super) fn of_file(metrics: &Metrics) -> Self {
         let mut load = Self::of_case(metrics);
-        if metrics.number(Metric::CapacityRequestRate).is_none() {
+        if metrics.searched().is_none() {
             load.copy(metrics, "num_prompts", REQUESTS);
             load.sizes.extend(metrics.named("num_prompts").map(|count| (REQUESTS, count)));
         }
@@ -62,12 +62,14 @@ impl Load {
     /// Of a run's case. It holds only what all the repeats of a case share.
     pub fn of_case(metrics: &Metrics) -> Self {
         let mut load = Self::default();
-        // A search reports the rate that it found.
-        if metrics.number(Metric::CapacityRequestRate).is_none() {
+        // A search reports the load that it found.
+        if metrics.searched() != Some(Metric::CapacityRequestRate) {
             load.copy(metrics, "request_rate", RATE);
         }
         load.copy(metrics, "burstiness", "burstiness");
-        load.copy(metrics, "max_concurrency", CONCURRENCY);
+        if metrics.searched() != Some(Metric::CapacityConcurrency) {
+            load.copy(metrics, "max_concurrency", CONCURRENCY);
+        }
         if let Some(model) = metrics.get("model_id").filter(|model| model.is_string()) {
             load.set(MODEL, model);
         }

@@ -103,17 +103,18 @@ impl Request {
     fn comparison(&self, arms: (String, Arm, Arm), first_look: &FirstLook) -> Result<(Comparison, Vec<String>)> {
         let (name, baseline, candidate) = arms;
         let runs = || baseline.runs.iter().chain(&candidate.runs);
-        let is_search = runs().any(|run| run.metric(Metric::CapacityRequestRate).is_some());
+        let searched = runs().find_map(|run| run.metrics.searched());
         let (mut gates, mut announced, mut notes) = (self.gates.clone(), self.announced.clone(), Vec::new());
-        if is_search {
-            // Each search reports the step at its own best rate.
-            announced.extend(["request-rate", "num-prompts"].map(String::from));
+        if let Some(found) = searched {
+            // Each search reports the step at its own best load.
+            let load = if found == Metric::CapacityConcurrency { "max-concurrency" } else { "request-rate" };
+            announced.extend([load, "num-prompts"].map(String::from));
         }
         if gates.is_empty() {
             let classes: Vec<_> = runs().map(|run| run.metrics.classes()).collect();
             let mut shared: Vec<_> = classes.iter().take(1).flatten().map(|(name, _)| name.as_str()).collect();
             shared.retain(|class| classes.iter().all(|of_run| of_run.iter().any(|(name, _)| name == class)));
-            gates = self.default_gates(is_search, &shared, first_look)?;
+            gates = self.default_gates(searched, &shared, first_look)?;
             let absent = gates.extract_if(.., |gate| runs().all(|run| run.metrics.named(&gate.metric).is_none()));
             notes.extend(absent.map(|gate| format!("no result holds {}, so it was not compared", gate.metric)));
         }
@@ -161,11 +162,11 @@ impl Request {
         Ok(entries)
     }
 
-    /// A search is judged by the rate that it found. What the arms' own run left open is asked again.
-    fn default_gates(&self, is_search: bool, classes: &[&str], first_look: &FirstLook) -> Result<Vec<Gate>> {
+    /// A search is judged by the load that it found. What the arms' own run left open is asked again.
+    fn default_gates(&self, searched: Option<Metric>, classes: &[&str], first_look: &FirstLook) -> Result<Vec<Gate>> {
         let threshold = self.threshold_pct.unwrap_or(DEFAULT_THRESHOLD_PCT);
-        if is_search {
-            return Ok(vec![Gate::new(&Metric::CapacityRequestRate.to_string(), threshold, None)?]);
+        if let Some(found) = searched {
+            return Ok(vec![Gate::new(&found.to_string(), threshold, None)?]);
         }
         let mut gates = Gate::defaults(threshold, classes)?;
         for open in &first_look.undecided {
