@@ -45,7 +45,7 @@ fn a_run_logs_and_stores_the_same(#[case] name: &str, #[case] more: &str, #[case
     let log = replace(&demo.read("brixbench.log"), r"(?m)^\S+Z ", "");
     let log = replace(&log, r"(?m)^(warning: |no completion yet|\d+ of \d+ requests: ).*\n", "");
     // The ranges of repeats, and what explains a difference, show only where noise made one.
-    let log = replace(&log, r"(?m)^( +\S+–|why: |  Mean ).*\n", "");
+    let log = replace(&log, r"(?m)^( +\S+–|why: | *Mean ).*\n", "");
     let mut summary = demo.json("summary.json");
     for result in summary["results"].as_array_mut().unwrap() {
         result.as_object_mut().unwrap().retain(|key, _| key != "warnings");
@@ -58,7 +58,8 @@ fn a_run_logs_and_stores_the_same(#[case] name: &str, #[case] more: &str, #[case
         result["metrics"] = keys.cloned().collect::<Vec<_>>().join(" ").into();
         result["provenance"]["caseHash"] = "of paths, among other things".into();
     }
-    let markdown = replace(&demo.read("comparison.md"), r"(?m)^- Warning: .*\n|^\| (Time|Share) \|(?s:.*?)\n\n", "");
+    let markdown =
+        replace(&demo.read("comparison.md"), r"(?m)^- Warning: .*\n|^\| (Time|Share) \|.*\n(\|.*\n)*\n?", "");
     let markdown = replace(&markdown, r"(?m)(\.\*\*) .*", "$1");
     let all = format!("{log}\n{summary:#}\n{}\n", markdown.trim_end());
     let all = replace(&all.replace(demo.path().to_str().unwrap(), "."), r"\b\d[\d.,]*\b|\b\d+T\d+|\d+Z", "N");
