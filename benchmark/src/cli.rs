@@ -34,8 +34,12 @@ pub enum Command {
     Client(brixbench_client::Command),
     /// Compute results and timeslices again, from records or a vLLM result file
     Analyze(commands::analyze::Args),
-    /// Judge a candidate against a baseline, from stored runs or result files
+    /// Judge a candidate against a baseline or against earlier runs, from stored runs or result files
     Compare(commands::compare::Args),
+    /// Find the steps in the figures of many runs, and what changed at each
+    History(commands::history::Args),
+    /// Find the commit, or the value of a variable, that made a case slower
+    Bisect(Box<commands::bisect::Args>),
     /// Gate one KV-transfer backend against another, from TensorRT-LLM's results CSV
     CompareBackends(commands::compare_backends::Args),
     /// Draw the figures and the report of a run again, or a trend over several runs
@@ -60,6 +64,8 @@ pub fn main() -> ExitCode {
         Command::Client(command) => command.run(),
         Command::Analyze(args) => commands::analyze::run(args),
         Command::Compare(args) => commands::compare::run(args),
+        Command::History(args) => commands::history::run(args),
+        Command::Bisect(args) => commands::bisect::run(*args),
         Command::CompareBackends(args) => commands::compare_backends::run(args),
         Command::Plot(args) => commands::plot::run(args),
         Command::Publish(args) => commands::publish::run(args),

@@ -75,7 +75,7 @@ pub fn run(args: Args, root: &Path, front: Front) -> Result<ExitCode> {
 
     let console = Console::new(tests.format == Some(FormatSetting::Json));
     let repeat = Repeat { front, filters, exact: args.tests.exact };
-    let suite = Arc::new(Mutex::new(Suite::open(settings, &selection, console, repeat)?));
+    let suite = Arc::new(Mutex::new(Suite::open(settings, &selection, console, repeat, None)?));
     let trial = |(index, test): (usize, &Test)| {
         let suite = suite.clone();
         Trial::ignorable_test(selection.name(test), move || suite.lock().run(index))
@@ -96,8 +96,11 @@ pub struct Repeat {
 }
 
 impl Repeat {
+    pub fn of_case(name: &str) -> Self {
+        Self { front: Front::Binary, filters: vec![name.into()], exact: true }
+    }
+
     pub fn command(&self, settings: &Settings, scenario: &Path, target: TargetKind) -> String {
-        let quoted = |word: &str| shlex::try_quote(word).map_or_else(|_| word.into(), String::from);
         let path = quoted(&scenario.strip_prefix(&settings.root).unwrap_or(scenario).to_string_lossy());
         let shaping =
             ["CLIENT", "GATEWAY_IMAGE", "GATEWAY_COMMIT", "SIMULATE_WHOLE"].map(|name| format!("BENCHMARK_{name}"));
@@ -121,4 +124,9 @@ impl Repeat {
         words.extend(self.filters.iter().map(|filter| quoted(filter)));
         words.join(" ")
     }
+}
+
+/// As one word for a shell.
+pub fn quoted(word: &str) -> String {
+    shlex::try_quote(word).map_or_else(|_| word.into(), String::from)
 }

@@ -10,6 +10,7 @@ mod commands;
 mod console;
 mod harness;
 mod log;
+mod published;
 mod suite;
 
 use std::path::{Path, PathBuf};

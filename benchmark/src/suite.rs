@@ -8,9 +8,11 @@ mod cost;
 mod cross_check;
 mod expect;
 mod exports;
+mod history;
 mod inputs;
 mod job;
 mod measure;
+mod origin;
 mod outcome;
 mod pool;
 mod shrink;
@@ -21,6 +23,7 @@ mod turns;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::fs::File;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -33,10 +36,12 @@ use libtest_mimic::{Completion, Failed};
 use tokio::runtime::Runtime;
 
 use self::exports::Exports;
+use self::history::Archive;
 pub use self::job::{check as check_case, check_datasets, namespaces};
 use self::pool::Pool;
-use self::stop::{Reason, Stop};
+pub use self::stop::{Reason, Stop};
 use self::store::Store;
+pub use self::turns::claim_folder;
 use crate::console::Console;
 use crate::harness::{Repeat, Selection, Test};
 use crate::log::Log;
@@ -63,6 +68,7 @@ struct Shared {
     console: Arc<Console>,
     stop: Stop,
     exports: Exports,
+    archive: Archive,
 }
 
 /// What one test borrows from the suite.
@@ -80,14 +86,23 @@ pub fn runtime() -> Result<Runtime> {
 
 impl Suite {
     /// Checks the files, then the permissions, then takes the locks. Nothing else is touched yet.
-    pub fn open(settings: Settings, selection: &Selection, console: Arc<Console>, repeat: Repeat) -> Result<Self> {
-        let (settings, runtime, stop) = (Arc::new(settings), runtime()?, Stop::default());
+    ///
+    /// A caller that opens one suite after another listens for signals itself, and gives its `outer_stop`.
+    pub fn open(
+        settings: Settings,
+        selection: &Selection,
+        console: Arc<Console>,
+        repeat: Repeat,
+        outer_stop: Option<&Stop>,
+    ) -> Result<Self> {
+        let (settings, runtime, stop) = (Arc::new(settings), runtime()?, outer_stop.cloned().unwrap_or_default());
         let cases: Vec<_> = selection.cases().collect();
         for case in &cases {
             job::check(case, &settings).with_context(|| format!("case {}", case.name))?;
         }
         job::check_datasets(&cases)?;
         let exports = Exports::new(&settings)?;
+        let archive = Archive::read(selection, &settings)?;
         let mut pool = runtime.block_on(Pool::connect(&settings, &cases, &stop, Log::new(&console)))?;
         console.say(&target_line(pool.target(cases.iter().copied())));
         for warning in &settings.warnings {
@@ -103,8 +118,10 @@ impl Suite {
             std::env::var_os("NEXTEST").is_some() || cases.iter().any(|case| !job::is_in_pod(case, &settings));
         let turn = takes_turns.then(|| turns::await_turn(&settings, &console)).flatten();
         runtime.block_on(pool.lock(&cases, &format!("scenario {}", first.name)))?;
-        stop.listen(&runtime, settings.timeout, console.clone())?;
-        let (shared, selection) = (Shared { settings, console, stop, exports }, selection.clone());
+        if outer_stop.is_none() {
+            stop.listen(&runtime, settings.timeout, console.clone())?;
+        }
+        let (shared, selection) = (Shared { settings, console, stop, exports, archive }, selection.clone());
         Ok(Self {
             runtime,
             shared,
@@ -133,6 +150,19 @@ impl Suite {
         }
     }
 
+    /// Runs the selection's only case and closes, with no table and no report. Gives the run's folder.
+    pub fn run_alone(mut self) -> Result<PathBuf> {
+        let ran = self.try_run(0);
+        let log = Log::new(&self.shared.console);
+        let closed = self.runtime.block_on(self.pool.close(log.clone()));
+        log.end_phase();
+        self.shared.console.log_to(None);
+        ran.and(closed)?;
+        let store = self.stores.get_mut(&0).context("the case has no run")?;
+        store.finish()?;
+        Ok(store.path().into())
+    }
+
     /// Gives the test's grade, and the reasons for it.
     fn try_run(&mut self, index: usize) -> Result<(Grade, String)> {
         let Self { runtime, shared, pool, selection, stores, repeat, lacks_folder, .. } = self;
@@ -143,7 +173,8 @@ impl Suite {
             Entry::Vacant(place) => {
                 let selected = selection.of_scenario(test.scenario()).map(|test| selection.name(test)).collect();
                 let command = repeat.command(&shared.settings, &scenario.path, shared.settings.target());
-                let store = Store::create(scenario, selected, command, &shared.settings, pool);
+                let origin = runtime.block_on(origin::of(&scenario.path));
+                let store = Store::create(scenario, selected, command, origin, &shared.settings, pool);
                 place.insert(store.inspect_err(|_| *lacks_folder = true)?)
             }
         };
@@ -155,6 +186,7 @@ impl Suite {
             Test::Comparison { comparison, .. } => {
                 return runtime.block_on(runner.compare(&scenario.comparisons[comparison]));
             }
+            Test::History { history, .. } => return runner.judge_history(&scenario.histories[history]),
         };
         let next = selection.tests.get(index + 1).filter(|next| next.scenario() == test.scenario());
         let result = match case.capacity {

@@ -75,8 +75,9 @@ fn file_of_case(dir: &Path) -> Result<PathBuf> {
 
 /// The first release stored no plans. Its verdicts stand while all that they rest on is unchanged.
 fn judge_again(run: &RunFolder, summary: &Summary) -> Result<Vec<Verdict>> {
-    if !run.metadata.comparisons.is_empty() {
-        return planned::of_run(&run.metadata, summary);
+    let histories = run.histories()?;
+    if !run.metadata.comparisons.is_empty() || !histories.is_empty() {
+        return planned::of_run(&run.metadata, summary, &histories);
     }
     let mut verdicts = run.verdicts()?;
     let is_outdated = |verdict: &mut Verdict| {
@@ -152,6 +153,9 @@ impl Args {
         }
         if let Some(out) = &self.out {
             brixbench_report::verdicts::write(&verdicts, out)?;
+            if let Some(histories) = Some(run.histories()?).filter(|histories| !histories.is_empty()) {
+                files::write_json(&RunFolder::histories_file(out), &histories)?;
+            }
             files::write_json(&out.join(files::METADATA), &run.metadata)?;
             files::write_json(&out.join(files::SUMMARY_JSON), &summary)?;
             files::write(&out.join(files::SUMMARY_CSV), brixbench_report::summary_csv(&summary))?;

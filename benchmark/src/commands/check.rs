@@ -2,7 +2,7 @@
 
 mod estimate;
 
-use brixbench_model::{Dataset, LoadOptions};
+use brixbench_model::{Dataset, LoadOptions, Threshold};
 use std::fmt::Write as _;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -69,13 +69,12 @@ fn plan(scenario: &Scenario, on_cluster: &Settings) -> Result<String> {
     for comparison in &scenario.comparisons {
         let (candidates, least, most) = (comparison.candidates.join(", "), comparison.repeat, comparison.max_repeat);
         let runs = if most > least { format!("{least} to {most}") } else { least.to_string() };
-        let gates: Vec<_> = comparison.thresholds.iter().map(|it| format!("{} {}%", it.metric, it.percent)).collect();
         writeln!(
             text,
             "  {}\n    compare: {candidates} against {}; runs of each: {runs}",
             comparison.name, comparison.baseline
         )?;
-        writeln!(text, "    gates:   {}", gates.join(", "))?;
+        writeln!(text, "    gates:   {}", gates(&comparison.thresholds))?;
         if scenario.could_share(comparison)
             && least > 1
             && comparison.arms().filter_map(|arm| scenario.case(arm)).all(|arm| arm.workload.kind == ClientKind::Native)
@@ -87,8 +86,17 @@ fn plan(scenario: &Scenario, on_cluster: &Settings) -> Result<String> {
             )?;
         }
     }
+    for plan in &scenario.histories {
+        let from = plan.from.clone().unwrap_or_else(|| on_cluster.log_dir.display().to_string());
+        writeln!(text, "  {}\n    history: {} against its last {} runs in {from}", plan.name, plan.case, plan.runs)?;
+        writeln!(text, "    gates:   {}", gates(&plan.thresholds))?;
+    }
     writeln!(text, "  in all: {}", estimate::of(scenario))?;
     Ok(text)
+}
+
+fn gates(thresholds: &[Threshold]) -> String {
+    thresholds.iter().map(|it| format!("{} {}%", it.metric, it.percent)).collect::<Vec<_>>().join(", ")
 }
 
 fn serving(case: &Case) -> String {

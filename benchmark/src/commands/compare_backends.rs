@@ -9,7 +9,7 @@ use brixbench_report::backends;
 use brixbench_stats::backends::{BackendComparison, BackendOptions};
 use regex::Regex;
 
-use super::compare::{direction, percent};
+use super::gates::{direction, percent};
 use super::{remark, show};
 
 const EXAMPLES: &str = "\

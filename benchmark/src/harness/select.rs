@@ -26,17 +26,20 @@ pub struct Selection {
     pub resumed: Option<RunFolder>,
 }
 
-/// Indices into the scenarios, and into one's cases or comparisons.
+/// Indices into the scenarios, and into one's cases, comparisons or histories.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Test {
     Case { scenario: usize, case: usize },
     Comparison { scenario: usize, comparison: usize },
+    History { scenario: usize, history: usize },
 }
 
 impl Test {
     pub fn scenario(self) -> usize {
         match self {
-            Self::Case { scenario, .. } | Self::Comparison { scenario, .. } => scenario,
+            Self::Case { scenario, .. } | Self::Comparison { scenario, .. } | Self::History { scenario, .. } => {
+                scenario
+            }
         }
     }
 }
@@ -94,6 +97,12 @@ impl Selection {
         Ok(selection)
     }
 
+    /// The first case of a scenario, and nothing else.
+    pub fn of_first_case(scenario: Scenario) -> Self {
+        let tests = vec![Test::Case { scenario: 0, case: 0 }];
+        Self { scenarios: [scenario].into(), tests, left_out: Vec::new(), resumed: None }
+    }
+
     /// `<scenario>/<case>`.
     pub fn name(&self, test: &Test) -> String {
         format!("{}/{}", self.scenarios[test.scenario()].name, self.bare_name(test))
@@ -102,7 +111,7 @@ impl Selection {
     pub fn case(&self, test: &Test) -> Option<&Case> {
         match *test {
             Test::Case { scenario, case } => Some(&self.scenarios[scenario].cases[case]),
-            Test::Comparison { .. } => None,
+            Test::Comparison { .. } | Test::History { .. } => None,
         }
     }
 
@@ -118,6 +127,7 @@ impl Selection {
         match *test {
             Test::Case { scenario, case } => &self.scenarios[scenario].cases[case].name,
             Test::Comparison { scenario, comparison } => &self.scenarios[scenario].comparisons[comparison].name,
+            Test::History { scenario, history } => &self.scenarios[scenario].histories[history].name,
         }
     }
 
@@ -126,6 +136,7 @@ impl Selection {
             plan.steps().into_iter().map(move |step| match step {
                 Step::Case(case) => Test::Case { scenario, case },
                 Step::Comparison(comparison) => Test::Comparison { scenario, comparison },
+                Step::History(history) => Test::History { scenario, history },
             })
         };
         self.scenarios.iter().enumerate().flat_map(of).collect()
@@ -154,12 +165,15 @@ impl Selection {
             && !args.bench
     }
 
-    /// A comparison brings its arms with it.
+    /// A verdict brings the cases that it judges with it.
     fn needs(&self, wanted: &Test, other: &Test) -> bool {
-        let Test::Comparison { scenario, comparison } = *wanted else { return wanted == other };
-        let mut arms = self.scenarios[scenario].comparisons[comparison].arms();
-        wanted == other
-            || (other.scenario() == scenario && self.case(other).is_some_and(|case| arms.any(|arm| arm == case.name)))
+        let scenario = &self.scenarios[wanted.scenario()];
+        let is_judged = |case: &Case| match *wanted {
+            Test::Case { .. } => false,
+            Test::Comparison { comparison, .. } => scenario.comparisons[comparison].arms().any(|arm| arm == case.name),
+            Test::History { history, .. } => scenario.histories[history].case == case.name,
+        };
+        wanted == other || (other.scenario() == wanted.scenario() && self.case(other).is_some_and(is_judged))
     }
 }
 

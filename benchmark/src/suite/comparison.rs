@@ -8,8 +8,9 @@ use super::Runner;
 use crate::log::Log;
 
 impl Runner<'_> {
-    /// The arms' own tests were the first pair. Gives the gravest grade, and the reasons of what did not pass.
+    /// The arms' own tests were the first pair.
     pub async fn compare(&mut self, plan: &Plan) -> Result<(Grade, String)> {
+        let plan = &self.store.with_noise(plan, self.learn_noise(plan)?);
         for pairs in 1..plan.max_repeat {
             let verdicts = planned::of_plan(plan, self.store.summary(), pairs)?;
             let open = verdicts.iter().filter(|verdict| verdict.needs_another_pair && verdict.pairs == pairs as usize);
@@ -27,10 +28,16 @@ impl Runner<'_> {
             released?;
         }
 
+        self.store.judge(plan)?;
+        Ok(self.announce(&plan.name))
+    }
+
+    /// Shows a test's verdicts. Gives the gravest grade, and the reasons of what did not pass.
+    pub fn announce(&self, test: &str) -> (Grade, String) {
         let (mut worst, mut reasons) = (Grade::Passed, Vec::new());
-        for (verdict, grade) in self.store.judge(plan)? {
-            let line =
-                format!("{} against {}: {}: {}", verdict.candidate, verdict.baseline, verdict.outcome, verdict.reason);
+        for (verdict, grade) in self.store.verdicts_of(test) {
+            let baseline = if verdict.history.is_some() { "its history" } else { &verdict.baseline };
+            let line = format!("{} against {baseline}: {}: {}", verdict.candidate, verdict.outcome, verdict.reason);
             self.shared.console.heading(&format!("  {line}"));
             for sentence in verdict.explanation.iter().filter(|it| it.cause.is_some()).flat_map(|it| &it.sentences) {
                 self.shared.console.heading(&format!("  {sentence}"));
@@ -40,7 +47,7 @@ impl Runner<'_> {
                 reasons.push(line);
             }
         }
-        Ok((worst, reasons.join("\n")))
+        (worst, reasons.join("\n"))
     }
 
     /// Runs each arm for the `number`th time.

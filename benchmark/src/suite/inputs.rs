@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 const SCENARIO: &str = "scenario.yaml";
-const MANIFEST: &str = "engine-manifest.yaml";
 
 pub fn store_scenario(scenario: &Scenario, run_dir: &Path) -> Result<()> {
     copy(&scenario.path, &run_dir.join(files::INPUTS).join(SCENARIO))
@@ -20,7 +19,7 @@ pub fn store_scenario(scenario: &Scenario, run_dir: &Path) -> Result<()> {
 pub fn store_case(case: &Case, case_dir: &Path) -> Result<()> {
     let folder = case_dir.join(files::INPUTS);
     if let Some(objects) = rendered(case) {
-        write_redacted(objects, &folder.join(MANIFEST))?;
+        write_redacted(objects, &folder.join(files::ENGINE_MANIFEST))?;
     }
     of_case(case).iter().try_for_each(|(name, path)| copy(path, &folder.join(name)))
 }
@@ -84,7 +83,7 @@ fn of_case(case: &Case) -> Vec<(String, PathBuf)> {
     };
     let mut inputs = vec![("benchmark-workload.yaml".to_owned(), case.workload.path.clone())];
     let Some(stack) = case.serving.stack() else { return inputs };
-    inputs.extend((!stack.manifest.is_rendered).then(|| (MANIFEST.into(), stack.manifest.path.clone())));
+    inputs.extend((!stack.manifest.is_rendered).then(|| (files::ENGINE_MANIFEST.into(), stack.manifest.path.clone())));
     match &stack.provider {
         Provider::Plain(_) | Provider::Service(_) => {}
         Provider::Aibrix(aibrix) => {

@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use brixbench_model::{
-    CaseResult, FORMAT_VERSION, Grade, Metadata, PhaseTime, Plan, RunKey, Summary, Target, Verdict, grades,
+    CaseResult, FORMAT_VERSION, Grade, JudgedHistory, Metadata, Noise, Origin, PhaseTime, Plan, RunKey, Summary,
+    Target, Verdict, grades,
 };
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Aibrix, Provider, Scenario, Source};
+use brixbench_stats::history::Night;
 use brixbench_stats::verdict::planned;
 use brixbench_store::{RunFolder, files};
 use jiff::Timestamp;
@@ -19,6 +21,7 @@ use super::{inputs, turns};
 
 pub struct Store {
     run: RunFolder,
+    histories: Vec<JudgedHistory>,
     verdicts: Vec<Verdict>,
     /// The runs that this invocation has tried.
     attempted: Vec<RunKey>,
@@ -30,6 +33,7 @@ impl Store {
         scenario: &Scenario,
         selected: Vec<String>,
         command: String,
+        origin: Option<Origin>,
         settings: &Settings,
         pool: &Pool,
     ) -> Result<Self> {
@@ -46,6 +50,7 @@ impl Store {
             simulated: target == Target::Simulated,
             target,
             scenario_path: std::path::absolute(&scenario.path)?,
+            origin,
             command,
             selected,
             set: settings.shown_set(),
@@ -90,16 +95,21 @@ impl Store {
             run.metadata.judged.dedup();
         }
         run.metadata.finished_at = None;
-        Ok(Self::new(run, scenario, lock))
+        Ok(Self { histories: run.histories()?, ..Self::new(run, scenario, lock) })
     }
 
     fn new(mut run: RunFolder, scenario: &Scenario, lock: Option<File>) -> Self {
         let (plans, metadata) = (scenario.comparisons.iter(), &mut run.metadata);
         let allowing = plans.clone().filter(|plan| plan.allow_inconclusive);
-        metadata.may_be_inconclusive = allowing.map(|plan| plan.name.clone()).collect();
+        let histories = scenario.histories.iter().filter(|plan| plan.allow_inconclusive).map(|plan| &plan.name);
+        metadata.may_be_inconclusive = allowing.map(|plan| &plan.name).chain(histories).cloned().collect();
+        let keeping_noise = |plan: &Plan| {
+            let stored = metadata.comparisons.iter().find(|stored| stored.name == plan.name);
+            Plan { noise: stored.map(|stored| stored.noise.clone()).unwrap_or_default(), ..plan.clone() }
+        };
         metadata.comparisons =
-            plans.filter(|plan| is_selected(scenario, &metadata.selected, &plan.name)).cloned().collect();
-        Self { run, verdicts: Vec::new(), attempted: Vec::new(), _lock: lock }
+            plans.filter(|plan| is_selected(scenario, &metadata.selected, &plan.name)).map(keeping_noise).collect();
+        Self { run, histories: Vec::new(), verdicts: Vec::new(), attempted: Vec::new(), _lock: lock }
     }
 
     pub fn path(&self) -> &Path {
@@ -108,6 +118,14 @@ impl Store {
 
     pub fn summary(&self) -> &Summary {
         &self.run.summary
+    }
+
+    pub fn started_at(&self) -> Timestamp {
+        self.run.metadata.started_at
+    }
+
+    pub fn as_night(&self) -> Night {
+        Night::of_run(self.run.clone())
     }
 
     pub fn log(&self) -> Option<File> {
@@ -154,14 +172,35 @@ impl Store {
         self.run.metadata.timings.insert(key.to_string(), times);
     }
 
-    /// Closes a comparison, and gives its verdicts.
-    pub fn judge(&mut self, plan: &Plan) -> Result<impl Iterator<Item = (&Verdict, Grade)>> {
+    /// The plan as it is stored from now on. A resumed run keeps the noise that it began with.
+    pub fn with_noise(&mut self, plan: &Plan, noise: Vec<Noise>) -> Plan {
+        let Some(stored) = self.run.metadata.comparisons.iter_mut().find(|stored| stored.name == plan.name) else {
+            return plan.clone();
+        };
+        if stored.noise.is_empty() {
+            stored.noise = noise;
+        }
+        stored.clone()
+    }
+
+    /// Closes a comparison.
+    pub fn judge(&mut self, plan: &Plan) -> Result<()> {
         if !self.run.metadata.judged.contains(&plan.name) {
             self.run.metadata.judged.push(plan.name.clone());
         }
-        self.save_with_verdicts()?;
-        let own = self.verdicts.iter().filter(|verdict| verdict.name == plan.name);
-        Ok(own.map(|verdict| (verdict, Grade::of_verdict(verdict, Some(&self.run.metadata)))))
+        self.save_with_verdicts()
+    }
+
+    pub fn add_history(&mut self, history: JudgedHistory) -> Result<()> {
+        self.histories.retain(|other| other.plan.name != history.plan.name);
+        self.histories.push(history);
+        files::write_json(&RunFolder::histories_file(self.path()), &self.histories)?;
+        self.save_with_verdicts()
+    }
+
+    pub fn verdicts_of(&self, test: &str) -> impl Iterator<Item = (&Verdict, Grade)> {
+        let own = self.verdicts.iter().filter(move |verdict| verdict.name == test);
+        own.map(|verdict| (verdict, Grade::of_verdict(verdict, Some(&self.run.metadata))))
     }
 
     pub fn finish(&mut self) -> Result<()> {
@@ -189,7 +228,7 @@ impl Store {
     /// The verdicts come from what is stored alone, exactly as `brixbench analyze` makes them.
     fn save_with_verdicts(&mut self) -> Result<()> {
         self.save()?;
-        self.verdicts = planned::of_run(&self.run.metadata, self.summary())?;
+        self.verdicts = planned::of_run(&self.run.metadata, self.summary(), &self.histories)?;
         brixbench_report::verdicts::write(&self.verdicts, self.path())
     }
 

@@ -113,7 +113,7 @@ fn undecided_run(metric: &str, keeps_plan: bool) -> Project {
 
     let project = Project::with(&[]);
     let folder = project.path().join("run");
-    brixbench_report::verdicts::write(&planned::of_run(&metadata, &summary).unwrap(), &folder).unwrap();
+    brixbench_report::verdicts::write(&planned::of_run(&metadata, &summary, &[]).unwrap(), &folder).unwrap();
     files::write_json(&folder.join(files::METADATA), &if keeps_plan { metadata } else { Metadata::default() }).unwrap();
     files::write_json(&folder.join(files::SUMMARY_JSON), &summary).unwrap();
     for result in &summary.results {

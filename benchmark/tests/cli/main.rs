@@ -4,6 +4,7 @@
 mod support;
 
 mod answers;
+mod bisect;
 mod bundled;
 mod compare_backends;
 mod cost;
@@ -15,6 +16,7 @@ mod formats;
 mod gates;
 mod hangup;
 mod help;
+mod history;
 mod judge;
 mod load;
 mod login;

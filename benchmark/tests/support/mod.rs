@@ -11,7 +11,8 @@ pub fn brixbench(dir: &Path) -> Command {
 }
 
 pub fn isolated(mut command: Command, dir: &Path) -> Command {
-    let inherited = ["BENCHMARK_", "BRIXBENCH_WORKSPACE_ROOT", "GITHUB_STEP_SUMMARY", "KUBERNETES_", "OPENAI_", "TOS_"];
+    let inherited =
+        ["BENCHMARK_", "BRIXBENCH_WORKSPACE_ROOT", "GITHUB_", "GIT_", "CI_COMMIT_", "KUBERNETES_", "OPENAI_", "TOS_"];
     for (name, _) in std::env::vars_os() {
         if inherited.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             command.env_remove(name);

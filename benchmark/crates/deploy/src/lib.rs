@@ -27,7 +27,8 @@ pub use probe::{Proof, Refusal};
 pub use providers::{aibrix_limit_warnings, storm_service_readiness};
 pub use rehearsal::Rehearsal;
 pub use site::{Observed, Site};
-pub use tools::remove_orphaned_scratch;
+pub use tools::git::{Commit, Repository};
+pub use tools::{Commands, remove_orphaned_scratch, scratch};
 
 /// Set for a copy of the running executable that is to act as the simulator or the client's agent.
 pub const INTERNAL_COMMAND: &str = "BRIXBENCH_INTERNAL_COMMAND";

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 pub use self::names::*;
 use crate::GpuTime;
 use crate::figures::Metrics;
+use crate::history::Origin;
 use crate::metric::Metric;
 use crate::topology::Topology;
 use crate::verdict::Plan;
@@ -33,6 +34,8 @@ pub struct Metadata {
     pub simulated: bool,
     pub target: Target,
     pub scenario_path: PathBuf,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
     /// The shell command that repeats the run.
     pub command: String,
     /// What `--set` changed, without secrets.

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::display;
 use crate::explanation::Explanation;
+use crate::history::{Noise, Standing};
 use crate::metric::{DEFAULT_THRESHOLD_PCT, Direction};
 
 /// All that decides a comparison besides its runs. It is stored, so that the runs can be judged again the same way.
@@ -21,6 +23,9 @@ pub struct Plan {
     pub differ: Vec<String>,
     /// Metrics times candidates, over the whole scenario whatever is selected, so that no filter changes a verdict.
     pub family: usize,
+    /// Learned from the baseline's earlier runs, where the scenario has a `History` for it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub noise: Vec<Noise>,
 }
 
 /// How much worse a metric may get.
@@ -63,6 +68,9 @@ pub struct Verdict {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub speedup: Option<f64>,
     pub pairs: usize,
+    /// Where the baseline is the candidate's own earlier runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history: Option<Standing>,
     /// The plan calls for a further pair.
     #[serde(skip)]
     pub needs_another_pair: bool,
@@ -115,6 +123,16 @@ pub struct Difference {
 impl Plan {
     pub fn arms(&self) -> impl Iterator<Item = &str> {
         std::iter::once(&self.baseline).chain(&self.candidates).map(String::as_str)
+    }
+}
+
+impl Verdict {
+    /// Such as `b against a, 5 pairs`.
+    pub fn arms(&self) -> String {
+        match &self.history {
+            Some(history) => format!("{} against {}", self.candidate, display::count(history.runs, "earlier run")),
+            None => format!("{} against {}, {}", self.candidate, self.baseline, display::count(self.pairs, "pair")),
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use brixbench_store::{RunFolder, files};
 
 use crate::settings::Tier::{self, Full, Minimal, Standard};
 
+pub const INDEX: &str = "index/runs.jsonl";
 pub const SUMMARY_FOLDER: &str = "summary/";
 
 /// A tier, a file or folder, and its place in the store. A place that ends in a slash, or is empty, keeps the name.

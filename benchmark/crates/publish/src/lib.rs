@@ -13,6 +13,6 @@ mod settings;
 mod upload;
 
 pub use endpoint::Endpoint;
-pub use fetch::{fetch, is_published_run};
+pub use fetch::{fetch, fetch_history, is_published, is_published_run};
 pub use settings::{Settings, Tier};
 pub use upload::{Published, publish, publish_to};

@@ -14,12 +14,12 @@ use serde_json::{Value, json};
 
 use crate::bucket::Bucket;
 use crate::documents::Listing;
+use crate::layout::INDEX;
 use crate::redaction::Censor;
 use crate::settings::Settings;
 use crate::{aggregate, layout};
 
 const RECEIPT: &str = "tos_upload.json";
-const INDEX: &str = "index/runs.jsonl";
 const AGGREGATE: &str = "aggregates/benchmark_metrics.csv";
 const FILES_AT_ONCE: usize = 4;
 /// After this many refused writes the store counts as down, and the remaining files are not tried.

@@ -10,6 +10,9 @@ use crate::grid::{Cell, Grid};
 pub fn headline(verdict: &Verdict) -> String {
     let Verdict { baseline, candidate, .. } = verdict;
     let (gain, loss) = (furthest(verdict, true), furthest(verdict, false));
+    if verdict.history.is_some() {
+        return against_history(verdict, gain, loss);
+    }
     // One pair has no bounds.
     let beats = if verdict.pairs > 1 { "beats" } else { "seems to beat" };
     match (verdict.outcome, gain, loss) {
@@ -34,6 +37,19 @@ pub fn headline(verdict: &Verdict) -> String {
             format!("{baseline} {beats} {candidate}, whose {}, within the threshold", change(loss))
         }
         (_, None, None) => format!("No winner: {candidate} is no worse than {baseline}, and not clearly better"),
+    }
+}
+
+fn against_history(verdict: &Verdict, gain: Option<&MetricVerdict>, loss: Option<&MetricVerdict>) -> String {
+    let case = &verdict.candidate;
+    match (verdict.outcome, gain, loss) {
+        (Outcome::Invalid, ..) => format!("Invalid: {case} cannot be judged against its earlier runs"),
+        (Outcome::Regression, _, Some(loss)) => {
+            format!("Regression: against its earlier runs, {case}'s {}", change(loss))
+        }
+        (Outcome::Inconclusive, ..) => format!("Inconclusive: it is unsettled whether {case} is worse than before"),
+        (_, Some(gain), _) => format!("{case} is better than before: its {}", change(gain)),
+        (_, None, _) => format!("{case} is in line with its earlier runs"),
     }
 }
 

@@ -7,6 +7,7 @@ mod curves;
 mod engines;
 mod explanation;
 mod frontier;
+pub mod history;
 mod over_time;
 mod sweep;
 pub mod trend;

@@ -12,6 +12,7 @@ mod explanation;
 mod figures;
 mod format;
 mod grid;
+pub mod history;
 mod junit;
 mod model_time;
 mod page;

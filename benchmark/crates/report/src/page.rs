@@ -2,6 +2,7 @@
 
 pub mod backends;
 mod comparison;
+pub mod history;
 mod provenance;
 pub mod run;
 pub mod trend;

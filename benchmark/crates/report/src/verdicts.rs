@@ -30,7 +30,7 @@ pub fn write(verdicts: &[Verdict], dir: &Path) -> Result<()> {
 /// For a terminal.
 pub fn table(verdicts: &[Verdict]) -> String {
     let block = |verdict: &Verdict| {
-        let mut text = one_line(&format!("{}: {} ({})", verdict.name, verdict.outcome, arms(verdict))) + "\n";
+        let mut text = one_line(&format!("{}: {} ({})", verdict.name, verdict.outcome, verdict.arms())) + "\n";
         if !verdict.metrics.is_empty() {
             text += &format::table(&COLUMNS, 1..6, verdict.metrics.iter().map(|metric| cells(metric).into()));
         }
@@ -52,7 +52,7 @@ pub fn markdown(verdicts: &[Verdict]) -> String {
         parts.extend(verdict.simulated.then(|| format!("**{SIMULATED}**\n")));
         let why = explanation::sentences(verdict).iter().map(|sentence| format!(" {}", escaped(sentence)));
         parts.push(format!("**{}.**{}\n", escaped(&explanation::headline(verdict)), why.collect::<String>()));
-        parts.push(format!("Compared {}: {}.\n", escaped(&arms(verdict)), escaped(&verdict.reason)));
+        parts.push(format!("Compared {}: {}.\n", escaped(&verdict.arms()), escaped(&verdict.reason)));
         if !verdict.metrics.is_empty() {
             let row = |metric| format!("| {} |\n", cells(metric).map(|cell| escaped(&cell)).join(" | "));
             let rows: String = verdict.metrics.iter().map(row).collect();
@@ -88,11 +88,6 @@ fn write_csv(verdicts: &[Verdict], out: &mut impl Write) -> io::Result<()> {
         }
     }
     csv.flush()
-}
-
-/// Such as `b against a, 5 pairs`.
-fn arms(verdict: &Verdict) -> String {
-    format!("{} against {}, {}", verdict.candidate, verdict.baseline, format::count(verdict.pairs, "pair"))
 }
 
 fn cells(metric: &MetricVerdict) -> [String; 7] {

@@ -30,6 +30,13 @@ impl JsonSchema for Scalar {
     }
 }
 
+#[derive(JsonSchema)]
+#[serde(untagged)]
+enum OneOrMore<T> {
+    One(T),
+    More(Vec<T>),
+}
+
 /// A brixbench scenario.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
@@ -43,6 +50,10 @@ pub struct ScenarioFile {
     /// Verdicts on the cases.
     #[serde(default)]
     pub compare: Vec<CompareKeys>,
+    /// Verdicts on the cases against their own earlier runs: one entry, or a list of them.
+    #[serde(default)]
+    #[schemars(with = "OneOrMore<HistoryKeys>")]
+    pub history: Vec<HistoryKeys>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -282,6 +293,35 @@ pub struct CompareKeys {
     #[serde(default)]
     pub share_engines: bool,
     /// What may differ between the arms: workload, hardware, lengths, client, or single load options.
+    #[serde(default)]
+    pub differ: Vec<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct HistoryKeys {
+    /// Each gets a test, history-CASE (default: all).
+    #[serde(default)]
+    pub cases: Vec<String>,
+    /// A folder of runs, or a store such as s3://BUCKET/PREFIX (default: the folder that runs are written to).
+    pub from: Option<String>,
+    /// How many of the latest runs give the usual level and the noise (default 20).
+    pub runs: Option<usize>,
+    /// Keys of bench_results.json (default: median TTFT, TPOT and E2EL, and output throughput).
+    #[serde(default)]
+    pub metrics: Vec<String>,
+    /// How many percent worse is a regression (default 5).
+    pub threshold: Option<f64>,
+    /// Thresholds of single metrics.
+    #[serde(default)]
+    pub thresholds: BTreeMap<String, f64>,
+    /// A run, or its commit. The level from there on is taken as normal, which ends a regression.
+    #[schemars(with = "Option<Scalar>")]
+    pub accept: Option<String>,
+    /// Pass while there are too few earlier runs, or they are too noisy to tell.
+    #[serde(default)]
+    pub allow_inconclusive: bool,
+    /// What an earlier run may differ in and still count: target, scenario, or what a comparison's `differ` takes.
     #[serde(default)]
     pub differ: Vec<String>,
 }

@@ -5,6 +5,8 @@
 mod case;
 mod compare;
 mod expect;
+mod gates;
+mod history;
 mod overrides;
 mod setup;
 mod sharing;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use brixbench_model::{Metric, Plan, SweepPoint, Topology};
+use brixbench_model::{HistoryPlan, Metric, Plan, SweepPoint, Topology};
 use regex::Regex;
 use serde_json::Value;
 use url::Url;
@@ -23,13 +23,15 @@ pub struct Scenario {
     /// In file order, with each matrix expanded.
     pub cases: Vec<Case>,
     pub comparisons: Vec<Plan>,
+    pub histories: Vec<HistoryPlan>,
 }
 
-/// A position among a scenario's cases or its comparisons.
+/// A position among a scenario's cases, its comparisons or its histories.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
     Case(usize),
     Comparison(usize),
+    History(usize),
 }
 
 #[derive(Clone, Debug)]
@@ -267,6 +269,10 @@ impl Searched {
 impl Scenario {
     pub fn case(&self, name: &str) -> Option<&Case> {
         self.cases.iter().find(|case| case.name == name)
+    }
+
+    pub fn history_of(&self, case: &str) -> Option<&HistoryPlan> {
+        self.histories.iter().find(|plan| plan.case == case)
     }
 }
 

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use brixbench_model::{Metric, Plan, Statistic};
+use brixbench_model::{HistoryPlan, Metric, Plan, Statistic};
 use brixbench_store::{files, redact};
 
 use crate::format::ScenarioFile;
 use crate::plan::{Case, Scenario};
 use crate::yaml::{self, Spot};
-use crate::{Overrides, case, compare, sharing};
+use crate::{Overrides, case, compare, history, sharing};
 
 const MAX_CASES: usize = 1024;
 
@@ -59,26 +59,45 @@ pub fn read_with(path: &Path, overrides: &Overrides) -> Result<Scenario> {
     for plan in &mut comparisons {
         plan.family = family;
     }
-    for case in &mut cases {
-        report_judged_percentiles(case, &comparisons)?;
-    }
-    Ok(Scenario { name: keys.scenario, path: path.into(), cases, comparisons })
-}
-
-/// A percentile is in the results only where the workload asks for it.
-fn report_judged_percentiles(case: &mut Case, comparisons: &[Plan]) -> Result<()> {
-    let judging = comparisons.iter().filter(|comparison| comparison.arms().any(|arm| arm == case.name));
-    let compared = judging.flat_map(|comparison| &comparison.thresholds).map(|threshold| &threshold.metric);
-    let mut reported = case.workload.options.metric_percentiles.clone();
-    for name in compared.chain(case.expect.bounds.iter().map(|bound| &bound.metric)) {
-        if let Some((Statistic::Percentile(percent), _)) = Metric::latency_named(name)
-            && !reported.contains(&percent)
-        {
-            reported.push(percent);
+    let mut histories = Vec::new();
+    for (keys, spot) in keys.history.iter().zip(root.key("History").items()) {
+        for plan in history::read(keys, &spot, &cases)? {
+            names.claim(&spot.key("cases"), &plan.name)?;
+            histories.push(plan);
         }
     }
-    let reported: Vec<_> = reported.iter().map(f64::to_string).collect();
-    case.workload.options.refine("metric-percentiles", reported.join(","))
+    let family = histories.iter().map(|plan| plan.thresholds.len()).sum();
+    for plan in &mut histories {
+        plan.family = family;
+    }
+    for case in &mut cases {
+        report_judged_percentiles(case, &comparisons, &histories)?;
+    }
+    Ok(Scenario { name: keys.scenario, path: path.into(), cases, comparisons, histories })
+}
+
+fn report_judged_percentiles(case: &mut Case, comparisons: &[Plan], histories: &[HistoryPlan]) -> Result<()> {
+    let judging = comparisons.iter().filter(|comparison| comparison.arms().any(|arm| arm == case.name));
+    let followed = histories.iter().filter(|plan| plan.case == case.name).flat_map(|plan| &plan.thresholds);
+    let gated = judging.flat_map(|comparison| &comparison.thresholds).chain(followed).map(|it| it.metric.clone());
+    let metrics: Vec<_> = gated.chain(case.expect.bounds.iter().map(|bound| bound.metric.clone())).collect();
+    case.report(&metrics)
+}
+
+impl Case {
+    /// Sees to it that its results hold these metrics. A percentile is in them only where the workload asks for it.
+    pub fn report(&mut self, metrics: &[String]) -> Result<()> {
+        let mut reported = self.workload.options.metric_percentiles.clone();
+        for name in metrics {
+            if let Ok(Metric::Latency(Statistic::Percentile(percent), _)) = Metric::of_key(name)
+                && !reported.contains(&percent)
+            {
+                reported.push(percent);
+            }
+        }
+        let reported: Vec<_> = reported.iter().map(f64::to_string).collect();
+        self.workload.options.refine("metric-percentiles", reported.join(","))
+    }
 }
 
 /// The YAML files of a folder, by name.

@@ -111,10 +111,13 @@ impl Scenario {
             let case = match *step {
                 Step::Case(index) => Some(&self.cases[index]),
                 Step::Comparison(index) => self.case(&self.comparisons[index].baseline),
+                Step::History(_) => None,
             };
             let key = &case.filter(|case| case.shares_engines)?.engines_key;
             self.cases.iter().position(|first| first.engines_key == *key)
         });
+        // Last, so that a night has all the repeats that comparisons add.
+        steps.extend((0..self.histories.len()).map(Step::History));
         steps
     }
 

@@ -4,12 +4,14 @@
 
 mod analysis;
 pub mod backends;
+pub mod bisect;
 mod cache_misses;
 mod classes;
 mod columns;
 mod counting;
 mod distribution;
 mod groups;
+pub mod history;
 pub mod imported;
 mod json;
 mod output;
@@ -18,6 +20,7 @@ mod ragged;
 mod records;
 mod results;
 mod sessions;
+mod spread;
 pub mod timeslices;
 mod timing;
 mod validity;

@@ -1,20 +1,24 @@
 //! Whether a candidate is worse than its baseline. The sample is the run, never the request.
 
 mod bounds;
-mod differences;
+pub mod defaults;
+pub(crate) mod differences;
 mod explain;
 mod gate;
+pub(crate) mod inputs;
+mod notes;
 pub mod planned;
 mod second_look;
 pub mod stored;
+pub mod tonight;
 mod warnings;
 
-use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use brixbench_model::{Arms, CaseResult, Difference, MetricVerdict, Outcome, Status, Verdict, joined};
+use brixbench_model::{Arms, CaseResult, Difference, MetricVerdict, Noise, Outcome, Status, Verdict, joined};
 
 pub use self::gate::Gate;
+use self::gate::Judged;
 pub(crate) use self::gate::{check_threshold, is_past_threshold};
 use crate::validity;
 
@@ -33,6 +37,8 @@ pub struct Comparison {
     pub family: usize,
     /// The numbers of pairs at which the verdict may be asked for: `repeat..=maxRepeat`.
     pub looks: RangeInclusive<usize>,
+    /// What other runs than these have shown of the metrics' noise.
+    pub noise: Vec<Noise>,
 }
 
 /// The runs of one case. Those of two arms pair by position.
@@ -50,16 +56,17 @@ impl Comparison {
         let differences = differences::between(baseline, candidate, &self.announced);
         let faults = self.faults(&differences);
 
-        let (mut metrics, mut notes) = (Vec::new(), Vec::new());
-        let (outcome, reason) = if faults.is_empty() {
-            metrics = self.gates.iter().map(|gate| gate.judge(self)).collect();
-            notes = self.notes(&differences);
-            conclusion(&metrics)
-        } else {
-            (Outcome::Invalid, faults.join("; "))
-        };
+        let (mut judged, mut notes) = (Vec::new(), Vec::new());
+        if faults.is_empty() {
+            judged = self.gates.iter().map(|gate| gate.judge(self)).collect();
+            notes = notes::of(self, &judged, &differences);
+        }
+        let [baseline_kept, candidate_kept] = [baseline, candidate].map(|runs| without_odd(runs, &judged));
+        let metrics: Vec<_> = judged.into_iter().map(|judged| judged.verdict).collect();
+        let (outcome, reason) =
+            if faults.is_empty() { conclusion(&metrics) } else { (Outcome::Invalid, faults.join("; ")) };
         let is_judged = metrics.iter().any(|metric| metric.outcome != Outcome::Invalid);
-        let arms = Arms { baseline: &baseline[..], candidate: &candidate[..] };
+        let arms = Arms { baseline: &baseline_kept[..], candidate: &candidate_kept[..] };
         let explanation = is_judged.then(|| explain::explain(arms, &metrics, &differences));
         // Arms that cannot be compared at all would not become comparable by more runs.
         let is_comparable = baseline.len() == candidate.len()
@@ -76,6 +83,7 @@ impl Comparison {
             simulated: self.runs().any(|run| run.simulated),
             speedup: self.runs().find_map(|run| Some(run.simulation?.speedup)).filter(|speedup| *speedup != 1.0),
             pairs,
+            history: None,
             needs_another_pair: lacks_pairs || may_yet_decide,
             metrics,
             explanation,
@@ -120,27 +128,16 @@ impl Comparison {
         }
         faults
     }
+}
 
-    fn notes(&self, differences: &[Difference]) -> Vec<String> {
-        let mut notes = Vec::new();
-        if self.baseline.runs.len() == 1 && *self.looks.end() <= 1 {
-            notes.push("with one run an arm the flat threshold decided, so noise alone can flip the verdict".into());
-        }
-        let has_pods = |run: &CaseResult| !run.provenance.pods.is_empty();
-        if !self.runs().all(|run| run.simulated || has_pods(run)) {
-            notes.push("the hardware is not recorded, so it was not compared".into());
-        }
-        let starts: BTreeSet<_> = self.runs().filter_map(|run| run.provenance.engines_id.as_ref()).collect();
-        let marked = self.runs().filter(|run| run.provenance.engines_id.is_some()).count();
-        if starts.len() < marked {
-            let sets = if starts.len() == 1 { "one set".into() } else { format!("{} sets", starts.len()) };
-            notes.push(format!("{marked} runs shared {sets} of engines, so the verdict holds for this deployment; it does not cover how engines differ from one start to the next"));
-        }
-        if differences.is_empty() && self.runs().all(has_pods) {
-            notes.push("nothing that is recorded differs between the arms".into());
-        }
-        notes
+/// A pair that was set aside to find a regression would also hide its cause.
+fn without_odd(runs: &[CaseResult], judged: &[Judged]) -> Vec<CaseResult> {
+    let aside = judged.iter().filter_map(|judged| judged.odd.as_ref()).find(|odd| odd.pair.is_set_aside);
+    let mut runs = runs.to_vec();
+    if let Some(odd) = aside {
+        runs.remove(odd.pair.position);
     }
+    runs
 }
 
 pub(crate) fn fault_of(run: &CaseResult) -> Option<String> {

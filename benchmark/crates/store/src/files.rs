@@ -24,6 +24,10 @@ pub const JUNIT: &str = "junit.xml";
 pub const FIGURES: &str = "figures";
 /// Redacted copies of the input files: the scenario in the run's folder, the rest in each case's.
 pub const INPUTS: &str = "inputs";
+pub const ENGINE_MANIFEST: &str = "engine-manifest.yaml";
+
+/// Among a run's inputs, what its `History` tests knew of earlier runs. Also what `brixbench history` writes.
+pub const HISTORY_JSON: &str = "history.json";
 
 pub const BENCH_RESULTS: &str = "bench_results.json";
 /// What `vllm bench serve` itself wrote.

@@ -4,7 +4,7 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use brixbench_model::{FORMAT_VERSION, Grade, Metadata, RunKey, Summary, Verdict, Verdicts, grades};
+use brixbench_model::{FORMAT_VERSION, Grade, JudgedHistory, Metadata, RunKey, Summary, Verdict, Verdicts, grades};
 
 use crate::files;
 
@@ -28,13 +28,13 @@ impl RunFolder {
         Ok(Self { path: path.into(), metadata, summary: files::read_json(&path.join(files::SUMMARY_JSON))? })
     }
 
-    /// Found by name and not by `resultPath`, so that a run can be moved.
     /// Whether a process is still adding to it. That process holds a lock on the folder, which a kill releases.
     pub fn is_running(&self) -> bool {
         let is_locked = |folder: File| matches!(folder.try_lock_shared(), Err(TryLockError::WouldBlock));
         self.metadata.finished_at.is_none() && File::open(&self.path).is_ok_and(is_locked)
     }
 
+    /// Found by name and not by `resultPath`, so that a run can be moved.
     pub fn case_dir(&self, key: &RunKey) -> PathBuf {
         self.path.join(files::case_folder(key, &self.metadata))
     }
@@ -43,6 +43,16 @@ impl RunFolder {
     pub fn verdicts(&self) -> Result<Vec<Verdict>> {
         let path = self.path.join(files::COMPARISON_JSON);
         Ok(if path.exists() { files::read_json::<Verdicts>(&path)?.comparisons } else { Vec::new() })
+    }
+
+    /// What its `History` tests were judged against.
+    pub fn histories(&self) -> Result<Vec<JudgedHistory>> {
+        let path = Self::histories_file(&self.path);
+        if path.exists() { files::read_json(&path) } else { Ok(Vec::new()) }
+    }
+
+    pub fn histories_file(run: &Path) -> PathBuf {
+        run.join(files::INPUTS).join(files::HISTORY_JSON)
     }
 
     /// Whether every test that the run set out to do has passed, comparisons included.

@@ -33,6 +33,7 @@ fn least_runs(scenario: &Scenario) -> Vec<&Case> {
                 runs.push(&scenario.cases[index]);
                 continue;
             }
+            Step::History(_) => continue,
             Step::Comparison(index) => &scenario.comparisons[index],
         };
         for number in 2..=plan.repeat {

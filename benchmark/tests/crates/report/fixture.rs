@@ -79,6 +79,7 @@ pub fn add_comparison(run: &Path, slowness: &[f64]) {
         runs: slowness.iter().map(|it| case(name, *it)).collect(),
     };
     let comparison = Comparison {
+        noise: Vec::new(),
         name: "new-vs-old".into(),
         baseline: arm("old", &vec![1.0; slowness.len()]),
         candidate: arm("new", slowness),

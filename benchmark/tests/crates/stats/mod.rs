@@ -1,5 +1,6 @@
 mod cache_misses;
 mod explanation;
+mod history_rates;
 mod parquet;
 mod planted_causes;
 mod probes;

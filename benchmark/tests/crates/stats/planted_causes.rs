@@ -106,6 +106,7 @@ fn cause(baseline: &Setup, candidate: &Setup, trial: u64) -> Option<Cause> {
         Arm { name: String::new(), runs: runs.collect() }
     };
     let comparison = Comparison {
+        noise: Vec::new(),
         name: String::new(),
         baseline: arm(baseline),
         candidate: arm(candidate),

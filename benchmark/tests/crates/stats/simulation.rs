@@ -1,6 +1,6 @@
 //! How often the gate is wrong, with 2% noise between runs, a threshold of 5% and 12 comparisons.
 //!
-//! `cargo test --workspace --test stats simulation -- --nocapture` prints the rates.
+//! `cargo test --workspace --test crates stats::simulation -- --nocapture` prints the rates.
 
 use std::ops::RangeInclusive;
 
@@ -43,7 +43,7 @@ fn trials(slowdown: f64, looks: RangeInclusive<usize>) -> Vec<[Outcome; FAMILY]>
     trials
 }
 
-fn rate<T>(what: &str, items: &[T], holds: impl Fn(&T) -> bool) -> f64 {
+pub fn rate<T>(what: &str, items: &[T], holds: impl Fn(&T) -> bool) -> f64 {
     let rate = items.iter().filter(|item| holds(item)).count() as f64 / items.len() as f64;
     println!("{what}: {:.1}%", 100.0 * rate);
     rate
@@ -94,4 +94,15 @@ fn equal_arms_are_seldom_called_improved() {
     };
     let trials: Vec<[bool; FAMILY]> = (0..TRIALS).map(|_| std::array::from_fn(&mut is_improved)).collect();
     assert!(rate("five pairs, trials with a false improvement", &trials, |trial| trial.contains(&true)) <= 0.065);
+}
+
+/// Whether such a candidate passes is not far from a coin's toss, and the manual says so.
+#[test]
+fn a_slowdown_just_under_the_threshold_is_sometimes_called_a_regression() {
+    let trials = trials(1.04, 5..=10);
+    let outcomes = trials.as_flattened();
+    rate("up to ten pairs, 4% passed", outcomes, |outcome| *outcome == Outcome::Pass);
+    assert!(
+        rate("up to ten pairs, 4% called a regression", outcomes, |outcome| *outcome == Outcome::Regression) <= 0.2
+    );
 }

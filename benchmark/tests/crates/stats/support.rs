@@ -70,6 +70,7 @@ pub fn comparison(metric: &str, baseline: &[f64], candidate: &[f64]) -> Comparis
         gates: vec![Gate::new(metric, 5.0, None).unwrap()],
         announced: Vec::new(),
         family: 1,
+        noise: Vec::new(),
         looks: baseline.len()..=baseline.len(),
     }
 }

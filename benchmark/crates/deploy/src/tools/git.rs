@@ -1,8 +1,10 @@
-//! Sources from git. Files are exported from objects into a folder of their own, so no checkout is ever changed.
+//! Sources from git. Files are exported from objects into a folder of their own, so no user's checkout is changed.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use brixbench_model::Origin;
 use brixbench_store::redact;
 use tokio::process::Command;
 
@@ -11,6 +13,12 @@ use super::{Commands, scratch};
 pub struct Repository<'a> {
     commands: &'a Commands,
     path: PathBuf,
+}
+
+#[derive(Clone, Debug)]
+pub struct Commit {
+    pub hash: String,
+    pub subject: String,
 }
 
 impl<'a> Repository<'a> {
@@ -53,7 +61,53 @@ impl<'a> Repository<'a> {
     }
 
     pub async fn commit(&self, revision: &str) -> Result<String> {
-        self.run(&["rev-parse", "--verify", "--quiet", &format!("{revision}^{{commit}}")]).await
+        self.run(&["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{revision}^{{commit}}")]).await
+    }
+
+    /// The state of the checkout. Files that git does not know, such as results, make it dirty only if `file` is one.
+    pub async fn origin(&self, file: &Path) -> Result<Origin> {
+        let commit = self.commit("HEAD").await?;
+        let edits = self.run(&["--no-optional-locks", "status", "--porcelain", "--untracked-files=no"]).await?;
+        let is_known = !self.run(&["--literal-pathspecs", "ls-files", "--", &file.to_string_lossy()]).await?.is_empty();
+        let branch = self.run(&["symbolic-ref", "--quiet", "--short", "HEAD"]).await.ok();
+        Ok(Origin { commit, dirty: Some(!edits.is_empty() || !is_known), branch })
+    }
+
+    pub async fn root(&self) -> Result<PathBuf> {
+        Ok(self.run(&["rev-parse", "--show-toplevel"]).await?.into())
+    }
+
+    /// From `first` to `last`, with both. A merge counts as one commit, as it does on the branch that it went into.
+    pub async fn commits_between(&self, first: &str, last: &str) -> Result<Vec<Commit>> {
+        let log = async |args: &[&str]| -> Result<Vec<Commit>> {
+            let lines = self
+                .run(&[&["log", "--no-show-signature", "--reverse", "--format=%H %s"], args, &["--"]].concat())
+                .await?;
+            let commit = |line: &str| {
+                let (hash, subject) = line.split_once(' ').unwrap_or((line, ""));
+                Commit { hash: hash.into(), subject: subject.into() }
+            };
+            Ok(lines.lines().map(commit).collect())
+        };
+        let range = format!("{first}..{last}");
+        let descendants: HashSet<_> = log(&["--ancestry-path", &range]).await?.into_iter().map(|it| it.hash).collect();
+        ensure!(!descendants.is_empty(), "{last:.10} does not come after {first:.10} in the repository's history");
+        let mut later = log(&["--first-parent", &range]).await?;
+        later.retain(|commit| descendants.contains(&commit.hash));
+        Ok([log(&["--max-count=1", first]).await?, later].concat())
+    }
+
+    /// A clone that borrows the objects. Unlike `git worktree`, it leaves nothing in this repository, even after a kill.
+    pub async fn lend_to(&self, folder: &Path) -> Result<()> {
+        self.run(&["clone", "--quiet", "--shared", "--no-checkout", "--", ".", &folder.to_string_lossy()])
+            .await
+            .map(drop)
+    }
+
+    /// Leaves exactly the files of `commit`. Only for a clone of our own.
+    pub async fn check_out(&self, commit: &str) -> Result<()> {
+        self.run(&["checkout", "--quiet", "--force", "--detach", commit]).await?;
+        self.run(&["clean", "--quiet", "-ffdx"]).await.map(drop)
     }
 
     /// The last `v*` tag before `commit`.

@@ -174,10 +174,11 @@ impl LineChart {
             Axis::Linear { unit, .. } => format::quantity(point.x, unit),
             Axis::Calendar => format::utc(Timestamp::from_second(point.x as i64).unwrap_or_default()),
         };
-        let value = point.y.map_or("failed".into(), |y| format::quantity(y, unit));
-        match point.marker.as_ref().filter(|marker| !marker.label.is_empty()) {
-            Some(marker) => format!("{value} at {place} ({})", marker.label),
-            None => format!("{value} at {place}"),
+        let label = point.marker.as_ref().map(|marker| marker.label.as_str()).filter(|label| !label.is_empty());
+        match (point.y.map(|y| format::quantity(y, unit)), label) {
+            (Some(value), Some(label)) => format!("{value} at {place} ({label})"),
+            (Some(value), None) => format!("{value} at {place}"),
+            (None, label) => format!("{} at {place}", label.unwrap_or("failed")),
         }
     }
 

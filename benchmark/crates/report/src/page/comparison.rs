@@ -15,7 +15,10 @@ pub fn blocks(verdicts: &[Verdict]) -> Vec<Block> {
     let of_one = |verdict: &Verdict| {
         let Verdict { name, baseline, candidate, .. } = verdict;
         let pairs = format::count(verdict.pairs, "pair");
-        let heading = format!("{name}: {candidate} against the baseline {baseline}, in {pairs} of runs");
+        let heading = match verdict.history {
+            Some(_) => format!("{name}: {}", verdict.arms()),
+            None => format!("{name}: {candidate} against the baseline {baseline}, in {pairs} of runs"),
+        };
         if verdicts.len() <= MOST_OPEN {
             return [Block::Heading(heading)].into_iter().chain(tables(verdict)).collect();
         }

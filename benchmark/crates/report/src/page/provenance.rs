@@ -114,10 +114,12 @@ fn fact_grid(facts: impl IntoIterator<Item = (impl ToString, String)>) -> Grid {
     Grid::new(&["Fact", "Value"], known.map(|(fact, value)| vec![Cell::text(fact), Cell::text(value)]))
 }
 
-fn run_facts(metadata: &Metadata) -> [(&'static str, String); 6] {
+fn run_facts(metadata: &Metadata) -> [(&'static str, String); 8] {
     [
         ("run", metadata.run_id.clone()),
         ("scenario file", metadata.scenario_path.display().to_string()),
+        ("commit", metadata.origin.as_ref().map(ToString::to_string).unwrap_or_default()),
+        ("branch", metadata.origin.as_ref().and_then(|origin| origin.branch.clone()).unwrap_or_default()),
         ("target", metadata.target.to_string()),
         ("started", format::utc(metadata.started_at)),
         ("finished", metadata.finished_at.map(format::utc).unwrap_or_default()),

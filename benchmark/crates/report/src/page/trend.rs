@@ -30,7 +30,9 @@ pub fn html(trend: &Trend, drawings: Vec<Drawing>) -> Result<String> {
     results.columns.extend(METRICS.map(|(metric, title)| format!("{title} ({})", metric.unit().symbol())));
     let page = Page {
         title: format!("Trend over {}", format::count(trend.runs.len(), "run")),
-        subtitle: "A trend judges nothing: brixbench compare gives a verdict on two runs.".into(),
+        subtitle:
+            "A trend judges nothing: brixbench history finds the steps in it, and brixbench compare gives a verdict."
+                .into(),
         simulation_notice: trend.simulation_notice(),
         conclusion: None,
         sections: vec![

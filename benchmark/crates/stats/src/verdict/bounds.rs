@@ -6,16 +6,44 @@ use brixbench_model::Outcome;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::statistics::Statistics;
 
+use crate::spread::{Spread, mean};
+
 /// The chance that a bound is wrong, over all looks together.
-pub(super) const RISK: f64 = 0.05;
+pub(crate) const RISK: f64 = 0.05;
 pub(super) const MAX_REPEATS: usize = 1000;
+/// The chance that pairs are taken to contradict a history that is right, each way.
+const CONTRADICTION_RISK: f64 = 0.01;
+/// The chance that one of a comparison's pairs is called odd although none is.
+const ODD_RISK: f64 = 0.025;
+/// By learned noise a pair is odd only this far out, since today's runs may be several times noisier than earlier ones.
+const ODD_DEVIATIONS: f64 = 12.0;
+/// Of two pairs, either could be the odd one.
+const LEAST_PAIRS_FOR_ODD: usize = 3;
 
 pub(super) struct Test {
     /// The greatest loss that passes.
     pub limit: f64,
     pub family: usize,
-    /// Begins at 2 or more.
+    /// Begins at 2 or more, unless there is `learned` noise.
     pub looks: RangeInclusive<usize>,
+    /// Of one pair's loss, from earlier runs.
+    pub learned: Option<Spread>,
+}
+
+/// What became of the noise that earlier runs showed.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Learned {
+    Used,
+    Contradicted,
+    /// With it, not even equal arms could pass.
+    TooNoisy,
+}
+
+/// A pair whose loss is far from all the others.
+#[derive(Clone, Copy)]
+pub(super) struct OddPair {
+    pub position: usize,
+    pub is_set_aside: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -27,7 +55,10 @@ pub(super) struct Estimate {
     pub pessimistic: f64,
     /// Better than no change, beyond what chance gives to any of the family.
     pub is_better: bool,
-    deviation: f64,
+    pub learned: Option<Learned>,
+    pub odd: Option<OddPair>,
+    spread: Spread,
+    own_deviation: f64,
 }
 
 /// The one-sided bounds on a mean, each at that risk. `None` for one value.
@@ -40,11 +71,7 @@ pub(super) fn around_mean(values: &[f64], risk: f64) -> Option<(f64, f64)> {
 impl Test {
     /// The latest look that decided stands, unless later pairs have moved the estimate across the limit.
     pub fn decide(&self, losses: &[f64]) -> Estimate {
-        let look = |pairs: usize| {
-            let loss = losses[..pairs].iter().sum::<f64>() / pairs as f64;
-            let variance = losses[..pairs].iter().map(|each| (each - loss).powi(2)).sum::<f64>() / (pairs - 1) as f64;
-            self.estimate(loss, variance.sqrt(), pairs, RISK * self.share_of_risk(pairs))
-        };
+        let look = |pairs: usize| self.look(&losses[..pairs], RISK * self.share_of_risk(pairs));
         let latest = look(losses.len());
         let possible = if latest.loss > self.limit { Outcome::Regression } else { Outcome::Pass };
         let earlier = (*self.looks.start()..losses.len()).rev().map(look);
@@ -54,7 +81,10 @@ impl Test {
     /// The fewest pairs, fixed beforehand, with which the same estimate and noise would decide.
     pub fn repeats_needed(&self, undecided: &Estimate) -> Option<usize> {
         let choices: Vec<_> = (undecided.pairs + 1..=MAX_REPEATS).collect();
-        let outcome = |pairs| self.estimate(undecided.loss, undecided.deviation, pairs, RISK).outcome;
+        let outcome = |pairs: usize| {
+            let spread = Spread { freedom: undecided.spread.freedom + pairs - undecided.pairs, ..undecided.spread };
+            self.estimate(undecided.loss, spread, undecided.own_deviation, pairs, RISK).outcome
+        };
         choices.get(choices.partition_point(|&pairs| outcome(pairs) == Outcome::Inconclusive)).copied()
     }
 
@@ -70,10 +100,58 @@ impl Test {
         }
     }
 
-    fn estimate(&self, loss: f64, deviation: f64, pairs: usize, risk: f64) -> Estimate {
-        let student = StudentsT::new(0.0, 1.0, (pairs - 1) as f64).expect("there are two pairs or more");
-        let margin = |risk: f64| student.inverse_cdf(1.0 - risk) * deviation / (pairs as f64).sqrt();
-        let (optimistic, pessimistic) = (loss - margin(risk / self.family as f64), loss + margin(risk));
+    /// An odd pair may be set aside to find a regression, and never to grant a pass.
+    fn look(&self, losses: &[f64], risk: f64) -> Estimate {
+        let of = |losses: &[f64]| {
+            let (spread, learned) = self.spread(losses);
+            Estimate {
+                learned,
+                ..self.estimate(mean(losses), spread, Spread::of(losses).deviation, losses.len(), risk)
+            }
+        };
+        let all = of(losses);
+        let Some((position, rest)) = self.without_odd(losses) else { return all };
+        let rest = Estimate { pairs: all.pairs, ..of(&rest) };
+        let is_set_aside = rest.outcome == Outcome::Regression;
+        Estimate { odd: Some(OddPair { position, is_set_aside }), ..if is_set_aside { rest } else { all } }
+    }
+
+    /// The position of the odd pair, and the others.
+    fn without_odd(&self, losses: &[f64]) -> Option<(usize, Vec<f64>)> {
+        let middle = mean(losses);
+        let furthest =
+            (0..losses.len()).max_by(|&a, &b| (losses[a] - middle).abs().total_cmp(&(losses[b] - middle).abs()));
+        let position = furthest.filter(|_| losses.len() >= LEAST_PAIRS_FOR_ODD)?;
+        let rest = [&losses[..position], &losses[position + 1..]].concat();
+        let distance = (losses[position] - mean(&rest)).abs();
+        let chance = Spread::of(&rest).chance_of(distance / (1.0 + 1.0 / rest.len() as f64).sqrt());
+        let is_odd = match self.spread(&rest) {
+            (spread, Some(Learned::Used)) if distance > ODD_DEVIATIONS * spread.deviation => true,
+            _ => 2.0 * losses.len() as f64 * chance < ODD_RISK,
+        };
+        // Among runs that agree very closely, a small distance is rare and still no trouble.
+        (is_odd && distance > 2.0 * self.limit).then_some((position, rest))
+    }
+
+    fn spread(&self, losses: &[f64]) -> (Spread, Option<Learned>) {
+        let own = Spread::of(losses);
+        match self.learned {
+            None => (own, None),
+            Some(learned) if own.contradicts(learned, CONTRADICTION_RISK) => (own, Some(Learned::Contradicted)),
+            // This does not ask the pairs, since taking the smaller of two estimates would understate the noise.
+            Some(learned) if own.freedom > 0 && learned.margin(RISK) / (losses.len() as f64).sqrt() > self.limit => {
+                (own, Some(Learned::TooNoisy))
+            }
+            Some(learned) => (own.pooled(learned), Some(Learned::Used)),
+        }
+    }
+
+    fn estimate(&self, loss: f64, spread: Spread, own_deviation: f64, pairs: usize, risk: f64) -> Estimate {
+        let margin = |spread: Spread, risk: f64| spread.margin(risk) / (pairs as f64).sqrt();
+        // A few pairs seldom prove that they are noisier than history, so a change must stand out from the larger noise.
+        let surprise =
+            margin(Spread { deviation: spread.deviation.max(own_deviation), ..spread }, risk / self.family as f64);
+        let (optimistic, pessimistic) = (loss - surprise, loss + margin(spread, risk));
         let outcome = if pessimistic <= self.limit {
             Outcome::Pass
         } else if loss > self.limit && optimistic > 0.0 {
@@ -81,7 +159,18 @@ impl Test {
         } else {
             Outcome::Inconclusive
         };
-        let is_better = loss + margin(risk / self.family as f64) < 0.0;
-        Estimate { outcome, pairs, loss, optimistic, pessimistic, is_better, deviation }
+        let is_better = loss + surprise < 0.0;
+        Estimate {
+            outcome,
+            pairs,
+            loss,
+            optimistic,
+            pessimistic,
+            is_better,
+            learned: None,
+            odd: None,
+            spread,
+            own_deviation,
+        }
     }
 }

@@ -29,7 +29,7 @@ pub(super) const NONE: &str = "none";
 
 type Facts = BTreeMap<String, String>;
 
-pub(super) fn between(baseline: &[CaseResult], candidate: &[CaseResult], announced: &[String]) -> Vec<Difference> {
+pub(crate) fn between(baseline: &[CaseResult], candidate: &[CaseResult], announced: &[String]) -> Vec<Difference> {
     let mut found = BTreeMap::new();
     for (old, new) in baseline.iter().zip(candidate) {
         for (aspect, values) in of_pair(old, new) {

@@ -1,10 +1,11 @@
 //! One metric under one threshold.
 
 use anyhow::{Context, Result, bail, ensure};
-use brixbench_model::{Direction, Metric, MetricVerdict, Outcome, Unit, default_compared, display};
+use brixbench_model::{CaseResult, Direction, Metric, MetricVerdict, Outcome, Unit, default_compared, display};
 
-use super::bounds::{MAX_REPEATS, Test};
-use super::{Arm, Comparison};
+use super::Comparison;
+use super::bounds::{Learned, MAX_REPEATS, OddPair, Test};
+use crate::spread::{Spread, mean, median};
 
 /// Metrics that mean something else under other goodput limits.
 const UNDER_LIMITS: [Metric; 5] = [
@@ -24,6 +25,20 @@ pub struct Gate {
     pub direction: Direction,
     /// `None` for a metric of the user's own.
     known: Option<Metric>,
+}
+
+/// A metric's verdict, and what is worth a note about it.
+pub(super) struct Judged {
+    pub verdict: MetricVerdict,
+    pub learned: Option<Learned>,
+    pub odd: Option<OddRun>,
+}
+
+pub(super) struct OddRun {
+    pub pair: OddPair,
+    pub name: String,
+    /// Against the median of its arm.
+    pub change_pct: f64,
 }
 
 pub(crate) fn check_threshold(percent: f64) -> Result<()> {
@@ -70,8 +85,30 @@ impl Gate {
         default_compared(classes).iter().map(|metric| Self::new(metric, threshold_pct, None)).collect()
     }
 
-    pub(super) fn judge(&self, comparison: &Comparison) -> MetricVerdict {
-        let mut verdict = MetricVerdict {
+    /// The logarithm of a value or a ratio, signed so that more is worse.
+    pub(crate) fn loss(&self, value: f64) -> f64 {
+        worse_sign(self.direction) * value.ln()
+    }
+
+    /// The value or the ratio that has this loss.
+    pub(crate) fn value_of(&self, loss: f64) -> f64 {
+        (worse_sign(self.direction) * loss).exp()
+    }
+
+    /// The greatest loss that passes.
+    pub(crate) fn limit(&self) -> f64 {
+        let sign = worse_sign(self.direction);
+        sign * (sign * (self.threshold_pct + SLACK_PCT) / 100.0).ln_1p()
+    }
+
+    /// Signed as the value moved. With two pairs a bound can lie beyond what a float holds.
+    pub(crate) fn change_pct(&self, loss: f64) -> f64 {
+        (100.0 * (worse_sign(self.direction) * loss).exp_m1()).min(f64::MAX)
+    }
+
+    /// An invalid one, for the judge to fill in.
+    pub(crate) fn blank(&self, pairs: usize) -> MetricVerdict {
+        MetricVerdict {
             metric: self.metric.clone(),
             unit: self.known.map_or("", |known| known.unit().symbol()).into(),
             direction: self.direction,
@@ -79,43 +116,54 @@ impl Gate {
             outcome: Outcome::Invalid,
             improved: false,
             reason: String::new(),
-            pairs: comparison.baseline.runs.len(),
+            pairs,
             baseline: None,
             candidate: None,
             change_pct: None,
             lower_pct: None,
             upper_pct: None,
             repeats_needed: None,
-        };
-        let limits = || comparison.runs().map(|run| &run.slo_ms).filter(|limits| !limits.is_empty());
-        let limits_differ = limits().zip(limits().skip(1)).any(|(a, b)| a != b);
-        if limits_differ && self.known.is_some_and(|known| UNDER_LIMITS.contains(&known)) {
-            verdict.reason = "was counted under different goodput limits".into();
-            return verdict;
         }
-        match (self.values(&comparison.baseline), self.values(&comparison.candidate)) {
+    }
+
+    /// False where it was counted under different goodput limits.
+    pub(crate) fn means_the_same_in<'a>(&self, runs: impl Iterator<Item = &'a CaseResult>) -> bool {
+        let mut limits = runs.map(|run| &run.slo_ms).filter(|limits| !limits.is_empty());
+        let first = limits.next();
+        !self.known.is_some_and(|known| UNDER_LIMITS.contains(&known)) || limits.all(|other| Some(other) == first)
+    }
+
+    pub(super) fn judge(&self, comparison: &Comparison) -> Judged {
+        let mut verdict = self.blank(comparison.baseline.runs.len());
+        // A pair's ratio has the noise of both its runs.
+        let learned = comparison.noise.iter().find(|noise| noise.metric == self.metric);
+        let learned =
+            learned.map(|it| Spread { deviation: it.deviation * std::f64::consts::SQRT_2, freedom: it.freedom });
+        match (self.values(&comparison.baseline.runs), self.values(&comparison.candidate.runs)) {
+            _ if !self.means_the_same_in(comparison.runs()) => {
+                verdict.reason = "was counted under different goodput limits".into();
+            }
             (Err(reason), _) | (_, Err(reason)) => verdict.reason = reason,
             (Ok(baseline), Ok(candidate)) if baseline.iter().chain(&candidate).any(|value| *value == 0.0) => {
-                self.judge_flat(&baseline, &candidate, &mut verdict);
-                verdict.reason += ", by the flat threshold on the means, since a 0 has no ratio";
+                self.judge_with_zeros(&baseline, &candidate, &mut verdict);
             }
-            (Ok(baseline), Ok(candidate)) if baseline.len() == 1 => {
+            (Ok(baseline), Ok(candidate)) if baseline.len() == 1 && learned.is_none() => {
                 self.judge_flat(&baseline, &candidate, &mut verdict);
                 if *comparison.looks.end() > 1 {
                     verdict.outcome = Outcome::Inconclusive;
                     verdict.reason = "needs a second pair to show its noise".into();
                 }
             }
-            (Ok(baseline), Ok(candidate)) => self.judge_by_bounds(&baseline, &candidate, comparison, &mut verdict),
+            (Ok(baseline), Ok(candidate)) => return self.judge_by_bounds([&baseline, &candidate], learned, comparison),
         }
-        verdict
+        Judged { verdict, learned: None, odd: None }
     }
 
-    fn values(&self, arm: &Arm) -> Result<Vec<f64>, String> {
+    pub(crate) fn values(&self, runs: &[CaseResult]) -> Result<Vec<f64>, String> {
         let is_time = matches!(self.known.map(Metric::unit), Some(Unit::Milliseconds | Unit::Seconds))
             // An idle engine may well have no queue at all.
             && self.known != Some(Metric::ServerMeanQueueMs);
-        let values = arm.runs.iter().map(|run| match run.metrics.named(&self.metric) {
+        let values = runs.iter().map(|run| match run.metrics.named(&self.metric) {
             None => Err(format!("has no value in {}", run.testcase)),
             Some(value) if value < 0.0 || (value == 0.0 && is_time) => {
                 Err(format!("is {value} in {}, which cannot be a measurement", run.testcase))
@@ -125,8 +173,12 @@ impl Gate {
         values.collect()
     }
 
+    pub(crate) fn judge_with_zeros(&self, baseline: &[f64], candidate: &[f64], verdict: &mut MetricVerdict) {
+        self.judge_flat(baseline, candidate, verdict);
+        verdict.reason += ", by the flat threshold on the means, since a 0 has no ratio";
+    }
+
     fn judge_flat(&self, baseline: &[f64], candidate: &[f64], verdict: &mut MetricVerdict) {
-        let mean = |values: &[f64]| values.iter().sum::<f64>() / values.len() as f64;
         let (baseline, candidate) = (mean(baseline), mean(candidate));
         let change_pct = if baseline == candidate { 0.0 } else { (candidate - baseline) / baseline * 100.0 };
         (verdict.baseline, verdict.candidate) = (Some(baseline), Some(candidate));
@@ -141,48 +193,53 @@ impl Gate {
         verdict.reason = self.describe(verdict);
     }
 
-    fn judge_by_bounds(
-        &self,
-        baseline: &[f64],
-        candidate: &[f64],
-        comparison: &Comparison,
-        verdict: &mut MetricVerdict,
-    ) {
-        let sign = worse_sign(self.direction);
-        let losses: Vec<_> = baseline.iter().zip(candidate).map(|(old, new)| sign * (new / old).ln()).collect();
+    fn judge_by_bounds(&self, arms: [&[f64]; 2], learned: Option<Spread>, comparison: &Comparison) -> Judged {
+        let losses: Vec<_> = arms[0].iter().zip(arms[1]).map(|(old, new)| self.loss(new / old)).collect();
+        let least_pairs = if learned.is_some() { 1 } else { 2 };
         let test = Test {
-            limit: sign * (sign * (self.threshold_pct + SLACK_PCT) / 100.0).ln_1p(),
+            limit: self.limit(),
             family: comparison.family.max(comparison.gates.len()),
-            looks: (*comparison.looks.start()).max(2)..=losses.len().max(*comparison.looks.end()),
+            looks: (*comparison.looks.start()).max(least_pairs)..=losses.len().max(*comparison.looks.end()),
+            learned,
         };
         let estimate = test.decide(&losses);
-        let pairs = estimate.pairs;
-        let geometric_mean =
-            |values: &[f64]| (values[..pairs].iter().map(|value| value.ln()).sum::<f64>() / pairs as f64).exp();
-        // With two pairs a bound can lie beyond what a float holds.
-        let change_pct = |loss: f64| (100.0 * (sign * loss).exp_m1()).min(f64::MAX);
-        let (best, worst) = (change_pct(estimate.optimistic), change_pct(estimate.pessimistic));
-
-        verdict.outcome = estimate.outcome;
-        verdict.improved = estimate.is_better;
-        verdict.pairs = pairs;
-        (verdict.baseline, verdict.candidate) = (Some(geometric_mean(baseline)), Some(geometric_mean(candidate)));
-        verdict.change_pct = Some(change_pct(estimate.loss));
-        (verdict.lower_pct, verdict.upper_pct) = (Some(best.min(worst)), Some(best.max(worst)));
+        let arms = arms.map(|values| &values[..estimate.pairs]);
+        let aside = estimate.odd.filter(|odd| odd.is_set_aside).map(|odd| odd.position);
+        let [baseline, candidate] = arms.map(|values| {
+            let counted = values.iter().enumerate().filter(|(position, _)| Some(*position) != aside);
+            mean(&counted.map(|(_, value)| value.ln()).collect::<Vec<_>>()).exp()
+        });
+        let (best, worst) = (self.change_pct(estimate.optimistic), self.change_pct(estimate.pessimistic));
+        let mut verdict = MetricVerdict {
+            outcome: estimate.outcome,
+            improved: estimate.is_better,
+            baseline: Some(baseline),
+            candidate: Some(candidate),
+            change_pct: Some(self.change_pct(estimate.loss)),
+            lower_pct: Some(best.min(worst)),
+            upper_pct: Some(best.max(worst)),
+            ..self.blank(estimate.pairs)
+        };
         if estimate.outcome == Outcome::Inconclusive {
             verdict.repeats_needed = test.repeats_needed(&estimate);
         }
-        verdict.reason = self.describe(verdict);
+        verdict.reason = self.describe(&verdict);
+        let odd = estimate.odd.map(|pair| {
+            let [old, new] = arms.map(|values| values[pair.position] / median(values));
+            let (arm, ratio) = if old.ln().abs() > new.ln().abs() {
+                (&comparison.baseline, old)
+            } else {
+                (&comparison.candidate, new)
+            };
+            OddRun { pair, name: arm.runs[pair.position].testcase.to_string(), change_pct: 100.0 * (ratio - 1.0) }
+        });
+        Judged { verdict, learned: estimate.learned, odd }
     }
 
     /// The rest of a sentence that begins with the metric's name.
-    fn describe(&self, verdict: &MetricVerdict) -> String {
+    pub(crate) fn describe(&self, verdict: &MetricVerdict) -> String {
         let threshold = self.threshold_pct;
-        let change = match verdict.change_pct {
-            Some(change) if change < 0.0 => format!("fell {:.1}%", -change),
-            Some(change) => format!("rose {change:.1}%"),
-            None => format!("rose from 0 to {}", display::or_dash(verdict.candidate, display::number)),
-        };
+        let change = movement(verdict);
         let looks_better = verdict.change_pct.is_some_and(|pct| is_past_threshold(-pct, self.direction, threshold));
         match (verdict.outcome, verdict.repeats_needed) {
             (Outcome::Pass, _) if verdict.improved => format!("improved: it {change}"),
@@ -196,5 +253,14 @@ impl Gate {
                 format!("{change}, so near the threshold of {threshold}% that {MAX_REPEATS} repeats would not decide")
             }
         }
+    }
+}
+
+/// Such as `rose 7.2%`.
+pub(crate) fn movement(verdict: &MetricVerdict) -> String {
+    match verdict.change_pct {
+        Some(change) if change < 0.0 => format!("fell {:.1}%", -change),
+        Some(change) => format!("rose {change:.1}%"),
+        None => format!("rose from 0 to {}", display::or_dash(verdict.candidate, display::number)),
     }
 }

@@ -1,15 +1,19 @@
 //! The verdicts of a run's own comparisons, from its plans and results alone.
 
 use anyhow::Result;
-use brixbench_model::{Metadata, Plan, RunKey, Summary, Verdict};
+use brixbench_model::{JudgedHistory, Metadata, Plan, RunKey, Summary, Verdict};
 
+use super::tonight::Question;
 use super::{Arm, Comparison, Gate};
 
 /// What `comparison.json` holds.
-pub fn of_run(metadata: &Metadata, summary: &Summary) -> Result<Vec<Verdict>> {
+pub fn of_run(metadata: &Metadata, summary: &Summary, histories: &[JudgedHistory]) -> Result<Vec<Verdict>> {
     let mut verdicts = Vec::new();
     for plan in metadata.comparisons.iter().filter(|plan| metadata.judged.contains(&plan.name)) {
         verdicts.extend(of_plan(plan, summary, plan.max_repeat)?);
+    }
+    for JudgedHistory { plan, past } in histories {
+        verdicts.push(Question::of_plan(plan, summary)?.judge(past));
     }
     Ok(verdicts)
 }
@@ -34,6 +38,7 @@ pub(super) fn last_look(plan: &Plan, candidate: &str, summary: &Summary, most_pa
         announced: plan.differ.clone(),
         family: plan.family,
         looks: plan.repeat as usize..=plan.max_repeat as usize,
+        noise: plan.noise.clone(),
     };
     for number in 2..=most_pairs {
         let [old, new] = [&plan.baseline, candidate].map(|case| summary.result(&RunKey::nth(case, number)));

@@ -45,6 +45,9 @@ impl FirstLook {
             comparison.candidate.runs.clone_from(&planned.candidate.runs);
             comparison.announced.extend_from_slice(&planned.announced);
             (comparison.family, comparison.looks) = (planned.family, planned.looks.clone());
+            if comparison.noise.is_empty() {
+                comparison.noise.clone_from(&planned.noise);
+            }
             return true;
         }
         false

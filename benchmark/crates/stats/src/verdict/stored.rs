@@ -1,21 +1,27 @@
 //! Comparisons of what is on disk: runs, folders of single cases, and result files.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use brixbench_model::{CaseResult, DEFAULT_THRESHOLD_PCT, Metric, Outcome, RunKey, Status, Verdicts, text};
-use brixbench_store::{RunFolder, files};
+use brixbench_model::{CaseResult, DEFAULT_THRESHOLD_PCT, LEAST_HISTORY, Outcome, RunKey, Status, Verdicts, text};
 
+use super::defaults::{default_gates, drop_absent, implied_differences};
+use super::inputs::{Entry, Input, read};
 use super::second_look::FirstLook;
 use super::{Arm, Comparison, Gate};
+use crate::history::{self, Night};
+use crate::imported::Imported;
 use crate::imported::load::{self, Load};
-use crate::imported::{self, Imported};
 
 #[derive(Clone, Debug)]
 pub struct Request {
     pub baseline: Vec<PathBuf>,
     pub candidate: Vec<PathBuf>,
+    /// Earlier runs of the baseline, from which its noise is learned.
+    pub history: Vec<PathBuf>,
+    /// How many of the latest of them count.
+    pub window: usize,
     /// The cases to take from runs; empty takes all.
     pub cases: Vec<String>,
     /// Those asked for by name. Empty means the defaults, as far as the results hold them.
@@ -23,24 +29,6 @@ pub struct Request {
     /// For the default gates.
     pub threshold_pct: Option<f64>,
     pub announced: Vec<String>,
-}
-
-/// One run of a case. A lone result has no case name to be matched by.
-struct Entry {
-    case: Option<String>,
-    /// The run's folder and the case that it comes from, by whichever path it was named.
-    origin: Option<(PathBuf, String)>,
-    result: CaseResult,
-    load: Load,
-    /// It comes from a result file, and not from a run's summary.
-    is_imported: bool,
-    caveats: Vec<String>,
-}
-
-impl Entry {
-    fn of_run(case: Option<String>, origin: Option<(PathBuf, String)>, result: CaseResult) -> Self {
-        Self { case, origin, load: Load::of_case(&result.metrics), result, is_imported: false, caveats: Vec::new() }
-    }
 }
 
 pub fn compare(request: &Request) -> Result<Verdicts> {
@@ -61,23 +49,45 @@ pub fn compare(request: &Request) -> Result<Verdicts> {
     let first_look = first_look(&baseline, &candidate)?;
     let caveats =
         [("baseline", &baseline), ("candidate", &candidate)].map(|(side, entries)| caveats(side, entries)).concat();
+    let origins: BTreeSet<_> = baseline.iter().chain(&candidate).map(|it| Some(it.origin.clone()?.0)).collect();
+    let are_several_runs = origins.iter().flatten().count() > 1;
+    let nights = history::read(&request.history)?.nights;
     let mut arms = match_arms(baseline, candidate)?;
     arms.sort_by_key(|(name, ..)| loads.iter().position(|load| load == name));
-    let comparisons = arms.into_iter().map(|arms| request.comparison(arms, &first_look)).collect::<Result<Vec<_>>>()?;
+    let comparisons = arms.into_iter().map(|arms| request.comparison(arms, &first_look, &nights));
+    let comparisons = comparisons.collect::<Result<Vec<_>>>()?;
     let all_gates: usize = comparisons.iter().map(|(comparison, _)| comparison.gates.len()).sum();
     let verdicts = comparisons.into_iter().map(|(comparison, notes)| {
         let own = caveats.iter().filter(|(key, _)| comparison.runs().any(|run| run.testcase == *key));
         let own: BTreeSet<_> = own.map(|(_, caveat)| caveat.clone()).collect();
+        let apart = ran_apart(&comparison).filter(|_| are_several_runs || comparison.baseline.runs.len() > 1);
         let mut verdict = Comparison { family: comparison.family.max(all_gates), ..comparison }.judge();
         first_look.keep_undecided(&mut verdict);
         if verdict.outcome != Outcome::Invalid {
-            verdict.notes.extend(notes.into_iter().chain(request.repeated_input()));
+            verdict.notes.extend(notes.into_iter().chain(request.repeated_input()).chain(apart));
         }
         // A caveat can be the very cause of an invalid verdict.
         verdict.notes.extend(own);
         verdict
     });
     Ok(Verdicts::new(verdicts.collect()))
+}
+
+/// A note where all of one arm ran before all of the other.
+fn ran_apart(comparison: &Comparison) -> Option<String> {
+    // A result file has no more than the client's own clock.
+    let time = |run: &CaseResult| {
+        let of_client = || jiff::civil::DateTime::strptime("%Y%m%d-%H%M%S", run.metrics.get("date")?.as_str()?).ok();
+        run.started_at.map(|time| jiff::tz::Offset::UTC.to_datetime(time)).or_else(of_client)
+    };
+    let times = |arm: &Arm| arm.runs.iter().map(time).collect::<Option<BTreeSet<_>>>();
+    let (old, new) = (times(&comparison.baseline)?, times(&comparison.candidate)?);
+    (old.last()? < new.first()? || new.last()? < old.first()?).then(|| {
+        "the runs were not interleaved: all of one arm ran before the other. Whatever else changed in between, such as \
+         the nodes or their neighbours, counts as a difference of the arms, and the bounds do not cover it. \
+         A scenario's `Compare` takes turns, and `--history` knows how much nights differ"
+            .into()
+    })
 }
 
 /// Each with the run that it is about.
@@ -100,26 +110,31 @@ fn first_look(baseline: &[Entry], candidate: &[Entry]) -> Result<FirstLook> {
 
 impl Request {
     /// With notes on what was left out.
-    fn comparison(&self, arms: (String, Arm, Arm), first_look: &FirstLook) -> Result<(Comparison, Vec<String>)> {
+    fn comparison(
+        &self,
+        arms: (String, Arm, Arm),
+        first_look: &FirstLook,
+        nights: &[Night],
+    ) -> Result<(Comparison, Vec<String>)> {
         let (name, baseline, candidate) = arms;
         let runs = || baseline.runs.iter().chain(&candidate.runs);
-        let searched = runs().find_map(|run| run.metrics.searched());
-        let (mut gates, mut announced, mut notes) = (self.gates.clone(), self.announced.clone(), Vec::new());
-        if let Some(found) = searched {
-            // Each search reports the step at its own best load.
-            let load = if found == Metric::CapacityConcurrency { "max-concurrency" } else { "request-rate" };
-            announced.extend([load, "num-prompts"].map(String::from));
-        }
+        let runs: Vec<_> = runs().collect();
+        let announced = [self.announced.clone(), implied_differences(&runs)].concat();
+        let (mut gates, mut notes) = (self.gates.clone(), Vec::new());
         if gates.is_empty() {
-            let classes: Vec<_> = runs().map(|run| run.metrics.classes()).collect();
-            let mut shared: Vec<_> = classes.iter().take(1).flatten().map(|(name, _)| name.as_str()).collect();
-            shared.retain(|class| classes.iter().all(|of_run| of_run.iter().any(|(name, _)| name == class)));
-            gates = self.default_gates(searched, &shared, first_look)?;
-            let absent = gates.extract_if(.., |gate| runs().all(|run| run.metrics.named(&gate.metric).is_none()));
-            notes.extend(absent.map(|gate| format!("no result holds {}, so it was not compared", gate.metric)));
+            gates = default_gates(&runs, self.threshold_pct.unwrap_or(DEFAULT_THRESHOLD_PCT))?;
+            self.ask_again(first_look, &mut gates)?;
+            notes = drop_absent(&mut gates, &runs);
+        }
+        let noise = history::noise(nights, &baseline, &gates, self.window);
+        if !self.history.is_empty() && noise.is_empty() {
+            notes.push(format!(
+                "no noise was learned from the history: that needs {LEAST_HISTORY} valid runs with the baseline's \
+                 case, workload and hardware"
+            ));
         }
         let mut comparison =
-            Comparison { name, baseline, candidate, family: gates.len(), gates, announced, looks: 0..=0 };
+            Comparison { name, baseline, candidate, family: gates.len(), gates, announced, looks: 0..=0, noise };
         // A run that the plan wanted is missed, and not made up for by leaving out its partner.
         if !first_look.apply_plan(&mut comparison) {
             notes.extend(drop_surplus_repeats(&mut comparison.baseline, &mut comparison.candidate));
@@ -162,13 +177,8 @@ impl Request {
         Ok(entries)
     }
 
-    /// A search is judged by the load that it found. What the arms' own run left open is asked again.
-    fn default_gates(&self, searched: Option<Metric>, classes: &[&str], first_look: &FirstLook) -> Result<Vec<Gate>> {
-        let threshold = self.threshold_pct.unwrap_or(DEFAULT_THRESHOLD_PCT);
-        if let Some(found) = searched {
-            return Ok(vec![Gate::new(&found.to_string(), threshold, None)?]);
-        }
-        let mut gates = Gate::defaults(threshold, classes)?;
+    /// Adds what the arms' own run left open.
+    fn ask_again(&self, first_look: &FirstLook, gates: &mut Vec<Gate>) -> Result<()> {
         for open in &first_look.undecided {
             let gate = Gate::new(&open.metric, self.threshold_pct.unwrap_or(open.threshold_pct), None)?;
             match gates.iter_mut().find(|known| known.metric == gate.metric) {
@@ -176,7 +186,7 @@ impl Request {
                 None => gates.push(gate),
             }
         }
-        Ok(gates)
+        Ok(())
     }
 
     fn repeated_input(&self) -> Option<String> {
@@ -274,74 +284,4 @@ fn match_arms(baseline: Vec<Entry>, candidate: Vec<Entry>) -> Result<Vec<(String
             .collect(),
     };
     Ok(old_names.union(&new_names).map(|name| (name.clone(), arm(&baseline, name), arm(&candidate, name))).collect())
-}
-
-enum Input {
-    Run(Vec<Entry>),
-    Files { runs: Vec<Imported>, origin: Option<(PathBuf, String)> },
-}
-
-fn read(path: &Path) -> Result<Input> {
-    // `vllm bench sweep` writes a summary.json too.
-    let is_summary = path.ends_with(files::SUMMARY_JSON);
-    if (is_summary || path.is_dir()) && imported::holds_results(path) {
-        return Ok(Input::Files { runs: imported::read(path)?, origin: None });
-    }
-    if is_summary {
-        return read_run(path.parent().unwrap_or(path)).map(Input::Run);
-    }
-    if path.join(files::SUMMARY_JSON).exists() {
-        return read_run(path).map(Input::Run);
-    }
-    // Only a case's run knows whether it failed, and on what hardware it ran.
-    let is_ours = path.is_dir() || path.ends_with(files::BENCH_RESULTS);
-    // Any other file is a result of its own, whatever lies in the folder above.
-    let home = if is_ours { home_of(path)? } else { home_of(path).unwrap_or(None) };
-    let origin = home.as_ref().map(|(run, named)| (run.path.clone(), named.testcase.case.clone()));
-    if let Some((run, named)) = home.filter(|_| is_ours) {
-        let repeats_it = |key: &RunKey| path.is_dir() && key.is_repeat() && key.original() == named.testcase;
-        let mut results = run.summary.results;
-        results.retain(|result| repeats_it(&result.testcase));
-        results.sort_by_key(|result| result.started_at);
-        results.insert(0, named);
-        return Ok(Input::Run(results.into_iter().map(|result| Entry::of_run(None, origin.clone(), result)).collect()));
-    }
-    if !path.is_dir() {
-        return Ok(Input::Files { runs: imported::read(path)?, origin });
-    }
-    let results = path.join(files::BENCH_RESULTS);
-    ensure!(
-        results.exists(),
-        "{} holds neither {} nor {}, nor a sweep of vLLM, AIPerf or guidellm; name other result files themselves",
-        path.display(),
-        files::SUMMARY_JSON,
-        files::BENCH_RESULTS
-    );
-    Ok(Input::Files { runs: imported::read(&results)?, origin })
-}
-
-/// The run and the result, where `path` is a case's folder or a file in it.
-fn home_of(path: &Path) -> Result<Option<(RunFolder, CaseResult)>> {
-    let Ok(mut folder) = path.canonicalize() else { return Ok(None) };
-    if !folder.is_dir() {
-        folder.pop();
-    }
-    let Some(run) = folder.parent().filter(|run| run.join(files::SUMMARY_JSON).exists()) else { return Ok(None) };
-    let run = RunFolder::open(run)?;
-    let named = run.summary.results.iter().find(|result| run.case_dir(&result.testcase) == folder).cloned();
-    Ok(named.map(|named| (run, named)))
-}
-
-fn read_run(path: &Path) -> Result<Vec<Entry>> {
-    let mut results = RunFolder::open(path)?.summary.results;
-    // Two searches take different steps, so only their conclusions pair.
-    results.retain(|result| !result.testcase.is_step());
-    ensure!(!results.is_empty(), "the run {} has no results", path.display());
-    results.sort_by_key(|result| result.started_at);
-    let run = Path::new(".").join(path).canonicalize()?;
-    let entry = |result: CaseResult| {
-        let case = result.testcase.case.clone();
-        Entry::of_run(Some(case.clone()), Some((run.clone(), case)), result)
-    };
-    Ok(results.into_iter().map(entry).collect())
 }

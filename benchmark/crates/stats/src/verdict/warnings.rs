@@ -10,7 +10,7 @@ pub(super) fn of_arms(arms: [&Arm; 2]) -> Vec<String> {
 }
 
 /// Repeats say the same with other figures, so each warning is given once.
-fn of_arm(arm: &Arm) -> Vec<String> {
+pub(super) fn of_arm(arm: &Arm) -> Vec<String> {
     let without_figures = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "");
     let mut found = Vec::<(&CaseResult, String, usize)>::new();
     for run in &arm.runs {

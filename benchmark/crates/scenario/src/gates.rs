@@ -1,0 +1,79 @@
+//! The keys that `Compare` and `History` share: which metrics are judged, how strictly, and what may differ.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use brixbench_model::text::suggestion;
+use brixbench_model::{DEFAULT_THRESHOLD_PCT, Direction, Metric, Threshold, split_class};
+
+use crate::expect::known_metric;
+use crate::workload::{flag_name, known_flags};
+use crate::yaml::Spot;
+
+pub struct GateKeys<'a> {
+    pub metrics: &'a [String],
+    pub threshold: Option<f64>,
+    pub thresholds: &'a BTreeMap<String, f64>,
+}
+
+impl GateKeys<'_> {
+    /// `classes` are those that every arm has.
+    pub fn read(&self, spot: &Spot, classes: &[&str], defaults: Vec<String>) -> Result<Vec<Threshold>> {
+        let percent = |spot: Spot, value: f64| {
+            if value > 0.0 { Ok(value) } else { Err(spot.error("expected a percentage over 0")) }
+        };
+        let judged = |spot: &Spot, name: &str| {
+            let name = known_metric(spot, name, classes)?;
+            match direction(&name) {
+                Some(_) => Ok(name),
+                None => Err(spot.error(format!("`{name}` is neither better when higher nor when lower"))),
+            }
+        };
+        let common = percent(spot.key("threshold"), self.threshold.unwrap_or(DEFAULT_THRESHOLD_PCT))?;
+        let mut thresholds = Vec::<(String, f64)>::new();
+        let mut set = |name: String, value: f64| match thresholds.iter_mut().find(|(known, _)| *known == name) {
+            Some(known) => known.1 = value,
+            None => thresholds.push((name, value)),
+        };
+        if self.metrics.is_empty() {
+            defaults.into_iter().for_each(|metric| set(metric, common));
+        }
+        for (name, spot) in self.metrics.iter().zip(spot.key("metrics").items()) {
+            set(judged(&spot, name)?, common);
+        }
+        for (name, &value) in self.thresholds {
+            let spot = spot.key("thresholds").key(name);
+            set(judged(&spot, name)?, percent(spot, value)?);
+        }
+        let cannot_fail =
+            |(name, percent): &&(String, f64)| *percent >= 100.0 && direction(name) == Some(Direction::HigherIsBetter);
+        match thresholds.iter().find(cannot_fail) {
+            Some((name, percent)) => {
+                Err(spot.error(format!("{name} cannot fall by {percent}%; give it a threshold under 100")))
+            }
+            None => Ok(thresholds.into_iter().map(|(metric, percent)| Threshold { metric, percent }).collect()),
+        }
+    }
+}
+
+fn direction(name: &str) -> Option<Direction> {
+    Metric::of_key(name).ok()?.direction()
+}
+
+/// `further` are aspects that only this kind of verdict knows.
+pub fn differences(differ: &[String], spot: &Spot, further: &[&str]) -> Result<Vec<String>> {
+    let known: Vec<_> = ["workload", "hardware", "lengths", "client", "classes"]
+        .into_iter()
+        .chain(further.iter().copied())
+        .chain(known_flags().into_iter().map(|flag| -> &str { flag }))
+        .collect();
+    let difference = |(typed, spot): (&String, Spot)| match flag_name(typed) {
+        name if known.contains(&split_class(&name).1) => Ok(name),
+        name if name.strip_prefix("classes.").is_some_and(|class| !class.contains('.')) => Ok(name),
+        _ => Err(spot.error(format!(
+            "expected workload, hardware, lengths, client or a load option{}",
+            suggestion(typed, &known)
+        ))),
+    };
+    differ.iter().zip(spot.key("differ").items()).map(difference).collect()
+}

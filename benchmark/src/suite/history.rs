@@ -1,0 +1,124 @@
+//! A scenario's `History`: the earlier runs, the verdict against them, and the noise that they show.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use brixbench_model::{
+    DEFAULT_THRESHOLD_PCT, Grade, HistoryPlan, JudgedHistory, LEAST_HISTORY, Noise, Outcome, Plan, RunKey, Verdict,
+};
+use brixbench_scenario::Scenario;
+use brixbench_scenario::settings::{Settings, TargetKind};
+use brixbench_stats::history::{self, Nights};
+use brixbench_stats::verdict::tonight::Question;
+use brixbench_stats::verdict::{Arm, Gate};
+
+use super::Runner;
+use crate::harness::{Selection, Test, quoted};
+use crate::published::Copies;
+
+/// The earlier runs, by scenario and by `from`.
+pub struct Archive(BTreeMap<(String, Option<String>), Nights>);
+
+impl Archive {
+    /// Before the first case, so that a store that cannot be read costs no GPU time.
+    pub fn read(selection: &Selection, settings: &Settings) -> Result<Self> {
+        let mut archive = BTreeMap::new();
+        for test in &selection.tests {
+            let scenario = &selection.scenarios[test.scenario()];
+            let plan = match *test {
+                Test::Case { .. } => None,
+                Test::Comparison { comparison, .. } => scenario.history_of(&scenario.comparisons[comparison].baseline),
+                Test::History { history, .. } => Some(&scenario.histories[history]),
+            };
+            if let Some(plan) = plan.filter(|plan| !archive.contains_key(&key(scenario, plan))) {
+                let nights = read(scenario, plan, settings);
+                archive.insert(
+                    key(scenario, plan),
+                    nights.with_context(|| format!("cannot read the runs for {}", plan.name))?,
+                );
+            }
+        }
+        Ok(Self(archive))
+    }
+}
+
+fn key(scenario: &Scenario, plan: &HistoryPlan) -> (String, Option<String>) {
+    (scenario.name.clone(), plan.from.clone())
+}
+
+fn place(plan: &HistoryPlan, settings: &Settings) -> PathBuf {
+    match &plan.from {
+        Some(store) if brixbench_publish::is_published(store) => store.into(),
+        Some(folder) => settings.root.join(folder),
+        None => settings.log_dir.clone(),
+    }
+}
+
+fn read(scenario: &Scenario, plan: &HistoryPlan, settings: &Settings) -> Result<Nights> {
+    let takes_any = scenario.histories.iter().any(|plan| plan.differ.iter().any(|aspect| aspect == "scenario"));
+    let wanted = Some(scenario.name.as_str()).filter(|_| !takes_any);
+    let (mut copies, mut folder) = (Copies::default(), [place(plan, settings)]);
+    copies.of_history(&mut folder, wanted)?;
+    let mut all = if folder[0].exists() { history::read_folder(&folder[0])? } else { Nights::default() };
+    all.nights.retain(|night| night.metadata().is_some_and(|run| wanted.is_none_or(|name| name == run.scenario)));
+    Ok(all)
+}
+
+impl Runner<'_> {
+    pub fn judge_history(&mut self, plan: &HistoryPlan) -> Result<(Grade, String)> {
+        let question = Question::of_plan(plan, self.store.summary())?;
+        let mut past = question.gather(&self.earlier(plan), &self.store.as_night(), plan.accept.as_deref());
+        if past.nights.len() < LEAST_HISTORY {
+            past.notes.push(format!("earlier runs are read from {}", place(plan, &self.shared.settings).display()));
+        }
+        self.store.add_history(JudgedHistory { plan: plan.clone(), past })?;
+        let said = self.announce(&plan.name);
+        if let Some(command) = self.store.verdicts_of(&plan.name).find_map(|(verdict, _)| self.bisect_command(verdict))
+        {
+            self.shared.console.heading(&format!("  To find the commit: {command}"));
+        }
+        Ok(said)
+    }
+
+    /// Empty unless the baseline has a `History` with enough runs.
+    pub fn learn_noise(&self, comparison: &Plan) -> Result<Vec<Noise>> {
+        let Some(plan) = self.scenario.history_of(&comparison.baseline) else { return Ok(Vec::new()) };
+        let first = self.store.summary().result(&RunKey::nth(&plan.case, 1));
+        let arm = Arm { name: plan.case.clone(), runs: first.into_iter().cloned().collect() };
+        let gates = comparison.thresholds.iter().map(|it| Gate::new(&it.metric, it.percent, None));
+        let (mut nights, tonight) = (self.earlier(plan).nights, self.store.as_night());
+        nights.retain(|night| night.elsewhere_than(&tonight, &plan.differ).is_none());
+        Ok(history::noise(&nights, &arm, &gates.collect::<Result<Vec<_>>>()?, plan.runs))
+    }
+
+    /// Of the plan's case alone. A resumed run finds itself among the runs, and perhaps later ones.
+    fn earlier(&self, plan: &HistoryPlan) -> Nights {
+        let all = &self.shared.archive.0[&key(self.scenario, plan)];
+        let is_earlier =
+            |night: &&history::Night| night.metadata().is_some_and(|it| it.started_at < self.store.started_at());
+        let nights = all.nights.iter().filter(is_earlier).map(|night| night.with_only(&plan.case));
+        Nights { nights: nights.collect(), unreadable: all.unreadable.clone() }
+    }
+
+    /// Where a regression lies between two commits.
+    fn bisect_command(&self, verdict: &Verdict) -> Option<String> {
+        let (standing, settings) = (verdict.history.as_ref()?, &self.shared.settings);
+        let (good, bad) = (standing.last_good.as_ref()?.origin.as_ref()?, standing.tonight.origin.as_ref()?);
+        let gate = verdict.metrics.iter().find(|gate| gate.outcome == Outcome::Regression)?;
+        let path = self.scenario.path.strip_prefix(&settings.root).unwrap_or(&self.scenario.path).to_string_lossy();
+        let (good, bad) = (good.short(), bad.short());
+        let mut words = vec!["brixbench", "bisect", "--scenario", &path, "--case", &verdict.candidate];
+        words.extend(["--metric", &gate.metric, "--good", &good, "--bad", &bad, "--out", "bisect"]);
+        let threshold = gate.threshold_pct.to_string();
+        if gate.threshold_pct != DEFAULT_THRESHOLD_PCT {
+            words.extend(["--threshold", &threshold]);
+        }
+        if settings.target() == TargetKind::Simulated {
+            words.extend(["--target", "simulated"]);
+        }
+        let set = settings.shown_set();
+        words.extend(set.iter().flat_map(|setting| ["--set", setting]));
+        (good != bad).then(|| words.into_iter().map(quoted).collect::<Vec<_>>().join(" "))
+    }
+}
