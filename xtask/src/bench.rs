@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: this project's speed beside its baselines, as ratios.
 
+mod history;
 #[cfg(target_os = "linux")]
 mod load;
 mod stats;
@@ -25,6 +26,8 @@ enum Part {
     Load,
     /// Timeslice statistics beside numpy (two minutes, 5 GB of memory and 1.5 GB of disk)
     Stats,
+    /// `brixbench history` on 1,000 runs of 20 cases, beside reading their files (one minute after the build)
+    History,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -35,6 +38,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     if wanted(Part::Stats) {
         stats::run()?;
+    }
+    if wanted(Part::History) {
+        history::run()?;
     }
     Ok(ExitCode::SUCCESS)
 }

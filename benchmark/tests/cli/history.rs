@@ -56,9 +56,9 @@ fn read(project: &Project, path: &str) -> Value {
     11,
     "",
     1,
-    "the last run at the old level was night-09 (commit 0909090909), and the first after it night-10"
+    "the last run at the old level was night-09 (commit 0909090909), and the new level began with night-10"
 )]
-#[case::long_after(39, "", 1, "the first after it night-10")]
+#[case::long_after(39, "", 1, "began with night-10")]
 #[case::mended(40, "", 0, "pass")]
 #[case::accepted(11, "--accept night-10", 0, "the level from night-10 on is accepted")]
 #[case::accepted_by_commit(39, "--accept 1010101", 0, "pass")]
@@ -172,7 +172,7 @@ fn steps_come_with_what_changed_at_them() {
     insta::assert_snapshot!(project.command("history logs --out out").exits(0));
     let change = read(&project, "out/history.json")["changes"][0].take();
     assert_eq!([&change["case"], &change["metric"], &change["run"]], ["chat", "median_ttft_ms", "night-20"]);
-    assert_eq!([&change["index"], &change["previousIndex"]], [20, 18]);
+    assert_eq!((&change["index"], &change["between"]), (&json!(20), &json!([18, 20])));
     assert!((change["changePct"].as_f64().unwrap() - 8.0).abs() < 0.5, "{change}");
     assert_contains(&fs::read_to_string(project.path().join("out/history.html")).unwrap(), "+kind: &#60;script&#62;");
 }

@@ -130,6 +130,7 @@ fn runs_are_published_and_compared() {
     let store = Store::start();
     publishers_at_once_lose_no_row(&store);
     a_published_run_is_a_baseline(&store);
+    a_store_is_a_history(&store);
     a_cut_upload_is_reported_and_can_be_completed(&store);
     wrong_keys_are_named(&store);
     a_run_publishes_itself(&store);
@@ -154,6 +155,13 @@ fn a_published_run_is_a_baseline(store: &Store) {
     compare("tos://results/team/runs/night-0/", "night-1").exits(0);
     assert_contains(&compare("s3://results/team/runs/night-0", "slower").exits(1), "median_ttft_ms rose 50.0%");
     assert_contains(&compare("s3://results/team/runs/none", "slower").exits(2), "is not a published run");
+}
+
+fn a_store_is_a_history(store: &Store) {
+    let compare = |history| store.brixbench(&["compare", "--history", history, "--candidate", "slower"]);
+    assert_contains(&compare("s3://results/team").exits(1), "case against 8 earlier runs");
+    assert_contains(&compare("s3://results/new-team").exits(3), "it has 0 comparable earlier runs");
+    assert_contains(&store.brixbench(&["history", "s3://results/team/"]).exits(0), "the noise of 8 runs");
 }
 
 fn a_cut_upload_is_reported_and_can_be_completed(store: &Store) {
@@ -191,4 +199,11 @@ fn a_run_publishes_itself(store: &Store) {
     assert_contains(&store.read(&format!("{place}report.html")).unwrap(), "SIMULATED");
     assert_contains(&store.read("aggregates/benchmark_metrics.csv").unwrap(), "SIMULATED Aibrix v0.6.0 + vllm");
     assert_contains(&run("absent").exits(1), "did not complete");
+
+    let mut next_night = run("results");
+    let path = store.folder.path().join("one-case.yaml");
+    let mut scenario: Value = files::read_json(&path).unwrap();
+    scenario["History"] = json!({"from": "s3://results/team"});
+    files::write_json(&path, &scenario).unwrap();
+    assert_contains(&next_night.exits(3), "it has 1 comparable earlier run and needs 5");
 }

@@ -38,6 +38,8 @@ pub struct Args {
 
 struct Gateway {
     args: Args,
+    /// Lets a test commit a regression.
+    is_slow: bool,
     cluster: Cluster,
     router: Mutex<Router>,
     engines: Mutex<Vec<Engine>>,
@@ -54,13 +56,13 @@ struct Engine {
 }
 
 pub async fn serve(cluster: Cluster, args: Args) -> Result<()> {
-    if let Ok(greeting) = std::fs::read_to_string("/greeting") {
-        println!("{greeting}");
-    }
+    let greeting = std::fs::read_to_string("/greeting").unwrap_or_default();
+    println!("{greeting}");
     println!("default algorithm: {}", args.algorithm.as_deref().unwrap_or("none"));
     let listener = TcpListener::bind(("0.0.0.0", args.port)).await?;
     let gateway = Arc::new(Gateway {
         args,
+        is_slow: greeting.starts_with("slow"),
         cluster,
         router: Mutex::default(),
         engines: Mutex::default(),
@@ -89,6 +91,9 @@ impl Gateway {
     }
 
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Either<Incoming, Full<Bytes>>>> {
+        if self.is_slow {
+            tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+        }
         Ok(match self.proxy(request).await {
             Ok(response) => response.map(Either::Left),
             Err(error) => {

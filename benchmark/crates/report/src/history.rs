@@ -25,8 +25,9 @@ pub fn text(findings: &Findings) -> String {
     for changes in steps(findings) {
         lines.extend([String::new(), heading(findings, &changes)]);
         lines.extend(figures(&changes).terminal().lines().map(|line| format!("  {line}")));
-        lines.extend(causes(&changes).into_iter().map(|cause| format!("  {cause}")));
-        lines.extend(changes[0].manifest_lines.iter().map(|line| format!("  manifest: {line}")));
+        lines.push(format!("  It lies {}, where this changed:", span(&changes)));
+        lines.extend(causes(&changes).into_iter().map(|cause| format!("    {cause}")));
+        lines.extend(changes[0].manifest_lines.iter().map(|line| format!("    manifest: {line}")));
     }
     let left_out: Vec<_> = findings.left_out.iter().map(|it| format!("{} ({})", it.run, it.reason)).collect();
     lines.extend((!left_out.is_empty()).then(|| format!("left out: {}", display::some_of(&left_out))));
@@ -44,16 +45,34 @@ pub(crate) fn headline(findings: &Findings) -> String {
     }
 }
 
-/// The changes of one case at one run are one step.
+/// The changes of one case that may lie at the same run are one step. The one whose place is surest comes first.
 pub(crate) fn steps(findings: &Findings) -> Vec<Vec<&Change>> {
-    let all = findings.changes.chunk_by(|a, b| (a.index, &a.case) == (b.index, &b.case));
-    all.map(|changes| changes.iter().collect()).collect()
+    let mut changes: Vec<_> = findings.changes.iter().collect();
+    changes.sort_by_key(|change| change.between[1] - change.between[0]);
+    let mut steps = Vec::<Vec<&Change>>::new();
+    for change in changes {
+        let is_same = |step: &&mut Vec<&Change>| {
+            let overlaps = step[0].between[0] < change.between[1] && change.between[0] < step[0].between[1];
+            step[0].case == change.case && overlaps && step.iter().all(|other| other.metric != change.metric)
+        };
+        match steps.iter_mut().find(is_same) {
+            Some(step) => step.push(change),
+            None => steps.push(vec![change]),
+        }
+    }
+    steps.sort_by_key(|step| step[0].index);
+    steps
 }
 
 pub(crate) fn heading(findings: &Findings, changes: &[&Change]) -> String {
     let Change { case, index, .. } = changes[0];
     let subject = if case.is_empty() { "A step" } else { case };
     format!("{subject} at run {index}, {}", findings.runs[*index])
+}
+
+/// The runs between which [`causes`] looks.
+pub(crate) fn span(changes: &[&Change]) -> String {
+    format!("between runs {} and {}", changes[0].between[0], changes[0].between[1])
 }
 
 pub(crate) fn figures(changes: &[&Change]) -> Grid {
@@ -87,9 +106,5 @@ pub(crate) fn causes(changes: &[&Change]) -> Vec<String> {
     let commits = commits.iter().map(|[from, to]| format!("commits: {from:.10}..{to:.10}"));
     let differences = differences.iter().map(|it| format!("{}: {} → {}", it.aspect, it.baseline, it.candidate));
     let causes: Vec<_> = commits.chain(differences).collect();
-    if causes.is_empty() && manifest_lines.is_empty() {
-        vec!["nothing that is recorded changed there".into()]
-    } else {
-        causes
-    }
+    if causes.is_empty() && manifest_lines.is_empty() { vec!["nothing that is recorded".into()] } else { causes }
 }

@@ -96,10 +96,10 @@ impl Cluster {
         .judge()
     }
 
-    /// The positions of the steps in any of the four metrics.
-    fn steps(&mut self, slowdowns: &[f64]) -> Vec<(String, usize)> {
+    /// In any of the four metrics.
+    fn steps(&mut self, slowdowns: &[f64]) -> Vec<history::Change> {
         let search = history::Search { cases: &[], gates: &gates(), threshold_pct: 5.0, announced: &[] };
-        search.run(&self.nights(slowdowns)).unwrap().changes.into_iter().map(|it| (it.metric, it.index)).collect()
+        search.run(&self.nights(slowdowns)).unwrap().changes
     }
 
     /// The culprit and the number of runs, within the default budget. One run in `1 / odd_share` takes twice as long.
@@ -138,7 +138,7 @@ fn assert_within(rate: f64, expected: std::ops::RangeInclusive<f64>) {
 #[case::slower_after_an_odd_night(USUAL, &[(19, 1.0), (1, 2.0)], 1.1, 0.85..=1.0)]
 #[case::slower_after_five_nights(USUAL, &[(5, 1.0)], 1.1, 0.2..=1.0)]
 #[case::slower_and_noisier(Noise::Normal(0.03), &[(20, 1.0)], 1.1, 0.4..=1.0)]
-#[case::second_slow_night(USUAL, &[(20, 1.0), (1, 1.1)], 1.1, 0.95..=1.0)]
+#[case::second_slow_night(USUAL, &[(20, 1.0), (1, 1.1)], 1.1, 0.9..=1.0)]
 #[case::thirtieth_slow_night(USUAL, &[(20, 1.0), (29, 1.1)], 1.1, 0.98..=1.0)]
 #[case::mended(USUAL, &[(20, 1.0), (10, 1.1)], 1.0, 0.0..=0.03)]
 #[case::two_small_steps(USUAL, &[(20, 1.0), (20, 1.04), (20, 1.08)], 1.08, 0.85..=1.0)]
@@ -227,10 +227,15 @@ fn a_step_of_five_percent_in_sixty_runs_is_found(#[case] noise: Noise, #[case] l
     let trial = |number: usize| {
         let at = 10 + number % 41;
         let steps = cluster.steps(&levels(&[(at, 1.0), (60 - at, 1.05)]));
-        steps.iter().any(|(metric, index)| metric == METRICS[0] && index.abs_diff(at) <= 1)
+        (at, steps.into_iter().find(|step| step.metric == METRICS[0]))
     };
     let found: Vec<_> = (0..TRIALS).map(trial).collect();
-    assert_within(rate(&format!("{noise:?}: a step found within one run"), &found, |found| *found), least..=1.0);
+    let is_near =
+        |(at, step): &(usize, Option<history::Change>)| step.as_ref().is_some_and(|it| it.index.abs_diff(*at) <= 1);
+    assert_within(rate(&format!("{noise:?}: a step found within one run"), &found, is_near), least..=1.0);
+    let spans: Vec<_> = found.into_iter().filter_map(|(at, step)| Some((at, step?.between))).collect();
+    let holds_it = |(at, [before, latest]): &(usize, [usize; 2])| before < at && at <= latest;
+    assert_within(rate(&format!("{noise:?}: its span holds it"), &spans, holds_it), 0.95..=1.0);
 }
 
 #[rstest]

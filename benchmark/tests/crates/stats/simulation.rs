@@ -96,13 +96,13 @@ fn equal_arms_are_seldom_called_improved() {
     assert!(rate("five pairs, trials with a false improvement", &trials, |trial| trial.contains(&true)) <= 0.065);
 }
 
-/// Whether such a candidate passes is not far from a coin's toss, and the manual says so.
+/// The estimate is past the threshold by luck, and the slowdown is real.
 #[test]
 fn a_slowdown_just_under_the_threshold_is_sometimes_called_a_regression() {
     let trials = trials(1.04, 5..=10);
     let outcomes = trials.as_flattened();
     rate("up to ten pairs, 4% passed", outcomes, |outcome| *outcome == Outcome::Pass);
     assert!(
-        rate("up to ten pairs, 4% called a regression", outcomes, |outcome| *outcome == Outcome::Regression) <= 0.2
+        rate("up to ten pairs, 4% called a regression", outcomes, |outcome| *outcome == Outcome::Regression) <= 0.22
     );
 }

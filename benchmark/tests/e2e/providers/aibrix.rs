@@ -294,6 +294,27 @@ mod full {
     use super::*;
 
     #[test]
+    #[ignore = "needs a cluster and buildah; run by cargo xtask e2e --full"]
+    fn a_bisection_builds_each_gateway_and_finds_the_slow_commit() {
+        let user = User::with_aibrix();
+        let before = gateway();
+        let commits = ["fast", "slow", "slow still"].map(|greeting| {
+            user.mirrors.write("aibrix/cmd/plugins/greeting", greeting);
+            user.mirrors.git("aibrix", &["commit", "--quiet", "--all", "--message", greeting]);
+            user.mirrors.git("aibrix", &["rev-parse", "HEAD"])
+        });
+        // For the scenario that it writes.
+        user.run_aibrix("commit: main", RANDOM);
+        let words =
+            "--scenario scenario.yaml --case case --good v0.6.0 --bad main --metric median_ttft_ms --threshold 300";
+        let said = user.brixbench(&format!("bisect {words} --out out")).exits(0);
+        assert_contains(&said, "Searching 4 commits of AIBrix");
+        assert_contains(&said, &format!("The first bad one is {:.10} (slow),", commits[1]));
+        assert_as_found(&before);
+        assert_eq!(kubectl("get namespace brixbench-adhoc --ignore-not-found"), "");
+    }
+
+    #[test]
     #[ignore = "needs a cluster; run by cargo xtask e2e --full"]
     fn a_kept_cases_routing_is_not_inherited_even_without_a_reset() {
         let user = User::with_aibrix();

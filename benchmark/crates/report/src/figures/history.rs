@@ -12,7 +12,7 @@ use crate::format;
 pub fn figure(findings: &Findings, lines: &[Line]) -> Figure {
     let last = findings.runs.len().saturating_sub(1) as f64;
     Figure {
-        title: capitalized(&lines[0].label()),
+        title: lines[0].label(),
         note:
             "Each figure in percent of its first level. A ring marks the first run after a step. A cross above a panel \
                is an outlier, which no level counts."

@@ -56,7 +56,7 @@ fn sentence(findings: &Findings, changes: &[&Change]) -> String {
 
 fn step(findings: &Findings, changes: &[&Change]) -> Vec<Block> {
     let causes = history::causes(changes).into_iter().map(|cause| vec![Cell::text(cause)]);
-    let tables = [history::figures(changes), Grid::new(&["What changed there"], causes)];
+    let tables = [history::figures(changes), Grid::new(&[&format!("What changed {}", history::span(changes))], causes)];
     let tables = tables.into_iter().filter_map(Block::table_unless_empty).collect();
     let manifest = Some(changes[0].manifest_lines.join("\n")).filter(|lines| !lines.is_empty()).map(Block::Code);
     [Block::Heading(history::heading(findings, changes)), Block::Beside(tables)].into_iter().chain(manifest).collect()

@@ -51,8 +51,8 @@ pub struct Change {
     pub after: f64,
     pub runs_before: usize,
     pub runs_after: usize,
-    /// Of the last run before the step.
-    pub previous_index: usize,
+    /// Noise blurs the place of a step. It lies after the first of these two runs, and at the second at the latest.
+    pub between: [usize; 2],
     /// The commits of those two runs, where they are known and differ.
     pub commits: Option<[String; 2]>,
     /// In images, versions, flags and all else that a result records.
@@ -247,14 +247,15 @@ impl Group<'_> {
             stretch.iter().for_each(|&position| points[position].level = Some(level));
         }
         let change = |pair: &[Vec<usize>]| {
-            let (old, new) = (members[pair[0][pair[0].len() - 1]], members[pair[1][0]]);
+            let (around, first) = (levels.surroundings(&pair[0], &pair[1]), members[pair[1][0]]);
+            let (old, new) = (members[*around.start()], members[*around.end()]);
             let (before, after) = (levels.level(&pair[0]).exp(), levels.level(&pair[1]).exp());
             let [from, to] = [old, new].map(|member| Some(member.night.name.origin.as_ref()?.commit.clone()));
             Change {
                 case: self.case.into(),
                 metric: gate.metric.clone(),
-                index: new.index,
-                run: new.night.name.run.clone(),
+                index: first.index,
+                run: first.night.name.run.clone(),
                 change_pct: 100.0 * (after / before - 1.0),
                 is_worse: gate.loss(after / before) > 0.0,
                 is_regression: gate.loss(after / before) > gate.limit(),
@@ -262,7 +263,7 @@ impl Group<'_> {
                 after,
                 runs_before: pair[0].len(),
                 runs_after: pair[1].len(),
-                previous_index: old.index,
+                between: [old.index, new.index],
                 commits: from.zip(to).filter(|(from, to)| from != to).map(Into::into),
                 differences: differences::between(&old.runs[..1], &new.runs[..1], &[]),
                 manifest_lines: old.manifest().zip(new.manifest()).map(changed_lines).unwrap_or_default(),

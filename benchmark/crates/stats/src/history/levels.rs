@@ -2,7 +2,7 @@
 //!
 //! The best division under a mild penalty proposes the steps, and a t-test then removes those that noise can explain.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use crate::spread::{Spread, mean, median};
 
@@ -57,6 +57,18 @@ impl<'a> Levels<'a> {
 
     pub fn level(&self, positions: &[usize]) -> f64 {
         mean(&self.values(positions))
+    }
+
+    /// The step between two stretches may lie anywhere after the first of these positions, up to the last.
+    pub fn surroundings(&self, before: &[usize], after: &[usize]) -> RangeInclusive<usize> {
+        /// A place that fits worse by this many variances is ruled out, with 95% confidence.
+        const RULED_OUT: f64 = 7.35;
+        let both = [before, after].concat();
+        let sums = Sums::of(&self.values(&both));
+        let cost = |split: usize| sums.misfit(0, split) + sums.misfit(split, both.len());
+        let most = cost(before.len()) * (1.0 + RULED_OUT / both.len().saturating_sub(2).max(1) as f64);
+        let possible = || (1..both.len()).filter(|&split| cost(split) <= most).chain([before.len()]);
+        both[possible().min().unwrap_or(1) - 1]..=both[possible().max().unwrap_or(1)]
     }
 
     /// What is left of the stretches within `positions`.

@@ -169,7 +169,7 @@ fn notes(past: &Past, placed: &[Placed], standing: &Standing) -> Vec<String> {
     let mut notes = past.notes.clone();
     if let (Some(good), Some(bad)) = (&standing.last_good, &standing.first_bad) {
         notes.push(format!(
-            "the last run at the old level was {good}, and the first after it {bad}. The regression stands until it is \
+            "the last run at the old level was {good}, and the new level began with {bad}. The regression stands until it is \
              mended, or accepted with `accept: {0}` under `History` (or `--accept {0}`)",
             bad.run
         ));

@@ -21,7 +21,7 @@ const RULED_OUT: f64 = 2.0;
 /// Positions are among the nights of a [`Past`], and the one after the last is tonight.
 pub(super) struct Placed {
     pub verdict: MetricVerdict,
-    /// The baseline's last night, and the first at another level after it.
+    /// The last night that is surely of the baseline, and the likeliest first at another level after it.
     pub last_good: usize,
     pub first_bad: usize,
     /// Outliers among the latest nights.
@@ -134,10 +134,14 @@ impl<'a> Series<'a> {
                 verdict = held;
             }
         }
+        let last_good = match stretches.get(usual + 1) {
+            Some(next) => *levels.surroundings(&stretches[usual], next).start(),
+            None => stretches[usual][stretches[usual].len() - 1],
+        };
         let odd = levels.odd.iter().filter(|index| (tonight.saturating_sub(self.window)..tonight).contains(index));
         *placed = Placed {
             verdict,
-            last_good: self.positions[stretches[usual][stretches[usual].len() - 1]],
+            last_good: self.positions[last_good],
             first_bad: self.positions[first_bad],
             odd: odd.map(|&index| self.positions[index]).collect(),
         };
