@@ -47,8 +47,28 @@ pub struct Events {
 
 impl Events {
     /// Consumes `input` up to the end of the next event, or all of it.
-    pub fn next(&mut self, input: &mut &[u8]) -> Result<Option<Event<'_>>, TooLong> {
+    #[inline]
+    pub fn next<'e, 'i: 'e>(&'e mut self, input: &mut &'i [u8]) -> Result<Option<Event<'e>>, TooLong> {
         self.forget_dispatched();
+        match self.whole_event(input) {
+            Some(data) => Ok(Some(Event { kind: Kind::Message, data })),
+            None => self.by_lines(input),
+        }
+    }
+
+    /// Nearly every event is one `data` line that arrives whole. That needs no copy, and so none of this stream's buffers,
+    /// which have left the cache since its last token.
+    #[inline]
+    fn whole_event<'i>(&self, input: &mut &'i [u8]) -> Option<&'i [u8]> {
+        let is_between_events = self.line.is_empty() && self.data.is_empty() && self.kind == Kind::Message;
+        let line =
+            input.strip_prefix(b"data:").filter(|_| is_between_events && self.past_first_line && !self.after_cr)?;
+        let (data, rest) = line.split_at(memchr::memchr2(b'\n', b'\r', line)?);
+        *input = rest.strip_prefix(b"\n\n").filter(|_| data.len() < MAX_EVENT_BYTES / 2)?;
+        Some(data.trim_ascii())
+    }
+
+    fn by_lines(&mut self, input: &mut &[u8]) -> Result<Option<Event<'_>>, TooLong> {
         while let Some(&first) = input.first() {
             if std::mem::take(&mut self.after_cr) && first == b'\n' {
                 *input = &input[1..];
@@ -89,6 +109,7 @@ impl Events {
         Event { kind: self.kind, data: self.data.trim_ascii() }
     }
 
+    #[inline]
     fn forget_dispatched(&mut self) {
         if std::mem::take(&mut self.dispatched) {
             self.data.clear();

@@ -9,6 +9,7 @@ mod clock;
 mod control;
 mod engine;
 mod limits;
+mod prefetch;
 mod recorder;
 mod request;
 pub mod response;

@@ -92,6 +92,10 @@ impl Response {
         self.stage = Stage::Ended;
     }
 
+    pub fn prefetch(&self) {
+        self.reply.prefetch();
+    }
+
     pub fn stage(&self) -> Stage {
         self.stage
     }

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io;
+use std::pin::pin;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 
@@ -15,6 +16,7 @@ use super::addresses::Address;
 use super::connection::Connection;
 use super::lane::LaneState;
 use crate::clock::{self, MS};
+use crate::prefetch::prefetch;
 use crate::request::Request;
 use crate::response::{Response, Stage, Texts, failure};
 
@@ -66,10 +68,19 @@ pub async fn run(lane: &LaneState, request: Request, record: &mut Record, stop: 
         max_tokens: record.requested_output_tokens,
         connection: None,
     };
-    let outcome = tokio::select! {
-        biased;
-        outcome = exchange.run() => outcome,
-        () = stop.cancelled() => Err(failure(FailureClass::Cancelled, "the run was stopped")),
+    let outcome = {
+        let mut work = pin!(async {
+            tokio::select! {
+                biased;
+                outcome = exchange.run() => outcome,
+                () = stop.cancelled() => Err(failure(FailureClass::Cancelled, "the run was stopped")),
+            }
+        });
+        poll_fn(|cx| {
+            prefetch(&*work);
+            work.as_mut().poll(cx)
+        })
+        .await
     };
     record.sent_ns = sent_ns;
     record.end_ns = outcome.as_ref().map_or_else(|_| clock::now(), |end_ns| *end_ns);
@@ -156,6 +167,8 @@ impl Exchange<'_> {
         connection: &mut Connection,
         stage: Stage,
     ) -> Poll<io::Result<Option<Stage>>> {
+        prefetch(self);
+        self.response.prefetch();
         READ_BUFFER.with_borrow_mut(|buffer| {
             while self.response.stage() == stage {
                 match ready!(connection.poll_read(cx, buffer))? {

@@ -1,6 +1,7 @@
 //! A short cut past the JSON parser, for the events that make up most of a stream.
 
 use super::reply::Channel;
+use crate::prefetch::prefetch;
 
 /// The bytes on both sides of the text in the last event that was only a token.
 ///
@@ -26,11 +27,15 @@ impl Pattern {
         }
     }
 
+    pub fn prefetch(&self) {
+        prefetch(&self.around[..self.around.len().min(512)]);
+    }
+
     pub fn text_of<'a>(&self, event: &'a [u8]) -> Option<&'a [u8]> {
         let (before, after) = self.around.split_at(self.gap);
         let text = event.strip_prefix(before)?.strip_suffix(after)?;
         let is_plain = |byte: &u8| !matches!(byte, b'"' | b'\\' | ..b' ');
-        (self.gap > 0 && !text.is_empty() && text.iter().all(is_plain) && std::str::from_utf8(text).is_ok())
-            .then_some(text)
+        let is_text = || text.is_ascii() || std::str::from_utf8(text).is_ok();
+        (self.gap > 0 && !text.is_empty() && text.iter().all(is_plain) && is_text()).then_some(text)
     }
 }

@@ -12,6 +12,7 @@ use brixbench_store::redact;
 use super::calls::Calls;
 use super::pattern::Pattern;
 use super::{failure, lossy};
+use crate::prefetch::prefetch;
 
 const DONE: &[u8] = b"[DONE]";
 /// Of a reply's text and gaps together, which a server that never stops would grow without end.
@@ -136,7 +137,7 @@ impl Reply {
         record.tokens_estimated = self.output_tokens.is_none();
         record.cached_tokens = self.cached_tokens;
         record.finish_reason = self.finish.map(|(reason, _)| reason);
-        Texts { answer: lossy(&self.answer), other: lossy(&self.other), calls: self.calls.finish() }
+        Texts { answer: into_text(self.answer), other: into_text(self.other), calls: self.calls.finish() }
     }
 
     /// The reasoning that the server counted, where the stream has no room for it and shows none.
@@ -145,6 +146,13 @@ impl Reply {
         let has_room = self.token_events() > self.output_tokens?.checked_sub(tokens)?.into();
         let is_shown = self.has_reasoned || memchr::memmem::find(&self.answer, b"</think>").is_some();
         (!has_room && !is_shown).then_some(tokens)
+    }
+
+    /// Asks for the buffers that the next token will need.
+    pub fn prefetch(&self) {
+        self.pattern.prefetch();
+        self.answer.last().inspect(|last| prefetch(*last));
+        self.itl_us.last().inspect(|last| prefetch(*last));
     }
 
     pub fn token_events(&self) -> u64 {
@@ -266,6 +274,10 @@ impl Reply {
         }
         Ok(())
     }
+}
+
+fn into_text(bytes: Vec<u8>) -> String {
+    String::from_utf8(bytes).unwrap_or_else(|error| lossy(error.as_bytes()))
 }
 
 fn unended(api: Api) -> Failure {
