@@ -110,6 +110,7 @@ fn environment(cluster: &Cluster, args: &Args) -> Result<Vec<(&'static str, OsSt
     ];
     if args.full {
         environment.push(("BRIXBENCH_E2E_VLLM_CLIENT", install::vllm_client()?.into()));
+        environment.push(("BRIXBENCH_E2E_DATA_FRAMES", install::python_with_data_frames()?.into()));
     }
     if let Some(real) = &args.real {
         environment.push(("BRIXBENCH_E2E_REAL", std::path::absolute(real)?.into()));

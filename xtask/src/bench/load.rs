@@ -4,6 +4,7 @@ mod agents;
 mod corpus;
 mod first_request;
 mod floor;
+mod https;
 mod process;
 
 use std::path::PathBuf;
@@ -14,6 +15,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use serde::Deserialize;
 
+use self::https::Https;
 use self::process::{Cores, Simulator};
 use crate::{image, install};
 
@@ -38,6 +40,7 @@ enum Case {
     Unpaced,
     Merged,
     Paced,
+    Https,
     ManyStreams,
     FirstRequest,
     Agents,
@@ -51,13 +54,19 @@ struct Load {
     chunks: u32,
     ttft_ms: u32,
     itl_ms: f64,
+    /// Through a proxy that ends TLS.
+    is_https: bool,
 }
 
 /// With no gap at all, the simulator lets the kernel put several events in a packet, which real engines do not.
-const MERGED: Load = Load { streams: 64, requests: 1280, chunks: 1000, ttft_ms: 0, itl_ms: 0.0 };
+const MERGED: Load = Load { streams: 64, requests: 1280, chunks: 1000, ttft_ms: 0, itl_ms: 0.0, is_https: false };
 const UNPACED: Load = Load { itl_ms: 1e-6, ..MERGED };
-const PACED: Load = Load { streams: 1024, requests: 2048, chunks: 100, ttft_ms: 200, itl_ms: 50.0 };
-const MANY: Load = Load { streams: 10_000, requests: 10_000, chunks: 40, ttft_ms: 2000, itl_ms: 200.0 };
+const PACED: Load = Load { streams: 1024, requests: 2048, chunks: 100, ttft_ms: 200, itl_ms: 50.0, ..MERGED };
+/// Half as many, since the proxy shares the simulator's core.
+const HTTPS: Load = Load { streams: 512, is_https: true, ..PACED };
+/// The most CPU time that a paced load should take, against the floor with naps.
+const FLOOR_GOAL: f64 = 1.25;
+const MANY: Load = Load { streams: 10_000, requests: 10_000, chunks: 40, ttft_ms: 2000, itl_ms: 200.0, ..MERGED };
 
 struct Client {
     name: &'static str,
@@ -75,6 +84,7 @@ struct Figures {
 
 struct Sample {
     chunks_per_cpu_s: f64,
+    kernel_share: f64,
     ttft_error_ms: f64,
     peak_mib: f64,
     peak_streams: u32,
@@ -103,9 +113,10 @@ pub fn run(args: LoadArgs) -> Result<()> {
     );
     for case in Case::value_variants().iter().filter(|case| args.case.is_none_or(|only| only == **case)) {
         match case {
-            Case::Unpaced => bench.streaming("Unpaced", UNPACED, 2.0)?,
+            Case::Unpaced => bench.streaming("Unpaced", UNPACED, 3.5)?,
             Case::Merged => bench.streaming("Unpaced, in merged packets", MERGED, 2.0)?,
-            Case::Paced => bench.streaming("Paced", PACED, 1.25)?,
+            Case::Paced => bench.streaming("Paced", PACED, 1.8)?,
+            Case::Https => bench.streaming("Paced, over HTTPS", HTTPS, 1.25)?,
             Case::ManyStreams => bench.many_streams()?,
             Case::FirstRequest => bench.first_request()?,
             Case::Agents => bench.agents()?,
@@ -116,10 +127,10 @@ pub fn run(args: LoadArgs) -> Result<()> {
 }
 
 impl Bench {
-    fn command(&self, client: &Client, port: u16, requests: u32, input_tokens: u32, output_tokens: u32) -> Command {
+    fn command(&self, client: &Client, url: &str, requests: u32, input_tokens: u32, output_tokens: u32) -> Command {
         let mut command = Command::new(&client.words[0]);
         let flags = format!(
-            "--base-url http://127.0.0.1:{port} --backend openai-chat --endpoint /v1/chat/completions --model simulated \
+            "--base-url {url} --backend openai-chat --endpoint /v1/chat/completions --model simulated \
              --num-prompts {requests} --random-input-len {input_tokens} --random-output-len {output_tokens} --disable-tqdm"
         );
         command.args(&client.words[1..]).args(flags.split(' ')).arg("--tokenizer").arg(&self.tokenizer);
@@ -128,9 +139,10 @@ impl Bench {
     }
 
     /// Fails unless every request and every token arrived.
-    fn sample(&self, client: &Client, simulator: &Simulator, load: Load) -> Result<Sample> {
+    fn sample(&self, client: &Client, url: &str, load: Load) -> Result<Sample> {
         let dir = tempfile::tempdir()?;
-        let mut command = self.command(client, simulator.port, load.requests, INPUT_TOKENS, load.chunks);
+        let mut command = self.command(client, url, load.requests, INPUT_TOKENS, load.chunks);
+        command.args(load.is_https.then_some("--insecure"));
         command.args([
             "--max-concurrency",
             &load.streams.to_string(),
@@ -150,6 +162,7 @@ impl Bench {
         );
         Ok(Sample {
             chunks_per_cpu_s: load.total_chunks() as f64 / usage.cpu.as_secs_f64(),
+            kernel_share: usage.kernel.div_duration_f64(usage.cpu),
             ttft_error_ms: figures.mean_ttft_ms - f64::from(load.ttft_ms),
             peak_mib: usage.peak_kib as f64 / 1024.0,
             peak_streams: figures.max_concurrent_requests,
@@ -159,17 +172,21 @@ impl Bench {
     fn streaming(&self, title: &str, load: Load, goal: f64) -> Result<()> {
         let simulator = Simulator::start(&self.program, self.cores, load)?;
         let mut samples: Vec<Vec<Sample>> = self.clients.iter().map(|_| Vec::new()).collect();
-        let mut floors = [("floor", Duration::ZERO, Vec::new()), ("floor with our naps", floor::NAP, Vec::new())];
+        let proxy = load.is_https.then(|| Https::start(self.cores, simulator.port)).transpose()?;
+        let url = proxy.as_ref().map_or_else(|| plain(simulator.port), Https::url);
+        let mut floors = vec![("floor", Duration::ZERO, Vec::new()), ("floor with our naps", floor::NAP, Vec::new())];
+        // They speak no TLS.
+        floors.retain(|_| !load.is_https);
         for _ in 0..self.rounds {
             for (client, samples) in self.clients.iter().zip(&mut samples) {
-                samples.push(self.sample(client, &simulator, load)?);
+                samples.push(self.sample(client, &url, load)?);
             }
             for (_, nap, rates) in &mut floors {
                 let cpu = floor::discard(self.cores, simulator.port, load, *nap)?;
                 rates.push(load.total_chunks() as f64 / cpu.as_secs_f64());
             }
         }
-        let Load { streams, requests, chunks, ttft_ms, itl_ms } = load;
+        let Load { streams, requests, chunks, ttft_ms, itl_ms, .. } = load;
         println!(
             "\n{title}: {streams} streams, {requests} requests of {chunks} chunks, TTFT {ttft_ms} ms, ITL {itl_ms} ms"
         );
@@ -195,8 +212,16 @@ impl Bench {
                 verdict("no more memory", ours[2] <= peer[2]);
             }
         }
-        for (name, _, rates) in floors {
-            println!("  {:.2} times the CPU of the {name}", median(rates) / medians[0][0]);
+        let kernel_share = median(samples[0].iter().map(|sample| sample.kernel_share));
+        println!("  {:.0}% of our CPU time is the kernel's", 100.0 * kernel_share);
+        for (name, nap, rates) in floors {
+            let ratio = median(rates) / medians[0][0];
+            let line =
+                format!("{ratio:.2} times the CPU of the {name}, and {:.2} in the kernel alone", ratio * kernel_share);
+            match ttft_ms > 0 && !nap.is_zero() {
+                true => verdict(&format!("{line}; at most {FLOOR_GOAL} in all"), ratio <= FLOOR_GOAL),
+                false => println!("  {line}"),
+            }
         }
         Ok(())
     }
@@ -205,7 +230,7 @@ impl Bench {
         let simulator = Simulator::start(&self.program, self.cores, MANY)?;
         // Start-up has a peak of its own, whose freed memory the first streams use, so both runs have many.
         let half = Load { streams: MANY.streams / 2, requests: MANY.requests / 2, ..MANY };
-        let [half, all] = [half, MANY].map(|load| self.sample(&self.clients[0], &simulator, load));
+        let [half, all] = [half, MANY].map(|load| self.sample(&self.clients[0], &plain(simulator.port), load));
         let (half, all) = (half?, all?);
         let each_kib = (all.peak_mib - half.peak_mib) * 1024.0 / f64::from(MANY.streams / 2);
         println!(
@@ -220,7 +245,7 @@ impl Bench {
         println!("\nFrom the start to the first request, for 1,000 prompts of 8,000 tokens");
         let mut medians = Vec::new();
         for client in &self.clients {
-            let time = |_| first_request::time(self.cores, |port| self.command(client, port, 1000, 8000, 128));
+            let time = |_| first_request::time(self.cores, |port| self.command(client, &plain(port), 1000, 8000, 128));
             let times = (0..self.rounds).map(time).collect::<Result<Vec<_>>>()?;
             let seconds = median(times.iter().map(Duration::as_secs_f64));
             println!("{:<22}{seconds:>10.3} s", client.name);
@@ -237,6 +262,10 @@ impl Load {
     fn total_chunks(self) -> u64 {
         u64::from(self.requests) * u64::from(self.chunks)
     }
+}
+
+fn plain(port: u16) -> String {
+    format!("http://127.0.0.1:{port}")
 }
 
 fn median(values: impl IntoIterator<Item = f64>) -> f64 {

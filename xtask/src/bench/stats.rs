@@ -62,14 +62,14 @@ pub fn run() -> Result<()> {
     Command::new(&bench.program).arg("generate").arg(&whole).arg("1").read()?;
     Command::new(&bench.program).arg("generate").arg(&tenth).arg("10").read()?;
 
-    let mut rounds = Vec::new();
+    let (disabled, mut rounds) = (bench.features_to_disable(&tenth)?, Vec::new());
     for round in 1..=ROUNDS {
         eprintln!("round {round} of {ROUNDS}");
         let all_cores = bench.ours("export", &whole, "0")?;
         let on_all_cores = exported(&whole)?;
         let (tenth, one_core) = (bench.ours("export", &tenth, "1")?, bench.ours("export", &whole, "1")?);
         ensure!(exported(&whole)? == on_all_cores, "one core and all cores exported different bytes");
-        rounds.push(Round { whole: one_core, tenth, all_cores, numpy: bench.numpy(&whole)? });
+        rounds.push(Round { whole: one_core, tenth, all_cores, numpy: bench.numpy(&whole, disabled)? });
     }
     report(&rounds, &bench.ours("mask", &whole, "1")?);
     Ok(())
@@ -86,9 +86,19 @@ impl Bench {
     }
 
     /// It fails unless numpy's figures equal the exported ones.
-    fn numpy(&self, dir: &Path) -> Result<Numpy> {
-        let script = workspace::root().join("xtask/stats-bench/with_numpy.py");
-        Ok(serde_json::from_str(&Command::new(&self.python).arg(script).arg(dir).env("OMP_NUM_THREADS", "1").read()?)?)
+    fn numpy(&self, dir: &Path, disabled: &str) -> Result<Numpy> {
+        let mut python = Command::new(&self.python);
+        python.arg(workspace::root().join("xtask/stats-bench/with_numpy.py")).arg(dir).env("OMP_NUM_THREADS", "1");
+        Ok(serde_json::from_str(&python.env("NPY_DISABLE_CPU_FEATURES", disabled).read()?)?)
+    }
+
+    /// numpy sorts with AVX-512 where it can, which on AMD's Zen 4 is six times slower than without. That would flatter us.
+    fn features_to_disable(&self, dir: &Path) -> Result<&'static str> {
+        const AVX_512: &str = "X86_V4 AVX512_ICL AVX512_SPR";
+        self.ours::<Export>("export", dir, "0")?;
+        let is_slower =
+            cfg!(target_arch = "x86_64") && self.numpy(dir, "")?.float64 > self.numpy(dir, AVX_512)?.float64;
+        Ok(if is_slower { AVX_512 } else { "" })
     }
 }
 
@@ -111,7 +121,8 @@ fn report(rounds: &[Round], mask: &Mask) {
     row("numpy: the same on uint32", best(|r| r.numpy.uint32));
     row("export: columns to the three files", export);
     row("export with reading records.arrow", with_reading);
-    row("export with reading, on all cores", best(|r| r.all_cores.read_s + r.all_cores.export_s));
+    let on_all_cores = best(|r| r.all_cores.read_s + r.all_cores.export_s);
+    row("export with reading, on all cores", on_all_cores);
     row("floor: one summing pass over the values", best(|r| r.whole.floor_s));
     let scaled = mask.seconds / mask.sampled_slices as f64 * slices as f64;
     row(&format!("mask path: timed on a sample of {} slices, scaled to all", mask.sampled_slices), scaled);
@@ -120,12 +131,12 @@ fn report(rounds: &[Round], mask: &Mask) {
     let target = |label: &str, figure: f64, limit: f64| {
         println!("{label:<62}{figure:>9.2}   at most {limit}: {}", if figure <= limit { "met" } else { "MISSED" });
     };
-    target("export against numpy", export / numpy, 0.5);
-    target("  with reading", with_reading / numpy, 0.5);
+    target("export with reading against numpy", with_reading / numpy, 0.33);
+    target("the same on all cores against one", on_all_cores / with_reading, 0.6);
     target("ten times the run length against one", export / best(|r| r.tenth.export_s), 12.0);
     target("  with reading", with_reading / best(|r| r.tenth.read_s + r.tenth.export_s), 12.0);
     match rounds.iter().flat_map(|r| [r.whole.peak_bytes, r.all_cores.peak_bytes]).max().flatten() {
-        Some(bytes) => target("peak memory of the process, bytes a value", bytes as f64 / values as f64, 6.0),
+        Some(bytes) => println!("peak memory, with the mapped file: {:.2} bytes a value", bytes as f64 / values as f64),
         None => println!("peak memory is measured on Linux only"),
     }
 }

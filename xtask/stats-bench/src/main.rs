@@ -35,13 +35,17 @@ fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
 /// What `brixbench analyze` does, in its two steps.
 fn export(dir: &Path) -> Result<Value> {
     let (measurements, read_s) = timed(|| Measurements::read(&dir.join(files::RECORDS)))?;
-    let gaps = measurements.columns.itl_values();
-    let (_, floor_s) = timed(|| Ok(black_box(gaps.fold(0, |sum, &gap| sum + u64::from(gap)))))?;
     let (analysis, export_s) = timed(|| {
         let analysis = measurements.analyze(&AnalyzeOptions::default())?;
         analysis.write(dir)?;
         Ok(analysis)
     })?;
+    let peak_bytes = peak_bytes();
+    // Afterwards, or it would spare the export its page faults.
+    let again = Measurements::read(&dir.join(files::RECORDS))?;
+    let lists = again.columns.itl_lists();
+    let sum = || Ok(black_box(lists.iter().flat_map(|list| list.iter()).fold(0, |sum, &gap| sum + u64::from(gap))));
+    let floor_s = timed(sum).and_then(|_| timed(sum))?.1;
     let Timeslices { overall, timeslices, .. } = &analysis.timeslices;
     Ok(json!({
         "records": overall.request_count,
@@ -50,7 +54,7 @@ fn export(dir: &Path) -> Result<Value> {
         "read_s": read_s,
         "export_s": export_s,
         "floor_s": floor_s,
-        "peak_bytes": peak_bytes(),
+        "peak_bytes": peak_bytes,
     }))
 }
 

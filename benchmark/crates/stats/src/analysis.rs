@@ -6,12 +6,12 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use brixbench_model::{Findings, HeaderCounts, Limit, Metric, Metrics, Record, RecordsHeader, RequestPhase, Warning};
+use brixbench_model::{Findings, HeaderCounts, Limit, Metric, Metrics, RecordsHeader, RequestPhase, Warning};
 use brixbench_store::files;
 use brixbench_store::records_file::Tail;
 use jiff::{SignedDuration, Timestamp};
 
-use crate::columns::Columns;
+use crate::columns::{Builder, Columns};
 use crate::records::Records;
 use crate::timeslices::{Method, Slicing, Timeslices};
 use crate::{cache_misses, classes, json, probes, results, timeslices, timing, validity};
@@ -53,13 +53,16 @@ pub fn analyze(input: &Path, options: &AnalyzeOptions) -> Result<Analysis> {
 
 impl Measurements {
     pub fn read(input: &Path) -> Result<Self> {
-        let mut source = Records::open(input)?;
-        let (header, mut header_counts) = (source.header.clone(), HeaderCounts::new());
-        let records = source.by_ref().inspect(|record| count_headers(record, &mut header_counts));
-        let most_gaps = input.metadata().map_or(0, |file| file.len() as usize / size_of::<u32>());
-        let columns = Columns::with_room_for(most_gaps, &header.options.classes, records)
-            .with_context(|| format!("cannot analyse {}", input.display()))?;
-        Ok(Self { columns, header, tail: source.finish()?, header_counts })
+        let Records { header, batch, reader } = Records::open(input)?;
+        let read = || {
+            let (builder, tail) = match reader {
+                Some(reader) => Builder::of_file(reader, &header.options.classes)?,
+                None => (Builder::of_records(batch.collect(), &header.options.classes)?, Tail::Complete),
+            };
+            anyhow::Ok((builder.finish()?, tail))
+        };
+        let ((columns, header_counts), tail) = read().with_context(|| format!("cannot analyse {}", input.display()))?;
+        Ok(Self { columns, header, tail, header_counts })
     }
 
     pub fn analyze(self, overrides: &AnalyzeOptions) -> Result<Analysis> {
@@ -127,21 +130,15 @@ fn slicing(header: &RecordsHeader, options: &LoadOptions) -> Slicing {
     }
 }
 
-fn count_headers(record: &Record, counts: &mut HeaderCounts) {
-    for (name, value) in record.headers.iter().filter(|_| record.phase == RequestPhase::Measured) {
-        match counts.get_mut(name).and_then(|values| values.get_mut(value)) {
-            Some(count) => *count += 1,
-            None => _ = counts.entry(name.clone()).or_default().insert(value.clone(), 1),
-        }
-    }
-}
-
 impl Analysis {
     /// Writes `bench_results.json` and the timeslices into a case's folder.
     pub fn write(&self, dir: &Path) -> Result<()> {
-        self.replace_results(&dir.join(files::BENCH_RESULTS))?;
-        files::write_with(&dir.join(files::TIMESLICES_JSON), |file| self.timeslices.write_json(file))?;
-        files::write_with(&dir.join(files::TIMESLICES_CSV), |file| self.timeslices.write_csv(file))
+        let timeslices = || {
+            files::write_with(&dir.join(files::TIMESLICES_JSON), |file| self.timeslices.write_json(file))?;
+            files::write_with(&dir.join(files::TIMESLICES_CSV), |file| self.timeslices.write_csv(file))
+        };
+        let (results, timeslices) = rayon::join(|| self.replace_results(&dir.join(files::BENCH_RESULTS)), timeslices);
+        results.and(timeslices)
     }
 
     /// Writes the result file of `vllm bench serve`, as one more line under `--append-result`.

@@ -4,6 +4,7 @@
 //! sending, against one endless cache for all pods and against an endless cache on each pod.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use brixbench_model::{Metric, Metrics, POD_HEADERS, Record, RequestPhase};
 
@@ -21,19 +22,14 @@ pub(crate) struct Prompt {
     key: u64,
     /// The key that it shares with, and how many tokens.
     shared: Option<(u64, u32)>,
-    pod: Option<usize>,
+    pod: Option<u64>,
 }
 
-/// Numbers the pods.
-#[derive(Default)]
-pub(crate) struct Pods(HashMap<String, usize>);
-
 impl Prompt {
-    pub fn of(record: &Record, Pods(known): &mut Pods) -> Option<Self> {
+    pub fn of(record: &Record) -> Option<Self> {
         let key = record.prompt_key?;
         let header = POD_HEADERS.iter().find_map(|wanted| record.headers.iter().find(|(name, _)| name == wanted));
-        let next = known.len();
-        let pod = header.map(|(_, pod)| *known.entry(pod.clone()).or_insert(next));
+        let pod = header.map(|(_, pod)| BuildHasherDefault::<DefaultHasher>::new().hash_one(pod));
         Some(Self { key, shared: record.shared_key.zip(record.shared_tokens), pod })
     }
 }
@@ -44,12 +40,12 @@ type Node = (Option<u8>, u64);
 struct Caches {
     parents: HashMap<Node, (u64, u32)>,
     /// How far into each prompt a pod has seen. `None` stands for all pods together.
-    seen: HashMap<(Option<usize>, Node), u32>,
+    seen: HashMap<(Option<u64>, Node), u32>,
 }
 
 impl Caches {
     /// Takes a prompt in, and gives how much of it was there already.
-    fn look_up(&mut self, pod: Option<usize>, (class, mut key): Node, mut tokens: u32) -> u32 {
+    fn look_up(&mut self, pod: Option<u64>, (class, mut key): Node, mut tokens: u32) -> u32 {
         for _ in 0..MAX_ANCESTORS {
             let parent = self.parents.get(&(class, key)).copied();
             let inherited = parent.map_or(0, |(_, shared)| shared);

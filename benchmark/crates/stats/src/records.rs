@@ -11,18 +11,18 @@ use anyhow::Result;
 use brixbench_model::display::csv_cell;
 use brixbench_model::{JsonObject, Record, RecordsHeader};
 use brixbench_store::files;
-use brixbench_store::records_file::{Reader, Tail};
+use brixbench_store::records_file::Reader;
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::vllm;
 
-/// Yields the records of `records.arrow` or of a `--save-detailed` result file. Ask [`Self::finish`] how that went.
+/// Yields the records of `records.arrow` or of a `--save-detailed` result file.
 pub(crate) struct Records {
     pub header: RecordsHeader,
-    batch: std::vec::IntoIter<Record>,
-    reader: Option<Reader>,
-    error: Option<anyhow::Error>,
+    /// All the records of a result file.
+    pub batch: std::vec::IntoIter<Record>,
+    pub reader: Option<Reader>,
 }
 
 impl Records {
@@ -37,11 +37,7 @@ impl Records {
             let (header, records) = vllm::read_records(path)?;
             (header, records, None)
         };
-        Ok(Self { header, batch: records.into_iter(), reader, error: None })
-    }
-
-    pub fn finish(self) -> Result<Tail> {
-        self.error.map_or(Ok(self.reader.map_or(Tail::Complete, |reader| reader.tail().clone())), Err)
+        Ok(Self { header, batch: records.into_iter(), reader })
     }
 }
 
@@ -50,13 +46,7 @@ impl Iterator for Records {
 
     fn next(&mut self) -> Option<Record> {
         while self.batch.len() == 0 {
-            match self.reader.as_mut()?.next_batch() {
-                Ok(batch) => self.batch = batch?.into_iter(),
-                Err(error) => {
-                    self.error = Some(error);
-                    return None;
-                }
-            }
+            self.batch = self.reader.as_mut()?.next_batch()?.into_iter();
         }
         self.batch.next()
     }
@@ -70,15 +60,14 @@ pub enum RecordsFormat {
 
 /// Writes every record of `input`, warm-up included, under the column names of `records.arrow`.
 pub fn export_records(input: &Path, format: RecordsFormat, out: &Path) -> Result<()> {
-    let mut source = Records::open(input)?;
+    let source = Records::open(input)?;
     let simulated = source.header.simulation.is_some();
     files::write_with(out, |file| {
-        let rows = source.by_ref().map(|record| Row { record, simulated });
+        let rows = source.map(|record| Row { record, simulated });
         match format {
-            RecordsFormat::Csv => write_csv(rows, file)?,
-            RecordsFormat::JsonLines => write_json_lines(rows, file)?,
+            RecordsFormat::Csv => write_csv(rows, file),
+            RecordsFormat::JsonLines => write_json_lines(rows, file),
         }
-        source.finish().map(drop).map_err(io::Error::other)
     })
 }
 

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use brixbench_model::{Dataset, ErrorCount, Latency, Metric, Metrics, Rate, RecordsHeader, Statistic};
 use jiff::SignedDuration;
+use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -19,6 +20,7 @@ use crate::timeslices::{self, Distribution, Latencies, Slicing, Timeslices};
 use crate::vllm::DATE_FORMAT;
 
 const SECOND_NS: i64 = 1_000_000_000;
+const ROWS_PER_TASK: usize = 1 << 15;
 const LISTED_ERRORS: usize = 10;
 const ERROR_CHARS: usize = 300;
 
@@ -79,8 +81,9 @@ impl Calculation<'_> {
         self.metrics.insert(key.into(), json!(value));
     }
 
-    fn total(&self, count: impl Fn(&Details) -> u32) -> u64 {
-        self.successes.iter().map(|&row| u64::from(count(&self.columns.details[row]))).sum()
+    fn total(&self, count: impl Fn(&Details) -> u32 + Sync) -> u64 {
+        let details = &self.columns.details;
+        self.successes.par_iter().with_min_len(ROWS_PER_TASK).map(|&row| u64::from(count(&details[row]))).sum()
     }
 
     fn settings(&mut self, ended_ns: i64) {

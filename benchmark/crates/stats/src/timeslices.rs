@@ -118,10 +118,7 @@ impl Timeslices {
         let edges = run.slice_edges()?;
         let steady = run.steady_state();
         let ((overall, steady_state), mut timeslices) = match method {
-            Method::Indexed => {
-                let index = indexed::Index::new(&run);
-                rayon::join(|| index.whole_run(steady), || index.windows(&edges))
-            }
+            Method::Indexed => indexed::Index::new(&run).windows(&edges, steady),
             Method::Mask => {
                 let window = |edges: &[i64]| mask::window(&run, edges);
                 let whole_run = (window(&[run.start, run.end]), steady.map(|edges| window(&edges)));

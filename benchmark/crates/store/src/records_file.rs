@@ -17,11 +17,12 @@ use arrow_ipc::writer::{IpcWriteOptions, StreamWriter};
 use arrow_schema::SchemaRef;
 use brixbench_model::{Record, RecordsHeader};
 
-pub use self::reader::{Reader, Tail};
+pub use self::columns::Gaps;
+pub use self::reader::{Frame, Reader, Tail};
 
 /// The key of the schema's metadata that holds the [`RecordsHeader`] as JSON.
 const HEADER_KEY: &str = "brixbench";
-/// A larger `append` is split, which keeps a reader's buffer small and Arrow's 32-bit offsets in range.
+/// A larger `append` is split, which keeps a reader's batches small and Arrow's 32-bit offsets in range.
 const BATCH_BYTES: usize = 4 << 20;
 
 pub struct Writer {
@@ -36,6 +37,10 @@ impl Writer {
         let attempt = || -> Result<Self> {
             if let Some(folder) = path.parent() {
                 std::fs::create_dir_all(folder)?;
+            }
+            // A reader may have the old file mapped, which must then not shrink.
+            if path.symlink_metadata().is_ok_and(|old| old.is_file()) {
+                std::fs::remove_file(path)?;
             }
             let schema = columns::schema(serde_json::to_string(header)?)?;
             let options = IpcWriteOptions::try_new(8, false, MetadataVersion::V5)?;
@@ -96,7 +101,7 @@ pub fn merge(inputs: &[PathBuf], clock_skew_bound_ns: Option<i64>, out: &Path) -
                 output.insert(Writer::create(out, &RecordsHeader { clock_skew_bound_ns, ..reader.header().clone() })?)
             }
         };
-        while let Some(batch) = reader.next_batch()? {
+        while let Some(batch) = reader.next_batch() {
             writer.append(&batch)?;
         }
         if *reader.tail() != Tail::Complete {
@@ -115,7 +120,7 @@ pub fn merge(inputs: &[PathBuf], clock_skew_bound_ns: Option<i64>, out: &Path) -
 pub fn read(path: &Path) -> Result<(RecordsHeader, Vec<Record>, Tail)> {
     let mut reader = Reader::open(path)?;
     let mut records = Vec::new();
-    while let Some(batch) = reader.next_batch()? {
+    while let Some(batch) = reader.next_batch() {
         records.extend(batch);
     }
     Ok((reader.header().clone(), records, reader.tail().clone()))

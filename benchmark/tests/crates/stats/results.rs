@@ -180,7 +180,8 @@ fn the_peak_second_counts_from_the_first_success() {
 fn a_cut_file_is_reported_and_the_rest_used() {
     let file = tempfile::NamedTempFile::new().unwrap();
     write_records(file.path(), &header(json!({})), &steady(12));
-    file.as_file().set_len(file.as_file().metadata().unwrap().len() - 100).unwrap();
+    let written = std::fs::File::options().write(true).open(file.path()).unwrap();
+    written.set_len(written.metadata().unwrap().len() - 100).unwrap();
     let analysis = brixbench_stats::analyze(file.path(), &AnalyzeOptions::default()).unwrap();
     assert_eq!((&analysis.metrics["completed"], &analysis.metrics["partial"]), (&json!(8), &json!(true)));
     assert_contains(&analysis.findings.invalid[0].to_string(), "is cut short after byte");
@@ -310,4 +311,31 @@ fn a_load_that_outlasts_its_slices_keeps_its_figures() {
     let options = json!({"slice-duration": 0.001});
     let analysis = analyze(json!({"options": options}), &[request(0, 500_001, &[])]);
     assert_eq!(analysis.findings.warnings, [Warning::WiderSlices { seconds: 0.002 }]);
+}
+
+/// Each thread reads a part of the file, and damage in an early part must cost the later ones too.
+#[rstest::rstest]
+fn the_figures_do_not_depend_on_the_number_of_threads(#[values(None, Some(2), Some(7))] damaged_batch: Option<usize>) {
+    let (file, mut records) = (tempfile::NamedTempFile::new().unwrap(), steady(40));
+    for (number, record) in records.iter_mut().enumerate() {
+        record.headers = vec![("target-pod".into(), format!("pod-{}", number % 3))];
+        (record.prompt_key, record.shared_key, record.shared_tokens) = (Some(number as u64 + 1), Some(0), Some(50));
+        if number % 7 == 6 {
+            *record = failed(record.clone(), FailureClass::Server);
+        }
+    }
+    write_records(file.path(), &header(json!({})), &records);
+    let mut bytes = std::fs::read(file.path()).unwrap();
+    let phases: Vec<_> = (0..bytes.len()).filter(|&at| bytes[at..].starts_with(&b"measured".repeat(4))).collect();
+    if let Some(batch) = damaged_batch {
+        bytes[phases[batch]] = b'x';
+    }
+    std::fs::write(file.path(), bytes).unwrap();
+    let [one, several] = [1, 4].map(|threads| {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        let analysis = pool.install(|| brixbench_stats::analyze(file.path(), &AnalyzeOptions::default())).unwrap();
+        (analysis.metrics, analysis.header_counts, analysis.timeslices)
+    });
+    assert_eq!(one.2.overall.request_count, damaged_batch.map_or(40, |batch| 4 * batch));
+    assert_eq!(one, several);
 }

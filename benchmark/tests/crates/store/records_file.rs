@@ -77,7 +77,7 @@ fn a_cut_anywhere_is_reported_and_keeps_the_whole_batches() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let mut kept = Vec::new();
     for length in (0..write_two_batches(file.path()).len()).rev().step_by(4) {
-        file.as_file().set_len(length as u64).unwrap();
+        fs::File::options().write(true).open(file.path()).unwrap().set_len(length as u64).unwrap();
         let read = records_file::read(file.path()).ok();
         assert!(read.as_ref().is_none_or(|(_, _, tail)| matches!(tail, Tail::Cut { .. })), "{length}: {read:?}");
         kept.push(read.map(|(_, records, _)| records.len()));

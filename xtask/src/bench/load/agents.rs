@@ -13,7 +13,7 @@ use crate::install;
 
 const SESSIONS: u32 = 400;
 /// Only its timing is used.
-const ENGINE: Load = Load { streams: 0, requests: 0, chunks: 0, ttft_ms: 20, itl_ms: 1.0 };
+const ENGINE: Load = Load { streams: 0, requests: 0, chunks: 0, ttft_ms: 20, itl_ms: 1.0, is_https: false };
 /// The least lag that a result warns of.
 const LAG_WARNING_MS: f64 = 20.0;
 
@@ -45,7 +45,7 @@ impl Bench {
         let peak_mb = usage.peak_kib as f64 * 1.024 / 1e3;
         verdict(&format!("{peak_mb:.0} MB at the peak, of under 1000"), peak_mb < 1000.0);
         figures.judge_lag("of the corpus");
-        let mut random = self.command(&self.clients[0], simulator.port, 1500, 100_000, 8);
+        let mut random = self.command(&self.clients[0], &super::plain(simulator.port), 1500, 100_000, 8);
         self.figures(random.args(["--request-rate", "50"]))?.0.judge_lag("of random words");
         Ok(())
     }
@@ -99,7 +99,7 @@ impl Bench {
     }
 
     fn replay(&self, port: u16, corpus: &Path, flags: &str) -> Command {
-        let mut command = self.command(&self.clients[0], port, 1000, 1, 1);
+        let mut command = self.command(&self.clients[0], &super::plain(port), 1000, 1, 1);
         command
             .args(["--dataset-name", "agent_trace", "--no-oversample", "--dataset-path"])
             .arg(corpus)

@@ -15,11 +15,13 @@ use super::Load;
 #[derive(Clone, Copy)]
 pub struct Cores {
     pub client: usize,
-    server: usize,
+    pub server: usize,
 }
 
 pub struct Usage {
     pub cpu: Duration,
+    /// Its part of `cpu`.
+    pub kernel: Duration,
     pub peak_kib: u64,
 }
 
@@ -55,7 +57,8 @@ impl Cores {
         log.rewind().and_then(|()| log.read_to_string(&mut output))?;
         ensure!(status == 0, "{} failed:\n{output}", command.get_program().display());
         let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
-        Ok(Usage { cpu: time(usage.ru_utime) + time(usage.ru_stime), peak_kib: usage.ru_maxrss as u64 })
+        let kernel = time(usage.ru_stime);
+        Ok(Usage { cpu: time(usage.ru_utime) + kernel, kernel, peak_kib: usage.ru_maxrss as u64 })
     }
 }
 

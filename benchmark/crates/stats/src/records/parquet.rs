@@ -20,8 +20,7 @@ pub fn export_parquet(input: &Path, out: &Path) -> Result<()> {
     files::write_with(out, |file| {
         let batches = std::iter::repeat_with(|| source.by_ref().take(BATCH_ROWS).collect::<Vec<_>>());
         let batches = batches.take_while(|batch| !batch.is_empty());
-        parquet::write(&header, batches, latencies, file).map_err(io::Error::other)?;
-        source.finish().map(drop).map_err(io::Error::other)
+        parquet::write(&header, batches, latencies, file).map_err(io::Error::other)
     })
 }
 

@@ -1,6 +1,6 @@
 //! How many tokens arrived in each window.
 
-use ndarray::{Array1, Array2, ArrayViewMut1, Axis, s};
+use ndarray::{Array1, Array2, Axis, s};
 use rayon::prelude::*;
 
 use crate::columns::Columns;
@@ -14,9 +14,8 @@ pub(crate) fn arrivals(columns: &Columns, successes: &[usize], edges: &[i64], la
     let mut table = Array2::default((tasks, ends.len()));
     let shares = successes.par_chunks(successes.len().div_ceil(tasks).max(1));
     shares.zip(Vec::from_iter(table.rows_mut())).for_each(|(share, mut tallies)| {
-        for &row in share {
-            credit(columns, row, &ends, last_instant, tallies.view_mut());
-        }
+        let tallies = tallies.as_slice_mut().expect("a row of a new table is contiguous");
+        Ledger { columns, ends: &ends, last_instant, tallies, since_first_us: Vec::new() }.credit_all(share);
     });
     table.slice(s![.., 1..edges.len()]).fold_axis(Axis(0), Output::default(), |&(mut sum), &more| {
         sum += more;
@@ -24,33 +23,60 @@ pub(crate) fn arrivals(columns: &Columns, successes: &[usize], edges: &[i64], la
     })
 }
 
-/// Shares one reply among the tallies. Its gaps are read only as long as an edge lies ahead within it.
-fn credit(columns: &Columns, row: usize, ends: &[i64], last_instant: i64, mut tallies: ArrayViewMut1<Output>) {
-    let last = columns.last_token_ns[row].min(last_instant);
-    let mut time = columns.first_token_ns[row].min(last);
-    let mut at = ends.partition_point(|&end| end <= time);
-    let (reply, mut credited) = (columns.reply(row), Output::default());
-    if ends[at] <= last {
-        let gaps = columns.itl_us.list(row);
-        let mut read = 0;
-        while ends[at] <= last {
-            let mut ahead = ends[at] - time;
-            let passes_the_end = |&gap: &u32| {
-                ahead -= i64::from(gap) * 1000;
-                ahead <= 0
-            };
-            let Some(within) = gaps[read..].iter().position(passes_the_end) else { break };
-            read += within + 1;
-            time = ends[at] - ahead;
+struct Ledger<'a> {
+    columns: &'a Columns,
+    ends: &'a [i64],
+    last_instant: i64,
+    tallies: &'a mut [Output],
+    /// Of the later events of the reply that is being divided.
+    since_first_us: Vec<u64>,
+}
 
-            let so_far = reply.first(read as u64);
+impl Ledger<'_> {
+    /// A reply's gaps are read only where an edge lies within it.
+    fn credit_all(&mut self, rows: &[usize]) {
+        let mut divided = Vec::new();
+        for &row in rows {
+            let (first, last) = self.span(row);
+            match self.ends.partition_point(|&end| end <= first) {
+                at if self.ends[at] <= last => divided.push((row, at)),
+                at => self.tallies[at] += self.columns.reply(row),
+            }
+        }
+        let lists = self.columns.itl_us.lists(divided.iter().map(|(row, _)| *row));
+        divided.into_iter().zip(lists).for_each(|((row, at), gaps)| self.divide(row, at, gaps));
+    }
+
+    fn span(&self, row: usize) -> (i64, i64) {
+        let last = self.columns.last_token_ns[row].min(self.last_instant);
+        (self.columns.first_token_ns[row].min(last), last)
+    }
+
+    /// Shares one reply among the tallies from `at` on. Each edge is searched for by itself: a walk from one to the next
+    /// does less work, but ends where the processor cannot foresee it, and so takes longer.
+    fn divide(&mut self, row: usize, mut at: usize, gaps: &[u32]) {
+        let ((first, last), reply) = (self.span(row), self.columns.reply(row));
+        let Self { ends, tallies, since_first_us, .. } = self;
+        let mut total_us = 0;
+        since_first_us.clear();
+        since_first_us.extend(gaps.iter().map(|&gap| {
+            total_us += u64::from(gap);
+            total_us
+        }));
+        let mut credited = Output::default();
+        while ends[at] <= last {
+            let end_us = ends[at].abs_diff(first).div_ceil(1000);
+            let earlier = since_first_us.partition_point(|&time_us| time_us < end_us);
+            let Some(&next_us) = since_first_us.get(earlier) else { break };
+            let so_far = reply.first(earlier as u64 + 1);
             tallies[at] += so_far - credited;
             credited = so_far;
             at += 1;
-            if ends[at] <= time {
-                at = ends.partition_point(|&end| end <= time.min(last));
+            let next = first.saturating_add_unsigned(next_us.saturating_mul(1000));
+            if ends[at] <= next {
+                at = ends.partition_point(|&end| end <= next.min(last));
             }
         }
+        tallies[at] += reply - credited;
     }
-    tallies[at] += reply - credited;
 }

@@ -4,7 +4,7 @@ use ndarray::{Array1, Zip, aview1};
 use rayon::prelude::*;
 
 use super::concurrency::Concurrency;
-use super::{Run, Traffic, Window, arrivals};
+use super::{Distribution, Run, Traffic, Window, arrivals};
 use crate::columns::rows_where;
 use crate::counting;
 
@@ -30,34 +30,27 @@ impl<'a> Index<'a> {
         Self { run, by_start, starts, completions, concurrency }
     }
 
-    pub fn windows(&self, edges: &[i64]) -> Vec<Window> {
-        let traffic = self.traffic(edges);
-        let started_before = aview1(edges).mapv(|edge| self.starts.partition_point(|&start| start < edge));
-        let window = |(slice, edges): (usize, &[i64])| {
-            let started = &self.by_start[started_before[slice]..started_before[slice + 1]];
-            let [itl_ms] = counting::cumulative([&self.lists(started)], &self.run.percents);
-            self.run.window(edges, started, itl_ms, traffic[slice])
-        };
-        edges.par_windows(2).enumerate().map(window).collect()
-    }
-
-    /// The whole run and its steady state, which is most of it, in one sweep through memory.
-    pub fn whole_run(&self, steady: Option<[i64; 2]>) -> (Window, Option<Window>) {
+    /// The whole run, its steady state, and the slices.
+    pub fn windows(&self, edges: &[i64], steady: Option<[i64; 2]>) -> ((Window, Option<Window>), Vec<Window>) {
         let Run { columns, in_scope, rows, percents, start, end, .. } = self.run;
         let is_steady = columns.started_within(steady.map_or(0..0, |[from, to]| from..to));
-        let steady_rows = rows_where(&(in_scope & &is_steady));
-        let other_rows = rows_where(&(in_scope & !is_steady));
-        let [steady_itl, itl] = counting::cumulative([&self.lists(&steady_rows), &self.lists(&other_rows)], percents);
-        let window = |edges: [i64; 2], rows, itl_ms| self.run.window(&edges, rows, itl_ms, self.traffic(&edges)[0]);
-        rayon::join(
-            || window([*start, *end], rows, itl),
-            || steady.map(|edges| window(edges, &steady_rows, steady_itl)),
-        )
-    }
+        let started_before = aview1(edges).mapv(|edge| self.starts.partition_point(|&start| start < edge));
+        let started = |slice: usize| &self.by_start[started_before[slice]..started_before[slice + 1]];
+        let parts = |slice: usize| {
+            let successes = || started(slice).iter().copied().filter(|&row| columns.succeeded[row]);
+            [true, false].map(|wanted| columns.itl_us.lists(successes().filter(|&row| is_steady[row] == wanted)))
+        };
+        let parts: Vec<_> = (0..edges.len() - 1).into_par_iter().map(parts).collect();
+        let (itl, traffic) = (counting::distributions(&parts, percents), self.traffic(edges));
 
-    fn lists(&self, rows: &[usize]) -> Vec<&[u32]> {
-        let columns = self.run.columns;
-        rows.iter().filter(|&&row| columns.succeeded[row]).map(|&row| columns.itl_us.list(row)).collect()
+        let slice = |(slice, itl_ms): (usize, Distribution)| {
+            self.run.window(&edges[slice..], started(slice), itl_ms, traffic[slice])
+        };
+        let whole =
+            |edges: [i64; 2], rows: &[usize], itl_ms| self.run.window(&edges, rows, itl_ms, self.traffic(&edges)[0]);
+        let overall = || whole([*start, *end], rows, itl.overall);
+        let steady = || steady.map(|edges| whole(edges, &rows_where(&(in_scope & &is_steady)), itl.steady));
+        rayon::join(|| rayon::join(overall, steady), || itl.slices.into_par_iter().enumerate().map(slice).collect())
     }
 
     /// A row for each two edges.

@@ -1,6 +1,7 @@
 //! Records to Arrow columns and back. Only plain types are used, so that every data frame library reads them.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -8,12 +9,48 @@ use arrow_array::builder::{ListBuilder, MapBuilder, StringBuilder, UInt32Builder
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Int64Type, UInt16Type, UInt32Type, UInt64Type};
 use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, RecordBatch, StringArray};
+use arrow_buffer::{OffsetBuffer, ScalarBuffer};
 use arrow_schema::{Field, Schema, SchemaRef};
 use brixbench_model::{Failure, FailureClass, Record, RequestPhase};
 use serde::Deserialize;
 use serde::de::value::{Error, StrDeserializer};
 
 use super::HEADER_KEY;
+
+/// The gaps of a batch's records, still where the file has them. They are nearly all of its bytes.
+#[derive(Clone, Debug)]
+pub struct Gaps {
+    values: ScalarBuffer<u32>,
+    offsets: OffsetBuffer<i32>,
+}
+
+impl Gaps {
+    /// Takes them out of records that are in memory already.
+    pub fn take_from(records: &mut [Record]) -> Result<Self> {
+        let count: usize = records.iter().map(|record| record.itl_us.len()).sum();
+        ensure!(i32::try_from(count).is_ok(), "the records hold over {} gaps between tokens", i32::MAX);
+        let offsets = OffsetBuffer::from_lengths(records.iter().map(|record| record.itl_us.len()));
+        let mut values = Vec::with_capacity(count);
+        records.iter_mut().for_each(|record| values.extend(std::mem::take(&mut record.itl_us)));
+        Ok(Self { values: values.into(), offsets })
+    }
+
+    #[inline]
+    pub fn of(&self, row: usize) -> &[u32] {
+        &self.values[self.span(row)]
+    }
+
+    #[inline]
+    pub fn all(&self) -> &[u32] {
+        &self.values
+    }
+
+    /// Where a record's gaps lie in [`Self::all`].
+    #[inline]
+    pub fn span(&self, row: usize) -> Range<usize> {
+        self.offsets[row] as usize..self.offsets[row + 1] as usize
+    }
+}
 
 pub fn schema(header_json: String) -> Result<SchemaRef> {
     let fields = columns(&[])?.into_iter().map(|(name, array)| Field::new(name, array.data_type().clone(), true));
@@ -106,8 +143,8 @@ pub fn check(found: &Schema) -> Result<()> {
     decode(&RecordBatch::new_empty(Arc::new(found.clone()))).map(drop)
 }
 
-/// The batch's schema must have passed [`check`].
-pub fn decode(batch: &RecordBatch) -> Result<Vec<Record>> {
+/// The records come without their gaps. The batch's schema must have passed [`check`].
+pub fn decode(batch: &RecordBatch) -> Result<(Vec<Record>, Gaps)> {
     let mut records = vec![Record::default(); batch.num_rows()];
     let mut rows = Rows { batch, records: &mut records };
     rows.required::<UInt64Type>("id", |r| &mut r.id)?;
@@ -146,7 +183,8 @@ pub fn decode(batch: &RecordBatch) -> Result<Vec<Record>> {
     let (class, session) = (strings("class").ok(), strings("session").ok());
     let estimated = column(batch, "tokens_estimated")?.as_boolean();
     let itl = column(batch, "itl_us")?.as_list::<i32>();
-    let gaps = itl.values().as_primitive::<UInt32Type>().values();
+    let gaps =
+        Gaps { values: itl.values().as_primitive::<UInt32Type>().values().clone(), offsets: itl.offsets().clone() };
     let heard = batch.column_by_name("code_words_heard").map(|array| array.as_list::<i32>());
     let headers = column(batch, "headers")?.as_map();
     let (names, values) = (headers.keys().as_string::<i32>(), headers.values().as_string::<i32>());
@@ -156,7 +194,6 @@ pub fn decode(batch: &RecordBatch) -> Result<Vec<Record>> {
         let span = |offsets: &[i32]| offsets[row] as usize..offsets[row + 1] as usize;
         record.phase = RequestPhase::deserialize(StrDeserializer::<Error>::new(phase.value(row)))?;
         record.tokens_estimated = estimated.value(row);
-        record.itl_us = gaps[span(itl.value_offsets())].to_vec();
         if let Some(heard) = heard {
             let words = heard.values().as_primitive::<UInt32Type>().values();
             record.code_words_heard = words[span(heard.value_offsets())].to_vec();
@@ -172,7 +209,7 @@ pub fn decode(batch: &RecordBatch) -> Result<Vec<Record>> {
         record.class = class.and_then(owned);
         record.session = session.and_then(owned);
     }
-    Ok(records)
+    Ok((records, gaps))
 }
 
 fn column<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
@@ -193,7 +230,9 @@ impl Rows<'_> {
     }
 
     fn optional<T: ArrowPrimitiveType>(&mut self, name: &str, field: fn(&mut Record) -> &mut Option<T::Native>) {
-        let values = self.batch.column_by_name(name).into_iter().flat_map(|array| array.as_primitive::<T>());
-        self.records.iter_mut().zip(values).for_each(|(record, value)| *field(record) = value);
+        let Some(array) = self.batch.column_by_name(name).filter(|array| array.null_count() < array.len()) else {
+            return;
+        };
+        self.records.iter_mut().zip(array.as_primitive::<T>()).for_each(|(record, value)| *field(record) = value);
     }
 }

@@ -1,20 +1,22 @@
-//! Reads a records file batch by batch.
+//! Reads a records file batch by batch, from a memory map, so that its gaps are never copied.
 //!
 //! The framing is read here and not by Arrow's `StreamReader`, which believes the lengths in a damaged file and cannot
 //! tell a finished stream from one that was cut between two batches.
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use arrow_buffer::Buffer;
 use arrow_schema::{DataType, SchemaRef};
 use brixbench_model::{Record, RecordsHeader};
+use bytes::Bytes;
+use memmap2::MmapOptions;
 
-use super::{HEADER_KEY, columns};
+use super::HEADER_KEY;
+use super::columns::{self, Gaps};
 
 const CONTINUATION: [u8; 4] = [0xff; 4];
 const MAX_METADATA_BYTES: u64 = 16 << 20;
@@ -33,7 +35,6 @@ pub enum Tail {
 }
 
 pub struct Reader {
-    path: PathBuf,
     messages: Messages,
     schema: SchemaRef,
     header: RecordsHeader,
@@ -41,14 +42,21 @@ pub struct Reader {
     ended: bool,
 }
 
+/// One batch, not yet decoded. Several threads can each decode their own.
+pub struct Frame {
+    position: u64,
+    schema: SchemaRef,
+    metadata: Buffer,
+    body: Buffer,
+}
+
 impl Reader {
     pub fn open(path: &Path) -> Result<Self> {
         let attempt = || -> Result<Self> {
-            let mut messages = Messages { file: BufReader::new(File::open(path)?), position: 0 };
+            let mut messages = Messages::of(path)?;
             let metadata = match messages.metadata() {
                 Ok(metadata) => metadata,
-                Err(Stop::Io(error)) => return Err(error.into()),
-                Err(Stop::Cut) if messages.position == 0 => bail!("it is empty"),
+                Err(Stop::Cut) if messages.file.is_empty() => bail!("it is empty"),
                 Err(Stop::Cut) => bail!("it ends inside its header"),
                 Err(Stop::End | Stop::Damaged(_)) => bail!("it is not an Arrow IPC stream of brixbench records"),
             };
@@ -59,7 +67,7 @@ impl Reader {
             columns::check(&found)?;
             let schema = Arc::new(found);
             let tail = Tail::Cut { good_bytes: messages.position };
-            Ok(Self { path: path.into(), messages, schema, header, tail, ended: false })
+            Ok(Self { messages, schema, header, tail, ended: false })
         };
         attempt().with_context(|| format!("cannot read {}", path.display()))
     }
@@ -74,14 +82,27 @@ impl Reader {
     }
 
     /// `None` at the end of what is readable. A cut or damaged tail is no error; see [`Self::tail`].
-    pub fn next_batch(&mut self) -> Result<Option<Vec<Record>>> {
+    pub fn next_batch(&mut self) -> Option<Vec<Record>> {
+        match self.next_frame()?.decode() {
+            Ok((mut records, gaps)) => {
+                records.iter_mut().enumerate().for_each(|(row, record)| record.itl_us = gaps.of(row).into());
+                Some(records)
+            }
+            Err(tail) => {
+                (self.tail, self.ended) = (tail, true);
+                None
+            }
+        }
+    }
+
+    /// The tail knows nothing of damage that only decoding a frame shows.
+    pub fn next_frame(&mut self) -> Option<Frame> {
         if self.ended {
-            return Ok(None);
+            return None;
         }
         let good_bytes = self.messages.position;
-        self.tail = match self.read_batch() {
-            Ok(records) => return Ok(Some(records)),
-            Err(Stop::Io(error)) => return Err(error).with_context(|| format!("cannot read {}", self.path.display())),
+        self.tail = match self.read_frame() {
+            Ok(frame) => return Some(frame),
             Err(Stop::End) => match self.messages.bytes(1) {
                 Ok(_) => Tail::Damaged { good_bytes, cause: "there is more after the end marker".into() },
                 Err(_) => Tail::Complete,
@@ -90,20 +111,46 @@ impl Reader {
             Err(Stop::Damaged(cause)) => Tail::Damaged { good_bytes, cause: format!("{cause:#}") },
         };
         self.ended = true;
-        Ok(None)
+        None
     }
 
-    fn read_batch(&mut self) -> Result<Vec<Record>, Stop> {
-        let metadata = self.messages.metadata()?;
-        let message = arrow_ipc::root_as_message(&metadata).map_err(|_| anyhow!("a message is not valid"))?;
-        let batch = message.header_as_record_batch().context("a message is not a batch")?;
-        let length = u64::try_from(message.bodyLength()).ok().filter(|length| *length <= MAX_BATCH_BYTES);
-        let body = Buffer::from_vec(self.messages.bytes(length.context("a batch is over 1 GiB")?)?);
-        check_layout(&self.schema, batch)?;
-        let (schema, version) = (self.schema.clone(), message.version());
-        let batch = arrow_ipc::reader::read_record_batch(&body, batch, schema, &HashMap::new(), None, &version);
-        Ok(columns::decode(&batch.map_err(anyhow::Error::from)?)?)
+    fn read_frame(&mut self) -> Result<Frame, Stop> {
+        let (position, metadata) = (self.messages.position, self.messages.metadata()?);
+        let length = u64::try_from(parse(&metadata)?.0.bodyLength()).ok().filter(|length| *length <= MAX_BATCH_BYTES);
+        let body = self.messages.bytes(length.context("a batch is over 1 GiB")?)?;
+        Ok(Frame { position, schema: self.schema.clone(), metadata, body })
     }
+}
+
+impl Frame {
+    /// How many records it claims to hold, as far as its size bears that out.
+    pub fn most_records(&self) -> usize {
+        let claimed = parse(&self.metadata).map_or(0, |(_, batch)| batch.length() as usize);
+        claimed.min(self.body.len() / size_of::<u64>())
+    }
+
+    /// The records without their gaps, and the gaps; or the tail that the file then has.
+    pub fn decode(&self) -> Result<(Vec<Record>, Gaps), Tail> {
+        let attempt = || {
+            let (message, batch) = parse(&self.metadata)?;
+            check_layout(&self.schema, batch)?;
+            let (schema, version) = (self.schema.clone(), message.version());
+            columns::decode(&arrow_ipc::reader::read_record_batch(
+                &self.body,
+                batch,
+                schema,
+                &HashMap::new(),
+                None,
+                &version,
+            )?)
+        };
+        attempt().map_err(|cause| Tail::Damaged { good_bytes: self.position, cause: format!("{cause:#}") })
+    }
+}
+
+fn parse(metadata: &[u8]) -> Result<(arrow_ipc::Message<'_>, arrow_ipc::RecordBatch<'_>)> {
+    let message = arrow_ipc::root_as_message(metadata).map_err(|_| anyhow!("a message is not valid"))?;
+    Ok((message, message.header_as_record_batch().context("a message is not a batch")?))
 }
 
 /// The types whose layout [`check_layout`] knows.
@@ -150,7 +197,6 @@ enum Stop {
     End,
     Cut,
     Damaged(anyhow::Error),
-    Io(io::Error),
 }
 
 impl From<anyhow::Error> for Stop {
@@ -160,13 +206,20 @@ impl From<anyhow::Error> for Stop {
 }
 
 struct Messages {
-    file: BufReader<File>,
+    file: Buffer,
     position: u64,
 }
 
 impl Messages {
-    fn metadata(&mut self) -> Result<Vec<u8>, Stop> {
-        if self.bytes(4)? != CONTINUATION {
+    fn of(path: &Path) -> Result<Self> {
+        ensure!(path.metadata()?.is_file(), "it is not a plain file");
+        // SAFETY: a records file is only ever appended to, and the map ends where the file does now.
+        let map = unsafe { MmapOptions::new().map_copy_read_only(&File::open(path)?)? };
+        Ok(Self { file: Bytes::from_owner(map).into(), position: 0 })
+    }
+
+    fn metadata(&mut self) -> Result<Buffer, Stop> {
+        if *self.bytes(4)? != CONTINUATION {
             return Err(anyhow!("no message starts there").into());
         }
         match self.bytes(4)?.iter().rev().fold(0, |length, byte| length << 8 | u64::from(*byte)) {
@@ -176,10 +229,11 @@ impl Messages {
         }
     }
 
-    /// Memory grows with what is really there, whatever length was claimed.
-    fn bytes(&mut self, length: u64) -> Result<Vec<u8>, Stop> {
-        let mut bytes = Vec::with_capacity(length.min(2 * super::BATCH_BYTES as u64) as usize);
-        self.position += self.file.by_ref().take(length).read_to_end(&mut bytes).map_err(Stop::Io)? as u64;
-        if bytes.len() as u64 == length { Ok(bytes) } else { Err(Stop::Cut) }
+    fn bytes(&mut self, length: u64) -> Result<Buffer, Stop> {
+        if length > self.file.len() as u64 - self.position {
+            return Err(Stop::Cut);
+        }
+        self.position += length;
+        Ok(self.file.slice_with_length((self.position - length) as usize, length as usize))
     }
 }
