@@ -22,13 +22,13 @@ Exit codes: 0 passed, 1 a case failed or regressed, 2 bad input or nothing valid
 pub enum Command {
     /// Write a starter scenario that runs as it is
     Init(commands::init::Args),
-    /// Validate scenarios offline and print their plan
+    /// Find mistakes in scenarios and print their plan, without a cluster
     Check(commands::check::Args),
     /// Run the cases of scenarios: deploy, load, collect, tear down
     Run(Box<harness::Args>),
-    /// Check the cluster's context and this user's permissions
+    /// Check that the cluster can be reached, and that you may create what a scenario needs
     Doctor(commands::doctor::Args),
-    /// Remove what a killed or kept run left
+    /// Remove what a run left behind, because it was killed or told to keep it
     Clean(commands::clean::Args),
     #[command(flatten)]
     Client(brixbench_client::Command),

@@ -27,20 +27,43 @@ Examples:
 
 `cargo scenarios` takes the same flags. The BENCHMARK_* variables are listed in docs/settings.md.";
 
+/// The test library's flags that mean something here. The others are accepted, since cargo and nextest pass them.
+const SHOWN_TEST_FLAGS: [(&str, &str); 4] = [
+    ("list", "List the tests, and run none"),
+    ("exact", "A filter must be a test's whole name, or a case's"),
+    ("skip", "Leave out the tests whose names contain this"),
+    ("format", "How the tests' results are printed"),
+];
+
 /// Run the cases of scenarios as tests
 #[derive(clap::Parser)]
-#[command(after_help = EXAMPLES)]
+#[command(
+    after_help = EXAMPLES,
+    help_template = "{about}\n\n{usage-heading} {usage}\n\n{all-args}{after-help}",
+    long_about = None,
+    mut_args = in_our_words
+)]
 pub struct Args {
     #[command(flatten)]
+    flags: Flags,
+    #[command(flatten, next_help_heading = "Tests")]
     tests: Arguments,
-    /// Further filters
     #[arg(value_name = "FILTER")]
     more_filters: Vec<String>,
-    /// Output is never captured, so this has no effect.
-    #[arg(long, hide = true)]
+    #[arg(long)]
     no_capture: bool,
-    #[command(flatten)]
-    flags: Flags,
+}
+
+fn in_our_words(arg: clap::Arg) -> clap::Arg {
+    let arg = arg.long_help(None);
+    match SHOWN_TEST_FLAGS.iter().find(|(name, _)| arg.get_id() == name) {
+        Some((_, help)) => arg.help(help),
+        None if arg.get_id() == "more_filters" => {
+            arg.help("Run only the tests whose names, SCENARIO/CASE, contain one of these").help_heading(None)
+        }
+        None if arg.get_help_heading() == Some("Tests") => arg.hide(true),
+        None => arg,
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -19,7 +19,8 @@ Examples:
   brixbench compare --baseline a1.json a2.json a3.json --candidate b1.json b2.json b3.json
   brixbench compare --baseline RUN/ucx --candidate RUN/nixl --metric p99_ttft_ms=10 --out verdict
 
-Cases of runs match by name and results by load, and repeats pair in order. With one pair, the flat threshold decides.
+Cases of runs match by name and results by load, and repeats pair in order. With one pair the noise is
+unknown, so the threshold alone decides.
 Exit codes: 0 pass, 1 regression, 2 invalid or bad input, 3 inconclusive.";
 
 #[derive(clap::Args)]
@@ -48,7 +49,7 @@ pub struct Args {
     case: Vec<String>,
     #[command(flatten)]
     gates: GateArgs,
-    /// What the arms are meant to differ in: workload, hardware, lengths, client, or single options such as request-rate.
+    /// What baseline and candidate are meant to differ in: workload, hardware, lengths, client, or single options such as request-rate.
     /// Earlier runs may also differ in target or scenario
     #[arg(long, num_args = 1.., value_delimiter = ',', value_name = "ASPECT")]
     differ: Vec<String>,

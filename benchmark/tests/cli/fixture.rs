@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::process::Command;
 
 use crate::support::project::Project;
-use crate::support::{Expect, workspace};
+use crate::support::{Expect, isolated, workspace};
 
 pub const SCENARIO: &str = "testdata/scenarios/demo.yaml";
 
@@ -79,6 +79,21 @@ impl Demo {
         let mut command = self.command(&format!("run {words}"));
         command.env("BENCHMARK_SIMULATE_WHOLE", "true");
         command
+    }
+
+    pub fn git(&self, words: &str) -> String {
+        let mut git = isolated(Command::new("git"), self.path());
+        git.args(["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]);
+        git.args(words.split_whitespace()).exits(0).trim().into()
+    }
+
+    /// Commits all but the results, and gives the hash. The first time, it makes the repository.
+    pub fn commit(&self, subject: &str) -> String {
+        self.write(".gitignore", "testdata/logs\n.tmp\nout\n");
+        self.git("init --quiet --initial-branch main");
+        self.git("add --all");
+        self.git(&format!("commit --quiet --allow-empty --message {subject}"));
+        self.git("rev-parse HEAD")
     }
 
     pub fn is_serving(&self, case: &str) -> bool {

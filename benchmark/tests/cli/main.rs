@@ -20,6 +20,7 @@ mod history;
 mod judge;
 mod load;
 mod login;
+mod manual;
 mod other_tools;
 mod outputs;
 mod processes;

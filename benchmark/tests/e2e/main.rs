@@ -9,6 +9,7 @@ mod bundled;
 mod cluster;
 mod elastic;
 mod faults;
+mod guides;
 mod install;
 mod kubectl_oracle;
 mod llama;

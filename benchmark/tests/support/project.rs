@@ -41,21 +41,6 @@ impl Project {
         command
     }
 
-    pub fn git(&self, words: &str) -> String {
-        let mut git = super::isolated(Command::new("git"), self.path());
-        git.args(["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]);
-        super::Expect::exits(git.args(words.split_whitespace()), 0).trim().into()
-    }
-
-    /// Commits all but the results, and gives the hash. The first time, it makes the repository.
-    pub fn commit(&self, subject: &str) -> String {
-        self.write(".gitignore", "testdata/logs\n.tmp\nout\n");
-        self.git("init --quiet --initial-branch main");
-        self.git("add --all");
-        self.git(&format!("commit --quiet --allow-empty --message {subject}"));
-        self.git("rev-parse HEAD")
-    }
-
     /// The newest.
     pub fn run_dir(&self) -> PathBuf {
         let runs = self.path().join("testdata/logs").read_dir().unwrap().map(|entry| entry.unwrap().path());

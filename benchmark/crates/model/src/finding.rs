@@ -23,7 +23,7 @@ pub enum Fault {
     LowAttainment { share: f64, wanted_pct: f64 },
     #[display("this client does not say which requests met the goodput limits")]
     NoAttainment,
-    #[display("{achieved:.2} of the offered {offered:.2} requests/s were sent")]
+    #[display("only {achieved:.2} of the planned {offered:.2} requests/s were sent")]
     RateNotReached { achieved: f64, offered: f64 },
     #[display("even {load} misses the SLO: {}", joined(misses, "; "))]
     NoCapacity { load: String, misses: Vec<Fault> },
@@ -122,27 +122,32 @@ pub enum Warning {
         ttft_ms: f64,
     },
     #[display(
-        "only {achieved:.2} of the {offered:.2} requests/s on offer were sent in time, so TTFT and E2EL leave out a \
-         wait; read ttft_from_schedule and e2el_from_schedule, and raise `concurrency` or give the client more CPU"
+        "only {achieved:.2} of the {offered:.2} requests/s that were planned went out in time, and TTFT and E2EL do not \
+         count the wait before sending; read ttft_from_schedule and e2el_from_schedule, and raise `concurrency` or give the client more CPU"
     )]
     SentLate {
         achieved: f64,
         offered: f64,
     },
-    #[display("goodput is {from_schedule:.2} requests/s from the schedule, though {from_send:.2} from the send")]
+    #[display(
+        "goodput is overstated, since requests waited in the client: {from_send:.2} requests/s met the limits when \
+         timed from their sending, but only {from_schedule:.2} when timed from when they were due, as a user would; \
+         read request_goodput_from_schedule, or raise `concurrency`"
+    )]
     GoodputHidesWait {
         from_schedule: f64,
         from_send: f64,
     },
     #[display(
-        "prompt lengths drift by {:+.1}% in the server's count; it adds text, or has another tokenizer than `tokenizer`",
+        "prompt lengths drift by {:+.1}% from the client's count to the server's; the server adds text, or its \
+         tokenizer is not the one that `tokenizer` names",
         100.0 * share
     )]
     InputLengthDrift {
         share: f64,
     },
     #[display(
-        "the server sent no usage for {requests} requests, so their token counts and TPOT, and the throughputs, are \
+        "the server sent no usage (its token counts) for {requests} requests, so their lengths and TPOT, and the throughputs, are \
          estimates"
     )]
     EstimatedTokens {

@@ -35,15 +35,17 @@ pub struct LoadOptions {
     /// The server, such as http://127.0.0.1:8000; beats --host and --port
     #[arg(long, help_heading = "Server")]
     pub base_url: Option<String>,
+    /// The server's host
     #[arg(long, default_value = "127.0.0.1", help_heading = "Server")]
     pub host: String,
+    /// The server's port
     #[arg(long, default_value_t = 8000, help_heading = "Server")]
     pub port: u16,
     /// The path to post to; each backend has its own default
     #[arg(long, default_value = Api::Completions.path(), help_heading = "Server")]
     #[arg(default_value_ifs(Api::ALL.map(|api| ("backend", api.backend(), api.path()))))]
     pub endpoint: String,
-    /// [default: the first of /v1/models]
+    /// The model to ask for [default: the first of /v1/models]
     #[arg(long, help_heading = "Server")]
     pub model: Option<String>,
     /// The name to put in requests, where it differs from --model
@@ -83,6 +85,7 @@ pub struct LoadOptions {
     #[arg(long, default_value_t = 21600.0, value_name = "SECONDS", help_heading = "Server")]
     pub request_timeout_sec: f64,
 
+    /// Where the prompts come from
     #[arg(long, value_enum, default_value_t = Dataset::Random, help_heading = "Prompts")]
     pub dataset_name: Dataset,
     /// The file of a sharegpt, custom, timed_trace or requests dataset; for agent_trace, a file or a folder
@@ -106,8 +109,10 @@ pub struct LoadOptions {
     /// Beats the dataset's own output length flag
     #[arg(long, help_heading = "Prompts")]
     pub output_len: Option<u32>,
+    /// Tokens in a random prompt
     #[arg(long, default_value_t = 1024, help_heading = "Prompts")]
     pub random_input_len: u32,
+    /// Tokens in the reply to one
     #[arg(long, default_value_t = 128, help_heading = "Prompts")]
     pub random_output_len: u32,
     /// Tokens that every prompt begins with, on top of its input length
@@ -116,21 +121,25 @@ pub struct LoadOptions {
     /// Lengths are uniform within this share of their mean; 0 fixes them
     #[arg(long, default_value = "0", help_heading = "Prompts")]
     pub random_range_ratio: RangeRatio,
+    /// Tokens in each shared prefix
     #[arg(long, default_value_t = 256, help_heading = "Prompts")]
     pub prefix_repetition_prefix_len: u32,
+    /// Tokens of a prompt's own, after its prefix
     #[arg(long, default_value_t = 256, help_heading = "Prompts")]
     pub prefix_repetition_suffix_len: u32,
+    /// How many different prefixes there are
     #[arg(long, default_value_t = 10, help_heading = "Prompts")]
     pub prefix_repetition_num_prefixes: u32,
+    /// Tokens in the reply to such a prompt
     #[arg(long, default_value_t = 128, help_heading = "Prompts")]
     pub prefix_repetition_output_len: u32,
-    /// [default: the length of the recorded reply]
+    /// Tokens in the reply to a sharegpt prompt [default: the length of the recorded reply]
     #[arg(long, help_heading = "Prompts")]
     pub sharegpt_output_len: Option<u32>,
     /// -1 takes each line's `output_tokens`
     #[arg(long, default_value_t = 256, help_heading = "Prompts")]
     pub custom_output_len: i64,
-    /// [default: each recorded request's own limit]
+    /// The most tokens in the reply to a recorded request [default: each recorded request's own limit]
     #[arg(long, help_heading = "Prompts")]
     pub requests_output_len: Option<u32>,
     /// Send custom prompts to a completions endpoint as they are written
@@ -149,12 +158,16 @@ pub struct LoadOptions {
     /// Seconds per unit of timestamp; 0.001 in Mooncake's traces
     #[arg(long, default_value_t = 1.0, value_name = "SECONDS", help_heading = "Traces")]
     pub timed_trace_sec_multiplier: f64,
+    /// The trace's column of times
     #[arg(long, default_value = "timestamp", value_name = "KEY", help_heading = "Traces")]
     pub timed_trace_label_timestamp: String,
+    /// Its column of prompt lengths
     #[arg(long, default_value = "input_length", value_name = "KEY", help_heading = "Traces")]
     pub timed_trace_label_input_length: String,
+    /// Its column of reply lengths
     #[arg(long, default_value = "output_length", value_name = "KEY", help_heading = "Traces")]
     pub timed_trace_label_output_length: String,
+    /// Its column of the prompts' block hashes
     #[arg(long, default_value = "hash_ids", value_name = "KEY", help_heading = "Traces")]
     pub timed_trace_label_hash_ids: String,
     /// Send at the trace's own times, which is the default
@@ -211,6 +224,7 @@ pub struct LoadOptions {
     #[arg(long, default_value_t = 0, value_name = "TOKENS", help_heading = "Conversations")]
     pub per_turn_input_len: u32,
 
+    /// How many requests to send, or conversations or sessions where there are such
     #[arg(long, default_value_t = 1000, value_parser = value_parser!(u64).range(1..), help_heading = "Arrivals")]
     pub num_prompts: u64,
     /// Send for this many seconds, instead of --num-prompts requests
@@ -225,13 +239,16 @@ pub struct LoadOptions {
     /// The gamma shape of the gaps: 1 is Poisson, less is burstier, `inf` is even
     #[arg(long, default_value = "1", help_heading = "Arrivals")]
     pub burstiness: Rate,
+    /// The most requests in flight; the others wait their turn [default: no limit]
     #[arg(long, value_parser = value_parser!(u32).range(1..), help_heading = "Arrivals")]
     pub max_concurrency: Option<u32>,
     /// Move the rate from --ramp-up-start-rps to --ramp-up-end-rps over the run
     #[arg(long, value_enum, help_heading = "Arrivals")]
     pub ramp_up_strategy: Option<RampUp>,
+    /// Requests per second at the start of a ramp
     #[arg(long, value_name = "RATE", help_heading = "Arrivals")]
     pub ramp_up_start_rps: Option<f64>,
+    /// Requests per second at its end
     #[arg(long, value_name = "RATE", help_heading = "Arrivals")]
     pub ramp_up_end_rps: Option<f64>,
     /// Unmeasured requests to send first
@@ -241,6 +258,7 @@ pub struct LoadOptions {
     /// Generate the whole output length; always on for random, timed_trace and agent_trace
     #[arg(long, help_heading = "Sampling")]
     pub ignore_eos: bool,
+    /// Sent with each request, as are the options below; unset, the server's default applies
     #[arg(long, help_heading = "Sampling")]
     pub temperature: Option<f64>,
     #[arg(long, help_heading = "Sampling")]
@@ -267,11 +285,14 @@ pub struct LoadOptions {
     /// Adapters to name in requests instead of the model
     #[arg(long, num_args = 1.., value_name = "NAME", help_heading = "Sampling")]
     pub lora_modules: Vec<String>,
+    /// How a request gets one of those adapters
     #[arg(long, value_enum, default_value_t = LoraAssignment::Random, help_heading = "Sampling")]
     pub lora_assignment: LoraAssignment,
 
+    /// Further latencies to report, such as client_queue_time; TTFT, TPOT, ITL and E2EL always are
     #[arg(long, value_delimiter = ',', default_value = "ttft,tpot,itl", help_heading = "Results")]
     pub percentile_metrics: Vec<String>,
+    /// The percentiles to report, such as 50,99,99.9
     #[arg(long, value_delimiter = ',', default_value = "99", help_heading = "Results")]
     pub metric_percentiles: Vec<f64>,
     /// Limits in milliseconds that a good request meets, such as ttft:500 tpot:50
@@ -301,8 +322,10 @@ pub struct LoadOptions {
     /// Add the result to its file as one line
     #[arg(long, help_heading = "Results")]
     pub append_result: bool,
+    /// The folder of the result file
     #[arg(long, help_heading = "Results")]
     pub result_dir: Option<PathBuf>,
+    /// The name of the result file
     #[arg(long, help_heading = "Results")]
     pub result_filename: Option<PathBuf>,
     /// Show no progress

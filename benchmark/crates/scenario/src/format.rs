@@ -283,7 +283,7 @@ pub struct CompareKeys {
     /// Thresholds of single metrics.
     #[serde(default)]
     pub thresholds: BTreeMap<String, f64>,
-    /// Runs of each arm (default 1).
+    /// How often the baseline and each candidate are run (default 1).
     pub repeat: Option<u32>,
     /// More runs while the verdict is undecided, up to this many.
     pub max_repeat: Option<u32>,

@@ -65,7 +65,7 @@ pub fn differences(differ: &[String], spot: &Spot, further: &[&str]) -> Result<V
     let known: Vec<_> = ["workload", "hardware", "lengths", "client", "classes"]
         .into_iter()
         .chain(further.iter().copied())
-        .chain(known_flags().into_iter().map(|flag| -> &str { flag }))
+        .chain(known_flags().map(|flag| -> &str { flag }))
         .collect();
     let difference = |(typed, spot): (&String, Spot)| match flag_name(typed) {
         name if known.contains(&split_class(&name).1) => Ok(name),

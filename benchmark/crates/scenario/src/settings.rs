@@ -17,17 +17,17 @@ const PREFIX: &str = "BENCHMARK_";
 pub enum TargetKind {
     /// The active kubeconfig context
     Cluster,
-    /// A local simulator of each case's topology
+    /// A simulator on this machine, with each case's replicas and routing
     Simulated,
 }
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Benchmark")]
 pub struct Flags {
-    /// The scenario to run, by default on the cluster [default: all in testdata/scenarios, simulated]
+    /// The scenario to run. Naming one also makes the cluster the target [default: all in testdata/scenarios]
     #[arg(long, value_name = "FILE")]
     pub scenario: Option<PathBuf>,
-    /// Where the cases run
+    /// Where the cases run [default: cluster with --scenario, and otherwise simulated]
     #[arg(long, value_enum)]
     pub target: Option<TargetKind>,
     /// Stop, collect and tear down after this long, such as 30m
@@ -48,7 +48,7 @@ pub struct Flags {
     /// Tear down after each case [default: true]
     #[arg(long = "benchmark.cleanup", value_name = "BOOL", value_parser = switch, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub cleanup: Option<bool>,
-    /// Create PodMonitors [default: true]
+    /// Create PodMonitors, so that a Prometheus operator scrapes the pods [default: true]
     #[arg(long = "benchmark.pod-monitoring", value_name = "BOOL", value_parser = switch, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub pod_monitoring: Option<bool>,
     /// Publish the run to object storage [default: false]

@@ -52,7 +52,9 @@ impl Spread {
 
     /// The chance that noise alone reaches `distance`, on one side.
     pub fn chance_of(self, distance: f64) -> f64 {
-        StudentsT::new(0.0, 1.0, self.freedom as f64).map_or(1.0, |student| student.sf(distance / self.deviation))
+        // Runs that agree exactly would make it 0 over 0.
+        let deviations = if distance == 0.0 { 0.0 } else { distance / self.deviation };
+        StudentsT::new(0.0, 1.0, self.freedom as f64).map_or(1.0, |student| student.sf(deviations))
     }
 
     /// Whether it is so much larger or smaller than `other` that chance does that with less than `risk`, each way.

@@ -53,7 +53,10 @@ const SECOND: &str = "provider: endpoint, engine: {url: 'http://localhost'}, ben
 #[rstest]
 #[case(&format!("  - {{name: one, {SECOND}"), "demo.yaml:11: Tests[1].name: `one` is already used on line 3")]
 #[case(&format!("  - {{name: ONE, {SECOND}"), "demo.yaml:11: Tests[1].name: `ONE` and `one` (line 3) would share the folder `one`")]
-#[case("    variables: {BACKEND: UCX}", "demo.yaml:11: Tests[0].variables.BACKEND: `${BACKEND}` stands nowhere")]
+#[case(
+    "    variables: {BACKEND: UCX}",
+    "demo.yaml:11: Tests[0].variables.BACKEND: this variable is never used: write `${BACKEND}`"
+)]
 #[case("    matrix: {rate: []}", "demo.yaml:11: Tests[0].matrix.rate: list at least one value")]
 #[case("    matrix: {rate: [1, fast]}", "demo.yaml:11: Tests[0].matrix.rate[1]: invalid value 'fast'")]
 #[case("    expect: {metrics: {p99_tftt_ms: {max: 1}}}", "demo.yaml:11: Tests[0].expect.metrics.p99_tftt_ms: ")]

@@ -285,3 +285,18 @@ fn equal_ends_seldom_get_a_culprit() {
     println!("bisect, equal ends: {:.1} runs", searches.iter().map(|it| it.1).sum::<usize>() as f64 / SEARCHES as f64);
     assert_within(rate("bisect, equal ends: a culprit", &searches, |(found, _)| found.is_some()), 0.0..=0.01);
 }
+
+/// Counts and rounded figures repeat exactly, which leaves no noise to divide by.
+#[test]
+fn series_without_noise_are_judged_without_a_panic_or_a_pass_by_accident() {
+    let (mut cluster, mut rng) = (Cluster::new(Noise::Normal(0.0)), Xoshiro256PlusPlus::seed_from_u64(1));
+    for _ in 0..TRIALS {
+        let (length, kinds) = (rng.random_range(1..14), rng.random_range(1..=5));
+        let series: Vec<_> = (0..length).map(|_| [1.0, 1.02, 2.0, 1e-9, 0.0][rng.random_range(0..kinds)]).collect();
+        assert_ne!(cluster.tonight(&series, 5.0), Outcome::Pass, "{series:?}");
+        assert!(cluster.steps(&series).iter().all(|step| step.change_pct.is_finite()), "{series:?}");
+        let history = cluster.nights(&series).nights;
+        assert_eq!(cluster.pairs(&history, &[1.0; 3], &[1.0; 3]).outcome, Outcome::Pass, "{series:?}");
+    }
+    assert_eq!(cluster.bisect(40, 1.1, 0.0).0, Some(40));
+}

@@ -109,7 +109,9 @@ impl<'a> Variables<'a> {
         self.used.iter().for_each(|name| self.overrides.note_used(name));
         let mut unused = self.values.iter().filter(|(name, _)| !self.used.contains(*name));
         match unused.find_map(|(name, variable)| Some((name, variable.declared.as_ref()?))) {
-            Some((name, spot)) => Err(spot.error(format!("`${{{name}}}` stands nowhere in the engine's definition"))),
+            Some((name, spot)) => Err(spot.error(format!(
+                "this variable is never used: write `${{{name}}}` in the manifest or under `engine`, or remove it"
+            ))),
             None => Ok(()),
         }
     }

@@ -101,9 +101,9 @@ impl Gate {
         sign * (sign * (self.threshold_pct + SLACK_PCT) / 100.0).ln_1p()
     }
 
-    /// Signed as the value moved. With two pairs a bound can lie beyond what a float holds.
+    /// Signed as the value moved. With two pairs a bound can lie beyond what a float holds. Adding 0 turns -0 into 0.
     pub(crate) fn change_pct(&self, loss: f64) -> f64 {
-        (100.0 * (worse_sign(self.direction) * loss).exp_m1()).min(f64::MAX)
+        (100.0 * (worse_sign(self.direction) * loss).exp_m1()).min(f64::MAX) + 0.0
     }
 
     /// An invalid one, for the judge to fill in.

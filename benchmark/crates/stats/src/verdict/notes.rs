@@ -12,7 +12,7 @@ pub(super) fn of(comparison: &Comparison, judged: &[Judged], differences: &[Diff
     let mut notes = Vec::new();
     let is_flat = judged.iter().any(|judged| judged.learned.is_none());
     if comparison.baseline.runs.len() == 1 && *comparison.looks.end() <= 1 && is_flat {
-        notes.push("with one run an arm the flat threshold decided, so noise alone can flip the verdict".into());
+        notes.push("with one run of each case the noise is unknown, so the flat threshold decided, and luck can flip the verdict".into());
     }
     let has_pods = |run: &CaseResult| !run.provenance.pods.is_empty();
     if !comparison.runs().all(|run| run.simulated || has_pods(run)) {

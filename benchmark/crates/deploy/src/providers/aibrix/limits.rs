@@ -14,7 +14,7 @@ const LATE_BY_S: u64 = 10;
 pub fn warnings(records: &Path) -> Result<Vec<String>> {
     let (mut reader, mut cut) = (Reader::open(records)?, 0);
     let (mut starts, mut ends, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
-    while let Some(batch) = reader.next_batch()? {
+    while let Some(batch) = reader.next_batch() {
         cut += batch.iter().filter(|record| met_the_timeout(record)).count();
         starts.extend(batch.iter().map(|record| record.sent_ns));
         ends.extend(batch.iter().map(|record| record.end_ns));
