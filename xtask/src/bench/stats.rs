@@ -3,6 +3,7 @@
 use std::hint::black_box;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::thread;
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
@@ -42,6 +43,8 @@ struct Round {
     whole: Export,
     tenth: Export,
     all_cores: Export,
+    /// What perfect use of two cores would take.
+    halved_s: f64,
     numpy: Numpy,
 }
 
@@ -69,7 +72,8 @@ pub fn run() -> Result<()> {
         let on_all_cores = exported(&whole)?;
         let (tenth, one_core) = (bench.ours("export", &tenth, "1")?, bench.ours("export", &whole, "1")?);
         ensure!(exported(&whole)? == on_all_cores, "one core and all cores exported different bytes");
-        rounds.push(Round { whole: one_core, tenth, all_cores, numpy: bench.numpy(&whole, disabled)? });
+        let halved_s = bench.two_at_once(&whole)? / 2.0;
+        rounds.push(Round { whole: one_core, tenth, all_cores, halved_s, numpy: bench.numpy(&whole, disabled)? });
     }
     report(&rounds, &bench.ours("mask", &whole, "1")?);
     Ok(())
@@ -83,6 +87,16 @@ impl Bench {
         Ok(serde_json::from_str(
             &Command::new(&self.program).arg(task).arg(dir).env("RAYON_NUM_THREADS", threads).read()?,
         )?)
+    }
+
+    /// The seconds of one export on one thread, while another runs beside it. Cores may share units, caches and memory.
+    fn two_at_once(&self, dir: &Path) -> Result<f64> {
+        let seconds = || self.ours("export", dir, "1").map(|it: Export| it.read_s + it.export_s);
+        let (first, second) = thread::scope(|scope| {
+            let beside = scope.spawn(seconds);
+            (seconds(), beside.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        });
+        Ok(first?.midpoint(second?))
     }
 
     /// It fails unless numpy's figures equal the exported ones.
@@ -123,6 +137,7 @@ fn report(rounds: &[Round], mask: &Mask) {
     row("export with reading records.arrow", with_reading);
     let on_all_cores = best(|r| r.all_cores.read_s + r.all_cores.export_s);
     row("export with reading, on all cores", on_all_cores);
+    row("floor of two cores: half the time of two exports at once", best(|r| r.halved_s));
     row("floor: one summing pass over the values", best(|r| r.whole.floor_s));
     let scaled = mask.seconds / mask.sampled_slices as f64 * slices as f64;
     row(&format!("mask path: timed on a sample of {} slices, scaled to all", mask.sampled_slices), scaled);

@@ -26,9 +26,10 @@ impl Https {
         let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
         let temporary =
             ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};"));
-        // One process, so that ending it ends all. Without buffering, each event goes out in a TLS record of its own.
+        // One process, so that ending it ends all; it keeps its user, but looks one up all the same.
+        // Without buffering, each event goes out in a TLS record of its own.
         let settings = format!(
-            "daemon off; master_process off; pid nginx.pid; events {{ worker_connections 8192; }}
+            "daemon off; master_process off; user root; pid nginx.pid; events {{ worker_connections 8192; }}
              http {{ access_log off; {}
                server {{ listen 127.0.0.1:{port} ssl backlog=4096; ssl_certificate cert.pem; ssl_certificate_key key.pem;
                  location / {{ proxy_pass http://127.0.0.1:{upstream}; proxy_http_version 1.1; proxy_buffering off; }} }} }}",
