@@ -15,6 +15,9 @@ use crate::output::Output;
 use crate::probes::CodeWords;
 use crate::ragged::Ragged;
 
+/// Fewer rows are not worth a thread's while.
+pub(crate) const ROWS_PER_TASK: usize = 1 << 15;
+
 #[derive(Debug)]
 pub struct Columns {
     pub(crate) phase: Array1<RequestPhase>,

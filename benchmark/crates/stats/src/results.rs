@@ -2,25 +2,24 @@
 
 mod file;
 mod signs;
+mod totals;
 
-use crate::sessions;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use brixbench_model::{Dataset, ErrorCount, Latency, Metric, Metrics, Rate, RecordsHeader, Statistic};
 use jiff::SignedDuration;
-use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 pub(crate) use self::file::ResultFile;
+use self::totals::Totals;
 use crate::columns::{Clock, Columns, Details, ms, seconds};
-
+use crate::sessions;
 use crate::timeslices::{self, Distribution, Latencies, Slicing, Timeslices};
 use crate::vllm::DATE_FORMAT;
 
 const SECOND_NS: i64 = 1_000_000_000;
-const ROWS_PER_TASK: usize = 1 << 15;
 const LISTED_ERRORS: usize = 10;
 const ERROR_CHARS: usize = 300;
 
@@ -32,7 +31,8 @@ pub(crate) fn metrics(header: &RecordsHeader, columns: &Columns, slicing: &Slici
     let metrics = header.imported.as_ref().map_or_else(Metrics::default, |imported| imported.summary.clone());
     let duration = metrics.number(Metric::Duration).unwrap_or(seconds(ended - began));
 
-    let mut calculation = Calculation { metrics, header, columns, slicing, slices, rows, successes, duration };
+    let totals = Totals::of(columns, &successes);
+    let mut calculation = Calculation { metrics, header, columns, slicing, slices, rows, successes, totals, duration };
     if header.imported.is_none() {
         calculation.settings(ended);
     }
@@ -59,6 +59,7 @@ struct Calculation<'a> {
     slices: &'a Timeslices,
     rows: Vec<usize>,
     successes: Vec<usize>,
+    totals: Totals,
     duration: f64,
 }
 
@@ -79,11 +80,6 @@ impl Calculation<'_> {
     /// Adds what is no measurement, such as a setting.
     fn describe(&mut self, key: &str, value: impl Serialize) {
         self.metrics.insert(key.into(), json!(value));
-    }
-
-    fn total(&self, count: impl Fn(&Details) -> u32 + Sync) -> u64 {
-        let details = &self.columns.details;
-        self.successes.par_iter().with_min_len(ROWS_PER_TASK).map(|&row| u64::from(count(&details[row]))).sum()
     }
 
     fn settings(&mut self, ended_ns: i64) {
@@ -120,7 +116,7 @@ impl Calculation<'_> {
     fn throughput(&mut self) {
         let Timeslices { overall, steady_state, .. } = self.slices;
         let (duration, completed) = (self.duration, self.successes.len());
-        let (input_tokens, output_tokens) = (self.total(|details| details.input_tokens), overall.output_tokens);
+        let (input_tokens, output_tokens) = (self.totals.input_tokens, overall.output_tokens);
         self.set(Metric::Duration, duration);
         self.set(Metric::Completed, completed);
         self.set(Metric::Failed, overall.error_count);
@@ -143,7 +139,7 @@ impl Calculation<'_> {
         self.describe("rtfx", 0.0);
         self.set(Metric::SteadyRequestThroughput, steady_state.as_ref().map(|steady| steady.request_throughput));
         self.set(Metric::SteadyOutputThroughput, steady_state.as_ref().map(|steady| steady.output_throughput));
-        let shown_tokens = output_tokens.saturating_sub(self.total(|details| details.hidden_tokens));
+        let shown_tokens = output_tokens.saturating_sub(self.totals.hidden_tokens);
         self.set(Metric::TokensPerChunk, quotient(shown_tokens as f64, overall.output_chunks as f64));
     }
 
@@ -239,35 +235,35 @@ impl Calculation<'_> {
     /// What only this project's client observes.
     fn native_client(&mut self) {
         let columns = self.columns;
-        let lag = self.distribution(&self.rows, |row| Some(ms(columns.details[row].lag_ns)));
+        let (lag, connections) = rayon::join(
+            || self.distribution(&self.rows, |row| Some(ms(columns.details[row].lag_ns))),
+            || self.rows.iter().filter_map(|&row| columns.details[row].connection).collect::<BTreeSet<_>>(),
+        );
         self.set_latency(Latency::ClientLag, &lag);
         self.set(Latency::ClientLag.p99(), lag.percentile(99.0));
         self.set(Metric::ClockSkewBoundMs, self.header.clock_skew_bound_ns.map(ms));
-        let connections: BTreeSet<_> = self.rows.iter().filter_map(|&row| columns.details[row].connection).collect();
         if !connections.is_empty() {
             self.set(Metric::Connections, connections.len());
         }
 
-        self.add_unless_ttft(Latency::FirstChunk, |details| details.first_chunk_ns);
-        self.add_unless_ttft(Latency::FirstAnswer, |details| details.first_answer_ns);
+        let totals = self.totals;
+        if totals.with_own_first_chunk > 0 {
+            self.add_first(Latency::FirstChunk, |details| details.first_chunk_ns);
+        }
+        if totals.with_own_first_answer > 0 {
+            self.add_first(Latency::FirstAnswer, |details| details.first_answer_ns);
+        }
 
-        let counted = |tokens: fn(&Details) -> u32| {
-            let is_known = |details: &Details| !details.tokens_estimated && details.requested_input_tokens > 0;
-            self.total(|details| if is_known(details) { tokens(details) } else { 0 }) as f64
-        };
-        let (requested, served) =
-            (counted(|details| details.requested_input_tokens), counted(|details| details.input_tokens));
+        let (requested, served) = (totals.requested_input_tokens as f64, totals.compared_input_tokens as f64);
         self.set(Metric::InputLengthDrift, quotient(served - requested, requested));
-        self.set(Metric::RequestsWithEstimatedTokens, self.total(|details| details.tokens_estimated.into()));
+        self.set(Metric::RequestsWithEstimatedTokens, totals.with_estimated_tokens);
 
         // vLLM leaves the count out where it is 0, so one report shows that the server reports at all.
-        let reported = self.successes.iter().any(|&row| columns.details[row].cached_tokens.is_some());
-        let cached = reported.then(|| self.total(|details| details.cached_tokens.unwrap_or(0)));
-        let input_tokens = self.total(|details| details.input_tokens) as f64;
+        let cached = (totals.with_cached_count > 0).then_some(totals.cached_tokens);
+        let input_tokens = totals.input_tokens as f64;
         self.set(Metric::TotalCachedTokens, cached);
         self.set(Metric::CachedTokenShare, cached.and_then(|cached| quotient(cached as f64, input_tokens)));
-        let (ideal, hashed) = (self.total(|it| it.ideal_cached_tokens), self.total(|it| it.hashed_tokens));
-        if let Some(share) = quotient(ideal as f64, hashed as f64) {
+        if let Some(share) = quotient(totals.ideal_cached_tokens as f64, totals.hashed_tokens as f64) {
             self.set(Metric::IdealCachedTokenShare, share);
         }
     }
@@ -284,12 +280,10 @@ impl Calculation<'_> {
         self.metrics.set_by_turn(&sessions::by_turn(self.columns));
     }
 
-    /// Reports the time to some other first event, where that is not simply the first token.
-    fn add_unless_ttft(&mut self, latency: Latency, time: fn(&Details) -> Option<i64>) {
+    /// Reports the time to some first event other than the first token.
+    fn add_first(&mut self, latency: Latency, time: fn(&Details) -> Option<i64>) {
         let columns = self.columns;
-        if self.successes.iter().any(|&row| time(&columns.details[row]) != Some(columns.first_token_ns[row])) {
-            self.add_latency(latency, |row| time(&columns.details[row]).map(|time| ms(time - columns.sent_ns[row])));
-        }
+        self.add_latency(latency, |row| time(&columns.details[row]).map(|time| ms(time - columns.sent_ns[row])));
     }
 
     fn errors(&mut self) {

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use crate::columns::{Clock, Columns, ms};
+use rayon::prelude::*;
+
+use crate::columns::{Clock, Columns, ROWS_PER_TASK, ms};
 
 const MIN_SHARE: f64 = 0.2;
 /// For the signs that an honest stream shows now and then.
@@ -19,8 +21,8 @@ const MIN_PACE_US: u32 = 2000;
 const IMPOSSIBLE_PACE_MS: f64 = 0.1;
 const MIN_BUFFERED_TOKENS: u32 = 4;
 
-fn common(successes: &[usize], least: usize, shows_it: impl Fn(usize) -> bool) -> Option<usize> {
-    let count = successes.iter().filter(|&&row| shows_it(row)).count();
+fn common(successes: &[usize], least: usize, shows_it: impl Fn(usize) -> bool + Sync) -> Option<usize> {
+    let count = successes.par_iter().with_min_len(ROWS_PER_TASK).filter(|&&row| shows_it(row)).count();
     (count >= least && count as f64 >= MIN_SHARE * successes.len() as f64).then_some(count)
 }
 

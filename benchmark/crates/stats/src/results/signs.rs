@@ -20,9 +20,9 @@ impl Calculation<'_> {
         let counts = [
             (Metric::RequestsWithHeldFirstTokens, held.unwrap_or(0) as u64),
             (Metric::RequestsWithEarlyRole, early.unwrap_or(0) as u64),
-            (Metric::RequestsWithCountedFirstChunk, self.total(|details| details.has_counted_first_chunk.into())),
+            (Metric::RequestsWithCountedFirstChunk, self.totals.with_counted_first_chunk),
             (Metric::RequestsHeldByCap, self.held_by_cap()),
-            (Metric::TotalHiddenTokens, self.total(|details| details.hidden_tokens)),
+            (Metric::TotalHiddenTokens, self.totals.hidden_tokens),
         ];
         for (metric, count) in counts.into_iter().filter(|(_, count)| *count > 0) {
             self.set(metric, count);
