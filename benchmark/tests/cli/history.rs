@@ -161,6 +161,10 @@ fn result_files_make_a_history_too() {
         (changes.as_array().unwrap().len(), &changes[0]["index"], &changes[0]["run"]),
         (1, &json!(6), &json!("h6.json"))
     );
+    let few = results(&project, "few", &[100.0, 100.0, 100.0]);
+    project.command(&format!("history {few} --out few")).exits(0);
+    let page = fs::read_to_string(project.path().join("few/history.html")).unwrap();
+    assert!(page.contains(">1</text>") && !page.contains(">1.6</text>"), "the axis has parts of runs");
 }
 
 #[test]

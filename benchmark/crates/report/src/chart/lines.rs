@@ -28,6 +28,8 @@ pub struct LineChart {
 pub enum Axis {
     /// From zero to at least `reaches`.
     Linear { title: &'static str, unit: &'static str, reaches: f64 },
+    /// The same, of something that comes in whole numbers.
+    Count { title: &'static str, unit: &'static str, reaches: f64 },
     /// Seconds since 1970.
     Calendar,
 }
@@ -99,9 +101,13 @@ impl LineChart {
     pub fn draw(&self, canvas: &mut Canvas, top: f64) -> f64 {
         let mut values: Vec<_> = self.panels.iter().flat_map(Panel::points).map(|point| point.x).collect();
         let (x, title) = match self.axis {
-            Axis::Linear { title, unit, reaches } => {
+            Axis::Linear { title, unit, reaches } | Axis::Count { title, unit, reaches } => {
                 values.push(reaches);
-                (Scale::linear(&values, (LEFT, RIGHT), 70.0), format!("{title} ({unit})"))
+                let mut scale = Scale::linear(&values, (LEFT, RIGHT), 70.0);
+                if matches!(self.axis, Axis::Count { .. }) {
+                    scale.ticks.retain(|(value, _)| (value - value.round()).abs() < 1e-9);
+                }
+                (scale, format!("{title} ({unit})"))
             }
             Axis::Calendar => (Scale::calendar(&values, (LEFT, RIGHT)), "Start of the run (UTC)".into()),
         };
@@ -171,7 +177,7 @@ impl LineChart {
 
     fn describe(&self, point: &Point, unit: &str) -> String {
         let place = match self.axis {
-            Axis::Linear { unit, .. } => format::quantity(point.x, unit),
+            Axis::Linear { unit, .. } | Axis::Count { unit, .. } => format::quantity(point.x, unit),
             Axis::Calendar => format::utc(Timestamp::from_second(point.x as i64).unwrap_or_default()),
         };
         let label = point.marker.as_ref().map(|marker| marker.label.as_str()).filter(|label| !label.is_empty());

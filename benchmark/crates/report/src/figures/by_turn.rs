@@ -33,7 +33,7 @@ pub fn figure(run: &Run) -> Option<Figure> {
         note: "Successful requests of conversations and of main agents. From turn 16 on, a point stands for several."
             .into(),
         chart: Chart::Lines(LineChart {
-            axis: Axis::Linear { title: "Turns before the request", unit: "turns", reaches },
+            axis: Axis::Count { title: "Turns before the request", unit: "turns", reaches },
             band: None,
             panels,
             legend: drawn.map(|(case, _)| (case.label.clone(), case.style)).collect(),

@@ -18,7 +18,7 @@ pub fn figure(findings: &Findings, lines: &[Line]) -> Figure {
                is an outlier, which no level counts."
                 .into(),
         chart: Chart::Lines(LineChart {
-            axis: Axis::Linear { title: "Runs, oldest first", unit: "number", reaches: last },
+            axis: Axis::Count { title: "Runs, oldest first", unit: "number", reaches: last },
             band: None,
             panels: lines.iter().map(panel).collect(),
             legend: vec![("one run".into(), runs_style()), ("the level".into(), level_style())],

@@ -175,7 +175,7 @@ fn notes(past: &Past, placed: &[Placed], standing: &Standing) -> Vec<String> {
         ));
     }
     if let Some((position, _)) = &past.witness {
-        notes.push(format!("what differs, and why, is told against the run {}", past.nights[*position].name));
+        notes.push(format!("the differences and the explanation are against the run {}", past.nights[*position].name));
     }
     let mut odd: Vec<_> = placed.iter().flat_map(|placed| &placed.odd).collect();
     odd.sort_unstable();
