@@ -2,12 +2,12 @@
 
 mod estimate;
 
-use brixbench_model::{Dataset, LoadOptions, Threshold};
 use std::fmt::Write as _;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+use brixbench_model::{Amount, Arrivals, Class, Threshold};
 use brixbench_scenario::process::{Process, Processes};
 use brixbench_scenario::settings::{Flags, Settings, TargetKind};
 use brixbench_scenario::{Aibrix, Case, ClientKind, Provider, Running, Scenario, Serving, Source, Workload};
@@ -142,34 +142,34 @@ fn local(Processes { all, serves }: &Processes) -> String {
 }
 
 fn load(workload: &Workload) -> String {
-    let line = |(class, options): &(Option<&str>, LoadOptions)| match class {
-        Some(class) => format!("\n      {class}: {}", one_load(options)),
-        None => format!(" {}", one_load(options)),
+    let line = |class: &Class| match &class.name {
+        Some(name) => format!("\n      {name}: {}", describe(class)),
+        None => format!(" {}", describe(class)),
     };
-    let lines: String = workload.options.loads().iter().map(line).collect();
+    let lines: String = workload.load().classes.iter().map(line).collect();
     format!("{}, {}:{lines}", workload.kind.name(), workload.model().unwrap_or_default())
 }
 
-fn one_load(options: &LoadOptions) -> String {
-    let (input, output) = options.typical_lengths();
-    let amount = match (options.duration_s(), options.dataset_name) {
-        (Some(seconds), _) => format!("{seconds} s"),
-        (None, Dataset::AgentTrace) if options.no_oversample => format!("up to {} sessions", options.num_prompts),
-        (None, _) if options.counts_sessions() => format!("{} sessions", options.num_prompts),
-        (None, _) => format!("{} requests", options.num_prompts),
+fn describe(class @ Class { options, .. }: &Class) -> String {
+    let (input, output) = class.typical_lengths();
+    let amount = match class.amount {
+        Amount::Seconds(seconds) => format!("{seconds} s"),
+        Amount::Count(count) if class.prompts.are_agents() && options.no_oversample => {
+            format!("up to {count} sessions")
+        }
+        Amount::Count(count) if class.counts_sessions() => format!("{count} sessions"),
+        Amount::Count(count) => format!("{count} requests"),
     };
     let prompts = match &options.dataset_path {
         Some(path) => format!("from {}", path.display()),
-        None if options.counts_sessions() => {
-            format!("of {} requests of about {input} + {output} tokens", options.turns())
-        }
+        None if class.counts_sessions() => format!("of {} requests of about {input} + {output} tokens", class.turns()),
         None => format!("of {input} + {output} tokens"),
     };
-    let pace = match options.ramp_up_start_rps.zip(options.ramp_up_end_rps) {
-        Some((start, end)) => format!("from {start} to {end}/s"),
-        None if options.follows_trace_times() => "at the trace's times".into(),
-        None if !options.rate_schedule.is_empty() => format!("on a curve of up to {}/s", options.peak_rate()),
-        None => format!("at {}/s", options.request_rate.0),
+    let pace = match class.arrivals {
+        Arrivals::Ramp { start, end, .. } => format!("from {start} to {end}/s"),
+        Arrivals::Recorded => "at the trace's times".into(),
+        Arrivals::Curve(_) => format!("on a curve of up to {}/s", class.arrivals.peak_rate()),
+        Arrivals::Steady(_) | Arrivals::Unpaced => format!("at {}/s", class.arrivals.peak_rate()),
     };
     let cap = options.max_concurrency.map(|cap| format!(", at most {cap} at once")).unwrap_or_default();
     format!("{amount} {prompts} {pace}{cap}")

@@ -107,7 +107,7 @@ async fn run_here(
         }
     };
     *log = "brixbench's native client, in the harness's process\n".into();
-    log.extend(pass_on_notes(&control, ui).into_iter().map(|note| String::from(note) + "\n"));
+    log.extend(pass_on_notes(&control, ui).into_iter().map(|note| format!("{note}\n")));
     *log += &format!("{}\n", control.progress());
     if control.is_stopped() { Ok(()) } else { outcome }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use brixbench_deploy::Proof;
 use brixbench_load::tokenizer;
-use brixbench_model::{LoadJob, LoadOptions, Simulation, Topology};
+use brixbench_model::{LoadJob, LoadOptions, Property, ROUTING_HEADER, Simulation, Topology, is_header};
 use brixbench_scenario::process::{Process, Processes};
 use brixbench_scenario::settings::{Settings, TargetKind};
 use brixbench_scenario::{Case, ClientKind, Provider, Scenario, SecretSource, Serving, Stack, Workload};
@@ -47,7 +47,7 @@ fn client(case: &Case, settings: &Settings) -> ClientKind {
 /// What a scenario cannot know by itself: whether its load can be sent on this target.
 pub fn check(case: &Case, settings: &Settings) -> Result<()> {
     let Workload { not_native, options, path, .. } = &case.workload;
-    let loads = options.loads();
+    let classes = case.workload.load().classes;
     if let Some(reason) = not_native.as_ref().filter(|_| client(case, settings) == ClientKind::Native) {
         bail!("{reason}");
     }
@@ -58,7 +58,7 @@ pub fn check(case: &Case, settings: &Settings) -> Result<()> {
     );
     if !is_in_pod(case, settings) {
         let real_tokenizer = options.tokenizer.as_deref().map(Path::new).filter(|_| !is_simulated(case, settings));
-        let datasets = loads.iter().filter_map(|(_, load)| load.dataset_path.as_deref());
+        let datasets = classes.iter().filter_map(|class| class.options.dataset_path.as_deref());
         let mut needed = datasets.chain(real_tokenizer.filter(|name| name.is_absolute()));
         if let Some(missing) = needed.find(|file| !file.exists()) {
             bail!("{}: {} does not exist on this machine", path.display(), missing.display());
@@ -88,7 +88,8 @@ pub fn check(case: &Case, settings: &Settings) -> Result<()> {
             path.display()
         );
     }
-    let enough = loads.iter().filter_map(|(_, load)| load.max_concurrency).all(|cap| cap >= case.workload.clients);
+    let enough =
+        classes.iter().filter_map(|class| class.options.max_concurrency).all(|cap| cap >= case.workload.clients);
     ensure!(enough, "{}: `concurrency` is less than `clients`", path.display());
     Ok(())
 }
@@ -97,15 +98,14 @@ pub fn check(case: &Case, settings: &Settings) -> Result<()> {
 pub fn check_datasets(cases: &[&Case]) -> Result<BTreeSet<String>> {
     let (mut seen, mut warnings) = (BTreeSet::new(), BTreeSet::new());
     for case in cases {
-        for (_, options) in case.workload.options.loads() {
-            let Some(path) = options.dataset_path.as_ref().filter(|path| path.exists()) else { continue };
-            let mut reading = options.load_shape();
-            reading
-                .retain(|flag, _| !["request-rate", "max-concurrency", "burstiness", "seed"].contains(&flag.as_str()));
-            if seen.insert((path.clone(), serde_json::to_string(&reading)?)) {
-                warnings.extend(
-                    brixbench_load::check_dataset(&options, path).with_context(|| format!("case {}", case.name))?,
-                );
+        for class in case.workload.load().classes {
+            if !class.options.dataset_path.as_ref().is_some_and(|path| path.exists()) {
+                continue;
+            }
+            let reading =
+                class.options.values().filter(|(option, _)| !option.properties.contains(&Property::SamePrompts));
+            if seen.insert(reading.map(|(_, value)| value.to_string()).collect::<Vec<_>>()) {
+                warnings.extend(brixbench_load::check_dataset(class).with_context(|| format!("case {}", case.name))?);
             }
         }
     }
@@ -130,14 +130,16 @@ impl Load {
             if !matches!(stack.provider, Provider::Aibrix(_)) {
                 job.options.change_all(|options| {
                     options.routing_strategy = None;
-                    options.header.retain(|header| !header.to_lowercase().starts_with("routing-strategy"));
+                    options.header.retain(|header| !is_header(header, ROUTING_HEADER));
                 });
             }
-            let has_header = matches!(stack.provider, Provider::Aibrix(_)) && workload.routing_strategy().is_some();
-            if case.shares_engines && !has_header {
+            let lacks_header = |options: &LoadOptions| options.header_value(ROUTING_HEADER).is_none();
+            if case.shares_engines && lacks_header(&job.options) {
                 let routing = simulated_topology(stack, workload).routing;
                 job.options.change_all(|options| {
-                    options.routing_strategy = options.routing_strategy.take().or(routing.clone())
+                    if lacks_header(options) {
+                        options.routing_strategy = routing.clone();
+                    }
                 });
             }
         } else if client == ClientKind::Native {

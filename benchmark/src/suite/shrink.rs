@@ -2,7 +2,9 @@
 //!
 //! It looks at the workload alone, never at the topology, so that the arms of a comparison get the same load.
 
-use brixbench_model::{Dataset, LoadOptions, Rate, Role, Simulation, Stage, Topology};
+use brixbench_model::{
+    Amount, Arrivals, Class, Dataset, Load, LoadOptions, Prompts, Role, Simulation, Stage, Topology,
+};
 use brixbench_scenario::{Capacity, Case, Scenario, Searched, Workload};
 
 /// Much faster, and the gaps between tokens would be lost in the scheduling of an ordinary machine.
@@ -18,15 +20,15 @@ const TRACE_REQUESTS: u64 = 50;
 /// One speed for a whole scenario, so that its figures share their axes.
 pub fn speedup(scenario: &Scenario) -> f64 {
     let is_long = |case: &Case| {
-        case.workload.options.loads().into_iter().any(|(_, mut options)| {
-            options.request_rate = case.capacity.and_then(Capacity::min_rate).map_or(options.request_rate, Rate);
+        case.workload.load().classes.into_iter().any(|mut class| {
+            class.arrivals = case.capacity.and_then(Capacity::min_rate).map_or(class.arrivals, Arrivals::Steady);
             if let Some(Capacity { over: Searched::Concurrency, min, .. }) = case.capacity {
-                options.max_concurrency = Some(min as u32);
+                class.options.max_concurrency = Some(min as u32);
             }
-            let Pace { lone_s, gap_s } = Pace::of(&options);
-            options.follows_trace_times()
-                || is_corpus(&options)
-                || lone_s + options.duration_s().unwrap_or(gap_s * options.num_prompts as f64) > RUNS_WHOLE_S
+            let Pace { lone_s, gap_s } = Pace::of(&class);
+            class.arrivals == Arrivals::Recorded
+                || matches!(class.prompts, Prompts::RecordedAgents { .. })
+                || lone_s + class.duration_s().unwrap_or(gap_s * class.options.num_prompts as f64) > RUNS_WHOLE_S
         })
     };
     if scenario.cases.iter().filter(|case| case.serving.stack().is_some()).any(is_long) { SPEEDUP } else { 1.0 }
@@ -37,7 +39,7 @@ pub fn shrink(workload: &Workload, speedup: f64) -> (LoadOptions, Simulation) {
     let original_requests = arrivals(&options);
     if speedup > 1.0 {
         // One share for all classes, so that they overlap as they would.
-        let share = options.loads().iter().map(|(_, load)| fitting_share(load, speedup)).fold(1.0, f64::min);
+        let share = workload.load().classes.iter().map(|class| fitting_share(class, speedup)).fold(1.0, f64::min);
         options.change_all(|load| {
             shorten(load, share, speedup);
             hasten(load, speedup);
@@ -50,30 +52,26 @@ pub fn shrink(workload: &Workload, speedup: f64) -> (LoadOptions, Simulation) {
     (options, simulation)
 }
 
-/// Over all classes.
+/// Counts the arrivals of all classes.
 pub fn arrivals(options: &LoadOptions) -> u64 {
-    options.loads().iter().map(|(_, load)| load.num_prompts).sum()
+    Load::of(options).classes.iter().map(|class| class.options.num_prompts).sum()
 }
 
-fn is_corpus(options: &LoadOptions) -> bool {
-    options.dataset_name == Dataset::AgentTrace && !options.generates_agents()
-}
-
-fn fitting_share(options: &LoadOptions, speedup: f64) -> f64 {
-    let Pace { lone_s, gap_s } = Pace::of(options);
-    match options.duration_s() {
-        Some(seconds) => BUDGET_S * speedup / seconds,
-        None if is_corpus(options) => 1.0,
-        None if options.follows_trace_times() => TRACE_REQUESTS as f64 / options.num_prompts as f64,
-        None => ((BUDGET_S * speedup - lone_s) / gap_s).floor().max(MIN_REQUESTS as f64) / options.num_prompts as f64,
+fn fitting_share(class: &Class, speedup: f64) -> f64 {
+    let Pace { lone_s, gap_s } = Pace::of(class);
+    match class.amount {
+        Amount::Seconds(seconds) => BUDGET_S * speedup / seconds,
+        Amount::Count(_) if matches!(class.prompts, Prompts::RecordedAgents { .. }) => 1.0,
+        Amount::Count(count) if class.arrivals == Arrivals::Recorded => TRACE_REQUESTS as f64 / count as f64,
+        Amount::Count(count) => ((BUDGET_S * speedup - lone_s) / gap_s).floor().max(MIN_REQUESTS as f64) / count as f64,
     }
 }
 
 fn shorten(options: &mut LoadOptions, share: f64, speedup: f64) {
-    let original = options.num_prompts;
+    let (original, Class { prompts, amount, .. }) = (options.num_prompts, Class::of(options));
     options.num_prompts = original.min(((original as f64 * share).round() as u64).max(MIN_REQUESTS));
     options.num_warmups = options.num_warmups.min(options.num_prompts.div_ceil(MIN_REQUESTS));
-    if options.dataset_name == Dataset::PrefixRepetition && options.num_prompts < original {
+    if matches!(prompts, Prompts::PrefixRepetition { .. }) && options.num_prompts < original {
         // Each prefix must still repeat.
         let most = u32::try_from(options.num_prompts.div_ceil(8)).unwrap_or(u32::MAX);
         options.prefix_repetition_num_prefixes = options.prefix_repetition_num_prefixes.min(most);
@@ -82,7 +80,7 @@ fn shorten(options: &mut LoadOptions, share: f64, speedup: f64) {
     options.duration = options.duration.map(|seconds| seconds * share);
     options.rate_schedule.iter_mut().for_each(|point| point.seconds *= share);
     // One recorded session may last for hours.
-    if is_corpus(options) && options.duration_s().is_none() {
+    if let (Prompts::RecordedAgents { .. }, Amount::Count(_)) = (prompts, amount) {
         options.duration = Some(BUDGET_S * speedup);
         options.max_concurrency.get_or_insert(options.num_prompts.try_into().unwrap_or(u32::MAX));
     }
@@ -104,7 +102,7 @@ fn hasten(options: &mut LoadOptions, speedup: f64) {
     options.goodput.iter_mut().for_each(|limit| limit.ms /= speedup);
 }
 
-/// On one engine, in the model's own time.
+/// How long a class takes on one engine, in the model's own time.
 struct Pace {
     lone_s: f64,
     /// What each further request adds to the run.
@@ -112,14 +110,16 @@ struct Pace {
 }
 
 impl Pace {
-    fn of(options: &LoadOptions) -> Self {
+    fn of(class @ Class { options, prompts, .. }: &Class) -> Self {
         let engine = Topology { roles: vec![Role::new("engine", Stage::Both, 1)], ..Default::default() };
-        let ((input, output), turns) = (options.typical_lengths(), f64::from(options.turns()));
+        let ((input, output), turns) = (class.typical_lengths(), f64::from(class.turns()));
         let time = |output| brixbench_sim::service_time(&engine, input, output).as_secs_f64() * turns;
-        let think_ms = if options.generates_agents() { options.agent_think_ms } else { options.multi_turn_delay_ms };
+        let think_ms = if prompts.are_agents() { options.agent_think_ms } else { options.multi_turn_delay_ms };
         let lone_s = time(output) + (turns - 1.0) * think_ms / 1e3;
-        let ramp = options.ramp_up_start_rps.zip(options.ramp_up_end_rps).map(|(start, end)| (start * end).sqrt());
-        let arrivals = 1.0 / ramp.unwrap_or(options.request_rate.0);
+        let arrivals = match &class.arrivals {
+            Arrivals::Ramp { start, end, .. } => 1.0 / (start * end).sqrt(),
+            other => 1.0 / other.peak_rate(),
+        };
         let slots = options.max_concurrency.map_or(0.0, |cap| lone_s / f64::from(cap));
         // Prefills do not overlap, whatever the concurrency.
         Self { lone_s, gap_s: arrivals.max(slots).max(time(1)) }

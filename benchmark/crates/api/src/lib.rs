@@ -61,6 +61,11 @@ impl Api {
         self != Self::Completions
     }
 
+    /// No server was seen to take `ignore_eos` on `/v1/messages`, and Anthropic's refuses unknown keys.
+    pub fn takes_ignore_eos(self) -> bool {
+        self != Self::Messages
+    }
+
     /// Whether a stream ends with an event of its own, and not with `[DONE]`.
     pub fn has_last_event(self) -> bool {
         matches!(self, Self::Responses | Self::Messages)

@@ -9,7 +9,7 @@ use std::sync::{Arc, mpsc};
 use anyhow::{Context, Result, bail, ensure};
 use brixbench_load::Control;
 use brixbench_model::agent::{self, State, Status};
-use brixbench_model::{LoadJob, LoadOptions, Note};
+use brixbench_model::{LoadJob, Note};
 use brixbench_store::{files, redact};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
@@ -29,6 +29,7 @@ pub struct AgentArgs {
 }
 
 struct Agent {
+    version: String,
     folder: PathBuf,
     control: Control,
     shared: Mutex<Shared>,
@@ -43,12 +44,13 @@ struct Shared {
 }
 
 pub fn run(AgentArgs { folder }: AgentArgs) -> Result<ExitCode> {
-    let agent = Arc::new(Agent { folder, control: Control::default(), shared: Mutex::default() });
+    let agent =
+        Arc::new(Agent { version: agent::version(), folder, control: Control::default(), shared: Mutex::default() });
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let listener = TcpListener::bind(("127.0.0.1", agent::PORT)).await.context("cannot listen")?;
         // As the first process of a container, it gets no default action for this.
         let mut terminated = signal(SignalKind::terminate())?;
-        println!("brixbench client {}", env!("CARGO_PKG_VERSION"));
+        println!("brixbench client {}", agent.version);
         loop {
             let stream = tokio::select! {
                 accepted = listener.accept() => accepted,
@@ -117,12 +119,11 @@ impl Agent {
     fn status(&self) -> Status {
         let mut shared = self.shared.lock();
         for note in self.control.take_notes() {
-            println!("{}", String::from(note.clone()));
+            println!("{note}");
             shared.notes.push(note);
         }
         Status {
-            version: env!("CARGO_PKG_VERSION").into(),
-            options: agent::options_of(&LoadOptions::default()).into_keys().collect(),
+            version: self.version.clone(),
             now: Timestamp::now(),
             state: shared.state.clone(),
             progress: self.control.progress(),

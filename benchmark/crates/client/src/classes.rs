@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use brixbench_model::{Dataset, LoadClass, LoadOptions, displaced_by, is_shared_by_classes};
+use brixbench_model::{Amount, Class, LoadClass, LoadOptions, Prompts, Property, properties_of, replaces};
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches};
@@ -42,9 +42,10 @@ impl FromArgMatches for Typed {
 
 fn options_of(matches: &ArgMatches) -> Result<LoadOptions, clap::Error> {
     let mut options = LoadOptions::from_arg_matches(matches)?;
-    let is_corpus = options.dataset_name == Dataset::AgentTrace && options.dataset_path.is_some();
+    let is_corpus =
+        matches!(Class::of(&options), Class { prompts: Prompts::RecordedAgents { .. }, amount: Amount::Count(_), .. });
     // A corpus goes once, unless the user asks for an amount.
-    options.no_oversample |= is_corpus && options.duration_s().is_none() && !is_typed(matches, "num_prompts");
+    options.no_oversample |= is_corpus && !is_typed(matches, "num_prompts");
     Ok(options)
 }
 
@@ -65,11 +66,11 @@ fn class(text: &str, whole: &ArgMatches) -> Result<LoadClass, clap::Error> {
     };
     let words = shlex::split(flags).ok_or_else(|| refusal("a quote is not closed"))?;
     let own = typed_flags(&parse(words.into_iter().map(Into::into).collect())?);
-    if let Some((flag, _)) = own.iter().find(|(flag, _)| is_shared_by_classes(flag)) {
+    if let Some((flag, _)) = own.iter().find(|(flag, _)| properties_of(flag).contains(&Property::Shared)) {
         return Err(refusal(&format!("all classes share --{flag}; give it outside of --class")));
     }
     let mut all = typed_flags(whole);
-    all.retain(|(flag, _)| own.iter().all(|(own, _)| own != flag && !displaced_by(own).contains(&flag.as_str())));
+    all.retain(|(flag, _)| own.iter().all(|(own, _)| !replaces(own, flag)));
     let words = all.into_iter().chain(own).flat_map(|(_, words)| words);
     Ok(LoadClass { name: name.into(), options: options_of(&parse(words.collect())?)? })
 }

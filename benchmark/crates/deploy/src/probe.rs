@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use brixbench_model::LoadJob;
+use brixbench_model::{Class, LoadJob};
 use brixbench_store::redact;
-use http::header::{AUTHORIZATION, CONTENT_TYPE, HeaderName};
+use http::header::{CONNECTION, CONTENT_TYPE, HeaderName};
 use http::{HeaderMap, Method, StatusCode};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
@@ -119,7 +119,7 @@ async fn attempt(
     let answer = connection.send(request, Duration::from_secs(120)).await;
     let (status, body) = answer.map_err(|error| (Refusal::Starting, format!("{error:#}")))?;
     let is_served = match proof {
-        Proof::Completion => status == StatusCode::OK && job.options.api().is_reply(&body),
+        Proof::Completion => status == StatusCode::OK && job.options.backend.api().is_reply(&body),
         Proof::Listing if status == StatusCode::OK && model_names(&body).is_empty() => {
             return Err((Refusal::Starting, "it lists no model".into()));
         }
@@ -165,25 +165,19 @@ fn model(job: &LoadJob) -> &str {
 
 /// A small request with the load's own path, model and headers.
 fn request(job: &LoadJob) -> Result<Request> {
-    let body = job.options.api().probe_body(model(job));
+    let body = job.options.backend.api().probe_body(model(job));
     let mut request = Request::new(Method::POST, &job.options.endpoint, body.to_string());
     request.headers.insert(CONTENT_TYPE, "application/json".parse()?);
     request.headers.extend(headers(job)?);
     Ok(request)
 }
 
-/// The load's key and its own headers.
+/// Gives the headers that the load sends, apart from the one about its own connections.
 pub fn headers(job: &LoadJob) -> Result<HeaderMap> {
-    let mut headers = HeaderMap::new();
-    if let Some(key) = &job.api_key {
-        headers.insert(AUTHORIZATION, format!("Bearer {key}").parse()?);
+    let (class, mut headers) = (Class::of(&job.options), HeaderMap::new());
+    for (name, value) in class.request_headers(class.api, job.api_key.as_deref())? {
+        headers.insert(name.parse::<HeaderName>()?, value.parse()?);
     }
-    for (name, value) in job.options.api().headers(job.api_key.as_deref()) {
-        headers.insert(name, value.parse()?);
-    }
-    let routing = job.options.routing_strategy.as_deref().map(|strategy| ("routing-strategy", strategy));
-    for (name, value) in job.options.header.iter().filter_map(|header| header.split_once('=')).chain(routing) {
-        headers.insert(name.trim().parse::<HeaderName>()?, value.trim().parse()?);
-    }
+    headers.remove(CONNECTION);
     Ok(headers)
 }

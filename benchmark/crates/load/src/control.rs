@@ -2,13 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
+use anyhow::{Result, anyhow};
+use backon::BlockingRetryable;
 use brixbench_model::{Note, Progress, Record, RequestPhase};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::clock;
 
+pub const STOPPED: &str = "stopped before the measurement began";
+pub const READY_PAUSE: Duration = Duration::from_millis(500);
 /// How exact the live p99 is, as a factor.
 const TTFT_STEP: f64 = 1.01;
 
@@ -25,7 +30,6 @@ pub struct Control {
 struct State {
     progress: Progress,
     zero: Option<i64>,
-    ttft_sum_ms: f64,
     ttft_count: u64,
     /// Counts by step of [`TTFT_STEP`], which keeps a long run's p99 cheap.
     ttfts: BTreeMap<i32, u64>,
@@ -53,7 +57,6 @@ impl Control {
         Progress {
             p99_ttft_ms: p99.map(|(step, _)| TTFT_STEP.powi(*step)),
             elapsed_s: state.zero.map_or(0.0, |zero| (clock::now() - zero).max(0) as f64 / 1e9),
-            mean_ttft_ms: (state.ttft_count > 0).then(|| state.ttft_sum_ms / state.ttft_count as f64),
             ..state.progress
         }
     }
@@ -63,7 +66,18 @@ impl Control {
         std::mem::take(&mut self.state.lock().notes)
     }
 
-    /// A handle whose lines name a class.
+    /// Tries again until `seconds` have passed, and gives the last error.
+    pub(crate) fn retry<T>(&self, seconds: u64, attempt: impl Fn() -> Result<T>) -> Result<T> {
+        let deadline_ns = clock::now() + clock::from_seconds(seconds as f64);
+        let pauses =
+            std::iter::from_fn(|| Some(clock::until(deadline_ns).min(READY_PAUSE)).filter(|left| !left.is_zero()));
+        let stop = self.stop.clone();
+        let sleep = move |pause: Duration| _ = clock::wait_until(clock::now() + pause.as_nanos() as i64, &stop);
+        let unless_stopped = || if self.is_stopped() { Err(anyhow!(STOPPED)) } else { attempt() };
+        unless_stopped.retry(pauses).sleep(sleep).when(|_| !self.is_stopped()).call()
+    }
+
+    /// Gives a handle whose lines name a class.
     pub(crate) fn of_class(&self, class: Option<&str>) -> Self {
         Self { subject: class.map(|class| format!("class {class}: ")).unwrap_or_default(), ..self.clone() }
     }
@@ -98,7 +112,6 @@ impl Control {
             let ttft_ms = (first_token - record.sent_ns) as f64 / 1e6;
             *state.ttfts.entry(ttft_ms.max(1e-3).log(TTFT_STEP).round() as i32).or_default() += 1;
             state.progress.output_tokens += u64::from(record.output_tokens).max(record.itl_us.len() as u64 + 1);
-            state.ttft_sum_ms += ttft_ms;
             state.ttft_count += 1;
         }
     }

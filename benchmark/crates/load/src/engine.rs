@@ -10,6 +10,7 @@ mod exchange;
 mod lane;
 mod pulse;
 mod socket;
+mod state;
 
 use std::collections::VecDeque;
 use std::num::NonZero;
@@ -17,19 +18,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
-use std::time::Duration;
 
 use anyhow::Result;
-use brixbench_model::{Record, RequestPhase};
 use tokio_util::sync::CancellationToken;
 
 use self::addresses::Addresses;
-use self::lane::{Admission, Freed, Lane};
-use crate::request::{Place, Request, Template};
-use crate::response::Texts;
-use crate::server::Server;
-use crate::session::{Recorded, Session};
-use crate::{Control, clock};
+use self::lane::Lane;
+use self::state::{Admission, Freed, MAKING_NS, Shared};
+pub use self::state::{Finished, Pacing, Phase, Settings};
+use crate::clock::{self, STOP_POLL, wait_until};
+use crate::request::{Place, Request};
+use crate::session::Session;
 
 const MAX_LANES: usize = 8;
 /// One lane serves this many streams with ease, and fewer threads wake less often.
@@ -38,70 +37,11 @@ const STREAMS_PER_LANE: u64 = 256;
 const LANE_BACKLOG: usize = 64;
 /// Arrivals that are made while there is time to spare, so that a burst of long prompts is not held up by their making.
 const LOOK_AHEAD: usize = 4;
-/// How long before its time a request's making must begin.
-const MAKING_NS: i64 = 5 * clock::MS;
-/// How soon a waiting dispatcher notices a stop.
-const STOP_POLL: Duration = Duration::from_millis(50);
-
-/// What is the same for every request of a job.
-pub struct Settings {
-    pub target: Server,
-    pub template: Template,
-    pub keep_headers: Arc<[String]>,
-    pub stall_timeout_ns: i64,
-    pub request_timeout_ns: i64,
-
-    pub quick_ack: bool,
-    pub client: u32,
-    pub class: Option<String>,
-    /// This client's share of `--max-concurrency`.
-    pub cap: Option<u64>,
-    pub control: Control,
-}
-
-struct Shared {
-    settings: Settings,
-    addresses: Addresses,
-    connections: AtomicU32,
-    resent: AtomicU64,
-}
 
 pub struct Arrival {
     pub id: u64,
     pub time_ns: i64,
     pub session: Session,
-}
-
-/// What the times of a plan mean.
-#[derive(Clone, Copy)]
-pub enum Pacing {
-    /// Each arrival is due at its time.
-    Timed,
-    /// All wait from the start, and go as slots come free.
-    AllAtOnce,
-    /// One arrives whenever a slot is free, until this time.
-    Until(i64),
-}
-
-/// One stretch of a load.
-#[derive(Clone, Copy)]
-pub struct Stint {
-    pub phase: RequestPhase,
-    pub pacing: Pacing,
-    /// No later turn of a session starts after this.
-    pub cutoff_ns: Option<i64>,
-}
-
-impl Stint {
-    pub const WARMUP: Self = Self { phase: RequestPhase::Warmup, pacing: Pacing::AllAtOnce, cutoff_ns: None };
-}
-
-/// A record whose times are still those of [`clock`].
-pub struct Finished {
-    pub record: Record,
-    pub texts: Texts,
-    /// A recorded body whose length the server did not tell.
-    pub uncounted: Option<Recorded>,
 }
 
 pub struct Engine {
@@ -132,15 +72,15 @@ impl Engine {
     /// Returns when every request has ended, each with one message to `finished`.
     pub fn send(
         &self,
-        stint: Stint,
+        phase: Phase,
         plan: impl Iterator<Item = Arrival>,
         finished: Sender<Finished>,
         stop: &CancellationToken,
     ) {
-        let Stint { phase, pacing, .. } = stint;
+        let Phase { kind, pacing, .. } = phase;
         let template = &self.shared.settings.template;
         let mut plan = plan.map(|arrival| {
-            let place = Place::first_of(phase, arrival.id, &arrival.session, 0);
+            let place = Place::first_of(kind, arrival.id, &arrival.session, 0);
             let opening = arrival.session.opening().map(|turn| template.render(place, &[], turn));
             (arrival, opening)
         });
@@ -162,7 +102,7 @@ impl Engine {
             let start = |lane| {
                 let (admit, admissions) = tokio::sync::mpsc::channel(LANE_BACKLOG);
                 let (finished, free) = (finished.clone(), cap.map(|_| free.clone()));
-                (admit, scope.spawn(move || Lane::serve(lane, stint, admissions, finished, free, stop)))
+                (admit, scope.spawn(move || Lane::serve(lane, phase, admissions, finished, free, stop)))
             };
             let lanes: Vec<_> = self.lanes.iter().map(start).collect();
             for (Arrival { id, time_ns, session }, opening) in std::iter::from_fn(next) {
@@ -207,15 +147,4 @@ impl Slots {
             }
         }
     }
-}
-
-/// A thread's sleep is far finer than an event loop's timer. `None` once stopped.
-pub fn wait_until(time_ns: i64, stop: &CancellationToken) -> Option<()> {
-    while !stop.is_cancelled() {
-        match clock::until(time_ns) {
-            Duration::ZERO => return Some(()),
-            left => thread::sleep(left.min(STOP_POLL)),
-        }
-    }
-    None
 }

@@ -5,11 +5,13 @@
 //!
 //! Internal to brixbench: this API may change in any release.
 
+mod blocks;
 mod clock;
 mod control;
 mod engine;
 mod limits;
 mod prefetch;
+mod prose;
 mod recorder;
 mod request;
 pub mod response;

@@ -59,7 +59,7 @@ impl Recorder {
     pub fn complete(&self, finished: Finished, zero_ns: i64) -> Record {
         let Finished { mut record, texts, uncounted } = finished;
         if let Some(recorded) = uncounted.filter(|_| record.failure.is_none()) {
-            record.input_tokens = self.tokenizer.estimate_prompt(&recorded);
+            record.input_tokens = self.tokenizer.estimate_prompt(recorded.api, recorded.body.get());
         }
         if record.tokens_estimated && record.first_token_ns.is_some() {
             record.output_tokens = self.tokenizer.estimate_reply(&texts, record.itl_us.len() as u32 + 1);

@@ -2,61 +2,35 @@
 
 mod body;
 
-use anyhow::{Result, ensure};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use anyhow::Result;
 use brixbench_api::Api;
-use brixbench_model::{LoadOptions, LoraAssignment, RequestPhase};
+use brixbench_model::{Class, LoraAssignment, RequestPhase};
 use brixbench_store::redact;
-use percent_encoding::percent_decode_str;
 use rand::RngExt;
 use serde_json::json;
 use url::{Position, Url};
 
-pub use self::body::Exchanged;
 use self::body::Members;
+pub use self::body::PastTurn;
 use crate::seed::{self, Purpose};
 use crate::session::{Prompt, Session, Turn};
 
-/// The headers of every request in `api`, by lower-case name.
-pub fn headers(options: &LoadOptions, api_key: Option<&str>, api: Api) -> Result<Vec<(String, String)>> {
-    let url = Url::parse(&options.server())?;
-    let mut headers = Vec::<(String, String)>::new();
-    let mut set = |name: &str, value: &str| {
-        let name = name.trim().to_lowercase();
-        headers.retain(|(known, _)| *known != name);
-        headers.push((name, value.trim().into()));
-    };
-    set("host", &url[Position::BeforeHost..Position::AfterPort]);
-    set("user-agent", concat!("brixbench/", env!("CARGO_PKG_VERSION")));
-    set("accept", "*/*");
-    set("accept-encoding", "identity");
-    set("content-type", "application/json");
-    let key = api_key.map(str::trim).filter(|key| !key.is_empty());
-    if let Some(key) = key {
-        ensure!(!key.contains(char::is_control), "the API key holds a control character");
-        set("authorization", &format!("Bearer {key}"));
-    }
-    for (name, value) in api.headers(key) {
-        set(name, value);
-    }
-    if !url.username().is_empty() || url.password().is_some() {
-        let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-        let login: Vec<u8> = percent_decode_str(&login).collect();
-        set("authorization", &format!("Basic {}", BASE64_STANDARD.encode(login)));
-    }
-    if options.connection_per_request {
-        set("connection", "close");
-    }
-    if let Some(strategy) = &options.routing_strategy {
-        set("routing-strategy", strategy);
-    }
-    for (name, value) in options.header.iter().filter_map(|header| header.split_once('=')) {
-        set(name, value);
-    }
+/// Gives the class's headers for `api` by lower-case name, after those that any HTTP client sends.
+pub fn headers(class: &Class, api_key: Option<&str>, api: Api) -> Result<Vec<(String, String)>> {
+    let (url, own) = (Url::parse(&class.options.server())?, class.request_headers(api, api_key)?);
+    let usual = [
+        ("host", &url[Position::BeforeHost..Position::AfterPort]),
+        ("user-agent", concat!("brixbench/", env!("CARGO_PKG_VERSION"))),
+        ("accept", "*/*"),
+        ("accept-encoding", "identity"),
+        ("content-type", "application/json"),
+    ];
+    let mut headers = Vec::from(usual.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    headers.retain(|(name, _)| class.options.header_value(name).is_none());
+    headers.extend(own.into_iter().map(|(name, value)| (name.to_lowercase(), value)));
     // Servers quote requests in their errors.
     redact::learn(&headers.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>());
-    redact::options(options);
+    redact::options(&class.options);
     Ok(headers)
 }
 
@@ -122,31 +96,31 @@ struct Route {
 }
 
 impl Template {
-    pub fn new(options: &LoadOptions, model: &str, api_key: Option<&str>, class: Option<&str>) -> Result<Self> {
+    pub fn new(class @ Class { options, .. }: &Class, api_key: Option<&str>) -> Result<Self> {
         let route = |api: Api| -> Result<Route> {
-            let url = Url::parse(&(options.server() + &options.endpoint_for(api)))?;
+            let url = Url::parse(&(options.server() + &class.endpoint_for(api)))?;
             let mut head = format!("POST {} HTTP/1.1\r\n", &url[Position::BeforePath..Position::AfterQuery]);
-            head.extend(headers(options, api_key, api)?.iter().map(|(name, value)| format!("{name}: {value}\r\n")));
+            head.extend(headers(class, api_key, api)?.iter().map(|(name, value)| format!("{name}: {value}\r\n")));
             Ok(Route { head, path: url.path().into(), members: Members::new(options, api) })
         };
-        let headers = headers(options, api_key, options.api())?;
+        let headers = headers(class, api_key, class.api)?;
         let id_prefix =
             options.request_id_prefix.clone().unwrap_or_else(|| format!("bench-{:08x}-", rand::random::<u32>()));
-        let id_prefix = id_prefix + &class.map(|class| format!("{class}-")).unwrap_or_default();
+        let id_prefix = id_prefix + &class.name.as_ref().map(|class| format!("{class}-")).unwrap_or_default();
         let models = match &options.lora_modules[..] {
             _ if options.extra_body.as_ref().is_some_and(|extra| extra.contains_key("model")) => Vec::new(),
-            [] => vec![json!(options.served_model_name.as_deref().unwrap_or(model)).to_string()],
+            [] => vec![json!(options.served_model_name.as_ref().or(options.model.as_ref())).to_string()],
             adapters => adapters.iter().map(|adapter| json!(adapter).to_string()).collect(),
         };
         let closes = |(name, value): &(String, String)| name == "connection" && value.eq_ignore_ascii_case("close");
         Ok(Self {
             routes: Api::ALL.into_iter().map(route).collect::<Result<_>>()?,
-            api: options.api(),
+            api: class.api,
             id_prefix: headers.iter().all(|(name, _)| name != "x-request-id").then_some(id_prefix),
             session_header: options.session_header.clone(),
             parent_header: options.parent_session_header.clone(),
             keeps_connections: !headers.iter().any(closes),
-            sets_length: !options.overrides_output_len(),
+            sets_length: !class.overrides_output_len(),
             models,
             adapter_seed: (options.lora_assignment == LoraAssignment::Random).then_some(options.seed),
         })
@@ -157,7 +131,7 @@ impl Template {
     }
 
     /// `history` is what the chain has said and been answered so far.
-    pub fn render(&self, place: Place, history: &[Exchanged], turn: &Turn) -> Request {
+    pub fn render(&self, place: Place, history: &[PastTurn], turn: &Turn) -> Request {
         let api = if let Prompt::Recorded(recorded) = &turn.prompt { recorded.api } else { self.api };
         let Route { head, members, .. } = &self.routes[api as usize];
         let mut head = head.clone();

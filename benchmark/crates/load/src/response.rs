@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads a clock, and the result does not depend on how the bytes are split.
 
 mod calls;
+mod failure;
 mod http;
 mod pattern;
 mod reply;
@@ -12,15 +13,15 @@ use std::sync::Arc;
 use brixbench_api::sse::Events;
 use brixbench_api::{Api, chunk};
 use brixbench_model::{Failure, FailureClass, Record};
-use brixbench_store::redact;
 
+pub use self::failure::failure;
+use self::failure::lossy;
 use self::http::{Http, Part};
 use self::reply::Reply;
 pub use self::reply::Texts;
 
 /// How much of an error's body is read.
 const MAX_ERROR_BYTES: usize = 4096;
-const MAX_MESSAGE_CHARS: usize = 500;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
@@ -163,18 +164,6 @@ impl Response {
     }
 }
 
-/// The message becomes one short line, since it is often the server's own text.
-pub fn failure(class: FailureClass, message: impl AsRef<str>) -> Failure {
-    let message = redact::shortened(message.as_ref(), usize::MAX);
-    let words = message.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
-    let message = words.flat_map(|word| std::iter::once(' ').chain(word.chars())).skip(1);
-    Failure { class, message: message.take(MAX_MESSAGE_CHARS).collect() }
-}
-
 fn malformed(reason: impl ToString) -> Failure {
     failure(FailureClass::Malformed, reason.to_string())
-}
-
-fn lossy(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).into_owned()
 }

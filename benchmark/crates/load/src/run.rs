@@ -5,23 +5,22 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use backon::BlockingRetryable;
-use brixbench_model::{Failure, FailureClass, LoadJob, LoadOptions, Record, RecordsHeader};
+use anyhow::{Context, Result, ensure};
+use brixbench_model::{Class, Failure, FailureClass, Load, LoadJob, LoadOptions, Record, RecordsHeader};
 use brixbench_store::records_file::Writer;
 use brixbench_store::redact;
 use jiff::{SignedDuration, Timestamp};
 
-use crate::engine::{self, Finished};
+use crate::control::STOPPED;
+use crate::engine::Finished;
 use crate::recorder::Recorder;
 use crate::sender::Sender;
-use crate::server::{ListedModel, Server};
+use crate::server::Server;
 use crate::tokenizer::Tokenizer;
 use crate::{Control, clock, limits, request};
 
 /// Time to open the records file and start the threads, so that the first request is not late.
 const LEAD: SignedDuration = SignedDuration::from_millis(5);
-pub const READY_PAUSE: Duration = Duration::from_millis(500);
 
 /// A job that is ready to be measured.
 pub struct Prepared {
@@ -36,13 +35,16 @@ pub fn prepare(job: &LoadJob, control: &Control) -> Result<Prepared> {
     job.options.validate()?;
     ensure!(job.client < job.clients, "there is no client {} among {}", job.client, job.clients);
     let mut job = job.clone();
-    let headers = request::headers(&job.options, job.api_key.as_deref(), job.options.api())?;
-    let target = retry_until_ready(&job.options, control, || Server::resolve(&job.options))?;
+    let (whole, patience_s) = (Class::of(&job.options), job.options.ready_check_timeout_sec);
+    let headers = request::headers(&whole, job.api_key.as_deref(), whole.api)?;
+    let target = control.retry(patience_s, || Server::resolve(&job.options))?;
     let named = |options: &LoadOptions| options.model.clone().or(options.served_model_name.clone());
     let (model, weights) = match named(&job.options).or_else(|| named(&job.options.classes.first()?.options)) {
         Some(model) => (model, None),
         None => {
-            let listed = retry_until_ready(&job.options, control, || ask_for_model(&job, &target, &headers, control))?;
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let ask = || control.stop.run_until_cancelled(target.first_model(&job.options, &headers));
+            let listed = control.retry(patience_s, || runtime.block_on(ask()).context(STOPPED)?)?;
             control.note(format!("Model: {}, the first that the server lists", listed.id.escape_debug()));
             (listed.id, listed.root)
         }
@@ -52,26 +54,25 @@ pub fn prepare(job: &LoadJob, control: &Control) -> Result<Prepared> {
     job.options.change_all(|options| options.model = named(options).or(Some(model.clone())));
 
     let mut senders = Vec::new();
-    for (class, options) in job.options.loads() {
-        let sender = Sender::new(&job, class, &options, &target, &tokenizer, control);
-        senders.push(sender.map_err(|error| in_class(class, error))?);
+    for class in Load::of(&job.options).classes {
+        senders.push(Sender::new(&job, &class, &target, &tokenizer, control).map_err(|error| in_class(&class, error))?);
     }
     limits::raise_file_limit(senders.iter().map(|sender| sender.connections).sum())?;
     if job.options.classes.is_empty() {
-        job.options = senders[0].options.clone();
+        job.options = senders[0].class.options.clone();
     }
     for (class, sender) in job.options.classes.iter_mut().zip(&senders) {
-        class.options = sender.options.clone();
+        class.options = sender.class.options.clone();
     }
 
     let recorder = Recorder {
         tokenizer,
         keeps_text: job.options.save_detailed,
-        listens_for_code_words: senders.iter().any(|sender| sender.options.answer_probes > 0.0),
+        listens_for_code_words: senders.iter().any(|sender| sender.class.options.answer_probes > 0.0),
         control: control.clone(),
     };
-    for ((class, _), sender) in job.options.loads().into_iter().zip(&senders) {
-        sender.await_ready(&recorder).map_err(|error| in_class(class, error))?;
+    for sender in &senders {
+        sender.await_ready(&recorder).map_err(|error| in_class(&sender.class, error))?;
     }
     let mut warmup: Vec<_> = senders.iter().flat_map(Sender::probe_while_idle).collect();
     warmup.extend(senders.iter().flat_map(Sender::warm_up));
@@ -79,14 +80,12 @@ pub fn prepare(job: &LoadJob, control: &Control) -> Result<Prepared> {
     Ok(Prepared { job, senders, recorder, warmup })
 }
 
-fn in_class(class: Option<&str>, error: anyhow::Error) -> anyhow::Error {
-    match class {
+fn in_class(class: &Class, error: anyhow::Error) -> anyhow::Error {
+    match &class.name {
         Some(class) => error.context(format!("class {class}")),
         None => error,
     }
 }
-
-const STOPPED: &str = "stopped before the measurement began";
 
 impl Prepared {
     /// The options with the model and the tokenizer that were chosen.
@@ -116,7 +115,7 @@ impl Prepared {
             tokenizer: Some(recorder.tokenizer.identity().into()),
         };
         let mut writer = Writer::create(records, &header)?;
-        let durations: Option<Vec<_>> = senders.iter().map(|sender| sender.options.duration_s()).collect();
+        let durations: Option<Vec<_>> = senders.iter().map(|sender| sender.class.duration_s()).collect();
         let duration_s = durations.and_then(|all| all.into_iter().reduce(f64::max));
         control.begin(zero_ns, senders.iter().map(|sender| Some(sender.planned?.1)).sum(), duration_s);
 
@@ -168,24 +167,4 @@ fn unsent(client: u32, at_ns: i64) -> Record {
         failure,
         ..Record::default()
     }
-}
-
-/// Tries again until `--ready-check-timeout-sec` has passed, and gives the last error.
-pub fn retry_until_ready<T>(options: &LoadOptions, control: &Control, attempt: impl Fn() -> Result<T>) -> Result<T> {
-    let deadline_ns = clock::now() + clock::from_seconds(options.ready_check_timeout_sec as f64);
-    let pauses = std::iter::from_fn(|| Some(clock::until(deadline_ns).min(READY_PAUSE)).filter(|left| !left.is_zero()));
-    let stop = control.stop.clone();
-    let sleep = move |pause: Duration| _ = engine::wait_until(clock::now() + pause.as_nanos() as i64, &stop);
-    let unless_stopped = || if control.is_stopped() { Err(anyhow!(STOPPED)) } else { attempt() };
-    unless_stopped.retry(pauses).sleep(sleep).when(|_| !control.is_stopped()).call()
-}
-
-fn ask_for_model(
-    job: &LoadJob,
-    target: &Server,
-    headers: &[(String, String)],
-    control: &Control,
-) -> Result<ListedModel> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(control.stop.run_until_cancelled(target.first_model(&job.options, headers))).context(STOPPED)?
 }

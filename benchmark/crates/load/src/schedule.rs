@@ -1,77 +1,73 @@
 //! When requests arrive. This is arithmetic: nothing here reads a clock.
 
-use brixbench_model::{LoadOptions, RampUp, RatePoint};
+use brixbench_model::{Amount, Arrivals, Class, RampUp, RatePoint};
 use rand_distr::{Distribution, Gamma};
 
 use crate::seed::{self, Purpose};
 
-/// Arrival times in seconds from the start: `count` of them, or as many as fall within `--duration`.
+/// Gives arrival times in seconds from the start: `count` of them, or as many as fall within `--duration`.
 ///
 /// Without a rate they are all zero, and under `--duration` they then never end.
-pub fn arrivals(options: &LoadOptions, count: u64) -> impl Iterator<Item = f64> + '_ {
+pub fn arrivals(class: &Class, count: u64) -> impl Iterator<Item = f64> + '_ {
     // As in vLLM, a counted run at a steady rate lasts exactly count / rate, whatever the seed.
-    let rate = options.request_rate.0;
-    let scale = match options.duration_s() {
-        None if rate.is_finite() => {
-            drawn(options, count).last().filter(|last| *last > 0.0).map_or(1.0, |last| count as f64 / rate / last)
+    let scale = match (&class.arrivals, class.amount) {
+        (Arrivals::Steady(rate), Amount::Count(_)) => {
+            drawn(class, count).last().filter(|last| *last > 0.0).map_or(1.0, |last| count as f64 / rate / last)
         }
         _ => 1.0,
     };
-    drawn(options, count).map(move |time| time * scale)
+    drawn(class, count).map(move |time| time * scale)
 }
 
-fn drawn(options: &LoadOptions, count: u64) -> impl Iterator<Item = f64> + '_ {
-    let mut rng = seed::rng(Purpose::Arrivals, &[options.seed]);
-    let shape = options.burstiness.0;
+fn drawn(class: &Class, count: u64) -> impl Iterator<Item = f64> + '_ {
+    let mut rng = seed::rng(Purpose::Arrivals, &[class.options.seed]);
+    let shape = class.options.burstiness.0;
     let gaps = shape.is_finite().then(|| Gamma::new(shape, 1.0 / shape).ok()).flatten();
     // Time as it would be at one request a second.
     let mut unit_time = 0.0;
     let mut time = 0.0;
-    let curve = Curve::new(&options.rate_schedule);
+    let curve = if let Arrivals::Curve(points) = &class.arrivals { Curve::new(points) } else { None };
     (0..).map_while(move |index: u64| {
         let gap = gaps.map_or(1.0, |gaps| gaps.sample(&mut rng));
-        match options.duration_s() {
-            Some(duration) => {
+        match class.amount {
+            Amount::Seconds(duration) => {
                 unit_time += gap;
-                let time = curve
-                    .as_ref()
-                    .map_or_else(|| time_of_arrival(options, unit_time, duration), |curve| curve.time_of(unit_time));
+                let time = curve.as_ref().map_or_else(
+                    || time_of_arrival(&class.arrivals, unit_time, duration),
+                    |curve| curve.time_of(unit_time),
+                );
                 Some(time).filter(|time| *time <= duration)
             }
-            None => {
-                time += gap / rate_at(options, index as f64 / count.saturating_sub(1).max(1) as f64);
+            Amount::Count(_) => {
+                time += gap / rate_at(&class.arrivals, index as f64 / count.saturating_sub(1).max(1) as f64);
                 (index < count).then_some(time)
             }
         }
     })
 }
 
-fn ramp(options: &LoadOptions) -> Option<(RampUp, f64, f64)> {
-    Some((options.ramp_up_strategy?, options.ramp_up_start_rps?, options.ramp_up_end_rps?))
-}
-
-/// The rate once `share` of the requests have been sent.
-fn rate_at(options: &LoadOptions, share: f64) -> f64 {
-    match ramp(options) {
-        Some((RampUp::Linear, start, end)) => start + (end - start) * share,
-        Some((RampUp::Exponential, start, end)) => start * (end / start).powf(share),
-        None => options.request_rate.0,
+/// Gives the rate once `share` of the requests have been sent.
+fn rate_at(arrivals: &Arrivals, share: f64) -> f64 {
+    match *arrivals {
+        Arrivals::Ramp { strategy: RampUp::Linear, start, end } => start + (end - start) * share,
+        Arrivals::Ramp { strategy: RampUp::Exponential, start, end } => start * (end / start).powf(share),
+        _ => arrivals.peak_rate(),
     }
 }
 
-/// When the integral of a rate that ramps over `duration` reaches `requests`.
-fn time_of_arrival(options: &LoadOptions, requests: f64, duration: f64) -> f64 {
-    match ramp(options) {
-        Some((RampUp::Exponential, start, end)) if end > start => {
+/// Gives the time at which the integral of a rate that ramps over `duration` reaches `requests`.
+fn time_of_arrival(arrivals: &Arrivals, requests: f64, duration: f64) -> f64 {
+    match *arrivals {
+        Arrivals::Ramp { strategy: RampUp::Exponential, start, end } if end > start => {
             let growth = (end / start).ln() / duration;
             (growth * requests / start).ln_1p() / growth
         }
-        Some((_, start, end)) => time_on_slope(requests, start, (end - start) / duration),
-        None => requests / options.request_rate.0,
+        Arrivals::Ramp { start, end, .. } => time_on_slope(requests, start, (end - start) / duration),
+        _ => requests / arrivals.peak_rate(),
     }
 }
 
-/// When a rate that begins at `start` and changes by `slope` each second has added up to `requests`.
+/// Gives the time at which a rate that begins at `start` and changes by `slope` each second has added up to `requests`.
 fn time_on_slope(requests: f64, start: f64, slope: f64) -> f64 {
     // Rounding may take the root's argument under zero where the rate falls to nothing.
     2.0 * requests / (start + (start * start + 2.0 * slope * requests).max(0.0).sqrt())

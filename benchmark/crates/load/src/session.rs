@@ -5,8 +5,9 @@ use std::sync::Arc;
 use brixbench_api::Api;
 use serde_json::value::RawValue;
 
+use crate::blocks::BlockPrompt;
+use crate::prose::SALTED_WORDS;
 use crate::seed::{self, Purpose};
-use crate::workload::BlockPrompt;
 
 pub struct Session {
     /// What its file calls it.
@@ -30,7 +31,7 @@ pub struct Chain {
 #[derive(Clone)]
 pub struct Turn {
     pub prompt: Prompt,
-    /// Of a [`Prompt::Said`], without the history. 0 where they are not known.
+    /// Of a [`Prompt::Message`], without the history. 0 where they are not known.
     pub tokens: u32,
     pub max_tokens: Option<u32>,
     pub reuse: Option<Reuse>,
@@ -44,14 +45,14 @@ pub struct Turn {
 #[derive(Clone)]
 pub enum Prompt {
     /// The user's next message, which follows the chain's earlier ones and the server's replies to them.
-    Said(Said),
+    Message(Message),
     Recorded(Recorded),
     /// A whole history that a trace describes. The server's replies have no part in it.
     Blocks(BlockPrompt),
 }
 
 #[derive(Clone)]
-pub struct Said {
+pub struct Message {
     /// What stands before the first turn.
     pub system: Option<String>,
     pub text: String,
@@ -96,6 +97,24 @@ pub enum Shared {
 pub fn prompt_key(id: u64, chain: usize, turn: usize) -> u64 {
     // Short enough for the readers of JSON that hold every number as a float.
     seed::number(Purpose::Prompt, &[id, chain as u64, turn as u64]) >> 11
+}
+
+/// Puts the tag, if there is one, before each prompt that opens a history.
+pub fn tagged(mut turns: Vec<Turn>, tag: Option<String>) -> Vec<Turn> {
+    let Some(tag) = tag else { return turns };
+    let mut opens_history = true;
+    for turn in &mut turns {
+        match &mut turn.prompt {
+            Prompt::Message(Message { system, text }) if std::mem::take(&mut opens_history) => {
+                let opening = system.as_mut().unwrap_or(text);
+                *opening = format!("{tag} {opening}");
+                turn.tokens += SALTED_WORDS;
+            }
+            Prompt::Recorded(recorded) => recorded.tag = Some(tag.clone()),
+            Prompt::Message(_) | Prompt::Blocks(_) => {}
+        }
+    }
+    turns
 }
 
 /// A turn goes once all of these have passed.
@@ -145,6 +164,6 @@ impl Turn {
     }
 
     pub fn said(system: Option<String>, text: String, tokens: u32, max_tokens: u32) -> Self {
-        Self::new(Prompt::Said(Said { system, text }), tokens, Some(max_tokens))
+        Self::new(Prompt::Message(Message { system, text }), tokens, Some(max_tokens))
     }
 }

@@ -6,24 +6,19 @@ mod words;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use brixbench_store::files::{self, MIB};
+use brixbench_api::Api;
+use brixbench_store::files;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+pub use self::hub::Absent;
+use self::hub::{FILE, MAX_BYTES};
 pub(crate) use self::words::Words;
 use crate::Control;
 use crate::response::Texts;
-use crate::session::Recorded;
 
 /// The name of the tokenizer that makes one token of each word.
 pub const BUILTIN: &str = "builtin";
-const FILE: &str = "tokenizer.json";
-const MAX_BYTES: u64 = 256 * MIB;
-
-/// There is no such tokenizer to be had, and another try would find none either.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Absent(String);
 
 /// The `tokenizer.json` of a file, a folder or a Hugging Face name, which is downloaded unless it is cached.
 ///
@@ -132,10 +127,10 @@ impl Tokenizer {
     }
 
     /// The length of a recorded prompt that the server did not count. Its chat template is not in it.
-    pub fn estimate_prompt(&self, recorded: &Recorded) -> u32 {
-        let body: Value = serde_json::from_str(recorded.body.get()).unwrap_or_default();
+    pub fn estimate_prompt(&self, api: Api, body: &str) -> u32 {
+        let body: Value = serde_json::from_str(body).unwrap_or_default();
         let mut text = body.get("tools").map(Value::to_string).unwrap_or_default();
-        for key in recorded.api.prompt_keys() {
+        for key in api.prompt_keys() {
             brixbench_api::prompt::visit_texts(&body[key], &mut |part| text.extend(["\n", part]));
         }
         let ids = body["prompt"].as_array().into_iter().flatten().filter(|id| id.is_number()).count();

@@ -27,32 +27,13 @@ impl LoadJob {
     }
 }
 
-/// A line for the user. It travels as the text that is shown, which released images of the client also send.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(from = "String", into = "String")]
+/// A line for the user.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, derive_more::Display)]
+#[serde(tag = "kind", content = "text", rename_all = "camelCase")]
 pub enum Note {
     Plain(String),
+    #[display("warning: {_0}")]
     Warning(String),
-}
-
-const WARNING: &str = "warning: ";
-
-impl From<String> for Note {
-    fn from(text: String) -> Self {
-        match text.strip_prefix(WARNING) {
-            Some(warning) => Self::Warning(warning.into()),
-            None => Self::Plain(text),
-        }
-    }
-}
-
-impl From<Note> for String {
-    fn from(note: Note) -> Self {
-        match note {
-            Note::Plain(text) => text,
-            Note::Warning(text) => format!("{WARNING}{text}"),
-        }
-    }
 }
 
 /// Counts of the measured phase so far.
@@ -65,38 +46,29 @@ pub struct Progress {
     pub failed: u64,
     pub in_flight: u64,
     pub elapsed_s: f64,
-    pub mean_ttft_ms: Option<f64>,
-    /// The first release's client sends none of these three.
-    #[serde(default)]
     pub output_tokens: u64,
     pub p99_ttft_ms: Option<f64>,
-    /// Of a run that is bounded by time.
+    /// Only a run that is bounded by time has one.
     pub duration_s: Option<f64>,
 }
 
 impl Progress {
-    /// Of several clients that share a schedule. Its p99 is the highest of theirs.
+    /// Adds up several clients that share a schedule. The p99 is the highest of theirs.
     pub fn sum(parts: impl IntoIterator<Item = Self>) -> Self {
-        let add = |a: Self, b: Self| {
-            let weighted =
-                [a, b].into_iter().filter_map(|part| Some((part.mean_ttft_ms?, part.finished.max(1) as f64)));
-            let (sum, weight) = weighted.fold((0.0, 0.0), |(sum, total), (mean, n)| (sum + mean * n, total + n));
-            Self {
-                planned: a.planned.zip(b.planned).map(|(a, b)| a + b),
-                finished: a.finished + b.finished,
-                failed: a.failed + b.failed,
-                in_flight: a.in_flight + b.in_flight,
-                elapsed_s: a.elapsed_s.max(b.elapsed_s),
-                mean_ttft_ms: (weight > 0.0).then(|| sum / weight),
-                output_tokens: a.output_tokens + b.output_tokens,
-                p99_ttft_ms: a.p99_ttft_ms.into_iter().chain(b.p99_ttft_ms).reduce(f64::max),
-                duration_s: a.duration_s.or(b.duration_s),
-            }
+        let add = |a: Self, b: Self| Self {
+            planned: a.planned.zip(b.planned).map(|(a, b)| a + b),
+            finished: a.finished + b.finished,
+            failed: a.failed + b.failed,
+            in_flight: a.in_flight + b.in_flight,
+            elapsed_s: a.elapsed_s.max(b.elapsed_s),
+            output_tokens: a.output_tokens + b.output_tokens,
+            p99_ttft_ms: a.p99_ttft_ms.into_iter().chain(b.p99_ttft_ms).reduce(f64::max),
+            duration_s: a.duration_s.or(b.duration_s),
         };
         parts.into_iter().reduce(add).unwrap_or_default()
     }
 
-    /// By the clock, or else at the pace so far.
+    /// Estimates by the clock, or else at the pace so far.
     fn seconds_left(&self) -> Option<f64> {
         let at_this_pace = || {
             let left = self.planned?.checked_sub(self.finished).filter(|_| self.finished > 0)?;
@@ -113,10 +85,8 @@ impl std::fmt::Display for Progress {
         if self.output_tokens > 0 {
             write!(f, ", {:.0} tok/s", rate(self.output_tokens))?;
         }
-        match (self.p99_ttft_ms, self.mean_ttft_ms) {
-            (Some(p99), _) => write!(f, ", p99 TTFT {p99:.0} ms")?,
-            (None, Some(mean)) => write!(f, ", mean TTFT {mean:.0} ms")?,
-            (None, None) => {}
+        if let Some(p99) = self.p99_ttft_ms {
+            write!(f, ", p99 TTFT {p99:.0} ms")?;
         }
         write!(f, ", {} in flight, {} failed", self.in_flight, self.failed)?;
         match self.seconds_left() {

@@ -1,11 +1,10 @@
 //! One entry of `Tests`, to the cases that it stands for.
 
-use brixbench_model::LoadOptions;
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::Result;
-use brixbench_model::SweepPoint;
+use brixbench_model::{Arrivals, Class, SweepPoint};
 use serde_json::json;
 
 use crate::format::CaseKeys;
@@ -130,11 +129,11 @@ fn contradictions(serving: &Serving, workload: &Workload) -> Vec<String> {
                 .into(),
         );
     }
-    let at_once_of = |(_, options): &(_, LoadOptions)| {
-        let burst = (!options.is_paced()).then_some(options.num_prompts);
+    let at_once_of = |Class { arrivals, options, .. }: &Class| {
+        let burst = (*arrivals == Arrivals::Unpaced).then_some(options.num_prompts);
         options.max_concurrency.map(u64::from).map(|cap| cap.min(options.num_prompts)).or(burst)
     };
-    let at_once = workload.options.loads().iter().filter_map(at_once_of).reduce(u64::saturating_add);
+    let at_once = workload.load().classes.iter().filter_map(at_once_of).reduce(u64::saturating_add);
     if let Some(at_once) = at_once.filter(|at_once| *at_once > Aibrix::MAX_REQUESTS_AT_ONCE) {
         let most = Aibrix::MAX_REQUESTS_AT_ONCE;
         found.push(format!("up to {at_once} requests may be in flight, and AIBrix's Envoy as released admits {most}"));

@@ -5,41 +5,25 @@ mod defaults;
 mod flags;
 mod load;
 mod releases;
+mod shape;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use brixbench_model::LoadOptions;
-use brixbench_store::{files, redact, rows};
-use schemars::JsonSchema;
-use serde::Deserialize;
+use brixbench_model::{Load, LoadOptions, ROUTING_HEADER};
+use brixbench_store::{files, redact};
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
+pub use self::flags::ClientKind;
 pub(crate) use self::flags::{flag_name, known_flags};
 pub use self::load::{Flag, LoadFlags};
+pub use self::shape::hash_of_shape;
 use crate::format::WorkloadFile;
 use crate::settings;
 use crate::yaml::{self, Spot};
 
 const MAX_CLIENTS: u32 = 64;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum ClientKind {
-    VllmBench,
-    Native,
-}
-
-impl ClientKind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::VllmBench => "vllm-bench",
-            Self::Native => "native",
-        }
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Workload {
@@ -77,10 +61,15 @@ impl Workload {
         self.options.served_model_name.as_deref().or(self.options.model.as_deref())
     }
 
+    pub fn load(&self) -> Load {
+        Load::of(&self.options)
+    }
+
+    /// Gives the strategy that requests name, or a list of them where the classes differ.
     pub fn routing_strategy(&self) -> Option<String> {
-        let headers = self.options.header.iter().filter_map(|header| header.split_once('='));
-        let mut named = headers.filter(|(name, _)| name.trim().eq_ignore_ascii_case("routing-strategy"));
-        self.options.routing_strategy.clone().or_else(|| named.next().map(|(_, value)| value.trim().into()))
+        let classes = self.load().classes;
+        let sent: BTreeSet<_> = classes.iter().filter_map(|class| class.options.header_value(ROUTING_HEADER)).collect();
+        sent.into_iter().reduce(|list, next| format!("{list}, {next}"))
     }
 
     pub fn class_names(&self) -> Vec<&str> {
@@ -93,47 +82,19 @@ impl Workload {
         Ok(workload)
     }
 
-    /// What decides the load on the server when it is sent with `options`.
+    /// Checks a load that `vllm bench serve` is to send.
+    pub fn check_for_vllm(&self) -> Result<()> {
+        releases::check(&self.path, self.pod.image.as_deref().unwrap_or_default(), self.options.written())
+    }
+
+    /// Gives what decides the load on the server when it is sent with `options`.
     pub fn shape(&self, options: &LoadOptions) -> BTreeMap<String, Value> {
-        let mut shape = BTreeMap::new();
-        for (class, load) in options.loads() {
-            let prefix = class.map(|name| format!("classes.{name}.")).unwrap_or_default();
-            let mut flags = load.load_shape();
-            // Two files of one name may hold other prompts.
-            if let Some(hash) = load.dataset_path.as_deref().and_then(|path| hash_of_dataset(path).ok()) {
-                let name = flags.get("dataset-path").and_then(Value::as_str).unwrap_or_default();
-                flags.insert("dataset-path".into(), format!("{name} (SHA-256 {hash})").into());
-            }
-            // Where classes differ in it, it decides what each meets.
-            if class.is_some() && load.model != options.model {
-                flags.insert("model".into(), load.model.into());
-            }
-            shape.extend(flags.into_iter().map(|(flag, value)| (format!("{prefix}{flag}"), value)));
-        }
-        // The first release had no reading of these, and its hashes must hold.
-        let is_as_written = |flag: &&Flag| {
-            let is_vllms_responses = self.kind == ClientKind::VllmBench && flag.values == ["openai-responses"];
-            !flag.native || is_vllms_responses || ["tokenizer-mode", "chat-template-kwargs"].contains(&&*flag.name)
-        };
-        let vllm_only = self.options.written().iter().filter(is_as_written);
-        shape.extend(vllm_only.map(|flag| (flag.name.clone(), flag.values.clone().into())));
+        let mut shape = shape::of(self.kind, self.options.written(), options);
         if !self.extra_args.is_empty() {
             shape.insert("extra-args".into(), self.extra_args.clone().into());
         }
         redact::copy(&shape)
     }
-}
-
-fn hash_of_dataset(path: &Path) -> Result<String> {
-    let mut hash = Sha256::new();
-    for file in rows::files_of(path)? {
-        std::io::copy(&mut std::fs::File::open(file)?, &mut hash)?;
-    }
-    Ok(hex::encode(&hash.finalize()[..8]))
-}
-
-pub fn hash_of_shape(shape: &BTreeMap<String, Value>) -> String {
-    hex::encode(&Sha256::digest(Value::from_iter(shape.clone()).to_string())[..8])
 }
 
 /// `overrides` are a case's own load options; later ones win.
@@ -164,6 +125,11 @@ pub(crate) fn read(path: &Path, overrides: &[(&str, Spot)], is_search: bool) -> 
             return Err(root.key("extraArgs").error("this needs `kind: vllm-bench`"));
         }
         _ => {}
+    }
+    // In `vllm bench serve`, the last `--header` replaces all earlier ones.
+    let sets_header = |word: &String| matches!(word.split('=').next(), Some("--header" | "--routing-strategy"));
+    if keys.extra_args.iter().any(sets_header) && !options.headers().is_empty() {
+        return Err(root.key("extraArgs").error("this would replace the load's headers; set them all in `vllmArgs`"));
     }
     let result_filename =
         keys.artifacts.and_then(|keys| keys.result_filename).filter(|name| name != files::BENCH_RESULTS);

@@ -6,7 +6,7 @@ mod assignments;
 mod known;
 mod names;
 
-use brixbench_model::{LoadClass, LoadOptions};
+use brixbench_model::{LoadOptions, OPTIONS, Property};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -87,24 +87,17 @@ pub fn named(name: &str, value: &str) -> String {
     if names_secret(name) { REDACTED.into() } else { text(value) }
 }
 
-/// A copy that is safe to store.
+/// Gives a copy that is safe to store.
 pub fn options(options: &LoadOptions) -> LoadOptions {
-    LoadOptions {
-        base_url: copy(&options.base_url),
-        endpoint: copy(&options.endpoint),
-        header: copy(&options.header),
-        extra_body: copy(&options.extra_body),
-        chat_template_kwargs: copy(&options.chat_template_kwargs),
-        metadata: copy(&options.metadata),
-        label: copy(&options.label),
-        request_id_prefix: copy(&options.request_id_prefix),
-        classes: options
-            .classes
-            .iter()
-            .map(|class| LoadClass { name: class.name.clone(), options: self::options(&class.options) })
-            .collect(),
-        ..options.clone()
-    }
+    let mut safe = options.clone();
+    safe.change_all(|options| {
+        let mut values = serde_json::to_value(&*options).unwrap_or_default();
+        for option in OPTIONS.iter().filter(|option| option.properties.contains(&Property::Secret)) {
+            json(&mut values[&option.flag]);
+        }
+        *options = serde_json::from_value(values).unwrap_or_default();
+    });
+    safe
 }
 
 /// Text, a number or a list of texts. Anything else under a secret's name describes one, as a volume's `secret` does.

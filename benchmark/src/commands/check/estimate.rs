@@ -1,9 +1,9 @@
 //! The least that a scenario costs: how often it starts engines, and how long it sends.
 
-use brixbench_model::LoadOptions;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use brixbench_model::Class;
 use brixbench_scenario::{Case, Scenario, Step};
 
 pub fn of(scenario: &Scenario) -> String {
@@ -48,11 +48,9 @@ fn least_runs(scenario: &Scenario) -> Vec<&Case> {
 }
 
 fn sending_s(case: &Case) -> Option<f64> {
-    let of_load = |(_, options): &(_, LoadOptions)| {
-        let ramp = options.ramp_up_start_rps.zip(options.ramp_up_end_rps).map(|(start, end)| start.max(end));
-        let rate = case.capacity.and_then(|search| search.min_rate()).or(ramp).unwrap_or(options.request_rate.0);
-        let is_paced = rate.is_finite() && !options.follows_trace_times();
-        options.duration_s().or(is_paced.then(|| options.num_prompts as f64 / rate))
+    let of_class = |class: &Class| {
+        let rate = case.capacity.and_then(|search| search.min_rate()).unwrap_or(class.arrivals.peak_rate());
+        class.duration_s().or(rate.is_finite().then(|| class.options.num_prompts as f64 / rate))
     };
-    case.workload.options.loads().iter().filter_map(of_load).reduce(f64::max)
+    case.workload.load().classes.iter().filter_map(of_class).reduce(f64::max)
 }

@@ -1,6 +1,6 @@
 //! What the flags put on the wire, and which flags are refused.
 
-use brixbench_model::{LoadOptions, OWN_FLAGS, VLLM_ONLY_FLAGS};
+use brixbench_model::{Class, LoadOptions, OPTIONS, Property, VLLM_ONLY_FLAGS};
 use clap::CommandFactory;
 use rstest::rstest;
 use serde_json::{Value, json};
@@ -95,6 +95,14 @@ fn each_turn_sends_the_history_after_its_think_time() {
 #[case("--request-rate 0.001 --num-prompts 1000", "into over 500000 slices")]
 #[case("--header novalue", "entry 1 is not KEY=VALUE")]
 #[case("--header Content-Length=1", "set by the client")]
+#[case(
+    "--routing-strategy a --header Routing-Strategy=b",
+    "--routing-strategy: `header` gives `routing-strategy` another"
+)]
+#[case("--connection-per-request --header connection=keep-alive", "--connection-per-request: `header` gives")]
+#[case("--request-id-prefix p --header X-Request-Id=1", "--request-id-prefix: `header` sets the whole")]
+#[case("--routing-strategy a --session-header routing-strategy", "names a header that is already sent")]
+#[case("--time-scale 2", "--time-scale: needs --dataset-name requests or agent_trace")]
 #[case("--dataset-name sharegpt", "--dataset-path")]
 #[case("--dataset-path x.json", "needs --dataset-name")]
 #[case("--duration 5", "needs --request-rate or --max-concurrency")]
@@ -108,20 +116,24 @@ fn contradictions_name_their_flag(#[case] flags: &str, #[case] message: &str) {
 }
 
 #[rstest]
-#[case("--port 1 --routing-strategy pd --save-result --model other", true)]
-#[case("--input-len 1024 --ignore-eos --backend vllm --custom-output-len 3 --burstiness 2", true)]
-#[case("--seed 1", false)]
-#[case("--input-len 1023", false)]
-#[case("--max-concurrency 4", false)]
-fn the_shape_holds_only_what_changes_the_load(#[case] flags: &str, #[case] is_same: bool) {
-    assert_eq!(options(flags).load_shape() == options("").load_shape(), is_same);
+#[case("--routing-strategy pd --header Routing-Strategy=pd", "Routing-Strategy=pd")]
+#[case("--header a=1 b=2 A=3", "b=2 A=3")]
+#[case("--connection-per-request --routing-strategy pd", "routing-strategy=pd Connection=close")]
+fn each_header_is_sent_once(#[case] flags: &str, #[case] expected: &str) {
+    let options = options(flags);
+    options.validate().unwrap();
+    let class = Class::of(&options);
+    let headers = class.request_headers(class.api, None).unwrap();
+    assert_eq!(headers.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" "), expected);
 }
 
 #[test]
 fn the_lists_of_flags_match_the_options() {
     let command = LoadOptions::command();
     let is_ours = |flag: &&str| command.get_arguments().any(|arg| arg.get_long() == Some(flag));
-    assert!(OWN_FLAGS.iter().all(is_ours));
+    for property in OPTIONS.iter().flat_map(|option| option.properties) {
+        assert!(!matches!(property, Property::Replaces(flags) if !flags.iter().all(is_ours)), "{property:?}");
+    }
     assert!(!VLLM_ONLY_FLAGS.iter().any(is_ours));
 }
 

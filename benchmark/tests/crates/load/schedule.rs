@@ -1,10 +1,11 @@
 use brixbench_load::schedule::arrivals;
+use brixbench_model::Class;
 use rstest::rstest;
 
 use crate::load::support::options;
 
 fn times(flags: &str, count: u64) -> Vec<f64> {
-    arrivals(&options(flags), count).collect()
+    arrivals(&Class::of(&options(flags)), count).collect()
 }
 
 const RAMP: &str = "--burstiness inf --ramp-up-start-rps 1 --ramp-up-end-rps 4 --ramp-up-strategy";

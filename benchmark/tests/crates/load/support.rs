@@ -49,7 +49,7 @@ pub fn read(path: &Path, control: &Control) -> Run {
         header,
         measured,
         warmup,
-        notes: control.take_notes().into_iter().map(String::from).collect::<Vec<_>>().join("\n"),
+        notes: control.take_notes().iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"),
     }
 }
 

@@ -1,21 +1,18 @@
-use brixbench_model::LoadOptions;
-use brixbench_model::agent::{Status, options_of};
-use clap::Parser;
+use brixbench_model::{Note, agent};
 use rstest::rstest;
 use serde_json::json;
 
+#[test]
+fn the_version_is_the_release_and_a_digest_of_the_interface() {
+    let version = agent::version();
+    let (release, digest) = version.split_once('+').unwrap();
+    assert_eq!((release, digest.len()), (env!("CARGO_PKG_VERSION"), 8));
+}
+
 #[rstest]
-#[case("--request-rate 8 --multi-turn", None)]
-#[case("--rate-schedule 0:1,9:2", Some("rate-schedule"))]
-#[case("--connection-per-request", Some("connection-per-request"))]
-fn a_client_of_the_first_release_is_not_given_what_it_would_ignore(#[case] flags: &str, #[case] lacked: Option<&str>) {
-    let first_release = json!({
-        "version": "0.1.0", "now": "2026-01-01T00:00:00Z", "state": "Idle", "notes": [], "records_bytes": 0,
-        "progress": {"finished": 0, "failed": 0, "inFlight": 0, "elapsedS": 0.0},
-    });
-    let mut status: Status = serde_json::from_value(first_release).unwrap();
-    let options = LoadOptions::parse_from(["load"].into_iter().chain(flags.split(' ')));
-    assert_eq!(status.lacks(&options).as_deref(), lacked);
-    status.options = options_of(&LoadOptions::default()).into_keys().collect();
-    assert_eq!(status.lacks(&options), None);
+#[case(Note::Plain("warning: a model's name".into()), "plain", "warning: a model's name")]
+#[case(Note::Warning("late".into()), "warning", "warning: late")]
+fn a_note_keeps_its_kind_whatever_its_text(#[case] note: Note, #[case] kind: &str, #[case] shown: &str) {
+    assert_eq!((&json!(note)["kind"], note.to_string()), (&json!(kind), shown.into()));
+    assert_eq!(serde_json::from_value::<Note>(json!(note)).unwrap(), note);
 }

@@ -1,4 +1,4 @@
-use brixbench_model::{Note, Phase, RunKey, RunKind, Target};
+use brixbench_model::{Phase, RunKey, RunKind, Target};
 use rstest::rstest;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -25,8 +25,6 @@ fn cluster(place: &str, version: &str) -> Target {
 #[case(Target::Simulated, "SIMULATED")]
 #[case(Target::OwnServers, "the servers that the cases name")]
 #[case(cluster("context a (b) at https://k", "v1.34.1"), "context a (b) at https://k (Kubernetes v1.34.1)")]
-#[case(Note::Plain("Model: m".into()), "Model: m")]
-#[case(Note::Warning("late".into()), "warning: late")]
 fn a_value_is_stored_as_the_first_release_spelt_it<T>(#[case] value: T, #[case] stored: &str)
 where
     T: Serialize + DeserializeOwned + PartialEq + std::fmt::Debug,

@@ -4,6 +4,7 @@ mod own_objects;
 mod plans;
 mod processes;
 mod settings;
+mod shape;
 mod topology;
 mod traffic;
 mod vllm_client;

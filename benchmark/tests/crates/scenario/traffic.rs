@@ -1,6 +1,6 @@
 //! Classes, curves and the newer datasets in a workload.
 
-use brixbench_model::LoadOptions;
+use brixbench_model::{Amount, Arrivals, Class};
 use brixbench_scenario::Scenario;
 use rstest::rstest;
 
@@ -19,18 +19,28 @@ fn native(args: &str, case_keys: &str) -> Result<Scenario, String> {
     read(&[("vllm-bench", "native"), ("vllmArgs:", args), ("    benchmark: load.yaml\n", &case)])
 }
 
-fn loads(scenario: &Scenario, case: usize) -> Vec<(Option<&str>, LoadOptions)> {
-    scenario.cases[case].workload.options.loads()
+fn loads(scenario: &Scenario, case: usize) -> Vec<Class> {
+    scenario.cases[case].workload.load().classes
 }
 
 #[test]
 fn a_class_lays_its_flags_over_the_workloads() {
     let scenario = native(CLASSES, "").unwrap();
-    let [(Some("Chat"), chat), (Some("batch"), batch)] = &loads(&scenario, 0)[..] else { panic!() };
-    assert_eq!((chat.request_rate.0, chat.max_concurrency, chat.goodput.len(), chat.num_warmups), (2.0, Some(4), 2, 2));
-    assert_eq!(chat.header, ["team=a", "tier=gold"]);
-    assert_eq!((batch.peak_rate(), batch.duration_s(), batch.max_concurrency), (4.0, Some(60.0), Some(32)));
-    assert!(batch.goodput.is_empty());
+    let [chat, batch] = &loads(&scenario, 0)[..] else { panic!() };
+    assert_eq!((chat.name.as_deref(), &chat.arrivals), (Some("Chat"), &Arrivals::Steady(2.0)));
+    assert_eq!((chat.options.max_concurrency, chat.options.goodput.len(), chat.options.num_warmups), (Some(4), 2, 2));
+    assert_eq!(chat.options.header, ["team=a", "tier=gold"]);
+    assert_eq!((batch.arrivals.peak_rate(), batch.amount), (4.0, Amount::Seconds(60.0)));
+    assert_eq!((batch.options.max_concurrency, batch.options.goodput.len()), (Some(32), 0));
+}
+
+#[rstest]
+#[case("vllmArgs:\n  header: [routing-strategy=a, Routing-Strategy=b]", "", "b")]
+#[case("vllmArgs:\n  header: [routing-strategy=a]", "    matrix: {routing: [a]}", "a")]
+#[case("classes: {x: {routing: a}}\nvllmArgs:\n  routing: b", "", "a")]
+#[case("classes: {x: {routing: a}, y: {rate: 1}}\nvllmArgs:\n  routing: b", "", "a, b")]
+fn the_recorded_routing_is_what_is_sent(#[case] args: &str, #[case] case_keys: &str, #[case] routing: &str) {
+    assert_eq!(native(args, case_keys).unwrap().cases[0].workload.routing_strategy().as_deref(), Some(routing));
 }
 
 #[test]
@@ -39,7 +49,7 @@ fn a_matrix_varies_one_class_or_switches_it_off() {
     let names: Vec<_> = scenario.cases.iter().map(|case| &case.name).collect();
     assert_eq!(names, ["one-request-rate-7-batch-true", "one-request-rate-7-batch-false"]);
     assert_eq!((loads(&scenario, 0).len(), loads(&scenario, 1).len()), (2, 1));
-    assert_eq!(loads(&scenario, 1)[0].1.request_rate.0, 7.0);
+    assert_eq!(loads(&scenario, 1)[0].arrivals, Arrivals::Steady(7.0));
 }
 
 #[test]
@@ -62,6 +72,21 @@ fn a_comparison_gates_each_class_that_its_arms_share() {
 #[case(CLASSES, "    capacity: {minRate: 1, maxRate: 2}", "each class has its own")]
 #[case("vllmArgs:\n  rate-schedule: 9s:1,5s:2", "", "load.yaml:5: vllmArgs.rate-schedule: its times must not go back")]
 #[case("vllmArgs:\n  agent-turns: 3", "", "load.yaml:5: vllmArgs.agent-turns: needs --dataset-name agent_trace")]
+#[case(
+    "vllmArgs:\n  header: [routing-strategy=x]",
+    "    matrix: {routing: [x, y]}",
+    "demo.yaml:11: Tests[0].matrix.routing[1]: `header` gives `routing-strategy` another value"
+)]
+#[case(
+    "classes: {a: {routing: y}}\nvllmArgs:\n  header: [routing-strategy=x]",
+    "",
+    "load.yaml:4: classes.a.routing: `header` gives `routing-strategy` another value"
+)]
+#[case(
+    "classes: {a: {routing: y, header: [k=v]}}\nvllmArgs:\n  header: [routing-strategy=x]",
+    "",
+    "load.yaml:4: classes.a: `a`: --routing-strategy: `header` gives"
+)]
 fn a_mistake_is_named(#[case] args: &str, #[case] case_keys: &str, #[case] message: &str) {
     let error = native(args, case_keys).unwrap_err();
     assert!(error.contains(message), "{error}");
@@ -83,5 +108,5 @@ fn what_vllms_client_lacks_needs_the_native_one(#[case] args: &str) {
 fn the_backend_and_the_endpoint_imply_each_other(#[case] flag: &str, #[case] path: &str) {
     let scenario = native(&format!("vllmArgs:\n  {flag}"), "").unwrap();
     let options = &scenario.cases[0].workload.options;
-    assert_eq!((&*options.endpoint, options.api().path()), (path, path));
+    assert_eq!((&*options.endpoint, options.backend.api().path()), (path, path));
 }

@@ -26,9 +26,16 @@ fn what_only_vllm_can_send_is_passed_on(#[case] options: &str, #[case] words: &s
 #[rstest]
 #[case("dataset-name: custom; dataset-path: /x", "--skip-chat-template")]
 #[case("connection-per-request: true; routing: pd", "--header routing-strategy=pd Connection=close")]
+#[case("header: [Routing-Strategy=a, k=v, routing-strategy=b]", "--header k=v routing-strategy=b --base-url")]
 fn what_the_harness_knows_is_put_in_vllms_words(#[case] options: &str, #[case] words: &str) {
     let line = line(&workload("client", options));
     assert!(line.contains(words) && !line.contains("--connection"), "{line}");
+}
+
+#[test]
+fn extra_arguments_cannot_replace_the_headers() {
+    let error = read(&[("vllmArgs:", "extraArgs: [--header, a=b]\nvllmArgs:\n  routing: pd")]).unwrap_err();
+    assert!(error.contains("load.yaml:4: extraArgs: this would replace the load's headers"), "{error}");
 }
 
 fn line(workload: &Workload) -> String {

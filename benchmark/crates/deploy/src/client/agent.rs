@@ -17,6 +17,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tokio::time::{Instant, sleep};
 
+use super::common::SCRATCH;
 use crate::cluster::{Cluster, Meta, Pod};
 use crate::http::{Connection, Request};
 use crate::{Ui, retry};
@@ -59,8 +60,13 @@ impl Agent {
             ui: cluster.ui.clone(),
         };
         let status: Value = serde_json::from_slice(&agent.send(Request::get(agent::STATUS)).await?)?;
-        let (theirs, ours) = (&status["version"], env!("CARGO_PKG_VERSION"));
-        ensure!(theirs == ours, "the client in pod {} is version {theirs}, and this harness is {ours}", agent.name);
+        let (theirs, ours) = (status["version"].as_str().unwrap_or("unknown"), agent::version());
+        let advice = "build its image, or BENCHMARK_CLIENT_BINARY, from the harness's source";
+        ensure!(
+            theirs == ours,
+            "the client in pod {} is version {theirs}, and this harness is {ours}; {advice}",
+            agent.name
+        );
         Ok(agent)
     }
 
@@ -75,7 +81,7 @@ impl Agent {
                 path.is_dir().then(|| format!("/{}", files::slug(format!("{position:07}-{}", name_of(&file)))));
             self.upload_file(&file, &format!("{name}{}", within.unwrap_or_default())).await?;
         }
-        Ok(Path::new(super::SCRATCH).join(agent::FILES.trim_matches('/')).join(name))
+        Ok(Path::new(SCRATCH).join(agent::FILES.trim_matches('/')).join(name))
     }
 
     async fn upload_file(&mut self, path: &Path, name: &str) -> Result<()> {
@@ -91,9 +97,6 @@ impl Agent {
 
     /// Hands over the job and waits out its prompts, ready check and warm-up.
     pub async fn prepare(&mut self, mut job: LoadJob) -> Result<()> {
-        if let Some(option) = self.status().await?.lacks(&job.options) {
-            bail!("the client in pod {} is too old for `{option}`; build its image from this release", self.name);
-        }
         if let Some(path) = job.options.tokenizer.as_deref().map(Path::new).filter(|path| path.is_file()) {
             job.options.tokenizer = Some(self.upload(path, None).await?.to_string_lossy().into());
         }

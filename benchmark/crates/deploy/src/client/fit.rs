@@ -8,7 +8,7 @@ use brixbench_scenario::ClientPod;
 use brixbench_scenario::manifest::Object;
 use serde_json::{Value, json};
 
-use super::SCRATCH;
+use super::common::SCRATCH;
 use crate::{Site, retry};
 
 /// The customary id of `nobody`.

@@ -17,11 +17,13 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::agent::{Agent, LONGEST_PAUSE};
+use super::common::{SCRATCH, literal, pod_name, pods_called, store_evidence, volumes};
 use super::fit::{self, Fit, Size};
-use super::{CLIENT_LABEL, SCRATCH, literal, pod_name, pods_called, program, store_evidence, volumes};
+use super::program;
 use crate::cluster::pod::{self, Trouble};
 use crate::cluster::{Check, Crashes, Job, Leeway, Meta, ObjectRef, Pod, Pods, Refused, Roster, decode, to_json};
 use crate::retry::{growing_pause, tries};
+use crate::site::CLIENT_LABEL;
 use crate::{INTERNAL_COMMAND, Site};
 
 const CONTAINER: &str = "client";

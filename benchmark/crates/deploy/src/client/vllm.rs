@@ -8,19 +8,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use brixbench_api::Api;
-use brixbench_model::{Dataset, OWN_FLAGS, Phase};
+use brixbench_model::{Class, Phase, Prompts, Property, ROUTING_HEADER, properties_of};
 use brixbench_scenario::manifest::Object;
 use brixbench_scenario::{ClientPod, Flag, Workload};
 use brixbench_store::{files, redact};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use super::common::{SCRATCH, literal, pod_name, pods_called, store_evidence, volumes, whole_log};
 use super::fit::{self, Fit, Size};
-use super::{CLIENT_LABEL, SCRATCH, literal, pod_name, pods_called, store_evidence, volumes};
 use crate::Site;
 use crate::cluster::pod::{self, Trouble};
 use crate::cluster::{Check, Crashes, Meta, ObjectRef, Pod, Refused};
 use crate::retry::MAX_OUTAGE;
+use crate::site::CLIENT_LABEL;
 
 const CLIENT: &str = "vllm-bench";
 const HOLDER: &str = "results";
@@ -48,27 +49,26 @@ pub struct Dialect {
 
 /// The arguments after `vllm bench serve`.
 pub fn arguments(workload: &Workload, url: &str, seed: u64, dialect: Dialect) -> Vec<String> {
+    let (options, class) = (&workload.options, Class::of(&workload.options));
+    let is_withheld =
+        |property| matches!(property, &(Property::NativeOnly | Property::Emulated | Property::SetByHarness));
     let passes = |name: &str| match name {
         "endpoint-type" => dialect.endpoint_type,
         "routing-strategy" => !dialect.header,
-        // The harness decides these.
-        "base-url" | "host" | "port" | "num-warmups" | "seed" => false,
-        "append-result" | "result-dir" | "result-filename" | "save-detailed" | "save-result" => false,
-        name => !OWN_FLAGS.contains(&name),
+        "header" => false,
+        name => !properties_of(name).iter().any(is_withheld),
     };
-    let mut flags: Vec<_> = workload.options.written().iter().filter(|flag| passes(&flag.name)).cloned().collect();
-    let options = &workload.options;
-    let routing =
-        options.routing_strategy.as_ref().filter(|_| dialect.header).map(|name| format!("routing-strategy={name}"));
-    for header in routing.into_iter().chain(options.connection_per_request.then(|| "Connection=close".into())) {
-        match flags.iter_mut().find(|flag| flag.name == "header") {
-            Some(flag) => flag.values.push(header),
-            None => flags.push(Flag::new("header", header)),
-        }
+    let mut flags: Vec<_> = options.written().iter().filter(|flag| passes(&flag.name)).cloned().collect();
+    let mut headers = Flag::new("header", "");
+    let is_flag = |name: &str| name == ROUTING_HEADER && !dialect.header && options.routing_strategy.is_some();
+    let sent = options.headers().into_iter().filter(|(name, _)| !is_flag(name));
+    headers.values = sent.map(|(name, value)| format!("{name}={value}")).collect();
+    if !headers.values.is_empty() {
+        flags.push(headers);
     }
     // The client would render the chat template, and the server then a second time.
-    let is_chat = options.has_known_api() && options.api() == Api::Chat;
-    let skips_template = is_chat && options.dataset_name == Dataset::Custom && !options.skip_chat_template;
+    let is_chat = options.has_known_api() && class.api == Api::Chat;
+    let skips_template = is_chat && matches!(class.prompts, Prompts::Custom { .. }) && !options.skip_chat_template;
     flags.extend([Flag::new("base-url", url), Flag::new("seed", seed)]);
     flags
         .iter()
@@ -108,7 +108,7 @@ impl<'a> VllmPod<'a> {
         loop {
             let (pod, failure) = self.run_once(url, seed, dialect).await?;
             let Some(cause) = failure else { return Ok(pod) };
-            let log = super::whole_log(&self.site.cluster, &pod).await.unwrap_or_default();
+            let log = whole_log(&self.site.cluster, &pod).await.unwrap_or_default();
             let refused = log.lines().find(|line| line.contains("unrecognized arguments")).unwrap_or_default();
             let older = Dialect {
                 endpoint_type: dialect.endpoint_type && !refused.contains("--endpoint-type"),
@@ -224,10 +224,11 @@ impl<'a> VllmPod<'a> {
         };
         // The last of two equal flags wins. vLLM refuses more prefixes than prompts.
         let count = options.num_warmups.to_string();
-        let prefixes = options.num_warmups.min(options.prefix_repetition_num_prefixes.into()).to_string();
         let mut fewer = vec!["--num-prompts", &count];
-        if options.dataset_name == Dataset::PrefixRepetition {
-            fewer.extend(["--prefix-repetition-num-prefixes", &prefixes]);
+        let most;
+        if let Prompts::PrefixRepetition { prefixes, .. } = Class::of(options).prompts {
+            most = options.num_warmups.min(prefixes.into()).to_string();
+            fewer.extend(["--prefix-repetition-num-prefixes", &most]);
         }
         let warmup = (options.num_warmups > 0).then(|| client("warmup", seed.wrapping_add(WARMUP_SEED_SHIFT), &fewer));
         let saved = ["--save-result", "--save-detailed", "--result-dir", SCRATCH, "--result-filename", RESULT];

@@ -9,15 +9,15 @@ use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::lane::{Admission, Freed, Shift};
-use super::{Finished, MAKING_NS, exchange};
+use super::exchange;
+use super::state::{Admission, Finished, Freed, LaneRun, MAKING_NS};
 use crate::clock;
-use crate::request::{Exchanged, Place, Request};
+use crate::request::{PastTurn, Place, Request};
 use crate::session::{Chain, Cue, Due, Moment, Prompt, Shared, Turn};
 
 /// What a session's chains share.
 struct Tree {
-    shift: Arc<Shift>,
+    lane_run: Arc<LaneRun>,
     name: Option<String>,
     /// `None` for a lone request.
     requests: Option<u32>,
@@ -34,7 +34,7 @@ struct Timeline {
 }
 
 /// Holds the session's slot until its last chain has ended.
-pub async fn carry(shift: Arc<Shift>, admission: Admission) {
+pub async fn carry(lane_run: Arc<LaneRun>, admission: Admission) {
     let Admission { id, session, mut opening, .. } = admission;
     let admitted_ns = admission.admitted_ns.unwrap_or_else(clock::now);
     let timeline = |chain: &Chain| Timeline {
@@ -43,7 +43,7 @@ pub async fn carry(shift: Arc<Shift>, admission: Admission) {
     };
     let is_lone = session.requests() == 1 && session.name.is_none();
     let tree = Arc::new(Tree {
-        shift: shift.clone(),
+        lane_run: lane_run.clone(),
         name: session.name.clone(),
         requests: (!is_lone).then(|| session.requests()),
         scheduled_ns: admission.scheduled_ns.unwrap_or(admitted_ns),
@@ -51,7 +51,7 @@ pub async fn carry(shift: Arc<Shift>, admission: Admission) {
         timelines: if session.chains.len() > 1 { session.chains.iter().map(timeline).collect() } else { Vec::new() },
     });
     let places: Vec<_> =
-        (0..session.chains.len()).map(|chain| Place::first_of(shift.stint.phase, id, &session, chain)).collect();
+        (0..session.chains.len()).map(|chain| Place::first_of(lane_run.phase.kind, id, &session, chain)).collect();
     let mut chains = places
         .into_iter()
         .zip(session.chains)
@@ -60,15 +60,15 @@ pub async fn carry(shift: Arc<Shift>, admission: Admission) {
     let others: JoinSet<i64> = chains.collect();
     let main_end_ns = main.await;
     let end_ns = others.join_all().await.into_iter().fold(main_end_ns, i64::max);
-    if let Some(free) = &shift.free {
-        let _ = free.send(Freed { lane: shift.lane.index, at_ns: end_ns });
+    if let Some(free) = &lane_run.free {
+        let _ = free.send(Freed { lane: lane_run.lane.index, at_ns: end_ns });
     }
 }
 
 impl Tree {
     /// Gives the time at which the chain ended.
     async fn run(self: Arc<Self>, mut place: Place, turns: Vec<Turn>, mut opening: Option<Request>) -> i64 {
-        let Shift { lane, stop, finished, .. } = &*self.shift;
+        let LaneRun { lane, stop, finished, .. } = &*self.lane_run;
         let settings = &lane.shared.settings;
         let (mut history, mut history_tokens) = (Vec::new(), 0_u32);
         let (mut end_ns, mut last_prompt) = (self.admitted_ns, None);
@@ -80,7 +80,7 @@ impl Tree {
                 None => {
                     let render = || settings.template.render(place, &history, &turn);
                     let Some((due_ns, request)) = self.when_due(&turn.due, end_ns, render).await else {
-                        return clock::now().max(self.shift.stint.cutoff_ns.unwrap_or(end_ns));
+                        return clock::now().max(self.lane_run.phase.cutoff_ns.unwrap_or(end_ns));
                     };
                     (record.scheduled_ns, record.admitted_ns) = (due_ns, due_ns);
                     request
@@ -90,7 +90,7 @@ impl Tree {
                 break;
             }
             let (said, recorded) = match turn.prompt {
-                Prompt::Said(said) => {
+                Prompt::Message(said) => {
                     record.requested_input_tokens = history_tokens.saturating_add(turn.tokens);
                     (Some(said).filter(|_| place.turn < last_turn), None)
                 }
@@ -120,7 +120,7 @@ impl Tree {
                     let reply_tokens = if record.tokens_estimated { streamed } else { record.output_tokens };
                     history_tokens = record.requested_input_tokens.saturating_add(reply_tokens);
                 }
-                history.push(Exchanged { said, reply });
+                history.push(PastTurn { said, reply });
             }
             let uncounted = recorded.filter(|_| record.input_tokens == 0);
             let _ = finished.send(Finished { record, texts, uncounted });
@@ -130,7 +130,7 @@ impl Tree {
     }
 
     fn record(&self, place: Place, turn: &Turn) -> Record {
-        let settings = &self.shift.lane.shared.settings;
+        let settings = &self.lane_run.lane.shared.settings;
         Record {
             id: place.id,
             phase: place.phase,
@@ -155,7 +155,7 @@ impl Tree {
     /// Waits for a turn's time, and makes its request just before it, so that waiting chains hold no text.
     /// `None` once the run is stopped or its time is up.
     async fn when_due(&self, due: &Due, last_end_ns: i64, render: impl FnOnce() -> Request) -> Option<(i64, Request)> {
-        let cutoff_ns = self.shift.stint.cutoff_ns.unwrap_or(i64::MAX);
+        let cutoff_ns = self.lane_run.phase.cutoff_ns.unwrap_or(i64::MAX);
         let wait = async {
             let joined_ns = self.last_of(&due.joins).await;
             let free_ns = if joined_ns > last_end_ns { joined_ns } else { last_end_ns.saturating_add(due.think_ns) };
@@ -165,7 +165,7 @@ impl Tree {
             sleep_until(due_ns).await;
             (due_ns, request)
         };
-        let waited = self.shift.stop.run_until_cancelled(timeout(clock::until(cutoff_ns), wait)).await;
+        let waited = self.lane_run.stop.run_until_cancelled(timeout(clock::until(cutoff_ns), wait)).await;
         waited?.ok().filter(|(due_ns, _)| *due_ns < cutoff_ns)
     }
 

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -13,11 +13,10 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use super::Shared;
-use super::addresses::{Address, CONNECT_LIMIT};
+use super::addresses::{Address, Addresses, CONNECT_LIMIT};
 use super::socket::Socket;
 use crate::response::failure;
-use crate::server::ignored_proxy;
+use crate::server::{Server, ignored_proxy};
 
 pub struct Connection {
     /// Among all that this client has opened.
@@ -33,9 +32,13 @@ enum Stream {
 }
 
 impl Connection {
-    pub async fn open(shared: &Shared, order: &[&Address]) -> Result<Self, Failure> {
-        let target = &shared.settings.target;
-        let (socket, address) = connect(shared, order).await?;
+    pub async fn open(
+        target: &Server,
+        addresses: &Addresses,
+        order: &[&Address],
+        opened: &AtomicU32,
+    ) -> Result<Self, Failure> {
+        let (socket, address) = connect(addresses, order).await?;
         let stream = match &target.tls_name {
             None => Stream::Plain(socket),
             Some(name) => {
@@ -45,7 +48,7 @@ impl Connection {
                 Stream::Tls(Box::new(session.map_err(refused)?))
             }
         };
-        Ok(Self { number: shared.connections.fetch_add(1, Ordering::Relaxed), address, stream })
+        Ok(Self { number: opened.fetch_add(1, Ordering::Relaxed), address, stream })
     }
 
     pub async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
@@ -86,8 +89,8 @@ impl Connection {
 }
 
 /// Gives the first address that answers, and its index.
-async fn connect(shared: &Shared, order: &[&Address]) -> Result<(Socket, usize), Failure> {
-    let limit = if shared.addresses.count() > 1 { CONNECT_LIMIT } else { Duration::MAX };
+async fn connect(addresses: &Addresses, order: &[&Address]) -> Result<(Socket, usize), Failure> {
+    let limit = if addresses.count() > 1 { CONNECT_LIMIT } else { Duration::MAX };
     let mut worst: Option<Failure> = None;
     for tried in order {
         let address = tried.socket;

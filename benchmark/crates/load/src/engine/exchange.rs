@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::addresses::Address;
 use super::connection::Connection;
-use super::lane::LaneState;
+use super::state::LaneState;
 use crate::clock::{self, MS};
 use crate::prefetch::prefetch;
 use crate::request::Request;
@@ -130,10 +130,10 @@ impl Exchange<'_> {
     }
 
     async fn send(&mut self, kept: Option<Connection>, order: &[&Address]) -> Result<Connection, Failure> {
-        let _sending = self.lane.pulse.sending();
+        let (shared, _sending) = (&self.lane.shared, self.lane.pulse.sending());
         let mut connection = match kept {
             Some(connection) => connection,
-            None => Connection::open(&self.lane.shared, order).await?,
+            None => Connection::open(&shared.settings.target, &shared.addresses, order, &shared.connections).await?,
         };
         self.connection = Some(connection.number);
         // A server may answer before it has read the request, as with 413, so the read decides what a failure means.

@@ -9,14 +9,14 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::response::Texts;
-use crate::session::{Prompt, Recorded, Said, Turn};
+use crate::session::{Message, Prompt, Recorded, Turn};
 
 /// Room for a request's head and its body's other keys.
 const OVERHEAD_BYTES: usize = 2048;
 
 /// One earlier turn of a conversation.
-pub struct Exchanged {
-    pub said: Said,
+pub struct PastTurn {
+    pub said: Message,
     /// `None` where it failed. The conversation goes on without it, so a failing server is offered no fewer requests.
     pub reply: Option<Texts>,
 }
@@ -62,13 +62,13 @@ impl Members {
     }
 
     /// `model` is JSON.
-    pub fn write(&self, model: Option<&str>, history: &[Exchanged], turn: &Turn, body: &mut Vec<u8>) {
+    pub fn write(&self, model: Option<&str>, history: &[PastTurn], turn: &Turn, body: &mut Vec<u8>) {
         body.push(b'{');
         if let Some(model) = model {
             body.extend_from_slice(format!("\"model\":{model},").as_bytes());
         }
         match &turn.prompt {
-            Prompt::Said(said) => {
+            Prompt::Message(said) => {
                 self.write_settings(turn, body);
                 write_conversation(PromptWriter::new(self.api, br"\n", body), history, said);
             }
@@ -124,23 +124,23 @@ impl Members {
     }
 }
 
-pub fn likely_bytes(history: &[Exchanged], turn: &Turn) -> usize {
-    let of_said = |said: &Said| said.text.len() + said.system.as_ref().map_or(0, String::len);
+pub fn likely_bytes(history: &[PastTurn], turn: &Turn) -> usize {
+    let of_said = |said: &Message| said.text.len() + said.system.as_ref().map_or(0, String::len);
     let of_reply = |reply: &Texts| reply.answer.len() + reply.other.len();
     let earlier = history.iter().map(|each| of_said(&each.said) + each.reply.as_ref().map_or(0, of_reply));
     OVERHEAD_BYTES
         + match &turn.prompt {
-            Prompt::Said(said) => of_said(said) + earlier.sum::<usize>(),
+            Prompt::Message(said) => of_said(said) + earlier.sum::<usize>(),
             Prompt::Recorded(recorded) => recorded.body.get().len(),
             Prompt::Blocks(prompt) => prompt.likely_bytes(turn.tokens),
         }
 }
 
-fn write_conversation(mut writer: PromptWriter, history: &[Exchanged], next: &Said) {
+fn write_conversation(mut writer: PromptWriter, history: &[PastTurn], next: &Message) {
     if let Some(system) = &history.first().map_or(next, |first| &first.said).system {
         writer.text(Role::System, system);
     }
-    for Exchanged { said, reply } in history {
+    for PastTurn { said, reply } in history {
         if let Some(reply) = reply {
             writer.text(Role::User, &said.text);
             writer.reply(&reply.answer, &reply.calls);

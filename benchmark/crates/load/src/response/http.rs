@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::lossy;
+use super::failure::lossy;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_HEADERS: usize = 128;

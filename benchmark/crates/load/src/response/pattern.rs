@@ -1,7 +1,14 @@
 //! A short cut past the JSON parser, for the events that make up most of a stream.
 
-use super::reply::Channel;
 use crate::prefetch::prefetch;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Channel {
+    #[default]
+    Answer,
+    Reasoning,
+    ToolCall,
+}
 
 /// The bytes on both sides of the text in the last event that was only a token.
 ///

@@ -10,8 +10,8 @@ use brixbench_model::{Failure, FailureClass, Record};
 use brixbench_store::redact;
 
 use super::calls::Calls;
-use super::pattern::Pattern;
-use super::{failure, lossy};
+use super::failure::{failure, lossy};
+use super::pattern::{Channel, Pattern};
 use crate::prefetch::prefetch;
 
 const DONE: &[u8] = b"[DONE]";
@@ -28,14 +28,6 @@ pub struct Texts {
     /// Reasoning and tool calls.
     pub other: String,
     pub calls: Vec<Call>,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Channel {
-    #[default]
-    Answer,
-    Reasoning,
-    ToolCall,
 }
 
 #[derive(Default)]

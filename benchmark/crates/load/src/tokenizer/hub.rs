@@ -9,8 +9,15 @@ use backon::Retryable;
 use brixbench_store::{files, redact};
 use reqwest::StatusCode;
 
-use super::{Absent, FILE, MAX_BYTES};
 use crate::tls::{self, Trust};
+
+pub const FILE: &str = "tokenizer.json";
+pub const MAX_BYTES: u64 = 256 * files::MIB;
+
+/// There is no such tokenizer to be had, and another try would find none either.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Absent(pub(super) String);
 
 /// The hub limits its rate, and has its outages.
 const PAUSES: [Duration; 4] =

@@ -1,6 +1,5 @@
 //! Agent sessions, read from a corpus in the Weka format or generated. They are replayed by AIPerf 0.13's rules.
 
-mod blocks;
 mod chains;
 mod generate;
 mod plan;
@@ -11,16 +10,16 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use brixbench_model::{LoadOptions, display};
+use brixbench_model::{Class, LoadOptions, Prompts, display};
 use brixbench_store::rows;
 use rand::RngExt;
 
-pub use self::blocks::BlockPrompt;
-use self::blocks::{Pen, Sheet};
 use self::plan::Plan;
-use super::odd_rows::OddRows;
-use super::prose::{Pass, Prose};
+use super::selection::warn_of_default_count;
+use super::skipped::SkippedRows;
 use crate::Control;
+use crate::blocks::{Pen, Sheet};
+use crate::prose::{Pass, Prose};
 use crate::seed::{self, Purpose};
 use crate::session::Chain;
 
@@ -40,20 +39,20 @@ pub fn joined_midway(options: &LoadOptions) -> u64 {
 
 /// Holds one session's hash ids at a time, and keeps only those that each turn adds.
 pub fn read(path: &Path, options: &LoadOptions, control: &Control) -> Result<Vec<Arc<Plan>>> {
-    let (mut corpus, mut odd, mut orphans) = (Vec::new(), OddRows::default(), 0);
+    let (mut corpus, mut skips, mut orphans) = (Vec::new(), SkippedRows::default(), 0);
     for file in rows::files_of(path)? {
         let name = file.strip_prefix(path).unwrap_or(&file).display().to_string();
         rows::stream(&file, |session: weka::Session, line| {
             anyhow::ensure!(!control.is_stopped(), "stopped");
             let place = || if name.is_empty() { format!("line {line}") } else { format!("{name}:{line}") };
-            if let Some(plan) = odd.sift(session.checked().map(|trace| Plan::new(trace, options)), place)? {
+            if let Some(plan) = skips.filter(session.checked().map(|trace| Plan::new(trace, options)), place)? {
                 orphans += plan.orphans;
                 corpus.push(Arc::new(plan));
             }
             Ok(())
         })?;
     }
-    odd.report(path, "session", control)?;
+    skips.report(path, "session", control)?;
     if orphans > 0 {
         let children = display::count(orphans, "child agent");
         control.warn(format!("{}: left out {children} with no turn of the parent before it", path.display()));
@@ -62,17 +61,17 @@ pub fn read(path: &Path, options: &LoadOptions, control: &Control) -> Result<Vec
 }
 
 impl Agents {
-    pub fn new(options: &LoadOptions, prose: &Prose, control: &Control) -> Result<Self> {
-        let corpus = options.dataset_path.as_ref().map_or(Ok(Vec::new()), |path| read(path, options, control))?;
-        if corpus.is_empty() {
-            control
-                .note(format!("Sessions: generated, of {} each", display::count(options.turns() as usize, "request")));
-        } else {
+    pub fn new(class: &Class, prose: &Prose, control: &Control) -> Result<Self> {
+        let mut corpus = Vec::new();
+        if let Prompts::RecordedAgents { path } = &class.prompts {
+            corpus = read(path, &class.options, control)?;
             let total = |count: fn(&Plan) -> usize| corpus.iter().map(|plan| count(plan)).sum::<usize>();
             let (chains, requests) = (total(Plan::chains), total(|plan| plan.requests(None)));
             let (chains, requests) = (display::count(chains, "chain"), display::count(requests, "request"));
             control.note(format!("Sessions: {}, with {chains} and {requests}", corpus.len()));
-            super::warn_of_default_count(options, corpus.len(), "sessions", control);
+            warn_of_default_count(class, corpus.len(), "sessions", control);
+        } else {
+            control.note(format!("Sessions: generated, of {} each", display::count(class.turns() as usize, "request")));
         }
         Ok(Self { corpus, sheet: Arc::new(Sheet::new(prose)) })
     }
@@ -85,10 +84,10 @@ impl Agents {
         }
     }
 
-    pub fn requests(&self, options: &LoadOptions, id: u64) -> u64 {
-        match start_share(options, id) {
-            None if self.corpus.is_empty() => options.turns().into(),
-            share => self.plan(options, id).requests(share) as u64,
+    pub fn requests(&self, class: &Class, id: u64) -> u64 {
+        match start_share(&class.options, id) {
+            None if self.corpus.is_empty() => class.turns().into(),
+            share => self.plan(&class.options, id).requests(share) as u64,
         }
     }
 

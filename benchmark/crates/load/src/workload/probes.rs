@@ -5,7 +5,7 @@ use brixbench_api::probe;
 use brixbench_model::LoadOptions;
 use rand::RngExt;
 
-use super::prose::{Pass, Prose};
+use crate::prose::{Pass, Prose};
 use crate::seed::{self, Purpose};
 use crate::session::Turn;
 use crate::tokenizer::Tokenizer;

@@ -7,17 +7,18 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use brixbench_api::Api;
-use brixbench_model::{LoadOptions, display};
+use brixbench_model::{Amount, Arrivals, Class, LoadOptions, display};
 use brixbench_store::rows::{File, Row};
 use rayon::prelude::*;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::odd_rows::{self, Odd, OddRows};
-use super::prose::{Pass, Prose};
+use super::selection::warn_of_default_count;
+use super::skipped::{self, SkippedRows, Unsendable};
 use super::trace::fields::{Fields, Time};
 use super::trace::{self, Hashes, TracedPrompt};
-use crate::session::{Due, Prompt, Recorded, Said, Turn};
+use crate::prose::{Pass, Prose};
+use crate::session::{Due, Message, Prompt, Recorded, Turn, tagged};
 use crate::tokenizer::Tokenizer;
 use crate::{Control, clock};
 
@@ -62,7 +63,7 @@ impl RecordedSession {
 
     pub fn turns(&self, options: &LoadOptions, prose: &Prose, pass: Pass) -> Vec<Turn> {
         let turn = |(position, row): (usize, &Request)| {
-            let said = |text| Prompt::Said(Said { system: None, text });
+            let said = |text| Prompt::Message(Message { system: None, text });
             let (prompt, tokens) = match &row.content {
                 Content::Body(recorded) => (Prompt::Recorded(recorded.clone()), 0),
                 Content::Text { text, tokens } => (said(text.clone()), *tokens),
@@ -74,7 +75,7 @@ impl RecordedSession {
         };
         let turns = self.rows.iter().enumerate().map(turn).collect();
         // Made-up text is salted as it is made.
-        if self.rows.iter().all(Request::is_made_up) { turns } else { prose.tagged(pass, turns) }
+        if self.rows.iter().all(Request::is_made_up) { turns } else { tagged(turns, prose.tag(pass)) }
     }
 }
 
@@ -84,47 +85,47 @@ impl Request {
     }
 }
 
-/// The sessions in the order of sending; at least one. `options` gain what the rows imply.
-pub fn read(path: &Path, options: &mut LoadOptions, control: &Control) -> Result<Vec<RecordedSession>> {
+/// Gives at least one session, in the order of sending. The class gains what the rows imply.
+pub fn read(path: &Path, class: &mut Class, control: &Control) -> Result<Vec<RecordedSession>> {
     let file = File::read(path)?;
-    let (mut rows, mut hashes, mut odd) = (Vec::new(), Hashes::default(), OddRows::default());
+    let (mut rows, mut hashes, mut skips) = (Vec::new(), Hashes::default(), SkippedRows::default());
     for raw in file.rows()? {
         let line = file.line_of(raw);
-        let read = file.parse(raw, |row| request(raw, row, line, rows.len() as u64, options, &mut hashes));
-        rows.extend(odd.sift(read, || format!("line {line}"))?);
+        let read = file.parse(raw, |row| request(raw, row, line, rows.len() as u64, class, &mut hashes));
+        rows.extend(skips.filter(read, || format!("line {line}"))?);
     }
-    odd.report(path, "row", control)?;
-    set_times(&mut rows, options, control);
-    adopt(&rows, options);
-    options.validate().with_context(|| path.display().to_string())?;
+    skips.report(path, "row", control)?;
+    set_times(&mut rows, &class.options, control);
+    adopt(&rows, class);
+    class.options.validate().with_context(|| path.display().to_string())?;
 
     let held_requests = rows.len();
     let mut sessions = group(rows);
-    if options.follows_trace_times() {
+    if class.arrivals == Arrivals::Recorded {
         for RecordedSession { rows, time_s, .. } in &mut sessions {
             let advice = "`timestamp` is missing, though other rows have it; add it, or set --no-self-timed";
             *time_s = rows[0].time_s.with_context(|| format!("{}:{}: {advice}", path.display(), rows[0].line))?;
         }
         sessions.sort_by(|a, b| a.time_s.total_cmp(&b.time_s));
     }
-    super::warn_of_default_count(options, sessions.len(), "requests or sessions", control);
-    match options.duration {
-        Some(seconds) => sessions.retain_mut(|session| {
+    warn_of_default_count(class, sessions.len(), "requests or sessions", control);
+    match class.amount {
+        Amount::Seconds(seconds) => sessions.retain_mut(|session| {
             let late = session.rows.iter().position(|row| row.time_s.is_some_and(|time_s| time_s > seconds));
             session.rows.truncate(late.unwrap_or(usize::MAX));
             !session.rows.is_empty()
         }),
-        None => sessions.truncate(options.num_prompts as usize),
+        Amount::Count(count) => sessions.truncate(count as usize),
     }
     let kept = || sessions.iter().flat_map(|session| &session.rows);
     let timing =
-        trace::check_span(path, kept().filter_map(|row| row.time_s).fold(0.0, f64::max), "--time-scale", options)?;
+        trace::check_span(path, kept().filter_map(|row| row.time_s).fold(0.0, f64::max), "--time-scale", class)?;
     let grouping = match kept().count() {
         requests if requests == sessions.len() => String::new(),
         _ => format!(", in {}", display::count(sessions.len(), "session")),
     };
     control.note(format!("Requests: {} of the file's {held_requests}{grouping}{timing}", kept().count()));
-    if let unlimited @ 1.. = kept().filter(|row| row.max_tokens.is_none() && !options.overrides_output_len()).count() {
+    if let unlimited @ 1.. = kept().filter(|row| row.max_tokens.is_none() && !class.overrides_output_len()).count() {
         control.note(format!("Without a limit on the reply: {unlimited} of them; --output-len sets one"));
     }
     Ok(sessions)
@@ -144,14 +145,14 @@ fn request(
     row: Row,
     line: usize,
     position: u64,
-    options: &LoadOptions,
+    class @ Class { options, .. }: &Class,
     hashes: &mut Hashes,
 ) -> Result<Request> {
-    let (content, own_limit) = match body::find(raw, row, options.api())? {
+    let (content, own_limit) = match body::find(raw, row, class.api)? {
         Some(found) => (Content::Body(found.recorded), found.max_tokens),
         None if row.has("text_input") => {
             let text = row.find("text_input").map_or(Ok(""), |_| row.text("text_input"))?;
-            ensure!(!text.is_empty(), Odd("`text_input` is empty".into()));
+            ensure!(!text.is_empty(), Unsendable("`text_input` is empty".into()));
             (Content::Text { text: text.into(), tokens: 0 }, None)
         }
         None if row.has("input_length") => {
@@ -165,8 +166,8 @@ fn request(
                 .map_or_else(|| anyhow::anyhow!(wanted), |error| error.context(wanted)));
         }
     };
-    let recorded_length = row.first_of(&["output_length"]).map(|key| odd_rows::tokens(key, Fields::number(&row, key)?));
-    let max_tokens = match options.requests_output_len {
+    let recorded_length = row.first_of(&["output_length"]).map(|key| skipped::tokens(key, Fields::number(&row, key)?));
+    let max_tokens = match class.prompts.output() {
         Some(tokens) => Some(tokens),
         None => recorded_length.transpose()?.or(own_limit),
     };
@@ -196,15 +197,18 @@ fn set_times(rows: &mut [Request], options: &LoadOptions, control: &Control) {
     }
 }
 
-fn adopt(rows: &[Request], options: &mut LoadOptions) {
+/// Sets the options that the rows imply, so that the stored ones describe what was sent.
+fn adopt(rows: &[Request], class: &mut Class) {
+    let mut options = class.options.clone();
     options.self_timed |= rows.iter().any(|row| row.time.is_some());
-    options.ignore_eos |= rows.iter().all(Request::is_made_up) && options.can_force_output_len();
-    let api_of = |row: &Request| if let Content::Body(recorded) = &row.content { recorded.api } else { options.api() };
+    options.ignore_eos |= rows.iter().all(Request::is_made_up) && class.api.takes_ignore_eos();
+    let api_of = |row: &Request| if let Content::Body(recorded) = &row.content { recorded.api } else { class.api };
     let api: Api = api_of(&rows[0]);
-    if api != options.api() && rows.iter().all(|row| api_of(row) == api) {
-        options.endpoint = options.endpoint_for(api);
+    if api != class.api && rows.iter().all(|row| api_of(row) == api) {
+        options.endpoint = class.endpoint_for(api);
         (options.backend, options.endpoint_type) = (api.into(), None);
     }
+    *class = Class { name: class.name.take(), ..Class::of(&options) };
 }
 
 /// A log is often written as requests end, so a session's rows are put in order of time where all have one.

@@ -1,7 +1,7 @@
 //! One conversation of a ShareGPT file.
 
 use anyhow::Result;
-use brixbench_model::LoadOptions;
+use brixbench_model::Class;
 use brixbench_store::rows::Row;
 
 use crate::session::Turn;
@@ -58,14 +58,14 @@ impl<'a> Conversation<'a> {
 
     /// The user's turns up to the first that is out of bounds, and how many that leaves out. Each asks for as many
     /// tokens as its recorded reply has.
-    pub fn turns(&self, options: &LoadOptions, tokenizer: &Tokenizer) -> Result<(Vec<Turn>, usize)> {
-        let wanted = &self.exchanges[..self.exchanges.len().min(options.turns() as usize)];
+    pub fn turns(&self, class: &Class, tokenizer: &Tokenizer) -> Result<(Vec<Turn>, usize)> {
+        let wanted = &self.exchanges[..self.exchanges.len().min(class.turns() as usize)];
         let mut turns = Vec::new();
         for (text, reply) in wanted {
             let tokens = tokenizer.count(text)?;
-            let max_tokens = options.sharegpt_output_len.map_or_else(|| tokenizer.count(reply), Ok)?;
+            let max_tokens = class.prompts.output().map_or_else(|| tokenizer.count(reply), Ok)?;
             let shortest = if turns.is_empty() { SHORTEST } else { 1 };
-            let reply_fits = max_tokens >= shortest || options.sharegpt_output_len.is_some();
+            let reply_fits = max_tokens >= shortest || class.prompts.output().is_some();
             if !(shortest..=LONGEST_PROMPT).contains(&tokens) || !reply_fits || tokens + max_tokens > LONGEST_REQUEST {
                 break;
             }

@@ -2,73 +2,70 @@
 
 use std::ops::RangeInclusive;
 
-use brixbench_model::{Dataset, LoadOptions, RangeRatio};
+use brixbench_model::{Amount, Class, RangeRatio};
 use rand::RngExt;
 
-use super::prose::{Pass, Prose};
+use super::selection::{draw, shuffle};
 use crate::Control;
+use crate::prose::{Pass, Prose};
 use crate::seed::{self, Purpose};
 use crate::session::{Lineage, Shared, Turn, prompt_key};
 
-pub enum Synthetic {
-    Random {
-        input: RangeInclusive<u32>,
-        output: RangeInclusive<u32>,
-    },
-    /// Each arrival's prefix. Those past the end, under `--duration`, draw one.
-    Prefixes(Vec<u32>),
+pub struct Synthetic {
+    prefixes: u32,
+    /// It holds each arrival's prefix. Arrivals past its end draw one.
+    pub order: Vec<u32>,
+    prefix_tokens: u32,
+    input: RangeInclusive<u32>,
+    output: RangeInclusive<u32>,
 }
 
 impl Synthetic {
-    pub fn new(options: &LoadOptions, special_tokens: u32, control: &Control) -> Self {
-        if options.dataset_name == Dataset::PrefixRepetition {
-            let prefixes = options.prefix_repetition_num_prefixes;
-            let each = if options.duration.is_some() { 0 } else { options.num_prompts / u64::from(prefixes) };
-            let mut order: Vec<_> =
-                (0..prefixes).flat_map(|prefix| std::iter::repeat_n(prefix, each as usize)).collect();
-            super::shuffle(&mut order, options);
-            if options.duration.is_none() && (order.len() as u64) < options.num_prompts {
+    pub fn repeated(
+        prefixes: u32,
+        [prefix_tokens, suffix, output]: [u32; 3],
+        class: &Class,
+        control: &Control,
+    ) -> Self {
+        let mut order = Vec::new();
+        if let Amount::Count(count) = class.amount {
+            order.extend(
+                (0..prefixes).flat_map(|prefix| std::iter::repeat_n(prefix, (count / u64::from(prefixes)) as usize)),
+            );
+            shuffle(&mut order, &class.options);
+            if (order.len() as u64) < count {
                 control.warn(format!("sending {} prompts, so that each prefix has as many as the others", order.len()));
             }
-            return Self::Prefixes(order);
         }
-        // As in vLLM, the input length includes the tokens that the server will add, and the prefix comes on top.
-        let (mean, ratio) = (options.random_input_len.saturating_sub(special_tokens), options.random_range_ratio);
-        let input = RangeRatio::around(mean, ratio.input, (options.random_prefix_len == 0).into());
-        let output = RangeRatio::around(options.random_output_len, ratio.output, 1);
+        Self { prefixes, order, prefix_tokens, input: suffix..=suffix, output: output..=output }
+    }
+
+    pub fn random(
+        prefix_tokens: u32,
+        [input, output]: [u32; 2],
+        ratio: RangeRatio,
+        special: u32,
+        control: &Control,
+    ) -> Self {
+        // As in vLLM, the input length includes the special tokens that the server adds, and the prefix comes on top.
+        let input = RangeRatio::around(input.saturating_sub(special), ratio.input, (prefix_tokens == 0).into());
+        let output = RangeRatio::around(output, ratio.output, 1);
         let span = |lengths: &RangeInclusive<u32>, added: u32| match (lengths.start() + added, lengths.end() + added) {
             (low, high) if low == high => low.to_string(),
             (low, high) => format!("{low} to {high}"),
         };
-        let added = options.random_prefix_len + special_tokens;
+        let added = prefix_tokens + special;
         control.note(format!("Prompts: {} tokens in, {} out", span(&input, added), span(&output, 0)));
-        Self::Random { input, output }
+        Self { prefixes: 1, order: Vec::new(), prefix_tokens, input, output }
     }
 
-    pub fn count(&self, options: &LoadOptions) -> u64 {
-        match self {
-            Self::Random { .. } => options.num_prompts,
-            Self::Prefixes(order) => order.len() as u64,
-        }
-    }
-
-    pub fn turns(&self, options: &LoadOptions, prose: &Prose, pass: Pass, id: u64) -> Vec<Turn> {
-        let (prefix, prefix_tokens) = match self {
-            Self::Random { .. } => (0, options.random_prefix_len),
-            Self::Prefixes(order) => {
-                let drawn = || super::draw(options, id, options.prefix_repetition_num_prefixes.into());
-                (
-                    order.get(id as usize).map_or_else(drawn, |prefix| (*prefix).into()),
-                    options.prefix_repetition_prefix_len,
-                )
-            }
-        };
+    pub fn turns(&self, class: &Class, prose: &Prose, pass: Pass, id: u64) -> Vec<Turn> {
+        let (options, prefix_tokens) = (&class.options, self.prefix_tokens);
+        let drawn = || draw(options, id, self.prefixes.into());
+        let prefix = self.order.get(id as usize).map_or_else(drawn, |prefix| (*prefix).into());
         let mut rng = seed::rng(Purpose::Lengths, &[options.seed, id]);
         let make = |turn: u32| {
-            let (own, max_tokens) = match self {
-                Self::Random { input, output } => (rng.random_range(input.clone()), rng.random_range(output.clone())),
-                Self::Prefixes(_) => (options.prefix_repetition_suffix_len, options.prefix_repetition_output_len),
-            };
+            let (own, max_tokens) = (rng.random_range(self.input.clone()), rng.random_range(self.output.clone()));
             let (shared, own) = match (turn, options.per_turn_input_len) {
                 (0, _) => (prefix_tokens, own),
                 (_, 0) => (0, own.max(1)),
@@ -83,9 +80,9 @@ impl Synthetic {
                 _ => Shared::History,
             };
             let lineage = Lineage { key: prompt_key(id, 0, turn as usize), shared: in_common };
-            let shares_any = prefix_tokens > 0 || options.turns() > 1;
+            let shares_any = prefix_tokens > 0 || class.turns() > 1;
             Turn { lineage: shares_any.then_some(lineage), ..Turn::said(None, text, shared + own, max_tokens) }
         };
-        (0..options.turns()).map(make).collect()
+        (0..class.turns()).map(make).collect()
     }
 }

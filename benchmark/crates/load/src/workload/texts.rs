@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use brixbench_model::{Dataset, LoadOptions, display};
+use brixbench_model::{Amount, Arrivals, Class, Prompts, display};
 use brixbench_store::rows::{File, Row};
 use rayon::prelude::*;
 use serde_json::value::RawValue;
 
 use super::requests::body;
+use super::selection::shuffle;
 use super::sharegpt::{self, Conversation};
 use crate::Control;
 use crate::session::{Prompt, Turn};
@@ -17,27 +18,27 @@ use crate::tokenizer::Tokenizer;
 /// Rows are tokenized this many at a time, until there are enough.
 const BATCH: usize = 256;
 
-/// The conversations in the order of sending; at least one.
-pub fn read(path: &Path, options: &LoadOptions, tokenizer: &Tokenizer, control: &Control) -> Result<Vec<Vec<Turn>>> {
+/// Gives at least one conversation, in the order of sending.
+pub fn read(path: &Path, class: &Class, tokenizer: &Tokenizer, control: &Control) -> Result<Vec<Vec<Turn>>> {
     let file = File::read(path)?;
     let mut rows = file.rows()?;
-    let is_custom = options.dataset_name == Dataset::Custom;
+    let is_custom = matches!(class.prompts, Prompts::Custom { .. });
     if is_custom {
         // A bad row is reported whatever the seed and the count.
-        check(&file, options)?;
+        check(&file, class)?;
     }
-    super::shuffle(&mut rows, options);
-    let wanted = match options.duration {
-        None => options.num_prompts as usize,
-        Some(_) if options.is_paced() => crate::schedule::arrivals(options, 0).count().max(1),
-        Some(_) => usize::MAX,
+    shuffle(&mut rows, &class.options);
+    let wanted = match class.amount {
+        Amount::Count(count) => count as usize,
+        Amount::Seconds(_) if class.arrivals == Arrivals::Unpaced => usize::MAX,
+        Amount::Seconds(_) => crate::schedule::arrivals(class, 0).count().max(1),
     };
     let conversation = |raw: &RawValue, row: Row| -> Result<(Vec<Turn>, usize)> {
         if !is_custom {
-            return Conversation::read(row)?.turns(options, tokenizer);
+            return Conversation::read(row)?.turns(class, tokenizer);
         }
-        let mut turn = custom(raw, row, options)?;
-        if let Prompt::Said(said) = &turn.prompt {
+        let mut turn = custom(raw, row, class)?;
+        if let Prompt::Message(said) = &turn.prompt {
             turn.tokens = tokenizer.count(&said.text)?;
         }
         Ok((vec![turn], 0))
@@ -69,29 +70,30 @@ pub fn read(path: &Path, options: &LoadOptions, tokenizer: &Tokenizer, control: 
         control.warn(format!("conversations end at a turn without {bounds}, which leaves out {turns}"));
     }
     if kept.len() < wanted {
-        let next = if options.no_oversample { "so no more are sent" } else { "and repeats can hit a prefix cache" };
+        let next =
+            if class.options.no_oversample { "so no more are sent" } else { "and repeats can hit a prefix cache" };
         control.warn(format!("{path} holds only {} usable prompts, {next}", kept.len()));
     }
     Ok(kept)
 }
 
-/// Whether every row can be read.
-pub fn check(file: &File, options: &LoadOptions) -> Result<()> {
-    let read = |raw: &RawValue, row: Row| match options.dataset_name {
-        Dataset::Custom => custom(raw, row, options).map(drop),
+/// Checks that every row can be read.
+pub fn check(file: &File, class: &Class) -> Result<()> {
+    let read = |raw: &RawValue, row: Row| match class.prompts {
+        Prompts::Custom { .. } => custom(raw, row, class).map(drop),
         _ => Conversation::read(row).map(drop),
     };
     file.rows()?.par_iter().find_map_first(|raw| file.parse(raw, |row| read(raw, row)).err()).map_or(Ok(()), Err)
 }
 
 /// Its tokens are not counted yet.
-fn custom(raw: &RawValue, row: Row, options: &LoadOptions) -> Result<Turn> {
-    let fixed = u32::try_from(options.custom_output_len).ok();
+fn custom(raw: &RawValue, row: Row, class: &Class) -> Result<Turn> {
+    let fixed = class.prompts.output();
     if row.find("prompt").is_none()
-        && let Some(found) = body::find(raw, row, options.api())?
+        && let Some(found) = body::find(raw, row, class.api)?
     {
         let needed = found.recorded.api.backend();
-        ensure!(found.recorded.api == options.api(), "this row needs --backend {needed}");
+        ensure!(found.recorded.api == class.api, "this row needs --backend {needed}");
         let own = found.max_tokens.filter(|_| row.find("output_tokens").is_none());
         let max_tokens = fixed.or(own).map_or_else(|| row.tokens("output_tokens"), Ok)?;
         return Ok(Turn::new(Prompt::Recorded(found.recorded), 0, Some(max_tokens)));

@@ -6,14 +6,14 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use brixbench_model::{LoadOptions, text};
-
+use brixbench_model::{Amount, Arrivals, Class, LoadOptions, text};
 use brixbench_store::{Table, rows};
 
 use self::fields::Fields;
-use super::odd_rows::{self, Odd, OddRows};
-use super::prose::{Pass, Prose};
+use super::selection::warn_of_default_count;
+use super::skipped::{self, SkippedRows, Unsendable};
 use crate::Control;
+use crate::prose::{Pass, Prose};
 use crate::seed::Purpose;
 use crate::session::{Lineage, Reuse, Shared, Turn, prompt_key};
 
@@ -62,14 +62,14 @@ impl TracedRequest {
 
 impl TracedPrompt {
     pub fn read(row: impl Fields, position: u64, key: &str, options: &LoadOptions, known: &mut Hashes) -> Result<Self> {
-        let tokens = odd_rows::tokens(key, row.number(key)?)?;
+        let tokens = skipped::tokens(key, row.number(key)?)?;
         let hashes = row.hashes(&options.timed_trace_label_hash_ids)?;
         // With another block size the lengths would still be right, and the sharing silently wrong.
         let block_tokens = options.timed_trace_chunk_hash_size;
         let fitting = tokens / block_tokens..=tokens.div_ceil(block_tokens) + 1;
         ensure!(
             hashes.is_empty() || fitting.contains(&(hashes.len() as u32)),
-            Odd(format!("the hashes do not fit the length in blocks of {block_tokens}; {MOONCAKE}"))
+            Unsendable(format!("the hashes do not fit the length in blocks of {block_tokens}; {MOONCAKE}"))
         );
         let number = |hash: String| {
             let next = known.0.len() as u64;
@@ -91,15 +91,15 @@ impl TracedPrompt {
     }
 }
 
-/// The requests to send, in order of time; at least one.
-pub fn read(path: &Path, options: &LoadOptions, control: &Control) -> Result<Vec<TracedRequest>> {
-    let (mut requests, mut hashes, mut odd) = (Vec::new(), Hashes::default(), OddRows::default());
-    let mut keep = |read, line: usize| odd.sift(read, || format!("line {line}")).map(|row| requests.extend(row));
+/// Gives at least one request, in order of time.
+pub fn read(path: &Path, class @ Class { options, .. }: &Class, control: &Control) -> Result<Vec<TracedRequest>> {
+    let (mut requests, mut hashes, mut skips) = (Vec::new(), Hashes::default(), SkippedRows::default());
+    let mut keep = |read, line: usize| skips.filter(read, || format!("line {line}")).map(|row| requests.extend(row));
     let labels = [&*options.timed_trace_label_input_length, &*options.timed_trace_label_output_length];
     if rows::is_table(path) {
-        let (table, lengths) = read_table(path, labels, options)?;
+        let (table, lengths) = read_table(path, labels, class)?;
         for (position, row) in (0..).zip(table.rows()) {
-            let read = request(row, position, lengths, options, &mut hashes);
+            let read = request(row, position, lengths, class, &mut hashes);
             // The table's own errors begin with the place.
             let has_place = |error: &anyhow::Error| error.to_string().starts_with(&row.place());
             keep(read.map_err(|error| if has_place(&error) { error } else { error.context(row.place()) }), row.line)?;
@@ -107,10 +107,10 @@ pub fn read(path: &Path, options: &LoadOptions, control: &Control) -> Result<Vec
     } else {
         let file = rows::File::read(path)?;
         for (position, raw) in (0..).zip(file.rows()?) {
-            keep(file.parse(raw, |row| request(row, position, labels, options, &mut hashes)), file.line_of(raw))?;
+            keep(file.parse(raw, |row| request(row, position, labels, class, &mut hashes)), file.line_of(raw))?;
         }
     }
-    odd.report(path, "row", control)?;
+    skips.report(path, "row", control)?;
 
     requests.sort_by(|a, b| a.time_s.total_cmp(&b.time_s));
     let (first, held) = (requests[0].time_s, requests.len());
@@ -121,36 +121,36 @@ pub fn read(path: &Path, options: &LoadOptions, control: &Control) -> Result<Vec
         prompt.seen_in = prompt.blocks.iter().map_while(|block| first_in[*block as usize]).last();
         prompt.blocks.iter().for_each(|block| _ = first_in[*block as usize].get_or_insert(prompt.row));
     }
-    match options.duration {
-        Some(seconds) => requests.retain(|request| request.time_s <= seconds),
-        None => requests.truncate(options.num_prompts as usize),
+    match class.amount {
+        Amount::Seconds(seconds) => requests.retain(|request| request.time_s <= seconds),
+        Amount::Count(count) => requests.truncate(count as usize),
     }
     let span_s = requests.last().map_or(0.0, |last| last.time_s);
-    let timing = check_span(path, span_s, "--timed-trace-sec-multiplier", options)?;
+    let timing = check_span(path, span_s, "--timed-trace-sec-multiplier", class)?;
     control.note(format!("Trace: {} of its {held} requests{timing}", requests.len()));
-    super::warn_of_default_count(options, held, "requests", control);
+    warn_of_default_count(class, held, "requests", control);
     let may_be_mooncakes = options.timed_trace_sec_multiplier == 1.0 && !rows::is_table(path);
-    if options.follows_trace_times() && may_be_mooncakes && span_s > 3600.0 {
+    if class.arrivals == Arrivals::Recorded && may_be_mooncakes && span_s > 3600.0 {
         control.warn(format!("the trace's timestamps are read as seconds; {MOONCAKE}"));
     }
     Ok(requests)
 }
 
 /// Gives the words that tell how long a file's times last.
-pub fn check_span(path: &Path, span_s: f64, scaling_flag: &str, options: &LoadOptions) -> Result<String> {
+pub fn check_span(path: &Path, span_s: f64, scaling_flag: &str, class: &Class) -> Result<String> {
     ensure!(span_s <= MAX_SPAN_S, "{} spans over a year; check its times and {scaling_flag}", path.display());
-    if !options.follows_trace_times() {
+    if class.arrivals != Arrivals::Recorded {
         return Ok(String::new());
     }
-    options.check_span(span_s).with_context(|| path.display().to_string())?;
+    class.options.check_span(span_s).with_context(|| path.display().to_string())?;
     Ok(format!(", over {span_s:.1} s"))
 }
 
 /// Also gives the columns of the two lengths.
-fn read_table<'a>(path: &Path, labels: [&'a str; 2], options: &LoadOptions) -> Result<(Table, [&'a str; 2])> {
+fn read_table<'a>(path: &Path, labels: [&'a str; 2], class: &Class) -> Result<(Table, [&'a str; 2])> {
     let text = rows::table_text(path)?;
     let parse = |lengths: [&'a str; 2]| {
-        let time = Some(&*options.timed_trace_label_timestamp).filter(|_| options.follows_trace_times());
+        let time = Some(&*class.options.timed_trace_label_timestamp).filter(|_| class.arrivals == Arrivals::Recorded);
         let required: Vec<_> = lengths.into_iter().chain(time).map(text::key).collect();
         Table::parse(path, &text, &required.iter().map(String::as_str).collect::<Vec<_>>())
             .map(|table| (table, lengths))
@@ -164,13 +164,14 @@ fn request(
     row: impl Fields,
     position: u64,
     [input, output]: [&str; 2],
-    options: &LoadOptions,
+    class @ Class { options, .. }: &Class,
     hashes: &mut Hashes,
 ) -> Result<TracedRequest> {
-    let time = options.follows_trace_times().then(|| row.time(&options.timed_trace_label_timestamp)).transpose()?;
+    let time =
+        (class.arrivals == Arrivals::Recorded).then(|| row.time(&options.timed_trace_label_timestamp)).transpose()?;
     Ok(TracedRequest {
         time_s: time.map_or(0.0, |time| time.seconds(1.0)),
         prompt: TracedPrompt::read(row, position, input, options, hashes)?,
-        output: odd_rows::tokens(output, row.number(output)?)?,
+        output: skipped::tokens(output, row.number(output)?)?,
     })
 }

@@ -1,6 +1,6 @@
-//! Where our flags and those of `vllm bench serve` 0.35 differ. Names are without their dashes.
+//! The names of flags, which are without their dashes.
 
-/// Flags of `vllm bench serve` that the native client refuses, and `kind: vllm-bench` passes on.
+/// Flags of `vllm bench serve` 0.35 that the native client refuses, and `kind: vllm-bench` passes on.
 pub const VLLM_ONLY_FLAGS: &[&str] = &[
     "asr-max-audio-len-sec",
     "asr-min-audio-len-sec",
@@ -35,35 +35,10 @@ pub const VLLM_ONLY_FLAGS: &[&str] = &[
     "use-beam-search",
 ];
 
-/// Flags of the native client that `vllm bench serve` lacks.
-pub const OWN_FLAGS: &[&str] = &[
-    "agent-child-turns",
-    "agent-children",
-    "agent-growth-len",
-    "agent-input-len",
-    "agent-output-len",
-    "agent-system-len",
-    "agent-think-ms",
-    "agent-turns",
-    "answer-probes",
-    "connection-per-request",
-    "duration",
-    "endpoint-type",
-    "max-error-rate",
-    "max-idle-sec",
-    "multi-turn",
-    "multi-turn-delay-ms",
-    "multi-turn-num-turns",
-    "parent-session-header",
-    "per-turn-input-len",
-    "quick-ack",
-    "rate-schedule",
-    "request-timeout-sec",
-    "requests-output-len",
-    "routing-strategy",
-    "session-header",
-    "session-start",
-    "slice-duration",
-    "stall-timeout-sec",
-    "time-scale",
-];
+/// `classes.NAME.REST` names a metric or a flag of one class. Any other key is the whole load's.
+pub fn split_class(key: &str) -> (Option<&str>, &str) {
+    match key.strip_prefix("classes.").and_then(|rest| rest.split_once('.')) {
+        Some((class, rest)) => (Some(class), rest),
+        None => (None, key),
+    }
+}

@@ -19,6 +19,17 @@ pub enum Backend {
     AnthropicMessages,
 }
 
+impl Backend {
+    pub fn api(self) -> Api {
+        match self {
+            Self::Openai | Self::Vllm => Api::Completions,
+            Self::OpenaiChat => Api::Chat,
+            Self::OpenaiResponses => Api::Responses,
+            Self::AnthropicMessages => Api::Messages,
+        }
+    }
+}
+
 impl From<Api> for Backend {
     fn from(api: Api) -> Self {
         match api {
@@ -30,8 +41,9 @@ impl From<Api> for Backend {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "snake_case")]
+#[display(rename_all = "snake_case")]
 #[value(rename_all = "snake_case")]
 pub enum Dataset {
     Random,
@@ -101,6 +113,10 @@ impl FromStr for RangeRatio {
             Err("must be at least 0 and under 1; fixed lengths are 0 here, though 1 in vLLM before 0.8.4".into())
         }
     }
+}
+
+pub(super) fn finite(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|number: &f64| number.is_finite()).ok_or("must be a finite number")
 }
 
 pub(super) fn json_object(text: &str) -> Result<JsonObject, String> {

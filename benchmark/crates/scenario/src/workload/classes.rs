@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use brixbench_model::text::suggestion;
-use brixbench_model::{LoadClass, displaced_by, is_shared_by_classes, split_class};
+use brixbench_model::{LoadClass, Property, properties_of, replaces, split_class};
 
-use super::flags::{self, Given};
-use super::{ClientKind, LoadFlags, flag_name};
+use super::flags::{self, ClientKind, Given, flag_name};
+use super::load::LoadFlags;
 use crate::yaml::{self, Spot};
 
 struct Class<'a> {
@@ -89,15 +89,14 @@ fn find<'c, 'a>(classes: &'c mut [Class<'a>], name: &str, spot: &Spot) -> Result
 
 impl<'a> Class<'a> {
     fn hides(&self, flag: &str) -> bool {
-        // Headers add up.
-        flag != "header" && self.own.iter().any(|(own, _)| own == flag || displaced_by(own).contains(&flag))
+        self.own.iter().any(|(own, _)| replaces(own, flag))
     }
 
     fn over(&self, shared: &Given<'a>) -> Result<Given<'a>> {
         let mut given = shared.clone();
         shared.iter().filter(|(flag, _)| self.hides(flag)).for_each(|(flag, _)| given.remove(flag));
         for (flag, spot) in self.own.iter() {
-            if is_shared_by_classes(flag) {
+            if properties_of(flag).contains(&Property::Shared) {
                 return Err(spot.error("all classes share this option; set it in `vllmArgs`"));
             }
             given.set(flag, spot.clone());

@@ -5,7 +5,7 @@ use std::path::Path;
 use brixbench_api::Api;
 use brixbench_store::{Table, rows};
 
-use super::Flag;
+use super::load::Flag;
 
 /// The Go brixbench's, apart from those that depend on other flags.
 const FIXED: [(&str, &str); 8] = [

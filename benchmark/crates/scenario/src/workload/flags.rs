@@ -5,16 +5,31 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use brixbench_model::text::{same_key, suggestion};
-use brixbench_model::{InvalidOption, OWN_FLAGS, VLLM_ONLY_FLAGS, split_class};
+use brixbench_model::{InvalidOption, Property, VLLM_ONLY_FLAGS, properties_of, split_class};
+use schemars::JsonSchema;
+use serde::Deserialize;
 
+use super::defaults;
 use super::load::{Flag, LoadFlags, PARSER};
-use super::{ClientKind, defaults};
 use crate::locate;
 use crate::yaml::{self, Spot};
 
-/// Flags of ours that work with `vllm bench serve` too, because the harness acts on them.
-const HARNESS_FLAGS: [&str; 5] =
-    ["connection-per-request", "endpoint-type", "max-error-rate", "routing-strategy", "slice-duration"];
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ClientKind {
+    VllmBench,
+    Native,
+}
+
+impl ClientKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::VllmBench => "vllm-bench",
+            Self::Native => "native",
+        }
+    }
+}
+
 /// Values that only `vllm bench serve` has.
 const VLLM_ONLY_VALUES: [(&str, &[&str]); 3] =
     [("backend", VLLM_BACKENDS), ("endpoint-type", VLLM_BACKENDS), ("dataset-name", VLLM_DATASETS)];
@@ -139,7 +154,7 @@ pub fn read_unchecked(
             let refusal = spot.say("the native client does not support this; it needs `kind: vllm-bench` on a cluster");
             anyhow::ensure!(kind == ClientKind::VllmBench, refusal);
             not_native.get_or_insert(refusal);
-        } else if kind == ClientKind::VllmBench && OWN_FLAGS.contains(&&**name) && !HARNESS_FLAGS.contains(&&**name) {
+        } else if kind == ClientKind::VllmBench && properties_of(name).contains(&Property::NativeOnly) {
             return Err(spot.error("`vllm bench serve` has no such flag; it needs `kind: native`"));
         } else if kind == ClientKind::VllmBench && flag.values.iter().any(|value| OWN_VALUES.contains(&(name, value))) {
             return Err(spot.error("`vllm bench serve` has no such value; it needs `kind: native`"));

@@ -1,10 +1,11 @@
 //! What `vllm bench serve` would refuse, as far as its image's tag tells.
 
 use std::ops::Range;
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::{Flag, Workload};
+use super::load::Flag;
 
 /// Other images may have flags from later releases.
 const IMAGE: &str = "vllm/vllm-openai";
@@ -30,24 +31,21 @@ const CHANGES: [(&str, Option<&str>, Range<u32>); 16] = [
     ("backend", Some("openai-decisions"), 35..LATER),
 ];
 
-impl Workload {
-    /// For a load that `vllm bench serve` is to send.
-    pub fn check_for_vllm(&self) -> Result<()> {
-        let (path, image) = (self.path.display(), self.pod.image.as_deref().unwrap_or_default());
-        for flag in self.options.written() {
-            let words = flag.words().join(" ");
-            let is_rate = ["ramp-up-start-rps", "ramp-up-end-rps"].contains(&&*flag.name);
-            ensure!(
-                !is_rate || flag.values.iter().all(|rate| rate.parse::<u64>().is_ok()),
-                "{path}: `vllm bench serve` takes only a whole number in `{words}`; `kind: native` takes any"
-            );
-            ensure!(
-                minor_release(image).is_none_or(|release| has(release, flag)),
-                "{path}: the client of {image} has no `{words}`; use another release"
-            );
-        }
-        Ok(())
+pub fn check(path: &Path, image: &str, flags: &[Flag]) -> Result<()> {
+    let path = path.display();
+    for flag in flags {
+        let words = flag.words().join(" ");
+        let is_rate = ["ramp-up-start-rps", "ramp-up-end-rps"].contains(&&*flag.name);
+        ensure!(
+            !is_rate || flag.values.iter().all(|rate| rate.parse::<u64>().is_ok()),
+            "{path}: `vllm bench serve` takes only a whole number in `{words}`; `kind: native` takes any"
+        );
+        ensure!(
+            minor_release(image).is_none_or(|release| has(release, flag)),
+            "{path}: the client of {image} has no `{words}`; use another release"
+        );
     }
+    Ok(())
 }
 
 fn has(release: u32, flag: &Flag) -> bool {

@@ -1,9 +1,8 @@
 //! What differed between two arms, and whether that bars comparing them.
 
-use brixbench_model::split_class;
 use std::collections::{BTreeMap, BTreeSet};
 
-use brixbench_model::{CaseResult, Difference, Metric, display};
+use brixbench_model::{CaseResult, Difference, Metric, OPTIONS, Property, display, properties_of, split_class};
 use serde_json::Value;
 
 /// A difference in an aspect that begins with one of these must be announced.
@@ -12,18 +11,6 @@ const GUARDED: [&str; 4] = ["workload", "hardware", "lengths", "client"];
 const IDENTITY: [&str; 6] = ["version", "commit", "image-digests", "engine.manifest", "hardware", "workload.tokenizer"];
 /// How far the arms' tokens per request may differ.
 const LENGTH_TOLERANCE: f64 = 0.05;
-/// The options that a bare result file shows, by key and flag.
-const RESULT_OPTIONS: [(&str, &str); 7] = [
-    ("num_prompts", "num-prompts"),
-    ("request_rate", "request-rate"),
-    ("burstiness", "burstiness"),
-    ("max_concurrency", "max-concurrency"),
-    ("ramp_up_strategy", "ramp-up-strategy"),
-    ("ramp_up_start_rps", "ramp-up-start-rps"),
-    ("ramp_up_end_rps", "ramp-up-end-rps"),
-];
-/// Options that only time the requests, and so are no reason for other lengths.
-const TIMING: [&str; 4] = ["request-rate", "rate-schedule", "max-concurrency", "burstiness"];
 
 pub(super) const NONE: &str = "none";
 
@@ -42,9 +29,10 @@ pub(crate) fn between(baseline: &[CaseResult], candidate: &[CaseResult], announc
     let mut explained = BTreeSet::new();
     for scope in scopes {
         let own_flags = format!("workload.{scope}");
-        let other_prompts = found.keys().any(|aspect| {
-            aspect == "workload.model" || aspect.strip_prefix(&own_flags).is_some_and(|flag| !TIMING.contains(&flag))
-        });
+        let changes_prompts = |flag| !properties_of(flag).contains(&Property::SamePrompts);
+        let other_prompts = found
+            .keys()
+            .any(|aspect| aspect == "workload.model" || aspect.strip_prefix(&own_flags).is_some_and(changes_prompts));
         for (side, key) in [("input", Metric::TotalInputTokens), ("output", Metric::TotalOutputTokens)] {
             if let [Some(old), Some(new)] = [baseline, candidate].map(|runs| tokens_per_request(runs, &scope, key))
                 && (new - old).abs() > LENGTH_TOLERANCE * old
@@ -127,7 +115,8 @@ fn facts(run: &CaseResult, other: &CaseResult) -> Facts {
             add("workload.hash", Some(provenance.workload_hash.clone()));
         }
     } else {
-        for (key, flag) in RESULT_OPTIONS {
+        for option in OPTIONS.iter().filter(|option| option.properties.contains(&Property::InResult)) {
+            let (key, flag) = (&*option.flag.replace('-', "_"), &option.flag);
             // Older clients lack some keys, but a ramp's are absent only where there was none.
             if both(&|run| run.metrics.contains_key(key)) || key.starts_with("ramp_up") {
                 add(&format!("workload.{flag}"), run.metrics.get(key).and_then(show));

@@ -5,7 +5,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::weka::{HashId, Request};
+use super::weka::Request;
+use crate::blocks::shared;
 
 /// Recorded times are rounded, so two that are this close are the same.
 pub const EPSILON_S: f64 = 1e-6;
@@ -65,11 +66,6 @@ pub fn split(requests: &[Request]) -> Vec<Vec<usize>> {
     let mut chains: Vec<_> = chains.into_iter().map(|chain| chain.members).filter(|it| !it.is_empty()).collect();
     chains.iter_mut().for_each(|members| members.sort_unstable());
     chains
-}
-
-/// The blocks with which both begin.
-pub fn shared(a: &[HashId], b: &[HashId]) -> usize {
-    a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }
 
 fn may_follow(earlier: &Request, later: &Request) -> bool {

@@ -5,7 +5,8 @@ use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand_distr::Exp1;
 
-use super::weka::{Child, HashId, Request, Scope, Trace};
+use super::weka::{Child, Request, Scope, Trace};
+use crate::blocks::HashId;
 use crate::seed::{self, Purpose};
 
 const BLOCK_TOKENS: u32 = 64;

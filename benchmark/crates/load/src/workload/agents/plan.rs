@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use brixbench_model::LoadOptions;
 
-use super::blocks::{BlockPrompt, Numbers, Pen, Script};
 use super::chains::{self, EPSILON_S};
 use super::timeline::Timeline;
 use super::weka::{Request, Scope, Trace};
+use crate::blocks::{self, BlockPrompt, Numbers, Pen, Script};
 use crate::clock;
 use crate::session::{Chain, Cue, Due, Lineage, Moment, Prompt, Reuse, Shared, Turn, prompt_key};
 
@@ -149,8 +149,9 @@ impl Plan {
         for (position, members) in split.iter().enumerate() {
             let members: Vec<_> = members.iter().map(|member| &requests[*member]).collect();
             let has_system = position == 0
-                || chains::shared(&members[0].hashes, &requests[split[0][0]].hashes) >= system_blocks as usize;
-            let script = Script::new(&members, block_tokens, if has_system { system_blocks } else { 0 }, numbers);
+                || blocks::shared(&members[0].hashes, &requests[split[0][0]].hashes) >= system_blocks as usize;
+            let turns: Vec<_> = members.iter().map(|it| (&it.hashes[..], it.input, it.output)).collect();
+            let script = Script::new(&turns, block_tokens, if has_system { system_blocks } else { 0 }, numbers);
             let mut last_end_s = None;
             let plan = |request: &&Request| {
                 let start_s = timeline.time(request.start_s);

@@ -9,9 +9,9 @@ use serde::Deserialize;
 use serde::de::{Deserializer, Visitor};
 use serde_json::Value;
 
-use crate::workload::odd_rows::{self, Odd};
+use crate::blocks::{HashId, MAX_BLOCK_TOKENS};
+use crate::workload::skipped::{self, Unsendable};
 
-pub const MAX_BLOCK_TOKENS: u32 = 1 << 16;
 const MAX_REQUESTS: usize = 100_000;
 const MAX_SECONDS: f64 = 366.0 * 86_400.0;
 
@@ -45,9 +45,6 @@ struct Entry {
     system_tokens: Option<u32>,
     requests: Option<Vec<Entry>>,
 }
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct HashId(pub u64);
 
 pub struct Trace {
     pub name: Option<String>,
@@ -107,7 +104,7 @@ impl Session {
                 main.requests.push(entry.request(0.0).with_context(place)?);
             }
         }
-        ensure!(!main.requests.is_empty(), Odd("the main agent has no request".into()));
+        ensure!(!main.requests.is_empty(), Unsendable("the main agent has no request".into()));
         let name = self.id.as_str().map_or_else(|| self.id.to_string(), Into::into);
         Ok(Trace { name: Some(name), block_tokens, main, children })
     }
@@ -155,9 +152,9 @@ impl Entry {
             start_s: if is_relative { scope_start_s + time_s } else { time_s },
             duration_s: seconds("api_time", self.api_time.unwrap_or(0.0))?.max(0.0),
             model: self.model,
-            input: odd_rows::tokens("in", Some(self.input.context("`in` is missing")?))?,
+            input: skipped::tokens("in", Some(self.input.context("`in` is missing")?))?,
             // A request that was cut off still had its prompt read.
-            output: odd_rows::tokens("out", Some(output.clamp(1.0, f64::from(MAX_TOKENS) + 1.0)))?,
+            output: skipped::tokens("out", Some(output.clamp(1.0, f64::from(MAX_TOKENS) + 1.0)))?,
             hashes: self.hash_ids.unwrap_or_default(),
         })
     }

@@ -11,7 +11,7 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::session::Recorded;
-use crate::workload::odd_rows::{self, Odd};
+use crate::workload::skipped::{self, Unsendable};
 
 /// Where a row holds its body: in OpenAI's batches, in AIPerf's rows, and in Anthropic's batches.
 const HOLDERS: [&str; 3] = ["body", "payload", "params"];
@@ -57,14 +57,14 @@ pub fn find(raw: &RawValue, row: Row, usual: Api) -> Result<Option<Found>> {
         None => return Ok(None),
     };
     let api = match row.text("url") {
-        Ok(url) => Api::of_endpoint(url).ok_or_else(|| Odd("`url` is no route that generates text".into()))?,
+        Ok(url) => Api::of_endpoint(url).ok_or_else(|| Unsendable("`url` is no route that generates text".into()))?,
         Err(_) => api_of(body, if row.find("params").is_some() { Api::Messages } else { usual })?,
     };
     let key = api.prompt_key();
     ensure!(members_of(&raw)?.contains_key(key), "{} needs `{key}`, spelt just so", api.path());
     check_sendable(body, api)?;
     let limit = body.first_of(&[api.length_key(), "max_tokens"]);
-    let max_tokens = limit.map(|key| odd_rows::tokens(key, Some(body.number(key)?))).transpose()?;
+    let max_tokens = limit.map(|key| skipped::tokens(key, Some(body.number(key)?))).transpose()?;
     Ok(Some(Found { recorded: Recorded { api, body: raw, tag: None }, max_tokens }))
 }
 
@@ -83,7 +83,7 @@ fn api_of(body: Row, usual: Api) -> Result<Api> {
         // The Responses API has a `prompt` too, which names a stored template.
         _ if body.find("input").is_some() && !is_embedding => Api::Responses,
         Some("prompt") => Api::Completions,
-        _ => bail!(Odd("the body asks for no text to be generated".into())),
+        _ => bail!(Unsendable("the body asks for no text to be generated".into())),
     })
 }
 
@@ -96,11 +96,11 @@ fn check_sendable(body: Row, api: Api) -> Result<()> {
     );
     let parts = prompt.as_array().map_or(&[][..], Vec::as_slice);
     let is_empty = parts.is_empty() && prompt.as_str().is_none_or(str::is_empty);
-    ensure!(!is_empty, Odd(format!("`{}` is empty", api.prompt_key())));
+    ensure!(!is_empty, Unsendable(format!("`{}` is empty", api.prompt_key())));
     let is_batch = api == Api::Completions && parts.len() > 1 && !parts[0].is_number();
     let has_choices = body.number("n").is_ok_and(|choices| choices > 1.0);
-    ensure!(!is_batch && !has_choices, Odd("several replies are asked for at once".into()));
+    ensure!(!is_batch && !has_choices, Unsendable("several replies are asked for at once".into()));
     let is_continued = api == Api::Responses && body.first_of(&["previous_response_id", "conversation"]).is_some();
-    ensure!(!is_continued, Odd("the request continues a response that only the old server has".into()));
+    ensure!(!is_continued, Unsendable("the request continues a response that only the old server has".into()));
     Ok(())
 }

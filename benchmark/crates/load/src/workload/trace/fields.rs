@@ -8,7 +8,7 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use serde_json::Value;
 
-use crate::workload::odd_rows::Odd;
+use crate::workload::skipped::Unsendable;
 
 #[derive(Clone, Copy)]
 pub enum Time {
@@ -47,7 +47,7 @@ pub trait Fields: Copy {
         }
         match self.number(key)? {
             Some(number) if number.is_finite() => Ok(Time::Number(number)),
-            _ => bail!(Odd(format!("`{key}` is empty"))),
+            _ => bail!(Unsendable(format!("`{key}` is empty"))),
         }
     }
 }

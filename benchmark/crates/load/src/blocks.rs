@@ -6,14 +6,21 @@ use std::sync::Arc;
 
 use brixbench_api::prompt::{PromptWriter, Role};
 
-use super::chains::shared;
-use super::weka::{HashId, MAX_BLOCK_TOKENS, Request};
+use crate::prose::{Pass, Prose, SALTED_WORDS};
 use crate::seed::{self, Purpose};
-use crate::workload::prose::{Pass, Prose, SALTED_WORDS};
 
+pub const MAX_BLOCK_TOKENS: u32 = 1 << 16;
 /// The places at which a block may begin. Two blocks are the same text once in this many.
 const PLACES: u32 = 1 << 18;
 const FILLER_PIECE: u32 = 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct HashId(pub u64);
+
+/// Counts the blocks with which both begin.
+pub fn shared(a: &[HashId], b: &[HashId]) -> usize {
+    a.iter().zip(b).take_while(|(a, b)| a == b).count()
+}
 
 pub struct Sheet {
     /// Letters, digits and spaces, so JSON needs no escapes in it.
@@ -70,14 +77,20 @@ impl Numbers {
 }
 
 impl Script {
-    pub fn new(requests: &[&Request], block_tokens: u32, system_blocks: u32, numbers: &mut Numbers) -> Self {
+    /// Each request is its hashes, and the tokens of its prompt and of its reply.
+    pub fn new(
+        requests: &[(&[HashId], u32, u32)],
+        block_tokens: u32,
+        system_blocks: u32,
+        numbers: &mut Numbers,
+    ) -> Self {
         let mut script = Self { block_tokens, steps: Vec::with_capacity(requests.len()) };
         let (mut last_blocks, mut last_output, mut system_blocks): (&[HashId], u32, u32) = (&[], 0, system_blocks);
-        for request in requests {
-            let blocks = &request.hashes[..request.hashes.len().min((request.input / block_tokens) as usize)];
+        for &(hashes, input, output) in requests {
+            let blocks = &hashes[..hashes.len().min((input / block_tokens) as usize)];
             let kept = shared(last_blocks, blocks) as u32;
             let fresh: Box<[u32]> = blocks[kept as usize..].iter().map(|hash| numbers.of(*hash)).collect();
-            let filler = request.input - blocks.len() as u32 * block_tokens;
+            let filler = input - blocks.len() as u32 * block_tokens;
             // A prompt ends with the user, who has the filler or else the last block.
             let most = (fresh.len() as u32).saturating_sub((filler == 0).into());
             let opening = if script.steps.is_empty() {
@@ -91,7 +104,7 @@ impl Script {
                 script.give_to_user(kept - 1);
             }
             script.steps.push(Step { kept, fresh, opening, filler, filler_id: numbers.unshared() });
-            (last_blocks, last_output) = (blocks, request.output);
+            (last_blocks, last_output) = (blocks, output);
         }
         script
     }
@@ -168,9 +181,9 @@ fn mix(number: u64) -> u64 {
 
 #[derive(Clone)]
 pub struct BlockPrompt {
-    pub(super) script: Arc<Script>,
-    pub(super) turn: usize,
-    pub(super) pen: Arc<Pen>,
+    pub script: Arc<Script>,
+    pub turn: usize,
+    pub pen: Arc<Pen>,
 }
 
 impl BlockPrompt {

@@ -3,7 +3,6 @@
 use rand::Rng;
 
 use crate::seed::{self, Purpose};
-use crate::session::{Prompt, Said, Turn};
 use crate::tokenizer::Words;
 
 /// Enough that no two salts begin alike, and fewer than any cache's block.
@@ -44,32 +43,19 @@ impl Prose {
         }
     }
 
-    /// Words that no salt changes.
+    /// Gives words that no salt changes.
     pub fn unsalted(&self, purpose: Purpose, tokens: u32) -> String {
         let (mut words, mut text) = (seed::rng(purpose, &[self.seed]), String::new());
         (0..tokens).for_each(|_| self.words.push(words.next_u32(), &mut text));
         text
     }
 
-    /// Puts the same few words before each written prompt, unless it is measured without a salt.
-    pub fn tagged(&self, pass: Pass, mut turns: Vec<Turn>) -> Vec<Turn> {
-        if pass == Pass::Measured && self.salt == 0 {
-            return turns;
-        }
-        let mut tag = String::new();
-        self.write(pass, Purpose::Prefix, [0, 0], SALTED_WORDS, &mut tag);
-        let mut opens_history = true;
-        for turn in &mut turns {
-            match &mut turn.prompt {
-                Prompt::Said(Said { system, text }) if std::mem::take(&mut opens_history) => {
-                    let opening = system.as_mut().unwrap_or(text);
-                    *opening = format!("{tag} {opening}");
-                    turn.tokens += SALTED_WORDS;
-                }
-                Prompt::Recorded(recorded) => recorded.tag = Some(tag.clone()),
-                Prompt::Said(_) | Prompt::Blocks(_) => {}
-            }
-        }
-        turns
+    /// Gives the few words that go before each written prompt, unless it is measured without a salt.
+    pub fn tag(&self, pass: Pass) -> Option<String> {
+        (pass != Pass::Measured || self.salt != 0).then(|| {
+            let mut tag = String::new();
+            self.write(pass, Purpose::Prefix, [0, 0], SALTED_WORDS, &mut tag);
+            tag
+        })
     }
 }

@@ -12,19 +12,19 @@ const NAMED_PLACES: usize = 3;
 /// Why a row cannot be sent. Rows with the same words are counted together.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Odd(pub String);
+pub struct Unsendable(pub String);
 
 /// A length that a log states.
 pub fn tokens(key: &str, number: Option<f64>) -> Result<u32> {
-    let Some(number) = number else { bail!(Odd(format!("`{key}` is empty"))) };
+    let Some(number) = number else { bail!(Unsendable(format!("`{key}` is empty"))) };
     ensure!(number.fract() == 0.0, "`{key}` must be a whole number, not {number}");
-    ensure!(number >= 1.0, Odd(format!("`{key}` is 0 or less")));
-    ensure!(number <= MAX_TOKENS.into(), Odd(format!("`{key}` is over {MAX_TOKENS}")));
+    ensure!(number >= 1.0, Unsendable(format!("`{key}` is 0 or less")));
+    ensure!(number <= MAX_TOKENS.into(), Unsendable(format!("`{key}` is over {MAX_TOKENS}")));
     Ok(number as u32)
 }
 
 #[derive(Default)]
-pub struct OddRows {
+pub struct SkippedRows {
     rows: usize,
     kinds: Vec<Kind>,
 }
@@ -35,11 +35,11 @@ struct Kind {
     places: Vec<String>,
 }
 
-impl OddRows {
-    /// Gives `None` for a row that was [`Odd`], and passes any other error on.
-    pub fn sift<T>(&mut self, read: Result<T>, place: impl FnOnce() -> String) -> Result<Option<T>> {
+impl SkippedRows {
+    /// Gives `None` for a row that was [`Unsendable`], and passes any other error on.
+    pub fn filter<T>(&mut self, read: Result<T>, place: impl FnOnce() -> String) -> Result<Option<T>> {
         self.rows += 1;
-        let Odd(reason) = match read {
+        let Unsendable(reason) = match read {
             Ok(row) => return Ok(Some(row)),
             Err(error) => error.downcast()?,
         };
@@ -53,18 +53,18 @@ impl OddRows {
         Ok(None)
     }
 
-    /// Where most rows are odd, the file is more likely misread than odd, so that is an error.
+    /// Where most rows are skipped, the file was most likely misread, so that is an error.
     pub fn report(self, path: &Path, noun: &str, control: &Control) -> Result<()> {
-        let (odd, path) = (self.kinds.iter().map(|kind| kind.count).sum::<usize>(), path.display());
+        let (skipped, path) = (self.kinds.iter().map(|kind| kind.count).sum::<usize>(), path.display());
         ensure!(self.rows > 0, "{path} holds no {noun}s");
         let describe = |Kind { reason, count, places }: &Kind| {
             let more = if *count > places.len() { ", ..." } else { "" };
             format!("{count} where {reason} ({}{more})", places.join(", "))
         };
         let kinds = self.kinds.iter().map(describe).collect::<Vec<_>>().join("; ");
-        let share = format!("{odd} of {}", display::count(self.rows, noun));
-        ensure!(2 * odd <= self.rows, "{path}: {share} cannot be sent, which is over half: {kinds}");
-        if odd > 0 {
+        let share = format!("{skipped} of {}", display::count(self.rows, noun));
+        ensure!(2 * skipped <= self.rows, "{path}: {share} cannot be sent, which is over half: {kinds}");
+        if skipped > 0 {
             control.warn(format!("{path}: left out {share} that cannot be sent: {kinds}"));
         }
         Ok(())

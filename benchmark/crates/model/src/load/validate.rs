@@ -1,11 +1,11 @@
 //! Checks that one flag's type cannot make.
 
-mod traffic;
-
 use brixbench_api::Api;
 use url::Url;
 
-use super::{Dataset, LoadOptions};
+use super::class::{Amount, Arrivals, Class, Prompts};
+use super::http::is_header;
+use crate::options::{LoadClass, LoadOptions, Property, When};
 use crate::text;
 
 /// The longest prompt or reply that may be asked for.
@@ -15,6 +15,9 @@ pub const MAX_REQUESTS: u64 = 100_000_000;
 /// The most timeslices of one case.
 pub const MAX_SLICES: i64 = 500_000;
 const MAX_SECONDS: f64 = 30.0 * 86_400.0;
+const MAX_CLASSES: usize = 16;
+const MAX_NAME_BYTES: usize = 40;
+const MAX_AGENT_TURNS: u32 = 1000;
 const OWN_HEADERS: [&str; 7] =
     ["host", "authorization", "connection", "content-type", "content-length", "transfer-encoding", "x-request-id"];
 const PERCENTILE_METRICS: &[&str] =
@@ -45,8 +48,30 @@ fn is_header_value(value: &str) -> bool {
     !value.chars().any(|c| c.is_control() && c != '\t')
 }
 
+impl LoadClass {
+    /// A name stands in metrics' names, headers and file names.
+    pub fn check_name(name: &str) -> Checked {
+        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        let reason = format!("a class's name is 1 to {MAX_NAME_BYTES} letters, digits, `-` and `_`");
+        require(is_plain && (1..=MAX_NAME_BYTES).contains(&name.len()), "class", reason)
+    }
+}
+
+/// Says what an option lacks whose condition does not hold.
+fn needs(condition: When) -> String {
+    match condition {
+        When::Datasets([only]) => format!("needs --dataset-name {only}"),
+        When::Datasets([others @ .., last]) => {
+            format!("needs --dataset-name {} or {last}", crate::joined(others, ", "))
+        }
+        When::Generated => "needs --dataset-name agent_trace, without --dataset-path".into(),
+        When::MultiTurn => "needs --multi-turn".into(),
+        _ => "has no effect on this load".into(),
+    }
+}
+
 impl LoadOptions {
-    /// All that the native client needs.
+    /// Checks all that the native client needs.
     pub fn validate(&self) -> Checked {
         if !self.classes.is_empty() {
             return self.check_classes();
@@ -57,24 +82,31 @@ impl LoadOptions {
         self.check_native()
     }
 
-    /// What must hold for either client, whatever its backend and dataset.
+    /// Checks what must hold for either client, whatever its backend and dataset.
     pub fn check_any_load(&self) -> Checked {
+        for (flag, path) in [
+            ("dataset-path", &self.dataset_path),
+            ("result-dir", &self.result_dir),
+            ("result-filename", &self.result_filename),
+        ] {
+            require(path.as_ref().is_none_or(|path| path.to_str().is_some()), flag, "must be UTF-8")?;
+        }
         self.check_server()?;
         self.check_arrivals()?;
-        self.check_sampling()?;
         self.check_results()
     }
 
-    /// What must hold for a backend that both clients have.
+    /// Checks what must hold for a backend that both clients have.
     pub fn check_api(&self) -> Checked {
+        let api = self.backend.api();
         require(self.endpoint_type.is_none_or(|kind| kind == self.backend), "endpoint-type", "must equal --backend")?;
-        if let Some(other) = Api::of_endpoint(&self.endpoint).filter(|api| *api != self.api()) {
+        if let Some(other) = Api::of_endpoint(&self.endpoint).filter(|other| *other != api) {
             let reason = format!(
                 "{} needs --backend {}, and --backend {} needs {}",
                 other.path(),
                 other.backend(),
-                self.api().backend(),
-                self.api().path()
+                api.backend(),
+                api.path()
             );
             return require(false, "endpoint", reason);
         }
@@ -87,18 +119,19 @@ impl LoadOptions {
         require(one_choice, "extra-body", "`n` must stay 1, since tokens of several choices cannot be timed as one")
     }
 
-    /// What `vllm bench serve` can do, and the native client cannot.
+    /// Refuses what `vllm bench serve` can do and the native client cannot.
     pub fn check_native(&self) -> Checked {
-        if self.dataset_name == Dataset::Custom && self.api() == Api::Completions {
+        let Class { api, prompts, .. } = Class::of(self);
+        if matches!(prompts, Prompts::Custom { .. }) && api == Api::Completions {
             let reason = "the native client renders no chat template; set this flag to send custom prompts as they \
                           are, or use --backend openai-chat, where the server renders it";
             require(self.skip_chat_template, "skip-chat-template", reason)?;
         }
-        let takes_logprobs = self.logprobs.is_none() || !self.api().has_roles();
+        let takes_logprobs = self.logprobs.is_none() || !api.has_roles();
         require(takes_logprobs, "logprobs", "is for completions; for chat use --extra-body")?;
         let has = |key: &str| self.extra_body.as_ref().is_some_and(|body| body.contains_key(key));
         require(
-            !["prompt", "messages"].iter().chain(self.api().prompt_keys()).any(|key| has(key)),
+            !["prompt", "messages"].iter().chain(api.prompt_keys()).any(|key| has(key)),
             "extra-body",
             "cannot replace the prompt; use --dataset-name custom",
         )
@@ -141,81 +174,103 @@ impl LoadOptions {
                 flag,
                 "expected a header's name, such as x-session-key",
             )?;
-            let is_same = |header: &str| name.as_ref().is_some_and(|name| header.trim().eq_ignore_ascii_case(name));
-            let mut taken = self.header.iter().filter_map(|header| Some(header.split_once('=')?.0)).chain(OWN_HEADERS);
-            require(!taken.any(is_same), flag, "names a header that is already sent")?;
+            let is_taken =
+                |name: &String| self.header_value(name).is_some() || OWN_HEADERS.contains(&&*name.to_lowercase());
+            require(!name.as_ref().is_some_and(is_taken), flag, "names a header that is already sent")?;
         }
+        for (flag, (name, value)) in self.implied_headers() {
+            let agrees = self.header_value(name).is_some_and(|sent| sent == value.trim());
+            require(agrees, flag, format!("`header` gives `{name}` another value; set only one of the two"))?;
+        }
+        let has_id = self.header.iter().any(|header| is_header(header, "x-request-id"));
+        let reason = "`header` sets the whole `x-request-id`; set only one of the two";
+        require(!has_id || self.request_id_prefix.is_none(), "request-id-prefix", reason)?;
         require(self.ready_check_timeout_sec as f64 <= MAX_SECONDS, "ready-check-timeout-sec", "is over 30 days")?;
         seconds("request-timeout-sec", self.request_timeout_sec)?;
         seconds("stall-timeout-sec", self.stall_timeout_sec)
     }
 
     fn check_lengths(&self) -> Checked {
-        for (flag, least, value) in [
-            ("input-len", 0, self.input_len),
-            ("output-len", 1, self.output_len),
-            ("random-input-len", 0, Some(self.random_input_len)),
-            ("random-output-len", 1, Some(self.random_output_len)),
-            ("random-prefix-len", 0, Some(self.random_prefix_len)),
-            ("prefix-repetition-prefix-len", 1, Some(self.prefix_repetition_prefix_len)),
-            ("prefix-repetition-suffix-len", 0, Some(self.prefix_repetition_suffix_len)),
-            ("prefix-repetition-num-prefixes", 1, Some(self.prefix_repetition_num_prefixes)),
-            ("prefix-repetition-output-len", 1, Some(self.prefix_repetition_output_len)),
-            ("sharegpt-output-len", 1, self.sharegpt_output_len),
-            ("timed-trace-chunk-hash-size", 1, Some(self.timed_trace_chunk_hash_size)),
-            ("per-turn-input-len", 0, Some(self.per_turn_input_len)),
-            ("requests-output-len", 1, self.requests_output_len),
-            ("agent-system-len", 0, Some(self.agent_system_len)),
-            ("agent-input-len", 1, Some(self.agent_input_len)),
-            ("agent-growth-len", 1, Some(self.agent_growth_len)),
-            ("agent-output-len", 1, Some(self.agent_output_len)),
-        ] {
-            let fits = value.is_none_or(|value| (least..=MAX_TOKENS).contains(&value));
-            require(fits, flag, format!("must be between {least} and {MAX_TOKENS}"))?;
+        for (option, value) in self.values() {
+            for property in option.properties {
+                let (&Property::Tokens(least), Some(tokens)) = (property, value.as_u64()) else { continue };
+                let fits = (least.into()..=MAX_TOKENS.into()).contains(&tokens);
+                require(fits, &option.flag, format!("must be between {least} and {MAX_TOKENS}"))?;
+            }
         }
         let fits = self.custom_output_len == -1 || (1..=MAX_TOKENS.into()).contains(&self.custom_output_len);
         require(fits, "custom-output-len", format!("must be -1, or between 1 and {MAX_TOKENS}"))?;
-        let tokens = self.input_len.unwrap_or(self.random_input_len) + self.random_prefix_len;
-        require(tokens > 0 || self.dataset_name != Dataset::Random, "random-input-len", "prompts would be empty")
+        let is_empty = matches!(Class::of(self).prompts, Prompts::Random { prefix: 0, input: 0, .. });
+        require(!is_empty, "random-input-len", "prompts would be empty")
     }
 
-    /// What must hold for a dataset that both clients have.
+    /// Checks what must hold for a dataset that both clients have.
     pub fn check_dataset(&self) -> Checked {
-        let dataset = self.dataset_name;
-        if dataset.is_file() {
-            require(self.dataset_path.is_some(), "dataset-path", "this dataset is read from a file; name it")?;
-        } else if dataset != Dataset::AgentTrace {
-            let reason =
-                "needs --dataset-name sharegpt, custom, timed_trace, requests or agent_trace; the others read no file";
-            require(self.dataset_path.is_none(), "dataset-path", reason)?;
+        let class = Class::of(self);
+        let has_file = self.dataset_path.is_some() || !self.dataset_name.is_file();
+        require(has_file, "dataset-path", "this dataset is read from a file; name it")?;
+        for (option, _) in self.values().filter(|(option, value)| *value != option.default) {
+            for property in option.properties {
+                let &Property::Needs(condition) = property else { continue };
+                require(class.meets(condition), &option.flag, needs(condition))?;
+            }
         }
-
-        if dataset == Dataset::PrefixRepetition && self.duration_s().is_none() {
-            let enough = self.num_prompts >= self.prefix_repetition_num_prefixes.into();
-            require(enough, "prefix-repetition-num-prefixes", "is more than --num-prompts")?;
-        }
-        for (flag, set) in [("self-timed", self.self_timed), ("no-self-timed", self.no_self_timed)] {
-            let has_times = matches!(dataset, Dataset::TimedTrace | Dataset::Requests);
-            require(!set || has_times, flag, "needs --dataset-name timed_trace or requests")?;
+        if let (&Prompts::PrefixRepetition { prefixes, .. }, Amount::Count(count)) = (&class.prompts, class.amount) {
+            require(count >= prefixes.into(), "prefix-repetition-num-prefixes", "is more than --num-prompts")?;
         }
         let multiplier = self.timed_trace_sec_multiplier;
         require(multiplier > 0.0 && multiplier.is_finite(), "timed-trace-sec-multiplier", "must be over 0")?;
-
-        if self.multi_turn {
-            let has_turns = matches!(dataset, Dataset::Random | Dataset::PrefixRepetition | Dataset::Sharegpt);
-            require(has_turns, "multi-turn", "needs --dataset-name random, prefix_repetition or sharegpt")?;
-        }
-        for (flag, set) in [
-            ("multi-turn-num-turns", self.multi_turn_num_turns != 3),
-            ("multi-turn-delay-ms", self.multi_turn_delay_ms != 0.0),
-            ("per-turn-input-len", self.per_turn_input_len != 0),
-        ] {
-            require(!set || self.multi_turn, flag, "needs --multi-turn")?;
-        }
         require((1..=1000).contains(&self.multi_turn_num_turns), "multi-turn-num-turns", "must be between 1 and 1000")?;
         let delay_fits = (0.0..=MAX_SECONDS).contains(&(self.multi_turn_delay_ms / 1e3));
         require(delay_fits, "multi-turn-delay-ms", "must be between 0 and 30 days")?;
-        self.check_sessions()
+        require((0.0..=1e6).contains(&self.time_scale), "time-scale", "must be between 0 and 1000000")?;
+        self.max_idle_sec.map_or(Ok(()), |idle| seconds("max-idle-sec", idle))?;
+        if !self.session_start.is_empty() {
+            let is_range = matches!(self.session_start[..], [low, high] if [0.0, low, high, 1.0].is_sorted());
+            require(is_range, "session-start", "expected two shares from 0 to 1, such as 0.25,0.75")?;
+            let has_slots = self.max_concurrency.is_some() && class.arrivals == Arrivals::Unpaced;
+            require(has_slots, "session-start", "needs --max-concurrency, and no rate")?;
+        }
+        if let Prompts::RecordedAgents { .. } = class.prompts {
+            require(self.input_len.is_none(), "input-len", "an agent trace has its own lengths")?;
+            require(self.output_len.is_none(), "output-len", "an agent trace has its own lengths")?;
+        }
+        if class.prompts == Prompts::GeneratedAgents { class.options.check_generated(class.turns()) } else { Ok(()) }
+    }
+
+    fn check_generated(&self, requests: u32) -> Checked {
+        for (flag, least, count) in [
+            ("agent-turns", 1, self.agent_turns),
+            ("agent-children", 0, self.agent_children),
+            ("agent-child-turns", 1, self.agent_child_turns),
+        ] {
+            let reason = format!("must be between {least} and {MAX_AGENT_TURNS}");
+            require((least..=MAX_AGENT_TURNS).contains(&count), flag, reason)?;
+        }
+        let think_fits = (0.0..=MAX_SECONDS).contains(&(self.agent_think_ms / 1e3));
+        require(think_fits, "agent-think-ms", "must be between 0 and 30 days")?;
+        // A length is at most twice its mean.
+        let each = 2 * (u64::from(self.agent_growth_len) + u64::from(self.agent_output_len));
+        let first = u64::from(self.agent_system_len) + 2 * u64::from(self.agent_input_len);
+        let longest = first + each * u64::from(self.agent_turns.max(self.agent_child_turns));
+        require(longest <= MAX_TOKENS.into(), "agent-turns", format!("a prompt could grow past {MAX_TOKENS} tokens"))?;
+        let all = u64::from(requests) * longest;
+        require(all <= 1 << 33, "agent-children", "one session's prompts would add up to over 8 billion tokens")
+    }
+
+    fn check_classes(&self) -> Checked {
+        require(self.classes.len() <= MAX_CLASSES, "class", format!("there may be {MAX_CLASSES} at most"))?;
+        for (position, class) in self.classes.iter().enumerate() {
+            let name = &class.name;
+            LoadClass::check_name(name)?;
+            let is_new = self.classes[..position].iter().all(|earlier| earlier.name != *name);
+            require(is_new, "class", format!("`{name}` is given twice"))?;
+            require(class.options.classes.is_empty(), "class", format!("`{name}` cannot have classes of its own"))?;
+            let in_class =
+                |invalid: InvalidOption| InvalidOption { flag: "class", reason: format!("`{name}`: {invalid}") };
+            class.within(self).validate().map_err(in_class)?;
+        }
+        Ok(())
     }
 
     fn check_arrivals(&self) -> Checked {
@@ -231,43 +286,31 @@ impl LoadOptions {
         let has_rate = self.request_rate.0.is_finite();
         let ramps = self.ramp_up_strategy.is_some();
         require(!(has_rate && ramps), "request-rate", "cannot be combined with --ramp-up-strategy")?;
-        self.check_rate_schedule()?;
-        if self.follows_trace_times() {
+        let (Class { prompts, arrivals, amount, .. }, points) = (Class::of(self), &self.rate_schedule);
+        let is_alone = points.is_empty() || !(has_rate || ramps);
+        require(is_alone, "rate-schedule", "cannot be combined with --request-rate or --ramp-up-strategy")?;
+        require(points.is_sorted_by_key(|point| point.seconds), "rate-schedule", "its times must not go back")?;
+        require(arrivals.peak_rate() > 0.0, "rate-schedule", "every rate is 0")?;
+        for (flag, set) in
+            [("ramp-up-strategy", ramps), ("request-rate", has_rate), ("rate-schedule", !points.is_empty())]
+        {
             let reason = "the file has its own times; add --no-self-timed to ignore them";
-            for (flag, set) in [
-                ("ramp-up-strategy", ramps),
-                ("request-rate", has_rate),
-                ("rate-schedule", !self.rate_schedule.is_empty()),
-            ] {
-                require(!set, flag, reason)?;
-            }
+            require(!set || arrivals != Arrivals::Recorded, flag, reason)?;
         }
         let slowest = self.ramp_up_start_rps.unwrap_or(self.request_rate.0);
-        let Some(duration) = self.duration_s() else {
+        let Amount::Seconds(duration) = amount else {
             let flag = if ramps { "ramp-up-start-rps" } else { "request-rate" };
             return require(self.num_prompts as f64 / slowest <= 12.0 * MAX_SECONDS, flag, "the run would take a year");
         };
         let flag = if self.duration.is_some() { "duration" } else { "rate-schedule" };
         seconds(flag, duration)?;
         // A file of requests ends, and may yet turn out to have times.
-        let bounded = self.is_paced() || self.max_concurrency.is_some() || self.dataset_name == Dataset::Requests;
+        let bounded = arrivals != Arrivals::Unpaced
+            || self.max_concurrency.is_some()
+            || matches!(prompts, Prompts::Requests { .. });
         require(bounded, flag, "needs --request-rate or --max-concurrency")?;
-        let fastest = Some(self.peak_rate()).filter(|rate| rate.is_finite()).unwrap_or(0.0);
+        let fastest = Some(arrivals.peak_rate()).filter(|rate| rate.is_finite()).unwrap_or(0.0);
         require(duration * fastest <= MAX_REQUESTS as f64, flag, format!("holds over {MAX_REQUESTS} requests"))
-    }
-
-    fn check_sampling(&self) -> Checked {
-        for (flag, value) in [
-            ("temperature", self.temperature),
-            ("top-p", self.top_p),
-            ("min-p", self.min_p),
-            ("frequency-penalty", self.frequency_penalty),
-            ("presence-penalty", self.presence_penalty),
-            ("repetition-penalty", self.repetition_penalty),
-        ] {
-            require(value.is_none_or(f64::is_finite), flag, "must be a finite number")?;
-        }
-        Ok(())
     }
 
     fn check_results(&self) -> Checked {
@@ -288,6 +331,7 @@ impl LoadOptions {
             require(is_pair, "metadata", format!("`{pair}` is not KEY=VALUE"))?;
         }
         seconds("slice-duration", self.slice_duration)?;
-        self.check_span(self.duration_s().unwrap_or(self.num_prompts as f64 / self.peak_rate()))
+        let class = Class::of(self);
+        self.check_span(class.duration_s().unwrap_or(self.num_prompts as f64 / class.arrivals.peak_rate()))
     }
 }

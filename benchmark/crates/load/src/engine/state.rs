@@ -1,0 +1,107 @@
+//! What the dispatcher, its lanes and their sessions share and pass to one another.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::mpsc::Sender;
+
+use brixbench_model::{Record, RequestPhase};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::addresses::Addresses;
+use super::connection::Connection;
+use super::pulse::Pulse;
+use crate::request::{Request, Template};
+use crate::response::Texts;
+use crate::server::Server;
+use crate::session::{Recorded, Session};
+use crate::{Control, clock};
+
+/// How long before its time a request's making must begin.
+pub const MAKING_NS: i64 = 5 * clock::MS;
+
+/// What is the same for every request of a job.
+pub struct Settings {
+    pub target: Server,
+    pub template: Template,
+    pub keep_headers: Arc<[String]>,
+    pub stall_timeout_ns: i64,
+    pub request_timeout_ns: i64,
+    pub quick_ack: bool,
+    pub client: u32,
+    pub class: Option<String>,
+    /// This client's share of `--max-concurrency`.
+    pub cap: Option<u64>,
+    pub control: Control,
+}
+
+pub struct Shared {
+    pub settings: Settings,
+    pub addresses: Addresses,
+    pub connections: AtomicU32,
+    pub resent: AtomicU64,
+}
+
+/// What the times of a plan mean.
+#[derive(Clone, Copy)]
+pub enum Pacing {
+    /// Each arrival is due at its time.
+    Timed,
+    /// All wait from the start, and go as slots come free.
+    AllAtOnce,
+    /// One arrives whenever a slot is free, until this time.
+    Until(i64),
+}
+
+/// How the warm-up, or the measured schedule, is sent.
+#[derive(Clone, Copy)]
+pub struct Phase {
+    pub kind: RequestPhase,
+    pub pacing: Pacing,
+    /// No later turn of a session starts after this.
+    pub cutoff_ns: Option<i64>,
+}
+
+impl Phase {
+    pub const WARMUP: Self = Self { kind: RequestPhase::Warmup, pacing: Pacing::AllAtOnce, cutoff_ns: None };
+}
+
+/// A record whose times are still those of [`clock`].
+pub struct Finished {
+    pub record: Record,
+    pub texts: Texts,
+    /// A recorded body whose length the server did not tell.
+    pub uncounted: Option<Recorded>,
+}
+
+/// A session that has a slot. A time that is `None` is the moment when the lane takes it up.
+pub struct Admission {
+    pub id: u64,
+    pub scheduled_ns: Option<i64>,
+    pub admitted_ns: Option<i64>,
+    pub session: Session,
+    /// The request of [`Session::opening`] is made ahead.
+    pub opening: Option<Request>,
+}
+
+pub struct Freed {
+    pub lane: usize,
+    pub at_ns: i64,
+}
+
+pub struct LaneState {
+    pub index: usize,
+    pub shared: Arc<Shared>,
+    pub pulse: Arc<Pulse>,
+    /// By address.
+    pub idle: Mutex<Vec<Vec<Connection>>>,
+}
+
+/// A lane during one phase.
+pub struct LaneRun {
+    pub lane: Arc<LaneState>,
+    pub phase: Phase,
+    pub finished: Sender<Finished>,
+    pub free: Option<Sender<Freed>>,
+    pub stop: CancellationToken,
+}

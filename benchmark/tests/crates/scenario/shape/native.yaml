@@ -1,0 +1,2 @@
+kind: native
+vllmArgs: {model: m}

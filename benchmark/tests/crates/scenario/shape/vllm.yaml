@@ -1,0 +1,3 @@
+kind: vllm-bench
+image: client
+vllmArgs: {model: m}
