@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use brixbench_deploy::Proof;
 use brixbench_load::tokenizer;
-use brixbench_model::{LoadJob, LoadOptions, Property, ROUTING_HEADER, Simulation, Topology, is_header};
+use brixbench_model::{LoadJob, LoadOptions, Property, ROUTING_HEADER, Simulation, Topology};
 use brixbench_scenario::process::{Process, Processes};
 use brixbench_scenario::settings::{Settings, TargetKind};
 use brixbench_scenario::{Case, ClientKind, Provider, Scenario, SecretSource, Serving, Stack, Workload};
@@ -47,11 +47,11 @@ fn client(case: &Case, settings: &Settings) -> ClientKind {
 /// What a scenario cannot know by itself: whether its load can be sent on this target.
 pub fn check(case: &Case, settings: &Settings) -> Result<()> {
     let Workload { not_native, options, path, .. } = &case.workload;
-    let classes = case.workload.load().classes;
-    if let Some(reason) = not_native.as_ref().filter(|_| client(case, settings) == ClientKind::Native) {
+    let (classes, is_native) = (case.workload.load().classes, client(case, settings) == ClientKind::Native);
+    if let Some(reason) = not_native.as_ref().filter(|_| is_native) {
         bail!("{reason}");
     }
-    let sees_headers = case.expect.headers.is_empty() || client(case, settings) == ClientKind::Native;
+    let sees_headers = case.expect.headers.is_empty() || is_native;
     ensure!(
         sees_headers,
         "`expect.headers` needs the native client, since `vllm bench serve` keeps no response headers"
@@ -63,11 +63,10 @@ pub fn check(case: &Case, settings: &Settings) -> Result<()> {
         if let Some(missing) = needed.find(|file| !file.exists()) {
             bail!("{}: {} does not exist on this machine", path.display(), missing.display());
         }
-    }
-    if is_in_pod(case, settings) {
+    } else {
         ensure!(case.workload.pod.image.is_some(), "{} needs an `image` for the client's pod", path.display());
         ensure!(
-            !case.shares_engines || client(case, settings) == ClientKind::Native,
+            !case.shares_engines || is_native,
             "`shareEngines` needs `kind: native`, since `vllm bench serve` would meet its own prompts in the engines' caches"
         );
         for secret in case.serving.stack().iter().flat_map(|stack| &stack.secrets) {
@@ -76,14 +75,14 @@ pub fn check(case: &Case, settings: &Settings) -> Result<()> {
                 bail!("the Secret `{}` needs the environment variable {unset}, which is not set", secret.name);
             }
         }
-        if client(case, settings) == ClientKind::VllmBench {
+        if !is_native {
             case.workload.check_for_vllm()?;
         }
         let written = options.written_value("dataset-path");
         let is_only_here = written.is_some_and(|written| Path::new(written).is_relative())
             && options.dataset_path.as_ref().is_some_and(|found| found.is_file());
         ensure!(
-            !(is_only_here && client(case, settings) == ClientKind::VllmBench),
+            is_native || !is_only_here,
             "{}: only `kind: native` uploads a dataset; for vllm-bench, put it under `modelHostPath`",
             path.display()
         );
@@ -130,7 +129,7 @@ impl Load {
             if !matches!(stack.provider, Provider::Aibrix(_)) {
                 job.options.change_all(|options| {
                     options.routing_strategy = None;
-                    options.header.retain(|header| !is_header(header, ROUTING_HEADER));
+                    options.header.retain(|header| !header.trim().to_lowercase().starts_with(ROUTING_HEADER));
                 });
             }
             let lacks_header = |options: &LoadOptions| options.header_value(ROUTING_HEADER).is_none();

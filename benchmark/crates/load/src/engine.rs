@@ -15,17 +15,16 @@ mod state;
 use std::collections::VecDeque;
 use std::num::NonZero;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 
 use anyhow::Result;
 use tokio_util::sync::CancellationToken;
 
-use self::addresses::Addresses;
+pub use self::addresses::Addresses;
 use self::lane::Lane;
-use self::state::{Admission, Freed, MAKING_NS, Shared};
-pub use self::state::{Finished, Pacing, Phase, Settings};
+use self::state::{Admission, Freed, MAKING_NS};
+pub use self::state::{Finished, Pacing, Phase, Shared};
 use crate::clock::{self, STOP_POLL, wait_until};
 use crate::request::{Place, Request};
 use crate::session::Session;
@@ -45,28 +44,16 @@ pub struct Arrival {
 }
 
 pub struct Engine {
-    shared: Arc<Shared>,
+    pub shared: Arc<Shared>,
     lanes: Vec<Lane>,
 }
 
 impl Engine {
-    pub fn new(settings: Settings) -> Result<Self> {
+    pub fn new(shared: Arc<Shared>) -> Result<Self> {
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
-        let wanted = settings.cap.map_or(MAX_LANES, |cap| cap.div_ceil(STREAMS_PER_LANE) as usize);
-        let addresses = Addresses::new(&settings.target.addresses);
-        let shared =
-            Arc::new(Shared { settings, addresses, connections: AtomicU32::new(0), resent: AtomicU64::new(0) });
+        let wanted = shared.cap.map_or(MAX_LANES, |cap| cap.div_ceil(STREAMS_PER_LANE) as usize);
         let lanes = (0..wanted.min(cores).min(MAX_LANES)).map(|index| Lane::new(index, shared.clone()));
         Ok(Self { lanes: lanes.collect::<Result<_>>()?, shared })
-    }
-
-    pub fn addresses(&self) -> &Addresses {
-        &self.shared.addresses
-    }
-
-    /// Requests that went out again because the server had closed the kept connection that they were put on.
-    pub fn resent(&self) -> u64 {
-        self.shared.resent.load(Ordering::Relaxed)
     }
 
     /// Returns when every request has ended, each with one message to `finished`.
@@ -78,7 +65,7 @@ impl Engine {
         stop: &CancellationToken,
     ) {
         let Phase { kind, pacing, .. } = phase;
-        let template = &self.shared.settings.template;
+        let template = &self.shared.template;
         let mut plan = plan.map(|arrival| {
             let place = Place::first_of(kind, arrival.id, &arrival.session, 0);
             let opening = arrival.session.opening().map(|turn| template.render(place, &[], turn));
@@ -96,7 +83,7 @@ impl Engine {
             made.pop_front()
         };
         let (free, freed) = mpsc::channel();
-        let cap = self.shared.settings.cap;
+        let cap = self.shared.cap;
         let mut slots = Slots { unused: cap.unwrap_or(u64::MAX), freed, lanes: self.lanes.len() };
         thread::scope(|scope| {
             let start = |lane| {

@@ -1,6 +1,7 @@
 //! Sends one class of a load: its ready check, warm-up and schedule.
 
-use std::sync::mpsc;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
 use std::thread;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -9,7 +10,7 @@ use brixbench_store::redact;
 use tokio_util::sync::CancellationToken;
 
 use crate::control::READY_PAUSE;
-use crate::engine::{Arrival, Engine, Finished, Pacing, Phase, Settings};
+use crate::engine::{Addresses, Arrival, Engine, Finished, Pacing, Phase, Shared};
 use crate::prose::Pass;
 use crate::recorder::Recorder;
 use crate::request::Template;
@@ -87,7 +88,7 @@ impl Sender {
         let connections = cap.map(|cap| cap.min(arrivals.unwrap_or(cap))).or(at_once).unwrap_or(1);
 
         let keep_headers = job.keep_headers.iter().map(|name| name.to_lowercase());
-        let engine = Engine::new(Settings {
+        let engine = Engine::new(Arc::new(Shared {
             target: target.clone(),
             template: Template::new(&workload.class, job.api_key.as_deref())?,
             keep_headers: POD_HEADERS.map(String::from).into_iter().chain(keep_headers).collect(),
@@ -98,7 +99,10 @@ impl Sender {
             class: name.map(Into::into),
             cap,
             control: control.clone(),
-        })?;
+            addresses: Addresses::new(&target.addresses),
+            connections: 0.into(),
+            resent: 0.into(),
+        }))?;
         let mut class = workload.class.clone();
         class.options.seed = options.seed;
         Ok(Self { class, planned, connections, share, workload, engine, control })
@@ -127,7 +131,7 @@ impl Sender {
             let server = redact::options(&self.class.options).server();
             self.control.retry(seconds, probe).with_context(|| format!("{server} was not ready within {seconds} s"))?;
         }
-        self.engine.addresses().survey();
+        self.engine.shared.addresses.survey();
         Ok(())
     }
 
@@ -184,13 +188,13 @@ impl Sender {
             });
         self.engine.send(Phase { kind: RequestPhase::Measured, pacing, cutoff_ns }, plan, finished, stop);
 
-        let left_out = self.engine.addresses().left_out();
+        let left_out = self.engine.shared.addresses.left_out();
         if !left_out.is_empty() {
             let left_out = brixbench_model::joined(&left_out, ", ");
             self.control
                 .warn(format!("of the server's addresses, {left_out} did not answer, so the others took the load"));
         }
-        if let count @ 1.. = self.engine.resent() {
+        if let count @ 1.. = self.engine.shared.resent.load(Ordering::Relaxed) {
             self.control.note(format!("Sent again because the server had closed a kept connection: {count} requests"));
         }
     }

@@ -196,27 +196,20 @@ impl Workload {
                 }
             }
         }
-        Session {
-            name,
-            key: seed::number(Purpose::Session, &[self.class.options.seed, self.salt, pass as u64, id]),
-            chains,
-        }
+        let key = seed::number(Purpose::Session, &[self.class.options.seed, self.salt, pass as u64, id]);
+        Session { name, key, chains }
     }
 
     /// Whether the dataset can run out before `--duration` does.
     fn is_finite(&self) -> bool {
         match self.class.prompts {
             Prompts::Trace { .. } | Prompts::Requests { .. } => true,
-            Prompts::Sharegpt { .. } | Prompts::Custom { .. } | Prompts::RecordedAgents { .. } => {
-                self.class.options.no_oversample
-            }
-            Prompts::Random { .. } | Prompts::PrefixRepetition { .. } | Prompts::GeneratedAgents => false,
+            _ => self.class.options.no_oversample && self.class.options.dataset_path.is_some(),
         }
     }
 
     fn pick<'a, T>(&self, items: &'a [T], id: u64) -> &'a T {
-        items
-            .get(id as usize)
-            .unwrap_or_else(|| &items[selection::draw(&self.class.options, id, items.len() as u64) as usize])
+        let drawn = || &items[selection::draw(&self.class.options, id, items.len() as u64) as usize];
+        items.get(id as usize).unwrap_or_else(drawn)
     }
 }

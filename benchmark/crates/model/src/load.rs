@@ -5,5 +5,5 @@ mod http;
 mod validate;
 
 pub use self::class::*;
-pub use self::http::{ROUTING_HEADER, is_header};
+pub use self::http::ROUTING_HEADER;
 pub use self::validate::{InvalidOption, MAX_REQUESTS, MAX_SLICES, MAX_TOKENS};

@@ -69,7 +69,7 @@ impl Tree {
     /// Gives the time at which the chain ended.
     async fn run(self: Arc<Self>, mut place: Place, turns: Vec<Turn>, mut opening: Option<Request>) -> i64 {
         let LaneRun { lane, stop, finished, .. } = &*self.lane_run;
-        let settings = &lane.shared.settings;
+        let settings = &lane.shared;
         let (mut history, mut history_tokens) = (Vec::new(), 0_u32);
         let (mut end_ns, mut last_prompt) = (self.admitted_ns, None);
         let last_turn = place.turn + (turns.len() as u32).saturating_sub(1);
@@ -130,7 +130,7 @@ impl Tree {
     }
 
     fn record(&self, place: Place, turn: &Turn) -> Record {
-        let settings = &self.lane_run.lane.shared.settings;
+        let settings = &self.lane_run.lane.shared;
         Record {
             id: place.id,
             phase: place.phase,

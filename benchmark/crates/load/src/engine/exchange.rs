@@ -56,7 +56,7 @@ struct Doubt {
 /// Sends `request` and fills in the rest of `record`.
 pub async fn run(lane: &LaneState, request: Request, record: &mut Record, stop: &CancellationToken) -> Texts {
     let _stream = lane.pulse.stream();
-    let response = Response::new(request.api, lane.shared.settings.keep_headers.clone());
+    let response = Response::new(request.api, lane.shared.keep_headers.clone());
     let sent_ns = clock::now();
     let mut exchange = Exchange {
         lane,
@@ -92,7 +92,7 @@ pub async fn run(lane: &LaneState, request: Request, record: &mut Record, stop: 
     record.connection = exchange.connection;
     let texts = exchange.response.finish(record);
     if let (Some(404 | 405), Some(failure)) = (record.http_status, &mut record.failure) {
-        failure.message += &format!(" (POST {})", redact::scrub(lane.shared.settings.template.path(request.api)));
+        failure.message += &format!(" (POST {})", redact::scrub(lane.shared.template.path(request.api)));
     }
     texts
 }
@@ -111,7 +111,7 @@ impl Exchange<'_> {
                 timeout(left, self.send(kept.take(), &order)).await.map_err(|_| self.timed_out())??;
             let closed = match self.receive(&mut connection).await? {
                 Ok(()) if self.response.stage() == Stage::Ended => {
-                    if self.response.is_reusable() && self.lane.shared.settings.template.keeps_connections {
+                    if self.response.is_reusable() && self.lane.shared.template.keeps_connections {
                         idle()[connection.address].push(connection);
                     }
                     return Ok(self.read_ns);
@@ -133,12 +133,12 @@ impl Exchange<'_> {
         let (shared, _sending) = (&self.lane.shared, self.lane.pulse.sending());
         let mut connection = match kept {
             Some(connection) => connection,
-            None => Connection::open(&shared.settings.target, &shared.addresses, order, &shared.connections).await?,
+            None => Connection::open(&shared.target, &shared.addresses, order, &shared.connections).await?,
         };
         self.connection = Some(connection.number);
         // A server may answer before it has read the request, as with 413, so the read decides what a failure means.
         let _ = connection.write(self.request.as_deref().unwrap_or_default()).await;
-        if self.lane.shared.settings.quick_ack {
+        if self.lane.shared.quick_ack {
             connection.socket().acknowledge_at_once();
         }
         let now = clock::now();
@@ -213,18 +213,18 @@ impl Exchange<'_> {
     }
 
     fn latest_end_ns(&self) -> i64 {
-        self.sent_ns + self.lane.shared.settings.request_timeout_ns
+        self.sent_ns + self.lane.shared.request_timeout_ns
     }
 
     /// Only tokens put it off, or keep-alive comments could hold a dead request forever.
     fn deadline_ns(&self) -> i64 {
         let progress_ns = self.response.last_token_ns().unwrap_or(self.sent_ns);
-        let due_ns = self.latest_end_ns().min(progress_ns + self.lane.shared.settings.stall_timeout_ns);
+        let due_ns = self.latest_end_ns().min(progress_ns + self.lane.shared.stall_timeout_ns);
         if self.response.stage() == Stage::Trailing { due_ns.min(self.read_ns + TRAILING_NS) } else { due_ns }
     }
 
     fn timed_out(&self) -> Failure {
-        let (settings, seconds) = (&self.lane.shared.settings, |ns: i64| ns as f64 / 1e9);
+        let (settings, seconds) = (&self.lane.shared, |ns: i64| ns as f64 / 1e9);
         let message = if self.deadline_ns() == self.latest_end_ns() {
             format!("not finished after {} s (--request-timeout-sec)", seconds(settings.request_timeout_ns))
         } else {

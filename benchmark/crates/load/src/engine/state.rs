@@ -20,8 +20,8 @@ use crate::{Control, clock};
 /// How long before its time a request's making must begin.
 pub const MAKING_NS: i64 = 5 * clock::MS;
 
-/// What is the same for every request of a job.
-pub struct Settings {
+/// What all requests of one class share.
+pub struct Shared {
     pub target: Server,
     pub template: Template,
     pub keep_headers: Arc<[String]>,
@@ -33,12 +33,9 @@ pub struct Settings {
     /// This client's share of `--max-concurrency`.
     pub cap: Option<u64>,
     pub control: Control,
-}
-
-pub struct Shared {
-    pub settings: Settings,
     pub addresses: Addresses,
     pub connections: AtomicU32,
+    /// It counts the requests that went out again because the server had closed their kept connection.
     pub resent: AtomicU64,
 }
 
@@ -93,7 +90,7 @@ pub struct LaneState {
     pub index: usize,
     pub shared: Arc<Shared>,
     pub pulse: Arc<Pulse>,
-    /// By address.
+    /// The kept connections are listed by address.
     pub idle: Mutex<Vec<Vec<Connection>>>,
 }
 

@@ -11,11 +11,6 @@ use crate::options::LoadOptions;
 
 pub const ROUTING_HEADER: &str = "routing-strategy";
 
-/// Whether an entry of `--header` sets the header `name`.
-pub fn is_header(entry: &str, name: &str) -> bool {
-    entry.split_once('=').is_some_and(|(own, _)| own.trim().eq_ignore_ascii_case(name))
-}
-
 impl LoadOptions {
     /// Gives the server's address, without the endpoint. Providers print theirs with `/v1`, or with the whole route.
     pub fn server(&self) -> String {

@@ -1,10 +1,10 @@
 //! Checks that one flag's type cannot make.
 
 use brixbench_api::Api;
+use serde_json::Value;
 use url::Url;
 
 use super::class::{Amount, Arrivals, Class, Prompts};
-use super::http::is_header;
 use crate::options::{LoadClass, LoadOptions, Property, When};
 use crate::text;
 
@@ -17,7 +17,6 @@ pub const MAX_SLICES: i64 = 500_000;
 const MAX_SECONDS: f64 = 30.0 * 86_400.0;
 const MAX_CLASSES: usize = 16;
 const MAX_NAME_BYTES: usize = 40;
-const MAX_AGENT_TURNS: u32 = 1000;
 const OWN_HEADERS: [&str; 7] =
     ["host", "authorization", "connection", "content-type", "content-length", "transfer-encoding", "x-request-id"];
 const PERCENTILE_METRICS: &[&str] =
@@ -91,6 +90,11 @@ impl LoadOptions {
         ] {
             require(path.as_ref().is_none_or(|path| path.to_str().is_some()), flag, "must be UTF-8")?;
         }
+        self.check_properties(|flag, property, value| {
+            let Property::Between(low, high) = property else { return Ok(()) };
+            let fits = value.as_f64().is_some_and(|number| (low..=high).contains(&number));
+            require(fits, flag, format!("must be between {low} and {high}"))
+        })?;
         self.check_server()?;
         self.check_arrivals()?;
         self.check_results()
@@ -101,13 +105,8 @@ impl LoadOptions {
         let api = self.backend.api();
         require(self.endpoint_type.is_none_or(|kind| kind == self.backend), "endpoint-type", "must equal --backend")?;
         if let Some(other) = Api::of_endpoint(&self.endpoint).filter(|other| *other != api) {
-            let reason = format!(
-                "{} needs --backend {}, and --backend {} needs {}",
-                other.path(),
-                other.backend(),
-                api.backend(),
-                api.path()
-            );
+            let [(path, needed), (own_path, own)] = [other, api].map(|api| (api.path(), api.backend()));
+            let reason = format!("{path} needs --backend {needed}, and --backend {own} needs {own_path}");
             return require(false, "endpoint", reason);
         }
         let reason = "ends in another route than --endpoint; set --backend and --endpoint to match it";
@@ -130,14 +129,11 @@ impl LoadOptions {
         let takes_logprobs = self.logprobs.is_none() || !api.has_roles();
         require(takes_logprobs, "logprobs", "is for completions; for chat use --extra-body")?;
         let has = |key: &str| self.extra_body.as_ref().is_some_and(|body| body.contains_key(key));
-        require(
-            !["prompt", "messages"].iter().chain(api.prompt_keys()).any(|key| has(key)),
-            "extra-body",
-            "cannot replace the prompt; use --dataset-name custom",
-        )
+        let has_prompt = ["prompt", "messages"].iter().chain(api.prompt_keys()).any(|key| has(key));
+        require(!has_prompt, "extra-body", "cannot replace the prompt; use --dataset-name custom")
     }
 
-    /// Whether arrivals over this many seconds fit the limit on timeslices.
+    /// Checks that arrivals over this many seconds fit the limit on timeslices.
     pub fn check_span(&self, span_s: f64) -> Checked {
         let fits = span_s / self.slice_duration <= MAX_SLICES as f64;
         require(fits, "slice-duration", format!("would cut a run of {span_s:.0} s into over {MAX_SLICES} slices"))
@@ -169,20 +165,16 @@ impl LoadOptions {
         for (flag, name) in
             [("session-header", &self.session_header), ("parent-session-header", &self.parent_session_header)]
         {
-            require(
-                name.as_deref().is_none_or(is_header_name),
-                flag,
-                "expected a header's name, such as x-session-key",
-            )?;
-            let is_taken =
-                |name: &String| self.header_value(name).is_some() || OWN_HEADERS.contains(&&*name.to_lowercase());
-            require(!name.as_ref().is_some_and(is_taken), flag, "names a header that is already sent")?;
+            let Some(name) = name else { continue };
+            require(is_header_name(name), flag, "expected a header's name, such as x-session-key")?;
+            let is_taken = self.header_value(name).is_some() || OWN_HEADERS.contains(&&*name.to_lowercase());
+            require(!is_taken, flag, "names a header that is already sent")?;
         }
         for (flag, (name, value)) in self.implied_headers() {
             let agrees = self.header_value(name).is_some_and(|sent| sent == value.trim());
             require(agrees, flag, format!("`header` gives `{name}` another value; set only one of the two"))?;
         }
-        let has_id = self.header.iter().any(|header| is_header(header, "x-request-id"));
+        let has_id = self.header_value("x-request-id").is_some();
         let reason = "`header` sets the whole `x-request-id`; set only one of the two";
         require(!has_id || self.request_id_prefix.is_none(), "request-id-prefix", reason)?;
         require(self.ready_check_timeout_sec as f64 <= MAX_SECONDS, "ready-check-timeout-sec", "is over 30 days")?;
@@ -190,14 +182,19 @@ impl LoadOptions {
         seconds("stall-timeout-sec", self.stall_timeout_sec)
     }
 
+    /// Calls `check` for each property of each option that is not at its default.
+    fn check_properties(&self, check: impl Fn(&'static str, Property, &Value) -> Checked) -> Checked {
+        self.values().filter(|(option, value)| *value != option.default).try_for_each(|(option, value)| {
+            option.properties.iter().try_for_each(|property| check(&option.flag, *property, &value))
+        })
+    }
+
     fn check_lengths(&self) -> Checked {
-        for (option, value) in self.values() {
-            for property in option.properties {
-                let (&Property::Tokens(least), Some(tokens)) = (property, value.as_u64()) else { continue };
-                let fits = (least.into()..=MAX_TOKENS.into()).contains(&tokens);
-                require(fits, &option.flag, format!("must be between {least} and {MAX_TOKENS}"))?;
-            }
-        }
+        self.check_properties(|flag, property, value| {
+            let Property::Tokens(least) = property else { return Ok(()) };
+            let fits = value.as_u64().is_some_and(|tokens| (least.into()..=MAX_TOKENS.into()).contains(&tokens));
+            require(fits, flag, format!("must be between {least} and {MAX_TOKENS}"))
+        })?;
         let fits = self.custom_output_len == -1 || (1..=MAX_TOKENS.into()).contains(&self.custom_output_len);
         require(fits, "custom-output-len", format!("must be -1, or between 1 and {MAX_TOKENS}"))?;
         let is_empty = matches!(Class::of(self).prompts, Prompts::Random { prefix: 0, input: 0, .. });
@@ -209,21 +206,17 @@ impl LoadOptions {
         let class = Class::of(self);
         let has_file = self.dataset_path.is_some() || !self.dataset_name.is_file();
         require(has_file, "dataset-path", "this dataset is read from a file; name it")?;
-        for (option, _) in self.values().filter(|(option, value)| *value != option.default) {
-            for property in option.properties {
-                let &Property::Needs(condition) = property else { continue };
-                require(class.meets(condition), &option.flag, needs(condition))?;
-            }
-        }
+        self.check_properties(|flag, property, _| match property {
+            Property::Needs(condition) => require(class.meets(condition), flag, needs(condition)),
+            _ => Ok(()),
+        })?;
         if let (&Prompts::PrefixRepetition { prefixes, .. }, Amount::Count(count)) = (&class.prompts, class.amount) {
             require(count >= prefixes.into(), "prefix-repetition-num-prefixes", "is more than --num-prompts")?;
         }
         let multiplier = self.timed_trace_sec_multiplier;
         require(multiplier > 0.0 && multiplier.is_finite(), "timed-trace-sec-multiplier", "must be over 0")?;
-        require((1..=1000).contains(&self.multi_turn_num_turns), "multi-turn-num-turns", "must be between 1 and 1000")?;
         let delay_fits = (0.0..=MAX_SECONDS).contains(&(self.multi_turn_delay_ms / 1e3));
         require(delay_fits, "multi-turn-delay-ms", "must be between 0 and 30 days")?;
-        require((0.0..=1e6).contains(&self.time_scale), "time-scale", "must be between 0 and 1000000")?;
         self.max_idle_sec.map_or(Ok(()), |idle| seconds("max-idle-sec", idle))?;
         if !self.session_start.is_empty() {
             let is_range = matches!(self.session_start[..], [low, high] if [0.0, low, high, 1.0].is_sorted());
@@ -239,14 +232,6 @@ impl LoadOptions {
     }
 
     fn check_generated(&self, requests: u32) -> Checked {
-        for (flag, least, count) in [
-            ("agent-turns", 1, self.agent_turns),
-            ("agent-children", 0, self.agent_children),
-            ("agent-child-turns", 1, self.agent_child_turns),
-        ] {
-            let reason = format!("must be between {least} and {MAX_AGENT_TURNS}");
-            require((least..=MAX_AGENT_TURNS).contains(&count), flag, reason)?;
-        }
         let think_fits = (0.0..=MAX_SECONDS).contains(&(self.agent_think_ms / 1e3));
         require(think_fits, "agent-think-ms", "must be between 0 and 30 days")?;
         // A length is at most twice its mean.
@@ -287,13 +272,12 @@ impl LoadOptions {
         let ramps = self.ramp_up_strategy.is_some();
         require(!(has_rate && ramps), "request-rate", "cannot be combined with --ramp-up-strategy")?;
         let (Class { prompts, arrivals, amount, .. }, points) = (Class::of(self), &self.rate_schedule);
-        let is_alone = points.is_empty() || !(has_rate || ramps);
+        let has_curve = !points.is_empty();
+        let is_alone = !(has_curve && (has_rate || ramps));
         require(is_alone, "rate-schedule", "cannot be combined with --request-rate or --ramp-up-strategy")?;
         require(points.is_sorted_by_key(|point| point.seconds), "rate-schedule", "its times must not go back")?;
         require(arrivals.peak_rate() > 0.0, "rate-schedule", "every rate is 0")?;
-        for (flag, set) in
-            [("ramp-up-strategy", ramps), ("request-rate", has_rate), ("rate-schedule", !points.is_empty())]
-        {
+        for (flag, set) in [("ramp-up-strategy", ramps), ("request-rate", has_rate), ("rate-schedule", has_curve)] {
             let reason = "the file has its own times; add --no-self-timed to ignore them";
             require(!set || arrivals != Arrivals::Recorded, flag, reason)?;
         }
@@ -320,12 +304,6 @@ impl LoadOptions {
         }
         let fit = self.metric_percentiles.iter().all(|percentile| (0.0..=100.0).contains(percentile));
         require(fit, "metric-percentiles", "must be between 0 and 100")?;
-        require((0.0..=1.0).contains(&self.max_error_rate), "max-error-rate", "must be between 0 and 1")?;
-        require(
-            (0.0..=1.0).contains(&self.answer_probes),
-            "answer-probes",
-            "is a share between 0 and 1, such as 0.05",
-        )?;
         for pair in &self.metadata {
             let is_pair = pair.split_once('=').is_some_and(|(key, _)| !key.trim().is_empty());
             require(is_pair, "metadata", format!("`{pair}` is not KEY=VALUE"))?;

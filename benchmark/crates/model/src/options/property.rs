@@ -41,6 +41,8 @@ pub enum Property {
     Needs(When),
     /// It is a number of tokens, and at least this many.
     Tokens(u32),
+    /// It is a number within these bounds.
+    Between(f64, f64),
 }
 
 /// A condition on a class.

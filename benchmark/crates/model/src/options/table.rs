@@ -11,28 +11,31 @@ use serde_json::Value;
 use super::property::{Property, Property::*, When, When::*};
 use super::values::{Dataset::*, *};
 
-/// A row gives an option's help, field, type, arguments to clap, and properties.
+/// A row gives an option's help, field, type and default, any further arguments to clap, and its properties.
 macro_rules! load_options {
-    ($($heading:literal { $($(#[$($doc:tt)*])* $field:ident: $type:ty, ($($arg:tt)*), $properties:expr;)* })*) => {
+    ($($heading:literal { $(
+        $(#[$($doc:tt)*])* $field:ident: $type:ty $(= $default:expr)?, $(($($arg:tt)*),)? [$($property:expr),*];
+    )* })*) => {
         // These are stored in `records.arrow`, so every field must keep its name and have a default.
         #[derive(Clone, Debug, PartialEq, Parser, Serialize, Deserialize)]
         #[command(mut_args(with_underscores), args_override_self = true, allow_negative_numbers = true)]
         #[serde(rename_all = "kebab-case", default)]
         pub struct LoadOptions {
-            $($($(#[$($doc)*])* #[arg(long, help_heading = $heading, $($arg)*)] pub $field: $type,)*)*
+            $($($(#[$($doc)*])* #[arg(long, help_heading = $heading, $(default_value_t = $default,)? $($($arg)*)?)]
+            pub $field: $type,)*)*
             /// Where there are any, they are the load, and the other options only say what they share.
             #[arg(skip)]
             #[serde(skip_serializing_if = "Vec::is_empty")]
             pub classes: Vec<LoadClass>,
         }
 
-        const ROWS: &[(&str, &[Property])] = &[$($((stringify!($field), &$properties),)*)*];
+        const ROWS: &[(&str, &[Property])] = &[$($((stringify!($field), &[$($property),*]),)*)*];
 
         impl LoadOptions {
             /// Gives a class's options, with those that are [`Shared`] taken from the whole load.
             pub(crate) fn within(&self, whole: &Self) -> Self {
                 let source = |properties: &[Property]| if properties.contains(&Shared) { whole } else { self };
-                Self { $($($field: Clone::clone(&source(&$properties).$field),)*)* classes: Vec::new() }
+                Self { $($($field: Clone::clone(&source(&[$($property),*]).$field),)*)* classes: Vec::new() }
             }
         }
     };
@@ -47,101 +50,97 @@ const AGENTS: When = Datasets(&[AgentTrace]);
 load_options! {
     "Server" {
         /// The API to speak
-        backend: Backend, (value_enum, default_value_t = Backend::Openai),
-            [Stated(Always), Replaces(&["endpoint", "endpoint-type"])];
+        backend: Backend = Backend::Openai, (value_enum), [Stated(Always), Replaces(&["endpoint", "endpoint-type"])];
         /// An older name of --backend; must equal it
         endpoint_type: Option<Backend>, (value_enum, hide = true),
             [NotLoad, Emulated, Replaces(&["backend", "endpoint"])];
         /// The server, such as http://127.0.0.1:8000; beats --host and --port
-        base_url: Option<String>, (), [NotLoad, SetByHarness, Shared, Secret];
+        base_url: Option<String>, [NotLoad, SetByHarness, Shared, Secret];
         /// The server's host
         host: String, (default_value = "127.0.0.1"), [NotLoad, SetByHarness, Shared];
         /// The server's port
-        port: u16, (default_value_t = 8000), [NotLoad, SetByHarness, Shared];
+        port: u16 = 8000, [NotLoad, SetByHarness, Shared];
         /// The path to post to; each backend has its own default
         endpoint: String, (default_value = Api::Completions.path(),
-            default_value_ifs(Api::ALL.map(|api| ("backend", api.backend(), api.path())))),
-            [NotLoad, Secret];
+            default_value_ifs(Api::ALL.map(|api| ("backend", api.backend(), api.path())))), [NotLoad, Secret];
         /// The model to ask for [default: the first of /v1/models]
-        model: Option<String>, (), [IfClassDiffers];
+        model: Option<String>, [IfClassDiffers];
         /// The name to put in requests, where it differs from --model
-        served_model_name: Option<String>, (), [IfClassDiffers];
+        served_model_name: Option<String>, [IfClassDiffers];
         /// Request headers
         header: Vec<String>, (num_args = 1.., value_name = "KEY=VALUE"), [Secret, SamePrompts];
         /// Sent as the `routing-strategy` header
-        routing_strategy: Option<String>, (), [NotLoad, Emulated];
+        routing_strategy: Option<String>, [NotLoad, Emulated];
         /// A header that names each conversation, or each agent of a session, to the router
         session_header: Option<String>, (value_name = "NAME"), [NotLoad, NativeOnly];
         /// A header that names the agent that started a child agent
         parent_session_header: Option<String>, (value_name = "NAME"), [NotLoad, NativeOnly, Needs(AGENTS)];
         /// Begins each `x-request-id` [default: bench-<random>-]
-        request_id_prefix: Option<String>, (), [NotLoad, Secret];
+        request_id_prefix: Option<String>, [NotLoad, Secret];
         /// Accept any TLS certificate
-        insecure: bool, (), [NotLoad, Shared];
+        insecure: bool, [NotLoad, Shared];
         /// Acknowledge each reply's packets at once, for servers that hold tokens back until then (Linux only)
-        quick_ack: bool, (), [NativeOnly];
+        quick_ack: bool, [NativeOnly];
         /// Open a new connection for each request, so that a Service, which picks a pod for each, spreads the load
-        connection_per_request: bool, (), [Emulated];
+        connection_per_request: bool, [Emulated];
         /// Wait up to this long for a first completion; 0 skips the check
-        ready_check_timeout_sec: u64, (default_value_t = 0, value_name = "SECONDS"), [NotLoad, Shared];
+        ready_check_timeout_sec: u64 = 0, (value_name = "SECONDS"), [NotLoad, Shared];
         /// Fail a request that goes this long without a token
-        stall_timeout_sec: f64, (default_value_t = 600.0, value_name = "SECONDS"), [NativeOnly, SamePrompts];
+        stall_timeout_sec: f64 = 600.0, (value_name = "SECONDS"), [NativeOnly, SamePrompts];
         /// Fail a request that takes this long in all
-        request_timeout_sec: f64, (default_value_t = 21600.0, value_name = "SECONDS"), [NativeOnly, SamePrompts];
+        request_timeout_sec: f64 = 21600.0, (value_name = "SECONDS"), [NativeOnly, SamePrompts];
     }
     "Prompts" {
         /// Where the prompts come from
-        dataset_name: Dataset, (value_enum, default_value_t = Dataset::Random),
-            [Stated(Always), Replaces(&["dataset-path"])];
+        dataset_name: Dataset = Dataset::Random, (value_enum), [Stated(Always), Replaces(&["dataset-path"])];
         /// The file of a sharegpt, custom, timed_trace or requests dataset; for agent_trace, a file or a folder
-        dataset_path: Option<PathBuf>, (), [Needs(Datasets(&[Sharegpt, Custom, TimedTrace, Requests, AgentTrace]))];
+        dataset_path: Option<PathBuf>, [Needs(Datasets(&[Sharegpt, Custom, TimedTrace, Requests, AgentTrace]))];
         /// A folder, a tokenizer.json, a Hugging Face name, or `builtin` [default: the model's]
-        tokenizer: Option<String>, (), [NotLoad, Shared];
+        tokenizer: Option<String>, [NotLoad, Shared];
         /// Has no effect: no code of a model is ever run
         trust_remote_code: bool, (hide = true), [NotLoad];
         /// Has no effect: both modes read tokenizer.json
         tokenizer_mode: Option<TokenizerMode>, (value_enum, hide = true), [AsWritten];
         /// Fixes lengths, order and arrival times
-        seed: u64, (default_value_t = 0), [Stated(Always), SetByHarness, Volume];
+        seed: u64 = 0, [Stated(Always), SetByHarness, Volume];
         /// Beats --random-input-len
-        input_len: Option<u32>, (), [Tokens(0)];
+        input_len: Option<u32>, [Tokens(0)];
         /// Beats the dataset's own output length flag
-        output_len: Option<u32>, (), [Tokens(1)];
+        output_len: Option<u32>, [Tokens(1)];
         /// Tokens in a random prompt
-        random_input_len: u32, (default_value_t = 1024), [Stated(RANDOM), Tokens(0)];
+        random_input_len: u32 = 1024, [Stated(RANDOM), Tokens(0)];
         /// Tokens in the reply to one
-        random_output_len: u32, (default_value_t = 128), [Stated(RANDOM), Tokens(1)];
+        random_output_len: u32 = 128, [Stated(RANDOM), Tokens(1)];
         /// Tokens that every prompt begins with, on top of its input length
-        random_prefix_len: u32, (default_value_t = 0), [Stated(RANDOM), Tokens(0)];
+        random_prefix_len: u32 = 0, [Stated(RANDOM), Tokens(0)];
         /// Lengths are uniform within this share of their mean; 0 fixes them
         random_range_ratio: RangeRatio, (default_value = "0"), [Stated(RANDOM)];
         /// Tokens in each shared prefix
-        prefix_repetition_prefix_len: u32, (default_value_t = 256), [Stated(PREFIXES), Tokens(1)];
+        prefix_repetition_prefix_len: u32 = 256, [Stated(PREFIXES), Tokens(1)];
         /// Tokens of a prompt's own, after its prefix
-        prefix_repetition_suffix_len: u32, (default_value_t = 256), [Stated(PREFIXES), Tokens(0)];
+        prefix_repetition_suffix_len: u32 = 256, [Stated(PREFIXES), Tokens(0)];
         /// How many different prefixes there are
-        prefix_repetition_num_prefixes: u32, (default_value_t = 10), [Stated(PREFIXES), Tokens(1)];
+        prefix_repetition_num_prefixes: u32 = 10, [Stated(PREFIXES), Tokens(1)];
         /// Tokens in the reply to such a prompt
-        prefix_repetition_output_len: u32, (default_value_t = 128), [Stated(PREFIXES), Tokens(1)];
+        prefix_repetition_output_len: u32 = 128, [Stated(PREFIXES), Tokens(1)];
         /// Tokens in the reply to a sharegpt prompt [default: the length of the recorded reply]
-        sharegpt_output_len: Option<u32>, (), [IfChanged(Datasets(&[Sharegpt])), Tokens(1)];
+        sharegpt_output_len: Option<u32>, [IfChanged(Datasets(&[Sharegpt])), Tokens(1)];
         /// -1 takes each line's `output_tokens`
-        custom_output_len: i64, (default_value_t = 256), [Stated(Datasets(&[Custom]))];
+        custom_output_len: i64 = 256, [Stated(Datasets(&[Custom]))];
         /// The most tokens in the reply to a recorded request [default: each recorded request's own limit]
-        requests_output_len: Option<u32>, (), [IfChanged(REQUESTS), NativeOnly, Tokens(1)];
+        requests_output_len: Option<u32>, [IfChanged(REQUESTS), NativeOnly, Tokens(1)];
         /// Send custom prompts to a completions endpoint as they are written
-        skip_chat_template: bool, (), [AsWrittenForVllm];
+        skip_chat_template: bool, [AsWrittenForVllm];
         /// Send a short file once, instead of repeating it up to --num-prompts
-        no_oversample: bool, (), [];
+        no_oversample: bool, [];
         /// Keep the dataset's order
-        disable_shuffle: bool, (), [];
+        disable_shuffle: bool, [];
     }
     "Traces" {
         /// The tokens that one hash id stands for; 512 in Mooncake's traces
-        timed_trace_chunk_hash_size: u32, (default_value_t = 16, value_name = "TOKENS"),
-            [Stated(TRACE), IfChanged(REQUESTS), Tokens(1)];
+        timed_trace_chunk_hash_size: u32 = 16, (value_name = "TOKENS"), [Stated(TRACE), IfChanged(REQUESTS), Tokens(1)];
         /// Seconds per unit of timestamp; 0.001 in Mooncake's traces
-        timed_trace_sec_multiplier: f64, (default_value_t = 1.0, value_name = "SECONDS"), [Stated(TRACE)];
+        timed_trace_sec_multiplier: f64 = 1.0, (value_name = "SECONDS"), [Stated(TRACE)];
         /// The trace's column of times
         timed_trace_label_timestamp: String, (default_value = "timestamp", value_name = "KEY"), [Stated(TRACE)];
         /// Its column of prompt lengths
@@ -154,10 +153,10 @@ load_options! {
         /// Send at the trace's own times, which is the default
         self_timed: bool, (conflicts_with = "no_self_timed"), [NotLoad, Needs(Datasets(&[TimedTrace, Requests]))];
         /// Send the trace's requests at --request-rate
-        no_self_timed: bool, (), [Needs(Datasets(&[TimedTrace, Requests]))];
+        no_self_timed: bool, [Needs(Datasets(&[TimedTrace, Requests]))];
         /// Multiplies the times and pauses of requests and agent_trace; 0.5 replays them twice as fast
-        time_scale: f64, (default_value_t = 1.0, value_name = "FACTOR"),
-            [NativeOnly, Needs(Datasets(&[Requests, AgentTrace]))];
+        time_scale: f64 = 1.0, (value_name = "FACTOR"),
+            [NativeOnly, Needs(Datasets(&[Requests, AgentTrace])), Between(0.0, 1e6)];
     }
     "Agent sessions" {
         /// Shorten each longer gap between an agent session's requests to this
@@ -165,56 +164,50 @@ load_options! {
         /// Start each slot's first session at a random share of its length, such as 0.25,0.75
         session_start: Vec<f64>, (value_delimiter = ',', value_name = "LOW,HIGH"), [NativeOnly, Needs(AGENTS)];
         /// The main agent's turns in a session that is generated, as they are without --dataset-path
-        agent_turns: u32, (default_value_t = 12, value_name = "TURNS"),
-            [Stated(Generated), NativeOnly, Needs(Generated)];
+        agent_turns: u32 = 12, (value_name = "TURNS"),
+            [Stated(Generated), NativeOnly, Needs(Generated), Between(1.0, 1e3)];
         /// The system prompt and tools, which a session's agents share
-        agent_system_len: u32, (default_value_t = 2048, value_name = "TOKENS"),
+        agent_system_len: u32 = 2048, (value_name = "TOKENS"),
             [Stated(Generated), NativeOnly, Tokens(0), Needs(Generated)];
         /// An agent's first message, on average
-        agent_input_len: u32, (default_value_t = 1024, value_name = "TOKENS"),
-            [Stated(Generated), NativeOnly, Tokens(1)];
+        agent_input_len: u32 = 1024, (value_name = "TOKENS"), [Stated(Generated), NativeOnly, Tokens(1)];
         /// What each turn adds to the history besides the last reply, on average
-        agent_growth_len: u32, (default_value_t = 1024, value_name = "TOKENS"),
+        agent_growth_len: u32 = 1024, (value_name = "TOKENS"),
             [Stated(Generated), NativeOnly, Tokens(1), Needs(Generated)];
         /// A reply, on average
-        agent_output_len: u32, (default_value_t = 256, value_name = "TOKENS"),
-            [Stated(Generated), NativeOnly, Tokens(1)];
+        agent_output_len: u32 = 256, (value_name = "TOKENS"), [Stated(Generated), NativeOnly, Tokens(1)];
         /// The pause after a reply, on average
-        agent_think_ms: f64, (default_value_t = 1000.0, value_name = "MS"),
-            [Stated(Generated), NativeOnly, Needs(Generated)];
+        agent_think_ms: f64 = 1000.0, (value_name = "MS"), [Stated(Generated), NativeOnly, Needs(Generated)];
         /// The child agents in a session
-        agent_children: u32, (default_value_t = 2, value_name = "COUNT"),
-            [Stated(Generated), NativeOnly, Needs(Generated)];
+        agent_children: u32 = 2, (value_name = "COUNT"),
+            [Stated(Generated), NativeOnly, Needs(Generated), Between(0.0, 1e3)];
         /// The turns of each child agent
-        agent_child_turns: u32, (default_value_t = 4, value_name = "TURNS"),
-            [Stated(Generated), NativeOnly, Needs(Generated)];
+        agent_child_turns: u32 = 4, (value_name = "TURNS"),
+            [Stated(Generated), NativeOnly, Needs(Generated), Between(1.0, 1e3)];
     }
     "Conversations" {
         /// Make each arrival a conversation, whose every turn sends the history so far
-        multi_turn: bool, (), [NativeOnly, Needs(Datasets(&[Random, PrefixRepetition, Sharegpt]))];
+        multi_turn: bool, [NativeOnly, Needs(Datasets(&[Random, PrefixRepetition, Sharegpt]))];
         /// Turns in a conversation; for sharegpt, the most
-        multi_turn_num_turns: u32, (default_value_t = 3, value_name = "TURNS"),
-            [Stated(MultiTurn), NativeOnly, Needs(MultiTurn)];
+        multi_turn_num_turns: u32 = 3, (value_name = "TURNS"),
+            [Stated(MultiTurn), NativeOnly, Needs(MultiTurn), Between(1.0, 1e3)];
         /// Think time between a reply and the next turn
-        multi_turn_delay_ms: f64, (default_value_t = 0.0, value_name = "MS"),
-            [Stated(MultiTurn), NativeOnly, Needs(MultiTurn)];
+        multi_turn_delay_ms: f64 = 0.0, (value_name = "MS"), [Stated(MultiTurn), NativeOnly, Needs(MultiTurn)];
         /// New tokens in each later turn; 0 means as many as in the first
-        per_turn_input_len: u32, (default_value_t = 0, value_name = "TOKENS"),
+        per_turn_input_len: u32 = 0, (value_name = "TOKENS"),
             [Stated(MultiTurn), NativeOnly, Tokens(0), Needs(MultiTurn)];
     }
     "Arrivals" {
         /// How many requests to send, or conversations or sessions where there are such
-        num_prompts: u64, (default_value_t = 1000, value_parser = value_parser!(u64).range(1..)),
+        num_prompts: u64 = 1000, (value_parser = value_parser!(u64).range(1..)),
             [Stated(Counted), Volume, InResult, Replaces(&["duration"])];
         /// Send for this many seconds, instead of --num-prompts requests
         duration: Option<f64>, (value_name = "SECONDS"), [NativeOnly, Volume];
         /// Requests per second; `inf` releases all at once
-        request_rate: Rate, (default_value = "inf"),
-            [Stated(Always), SamePrompts, Volume, InResult,
+        request_rate: Rate, (default_value = "inf"), [Stated(Always), SamePrompts, Volume, InResult,
             Replaces(&["rate-schedule", "ramp-up-strategy", "ramp-up-start-rps", "ramp-up-end-rps"])];
         /// Rates at times, joined by straight lines, such as 0s:2,60s:20,120s:2; the load ends at the last
-        rate_schedule: Vec<RatePoint>, (value_delimiter = ',', value_name = "TIME:RATE"),
-            [NativeOnly, SamePrompts,
+        rate_schedule: Vec<RatePoint>, (value_delimiter = ',', value_name = "TIME:RATE"), [NativeOnly, SamePrompts,
             Replaces(&["request-rate", "ramp-up-strategy", "ramp-up-start-rps", "ramp-up-end-rps"])];
         /// The gamma shape of the gaps: 1 is Poisson, less is burstier, `inf` is even
         burstiness: Rate, (default_value = "1"), [Stated(AtRate), SamePrompts, Volume, InResult];
@@ -228,21 +221,21 @@ load_options! {
         /// Requests per second at its end
         ramp_up_end_rps: Option<f64>, (value_name = "RATE"), [SamePrompts, InResult];
         /// Unmeasured requests to send first
-        num_warmups: u64, (default_value_t = 0), [Stated(Always), SetByHarness, Volume];
+        num_warmups: u64 = 0, [Stated(Always), SetByHarness, Volume];
     }
     "Sampling" {
         /// Generate the whole output length; always on for random, timed_trace and agent_trace
-        ignore_eos: bool, (), [];
+        ignore_eos: bool, [];
         /// Sent with each request, as are the options below; unset, the server's default applies
         temperature: Option<f64>, (value_parser = finite), [];
         top_p: Option<f64>, (value_parser = finite), [];
-        top_k: Option<i64>, (), [];
+        top_k: Option<i64>, [];
         min_p: Option<f64>, (value_parser = finite), [];
         frequency_penalty: Option<f64>, (value_parser = finite), [];
         presence_penalty: Option<f64>, (value_parser = finite), [];
         repetition_penalty: Option<f64>, (value_parser = finite), [];
         /// Log probabilities per token to ask a completions endpoint for
-        logprobs: Option<u32>, (), [];
+        logprobs: Option<u32>, [];
         /// Keys to add to each request's body; they beat the flags
         extra_body: Option<JsonObject>, (value_name = "JSON", value_parser = json_object), [Secret];
         /// Arguments for the server's chat template, such as {"enable_thinking": false}
@@ -251,7 +244,7 @@ load_options! {
         /// Adapters to name in requests instead of the model
         lora_modules: Vec<String>, (num_args = 1.., value_name = "NAME"), [];
         /// How a request gets one of those adapters
-        lora_assignment: LoraAssignment, (value_enum, default_value_t = LoraAssignment::Random), [Stated(Adapters)];
+        lora_assignment: LoraAssignment = LoraAssignment::Random, (value_enum), [Stated(Adapters)];
     }
     "Results" {
         /// Further latencies to report, such as client_queue_time; TTFT, TPOT, ITL and E2EL always are
@@ -261,27 +254,27 @@ load_options! {
         /// Limits in milliseconds that a good request meets, such as ttft:500 tpot:50
         goodput: Vec<Limit>, (num_args = 1.., value_name = "METRIC:MS"), [NotLoad];
         /// The length of a timeslice
-        slice_duration: f64, (default_value_t = 1.0, value_name = "SECONDS"), [NotLoad, Emulated, Shared];
+        slice_duration: f64 = 1.0, (value_name = "SECONDS"), [NotLoad, Emulated, Shared];
         /// The share of requests that may fail before the result is invalid
-        max_error_rate: f64, (default_value_t = 0.01), [NotLoad, Emulated];
+        max_error_rate: f64 = 0.01, [NotLoad, Emulated, Between(0.0, 1.0)];
         /// The share of requests that carry a code word and ask for it back, to catch wrong answers
-        answer_probes: f64, (value_name = "SHARE", default_value_t = 0.0), [NativeOnly];
+        answer_probes: f64 = 0.0, (value_name = "SHARE"), [NativeOnly, Between(0.0, 1.0)];
         /// Begins the result file's name [default: the backend]
-        label: Option<String>, (), [NotLoad, Shared, Secret];
+        label: Option<String>, [NotLoad, Shared, Secret];
         /// Keys to add to the result file
         metadata: Vec<String>, (num_args = 1.., value_name = "KEY=VALUE"), [NotLoad, Shared, Secret];
         /// Write the result file
-        save_result: bool, (), [NotLoad, SetByHarness, Shared];
+        save_result: bool, [NotLoad, SetByHarness, Shared];
         /// Put each request's lengths, times, text and error in the result file
-        save_detailed: bool, (), [NotLoad, SetByHarness, Shared];
+        save_detailed: bool, [NotLoad, SetByHarness, Shared];
         /// Add the result to its file as one line
-        append_result: bool, (), [NotLoad, SetByHarness, Shared];
+        append_result: bool, [NotLoad, SetByHarness, Shared];
         /// The folder of the result file
-        result_dir: Option<PathBuf>, (), [NotLoad, SetByHarness, Shared];
+        result_dir: Option<PathBuf>, [NotLoad, SetByHarness, Shared];
         /// The name of the result file
-        result_filename: Option<PathBuf>, (), [NotLoad, SetByHarness, Shared];
+        result_filename: Option<PathBuf>, [NotLoad, SetByHarness, Shared];
         /// Show no progress
-        disable_tqdm: bool, (), [NotLoad, Shared];
+        disable_tqdm: bool, [NotLoad, Shared];
     }
 }
 

@@ -124,7 +124,7 @@ pub(super) fn json_object(text: &str) -> Result<JsonObject, String> {
 }
 
 /// Positive, and possibly infinite, which JSON can only hold as text.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, derive_more::Display)]
 #[serde(try_from = "String", into = "String")]
 pub struct Rate(pub f64);
 
@@ -136,41 +136,35 @@ impl FromStr for Rate {
     }
 }
 
-impl TryFrom<String> for Rate {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl From<Rate> for String {
-    fn from(rate: Rate) -> Self {
-        rate.0.to_string()
-    }
-}
-
 /// A corner of the curve that the request rate follows.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, derive_more::Display)]
 #[serde(into = "String", try_from = "String")]
+#[display("{seconds}:{rate}")]
 pub struct RatePoint {
     pub seconds: f64,
     pub rate: f64,
 }
 
-impl From<RatePoint> for String {
-    fn from(RatePoint { seconds, rate }: RatePoint) -> Self {
-        format!("{seconds}:{rate}")
-    }
+/// Stores a type as the text that its flag takes.
+macro_rules! stored_as_text {
+    ($($type:ty),*) => {$(
+        impl From<$type> for String {
+            fn from(value: $type) -> Self {
+                value.to_string()
+            }
+        }
+
+        impl TryFrom<String> for $type {
+            type Error = String;
+
+            fn try_from(text: String) -> Result<Self, String> {
+                text.parse()
+            }
+        }
+    )*};
 }
 
-impl TryFrom<String> for RatePoint {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
+stored_as_text!(Rate, RatePoint);
 
 impl FromStr for RatePoint {
     type Err = String;
