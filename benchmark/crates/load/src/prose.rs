@@ -20,8 +20,8 @@ pub enum Pass {
 
 pub struct Prose {
     words: Words,
-    seed: u64,
-    salt: u64,
+    pub seed: u64,
+    pub salt: u64,
 }
 
 impl Prose {

@@ -55,6 +55,7 @@ pub fn prepare(job: &LoadJob, control: &Control) -> Result<Prepared> {
 
     let mut senders = Vec::new();
     for class in Load::of(&job.options).classes {
+        let control = control.of_class(class.name.as_deref());
         senders.push(Sender::new(&job, &class, &target, &tokenizer, control).map_err(|error| in_class(&class, error))?);
     }
     limits::raise_file_limit(senders.iter().map(|sender| sender.connections).sum())?;

@@ -29,9 +29,9 @@ const IDLE_PROBE_TOKENS: u32 = 64;
 pub struct Sender {
     /// It includes what the dataset turned out to need.
     pub class: Class,
-    /// Requests of the schedule: all, and this client's.
+    /// It counts all requests of the schedule, and this client's.
     pub planned: Option<(u64, u64)>,
-    /// The connections that it is sure to need at once.
+    /// It is sure to need this many connections at once.
     pub connections: u64,
     share: Share,
     workload: Workload,
@@ -51,7 +51,7 @@ impl Share {
         position % self.clients == self.client
     }
 
-    /// How many of the positions under `count` are this client's.
+    /// Counts how many of the positions under `count` are this client's.
     fn of(self, count: u64) -> u64 {
         count.saturating_sub(self.client).div_ceil(self.clients)
     }
@@ -59,16 +59,9 @@ impl Share {
 
 impl Sender {
     /// The class must name the model.
-    pub fn new(
-        job: &LoadJob,
-        class: &Class,
-        target: &Server,
-        tokenizer: &Tokenizer,
-        control: &Control,
-    ) -> Result<Self> {
+    pub fn new(job: &LoadJob, class: &Class, target: &Server, tokenizer: &Tokenizer, control: Control) -> Result<Self> {
         let (name, options) = (class.name.as_deref(), &class.options);
-        let (control, share) =
-            (control.of_class(name), Share { client: job.client.into(), clients: job.clients.into() });
+        let share = Share { client: job.client.into(), clients: job.clients.into() };
         let cap = options.max_concurrency.map(u64::from);
         ensure!(cap.is_none_or(|cap| cap >= share.clients), "--max-concurrency is less than the number of clients");
         let cap = cap.map(|cap| share.of(cap));
@@ -173,11 +166,8 @@ impl Sender {
     /// Returns when every request of the measured schedule has ended.
     pub fn measure(&self, zero_ns: i64, finished: mpsc::Sender<Finished>, stop: &CancellationToken) {
         let end_ns = self.class.duration_s().map(|seconds| zero_ns + clock::from_seconds(seconds));
-        let pacing = if self.class.arrivals == Arrivals::Unpaced {
-            end_ns.map_or(Pacing::AllAtOnce, Pacing::Until)
-        } else {
-            Pacing::Timed
-        };
+        let is_paced = self.class.arrivals != Arrivals::Unpaced;
+        let pacing = if is_paced { Pacing::Timed } else { end_ns.map_or(Pacing::AllAtOnce, Pacing::Until) };
         // An agent's session may last for hours, where a conversation is soon over.
         let cutoff_ns = end_ns.filter(|_| self.class.prompts.are_agents());
         let plan =

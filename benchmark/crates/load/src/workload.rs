@@ -32,7 +32,6 @@ pub struct Workload {
     source: Source,
     prose: Prose,
     probes: Option<Probes>,
-    salt: u64,
     /// A run without `--duration` has this many arrivals.
     count: u64,
     special_tokens: u32,
@@ -102,8 +101,9 @@ impl Workload {
         if !(class.api.takes_ignore_eos() || class.options.ignore_eos || class.prompts.are_written()) {
             control.warn("/v1/messages has no `ignore_eos`, so a reply may end before its output length");
         }
-        let probes = Probes::new(&class.options, salt, tokenizer)?;
-        Ok(Self { class, source, prose, probes, salt, count, special_tokens })
+        let share = class.options.answer_probes;
+        let probes = if share > 0.0 { Some(Probes::new(share, tokenizer)?) } else { None };
+        Ok(Self { class, source, prose, probes, count, special_tokens })
     }
 
     /// Gives the time at which each arrival is due, in seconds.
@@ -196,7 +196,7 @@ impl Workload {
                 }
             }
         }
-        let key = seed::number(Purpose::Session, &[self.class.options.seed, self.salt, pass as u64, id]);
+        let key = seed::number(Purpose::Session, &[self.prose.seed, self.prose.salt, pass as u64, id]);
         Session { name, key, chains }
     }
 

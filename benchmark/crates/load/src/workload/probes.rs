@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use brixbench_api::probe;
-use brixbench_model::LoadOptions;
 use rand::RngExt;
 
 use crate::prose::{Pass, Prose};
@@ -15,28 +14,23 @@ const LEAST_OUTPUT_TOKENS: u32 = 24;
 
 pub struct Probes {
     share: f64,
-    seed: u64,
-    salt: u64,
-    /// Of the text around the filler.
+    /// The text around the filler has this many tokens.
     own_tokens: u32,
 }
 
 impl Probes {
-    pub fn new(options: &LoadOptions, salt: u64, tokenizer: &Tokenizer) -> Result<Option<Self>> {
-        if options.answer_probes == 0.0 {
-            return Ok(None);
-        }
-        let own_tokens = tokenizer.count(&(probe::opening(*probe::CODE_WORDS.end()) + probe::QUESTION))?;
-        Ok(Some(Self { share: options.answer_probes, seed: options.seed, salt, own_tokens }))
+    pub fn new(share: f64, tokenizer: &Tokenizer) -> Result<Self> {
+        Ok(Self { share, own_tokens: tokenizer.count(&(probe::opening(*probe::CODE_WORDS.end()) + probe::QUESTION))? })
     }
 
     /// Puts a probe in the place of an arrival's first turn, if that arrival is one. Both arms of a pair pick the same.
     pub fn replace(&self, turn: &mut Turn, prose: &Prose, pass: Pass, id: u64) {
-        let is_picked = || seed::rng(Purpose::Probe, &[self.seed, id]).random_bool(self.share);
+        let is_picked = || seed::rng(Purpose::Probe, &[prose.seed, id]).random_bool(self.share);
         if !(pass == Pass::IdleProbe || (pass == Pass::Measured && is_picked())) {
             return;
         }
-        let word = seed::rng(Purpose::Probe, &[self.seed, self.salt, pass as u64, id]).random_range(probe::CODE_WORDS);
+        let address = [prose.seed, prose.salt, pass as u64, id];
+        let word = seed::rng(Purpose::Probe, &address).random_range(probe::CODE_WORDS);
         let (mut text, filler) = (probe::opening(word), turn.tokens.saturating_sub(self.own_tokens));
         prose.write(pass, Purpose::Probe, [id, 0], filler, &mut text);
         text += probe::QUESTION;

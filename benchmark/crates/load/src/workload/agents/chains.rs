@@ -5,11 +5,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::weka::Request;
+use super::weka::{EPSILON_S, Request};
 use crate::blocks::shared;
 
-/// Recorded times are rounded, so two that are this close are the same.
-pub const EPSILON_S: f64 = 1e-6;
 /// A first request with no longer a reply, which shares nothing, only made the session's title.
 const TITLE_TOKENS: u32 = 64;
 /// A fork after a longer pause that also keeps under half of the context is another agent.

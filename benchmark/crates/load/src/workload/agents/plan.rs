@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use brixbench_model::LoadOptions;
 
-use super::chains::{self, EPSILON_S};
+use super::chains;
 use super::timeline::Timeline;
-use super::weka::{Request, Scope, Trace};
+use super::weka::{EPSILON_S, Request, Scope, Trace};
 use crate::blocks::{self, BlockPrompt, Numbers, Pen, Script};
 use crate::clock;
 use crate::session::{Chain, Cue, Due, Lineage, Moment, Prompt, Reuse, Shared, Turn, prompt_key};

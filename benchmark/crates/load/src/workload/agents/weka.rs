@@ -12,6 +12,8 @@ use serde_json::Value;
 use crate::blocks::{HashId, MAX_BLOCK_TOKENS};
 use crate::workload::skipped::{self, Unsendable};
 
+/// Recorded times are rounded, so two that are this close are the same.
+pub const EPSILON_S: f64 = 1e-6;
 const MAX_REQUESTS: usize = 100_000;
 const MAX_SECONDS: f64 = 366.0 * 86_400.0;
 
@@ -146,7 +148,7 @@ impl Entry {
             Some(other) => bail!("`type` must be n, s or subagent, not `{other:.40}`"),
         }
         let time_s = seconds("t", self.t)?;
-        let is_relative = scope_start_s > 0.0 && time_s + super::chains::EPSILON_S < scope_start_s;
+        let is_relative = scope_start_s > 0.0 && time_s + EPSILON_S < scope_start_s;
         let output = self.output.context("`out` is missing")?;
         Ok(Request {
             start_s: if is_relative { scope_start_s + time_s } else { time_s },
