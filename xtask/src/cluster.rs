@@ -10,12 +10,13 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use self::node::Node;
-use crate::install;
 use crate::workspace::{self, Run};
+use crate::{image, install};
 
 mod images;
 mod node;
 
+pub use images::Images;
 pub use node::Lifetime;
 
 const NODE_NAME: &str = "brixbench-node";
@@ -39,18 +40,24 @@ pub fn run(action: Action) -> Result<ExitCode> {
     let cluster = Cluster::of_checkout();
     match action {
         Action::Up => {
-            cluster.up(Lifetime::UntilDown, &[])?;
+            cluster.up(Lifetime::UntilDown, &Images::build(&image::static_client()?)?, &[])?;
             eprintln!("The cluster is up. To use it, with kubectl and helm:");
             println!("export KUBECONFIG={}", workspace::shell_word(cluster.kubeconfig()));
             println!("export PATH={}:\"$PATH\"", workspace::shell_word(install::kubernetes()?));
         }
-        Action::Down => cluster.down()?,
+        Action::Down => {
+            // An interrupted run of the end-to-end tests leaves the empty cgroups of its lanes.
+            for lane in Cluster::of_earlier_lanes() {
+                lane.down()?;
+            }
+            eprintln!("{}", if cluster.down()? { "The cluster is down." } else { "This checkout runs no cluster." });
+        }
         Action::RestartApi { seconds } => cluster.restart_api(seconds)?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// The cluster of this checkout, whether it runs or not.
+/// A cluster of this checkout, whether it runs or not.
 pub struct Cluster {
     folder: PathBuf,
 }
@@ -58,6 +65,17 @@ pub struct Cluster {
 impl Cluster {
     pub fn of_checkout() -> Self {
         Self { folder: workspace::root().join(".tmp/cluster") }
+    }
+
+    /// A further one, for a lane of the end-to-end tests.
+    pub fn of_lane(number: usize) -> Self {
+        Self { folder: workspace::root().join(format!(".tmp/cluster-{number}")) }
+    }
+
+    fn of_earlier_lanes() -> impl Iterator<Item = Self> {
+        let entries = workspace::root().join(".tmp").read_dir().into_iter().flatten().flatten();
+        let lanes = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("cluster-"));
+        lanes.map(|entry| Self { folder: entry.path() }).filter(|lane| lane.folder.is_dir() && !lane.is_up())
     }
 
     pub fn kubeconfig(&self) -> PathBuf {
@@ -69,11 +87,10 @@ impl Cluster {
     }
 
     /// `archives` are images to load besides the project's own.
-    pub fn up(&self, lifetime: Lifetime, archives: &[PathBuf]) -> Result<()> {
+    pub fn up(&self, lifetime: Lifetime, images: &Images, archives: &[PathBuf]) -> Result<()> {
         ensure!(cfg!(target_os = "linux") && rustix::process::geteuid().is_root(), "the cluster needs root on Linux");
         let _lock = self.lock()?;
         let (kubernetes, runtime) = (install::kubernetes()?, install::runtime()?);
-        let images = images::Images::build(&runtime)?;
         if let Some(node) = Node::load(&self.folder) {
             if node.is_alive() {
                 images.load(&node, &self.folder)?;
@@ -89,7 +106,7 @@ impl Cluster {
         // It holds the cluster's keys, and whoever has those can run anything as root.
         DirBuilder::new().mode(0o700).create(&self.folder)?;
         let node = Node::start(&self.folder, &kubernetes, &runtime, lifetime)?;
-        if let Err(error) = self.finish_starting(&node, &images).and_then(|()| images.import(&node, archives)) {
+        if let Err(error) = self.finish_starting(&node, images).and_then(|()| images.import(&node, archives)) {
             node.remove(&self.folder)?;
             return Err(error.context(format!("the cluster did not start; its logs are in {}", self.folder.display())));
         }
@@ -97,15 +114,10 @@ impl Cluster {
         Ok(())
     }
 
-    pub fn down(&self) -> Result<()> {
+    /// Says whether there was one to remove.
+    pub fn down(&self) -> Result<bool> {
         let _lock = self.lock()?;
-        match Node::load(&self.folder) {
-            Some(node) => node.remove(&self.folder).inspect(|()| eprintln!("The cluster is down.")),
-            None => {
-                eprintln!("This checkout runs no cluster.");
-                Ok(())
-            }
-        }
+        Node::load(&self.folder).map_or(Ok(false), |node| node.remove(&self.folder).map(|()| true))
     }
 
     fn restart_api(&self, seconds: u8) -> Result<()> {
@@ -117,7 +129,7 @@ impl Cluster {
         wait_for(&node, "the API server", || self.kubectl(&["get", "--raw", "/readyz"]))
     }
 
-    fn finish_starting(&self, node: &Node, images: &images::Images) -> Result<()> {
+    fn finish_starting(&self, node: &Node, images: &Images) -> Result<()> {
         wait_for(node, "containerd", || Ok(fs::metadata(node.containerd_socket())?))?;
         images.load(node, &self.folder)?;
         wait_for(node, "the node to register", || self.kubectl(&["get", "node", NODE_NAME]))?;

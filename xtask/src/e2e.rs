@@ -1,15 +1,21 @@
 //! `cargo xtask e2e`: the tests that need real parts.
 
-use std::env;
+mod lanes;
+
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
+use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::cluster::{Cluster, Lifetime};
+use self::lanes::{Outcome, Runner, Schedule};
+use crate::cluster::{Cluster, Images, Lifetime};
 use crate::workspace::{self, Run};
 use crate::{image, install};
+
+/// The variable that names a test's cluster.
+const KUBECONFIG: &str = "BRIXBENCH_E2E_KUBECONFIG";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,51 +28,85 @@ pub struct Args {
     /// Only set the parts up, cluster included, and print the tests' environment as shell exports
     #[arg(long, conflicts_with = "filter")]
     env: bool,
+    /// Only install the parts, and build and start nothing
+    #[arg(long, conflicts_with_all = ["env", "filter"])]
+    install: bool,
     /// Run only the tests whose path has this text
     filter: Option<String>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let cluster = Cluster::of_checkout();
     let archives = args.real.as_deref().map(image_archives).transpose()?.unwrap_or_default();
-    let environment = environment(&cluster, &args)?;
+    let mut environment = install_parts(&args)?;
+    if args.install {
+        return Ok(ExitCode::SUCCESS);
+    }
+    // Building first keeps the compiler off the cores of a starting cluster.
+    let artifacts = workspace::build(&["test", "--workspace", "--test", "e2e", "--no-run"], &[])?;
+    let client = image::static_debug_client(&artifacts)?;
+    let images = Images::build(&client)?;
+    environment.push(("BRIXBENCH_E2E_CLIENT", client.into()));
+
+    let cluster = Cluster::of_checkout();
     if args.real.is_some() && cluster.is_up() {
         // The stand-ins' CRDs have the real ones' names.
         cluster.down()?;
     }
     if args.env {
-        cluster.up(Lifetime::UntilDown, &archives)?;
-        for (name, value) in environment {
+        cluster.up(Lifetime::UntilDown, &images, &archives)?;
+        for (name, value) in environment.into_iter().chain([(KUBECONFIG, cluster.kubeconfig().into())]) {
             println!("export {name}={}", workspace::shell_word(&value));
         }
         return Ok(ExitCode::SUCCESS);
     }
 
-    let mut options = vec!["--ignored", "--test-threads", "1"];
-    match (&args.real, args.filter.as_deref()) {
-        (Some(_), filter) => {
-            ensure!(filter.is_none_or(|filter| filter.starts_with("real::")), "with --real, a filter begins `real::`");
-            options.push(filter.unwrap_or("real::"));
-        }
-        (None, filter) => {
-            options.extend(skipped(args.full).into_iter().flat_map(|module| ["--skip", module]).chain(filter));
-        }
-    }
-    let tests = || {
-        let mut cargo = workspace::cargo();
-        cargo.args(["test", "--workspace", "--test", "e2e", "--"]).args(&options).envs(environment.clone());
-        cargo
-    };
-    // Building first keeps the compiler off the cores of a starting cluster.
-    let listed = tests().arg("--list").stderr(std::process::Stdio::inherit()).read()?;
-    ensure!(listed.lines().any(|line| line.ends_with(": test")), "no end-to-end test is selected");
+    let runner = Runner { program: artifacts.executable("e2e")?, environment };
+    let listed = Command::new(&runner.program).args(["--ignored", "--list"]).args(selection(&args)?).read()?;
+    let tests: Vec<_> = listed.lines().filter_map(|line| line.strip_suffix(": test")).collect();
+    ensure!(!tests.is_empty(), "no end-to-end test is selected");
 
     let was_up = cluster.is_up();
-    let outcome = cluster.up(Lifetime::ThisProcess, &archives).and_then(|()| tests().exit_code());
-    if !was_up {
+    let outcomes = run_schedule(&runner, &Schedule::of(&tests), &images, &archives);
+    if !was_up && cluster.is_up() {
         cluster.down()?;
     }
-    outcome
+    Ok(if lanes::summarize(outcomes?) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn run_schedule(runner: &Runner, schedule: &Schedule, images: &Images, archives: &[PathBuf]) -> Result<Vec<Outcome>> {
+    let Schedule { lanes: [first, others @ ..], alone } = schedule;
+    let usual = Cluster::of_checkout();
+    let run_other_lane = |number: usize, tests: &[&str]| {
+        let cluster = Cluster::of_lane(number);
+        cluster.up(Lifetime::ThisThread, images, archives)?;
+        let outcomes = runner.run(&format!("lane {number}"), tests, &cluster);
+        cluster.down().and(outcomes)
+    };
+    let mut outcomes = thread::scope(|scope| {
+        let others = (2..).zip(others).filter(|(_, tests)| !tests.is_empty());
+        let threads: Vec<_> =
+            others.map(|(number, tests)| scope.spawn(move || run_other_lane(number, tests))).collect();
+        if !first.is_empty() || !alone.is_empty() {
+            usual.up(Lifetime::ThisThread, images, archives)?;
+        }
+        let mut outcomes = runner.run("lane 1", first, &usual)?;
+        for thread in threads {
+            outcomes.extend(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+        }
+        anyhow::Ok(outcomes)
+    })?;
+    outcomes.extend(runner.run("alone", alone, &usual)?);
+    Ok(outcomes)
+}
+
+/// The arguments with which the test program selects the tests.
+fn selection(args: &Args) -> Result<Vec<&str>> {
+    let filter = args.filter.as_deref();
+    if args.real.is_some() {
+        ensure!(filter.is_none_or(|filter| filter.starts_with("real::")), "with --real, a filter begins `real::`");
+        return Ok(vec![filter.unwrap_or("real::")]);
+    }
+    Ok(skipped(args.full).into_iter().flat_map(|module| ["--skip", module]).chain(filter).collect())
 }
 
 /// Says why each module is left out.
@@ -95,10 +135,11 @@ fn image_archives(real: &Path) -> Result<Vec<PathBuf>> {
     Ok(archives)
 }
 
-fn environment(cluster: &Cluster, args: &Args) -> Result<Vec<(&'static str, OsString)>> {
+/// Returns the variables by which the tests find the parts.
+fn install_parts(args: &Args) -> Result<Vec<(&'static str, OsString)>> {
+    install::runtime()?;
     let model = install::model()?;
     let mut environment = vec![
-        ("BRIXBENCH_E2E_KUBECONFIG", cluster.kubeconfig().into()),
         ("BRIXBENCH_E2E_XTASK", env::current_exe()?.into()),
         ("BRIXBENCH_E2E_LLAMA_SERVER", install::llama()?.join("llama-server").into()),
         ("BRIXBENCH_E2E_GGUF", model.join("model.gguf").into()),
@@ -106,7 +147,6 @@ fn environment(cluster: &Cluster, args: &Args) -> Result<Vec<(&'static str, OsSt
         ("BRIXBENCH_E2E_DYNAMO", install::dynamo()?.into()),
         ("BRIXBENCH_E2E_VLLM", install::vllm_front_ends()?.into()),
         ("PATH", install::path_with_tools()?),
-        ("BRIXBENCH_E2E_CLIENT", image::static_client()?.into()),
     ];
     if args.full {
         environment.push(("BRIXBENCH_E2E_VLLM_CLIENT", install::vllm_client()?.into()));

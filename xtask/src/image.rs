@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::{env, fs, io};
 
 use anyhow::{Context, Result, ensure};
@@ -10,12 +10,14 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use tar::{Builder, EntryType, Header};
 
-use crate::workspace;
+use crate::workspace::{self, Artifacts, Run};
 
 /// Where images hold the client.
 const CLIENT_PATH: &str = "usr/local/bin/brixbench-client";
 /// The client image's name on the one-node cluster.
 pub const CLIENT_TAG: &str = "brixbench.local/client:dev";
+/// The flags with which rustc links a static program.
+const STATIC: [&str; 2] = ["-C", "target-feature=+crt-static"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -50,17 +52,36 @@ pub fn client_image<'a>(tag: &'a str, client: &'a Layer) -> Image<'a> {
 
 /// `BENCHMARK_CLIENT_BINARY`, or else the very build that the harness makes.
 pub fn static_client() -> Result<PathBuf> {
-    if let Some(path) = env::var_os("BENCHMARK_CLIENT_BINARY").filter(|path| !path.is_empty()) {
-        return fs::canonicalize(&path).with_context(|| format!("BENCHMARK_CLIENT_BINARY={}", path.display()));
-    }
-    static_release("brixbench-client")
+    given_client().unwrap_or_else(|| static_release("brixbench-client"))
+}
+
+/// `BENCHMARK_CLIENT_BINARY`, or else a static client that is linked from the libraries of the tests' own build.
+///
+/// Cargo passes a flag to one binary only when it builds that package alone. That resolves other features and so
+/// compiles every dependency again, which is why this calls rustc itself.
+pub fn static_debug_client(tests: &Artifacts) -> Result<PathBuf> {
+    given_client().unwrap_or_else(|| {
+        let library = tests.library("brixbench_client")?;
+        let folder = library.parent().context("the client's library is in no folder")?;
+        let program = folder.with_file_name("brixbench-client-static");
+        let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()));
+        rustc.current_dir(workspace::root()).args(["benchmark/crates/client/src/main.rs", "--edition=2024"]);
+        rustc.args(STATIC).args(["-C", "strip=symbols", "-L"]).arg(folder).arg("-o").arg(&program);
+        rustc.arg(format!("--extern=brixbench_client={}", library.display())).read()?;
+        Ok(program)
+    })
+}
+
+fn given_client() -> Option<Result<PathBuf>> {
+    let path = env::var_os("BENCHMARK_CLIENT_BINARY").filter(|path| !path.is_empty())?;
+    Some(fs::canonicalize(&path).with_context(|| format!("BENCHMARK_CLIENT_BINARY={}", path.display())))
 }
 
 /// A static release build of the binary that is named like its package.
 pub fn static_release(name: &str) -> Result<PathBuf> {
     ensure!(cfg!(target_os = "linux"), "a static Linux build needs a Linux host");
     let build = ["rustc", "--release", "--locked", "-p", name, "--bin", name, "--target-dir", "target/client"];
-    workspace::build_executable(name, &build, &["-C", "target-feature=+crt-static"])
+    workspace::build(&build, &STATIC)?.executable(name)
 }
 
 /// The client, the CA bundle that it needs for TLS, and a folder to write to.

@@ -17,5 +17,5 @@ pub struct Args {
 pub fn run(Args { args }: Args) -> Result<ExitCode> {
     // `cargo build` would resolve other features than `cargo test` did, and compile the dependencies again.
     let build = ["test", "--quiet", "--workspace", "--no-run", "--test", "scenarios"];
-    Command::new(workspace::build_executable("brixbench", &build, &[])?).arg("plot").args(args).exit_code()
+    Command::new(workspace::build(&build, &[])?.executable("brixbench")?).arg("plot").args(args).exit_code()
 }

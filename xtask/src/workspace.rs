@@ -28,20 +28,36 @@ pub fn cargo() -> Command {
     command
 }
 
-/// Runs `cargo BUILD_ARGS [-- RUSTC_ARGS]` and returns the executable that it made for the binary target `name`.
-pub fn build_executable(name: &str, build_args: &[&str], rustc_args: &[&str]) -> Result<PathBuf> {
+/// Cargo's messages about what a build made, or found up to date.
+pub struct Artifacts(Vec<Value>);
+
+impl Artifacts {
+    /// The program of the binary or test target `name`.
+    pub fn executable(&self, name: &str) -> Result<PathBuf> {
+        let program = self.of(name).find_map(|message| message["executable"].as_str());
+        program.map(PathBuf::from).with_context(|| format!("cargo built no executable named {name}"))
+    }
+
+    /// The rlib of the library target `name`.
+    pub fn library(&self, name: &str) -> Result<PathBuf> {
+        let mut files = self.of(name).filter_map(|message| message["filenames"].as_array()).flatten();
+        let rlib = files.find_map(|file| file.as_str().filter(|file| file.ends_with(".rlib")));
+        rlib.map(PathBuf::from).with_context(|| format!("cargo built no library named {name}"))
+    }
+
+    fn of(&self, name: &str) -> impl Iterator<Item = &Value> {
+        self.0.iter().filter(move |message| message["target"]["name"] == name)
+    }
+}
+
+/// Runs `cargo BUILD_ARGS [-- RUSTC_ARGS]`.
+pub fn build(build_args: &[&str], rustc_args: &[&str]) -> Result<Artifacts> {
     let mut command = cargo();
     command.args(build_args).arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
     if !rustc_args.is_empty() {
         command.arg("--").args(rustc_args);
     }
-    command
-        .read()?
-        .lines()
-        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
-        .filter(|message| message["target"]["name"] == name && message["profile"]["test"] == false)
-        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
-        .with_context(|| format!("`cargo {}` built no executable named {name}", build_args.join(" ")))
+    Ok(Artifacts(command.read()?.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()))
 }
 
 /// Ways to run a command whose errors name it.

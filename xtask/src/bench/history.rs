@@ -16,7 +16,7 @@ const ROUNDS: usize = 3;
 
 pub fn run() -> Result<()> {
     // The build that `cargo test` leaves, which is the slowest that users have.
-    let program = workspace::build_executable("brixbench", &["build", "--workspace", "--bin", "brixbench"], &[])?;
+    let program = workspace::build(&["build", "--workspace", "--bin", "brixbench"], &[])?.executable("brixbench")?;
     let scratch = tempfile::tempdir()?;
     let (logs, out) = (scratch.path().join("logs"), scratch.path().join("out"));
     generate(&logs)?;

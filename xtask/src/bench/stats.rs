@@ -56,7 +56,7 @@ struct Bench {
 pub fn run() -> Result<()> {
     let build = ["build", "--release", "--package", "stats-bench"];
     let bench = Bench {
-        program: workspace::build_executable("stats-bench", &build, &[])?,
+        program: workspace::build(&build, &[])?.executable("stats-bench")?,
         python: install::python_with_numpy()?,
     };
     let scratch = tempfile::tempdir_in(bench.program.parent().unwrap_or(Path::new(".")))?;

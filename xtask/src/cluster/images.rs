@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use super::node::Node;
 use crate::image::{self, Files, Image, Layer};
+use crate::install;
 use crate::workspace::{self, Run};
 
 /// Also pushed to the node's registry, as a base for tests that build a gateway.
@@ -21,11 +22,13 @@ pub struct Images {
 }
 
 impl Images {
-    pub fn build(runtime: &Path) -> Result<Self> {
+    /// `client` is a static build of the native client.
+    pub fn build(client: &Path) -> Result<Self> {
+        let runtime = install::runtime()?;
         Ok(Self {
             ctr: runtime.join("usr/bin/ctr"),
             busybox: busybox_layer(&runtime.join("bin/busybox"))?,
-            client: image::client_layer(&image::static_client()?)?,
+            client: image::client_layer(client)?,
             stand_ins: stand_ins_layer()?,
         })
     }
@@ -70,7 +73,6 @@ impl Images {
         let loaded = fs::read_to_string(&record).unwrap_or_default();
         let images = self.all();
         for image in images.iter().filter(|image| !loaded.contains(&image.identity())) {
-            eprintln!("loading {}", image.tags.join(", "));
             fs::write(&archive, image.archive()?)?;
             self.ctr(node, "import").arg(&archive).read()?;
             fs::remove_file(&archive)?;
@@ -111,7 +113,7 @@ fn busybox_layer(busybox: &Path) -> Result<Layer> {
 fn stand_ins_layer() -> Result<Layer> {
     // `--examples` makes cargo resolve features as it does for tests.
     let build = ["build", "--workspace", "--examples", "--bin", "stand-in"];
-    let program = workspace::build_executable("stand-in", &build, &[])?;
+    let program = workspace::build(&build, &[])?.executable("stand-in")?;
     let mut files = Files::default();
     files.copy("usr/bin/stand-in", 0o755, &program)?;
     for library in Command::new("ldd").arg(&program).read()?.split_whitespace().filter(|word| word.starts_with('/')) {

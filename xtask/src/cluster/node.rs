@@ -17,8 +17,8 @@ const RECORD: &str = "node.json";
 #[derive(Clone, Copy, PartialEq)]
 pub enum Lifetime {
     UntilDown,
-    /// The kernel ends it with us, so that Ctrl-C or a CI time-out leaves nothing running.
-    ThisProcess,
+    /// The kernel ends it with the thread that started it, so that Ctrl-C or a CI time-out leaves nothing running.
+    ThisThread,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,7 +39,7 @@ impl Node {
     pub fn start(folder: &Path, kubernetes: &Path, runtime: &Path, lifetime: Lifetime) -> Result<Self> {
         let mut node = Self { pid: 0, started: None, interface: claim_link()?, cgroups: Vec::new() };
         let mut script = Command::new("setpriv");
-        script.args(["--pdeathsig", if lifetime == Lifetime::ThisProcess { "KILL" } else { "clear" }, "bash"]);
+        script.args(["--pdeathsig", if lifetime == Lifetime::ThisThread { "KILL" } else { "clear" }, "bash"]);
         script.arg(workspace::root().join("xtask/scripts/node.sh")).arg("enter");
         script.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").env("NODE_NAME", super::NODE_NAME);
         script.env("STATE", folder).env("KUBERNETES", kubernetes).env("RUNTIME", runtime);
