@@ -4,7 +4,7 @@ use rstest::rstest;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::sandbox::{MANIFEST, RECORDS, SCENARIO, Sandbox, WORKLOAD, kubectl, part, until};
+use crate::sandbox::{BARE_IMAGE, CLIENT_IMAGE, MANIFEST, RECORDS, SCENARIO, Sandbox, WORKLOAD, kubectl, part, until};
 use crate::support::project::Running;
 use crate::support::{Expect, assert_contains, warnings_of};
 
@@ -36,40 +36,10 @@ fn engine_and_client_run_in_pods_and_leave_their_evidence() {
     }
     assert_eq!(sandbox.json("sandbox/engine-metrics.json")["engines"].as_array().unwrap().len(), 2);
     assert_contains(&sandbox.read("sandbox/vllm-bench-client.log"), "waiting for the client on");
-    assert_contains(&sandbox.read("sandbox/vllm-bench-pod.yaml"), "brixbench.local/busybox:dev");
+    assert_contains(&sandbox.read("sandbox/vllm-bench-pod.yaml"), BARE_IMAGE);
     assert_contains(&sandbox.read("sandbox/resource-yaml/deployment-simulator.yaml"), "HF_TOKEN");
     std::process::Command::new("grep").args(["-r", "open-sesame"]).arg(sandbox.run_dir()).exits(1);
     assert_contains(&sandbox.json("metadata.json")["timings"]["sandbox"].to_string(), "namespace deletion");
-}
-
-#[test]
-#[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
-fn reset_and_cleanup_decide_what_stays() {
-    let sandbox = Sandbox::in_own_namespace().lasting(1);
-    let uid = || kubectl("get namespace brixbench-adhoc --ignore-not-found -o jsonpath={.metadata.uid}");
-    let run = |reset: &str, cleanup: &str| {
-        let before = uid();
-        let output = sandbox
-            .run()
-            .env("BENCHMARK_RESET_BEFORE_TEST", reset)
-            .arg(format!("-benchmark.cleanup={cleanup}"))
-            .exits(0);
-        let after = if uid().is_empty() {
-            "gone"
-        } else if uid() == before {
-            "same"
-        } else {
-            "new"
-        };
-        (output.contains("undoing what an earlier case left"), after)
-    };
-    assert_eq!(run("false", "false"), (false, "new"));
-    assert_eq!(run("false", "false"), (false, "same"));
-    assert_eq!(run("true", "false"), (true, "new"));
-    assert_eq!(run("false", "true"), (false, "gone"));
-    kubectl("create namespace brixbench-adhoc");
-    assert_contains(&sandbox.run().exits(0), "deleting namespace brixbench-adhoc");
-    sandbox.assert_nothing_left();
 }
 
 #[test]
@@ -107,23 +77,6 @@ fn a_doomed_engine_fails_early_with_the_cause(#[case] from: &str, #[case] to: &s
 
 #[test]
 #[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
-fn the_points_of_a_matrix_share_their_pods() {
-    let sandbox = Sandbox::in_foreign_namespace().lasting(1);
-    sandbox.edit(
-        SCENARIO,
-        "    provider:",
-        "    matrix: {rate: [30, 60]}\n    expect: {logs: listening}\n    provider:",
-    );
-    sandbox.run().exits(0);
-    assert_eq!(
-        sandbox.result("sandbox-r30")["provenance"]["pods"],
-        sandbox.result("sandbox-r60")["provenance"]["pods"]
-    );
-    sandbox.assert_nothing_left();
-}
-
-#[test]
-#[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
 fn a_missing_permission_is_named_before_anything_is_touched() {
     let sandbox = Sandbox::in_own_namespace();
     for mut command in [sandbox.run(), sandbox.brixbench("doctor")] {
@@ -150,9 +103,10 @@ fn without_exec_the_error_says_what_to_do_and_that_works() {
         command.env("KUBECONFIG", sandbox.kubeconfig_of("no-exec"));
         command
     };
+    sandbox.edit(WORKLOAD, CLIENT_IMAGE, BARE_IMAGE);
     let refused = run().output().unwrap();
     let error = sandbox.error();
-    sandbox.edit(WORKLOAD, "busybox:dev", "client:dev");
+    sandbox.edit(WORKLOAD, BARE_IMAGE, CLIENT_IMAGE);
     let mended = run().output().unwrap();
     kubectl("delete clusterrolebinding,clusterrole no-exec");
 
@@ -199,48 +153,11 @@ fn teardown_waits_for_client_pods_that_are_slow_to_stop() {
 
 #[test]
 #[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
-fn several_clients_share_each_class_and_get_its_files_uploaded() {
-    let sandbox = Sandbox::in_foreign_namespace();
-    let classes = "classes:
-  agents: {dataset-name: agent_trace, dataset-path: Corpus, num-prompts: 4}
-  log: {dataset-name: requests, dataset-path: a/rows.jsonl}
-  other: {dataset-name: requests, dataset-path: b/rows.jsonl}";
-    sandbox.edit(WORKLOAD, "kind: native", &format!("kind: native\nclients: 2\n{classes}"));
-    let turns =
-        r#"[{"t": 0, "in": 64, "out": 2, "hash_ids": [0]}, {"t": 0.1, "in": 128, "out": 2, "hash_ids": [0, 1]}]"#;
-    for name in ["A b", "a-B"] {
-        sandbox.write(
-            &format!("Corpus/{name}.json"),
-            &format!(r#"{{"id": "{name}", "block_size": 64, "requests": {turns}}}"#),
-        );
-    }
-    sandbox.write("a/rows.jsonl", &"{\"prompt\": \"a\", \"max_tokens\": 2}\n".repeat(3));
-    sandbox.write("b/rows.jsonl", &"{\"input\": \"b\", \"max_output_tokens\": 2}\n".repeat(5));
-    sandbox.run().exits(0);
-
-    let classes = &sandbox.result("sandbox")["metrics"]["classes"];
-    assert_eq!(["agents", "log", "other"].map(|class| classes[class]["completed"].as_u64()), [8, 3, 5].map(Some));
-    let records =
-        sandbox.good_records(RECORDS).into_iter().filter(|record| record.scheduled_ns >= 0 && record.turn == 1);
-    let mut sessions: Vec<_> = records.map(|record| (record.id, record.client, record.session.unwrap())).collect();
-    sessions.sort();
-    assert_eq!(
-        sessions,
-        [(0, 0, "A b"), (1, 1, "a-B"), (2, 0, "A b"), (3, 1, "a-B")].map(|(id, client, name)| (
-            id,
-            client,
-            name.to_owned()
-        ))
-    );
-}
-
-#[test]
-#[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
 fn the_vllm_client_gets_its_arguments_as_a_list_and_its_results_become_records() {
     let sandbox = Sandbox::in_foreign_namespace();
     sandbox.edit(
         WORKLOAD,
-        "kind: native\nimage: brixbench.local/busybox:dev",
+        &format!("kind: native\nimage: {CLIENT_IMAGE}"),
         "kind: vllm-bench\nimage: vllm/vllm-openai:v0.31.0",
     );
     sandbox.edit(WORKLOAD, "model: sim", "model: sim\n  endpoint-type: openai-chat\n  label: 'a \"b\" $(HOME) $patch'");
@@ -277,14 +194,102 @@ fn a_replica_that_a_kept_connection_never_reaches_is_named() {
     assert_contains(&sandbox.run().exits(0), "served next to none of the load");
 }
 
-#[test]
-#[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
-fn a_key_that_only_the_clients_pod_has_blocks_no_probe_and_reaches_no_file() {
-    let sandbox = Sandbox::in_foreign_namespace().lasting(1);
-    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: key}, data: {key: c2VzYW1lLWluLWJhc2U2NA==}}";
-    let entry = "{name: OPENAI_API_KEY, valueFrom: {secretKeyRef: {name: key, key: key}}}";
-    sandbox.edit(MANIFEST, "apiVersion: apps/v1", &format!("{secret}\n---\napiVersion: apps/v1"));
-    sandbox.edit(WORKLOAD, "kind: native", &format!("kind: native\npodEnv: [{entry}]"));
-    sandbox.run().exits(0);
-    std::process::Command::new("grep").args(["-rE", "sesame|c2VzYW1l"]).arg(sandbox.run_dir()).exits(1);
+mod full {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the one-node cluster; run by cargo xtask e2e --full"]
+    fn reset_and_cleanup_decide_what_stays() {
+        let sandbox = Sandbox::in_own_namespace().lasting(1);
+        let uid = || kubectl("get namespace brixbench-adhoc --ignore-not-found -o jsonpath={.metadata.uid}");
+        let run = |reset: &str, cleanup: &str| {
+            let before = uid();
+            let output = sandbox
+                .run()
+                .env("BENCHMARK_RESET_BEFORE_TEST", reset)
+                .arg(format!("-benchmark.cleanup={cleanup}"))
+                .exits(0);
+            let after = if uid().is_empty() {
+                "gone"
+            } else if uid() == before {
+                "same"
+            } else {
+                "new"
+            };
+            (output.contains("undoing what an earlier case left"), after)
+        };
+        assert_eq!(run("false", "false"), (false, "new"));
+        assert_eq!(run("false", "false"), (false, "same"));
+        assert_eq!(run("true", "false"), (true, "new"));
+        assert_eq!(run("false", "true"), (false, "gone"));
+        kubectl("create namespace brixbench-adhoc");
+        assert_contains(&sandbox.run().exits(0), "deleting namespace brixbench-adhoc");
+        sandbox.assert_nothing_left();
+    }
+
+    #[test]
+    #[ignore = "needs the one-node cluster; run by cargo xtask e2e --full"]
+    fn the_points_of_a_matrix_share_their_pods() {
+        let sandbox = Sandbox::in_foreign_namespace().lasting(1);
+        sandbox.edit(
+            SCENARIO,
+            "    provider:",
+            "    matrix: {rate: [30, 60]}\n    expect: {logs: listening}\n    provider:",
+        );
+        sandbox.run().exits(0);
+        assert_eq!(
+            sandbox.result("sandbox-r30")["provenance"]["pods"],
+            sandbox.result("sandbox-r60")["provenance"]["pods"]
+        );
+        sandbox.assert_nothing_left();
+    }
+
+    #[test]
+    #[ignore = "needs the one-node cluster; run by cargo xtask e2e --full"]
+    fn several_clients_share_each_class_and_get_its_files_uploaded() {
+        let sandbox = Sandbox::in_foreign_namespace();
+        let classes = "classes:
+  agents: {dataset-name: agent_trace, dataset-path: Corpus, num-prompts: 4}
+  log: {dataset-name: requests, dataset-path: a/rows.jsonl}
+  other: {dataset-name: requests, dataset-path: b/rows.jsonl}";
+        sandbox.edit(WORKLOAD, "kind: native", &format!("kind: native\nclients: 2\n{classes}"));
+        let turns =
+            r#"[{"t": 0, "in": 64, "out": 2, "hash_ids": [0]}, {"t": 0.1, "in": 128, "out": 2, "hash_ids": [0, 1]}]"#;
+        for name in ["A b", "a-B"] {
+            sandbox.write(
+                &format!("Corpus/{name}.json"),
+                &format!(r#"{{"id": "{name}", "block_size": 64, "requests": {turns}}}"#),
+            );
+        }
+        sandbox.write("a/rows.jsonl", &"{\"prompt\": \"a\", \"max_tokens\": 2}\n".repeat(3));
+        sandbox.write("b/rows.jsonl", &"{\"input\": \"b\", \"max_output_tokens\": 2}\n".repeat(5));
+        sandbox.run().exits(0);
+
+        let classes = &sandbox.result("sandbox")["metrics"]["classes"];
+        assert_eq!(["agents", "log", "other"].map(|class| classes[class]["completed"].as_u64()), [8, 3, 5].map(Some));
+        let records =
+            sandbox.good_records(RECORDS).into_iter().filter(|record| record.scheduled_ns >= 0 && record.turn == 1);
+        let mut sessions: Vec<_> = records.map(|record| (record.id, record.client, record.session.unwrap())).collect();
+        sessions.sort();
+        assert_eq!(
+            sessions,
+            [(0, 0, "A b"), (1, 1, "a-B"), (2, 0, "A b"), (3, 1, "a-B")].map(|(id, client, name)| (
+                id,
+                client,
+                name.to_owned()
+            ))
+        );
+    }
+
+    #[test]
+    #[ignore = "needs the one-node cluster; run by cargo xtask e2e --full"]
+    fn a_key_that_only_the_clients_pod_has_blocks_no_probe_and_reaches_no_file() {
+        let sandbox = Sandbox::in_foreign_namespace().lasting(1);
+        let secret = "{apiVersion: v1, kind: Secret, metadata: {name: key}, data: {key: c2VzYW1lLWluLWJhc2U2NA==}}";
+        let entry = "{name: OPENAI_API_KEY, valueFrom: {secretKeyRef: {name: key, key: key}}}";
+        sandbox.edit(MANIFEST, "apiVersion: apps/v1", &format!("{secret}\n---\napiVersion: apps/v1"));
+        sandbox.edit(WORKLOAD, "kind: native", &format!("kind: native\npodEnv: [{entry}]"));
+        sandbox.run().exits(0);
+        std::process::Command::new("grep").args(["-rE", "sesame|c2VzYW1l"]).arg(sandbox.run_dir()).exits(1);
+    }
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 use rstest::rstest;
 use rustix::process::Signal;
 
-use crate::sandbox::{MANIFEST, RECORDS, Sandbox, WORKLOAD, kubectl, part, try_kubectl};
+use crate::sandbox::{CLIENT_IMAGE, MANIFEST, RECORDS, Sandbox, WORKLOAD, kubectl, part, try_kubectl};
 use crate::support::project::Running;
 use crate::support::{Expect, assert_contains};
 
@@ -44,9 +44,13 @@ fn a_second_ctrl_c_leaves_at_once_and_the_run_can_be_resumed() {
     sandbox.assert_nothing_left();
 }
 
-#[rstest]
+#[test]
 #[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
-fn a_killed_pod_fails_the_case_and_keeps_the_records(#[values(CLIENT, ENGINE)] labels: &str) {
+fn a_killed_engine_fails_the_case_and_keeps_the_records() {
+    assert_a_killed_pod_fails_the_case(ENGINE);
+}
+
+fn assert_a_killed_pod_fails_the_case(labels: &str) {
     let sandbox = Sandbox::in_foreign_namespace().lasting(600);
     let run = sandbox.mid_load();
     let pod = sandbox.pod(labels);
@@ -115,6 +119,8 @@ mod full {
     #[ignore = "needs the one-node cluster; run by cargo xtask e2e --full"]
     fn a_pod_out_of_memory_is_named(#[values(CLIENT, ENGINE)] labels: &str) {
         let sandbox = Sandbox::in_foreign_namespace().lasting(600);
+        // This image has both the client and `dd`.
+        sandbox.edit(WORKLOAD, CLIENT_IMAGE, "brixbench.local/sim:dev");
         sandbox.edit(WORKLOAD, "kind: native", "kind: native\npodResources: {limits: {memory: 48Mi}}");
         sandbox.edit(MANIFEST, "          ports:", "          resources: {limits: {memory: 48Mi}}\n          ports:");
         let run = sandbox.mid_load();
@@ -174,5 +180,11 @@ mod full {
         assert_contains(&output, "are whole (SHA-256 ");
         assert_eq!(sandbox.result("sandbox")["metrics"]["completed"], 300);
         sandbox.assert_nothing_left();
+    }
+
+    #[test]
+    #[ignore = "needs the one-node cluster; run by cargo xtask e2e --full"]
+    fn a_killed_client_fails_the_case_and_keeps_the_records() {
+        assert_a_killed_pod_fails_the_case(CLIENT);
     }
 }

@@ -4,7 +4,7 @@ mod full {
     use std::path::{Path, PathBuf};
     use std::process::Command;
 
-    use crate::sandbox::{SCENARIO, Sandbox, part};
+    use crate::sandbox::{BARE_IMAGE, CLIENT_IMAGE, SCENARIO, Sandbox, WORKLOAD, part};
     use crate::support::project::Project;
     use crate::support::{Expect, assert_contains, isolated, workspace};
 
@@ -27,10 +27,11 @@ mod full {
         (format!("file://{}", workspace().display()), head.trim().into())
     }
 
+    /// The archive already proves a release build, and a second one would take longer than any other test.
     fn from_git(into: &Path) -> PathBuf {
         let (url, revision) = repository();
         cargo(into, "installed")
-            .args(["install", "--locked", "--git", &url, "--rev", &revision, "brixbench", "--root", "."])
+            .args(["install", "--debug", "--locked", "--git", &url, "--rev", &revision, "brixbench", "--root", "."])
             .exits(0);
         into.join("bin/brixbench")
     }
@@ -66,6 +67,7 @@ mod full {
 
         // It has to find a client for the pod: itself where it is static, or else one that it builds.
         let sandbox = Sandbox::in_foreign_namespace();
+        sandbox.edit(WORKLOAD, CLIENT_IMAGE, BARE_IMAGE);
         std::fs::create_dir(sandbox.path().join(".tmp")).unwrap();
         let built = workspace().join("target/installed");
         std::fs::create_dir_all(&built).unwrap();

@@ -25,16 +25,20 @@ const LOAD: &str =
     "{kind: native, image: sh, vllmArgs: {model: m, num-prompts: 4, rate: 50, input-len: 8, output-len: 2}}";
 
 #[test]
-#[ignore = "writes 2 GB; run by cargo xtask e2e"]
-fn an_engines_log_of_a_gigabyte_is_stored_and_searched_in_under_300_mb() {
-    let chatter =
-        "yes 'INFO 12:00:00 [logger.py:43] Received request chatcmpl-1: max_tokens=128, stop=[]' | head -c 1G";
+#[ignore = "writes 640 MB; run by cargo xtask e2e"]
+fn an_engines_log_that_is_larger_than_the_memory_used_is_stored_and_searched() {
+    assert_stored_and_searched_in_under_300_mb(320);
+}
+
+fn assert_stored_and_searched_in_under_300_mb(log_mib: u64) {
+    let line = "INFO 12:00:00 [logger.py:43] Received request chatcmpl-1: max_tokens=128, stop=[]";
+    let chatter = format!("yes '{line}' | head -c {log_mib}M");
     let script = format!("{chatter}; echo; echo done; exec {} sim --port {{port}}", env!("CARGO_BIN_EXE_brixbench"));
     let case = json!({"name": "c", "provider": "process", "benchmark": "load.yaml", "engine": {"command": ["sh", "-c", script]}, "expect": {"logs": "^done$"}});
     let project =
         Project::with(&[("s.yaml", &json!({"Scenario": "s", "Tests": [case]}).to_string()), ("load.yaml", LOAD)]);
     assert!(peak_mb(&mut project.command("run --scenario s.yaml")) < 300);
-    assert!(project.run_dir().join("c/engine-logs/server.log").metadata().unwrap().len() > 1 << 30);
+    assert!(project.run_dir().join("c/engine-logs/server.log").metadata().unwrap().len() > log_mib << 20);
 }
 
 mod full {
@@ -59,5 +63,11 @@ mod full {
         let project =
             Project::with(&[("s.yaml", &scenario), ("load.yaml", LOAD), ("e.yaml", &manifest.join("\n---\n"))]);
         assert!(peak_mb(&mut project.command("check s.yaml")) < 500);
+    }
+
+    #[test]
+    #[ignore = "writes 2 GB; run by cargo xtask e2e --full"]
+    fn an_engines_log_of_a_gigabyte_is_stored_and_searched() {
+        assert_stored_and_searched_in_under_300_mb(1024);
     }
 }

@@ -2,7 +2,6 @@
 
 use std::process::Command;
 
-use rstest::rstest;
 use serde_json::json;
 
 use crate::providers::mirrors::{crd, establish};
@@ -112,9 +111,13 @@ fn a_running_service_is_loaded_and_nothing_of_theirs_changes() {
     until(|| kubectl(&format!("get pods -n {FOREIGN} -o name")).is_empty());
 }
 
-#[rstest]
+#[test]
 #[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
-fn refused_pods_end_the_wait_with_their_cause(#[values("Job", "StatefulSet")] kind: &str) {
+fn a_jobs_refused_pods_end_the_wait_with_their_cause() {
+    assert_refused_pods_end_the_wait("Job");
+}
+
+fn assert_refused_pods_end_the_wait(kind: &str) {
     let sandbox = Sandbox::in_foreign_namespace();
     let selector = if kind == "Job" { json!(null) } else { json!({"matchLabels": {"a": "b"}}) };
     let (version, policy) = if kind == "Job" { ("batch/v1", "Never") } else { ("apps/v1", "Always") };
@@ -144,4 +147,14 @@ fn an_object_too_large_to_put_back_is_named_and_left_alone() {
     kubectl(&format!("delete configmap large -n {FOREIGN}"));
     assert_eq!((said.status.code(), &left[..1]), (Some(1), "a"));
     assert_contains(&sandbox.error(), &format!("ConfigMap {FOREIGN}/large alone takes"));
+}
+
+mod full {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the one-node cluster; run by cargo xtask e2e --full"]
+    fn a_stateful_sets_refused_pods_end_the_wait_with_their_cause() {
+        assert_refused_pods_end_the_wait("StatefulSet");
+    }
 }

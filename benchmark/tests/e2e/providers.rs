@@ -43,7 +43,7 @@ pub struct User {
 
 impl User {
     fn new() -> Self {
-        Self::with(Mirrors::start())
+        Self::with(Mirrors::of_all())
     }
 
     pub fn with(mirrors: Mirrors) -> Self {

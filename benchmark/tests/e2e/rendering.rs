@@ -10,11 +10,13 @@ use crate::support::{Expect, assert_contains, workspace};
 
 const CHART: &str = "{apiVersion: v2, name: model, version: 1.0.0}";
 
-#[rstest]
-#[case::helm("helm: {chart: chart, values: [mine.yaml], set: {replicas: '${N}'}}")]
-#[case::kustomize("kustomize: overlay")]
-#[ignore = "needs the one-node cluster, helm and kubectl; run by cargo xtask e2e"]
-fn rendered_objects_are_swept_and_handled_like_a_manifests(#[case] source: &str) {
+#[test]
+#[ignore = "needs the one-node cluster and helm; run by cargo xtask e2e"]
+fn a_charts_objects_are_swept_and_handled_like_a_manifests() {
+    assert_handled_like_a_manifest("helm: {chart: chart, values: [mine.yaml], set: {replicas: '${N}'}}");
+}
+
+fn assert_handled_like_a_manifest(source: &str) {
     let sandbox = Sandbox::in_foreign_namespace().lasting(1);
     let manifest = sandbox.text(MANIFEST);
     sandbox.write("chart/Chart.yaml", CHART);
@@ -113,4 +115,14 @@ fn the_examples_check_without_a_warning() {
     let plan = crate::support::brixbench(&workspace()).args(["check", "testdata/examples"]).exits(0);
     assert_contains(&plan, "chart-batch-256");
     assert!(!plan.contains("warning"), "{plan}");
+}
+
+mod full {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the one-node cluster and kubectl; run by cargo xtask e2e --full"]
+    fn an_overlays_objects_are_swept_and_handled_like_a_manifests() {
+        assert_handled_like_a_manifest("kustomize: overlay");
+    }
 }

@@ -14,6 +14,9 @@ pub const SCENARIO: &str = "testdata/scenarios/sandbox-smoke.yaml";
 pub const WORKLOAD: &str = "testdata/benchmarks/sandbox.yaml";
 pub const MANIFEST: &str = "testdata/deployments/sandbox/simulator.yaml";
 pub const RECORDS: &str = "sandbox/records.arrow";
+/// The bundled workload names this image, into which the harness has to upload the client.
+pub const BARE_IMAGE: &str = "brixbench.local/busybox:dev";
+pub const CLIENT_IMAGE: &str = "brixbench.local/client:dev";
 /// Someone else's. It is never deleted, which also saves tests the seconds that a namespace takes to go.
 pub const FOREIGN: &str = "their-namespace";
 
@@ -46,7 +49,7 @@ pub fn until(has_happened: impl Fn() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(120);
     while !has_happened() {
         assert!(Instant::now() < deadline, "it did not happen");
-        std::thread::sleep(Duration::from_millis(100));
+        std::thread::sleep(Duration::from_millis(250));
     }
 }
 
@@ -90,8 +93,10 @@ impl Sandbox {
         Self { project, namespace: "brixbench-adhoc" }
     }
 
+    /// Its client's image holds the client, which saves the upload.
     pub fn in_foreign_namespace() -> Self {
         let mut sandbox = Self::in_own_namespace();
+        sandbox.edit(WORKLOAD, BARE_IMAGE, CLIENT_IMAGE);
         sandbox.namespace = FOREIGN;
         sandbox.edit(MANIFEST, "  name: simulator\n", &format!("  name: simulator\n  namespace: {FOREIGN}\n"));
         try_kubectl(&format!("create namespace {FOREIGN}")).output().unwrap();

@@ -4,7 +4,9 @@ use std::process::Command;
 
 use rstest::rstest;
 
-use crate::sandbox::{Applied, MANIFEST, SCENARIO, Sandbox, WORKLOAD, kubectl, try_kubectl, until};
+use crate::sandbox::{
+    Applied, BARE_IMAGE, CLIENT_IMAGE, MANIFEST, SCENARIO, Sandbox, WORKLOAD, kubectl, try_kubectl, until,
+};
 use crate::support::{Expect, assert_contains};
 
 const HOME: &str = "team-a";
@@ -58,6 +60,7 @@ impl Drop for Tenant {
 fn a_tenant_runs_a_comparison() {
     let tenant = Tenant::new();
     let sandbox = &tenant.sandbox;
+    sandbox.edit(WORKLOAD, BARE_IMAGE, CLIENT_IMAGE);
     sandbox.add_to_case("matrix: {variables.SEED: {old: 1, new: 2}}");
     sandbox.add_to_container("env: [{name: SEED, value: '${SEED}'}]");
     let compare = "Compare: {baseline: sandbox-old, candidates: sandbox-new, metrics: completed, repeat: 2}";
@@ -114,6 +117,7 @@ fn doctor_foresees_a_refusal(
 #[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
 fn cleaning_one_namespace_leaves_a_colleagues_deployment_alone() {
     let (tenant, colleague) = (Tenant::new(), Sandbox::in_foreign_namespace().lasting(1));
+    tenant.sandbox.edit(WORKLOAD, BARE_IMAGE, CLIENT_IMAGE);
     colleague.run().arg("--keep").exits(0);
     let theirs = || kubectl(&format!("get deployments -n {} -o name", colleague.namespace));
     for mut clean in [tenant.brixbench("clean"), colleague.brixbench("clean")] {

@@ -16,10 +16,10 @@ use crate::workspace;
 /// names, so what a test finds on its cluster never depends on timing. The first lane has the checkout's usual cluster,
 /// which is the one that `cargo xtask cluster restart-api` restarts.
 const LANES: [&[&str]; 4] = [
-    &["cluster::", "elastic::", "faults::"],
-    &["providers::aibrix::"],
-    &["providers::", "kubectl_oracle::", "predecessor::"],
-    &["own_objects::", "rendering::", "reuse::", "tenant::", "publish::", "report::", "memory::"],
+    &["cluster::", "elastic::", "faults::", "memory::", "stacks::dynamo::full::a_worker_that_takes_long"],
+    &["cluster::full::", "providers::aibrix::", "publish::", "report::"],
+    &["kubectl_oracle::", "predecessor::", "providers::"],
+    &["faults::full::a_signal", "own_objects::", "rendering::", "reuse::", "tenant::"],
 ];
 
 /// How many of the slowest tests the summary names.

@@ -7,7 +7,7 @@ use rstest::rstest;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use super::mirrors::{CUT_RELEASE, establish};
+use super::mirrors::{CUT_RELEASE, Mirrors, establish};
 use super::{User, bundled, object};
 use crate::sandbox::{Applied, kubectl, try_kubectl};
 use crate::support::project::Running;
@@ -17,7 +17,7 @@ pub const RANDOM: &str = "env: {ROUTING_ALGORITHM: random}";
 
 impl User {
     pub fn with_aibrix() -> Self {
-        let user = Self::new();
+        let user = Self::with(Mirrors::of_aibrix());
         user.mirrors.ensure_aibrix();
         user
     }

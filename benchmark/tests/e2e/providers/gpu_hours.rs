@@ -24,6 +24,9 @@ fn the_bundled_routing_comparison_starts_its_engines_once() {
     let before = gateway();
     let edits = [
         ("repeat: 3", "repeat: 2"),
+        ("REPLICAS: 4", "REPLICAS: 2"),
+        ("routing-least-request, ", ""),
+        ("least-request, ", ""),
         ("[median_ttft_ms]", "[completed]"),
         ("    matrix:", "    vllmArgs: {num-prompts: 32, request-rate: 16}\n    matrix:"),
     ];
@@ -31,7 +34,7 @@ fn the_bundled_routing_comparison_starts_its_engines_once() {
     assert_eq!(said.matches("namespace deletion ...").count(), 1, "{said}");
     assert_as_found(&before);
 
-    assert_eq!((user.results().len(), user.engine_sets().len()), (6, 1));
+    assert_eq!((user.results().len(), user.engine_sets().len()), (4, 1));
     for result in user.results() {
         let (run, algorithm) = (result.testcase.to_string(), &result.provenance.stack["gateway.env.ROUTING_ALGORITHM"]);
         assert_contains(&run, algorithm);

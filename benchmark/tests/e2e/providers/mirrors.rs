@@ -33,10 +33,15 @@ impl Mirrors {
         mirrors
     }
 
-    pub fn start() -> Self {
+    pub fn of_aibrix() -> Self {
         let mirrors = Self::empty();
         Command::new("cp").arg("-r").arg(workspace().join("xtask/stand-ins/.")).arg(mirrors.path("")).exits(0);
         mirrors.release_aibrix();
+        mirrors
+    }
+
+    pub fn of_all() -> Self {
+        let mirrors = Self::of_aibrix();
         mirrors.release_dynamo();
         mirrors.release_llmd();
         mirrors

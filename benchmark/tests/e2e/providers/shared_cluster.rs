@@ -158,26 +158,30 @@ const OTHER_PROXY: &str = "{apiVersion: v1, kind: Service, spec: {ports: [{port:
   name: theirs, namespace: envoy-gateway-system,
   labels: {gateway.envoyproxy.io/owning-gateway-name: shop, gateway.envoyproxy.io/owning-gateway-namespace: shop}}}";
 
-#[test]
-#[ignore = "needs a cluster; run by cargo xtask e2e"]
-fn fullstack_leaves_newer_crds_and_a_shared_envoy_gateway_alone() {
-    let user = User::with_aibrix();
-    let config = json!({
-        "apiVersion": "v1", "kind": "ConfigMap",
-        "metadata": {"name": "envoy-gateway-config", "namespace": "envoy-gateway-system"},
-        "data": {"envoy-gateway.yaml": "extensionApis: {enableEnvoyPatchPolicy: true}"},
-    });
-    let _theirs = Applied::new(&format!("{OTHER_PROXY}\n---\n{config}"));
-    let mut newer = crd("gateway.networking.k8s.io/v1", "HTTPRoute");
-    newer["metadata"]["annotations"][BUNDLE_VERSION] = "v1.10.0".into();
-    establish(&user.manifest(&newer.to_string()));
-    let envoy = "deployment/envoy-aibrix-system-aibrix-eg-903790dc --namespace=envoy-gateway-system";
-    let writes = || [ROUTES, envoy].map(|name| object(&format!("{name} --show-managed-fields"))["metadata"].take());
-    kubectl(&format!("rollout status {envoy}"));
-    let (before, gateway_before) = (writes(), uid(GATEWAY));
+mod full {
+    use super::*;
 
-    user.run_aibrix("version: v0.6.0, fullstack: true", RANDOM).exits(0);
-    assert_eq!(writes(), before);
-    assert_ne!(uid(GATEWAY), gateway_before);
-    assert_eq!(user.result("case").provenance.stack["aibrix.crd.httproutes.gateway.networking.k8s.io"], "v1.10.0");
+    #[test]
+    #[ignore = "needs a cluster; run by cargo xtask e2e --full"]
+    fn fullstack_leaves_newer_crds_and_a_shared_envoy_gateway_alone() {
+        let user = User::with_aibrix();
+        let config = json!({
+            "apiVersion": "v1", "kind": "ConfigMap",
+            "metadata": {"name": "envoy-gateway-config", "namespace": "envoy-gateway-system"},
+            "data": {"envoy-gateway.yaml": "extensionApis: {enableEnvoyPatchPolicy: true}"},
+        });
+        let _theirs = Applied::new(&format!("{OTHER_PROXY}\n---\n{config}"));
+        let mut newer = crd("gateway.networking.k8s.io/v1", "HTTPRoute");
+        newer["metadata"]["annotations"][BUNDLE_VERSION] = "v1.10.0".into();
+        establish(&user.manifest(&newer.to_string()));
+        let envoy = "deployment/envoy-aibrix-system-aibrix-eg-903790dc --namespace=envoy-gateway-system";
+        let writes = || [ROUTES, envoy].map(|name| object(&format!("{name} --show-managed-fields"))["metadata"].take());
+        kubectl(&format!("rollout status {envoy}"));
+        let (before, gateway_before) = (writes(), uid(GATEWAY));
+
+        user.run_aibrix("version: v0.6.0, fullstack: true", RANDOM).exits(0);
+        assert_eq!(writes(), before);
+        assert_ne!(uid(GATEWAY), gateway_before);
+        assert_eq!(user.result("case").provenance.stack["aibrix.crd.httproutes.gateway.networking.k8s.io"], "v1.10.0");
+    }
 }
