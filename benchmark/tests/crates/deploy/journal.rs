@@ -48,9 +48,13 @@ fn secret_of(journal: &Value) -> Value {
     json!({"data": {"journal.json": ByteString(journal.to_string().into())}})
 }
 
-fn steps_in(secret: &Value) -> Value {
+fn journal_in(secret: &Value) -> Value {
     let stored: ByteString = decode(&secret["data"]["journal.json"]).unwrap();
-    serde_json::from_slice::<Value>(&stored.0).unwrap()["steps"].take()
+    serde_json::from_slice(&stored.0).unwrap()
+}
+
+fn steps_in(secret: &Value) -> Value {
+    journal_in(secret)["steps"].take()
 }
 
 /// A reset and an opening where the namespace is someone else's.
@@ -65,7 +69,7 @@ fn finding(secret: Value) -> Vec<Step> {
 }
 
 fn finding_steps(steps: &[Value]) -> Vec<Step> {
-    finding(secret_of(&json!({"namespace": "bench", "shared": [], "steps": steps})))
+    finding(secret_of(&json!({"version": 2, "namespace": "bench", "shared": [], "steps": steps})))
 }
 
 async fn open(server: &ApiServer) -> Editor {
@@ -252,6 +256,7 @@ async fn the_first_releases_journal_restores_a_shared_gateway_for_a_case_in_anot
         step("GET", JOURNALS, list(&[secret_of(&journal)])),
         step("GET", &gateway, ok(&changed)),
         step("GET", &gateway, ok(&changed)),
+        step("GET", &gateway, ok(&changed)),
         step("PUT", &gateway, Reply::Echo),
         step("GET", &gateway, ok(saved)),
         step("GET", GATEWAYS, list(&[ready])),
@@ -265,4 +270,52 @@ async fn the_first_releases_journal_restores_a_shared_gateway_for_a_case_in_anot
     let mut rest = journal["steps"].clone();
     rest.as_array_mut().unwrap().remove(2);
     assert_eq!(steps_in(&server.bodies("PATCH", &its_secret)[0]), rest);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_in_a_journal_of_9b96212_is_taken_back_and_the_rest_is_stored_in_version_2() {
+    const CONFIGS: &str = "/api/v1/namespaces/kube-public/configmaps";
+    let mut journal: Value =
+        serde_json::from_str(include_str!("../../fixtures/format-1-9b96212/journal.json")).unwrap();
+    journal["shared"] = json!(["kube-public"]);
+    let saved = &journal["steps"][1]["restore"]["saved"];
+    let mut changed = saved.clone();
+    // Someone else has changed the timeout since. Only the stored change can tell that from our own work.
+    changed["data"] = json!({"algorithm": "prefix-cache", "blockSize": "128", "timeout": "60"});
+    let (config, its_secret) = (format!("{CONFIGS}/routing"), format!("{JOURNALS}/brixbench-journal.brixbench-adhoc"));
+    let server = ApiServer::in_order([
+        step("GET", JOURNALS, list(&[secret_of(&journal)])),
+        step("GET", &config, ok(&changed)),
+        step("GET", &config, ok(&changed)),
+        step("PUT", &config, Reply::Echo),
+        step("GET", &config, ok(saved)),
+        step("GET", CONFIGS, list(std::slice::from_ref(saved))),
+        step("PATCH", &its_secret, Reply::Echo),
+    ]);
+    let cluster = server.cluster_with(|settings| settings.reset = false);
+    Editor::new(&cluster, "bench").reset(&["kube-public"], Inheritance::Nothing).await.unwrap();
+
+    server.assert_done();
+    assert_eq!(server.bodies("PUT", &config)[0]["data"], json!({"algorithm": "random", "timeout": "60"}));
+    journal["steps"].as_array_mut().unwrap().remove(1);
+    journal["version"] = 2.into();
+    assert_eq!(journal_in(&server.bodies("PATCH", &its_secret)[0]), journal);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_journal_holds_only_what_was_changed_of_an_object() {
+    let target = json!({"apiVersion": "v1", "kind": "ConfigMap", "namespace": "shared", "name": "routing"});
+    let (before, after) = (json!({"data": {"a": "old", "b": "old"}}), json!({"data": {"a": "new", "b": "new"}}));
+    let restore = json!({"target": target, "uid": "1", "change": {"before": before, "after": after, "owners": []}});
+    assert_eq!(steps_in(&journal_of_a_killed_run().await), json!([{"restore": restore}]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_journal_of_a_later_version_is_refused_and_nothing_is_undone() {
+    let journal = json!({"version": 3, "namespace": "bench", "shared": [], "steps": [delete_step(&config())]});
+    let server = ApiServer::in_order([step("GET", JOURNALS, list(&[secret_of(&journal)]))]);
+    let error = error_of(reset(&server).await);
+
+    server.assert_done();
+    assert!(error.starts_with("cannot read Secret state/brixbench-journal.bench: it has version 3"), "{error}");
 }

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use self::ownership::Claims;
 pub use self::ownership::hand_back;
 
-/// Another release may read it, so its fields keep their names.
+/// Journals store it, so a change to its fields needs a new version of the journal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Change {
     /// The parts that differ. Lists are whole.
@@ -32,12 +32,6 @@ impl Change {
         let (mut before, mut after) = (content(before), content(after));
         drop_equal(&mut before, &mut after);
         Self { before, after, owners }
-    }
-
-    /// Where only the earlier state is known. Of all that differs, what others have set is told by its owners.
-    pub fn since(saved: &Value, current: &Value) -> Self {
-        let applied = ownership::entries(current).iter().filter(|entry| entry["operation"] == "Apply");
-        Self { owners: applied.cloned().collect(), ..Self::between(saved, current) }
     }
 
     pub fn is_empty(&self) -> bool {

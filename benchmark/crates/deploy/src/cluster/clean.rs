@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use k8s_openapi::api::coordination::v1::Lease;
 
-use super::journal::{Journal, Undo};
+use super::journal::{Journal, StoredJournal, Undo};
 use super::namespace::{is_for_cases, is_kept};
 use super::{Cluster, Locks, Meta, Namespace, ObjectRef, all_ok, is_ours, lease};
 
@@ -29,7 +29,7 @@ impl Cluster {
     /// The namespaces where something of ours is left.
     pub async fn leftovers(&self) -> Result<BTreeSet<String>> {
         let mut names: BTreeSet<_> =
-            Journal::all(self).await?.into_iter().map(|journal| journal.home().to_owned()).collect();
+            StoredJournal::all(self).await?.into_iter().map(|journal| journal.home().to_owned()).collect();
         let namespaces = self.search::<Namespace>(is_ours).await?.unwrap_or_default();
         names.extend(namespaces.iter().map(|found| found.name().into()));
         let locks = self.list::<Lease>(&self.state_namespace, lease::LABEL).await?;
@@ -60,16 +60,19 @@ impl Cluster {
         for namespace in self.leftovers().await?.into_iter().filter(|name| only.is_none_or(|only| only == name)) {
             let cleaned = async {
                 locks.acquire(&namespace).await?;
-                let mut journals = Journal::all(self).await?;
+                let mut journals = StoredJournal::all(self).await?;
                 journals.retain(|journal| journal.home() == namespace);
                 let journal = journals.extract_if(.., |journal| journal.namespace == namespace).next();
-                for mut of_guest in journals {
-                    of_guest.undo(self, || {}).await?;
+                for of_guest in journals {
+                    of_guest.open(self).await?.undo(self, || {}).await?;
                 }
                 for shared in journal.iter().flat_map(|journal| &journal.shared) {
                     locks.acquire(shared).await?;
                 }
-                self.reset(&namespace, journal).await
+                match journal {
+                    Some(stored) => self.reset(&namespace, Some(stored.open(self).await?)).await,
+                    None => self.reset(&namespace, None).await,
+                }
             };
             results.push(cleaned.await);
         }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::helm::Installed;
-use super::journal::{GUEST, Identity, Journal, Undo};
+use super::journal::{GUEST, Identity, Journal, StoredJournal, Undo};
 use super::namespace::{CREATED, is_ours, was_created_by_us};
 use super::write::Run;
 use super::{CRD, Cluster, Crashes, Helm, Meta, ObjectRef, Pods, Release, decode};
@@ -48,8 +48,10 @@ impl Editor {
 
     /// How much of `wanted` an earlier run has left ready.
     pub async fn left_of(&self, wanted: &Identity) -> Result<Inheritance> {
-        let own =
-            Journal::all(&self.cluster).await?.into_iter().find(|journal| journal.namespace == self.journal_name());
+        let own = StoredJournal::all(&self.cluster)
+            .await?
+            .into_iter()
+            .find(|journal| journal.namespace == self.journal_name());
         Ok(match own.and_then(|journal| journal.serves) {
             Some(left) if left == *wanted => Inheritance::EnginesAndGateway,
             Some(left) if left.engines == wanted.engines => Inheritance::Engines,
@@ -70,11 +72,11 @@ impl Editor {
     pub async fn reset(&self, shared: &[&str], inherited: Inheritance) -> Result<Journal> {
         let (cluster, namespace) = (&self.cluster, &self.journal_name());
         let mut own = None;
-        for mut journal in Journal::all(cluster).await? {
+        for journal in StoredJournal::all(cluster).await? {
             if journal.namespace == *namespace {
-                own = Some(journal);
+                own = Some(journal.open(cluster).await?);
             } else if journal.shared.iter().any(|name| shared.contains(&name.as_str())) {
-                journal.restore_shared(cluster).await?;
+                journal.open(cluster).await?.restore_shared(cluster).await?;
             }
         }
         if self.is_guest {

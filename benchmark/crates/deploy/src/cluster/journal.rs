@@ -1,9 +1,11 @@
 //! The undo journal. Each change is written down in the cluster before it is made, so teardown, the next reset and
 //! `brixbench clean` are one mechanism, and a kill at any moment loses nothing.
 
+mod migration;
+
 use std::cell::RefCell;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use brixbench_scenario::manifest::Object;
 use kube::api::{DeleteParams, DynamicObject};
 use serde::{Deserialize, Serialize};
@@ -16,12 +18,13 @@ use crate::tools::Commands;
 
 const LABEL: &str = "brixbench.aibrix.ai/journal";
 const KEY: &str = "journal.json";
+const VERSION: u32 = 2;
 /// The most that a Secret holds.
 const MAX_BYTES: usize = 1 << 20;
 /// No namespace has a dot in its name.
 pub(super) const GUEST: &str = ".guest";
 
-/// Another release may read these, so variants and fields keep their names.
+/// Journals store these, so a change to their variants or fields needs a new [`VERSION`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Undo {
@@ -30,31 +33,31 @@ pub enum Undo {
     /// Delete an object that we created.
     Delete(ObjectRef),
     /// Take back a change to an object that was there before.
-    Restore {
-        target: ObjectRef,
-        /// The whole object, which is all that the first release writes and reads. Colleagues may still run that.
-        saved: Value,
-        change: Option<Box<Change>>,
-    },
+    Restore { target: ObjectRef, uid: String, change: Box<Change> },
     /// Uninstall a Helm release.
     Release { namespace: String, name: String },
     /// Delete all that an operator made of one kind in one namespace, and see them go. The name is unused.
     Drain(ObjectRef),
 }
 
-/// Of the cases in one namespace. It is a Secret, because a saved object may hold one.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Journal {
+/// The journal of the cases in one namespace. It is kept in a Secret, because a changed object may be one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Journal<Step = Undo> {
+    /// Version 1 does not state its number.
+    version: Option<u32>,
     /// With [`GUEST`] after it for cases that only bring a client.
     pub(super) namespace: String,
     /// The namespaces of the control planes that its cases changed.
     pub(super) shared: Vec<String>,
     /// Undone last to first.
-    steps: Vec<Undo>,
+    steps: Vec<Step>,
     /// What is ready there, for a later run to reuse.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) serves: Option<Identity>,
 }
+
+/// A journal as it was found, with its steps unread.
+pub(super) type StoredJournal = Journal<Value>;
 
 /// Hashes of all that a deployment was made from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -66,10 +69,8 @@ pub struct Identity {
 impl Undo {
     /// The step that leads from `after` back to `before`, unless they say the same.
     pub fn restore(target: &ObjectRef, before: &Value, after: &Value) -> Option<Self> {
-        let change = Some(Change::between(before, after)).filter(|change| !change.is_empty())?;
-        let mut saved = before.clone();
-        saved["metadata"].as_object_mut()?.shift_remove("managedFields");
-        Some(Self::Restore { target: target.clone(), saved, change: Some(Box::new(change)) })
+        let (change, uid) = (Box::new(Change::between(before, after)), uid_of(before).into());
+        (!change.is_empty()).then(|| Self::Restore { target: target.clone(), uid, change })
     }
 
     fn target(&self) -> Option<&ObjectRef> {
@@ -80,13 +81,47 @@ impl Undo {
     }
 }
 
-impl Journal {
-    pub(super) fn new(namespace: &str) -> Self {
-        Self { namespace: namespace.into(), ..Self::default() }
+impl StoredJournal {
+    pub(super) async fn all(cluster: &Cluster) -> Result<Vec<Self>> {
+        let read = |secret: Secret| {
+            let bytes = secret.data.and_then(|mut data| data.remove(KEY)).unwrap_or_default();
+            let name = secret.metadata.name.unwrap_or_default();
+            serde_json::from_slice(&bytes.0)
+                .with_context(|| format!("cannot read Secret {name}; a newer brixbench may have written it"))
+        };
+        cluster.list(&cluster.state_namespace, LABEL).await?.into_iter().map(read).collect()
     }
 
     pub(super) fn home(&self) -> &str {
         self.namespace.trim_end_matches(GUEST)
+    }
+
+    /// Reads the steps. A migration may look at the objects that they name, so open only a journal that you will use.
+    pub(super) async fn open(self, cluster: &Cluster) -> Result<Journal> {
+        let cannot_read = format!("cannot read {}", self.place(cluster));
+        let Self { version, namespace, shared, mut steps, serves } = self;
+        if let Some(version) = version {
+            ensure!(version == VERSION, "{cannot_read}: it has version {version}; use the brixbench that wrote it");
+        } else {
+            for step in &mut steps {
+                migration::from_version_1(cluster, step).await.context(cannot_read.clone())?;
+            }
+        }
+        let steps = serde_json::from_value(steps.into()).context(cannot_read)?;
+        Ok(Journal { version: Some(VERSION), namespace, shared, steps, serves })
+    }
+}
+
+impl<Step> Journal<Step> {
+    fn place(&self, cluster: &Cluster) -> ObjectRef {
+        ObjectRef::of::<Secret>(&cluster.state_namespace, &format!("brixbench-journal.{}", self.namespace))
+    }
+}
+
+impl Journal {
+    pub(super) fn new(namespace: &str) -> Self {
+        let namespace = namespace.into();
+        Self { version: Some(VERSION), namespace, shared: Vec::new(), steps: Vec::new(), serves: None }
     }
 
     pub(super) fn deletes(&self, namespace: &str) -> bool {
@@ -97,16 +132,6 @@ impl Journal {
     pub(super) async fn spare(&mut self, cluster: &Cluster, namespace: &str) -> Result<()> {
         self.steps.retain(|step| *step != Undo::Namespace(namespace.into()));
         self.store(cluster).await
-    }
-
-    pub(super) async fn all(cluster: &Cluster) -> Result<Vec<Self>> {
-        let read = |secret: Secret| {
-            let bytes = secret.data.and_then(|mut data| data.remove(KEY)).unwrap_or_default();
-            let name = secret.metadata.name.unwrap_or_default();
-            serde_json::from_slice(&bytes.0)
-                .with_context(|| format!("cannot read Secret {name}; a newer brixbench may have written it"))
-        };
-        cluster.list(&cluster.state_namespace, LABEL).await?.into_iter().map(read).collect()
     }
 
     /// A change to an object that will be deleted needs no step.
@@ -150,10 +175,6 @@ impl Journal {
         replay(cluster, &self.steps, only_namespaces_left).await?;
         self.steps.clear();
         cluster.delete(&self.place(cluster), &DeleteParams::default()).await
-    }
-
-    fn place(&self, cluster: &Cluster) -> ObjectRef {
-        ObjectRef::of::<Secret>(&cluster.state_namespace, &format!("brixbench-journal.{}", self.namespace))
     }
 
     pub(super) async fn store(&self, cluster: &Cluster) -> Result<()> {
@@ -206,8 +227,8 @@ async fn replay(cluster: &Cluster, steps: &[Undo], only_namespaces_left: impl Fn
                         cluster.await_gone(&target).await?;
                     }
                 }
-                Undo::Restore { target, saved, change } => {
-                    restored.extend(revert(cluster, target, saved, change.as_deref()).await?.then_some(target));
+                Undo::Restore { target, uid, change } => {
+                    restored.extend(revert(cluster, target, uid, change).await?.then_some(target));
                 }
             }
             Ok(())
@@ -229,14 +250,16 @@ async fn replay(cluster: &Cluster, steps: &[Undo], only_namespaces_left: impl Fn
     all_ok(results)
 }
 
+fn uid_of(object: &Value) -> &str {
+    object["metadata"]["uid"].as_str().unwrap_or_default()
+}
+
 /// Says whether there was anything to restore.
-async fn revert(cluster: &Cluster, target: &ObjectRef, saved: &Value, change: Option<&Change>) -> Result<bool> {
-    let is_same = |current: &Value| current["metadata"]["uid"] == saved["metadata"]["uid"];
-    let Some(current) = cluster.get_json(target).await?.filter(is_same) else {
+async fn revert(cluster: &Cluster, target: &ObjectRef, uid: &str, change: &Change) -> Result<bool> {
+    if cluster.get_json(target).await?.is_none_or(|current| uid_of(&current) != uid) {
         cluster.ui.note(&format!("{target} was removed or reinstalled since it was changed, so it is left alone"));
         return Ok(false);
-    };
-    let change = change.cloned().unwrap_or_else(|| Change::since(saved, &current));
+    }
     let kept = RefCell::default();
     let undo = |current: &Value| {
         let undone = change.undo(current);
