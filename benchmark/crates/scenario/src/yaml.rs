@@ -3,52 +3,26 @@
 
 mod de;
 mod json;
-mod kubectl;
-mod refusal;
 mod spot;
+mod syntax;
 mod tree;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use brixbench_store::files;
 
+pub use self::de::boolean;
 pub(crate) use self::json::{AsWritten, Fill};
-use self::refusal::{Refusal, blame_blanks, check_indentation};
 pub use self::spot::Spot;
+use self::tree::{Node, Value};
 
 pub const MAX_BYTES: u64 = 16 * files::MIB;
-const NULLS: [&str; 5] = ["", "~", "null", "Null", "NULL"];
 
 /// A parsed file.
 pub struct File {
     path: PathBuf,
     documents: Vec<Node>,
-}
-
-#[derive(Clone, Debug)]
-struct Node {
-    line: usize,
-    anchored: bool,
-    value: Value,
-}
-
-#[derive(Clone, Debug)]
-enum Value {
-    /// Only plain (unquoted) text can be a null.
-    Scalar {
-        text: String,
-        plain: bool,
-    },
-    List(Vec<Node>),
-    Map(Vec<Entry>),
-}
-
-#[derive(Clone, Debug)]
-struct Entry {
-    key: String,
-    line: usize,
-    node: Node,
 }
 
 impl File {
@@ -58,23 +32,16 @@ impl File {
 
     /// `path` only names the text in errors.
     pub fn parse(path: &Path, text: &str) -> Result<Self> {
-        let read = || kubectl::read(text).or_else(|refusal| blame_blanks(text, refusal));
-        match check_indentation(text).and_then(|()| read()) {
-            Ok(documents) => Ok(Self { path: path.into(), documents }),
-            Err(Refusal { line, message, .. }) => bail!("{}:{line}: {message}", path.display()),
-        }
+        let documents = syntax::read(text).map_err(|(line, cause)| anyhow!("{}:{line}: {cause}", path.display()))?;
+        Ok(Self { path: path.into(), documents })
     }
 
     /// A `key` with a value from the command line, which is text unless it is in brackets.
     pub(crate) fn of_flag(flag: &Path, key: &str, text: &str) -> Result<Self> {
-        let node = |value| Node { line: 1, anchored: false, value };
-        let listed = text.starts_with(['[', '{']).then(|| Self::parse(flag, text)).transpose()?;
-        let value = listed.and_then(|mut file| file.documents.pop());
-        let value = value.unwrap_or_else(|| node(Value::Scalar { text: text.into(), plain: true }));
-        Ok(Self {
-            path: flag.into(),
-            documents: vec![node(Value::Map(vec![Entry { key: key.into(), line: 1, node: value }]))],
-        })
+        let node = |key: &str, value| Node { key: key.into(), line: 1, anchored: false, value };
+        let listed = if text.starts_with(['[', '{']) { Self::parse(flag, text)?.documents.pop() } else { None };
+        let value = listed.map_or_else(|| Value::Scalar { text: text.into(), plain: true }, |node| node.value);
+        Ok(Self { path: flag.into(), documents: vec![node("", Value::Map(vec![node(key, value)]))] })
     }
 
     /// The documents that hold something.
@@ -89,14 +56,5 @@ impl File {
             (_, Some(second)) => Err(second.error("expected one YAML document, and a second starts here")),
             (None, _) => bail!("{}:1: the file is empty", self.path.display()),
         }
-    }
-}
-
-/// The words for true and false, in YAML and in the environment alike.
-pub fn boolean(text: &str) -> Option<bool> {
-    match text.trim().to_lowercase().as_str() {
-        "1" | "t" | "true" | "on" | "yes" | "y" => Some(true),
-        "0" | "f" | "false" | "off" | "no" | "n" => Some(false),
-        _ => None,
     }
 }

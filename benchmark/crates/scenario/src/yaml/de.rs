@@ -1,12 +1,22 @@
 //! Serde over a [`Spot`], by the type asked for and not by how the value was quoted.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::str::FromStr;
 
 use brixbench_model::text::{same_key, suggestion};
-use serde::de::{self, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
+use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
 
-use super::{Spot, boolean};
+use super::Spot;
+
+/// The words for true and false, in YAML and in the environment alike.
+pub fn boolean(text: &str) -> Option<bool> {
+    match text.trim().to_lowercase().as_str() {
+        "1" | "t" | "true" | "on" | "yes" | "y" => Some(true),
+        "0" | "f" | "false" | "off" | "no" | "n" => Some(false),
+        _ => None,
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -15,15 +25,6 @@ pub enum Error {
     Unplaced(String),
     #[error(transparent)]
     Placed(#[from] anyhow::Error),
-}
-
-impl Error {
-    pub fn placed_at(self, spot: &Spot) -> Self {
-        match self {
-            Self::Unplaced(message) => Self::Placed(spot.error(message)),
-            placed => placed,
-        }
-    }
 }
 
 impl de::Error for Error {
@@ -41,6 +42,18 @@ impl de::Error for Error {
 }
 
 impl Spot<'_> {
+    /// Reads a type leniently: keys and choices in any case, quoted numbers, `yes` and `no`.
+    pub fn read<T: DeserializeOwned>(&self) -> anyhow::Result<T> {
+        Ok(self.read_seed(PhantomData)?)
+    }
+
+    fn read_seed<'de, S: DeserializeSeed<'de>>(&self, seed: S) -> Result<S::Value, Error> {
+        seed.deserialize(self.clone()).map_err(|error| match error {
+            Error::Unplaced(message) => self.error(message).into(),
+            placed => placed,
+        })
+    }
+
     fn parsed<T: FromStr>(&self, what: &str) -> Result<T, Error> {
         let parsed = self.text().ok().and_then(|text| text.trim().parse().ok());
         Ok(parsed.ok_or_else(|| self.expected(what))?)
@@ -94,7 +107,7 @@ impl<'de> Deserializer<'de> for Spot<'_> {
         for (key, value) in self.entries()? {
             match fields.iter().find(|field| same_key(field, key)) {
                 Some(field) => known.push((*field, value)),
-                None if self.is_root() && (key.starts_with("x-") || value.is_anchor_holder()) => {}
+                None if self.ignores(key, &value) => {}
                 None => return Err(value.error(format!("unknown key{}", suggestion(key, fields))).into()),
             }
         }
@@ -120,17 +133,13 @@ impl<'de> Deserializer<'de> for Spot<'_> {
     }
 }
 
-fn read<'de, S: DeserializeSeed<'de>>(seed: S, spot: &Spot) -> Result<S::Value, Error> {
-    seed.deserialize(spot.clone()).map_err(|error| error.placed_at(spot))
-}
-
 struct Items<'a>(std::vec::IntoIter<Spot<'a>>);
 
 impl<'de> de::SeqAccess<'de> for Items<'_> {
     type Error = Error;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
-        self.0.next().map(|item| read(seed, &item)).transpose()
+        self.0.next().map(|item| item.read_seed(seed)).transpose()
     }
 }
 
@@ -149,6 +158,6 @@ impl<'de> de::MapAccess<'de> for Entries<'_> {
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
-        read(seed, &self.value)
+        self.value.read_seed(seed)
     }
 }

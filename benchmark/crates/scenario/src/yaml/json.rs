@@ -2,7 +2,8 @@
 
 use serde_json::Value as Json;
 
-use super::{Entry, NULLS, Node, Spot, Value};
+use super::Spot;
+use super::tree::{NULLS, Node, Value};
 
 /// Fills variables into a document.
 pub trait Fill {
@@ -49,9 +50,9 @@ fn convert(node: &Node, fill: &mut dyn Fill, keeps_text: bool) -> Json {
             items.iter().flat_map(spliced).collect()
         }
         Value::Map(entries) => {
-            let pair = |entry: &Entry| {
+            let pair = |entry: &Node| {
                 let keeps_text = keeps_text || fill.keeps_text(&entry.key);
-                (fill.text(&entry.key), convert(&entry.node, fill, keeps_text))
+                (fill.text(&entry.key), convert(entry, fill, keeps_text))
             };
             entries.iter().map(pair).collect()
         }

@@ -7,9 +7,8 @@ use std::path::Path;
 use anyhow::{Result, anyhow};
 use brixbench_model::text::same_key;
 use brixbench_store::redact;
-use serde::de::DeserializeOwned;
 
-use super::{Entry, NULLS, Node, Value};
+use super::tree::{NULLS, Node, Value};
 
 #[derive(Clone)]
 pub struct Spot<'a> {
@@ -36,15 +35,9 @@ impl<'a> Spot<'a> {
 
     /// The items of a list. A lone value counts as a list of one.
     pub fn items(&self) -> Vec<Self> {
+        let item = |(index, node)| self.below(format!("{}[{index}]", self.trail), node);
         match self.value() {
-            Some(Value::List(items)) => (items.iter().enumerate())
-                .map(|(index, item)| Self {
-                    line: item.line,
-                    trail: format!("{}[{index}]", self.trail),
-                    node: Some(item),
-                    ..*self
-                })
-                .collect(),
+            Some(Value::List(items)) => items.iter().enumerate().map(item).collect(),
             _ if self.is_null() => Vec::new(),
             _ => vec![self.clone()],
         }
@@ -72,11 +65,6 @@ impl<'a> Spot<'a> {
         }
     }
 
-    /// Reads a type leniently: keys and choices in any case, quoted numbers, `yes` and `no`.
-    pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
-        T::deserialize(self.clone()).map_err(|error| error.placed_at(self).into())
-    }
-
     pub fn is_present(&self) -> bool {
         self.node.is_some()
     }
@@ -97,15 +85,11 @@ impl<'a> Spot<'a> {
         matches!(self.value(), Some(Value::List(_)))
     }
 
-    /// Whether it only holds anchors for the rest of the file, as `defaults: &defaults` does.
-    pub(super) fn is_anchor_holder(&self) -> bool {
-        let anchored = |node: &Node| node.anchored;
-        let entries = self.raw_entries();
-        self.node.is_some_and(anchored) || (!entries.is_empty() && entries.iter().all(|entry| anchored(&entry.node)))
-    }
-
-    pub(super) fn is_root(&self) -> bool {
-        self.trail.is_empty()
+    /// Whether a key of this map only serves the rest of the file, as `x-note` or `defaults: &defaults` at the top do.
+    pub(super) fn ignores(&self, key: &str, value: &Self) -> bool {
+        let entries = value.raw_entries();
+        let holds_anchors = !entries.is_empty() && entries.iter().all(|entry| entry.anchored);
+        self.trail.is_empty() && (key.starts_with("x-") || holds_anchors || value.node.is_some_and(|it| it.anchored))
     }
 
     pub fn file(&self) -> &'a Path {
@@ -130,9 +114,7 @@ impl<'a> Spot<'a> {
         let found = match self.value() {
             Some(Value::List(_)) => "a list".into(),
             Some(Value::Map(_)) => "keys with values".into(),
-            Some(Value::Scalar { text, .. }) if !self.is_null() => {
-                format!("`{}`", redact::shortened(text, 60))
-            }
+            Some(Value::Scalar { text, .. }) if !self.is_null() => format!("`{}`", redact::shortened(text, 60)),
             _ => "nothing".into(),
         };
         self.error(format!("expected {what}, found {found}"))
@@ -142,15 +124,19 @@ impl<'a> Spot<'a> {
         self.node.map(|node| &node.value)
     }
 
-    fn raw_entries(&self) -> &'a [Entry] {
+    fn raw_entries(&self) -> &'a [Node] {
         match self.value() {
             Some(Value::Map(entries)) => entries,
             _ => &[],
         }
     }
 
-    fn child(&self, entry: &'a Entry) -> Self {
-        Self { line: entry.line, trail: self.trail_to(&entry.key), node: Some(&entry.node), ..*self }
+    fn child(&self, entry: &'a Node) -> Self {
+        self.below(self.trail_to(&entry.key), entry)
+    }
+
+    fn below(&self, trail: String, node: &'a Node) -> Self {
+        Self { line: node.line, trail, node: Some(node), ..*self }
     }
 
     fn trail_to(&self, key: &str) -> String {

@@ -1,31 +1,53 @@
-//! What kubectl or the first release accepts beyond YAML 1.2. Such text is respelt on the same lines, so that one parser
-//! reads every file.
+//! Reads what people's files hold beyond YAML 1.2, and names the cause where a text cannot be read.
+//!
+//! Text that the parser refuses is respelt on the same lines and parsed again, so that one parser builds every tree.
 
-use granit_parser::{ErrorKind, ScanError};
+use granit_parser::ErrorKind::{self, TabAtBlockScalarStart, TabInBlockIndentation, TabInPlainScalar, TabNotAllowed};
+use granit_parser::ScanError;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::refusal::{Refusal, is_indented_with};
-use super::{MAX_BYTES, Node, tree};
+use super::tree::{self, Node};
 
 /// A character that the parser refuses passes it in this private plane of Unicode.
 const HIDDEN: u32 = 0x10_0000;
 /// Each respelling costs another reading of the file. This bounds their sum.
-const MAX_BYTES_REREAD: usize = 2 * MAX_BYTES as usize;
+const MAX_BYTES_REREAD: usize = 32 << 20;
 
-pub fn read(text: &str) -> Result<Vec<Node>, Refusal> {
+/// Returns the documents, or else a line and what is wrong there.
+pub fn read(original: &str) -> Result<Vec<Node>, (usize, String)> {
+    // To YAML non-breaking spaces begin a key, so such a file would parse into another shape than it shows.
+    if let Some(index) = original.lines().position(|line| is_indented_with(line, '\u{a0}')) {
+        return Err((index + 1, "this line is indented with non-breaking spaces; use plain ones".into()));
+    }
     // Files that were joined with `cat` each bring their byte order mark.
-    let text = text.replace("\n\u{feff}", "\n");
+    let text = original.replace("\n\u{feff}", "\n");
     let mut text = separate_json_objects(&text).unwrap_or(text);
     let (mut reread, can_hide) = (0, !text.contains(|c: char| u32::from(c) >= HIDDEN));
     loop {
-        let outcome = tree::build(&text, if can_hide && reread > 0 { reveal } else { str::to_owned });
-        let Err(Refusal { syntax: Some(error), .. }) = &outcome else { return outcome };
-        match respell(&text, error, can_hide) {
-            Some(respelt) if reread < MAX_BYTES_REREAD => text = respelt,
-            _ => return outcome,
-        }
+        let error = match tree::build(&text, if can_hide && reread > 0 { reveal } else { str::to_owned }) {
+            Ok(documents) => return Ok(documents),
+            Err(error) => error,
+        };
+        let respelt = respell(&text, &error, can_hide).filter(|_| reread < MAX_BYTES_REREAD);
+        text = respelt.ok_or_else(|| explain(original, &error))?;
         reread += text.len();
+    }
+}
+
+/// The parser's own report of a tab or a non-breaking space names another line, or no cause.
+fn explain(text: &str, error: &ScanError) -> (usize, String) {
+    let (line, lines) = (error.marker().line(), || (1..).zip(text.lines()));
+    let tab = lines().find(|(number, text)| *number >= line && is_indented_with(text, '\t'));
+    match (error.kind(), tab, lines().take(line).find(|(_, text)| text.contains(":\u{a0}"))) {
+        (TabAtBlockScalarStart | TabInBlockIndentation | TabInPlainScalar | TabNotAllowed, Some((line, _)), _) => {
+            (line, "this line is indented with a tab; use spaces".into())
+        }
+        (.., Some((line, _))) => (line, "a non-breaking space follows the colon; use a plain one".into()),
+        // The parser looks ahead, so it may meet its own, higher limit before we meet ours.
+        (ErrorKind::RecursionLimitExceeded, ..) => (line, tree::too_deep()),
+        (ErrorKind::Custom(message), ..) => (line, message.clone()),
+        _ => (line, format!("invalid YAML: {}", error.info())),
     }
 }
 
@@ -51,9 +73,11 @@ fn respell(text: &str, error: &ScanError, can_hide: bool) -> Option<String> {
             Some(format!("{before} {after}"))
         }
         // Tabs may indent between brackets, and nowhere else.
-        ErrorKind::TabInBlockIndentation if kubectl_accepts_it() => {
+        TabInBlockIndentation if kubectl_accepts_it() => {
             let (above, rest) = text.split_at(before.rfind(['\n', '\r'])? + 1);
-            Some(format!("{above}{}", indent_with_spaces(rest)))
+            let tabbed = rest.split_inclusive('\n').take_while(|line| is_indented_with(line, '\t'));
+            let spaced: String = tabbed.clone().flat_map(|line| [" ", line.trim_start_matches([' ', '\t'])]).collect();
+            Some(format!("{above}{spaced}{}", &rest[tabbed.map(str::len).sum()..]))
         }
         _ => None,
     }
@@ -70,15 +94,8 @@ fn kubectl_reads_past(text: &str, line: usize) -> bool {
     error.is_none_or(|error| error.location().is_some_and(|location| location.line() > line))
 }
 
-/// Replaces the tabs that indent the first lines, up to a line that has none.
-fn indent_with_spaces(text: &str) -> String {
-    let mut lines = text.split_inclusive('\n').peekable();
-    let mut spaced = String::new();
-    while let Some(line) = lines.next_if(|line| is_indented_with(line, '\t')) {
-        spaced.extend([" ", line.trim_start_matches([' ', '\t'])]);
-    }
-    spaced.extend(lines);
-    spaced
+fn is_indented_with(line: &str, blank: char) -> bool {
+    line.trim_start_matches(' ').starts_with(blank)
 }
 
 /// JSON objects that follow each other, as `jq` prints them, are documents. `None` for any other text.
