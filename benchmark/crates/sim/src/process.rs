@@ -1,0 +1,89 @@
+//! The process: one thread that accepts connections until it is told to stop.
+
+use std::cell::{Cell, RefCell};
+use std::io::{self, Write};
+use std::net::ToSocketAddrs;
+use std::process::ExitCode;
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use brixbench_model::{Role, Stage, Topology};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
+use tokio::task::{LocalSet, spawn_local};
+use tokio::time::{Instant, sleep};
+
+use crate::args::SimArgs;
+use crate::cluster::Cluster;
+use crate::connection;
+use crate::server::Server;
+
+/// Serves until SIGTERM, SIGINT or the idle limit. The first line on stdout is `listening on http://HOST:PORT`.
+pub fn run(args: SimArgs) -> Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    LocalSet::new().block_on(&runtime, serve(args))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn serve(args: SimArgs) -> Result<()> {
+    let lone_engine = || Topology { roles: vec![Role::new("engine", Stage::Both, 1)], ..Topology::default() };
+    let topology = args.topology.clone().unwrap_or_else(lone_engine);
+    let cluster = RefCell::new(Cluster::new(&topology, args.speedup).context("invalid --topology")?);
+    let server = Server {
+        args,
+        cluster,
+        origin: Instant::now(),
+        started: SystemTime::now(),
+        submitted: Notify::new(),
+        completions: Cell::new(0),
+        last_code_word: Cell::default(),
+    };
+    let server = Rc::new(server);
+
+    // Failure only means fewer streams, and `accept` reports that when it matters.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    // Before anyone can connect. Process 1 in a container gets no default handlers.
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let SimArgs { host, port, .. } = &server.args;
+    let listener = listen(host, *port).with_context(|| format!("cannot listen on {host}:{port}"))?;
+    log(&format!("listening on http://{}\n{}", listener.local_addr()?, server.describe(&topology)));
+
+    spawn_local(Rc::clone(&server).keep_time());
+    spawn_local(accept(listener, Rc::clone(&server)));
+    tokio::select! {
+        _ = terminate.recv() => log("stopped by a signal"),
+        _ = interrupt.recv() => log("stopped by a signal"),
+        () = server.long_idle() => log("stopped after the idle limit"),
+    }
+    Ok(())
+}
+
+/// Whoever started the process may have stopped reading.
+fn log(text: &str) {
+    let _ = writeln!(io::stdout(), "{text}");
+}
+
+fn listen(host: &str, port: u16) -> io::Result<TcpListener> {
+    let address = (host, port).to_socket_addrs()?.min().ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    // Thousands of clients may connect at once, and a dropped SYN costs a second.
+    socket.listen(65_535)
+}
+
+async fn accept(listener: TcpListener, server: Rc<Server>) {
+    loop {
+        match listener.accept().await {
+            Ok((socket, _)) => _ = spawn_local(connection::serve(socket, Rc::clone(&server))),
+            Err(error) => {
+                log(&format!("cannot accept a connection: {error}"));
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
