@@ -8,9 +8,11 @@
 mod cli;
 mod commands;
 mod console;
+mod driver;
 mod harness;
 mod log;
 mod published;
+mod stop;
 mod suite;
 
 use std::path::{Path, PathBuf};

@@ -1,12 +1,8 @@
 //! One invocation of the harness: what is checked before the first test, shared among them, and said after the last.
 
-mod capacity;
 mod case;
 mod client;
-mod comparison;
-mod cost;
-mod cross_check;
-mod expect;
+mod experiments;
 mod exports;
 mod history;
 mod inputs;
@@ -16,7 +12,6 @@ mod origin;
 mod outcome;
 mod pool;
 mod shrink;
-mod stop;
 mod store;
 mod turns;
 
@@ -28,9 +23,10 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use brixbench_model::{Grade, Target};
+use brixbench_model::{Grade, RunKey, Target};
 use brixbench_scenario::Scenario;
 use brixbench_scenario::settings::{Settings, TargetKind};
+use brixbench_stats::experiment::CaseTrial;
 use brixbench_store::redact;
 use libtest_mimic::{Completion, Failed};
 use tokio::runtime::Runtime;
@@ -39,12 +35,12 @@ use self::exports::Exports;
 use self::history::Archive;
 pub use self::job::{check as check_case, check_datasets, namespaces};
 use self::pool::Pool;
-pub use self::stop::{Reason, Stop};
 use self::store::Store;
 pub use self::turns::claim_folder;
 use crate::console::Console;
 use crate::harness::{Repeat, Selection, Test};
 use crate::log::Log;
+use crate::stop::{Reason, Stop};
 
 pub struct Suite {
     runtime: Runtime,
@@ -73,6 +69,7 @@ struct Shared {
 
 /// What one test borrows from the suite.
 struct Runner<'a> {
+    runtime: &'a Runtime,
     scenario: &'a Scenario,
     shared: &'a Shared,
     pool: &'a mut Pool,
@@ -180,18 +177,24 @@ impl Suite {
         };
         shared.console.log_to(store.log());
         shared.console.begin_test(&selection.name(&test));
-        let mut runner = Runner { scenario, shared, pool, store };
+        let mut runner = Runner { runtime, scenario, shared, pool, store };
         let case = match test {
             Test::Case { case, .. } => &scenario.cases[case],
-            Test::Comparison { comparison, .. } => {
-                return runtime.block_on(runner.compare(&scenario.comparisons[comparison]));
-            }
+            Test::Comparison { comparison, .. } => return runner.compare(&scenario.comparisons[comparison]),
             Test::History { history, .. } => return runner.judge_history(&scenario.histories[history]),
         };
         let next = selection.tests.get(index + 1).filter(|next| next.scenario() == test.scenario());
-        let result = match case.capacity {
-            Some(capacity) => runtime.block_on(runner.search_capacity(case, capacity))?,
-            None => runtime.block_on(runner.run_case(case, 1, next.and_then(|next| selection.case(next))))?,
+        let (key, followed_by) = (RunKey::nth(&case.name, 1), next.and_then(|next| selection.case(next)));
+        let result = match (runner.store.settled(&key), case.capacity) {
+            (Some(result), _) => {
+                shared.console.heading(&format!("  {key} has finished before"));
+                result.clone()
+            }
+            (None, Some(capacity)) => runner.search_capacity(case, capacity)?,
+            (None, None) => {
+                let trial = CaseTrial { key, load: None, followed_by: followed_by.map(|next| next.name.clone()) };
+                runtime.block_on(runner.run_trial(trial))?
+            }
         };
         Ok((Grade::of_result(&result), result.error.unwrap_or_default()))
     }

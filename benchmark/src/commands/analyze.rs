@@ -1,13 +1,16 @@
 //! `brixbench analyze`: results, timeslices and verdicts again, offline.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail, ensure};
-use brixbench_model::{CaseResult, Limit, Metric, Metrics, Status, Summary, Verdict, display, joined};
+use anyhow::{Result, ensure};
+use brixbench_model::{CaseResult, Criteria, EngineMetrics, Evidence, Limit, Status, Summary, Verdict, display};
+use brixbench_stats::assess::{Assessment, ClientResults, assess};
+use brixbench_stats::experiment::capacity::CapacitySearch;
 use brixbench_stats::verdict::planned;
-use brixbench_stats::{Analysis, AnalyzeOptions, RecordsFormat};
-use brixbench_store::{RunFolder, files};
+use brixbench_stats::{AnalyzeOptions, RecordsFormat, export_records, inputs};
+use brixbench_store::{RunFolder, files, read_evidence, write_evidence};
 
 use super::{remark, show};
 
@@ -25,7 +28,7 @@ invalid, as that of a partial run is; the files are written all the same.";
 pub struct Args {
     /// A run, a case's folder, a records.arrow, or a result file of `vllm bench serve --save-detailed`
     input: PathBuf,
-    /// Where to write bench_results.json, the timeslices and a run's comparison.* [default: only print the figures]
+    /// Where to write bench_results.json, the timeslices and a run's comparison.* [default: only print the metrics]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// The length of a timeslice
@@ -52,11 +55,9 @@ enum Format {
 pub fn run(args: Args) -> Result<ExitCode> {
     args.slice_duration.map_or(Ok(()), brixbench_stats::check_slice_duration)?;
     let input = &args.input;
-    let code = if input.join(files::SUMMARY_JSON).exists() {
-        args.analyze_run(RunFolder::open(input)?)?
-    } else {
-        let file = if input.is_dir() { file_of_case(input)? } else { input.clone() };
-        u8::from(!args.analyze(&file, args.out.as_deref(), &Metrics::default())?.findings.invalid.is_empty())
+    let code = match inputs::run_folder(input) {
+        Some(folder) => args.analyze_run(RunFolder::open(&folder)?)?,
+        None => u8::from(args.analyze_input()?),
     };
     match &args.out {
         Some(out) => remark(format!("\nWritten to {}", out.display())),
@@ -65,15 +66,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(code.into())
 }
 
-fn file_of_case(dir: &Path) -> Result<PathBuf> {
-    let [records, results] = [files::RECORDS, files::BENCH_RESULTS];
-    match [records, results].map(|name| dir.join(name)).into_iter().find(|file| file.exists()) {
-        Some(file) => Ok(file),
-        None => bail!("{} holds none of {}, {records} and {results}", dir.display(), files::SUMMARY_JSON),
-    }
-}
-
-/// The first release stored no plans. Its verdicts stand while all that they rest on is unchanged.
+/// A run that stores no plans keeps its verdicts while all that they rest on is unchanged.
 fn judge_again(run: &RunFolder, summary: &Summary) -> Result<Vec<Verdict>> {
     let histories = run.histories()?;
     if !run.metadata.comparisons.is_empty() || !histories.is_empty() {
@@ -82,68 +75,113 @@ fn judge_again(run: &RunFolder, summary: &Summary) -> Result<Vec<Verdict>> {
     let mut verdicts = run.verdicts()?;
     let is_outdated = |verdict: &mut Verdict| {
         let is_arm = |result: &CaseResult| [&verdict.baseline, &verdict.candidate].contains(&&result.testcase.case);
-        let basis = |result: &CaseResult| {
-            (result.status, verdict.metrics.iter().map(|gate| result.metrics.named(&gate.metric)).collect::<Vec<_>>())
+        let is_changed = |then: &CaseResult| {
+            let Some(now) = summary.result(&then.testcase).filter(|now| now.status == then.status) else { return true };
+            let values =
+                verdict.metrics.iter().map(|gate| [then, now].map(|result| result.metrics.named(&gate.metric)));
+            // A value that was migrated differs by rounding from the one that is computed now.
+            values.map(|[then, now]| then.zip(now)).any(|both| both.is_none_or(|(a, b)| (a - b).abs() > 1e-9 * a.abs()))
         };
-        let is_changed = |then: &CaseResult| summary.result(&then.testcase).map(basis) != Some(basis(then));
         run.summary.results.iter().any(|then| is_arm(then) && is_changed(then))
     };
     for Verdict { name, candidate, .. } in verdicts.extract_if(.., is_outdated) {
         remark(format!(
-            "warning: {name} has no verdict on {candidate}: its figures changed, and the run stores no plan"
+            "warning: {name} has no verdict on {candidate}: its metrics changed, and the run stores no plan"
         ));
     }
     Ok(verdicts)
 }
 
 impl Args {
-    /// Of `earlier`, it keeps what records cannot give, such as the engines' figures.
-    fn analyze(&self, input: &Path, out: Option<&Path>, earlier: &Metrics) -> Result<Analysis> {
-        let options = AnalyzeOptions {
+    fn options(&self) -> AnalyzeOptions {
+        AnalyzeOptions {
             slice_duration: self.slice_duration,
             goodput: self.goodput.clone(),
             percentiles: self.metric_percentiles.clone(),
-        };
-        let mut analysis = brixbench_stats::analyze(input, &options)?;
-        let observed = earlier.iter().filter(|(key, _)| key.parse().is_ok_and(Metric::is_observed));
-        analysis.metrics.extend(observed.map(|(key, value)| (key.clone(), value.clone())));
+        }
+    }
+
+    /// A case's folder and its records are assessed with the case's evidence. Any other file stands alone.
+    ///
+    /// Gives whether the result has failed.
+    fn analyze_input(&self) -> Result<bool> {
+        let (input, out) = (&self.input, self.out.as_deref());
+        let folder = if input.ends_with(files::RECORDS) { input.parent().unwrap_or(input) } else { input };
+        if has_results(folder) {
+            if let Some((run, mut result)) = inputs::home_of(input)? {
+                self.analyze_case(&run, &mut result, out)?;
+                return Ok(show_failure(&result));
+            }
+            let evidence = read_evidence(folder)?.unwrap_or_default();
+            let results = ClientResults::read(folder, &self.options(), evidence.criteria.max_error_rate)?;
+            return Ok(self.assess(&folder.join(files::RECORDS), results, &evidence, out)?.has_failed());
+        }
+        let file = if input.is_dir() { input.join(files::BENCH_RESULTS) } else { input.clone() };
+        let names = [files::SUMMARY_JSON, files::RECORDS, files::BENCH_RESULTS];
+        ensure!(!input.is_dir() || file.exists(), "{} holds none of {}", input.display(), names.join(", "));
+        let results = ClientResults::Records(brixbench_stats::analyze(&file, &self.options())?.into());
+        Ok(self.assess(&file, results, &Evidence::default(), out)?.has_failed())
+    }
+
+    /// `records` is the file that the results were read from.
+    fn assess(
+        &self,
+        records: &Path,
+        results: ClientResults,
+        evidence: &Evidence,
+        out: Option<&Path>,
+    ) -> Result<Assessment> {
+        let assessment = assess(&results, evidence);
         if let Some(out) = out {
-            let replaces_input = out.join(files::BENCH_RESULTS).canonicalize().ok() == Some(input.canonicalize()?);
-            ensure!(!replaces_input, "{} is the input and would be replaced; choose another --out", input.display());
-            analysis.write(out)?;
-            match self.records {
-                Some(Format::Csv) => {
-                    brixbench_stats::export_records(input, RecordsFormat::Csv, &out.join("records.csv"))?
-                }
-                Some(Format::Jsonl) => {
-                    brixbench_stats::export_records(input, RecordsFormat::JsonLines, &out.join("records.jsonl"))?;
-                }
-                Some(Format::Parquet) => brixbench_stats::export_parquet(input, &out.join("records.parquet"))?,
+            let replaces_input =
+                out.join(files::BENCH_RESULTS).canonicalize().is_ok_and(|it| records.canonicalize().ok() == Some(it));
+            ensure!(!replaces_input, "{} is the input and would be replaced; choose another --out", records.display());
+            match self.records.filter(|_| results.analysis().is_some()) {
+                Some(Format::Csv) => export_records(records, RecordsFormat::Csv, &out.join("records.csv"))?,
+                Some(Format::Jsonl) => export_records(records, RecordsFormat::JsonLines, &out.join("records.jsonl"))?,
+                Some(Format::Parquet) => brixbench_stats::export_parquet(records, &out.join("records.parquet"))?,
                 None => {}
             }
+            results.write(&assessment, out)?;
         }
-        show(brixbench_client::summary(&analysis));
-        Ok(analysis)
+        show(brixbench_client::summary(&assessment.metrics));
+        Ok(assessment)
     }
 
     /// The output is a run again, so that `plot` and `compare` take it. Gives the exit code.
     fn analyze_run(&self, run: RunFolder) -> Result<u8> {
-        let mut results = run.summary.results.clone();
+        let (mut results, mut searches) = (run.summary.results.clone(), BTreeMap::new());
         let (mut analysed, mut code) = (0, 0);
-        for result in &mut results {
-            show(format!("\n== {}\n", display::one_line(&result.testcase.to_string())));
-            match self.analyze_case(&run.case_dir(&result.testcase), result) {
-                Ok(true) => analysed += 1,
-                Ok(false) => show("It has no records, so its figures stay as they are.\n"),
-                Err(error) => {
-                    remark(format!("error: {error:#}"));
-                    code = 2;
+        // A search comes after its steps, from which it is concluded.
+        results.sort_by_key(|result| !result.testcase.is_step());
+        for position in 0..results.len() {
+            let (earlier, [result, ..]) = results.split_at_mut(position) else { break };
+            let (key, folder) = (result.testcase.clone(), run.case_dir(&result.testcase));
+            show(format!("\n== {}\n", display::one_line(&key.to_string())));
+            if has_results(&folder) {
+                match self.analyze_case(&run, result, self.out_of(&folder).as_deref()) {
+                    Ok(Criteria { search, bounds, .. }) => {
+                        searches.extend(search.map(|capacity| (key.case, (capacity, bounds))));
+                        analysed += 1;
+                    }
+                    Err(error) => {
+                        remark(format!("error: {error:#}"));
+                        code = 2;
+                    }
                 }
+            } else if let Some((capacity, bounds)) =
+                searches.get(&key.case).filter(|_| !key.is_step() && result.finished)
+            {
+                CapacitySearch { case: &key.case, capacity: *capacity, bounds }.conclude(earlier, result);
+                if let Some(level) = result.metric(capacity.over.metric()) {
+                    show(format!("Its steps give a capacity of {}.\n", capacity.over.show(level)));
+                    let file = self.out_of(&folder).map(|out| out.join(files::BENCH_RESULTS));
+                    file.map_or(Ok(()), |file| files::write_json(&file, &result.metrics))?;
+                }
+            } else {
+                show("It has no records, so its metrics stay as they are.\n");
             }
-            if result.status == Status::Failed {
-                show(format!("FAILED: {}\n", display::one_line(result.error.as_deref().unwrap_or_default())));
-                code = code.max(1);
-            }
+            code = code.max(show_failure(result).into());
         }
         let summary = Summary::new(&run.summary.scenario, results, run.summary.generated_at);
         let verdicts = judge_again(&run, &summary)?;
@@ -163,24 +201,37 @@ impl Args {
         Ok(code)
     }
 
-    /// False where the case left no records.
-    fn analyze_case(&self, dir: &Path, result: &mut CaseResult) -> Result<bool> {
-        if !dir.join(files::RECORDS).exists() {
-            return Ok(false);
+    /// Gives what the case was assessed by.
+    fn analyze_case(&self, run: &RunFolder, result: &mut CaseResult, out: Option<&Path>) -> Result<Criteria> {
+        let (folder, evidence) = (run.case_dir(&result.testcase), run.evidence(result)?);
+        let results = ClientResults::read(&folder, &self.options(), evidence.criteria.max_error_rate)?;
+        // The samples are read first, since --out may be the run itself.
+        let samples: Option<EngineMetrics> = run.time_series(result, files::ENGINE_METRICS)?;
+        if let Some(limits) = self.goodput.as_ref().filter(|_| results.analysis().is_some()) {
+            result.slo_ms = limits.iter().map(|limit| (limit.metric.to_string(), limit.ms)).collect();
         }
-        let out = self.out.as_ref().map(|out| out.join(dir.file_name().unwrap_or_default()));
-        let analysis = self.analyze(&dir.join(files::RECORDS), out.as_deref(), &result.metrics)?;
-        if let (Some(out), Ok(samples)) = (out, std::fs::read(dir.join(files::ENGINE_METRICS))) {
-            files::write(&out.join(files::ENGINE_METRICS), samples)?;
+        self.assess(&folder.join(files::RECORDS), results, &evidence, out)?.apply_to(result);
+        if let Some(out) = out {
+            write_evidence(&evidence, out)?;
+            samples.map_or(Ok(()), |samples| files::write_json(&out.join(files::ENGINE_METRICS), &samples))?;
         }
-        // The harness weighed the reasons that it knew, and it knew of failures that records do not show.
-        let is_news = result.metrics.invalid_reasons() != analysis.metrics.invalid_reasons();
-        if is_news && result.status == Status::Passed && !analysis.findings.invalid.is_empty() {
-            (result.status, result.error) = (Status::Failed, Some(joined(&analysis.findings.invalid, "; ")));
-        }
-        result.slo_ms =
-            analysis.header.options.goodput.iter().map(|limit| (limit.metric.to_string(), limit.ms)).collect();
-        result.metrics.extend(analysis.metrics.0);
-        Ok(true)
+        Ok(evidence.criteria)
     }
+
+    fn out_of(&self, case_folder: &Path) -> Option<PathBuf> {
+        Some(self.out.as_ref()?.join(case_folder.file_name()?))
+    }
+}
+
+/// Gives whether the result has failed.
+fn show_failure(result: &CaseResult) -> bool {
+    let has_failed = result.status == Status::Failed;
+    if has_failed {
+        show(format!("FAILED: {}\n", display::one_line(result.error.as_deref().unwrap_or_default())));
+    }
+    has_failed
+}
+
+fn has_results(case_folder: &Path) -> bool {
+    [files::RECORDS, files::VLLM_RESULTS].iter().any(|name| case_folder.join(name).is_file())
 }

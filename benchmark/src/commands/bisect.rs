@@ -9,19 +9,21 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use brixbench_model::{DEFAULT_THRESHOLD_PCT, display};
 use brixbench_scenario::settings::{self, Flags, Settings, TargetKind};
-use brixbench_stats::bisect::Advice;
+use brixbench_stats::experiment::bisection::Measurement;
 use brixbench_stats::verdict::Gate;
 use brixbench_store::redact;
+use tokio::runtime::Runtime;
 
 use self::candidates::Candidates;
-use self::conclusion::End;
 use self::state::{Question, State};
 use crate::console::Console;
+use crate::driver::{Bench, Driver, End};
 use crate::harness::{Repeat, Selection};
-use crate::suite::{self, Reason, Stop, Suite};
+use crate::stop::{Reason, Stop};
+use crate::suite::{self, Suite};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -87,7 +89,9 @@ pub struct Args {
     out: PathBuf,
 }
 
-struct Bisection {
+/// Measures each candidate as a run of its own.
+struct Checkouts {
+    runtime: Runtime,
     settings: Settings,
     candidates: Candidates,
     state: State,
@@ -116,21 +120,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     stop.listen(&runtime, settings.timeout, console.clone())?;
     console.say(&format!("Searching {} {}", candidates.all.len(), candidates.subject()));
 
-    let mut bisection = Bisection { settings, candidates, state, console, stop };
-    let end = loop {
-        let next = match bisection.state.search()?.advice() {
-            Advice::Measure(next) => next,
-            Advice::Found => break End::Found,
-            Advice::EndsAgree => break End::EndsAgree,
-            Advice::EndFailed(end) => bail!("{}", bisection.state.failure_of_end(end, &bisection.candidates)),
-        };
-        match bisection.stop.reason() {
-            Some(reason) => break End::Stopped(reason),
-            None if bisection.state.runs() >= args.budget => break End::OutOfBudget,
-            None => bisection.measure(next, args.budget, &runtime)?,
-        }
-    };
-    let is_named = conclusion::draw(&bisection.state, &bisection.candidates, end, &bisection.console)?;
+    let (experiment, driver) =
+        (state.experiment(), Driver { console: &console, stop: &stop, budget: Some(args.budget) });
+    let mut bench = Checkouts { runtime, settings, candidates, state, console: console.clone(), stop: stop.clone() };
+    let end = driver.run(&experiment, &mut bench)?;
+    let is_named = conclusion::draw(&bench.state, &bench.candidates, end, &console)?;
     Ok(ExitCode::from(match end {
         End::Stopped(Reason::Signal(_)) => 130,
         _ if is_named => 0,
@@ -160,19 +154,27 @@ impl Args {
     }
 }
 
-impl Bisection {
+impl Bench<usize, Measurement> for Checkouts {
+    fn outcomes(&self) -> Vec<Measurement> {
+        self.state.measurements().to_vec()
+    }
+
+    fn label(&self, position: &usize) -> String {
+        self.candidates.all[*position].to_string()
+    }
+
     /// A candidate that cannot be read or deployed is recorded as such. Trouble with the cluster itself ends the search.
-    fn measure(&mut self, position: usize, budget: usize, runtime: &tokio::runtime::Runtime) -> Result<()> {
+    fn measure(&mut self, position: usize) -> Result<()> {
         let candidate = &self.candidates.all[position];
-        self.console.say(&format!("\nRun {} of at most {budget}: {candidate}", self.state.runs() + 1));
         let mut settings = self.settings.clone();
-        let prepared = runtime.block_on(self.candidates.prepare(position, &mut settings)).and_then(|mut scenario| {
-            let case = &mut scenario.cases[0];
-            case.report(self.state.question().metric.as_slice())?;
-            suite::check_case(case, &settings)?;
-            suite::check_datasets(&[case])?;
-            Ok(scenario)
-        });
+        let prepared =
+            self.runtime.block_on(self.candidates.prepare(position, &mut settings)).and_then(|mut scenario| {
+                let case = &mut scenario.cases[0];
+                case.report(self.state.question().metric.as_slice())?;
+                suite::check_case(case, &settings)?;
+                suite::check_datasets(&[case])?;
+                Ok(scenario)
+            });
         let run = match prepared {
             Ok(scenario) => {
                 let repeat = Repeat::of_case(&scenario.cases[0].name);

@@ -1,69 +1,66 @@
-//! The life of a case: deploy, measure, collect, judge, store, tear down. The last three happen whatever came before.
+//! The life of a case: deploy, measure, collect, assess, store, tear down. The last three happen whatever came before.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use brixbench_deploy::{Reporter, Ui};
-use brixbench_model::{CaseResult, Fault, Invalid, Phase, RunKey, Warning};
+use brixbench_model::{CaseResult, Class, Criteria, Fault, Load, Phase, RunKey, RunKind, SweepPoint, Warning};
 use brixbench_scenario::{Case, ClientKind, Scenario, Serving, Workload};
-use brixbench_store::{files, redact};
+use brixbench_stats::assess::assess;
+use brixbench_stats::experiment::CaseTrial;
+use brixbench_store::{files, logs, redact, write_evidence};
 use jiff::Timestamp;
+use regex::Regex;
 
 use super::client::Client;
-use super::job::{self, Load};
-use super::measure::Measurement;
+use super::job::{self, ClientSetup};
+use super::measure::{Measured, Measurement, stored_text};
 use super::outcome::CaseOutcome;
 use super::pool::DeploymentKey;
-use super::{Runner, Shared, expect, inputs};
+use super::{Runner, Shared, inputs};
 use crate::log::Log;
 
 impl Runner<'_> {
-    /// Runs a case for the `number`th time, unless that has been done. `next` is the case that will run after it.
-    pub async fn run_case(&mut self, case: &Case, number: u32, next: Option<&Case>) -> Result<CaseResult> {
-        let key = RunKey::nth(&case.name, number);
-        if let Some(result) = self.store.settled(&key) {
-            self.shared.console.heading(&format!("  {key} has finished before"));
-            return Ok(result.clone());
+    pub async fn run_trial(&mut self, CaseTrial { key, load: level, followed_by }: CaseTrial) -> Result<CaseResult> {
+        let case = self.scenario.case(&key.case).with_context(|| format!("there is no case {}", key.case))?;
+        let at_level = level.map(|(over, level)| case.workload.at(over, level)).transpose()?;
+        let workload = at_level.as_ref().unwrap_or(&case.workload);
+        let (mut outcome, mut load) = self.begin(key.clone(), case, workload);
+        if let Some((over, level)) = level {
+            let values = [(over.flag().into(), level.to_string())].into();
+            outcome.facts.sweep = Some(SweepPoint { case: case.name.clone(), values });
         }
-        if key.is_repeat() {
-            self.shared.console.heading(&format!("  {key}"));
-        }
-        let (mut outcome, mut load) = self.begin(key, case, &case.workload);
         // Each pair draws its own arrivals and lengths, so that the bounds cover the workload's luck too.
-        load.job.options.seed = load.job.options.seed.wrapping_add(u64::from(number - 1));
-        let fits_next = next.is_some_and(|next| next.can_follow(case));
-        let keep = case.shares_engines
-            || (fits_next && (load.client == ClientKind::Native || may_change_seed(self.scenario, case)));
-        self.attempt(&mut outcome, case, &case.workload, load).await;
-        if outcome.facts.finished {
-            outcome.faults.extend(expect::broken_bounds(&case.expect.bounds, &outcome.facts));
+        if let RunKind::Repeat(number) = key.kind {
+            load.job.options.seed = load.job.options.seed.wrapping_add(u64::from(number - 1));
         }
+        let fits_next =
+            followed_by.and_then(|next| self.scenario.case(&next)).is_some_and(|next| next.can_follow(case));
+        let keep = key.is_step()
+            || case.shares_engines
+            || (fits_next && (load.client == ClientKind::Native || may_change_seed(self.scenario, case)));
+
+        let attempt = self.attempt(&mut outcome, case, workload, load).await;
+        let result = &mut outcome.facts;
+        result.finished = attempt.is_ok() && result.metrics.findings().interruption().is_none();
+        result.faults = attempt.err().map(|error| Fault::Aborted(stored_text(&error))).into_iter().collect();
         self.conclude(&mut outcome, keep).await
     }
 
-    pub fn begin(&self, key: RunKey, case: &Case, workload: &Workload) -> (CaseOutcome, Load) {
-        let load = Load::of(self.scenario, case, workload, &self.shared.settings);
+    pub fn begin(&self, key: RunKey, case: &Case, workload: &Workload) -> (CaseOutcome, ClientSetup) {
+        let load = ClientSetup::of(self.scenario, case, workload, &self.shared.settings);
         (CaseOutcome::begin(key, case, workload, &load, Log::new(&self.shared.console)), load)
     }
 
-    /// Deploys, measures and collects. The deployment stays in the pool.
-    pub async fn attempt(&mut self, outcome: &mut CaseOutcome, case: &Case, workload: &Workload, load: Load) {
-        let ended = self.try_attempt(outcome, case, workload, load).await;
-        outcome.facts.finished = ended.is_ok();
-        outcome.faults = match ended {
-            Ok(invalid) => invalid.into_iter().map(Fault::Invalid).collect(),
-            Err(error) => vec![Fault::Aborted(error)],
-        };
-    }
-
-    /// Gives the reasons why a whole measurement is not valid.
-    async fn try_attempt(
+    /// Deploys, gathers the evidence, and stores it with its assessment. The deployment stays in the pool.
+    async fn attempt(
         &mut self,
         outcome: &mut CaseOutcome,
         case: &Case,
         workload: &Workload,
-        mut load: Load,
-    ) -> Result<Vec<Invalid>> {
+        mut load: ClientSetup,
+    ) -> Result<()> {
         let Shared { settings, stop, .. } = self.shared;
         let (ui, wanted): (Ui, _) = (outcome.log.clone(), DeploymentKey::of(self.scenario, case));
         self.pool.release_other_than(&wanted, ui.clone()).await?;
@@ -88,7 +85,7 @@ impl Runner<'_> {
             stop,
             ui: &ui,
         };
-        let mut measured = measurement.run(&mut client, load.job).await;
+        let measured = measurement.run(&mut client, load.job).await;
 
         ui.phase(Phase::Collect);
         if let Err(error) = client.finish(&folder).await {
@@ -97,21 +94,29 @@ impl Runner<'_> {
         let observed = deployment.collect(&folder).await;
         outcome.facts.gateway_url = deployment.url().map(redact::text);
         outcome.add_observed(observed, settings);
-        outcome.note_engines(deployment, case, is_reused);
+        outcome.hold_gpus(case, is_reused || deployment.was_running() || !case.serving.starts_engines());
         outcome.facts.provenance.engines_id = deployment.engines_id().filter(|_| case.shares_engines || settings.keep);
-        outcome.add_measured(&measured, case);
-        let cost = outcome.add_cost(case, job::is_simulated(case, settings));
-        let stored = measured.figures.store_with(cost, &folder);
-        let result_path =
-            stored.and_then(|()| copy_result_file(case, &folder)).map(|path| outcome.facts.result_path = path);
-        if let Some(error) = measured.error.take() {
-            let never_answered =
-                matches!(case.serving, Serving::Endpoint(_)) && measured.sampler.is_none() && stop.reason().is_none();
-            return Err(if never_answered { anyhow!("{error:#}{}", brixbench_load::ignored_proxy()) } else { error });
-        }
-        result_path?;
-        let missing = expect::missing_proofs(&case.expect, &measured, &outcome.facts, &folder);
-        Ok([measured.figures.invalid, missing].concat())
+
+        let Measured { results, mut evidence, samples, unmatched, seed } = measured.map_err(|error| {
+            let never_answered = matches!(case.serving, Serving::Endpoint(_)) && stop.reason().is_none();
+            if never_answered { anyhow!("{error:#}{}", brixbench_load::ignored_proxy()) } else { error }
+        })?;
+        outcome.add_client(results.as_ref(), Some(seed).filter(|seed| *seed != case.workload.options.seed));
+        let Some(results) = results else { bail!(evidence.interruption.unwrap_or_default()) };
+        evidence.criteria = criteria(case, workload);
+        evidence.unmatched_logs = unmatched_in_logs(unmatched, &folder);
+        (evidence.gpus, evidence.gpus_by_pod) = outcome.gpus_that_served(job::is_simulated(case, settings));
+
+        // The result has its metrics before any file is written, so that a full disk does not lose them.
+        let assessment = assess(&results, &evidence);
+        assessment.apply_to(&mut outcome.facts);
+        outcome.has_followed_pods = evidence.replicas.is_some();
+        outcome.show_findings();
+        write_evidence(&evidence, &folder)?;
+        samples.iter().try_for_each(|samples| files::write_json(&folder.join(files::ENGINE_METRICS), samples))?;
+        results.write(&assessment, &folder)?;
+        outcome.facts.result_path = Some(copy_result_file(case, &folder)?);
+        Ok(())
     }
 
     /// Stores the result, tears down unless the next case shares the deployment, and stores it again.
@@ -122,7 +127,7 @@ impl Runner<'_> {
         if keep && outcome.facts.finished && stop.reason().is_none() {
             outcome.log.note("the deployment stays for the next case");
         } else if let Err(error) = self.pool.release(outcome.log.clone()).await {
-            outcome.faults.push(Fault::Teardown(error));
+            outcome.facts.faults.push(Fault::Teardown(stored_text(&error)));
         }
         outcome.facts.finished_at = Some(Timestamp::now());
         if stop.reason().is_none() {
@@ -138,6 +143,30 @@ impl Runner<'_> {
     }
 }
 
+fn criteria(case: &Case, workload: &Workload) -> Criteria {
+    let header = |(name, pattern): &(String, Regex)| (name.clone(), redact::scrub(pattern.as_str()));
+    Criteria {
+        bounds: case.expect.bounds.clone(),
+        counters: case.expect.counters.clone(),
+        headers: case.expect.headers.iter().map(header).collect(),
+        has_goodput_limits: !workload.options.goodput.is_empty(),
+        max_error_rate: workload.options.max_error_rate,
+        price: case.price.clone(),
+        search: case.capacity,
+    }
+}
+
+/// The patterns that the collected logs do not match either.
+fn unmatched_in_logs(mut patterns: Vec<Regex>, folder: &Path) -> Vec<String> {
+    for entry in folder.join(files::ENGINE_LOGS).read_dir().into_iter().flatten().flatten() {
+        if !patterns.is_empty() {
+            // A log that cannot be read proves nothing.
+            let _ = File::open(entry.path()).and_then(|log| logs::strike_matching(log, &mut patterns));
+        }
+    }
+    patterns.iter().map(|pattern| redact::scrub(pattern.as_str())).collect()
+}
+
 /// On a warm deployment vLLM's client needs another seed. That moves its arrivals too, which the arms of a comparison
 /// cannot afford, and does not help where the prompts come from a file.
 fn may_change_seed(scenario: &Scenario, case: &Case) -> bool {
@@ -145,14 +174,14 @@ fn may_change_seed(scenario: &Scenario, case: &Case) -> bool {
     !case.workload.options.dataset_name.is_file() && !scenario.comparisons.iter().any(|plan| plan.arms().any(is_arm))
 }
 
-fn announce(case: &Case, workload: &Workload, load: &Load, ui: &Ui) {
+fn announce(case: &Case, workload: &Workload, load: &ClientSetup, ui: &Ui) {
     for warning in &case.warnings {
         ui.warn(Warning::Scenario(warning.clone()));
     }
     if let Some(simulation) = load.job.simulation.filter(|simulation| simulation.speedup > 1.0) {
-        let loads = load.job.options.loads();
-        let noun = if loads.iter().all(|(_, load)| load.counts_sessions()) { "sessions" } else { "requests" };
-        let amount = match loads.iter().find_map(|(_, load)| load.duration_s()) {
+        let sent = Load::of(&load.job.options);
+        let noun = if sent.classes.iter().all(Class::counts_sessions) { "sessions" } else { "requests" };
+        let amount = match sent.duration_s() {
             Some(_) => "a shorter time".into(),
             None => format!("{} of {} {noun}", simulation.requests, simulation.original_requests),
         };
@@ -163,14 +192,11 @@ fn announce(case: &Case, workload: &Workload, load: &Load, ui: &Ui) {
     }
 }
 
-/// Gives the result file's path, if there is one, and copies it to the name that the workload asks for.
-fn copy_result_file(case: &Case, folder: &Path) -> Result<Option<PathBuf>> {
+/// Gives the result file's path, and copies it to the name that the workload asks for.
+fn copy_result_file(case: &Case, folder: &Path) -> Result<PathBuf> {
     let path = folder.join(files::BENCH_RESULTS);
-    if !path.exists() {
-        return Ok(None);
-    }
     if let Some(name) = &case.workload.result_filename {
         std::fs::copy(&path, folder.join(name)).with_context(|| format!("cannot write {name}"))?;
     }
-    Ok(Some(std::path::absolute(path)?))
+    Ok(std::path::absolute(path)?)
 }

@@ -8,10 +8,10 @@ use brixbench_model::{CaseResult, Phase, Warning};
 use brixbench_report::pushgateway::Pushgateway;
 use brixbench_scenario::settings::Settings;
 
-use super::stop::{Reason, Stop};
 use super::store::Store;
 use crate::console::Console;
 use crate::log::Log;
+use crate::stop::{Reason, Stop};
 
 pub struct Exports {
     pushgateway: Option<Pushgateway>,

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use brixbench_model::{
-    DEFAULT_THRESHOLD_PCT, Grade, HistoryPlan, JudgedHistory, LEAST_HISTORY, Noise, Outcome, Plan, RunKey, Verdict,
+    DEFAULT_THRESHOLD_PCT, FORMAT_VERSION, Grade, HistoryPlan, JudgedHistory, LEAST_HISTORY, Noise, Outcome, Plan,
+    RunKey, Verdict,
 };
 use brixbench_scenario::Scenario;
 use brixbench_scenario::settings::{Settings, TargetKind};
@@ -72,7 +73,7 @@ impl Runner<'_> {
         if past.nights.len() < LEAST_HISTORY {
             past.notes.push(format!("earlier runs are read from {}", place(plan, &self.shared.settings).display()));
         }
-        self.store.add_history(JudgedHistory { plan: plan.clone(), past })?;
+        self.store.add_history(JudgedHistory { format_version: FORMAT_VERSION, plan: plan.clone(), past })?;
         let said = self.announce(&plan.name);
         if let Some(command) = self.store.verdicts_of(&plan.name).find_map(|(verdict, _)| self.bisect_command(verdict))
         {

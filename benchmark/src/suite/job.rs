@@ -20,7 +20,8 @@ const MIN_POD_READY_CHECK_S: u64 = 30;
 /// The `engine.type` that labels a case's results as simulated on any target.
 const SIMULATOR: &str = "simulator";
 
-pub struct Load {
+/// Which client sends a case's load, where it runs, and what it is asked.
+pub struct ClientSetup {
     pub client: ClientKind,
     pub in_pod: bool,
     pub proof: Proof,
@@ -116,7 +117,7 @@ pub fn fresh_salt() -> u64 {
     RandomState::new().hash_one(()) | 1
 }
 
-impl Load {
+impl ClientSetup {
     pub fn of(scenario: &Scenario, case: &Case, workload: &Workload, settings: &Settings) -> Self {
         let (client, in_pod) = (client(case, settings), is_in_pod(case, settings));
         let mut job = LoadJob::new(LoadOptions::clone(&workload.options));

@@ -2,34 +2,32 @@
 
 use std::sync::Arc;
 
-use brixbench_deploy::{Deployment, Observed, Reporter};
-use brixbench_model::{CaseResult, Fault, GpuTime, Metric, Metrics, Provenance, RunKey, Status, Topology, joined};
+use brixbench_deploy::{Observed, Reporter};
+use brixbench_model::{CaseResult, Fault, GpuTime, Metric, PodFacts, Provenance, RunKey, Topology};
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Case, Provider, Source, Workload, hash_of_shape};
+use brixbench_stats::assess::ClientResults;
 use brixbench_store::redact;
 use jiff::Timestamp;
 
-use super::job::Load;
-use super::measure::Measured;
-use super::{cost, inputs};
+use super::inputs;
+use super::job::ClientSetup;
 use crate::log::Log;
 
 pub struct CaseOutcome {
-    /// Its `status` and `error` are not kept up here: [`Self::result`] derives them.
+    /// [`Self::result`] adds the log's warnings, and derives the status.
     pub facts: CaseResult,
-    /// None means that it passed.
-    pub faults: Vec<Fault>,
     pub log: Arc<Log>,
-    /// Those that the engines held, and whether they did before this run.
+    /// The GPUs that the engines held, and whether they held them before this run.
     gpus: u32,
     were_running: bool,
-    /// Of an elastic case's load, in which each pod was followed.
-    followed_gpu_seconds: Option<f64>,
+    /// In an elastic case each pod's GPU time during the load is known.
+    pub has_followed_pods: bool,
 }
 
 impl CaseOutcome {
-    /// With all that is known beforehand.
-    pub fn begin(key: RunKey, case: &Case, workload: &Workload, load: &Load, log: Arc<Log>) -> Self {
+    /// Starts with all that is known before the case runs.
+    pub fn begin(key: RunKey, case: &Case, workload: &Workload, load: &ClientSetup, log: Arc<Log>) -> Self {
         let (stack, options) = (case.serving.stack(), &load.job.options);
         let shape = workload.shape(options);
         let mut topology = stack.map(|stack| stack.topology.clone());
@@ -50,8 +48,9 @@ impl CaseOutcome {
             simulated: load.job.simulation.is_some(),
             simulation: load.job.simulation,
             started_at: Some(Timestamp::now()),
+            faults: vec![Fault::Unfinished],
             sweep: case.sweep.clone(),
-            slo_ms: options.goodput.iter().map(|limit| (limit.metric.to_string(), limit.ms)).collect(),
+            slo_ms: workload.options.goodput.iter().map(|limit| (limit.metric.to_string(), limit.ms)).collect(),
             expected_max: case.expect.bounds.iter().filter_map(|it| Some((it.metric.clone(), it.max?))).collect(),
             provenance: Provenance {
                 workload_hash: hash_of_shape(&shape),
@@ -65,7 +64,7 @@ impl CaseOutcome {
             },
             ..Default::default()
         };
-        Self { facts, faults: vec![Fault::Unfinished], log, gpus: 0, were_running: false, followed_gpu_seconds: None }
+        Self { facts, log, gpus: 0, were_running: false, has_followed_pods: false }
     }
 
     pub fn add_observed(&mut self, observed: Observed, settings: &Settings) {
@@ -79,55 +78,60 @@ impl CaseOutcome {
         facts.provenance.stack = observed.stack.into_iter().map(|(key, value)| (key, redact::scrub(&value))).collect();
     }
 
-    /// After [`Self::add_observed`].
-    pub fn note_engines(&mut self, deployment: &Deployment, case: &Case, is_reused: bool) {
-        let scheduled = self.facts.provenance.pods.iter().filter(|pod| pod.node.is_some());
-        self.gpus = case.gpus.unwrap_or_else(|| scheduled.map(|pod| pod.gpus).sum());
-        self.were_running = is_reused || deployment.was_running() || !case.serving.starts_engines();
+    /// Counts the GPUs of the pods that have been observed, unless the scenario states them.
+    pub fn hold_gpus(&mut self, case: &Case, were_running: bool) {
+        self.gpus = case.gpus.unwrap_or_else(|| self.scheduled_pods().map(|pod| pod.gpus).sum());
+        self.were_running = were_running;
     }
 
-    /// Once the last phase has ended.
+    /// Gives their number, and the type and number of each pod's. The simulator holds none, and models some.
+    pub fn gpus_that_served(&self, is_simulator: bool) -> (u32, Vec<(Option<String>, u32)>) {
+        let modelled = self.facts.provenance.topology.as_ref().filter(|_| is_simulator).map(Topology::gpus);
+        let by_pod = self.scheduled_pods().filter(|pod| pod.gpus > 0).map(|pod| (pod.gpu_type.clone(), pod.gpus));
+        (modelled.unwrap_or(self.gpus), by_pod.collect())
+    }
+
+    fn scheduled_pods(&self) -> impl Iterator<Item = &PodFacts> {
+        self.facts.provenance.pods.iter().filter(|pod| pod.node.is_some())
+    }
+
+    /// This is called once the last phase has ended.
     pub fn count_gpu_time(&mut self) {
         let mut time = GpuTime::of(self.gpus, &self.log.times(), self.were_running);
-        time.measuring = self.followed_gpu_seconds.unwrap_or(time.measuring);
+        if self.has_followed_pods {
+            time.measuring = self.facts.metric(Metric::GpuSeconds).unwrap_or(time.measuring);
+        }
         self.facts.gpu_seconds = (self.gpus > 0).then_some(time);
     }
 
-    pub fn add_measured(&mut self, measured: &Measured, case: &Case) {
-        self.facts.metrics = measured.figures.metrics.clone();
+    /// Notes what counted the prompts, and the seed where it is not the workload's.
+    pub fn add_client(&mut self, results: Option<&ClientResults>, other_seed: Option<u64>) {
         let provenance = &mut self.facts.provenance;
-        // The simulated target always takes the built-in one.
-        if let Some(tokenizer) = measured.figures.tokenizer.as_deref().filter(|_| !self.facts.simulated) {
+        let tokenizer = results.and_then(|results| results.analysis()?.header.tokenizer.as_deref());
+        // The simulated target always takes the built-in tokenizer.
+        if let Some(tokenizer) = tokenizer.filter(|_| !self.facts.simulated) {
             provenance.workload.insert("tokenizer".into(), tokenizer.into());
             provenance.workload_hash = hash_of_shape(&provenance.workload);
         }
-        if let Some(seed) = measured.seed.filter(|seed| *seed != case.workload.options.seed) {
-            provenance.stack.insert("client.seed".into(), seed.to_string());
+        provenance.stack.extend(other_seed.map(|seed| ("client.seed".into(), seed.to_string())));
+    }
+
+    /// A search expects some steps to miss the SLO, so that is a plain note.
+    pub fn show_findings(&self) {
+        let metrics = &self.facts.metrics;
+        let warnings = metrics.findings().warnings.iter().map(|warning| format!("warning: {warning}"));
+        for line in warnings.chain(metrics.misses().iter().map(|miss| format!("misses the SLO: {miss}"))) {
+            self.log.note(&line);
         }
-        let Some(sampler) = &measured.sampler else { return };
-        let routed = measured.figures.headers.as_ref().and_then(|headers| headers.get("target-pod").cloned());
-        provenance.requests_per_pod = routed.unwrap_or_else(|| sampler.requests_per_pod());
-        let rise = |counter: &String| Some((counter.clone(), sampler.rise(counter)?));
-        provenance.counter_rises = case.expect.counters.iter().filter_map(rise).collect();
     }
 
-    /// After [`Self::note_engines`] and [`Self::add_measured`]. Gives the figures that it adds.
-    pub fn add_cost(&mut self, case: &Case, is_simulator: bool) -> Metrics {
-        self.followed_gpu_seconds = self.facts.metric(Metric::GpuSeconds);
-        let modelled = self.facts.provenance.topology.as_ref().filter(|_| is_simulator).map(Topology::gpus);
-        let (figures, warning) = cost::figures(&self.facts, modelled.unwrap_or(self.gpus), case.price.as_ref());
-        warning.into_iter().for_each(|warning| self.log.warn(warning));
-        self.facts.metrics.extend(figures.0.clone());
-        figures
-    }
-
-    /// The one place where faults and warnings become stored text.
+    /// The result as it is stored.
     pub fn result(&self) -> CaseResult {
         let mut result = self.facts.clone();
-        let has_failed = !self.faults.is_empty();
-        result.status = if has_failed { Status::Failed } else { Status::Passed };
-        result.error = has_failed.then(|| redact::scrub(&joined(&self.faults, "\n")));
-        result.warnings.extend(self.log.warnings().iter().map(|warning| redact::scrub(&warning.to_string())));
+        result.remarks.extend(self.log.warnings().iter().map(|warning| redact::scrub(&warning.to_string())));
+        result.conclude();
+        // A server's message may repeat a secret that the client in its pod did not know of.
+        result.error = result.error.as_deref().map(redact::scrub);
         result
     }
 }

@@ -10,8 +10,8 @@ use brixbench_model::{LoadOptions, Phase, Target};
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Case, Scenario, Serving};
 
-use super::job::{self, Load};
-use super::stop::Stop;
+use super::job::{self, ClientSetup};
+use crate::stop::Stop;
 
 pub struct Pool {
     settings: Arc<Settings>,
@@ -98,7 +98,7 @@ impl Pool {
         &mut self,
         key: DeploymentKey,
         case: &Case,
-        load: &Load,
+        load: &ClientSetup,
         ui: Ui,
     ) -> Result<(&Deployment, bool)> {
         self.stop.unless_stopped(self.verify_locks()).await?;
@@ -157,7 +157,7 @@ impl Pool {
         locks.verify().await
     }
 
-    fn new_deployment(&self, case: &Case, load: &Load, ui: &Ui) -> Result<Deployment> {
+    fn new_deployment(&self, case: &Case, load: &ClientSetup, ui: &Ui) -> Result<Deployment> {
         let settings = &self.settings;
         Ok(match (&case.serving, load.job.simulation) {
             (Serving::Kubernetes(stack), Some(simulation)) if !load.in_pod => {

@@ -2,9 +2,7 @@
 //!
 //! It looks at the workload alone, never at the topology, so that the arms of a comparison get the same load.
 
-use brixbench_model::{
-    Amount, Arrivals, Class, Dataset, Load, LoadOptions, Prompts, Role, Simulation, Stage, Topology,
-};
+use brixbench_model::{Amount, Arrivals, Class, Load, LoadOptions, Prompts, Role, Simulation, Stage, Topology};
 use brixbench_scenario::{Capacity, Case, Scenario, Searched, Workload};
 
 /// Much faster, and the gaps between tokens would be lost in the scheduling of an ordinary machine.
@@ -40,13 +38,8 @@ pub fn shrink(workload: &Workload, speedup: f64) -> (LoadOptions, Simulation) {
     if speedup > 1.0 {
         // One share for all classes, so that they overlap as they would.
         let share = workload.load().classes.iter().map(|class| fitting_share(class, speedup)).fold(1.0, f64::min);
-        options.change_all(|load| {
-            shorten(load, share, speedup);
-            hasten(load, speedup);
-        });
-        if !workload.options.is_set("slice-duration") {
-            options.slice_duration /= speedup;
-        }
+        options.change_all(|load| shorten(load, share, speedup));
+        options.rescale(|time| time / speedup, |rate| rate * speedup);
     }
     let simulation = Simulation { speedup, requests: arrivals(&options), original_requests };
     (options, simulation)
@@ -84,22 +77,6 @@ fn shorten(options: &mut LoadOptions, share: f64, speedup: f64) {
         options.duration = Some(BUDGET_S * speedup);
         options.max_concurrency.get_or_insert(options.num_prompts.try_into().unwrap_or(u32::MAX));
     }
-}
-
-fn hasten(options: &mut LoadOptions, speedup: f64) {
-    options.duration = options.duration.map(|seconds| seconds / speedup);
-    options.request_rate.0 *= speedup;
-    options.ramp_up_start_rps = options.ramp_up_start_rps.map(|rate| rate * speedup);
-    options.ramp_up_end_rps = options.ramp_up_end_rps.map(|rate| rate * speedup);
-    for point in &mut options.rate_schedule {
-        (point.seconds, point.rate) = (point.seconds / speedup, point.rate * speedup);
-    }
-    options.timed_trace_sec_multiplier /= speedup;
-    options.multi_turn_delay_ms /= speedup;
-    if matches!(options.dataset_name, Dataset::Requests | Dataset::AgentTrace) {
-        options.time_scale /= speedup;
-    }
-    options.goodput.iter_mut().for_each(|limit| limit.ms /= speedup);
 }
 
 /// How long a class takes on one engine, in the model's own time.

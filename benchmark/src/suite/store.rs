@@ -48,7 +48,8 @@ impl Store {
             started_at,
             brixbench_version: env!("CARGO_PKG_VERSION").into(),
             simulated: target == Target::Simulated,
-            target,
+            target: target.to_string(),
+            served_by: target,
             scenario_path: std::path::absolute(&scenario.path)?,
             origin,
             command,
@@ -72,11 +73,11 @@ impl Store {
             metadata.scenario,
             scenario.name
         );
-        let is_same_place = metadata.target.is_same_place(&target(scenario, &metadata.selected, pool));
+        let is_same_place = metadata.served_by.is_same_place(&target(scenario, &metadata.selected, pool));
         ensure!(is_same_place, "{path} ran on {}", metadata.target);
         for result in &mut run.summary.results {
-            // Figures that cannot be trusted are no result to keep.
-            result.finished &= result.metrics.invalid_reasons().is_none_or(|reasons| reasons.is_empty());
+            // Metrics that cannot be trusted are no result to keep, except as a search's sign of overload.
+            result.finished &= result.metrics.findings().invalid.is_empty() || result.metrics.misses_slo();
             if let Some(case) = scenario.case(&result.testcase.case).filter(|_| result.finished) {
                 let is_unchanged = inputs::are_unchanged(case, result, &run.path)?;
                 ensure!(is_unchanged, "case {} has changed since {path}", case.name);
@@ -88,11 +89,6 @@ impl Store {
                     cluster.pin_revision(revision, commit);
                 }
             }
-        }
-        if run.metadata.comparisons.is_empty() {
-            // A run of the first release shows only by its verdicts what it has judged.
-            run.metadata.judged = run.verdicts()?.into_iter().map(|verdict| verdict.name).collect();
-            run.metadata.judged.dedup();
         }
         run.metadata.finished_at = None;
         Ok(Self { histories: run.histories()?, ..Self::new(run, scenario, lock) })
@@ -134,7 +130,11 @@ impl Store {
 
     /// A result that is not to be measured again. Trying a failed run twice would hide it from an earlier verdict.
     pub fn settled(&self, key: &RunKey) -> Option<&CaseResult> {
-        self.summary().result(key).filter(|result| result.finished || self.attempted.contains(key))
+        self.all_settled().find(|result| result.testcase == *key)
+    }
+
+    pub fn all_settled(&self) -> impl Iterator<Item = &CaseResult> {
+        self.summary().results.iter().filter(|result| result.finished || self.attempted.contains(&result.testcase))
     }
 
     pub fn case_dir(&self, key: &RunKey) -> PathBuf {
@@ -160,11 +160,6 @@ impl Store {
         self.run.summary.results.retain(|other| other.testcase != result.testcase);
         self.run.summary.results.push(result);
         self.save()
-    }
-
-    /// A search that begins again may take fewer steps, and the old ones would pass for its own.
-    pub fn forget_steps(&mut self, case: &str) {
-        self.run.summary.results.retain(|result| !(result.testcase.is_step() && result.testcase.case == case));
     }
 
     /// Stored with the next result.

@@ -60,5 +60,8 @@ fn wrong_answers_with_status_200_make_the_case_invalid(#[case] fault: &str, #[ca
 
 #[test]
 fn a_share_over_one_is_refused() {
-    assert_contains(&probed("", json!({"answer-probes": 5})).run("").exits(2), "is a share between 0 and 1");
+    assert_contains(
+        &probed("", json!({"answer-probes": 5})).run("").exits(2),
+        "answer-probes: must be between 0 and 1",
+    );
 }

@@ -53,7 +53,9 @@ fn comparisons_use_the_native_client_and_carry_a_proof(
 fn tcp_carries_the_disaggregated_loads(#[values("aibrix-batching-comparison", "kv-transfer-backends")] scenario: &str) {
     for Case { name, workload, .. } in cases(scenario) {
         let options = workload.options;
-        let bytes_per_s = options.request_rate.0 * f64::from(options.typical_lengths().0) * KV_BYTES_PER_TOKEN;
+        let bytes_per_s = options.request_rate.0
+            * f64::from(brixbench_model::Class::of(&options).typical_lengths().0)
+            * KV_BYTES_PER_TOKEN;
         assert!(options.max_concurrency == Some(1) || bytes_per_s <= SLOW_TCP_BYTES_PER_S, "{name}: {bytes_per_s}");
     }
 }
@@ -89,7 +91,11 @@ fn every_tensorrt_llm_pod_has_a_gpu_and_a_buffer_for_the_whole_prompt() {
         for deployment in case.serving.stack().unwrap().manifest.of_kind("Deployment") {
             let container = &deployment.body["spec"]["template"]["spec"]["containers"][0];
             let tokens: u32 = buffer.captures(&container.to_string()).unwrap()[1].parse().unwrap();
-            assert!(tokens >= case.workload.options.typical_lengths().0, "{}", deployment.name);
+            assert!(
+                tokens >= brixbench_model::Class::of(&case.workload.options).typical_lengths().0,
+                "{}",
+                deployment.name
+            );
             assert_eq!(container["resources"]["limits"]["nvidia.com/gpu"], 1, "{}", deployment.name);
         }
     }

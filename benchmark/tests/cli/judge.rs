@@ -54,7 +54,11 @@ fn analyze_keeps_the_verdicts_of_a_run_without_plans_while_their_figures_stand()
     let project = stored_run("format-1");
     project.command("analyze run --out again").exits(0);
     let [again, stored] = ["again", "run"].map(|folder| verdict_files(&project.path().join(folder)));
-    assert_eq!(again[..2], stored[..2]);
+    assert_eq!(
+        again[0],
+        stored[0].replacen('{', "{\n  \"formatVersion\": 2,", 1).replace("      \"speedup\": 1.0,\n", "")
+    );
+    assert_eq!(again[1], stored[1]);
     // The Markdown is for people, and has gained a headline since.
     assert_eq!(stored[2].lines().filter(|line| !again[2].contains(line)).collect::<Vec<_>>(), [""; 0]);
 

@@ -4,6 +4,7 @@
 mod support;
 
 mod answers;
+mod assessment;
 mod bisect;
 mod bundled;
 mod compare_backends;

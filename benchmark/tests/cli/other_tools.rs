@@ -55,7 +55,7 @@ fn every_layout_gives_the_same_figures_and_names_its_client(#[case] layout: Layo
         assert_eq!(result.metrics.named(key), value.as_f64(), "{key}");
     }
     assert_eq!(result.metrics.named("median_itl_ms"), (client != "guidellm").then_some(7.0));
-    assert_eq!((result.benchmark_kind.as_deref(), &result.metrics["model_id"]), (Some(client), &json!("m")));
+    assert_eq!((result.benchmark_kind.as_deref(), &result.metrics.settings["model_id"]), (Some(client), &json!("m")));
     assert!(!serde_json::to_string(&result).unwrap().contains(SECRET));
 }
 

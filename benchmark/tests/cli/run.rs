@@ -19,7 +19,7 @@ fn a_run_stores_its_evidence_and_says_that_it_is_simulated() {
     assert!(demo.run_dir().to_string_lossy().ends_with("-UTC-demo"));
     let (summary, metadata) = (demo.json("summary.json"), demo.json("metadata.json"));
     assert_eq!((&summary["caseCount"], &summary["successful"]), (&json!(1), &json!(1)));
-    assert_eq!(metadata["formatVersion"], 1);
+    assert_eq!(metadata["formatVersion"], 2);
     let phases: Vec<_> = metadata["timings"]["first"].as_array().unwrap().iter().map(|time| &time["phase"]).collect();
     assert_eq!(phases, ["reset", "deploy", "ready", "client", "load", "analyze", "collect", "teardown"]);
     let results = demo.json("first/bench_results.json");

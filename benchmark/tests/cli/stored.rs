@@ -147,7 +147,8 @@ fn results() -> TempDir {
     write_run(&dir.path().join("once"), vec![case("a", 100.0)]);
     for (name, rate, last_step) in [("holds-20", 20, "c.step-4"), ("holds-15", 15, "c.step-5")] {
         let mut found = case("c", 100.0);
-        found.metrics.extend(["capacity_request_rate", "request_rate"].map(|key| (key.into(), rate.into())));
+        found.metrics.set(brixbench_model::Metric::CapacityRequestRate, rate);
+        found.metrics.settings.insert("request_rate".into(), rate.into());
         write_run(&dir.path().join(name), vec![found, CaseResult { repeat_of: None, ..case(last_step, 900.0) }]);
     }
     fs::create_dir(dir.path().join("old/b")).unwrap();

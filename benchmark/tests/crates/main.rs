@@ -10,3 +10,4 @@ mod scenario;
 mod sim;
 mod stats;
 mod store;
+mod support;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use brixbench_load::Control;
-use brixbench_model::{Dataset, LoadJob, LoadOptions, VLLM_ONLY_FLAGS};
+use brixbench_model::{Class, Load, LoadJob, LoadOptions, VLLM_ONLY_FLAGS};
 use brixbench_stats::AnalyzeOptions;
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -75,9 +75,7 @@ impl clap::FromArgMatches for VllmOnlyFlags {
 
 pub fn run(args: LoadArgs) -> Result<ExitCode> {
     let LoadArgs { options: Typed(options), salt, vllm_only: VllmOnlyFlags } = args;
-    let is_file =
-        |load: &LoadOptions| matches!(load.dataset_name, Dataset::Sharegpt | Dataset::Custom | Dataset::Requests);
-    let is_written = options.loads().iter().all(|(_, load)| is_file(load));
+    let is_written = Load::of(&options).classes.iter().all(|class| class.prompts.are_written());
     let fresh = || jiff::Timestamp::now().as_microsecond().unsigned_abs();
     let salt = salt.unwrap_or_else(|| if is_written { 0 } else { fresh() });
     let job = LoadJob { api_key: std::env::var("OPENAI_API_KEY").ok(), salt, ..LoadJob::new(*options) };
@@ -106,7 +104,7 @@ pub fn run(args: LoadArgs) -> Result<ExitCode> {
 
     let analysis = brixbench_stats::analyze(&records, &AnalyzeOptions::default())?;
     // A reader that has gone, as with `| head`, must not cost the result file.
-    let _ = writeln!(io::stdout(), "{}", crate::summary(&analysis).trim_end());
+    let _ = writeln!(io::stdout(), "{}", crate::summary(&analysis.metrics).trim_end());
     if let Some(result) = result {
         analysis.write_results(&result)?;
         say(&format!("Result: {}", result.display()));
@@ -114,7 +112,7 @@ pub fn run(args: LoadArgs) -> Result<ExitCode> {
     if control.is_stopped() {
         return Ok(INTERRUPTED.into());
     }
-    Ok(if analysis.findings.invalid.is_empty() { ExitCode::SUCCESS } else { INVALID.into() })
+    Ok(if analysis.metrics.failures().is_empty() { ExitCode::SUCCESS } else { INVALID.into() })
 }
 
 fn say(line: &str) {
@@ -144,7 +142,7 @@ fn default_name(options: &LoadOptions, time: &str) -> String {
     let rate = match (options.ramp_up_strategy, options.ramp_up_start_rps, options.ramp_up_end_rps) {
         (Some(strategy), Some(start), Some(end)) => format!("ramp-up-{}-{start}qps-{end}qps", name_of(strategy)),
         _ if !options.classes.is_empty() => "classes".into(),
-        _ if !options.rate_schedule.is_empty() => format!("schedule-{:?}qps", options.peak_rate()),
+        _ if !options.rate_schedule.is_empty() => format!("schedule-{:?}qps", Class::of(options).arrivals.peak_rate()),
         _ => format!("{:?}qps", options.request_rate.0),
     };
     let cap = options.max_concurrency.map(|cap| format!("-concurrency{cap}")).unwrap_or_default();
@@ -199,16 +197,12 @@ impl Display {
         let bar = if options.disable_tqdm { ProgressBar::hidden() } else { ProgressBar::new(1) };
         bar.set_style(ProgressStyle::with_template("{bar:16} {wide_msg}")?);
         let last_line = (bar.is_hidden() && !options.disable_tqdm).then(Instant::now);
-        Ok(Self {
-            bar,
-            duration: options.loads().iter().filter_map(|(_, load)| load.duration_s()).reduce(f64::max),
-            last_line,
-        })
+        Ok(Self { bar, duration: Load::of(options).duration_s(), last_line })
     }
 
     fn draw(&mut self, control: &Control) {
         for note in control.take_notes() {
-            self.bar.suspend(|| say(&String::from(note)));
+            self.bar.suspend(|| say(&note.to_string()));
         }
         let progress = control.progress();
         if progress.elapsed_s == 0.0 {

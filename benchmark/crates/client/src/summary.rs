@@ -1,7 +1,6 @@
-//! One case's figures for a terminal.
+//! One case's metrics for a terminal.
 
 use brixbench_model::{Beside, Latency, Metric, Metrics, Statistic, display};
-use brixbench_stats::Analysis;
 
 const TOTALS: &[(&str, Metric)] = &[
     ("Successful requests", Metric::Completed),
@@ -36,18 +35,16 @@ const TOTALS: &[(&str, Metric)] = &[
     ("  completed", Metric::SessionsCompleted),
 ];
 
-pub fn summary(analysis: &Analysis) -> String {
-    let Analysis { metrics, header, findings, .. } = analysis;
-    let metrics = &metrics.clone().slowed(header.simulation.map_or(1.0, |simulation| simulation.speedup));
+pub fn summary(metrics: &Metrics) -> String {
     let mut lines = Vec::new();
-    if header.simulation.is_some() {
+    if metrics.simulation.is_some() {
         lines.push(display::SIMULATED.to_owned());
     }
-    lines.extend(figures(metrics, &header.options.metric_percentiles));
-    for (name, class) in metrics.classes() {
+    lines.extend(table(metrics));
+    for (name, class) in &metrics.classes {
         lines.push(format!("\nClass {name}"));
-        lines.extend(figures(&class, &header.options.metric_percentiles));
-        for Beside { class: other, quiet, busy, .. } in class.beside() {
+        lines.extend(table(class));
+        for Beside { class: other, quiet, busy, .. } in class.beside.iter().flatten() {
             if let (Some(quiet), Some(busy)) = (quiet.median_ttft_ms, busy.median_ttft_ms) {
                 let (quiet, busy) = (display::number(quiet), display::number(busy));
                 lines.push(format!("Median TTFT is {quiet} ms while {other} is quiet, and {busy} ms while it is busy"));
@@ -55,7 +52,7 @@ pub fn summary(analysis: &Analysis) -> String {
         }
     }
 
-    let errors = metrics.error_counts().into_iter();
+    let (errors, findings) = (metrics.error_messages.iter().flatten(), metrics.findings());
     let mut remarks: Vec<_> = errors.map(|it| format!("{} failed ({}): {}", it.count, it.class, it.message)).collect();
     remarks.extend(findings.warnings.iter().map(|warning| format!("warning: {warning}")));
     remarks.extend(findings.invalid.iter().map(|reason| format!("INVALID: {reason}")));
@@ -66,7 +63,7 @@ pub fn summary(analysis: &Analysis) -> String {
     lines.iter().flat_map(|line| [line.trim_end(), "\n"]).collect()
 }
 
-fn figures(metrics: &Metrics, percents: &[f64]) -> Vec<String> {
+fn table(metrics: &Metrics) -> Vec<String> {
     let mut lines = Vec::new();
     for &(label, metric) in TOTALS {
         if let Some(value) = metrics.number(metric) {
@@ -74,12 +71,16 @@ fn figures(metrics: &Metrics, percents: &[f64]) -> Vec<String> {
         }
     }
 
-    let percents = percents.iter().filter(|percent| **percent != 50.0);
-    let mut statistics = vec![Statistic::Mean, Statistic::Median];
-    statistics.extend(percents.copied().map(Statistic::Percentile));
+    // The statistics are those of the end-to-end latency, which every result has.
+    let shown = |(metric, _)| match metric {
+        Metric::Latency(Statistic::Std | Statistic::Percentile(50.0), _) => None,
+        Metric::Latency(statistic, Latency::E2el) => Some(statistic),
+        _ => None,
+    };
+    let statistics: Vec<_> = metrics.all().filter_map(shown).collect();
     let headings: String = statistics.iter().map(|statistic| format!("{:>11}", statistic.to_string())).collect();
     lines.push(format!("\n{:<28}{headings}", "Latency, ms"));
-    for latency in Latency::all().filter(|latency| metrics.contains_key(&latency.mean().to_string())) {
+    for latency in Latency::all().filter(|latency| metrics.has(latency.mean())) {
         let values = statistics.iter().map(|&statistic| metrics.number(Metric::Latency(statistic, latency)));
         let cells: String = values.map(|value| format!("{:>11}", display::or_dash(value, display::number))).collect();
         lines.push(format!("{:<28}{cells}", latency.name()));

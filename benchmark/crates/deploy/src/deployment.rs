@@ -5,21 +5,20 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use brixbench_model::{HeaderCounts, Invalid, LoadJob, Phase, Replicas, Warning};
+use brixbench_model::{HeaderCounts, Invalid, LoadJob, Phase, Replicas, ServerRole, Tenancy, TimeAxis, Warning};
 use brixbench_scenario::process::Processes;
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Provider, Stack};
 use brixbench_store::{files, logs};
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, join_all, try_join_all};
-use jiff::Timestamp;
 use regex::Regex;
 use reqwest::Url;
 
 use crate::cluster::{Cluster, Crashes, pod};
 use crate::http::Connection;
 use crate::local::{self, Servers};
-use crate::metrics::{Exporter, Role};
+use crate::metrics::Exporter;
 use crate::site::{Observed, Site};
 use crate::{Proof, providers};
 use crate::{Ui, probe};
@@ -84,8 +83,13 @@ impl Deployment {
         self.site().is_some_and(|site| matches!(site.stack.provider, Provider::Service(_)))
     }
 
-    pub fn is_elastic(&self) -> bool {
-        self.site().is_some_and(|site| site.stack.is_elastic)
+    pub fn tenancy(&self) -> Tenancy {
+        match &self.place {
+            Place::Cluster(site) if site.stack.is_elastic => Tenancy::Elastic,
+            Place::Cluster(_) if self.is_guest() => Tenancy::Shared,
+            Place::Cluster(_) | Place::Local(_) => Tenancy::Exclusive,
+            Place::Endpoint(_) => Tenancy::Shared,
+        }
     }
 
     /// Equal for runs on the very same engines.
@@ -109,8 +113,8 @@ impl Deployment {
     }
 
     /// How the engines came and went during the newest load, if the case is elastic.
-    pub fn replicas(&self, time_zero: Timestamp, simulated: bool) -> Option<Replicas> {
-        self.site().filter(|site| site.stack.is_elastic).map(|site| site.lives.lock().replicas(time_zero, simulated))
+    pub fn replicas(&self, axis: TimeAxis) -> Option<Replicas> {
+        self.site().filter(|site| site.stack.is_elastic).map(|site| site.lives.lock().replicas(axis))
     }
 
     /// Resets, deploys, and waits until requests like the job's are served. It may be cancelled at any point.
@@ -192,7 +196,7 @@ impl Deployment {
         })
     }
 
-    /// After a load: why its figures are not this deployment's. `failures` are its records, where some failed.
+    /// After a load: why its results are not this deployment's. `failures` are its records, where some failed.
     pub async fn audit(&self, headers: Option<&HeaderCounts>, failures: Option<&Path>) -> Result<Vec<Invalid>> {
         match self.site() {
             Some(site) => providers::of(&site.stack).audit(site, headers, failures).await,
@@ -245,7 +249,7 @@ impl Deployment {
                 running.map(|pod| Exporter::of_pod(&site.cluster, pod)).collect()
             }
             Place::Local(servers) => servers.metrics_sources()?,
-            Place::Endpoint(url) => vec![Exporter::of_server("", Role::Engine, url, insecure)?],
+            Place::Endpoint(url) => vec![Exporter::of_server("", ServerRole::Engine, url, insecure)?],
         };
         Ok(found.into_iter().map(|exporter| exporter.with_headers(&headers)).collect())
     }

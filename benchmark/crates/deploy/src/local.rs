@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use brixbench_model::Topology;
+use brixbench_model::{ServerRole, Topology};
 use brixbench_scenario::process::{Part, Process, Processes};
 use brixbench_scenario::settings::Settings;
 use brixbench_store::files;
@@ -24,7 +24,7 @@ use self::registry::Entry;
 pub use self::registry::stop_leftovers;
 use self::server::Server;
 use crate::errors::all_ok;
-use crate::metrics::{Exporter, Role};
+use crate::metrics::Exporter;
 use crate::{INTERNAL_COMMAND, Ui};
 
 /// A kept simulator ends by itself after this long without a request.
@@ -161,7 +161,7 @@ impl Servers {
         for server in self.all() {
             let Some(address) = server.metrics_url.as_ref().or(server.url.as_ref()) else { continue };
             let name = if self.has_router() { server.name.as_str() } else { "" };
-            let role = if self.has_router() && self.routes(server) { Role::Router } else { Role::Engine };
+            let role = if self.has_router() && self.routes(server) { ServerRole::Router } else { ServerRole::Engine };
             let mut exporter = Exporter::of_server(name, role, address, false)?;
             exporter.url = server.url.clone();
             exporters.push(exporter);

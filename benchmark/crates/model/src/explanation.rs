@@ -74,7 +74,7 @@ pub struct PartChange {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Change {
-    /// The mean of the arm's runs. So is the next.
+    /// These are arithmetic means over the arms' runs, since only those let the parts add up.
     pub baseline_ms: f64,
     pub candidate_ms: f64,
     /// In percent of the baseline's whole latency.

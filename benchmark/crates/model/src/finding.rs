@@ -1,39 +1,49 @@
-//! What can be wrong with a case. Code decides by these types; their sentences are stored for people alone.
+//! What can be wrong with a case. Code decides by these types, and their sentences are for people alone.
+//!
+//! Findings are stored under the names of their variants and fields, so those names are part of the file format.
+
+use std::mem::discriminant;
 
 use derive_more::Display;
+use serde::{Deserialize, Serialize};
 
-use crate::run::RunKey;
+use crate::names::RunKey;
 
-/// Why a case failed. A result's `error` holds one a line.
-#[derive(Debug, Display)]
+/// Why a case failed, apart from what its assessment found.
+#[derive(Clone, Debug, PartialEq, Display, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Fault {
-    /// What the summary says from a case's start, so that it is true after a kill.
+    /// The summary says this from the start of a case, so that it is true after a kill.
     #[display("the run ended before this case finished")]
     Unfinished,
-    /// The whole load was not sent.
-    #[display("{_0:#}")]
-    Aborted(anyhow::Error),
-    #[display("invalid: {_0}")]
-    Invalid(Invalid),
+    /// An error left the case without an assessment, or without its files.
+    Aborted(String),
+    #[display("even {load} misses the SLO: {}", misses.join("; "))]
+    NoCapacity { load: String, misses: Vec<String> },
+    #[display("{step}: {error}")]
+    StepFailed { step: RunKey, error: String },
+    #[display("teardown failed: {_0}")]
+    Teardown(String),
+    /// An earlier format stored only the sentence.
+    Recorded(String),
+}
+
+/// An expectation of the scenario that a valid measurement does not meet.
+#[derive(Clone, Debug, PartialEq, Display, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unmet {
     #[display("{_0} has no value")]
     NoValue(String),
     #[display("{metric} is {value:.4}, {side} of {limit}{}", scaled_limit(*limit, *scale))]
     OutOfBounds { metric: String, value: f64, side: Side, limit: f64, scale: f64 },
     #[display("{:.1}% of the requests met the goodput limits, not {wanted_pct}%", share * 100.0)]
     LowAttainment { share: f64, wanted_pct: f64 },
-    #[display("this client does not say which requests met the goodput limits")]
-    NoAttainment,
     #[display("only {achieved:.2} of the planned {offered:.2} requests/s were sent")]
     RateNotReached { achieved: f64, offered: f64 },
-    #[display("even {load} misses the SLO: {}", joined(misses, "; "))]
-    NoCapacity { load: String, misses: Vec<Fault> },
-    #[display("{step}: {}", joined(faults, "\n"))]
-    StepFailed { step: RunKey, faults: Vec<Fault> },
-    #[display("teardown failed: {_0:#}")]
-    Teardown(anyhow::Error),
 }
 
-#[derive(Clone, Copy, Debug, Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Display, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Side {
     #[display("under its minimum")]
     Under,
@@ -41,9 +51,12 @@ pub enum Side {
     Over,
 }
 
-/// Why the figures of a whole load cannot be trusted.
-#[derive(Clone, Debug, PartialEq, Display)]
+/// Why the metrics of a load cannot be trusted.
+#[derive(Clone, Debug, PartialEq, Display, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Invalid {
+    /// A signal, a change of the engines or an error of the client cut the measurement short.
+    Interrupted(String),
     #[display("the run is partial: {}", _0.join(", and "))]
     Partial(Vec<String>),
     #[display("no request was measured")]
@@ -109,10 +122,15 @@ pub enum Invalid {
     TokensDisagree(TokensDisagree),
     #[display("class {_0}: {_1}")]
     OfClass(String, Box<Invalid>),
+    #[display("this client does not say which requests met the goodput limits")]
+    NoAttainment,
+    /// An earlier format stored only the sentence.
+    Recorded(String),
 }
 
-/// What a reader of the figures should know, although they stand.
-#[derive(Clone, Debug, PartialEq, Display)]
+/// What a reader of the metrics should know, although they are valid.
+#[derive(Clone, Debug, PartialEq, Display, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Warning {
     #[display(
         "the client's own p99 lag is {lag_ms:.0} ms, which blurs a median TTFT of {ttft_ms:.0} ms; give it more CPU"
@@ -210,7 +228,7 @@ pub enum Warning {
         seconds: f64,
     },
     #[display(
-        "{} served next to none of the load, so the figures are those of fewer engines; behind a plain Service, which \
+        "{} served next to none of the load, so the metrics are those of fewer engines; behind a plain Service, which \
          picks a pod for each connection, set `connection-per-request`, and otherwise look at the router",
         _0.join(", ")
     )]
@@ -222,15 +240,28 @@ pub enum Warning {
     NoTimeslices {
         reason: String,
     },
-    #[display("misses the SLO: {_0}")]
-    MissesSlo(String),
+    #[display("there are no counters of {server}: {cause}; if its page is elsewhere, set `engine.metrics`")]
+    NoCounters {
+        server: String,
+        cause: String,
+    },
+    #[display(
+        "the metrics of {server} are left out: {sign}, so several engines answer there, or it restarted; list each \
+         engine's own page under `engine.metrics`"
+    )]
+    MixedCounters {
+        server: String,
+        sign: String,
+    },
+    #[display("the search did not run under these limits, so its steps give only a lower bound on the capacity")]
+    SearchUnfinished,
     #[display("a rate that missed the SLO reached the concurrency cap of {cap}, so the cap may be the limit")]
     SearchMetCap {
-        cap: u32,
+        cap: f64,
     },
     #[display("`{key}` meets the SLO, so the capacity may be higher")]
     SearchMetTop {
-        key: &'static str,
+        key: String,
     },
     #[display(
         "even the idle server returned only {:.0}% of the probes' code words, so they cannot show wrong answers; the \
@@ -246,7 +277,9 @@ pub enum Warning {
     NoCost(String),
     #[display("class {_0}: {_1}")]
     OfClass(String, Box<Warning>),
-    /// The rest are not about the figures, and come in the words of the part that noticed.
+    /// Only the sentence of this warning was stored.
+    Recorded(String),
+    /// The remaining warnings are not about the metrics, and come in the words of the part that noticed.
     Scenario(String),
     Deployment(String),
     Client(String),
@@ -257,7 +290,7 @@ const SHORT_REPLIES: &str = "the server ignores `ignore_eos`, or its context is 
 const LONG_REPLIES: &str = "the server ignores the limit; if it knows only `max_tokens`, give that in `extra-body`";
 
 /// The engines' own counters against the client's total.
-#[derive(Clone, Copy, Debug, PartialEq, Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Display, Serialize, Deserialize)]
 #[display(
     "the engines generated {engines} tokens and the client received {client}: {}",
     if engines > client { "something else loads them too; give the case its own" } else { NOT_ALL_COUNTED }
@@ -269,17 +302,37 @@ pub struct TokensDisagree {
 
 const NOT_ALL_COUNTED: &str = "a cache or other engines answered too, or `engine.metrics` should list more pages";
 
-/// What checking a load's figures found.
-#[derive(Clone, Debug, Default)]
+impl Warning {
+    /// Whether the two warn of the same thing, whatever their numbers.
+    pub fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::OfClass(class, own), Self::OfClass(other_class, other)) => {
+                class == other_class && own.is_like(other)
+            }
+            (Self::Recorded(_), _) => self == other,
+            _ => discriminant(self) == discriminant(other),
+        }
+    }
+}
+
+/// What the assessment of a load found.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Findings {
     pub invalid: Vec<Invalid>,
+    pub unmet: Vec<Unmet>,
     pub warnings: Vec<Warning>,
 }
 
 impl Findings {
-    pub fn add_class(&mut self, name: &str, Self { invalid, warnings }: Self) {
+    pub fn add_class(&mut self, name: &str, Self { invalid, warnings, .. }: Self) {
         self.invalid.extend(invalid.into_iter().map(|reason| Invalid::OfClass(name.into(), reason.into())));
         self.warnings.extend(warnings.into_iter().map(|warning| Warning::OfClass(name.into(), warning.into())));
+    }
+
+    /// An interruption explains all other findings, so it is the only one to report.
+    pub fn interruption(&self) -> Option<&Invalid> {
+        self.invalid.iter().find(|reason| matches!(reason, Invalid::Interrupted(_)))
     }
 }
 
@@ -291,7 +344,7 @@ fn understated(share: Option<f64>) -> String {
     let say = |share: f64| {
         format!(
             ", and TPOT is understated by up to {:.1}% if the first chunk is as large; a server that sends usage in \
-             each chunk shows the true figure",
+             each chunk shows the true value",
             100.0 * share
         )
     };

@@ -4,7 +4,13 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Phase, PhaseTime};
+use crate::names::Phase;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PhaseTime {
+    pub phase: Phase,
+    pub seconds: f64,
+}
 
 /// GPU-seconds, by what the GPUs were doing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

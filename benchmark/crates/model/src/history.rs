@@ -5,22 +5,14 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::origin::Origin;
+use crate::plan::Threshold;
 use crate::run::CaseResult;
-use crate::verdict::Threshold;
 
 /// With fewer earlier runs, their noise is too uncertain to judge by.
 pub const LEAST_HISTORY: usize = 5;
 /// How many of the latest earlier runs give the usual level and the noise, unless the user says.
 pub const DEFAULT_HISTORY: usize = 20;
-
-/// The state of the repository that holds a run's scenario.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Origin {
-    pub commit: String,
-    /// Whether files differed from the commit. `None` where only a CI's variables named it.
-    pub dirty: Option<bool>,
-    pub branch: Option<String>,
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RunName {
@@ -79,7 +71,10 @@ pub struct LeftOut {
 
 /// An entry of `inputs/history.json`, from which the verdict can be made again when the earlier runs are gone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct JudgedHistory {
+    #[serde(default)]
+    pub format_version: u32,
     pub plan: HistoryPlan,
     pub past: Past,
 }
@@ -95,28 +90,6 @@ pub struct Standing {
     /// After a regression, the last run at the old level and the first after it.
     pub last_good: Option<RunName>,
     pub first_bad: Option<RunName>,
-}
-
-/// How much one run's figure varies, as other runs have shown.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Noise {
-    pub metric: String,
-    /// The standard deviation of its logarithm, so 0.02 is about 2%.
-    pub deviation: f64,
-    /// The degrees of freedom of that estimate.
-    pub freedom: usize,
-}
-
-impl Origin {
-    pub fn short(&self) -> String {
-        format!("{:.10}", self.commit)
-    }
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.short(), if self.dirty == Some(true) { " with uncommitted edits" } else { "" })
-    }
 }
 
 impl RunName {

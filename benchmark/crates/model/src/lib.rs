@@ -1,12 +1,13 @@
-//! The words that every part of brixbench shares. Nothing here does I/O.
+//! The types that every part of brixbench shares. Nothing here does I/O.
 //!
 //! Internal to brixbench: this API may change in any release.
 
 pub mod agent;
+mod criteria;
 pub mod display;
 mod engine_metrics;
+mod evidence;
 mod explanation;
-mod figures;
 mod finding;
 mod gpu_time;
 mod grade;
@@ -14,18 +15,24 @@ mod history;
 mod job;
 mod load;
 mod metric;
+mod names;
 mod options;
+mod origin;
+mod page;
+mod plan;
 mod record;
 mod replicas;
+mod results;
 mod run;
+mod simulation;
 pub mod text;
 mod topology;
 mod verdict;
-mod words;
 
+pub use criteria::*;
 pub use engine_metrics::*;
+pub use evidence::*;
 pub use explanation::*;
-pub use figures::*;
 pub use finding::*;
 pub use gpu_time::*;
 pub use grade::*;
@@ -33,10 +40,15 @@ pub use history::*;
 pub use job::*;
 pub use load::*;
 pub use metric::*;
+pub use names::*;
 pub use options::*;
+pub use origin::*;
+pub use page::*;
+pub use plan::*;
 pub use record::*;
 pub use replicas::*;
+pub use results::*;
 pub use run::*;
+pub use simulation::*;
 pub use topology::*;
 pub use verdict::*;
-pub use words::*;

@@ -1,140 +1,194 @@
-//! The one table of the numbers in `bench_results.json`: their names, units and which way is better.
+//! The table of metrics. One row says all that the rest of the code needs to know about a metric.
 
-use crate::options::split_class;
+use std::cmp::Ordering;
 use std::str::FromStr;
 
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 use self::Direction::{HigherIsBetter, LowerIsBetter};
+use crate::options::split_class;
 use crate::text;
 
-/// What a comparison judges unless it is told otherwise, and how much worse each may get.
+/// A comparison judges these metrics unless it is told otherwise.
 const DEFAULT_COMPARED: [Metric; 4] =
     [Latency::Ttft.median(), Latency::Tpot.median(), Latency::E2el.median(), Metric::OutputThroughput];
 pub const DEFAULT_THRESHOLD_PCT: f64 = 5.0;
 
-/// Those of each class where there are any, since a median over all could hide what happens to the smaller one.
+/// A load with classes is judged by class, since a median over all requests could hide what happens to a small one.
 pub fn default_compared(classes: &[&str]) -> Vec<String> {
     let prefixes = classes.iter().map(|class| format!("classes.{class}.")).chain(classes.is_empty().then(String::new));
     prefixes.flat_map(|prefix| DEFAULT_COMPARED.map(|metric| format!("{prefix}{metric}"))).collect()
 }
 
+const LOWER: Option<Direction> = Some(LowerIsBetter);
+const HIGHER: Option<Direction> = Some(HigherIsBetter);
+const NEITHER: Option<Direction> = None;
+
+pub struct Row {
+    /// The metric's key. A latency's key also has its statistic and unit.
+    pub stem: &'static str,
+    /// The unit also says whether the metric is a time or a rate.
+    pub unit: Unit,
+    /// There is no direction where the metric only describes the load.
+    pub direction: Option<Direction>,
+    pub source: Source,
+    pub extent: Extent,
+    /// What people call the metric, where its key does not read well.
+    words: Option<&'static str>,
+}
+
 /// Declares each metric together with its row, so that none can lack one.
 macro_rules! metrics {
-    ($($variant:ident: $name:literal, $unit:ident, $direction:expr;)* @latencies { $($latency:ident: $stem:literal,)* }) => {
-        /// Its `Display` is its key.
-        #[derive(Clone, Copy, Debug, PartialEq, Display)]
+    (
+        $($variant:ident: $key:literal, $unit:ident, $better:ident, $source:ident, $extent:ident $(, $words:literal)?;)*
+        @latencies { $($latency:ident: $stem:literal, $phrase:literal;)* }
+    ) => {
+        /// A metric displays as its key in `bench_results.json`.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
         pub enum Metric {
-            $(#[display($name)] $variant,)*
+            $(#[display($key)] $variant,)*
             #[display("{_0}_{}_ms", _1.name())]
             Latency(Statistic, Latency),
         }
 
+        /// Each latency is reported as `<statistic>_<name>_ms`.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Latency { $($latency,)* }
+
         impl Metric {
             const SCALARS: &[Self] = &[$(Self::$variant),*];
 
-            fn row(self) -> (&'static str, Unit, Option<Direction>) {
-                match self {
-                    $(Self::$variant => ($name, Unit::$unit, $direction),)*
-                    Self::Latency(_, latency) => (latency.name(), Unit::Milliseconds, Some(LowerIsBetter)),
+            pub fn row(self) -> Row {
+                use {Extent::*, Source::*, Unit::*};
+                let (stem, unit, direction, source, extent, words) = match self {
+                    $(Self::$variant => ($key, $unit, $better, $source, $extent, None $(.or(Some($words)))?),)*
+                    $(Self::Latency(_, Latency::$latency) => ($stem, Milliseconds, LOWER, Records, Level, Some($phrase)),)*
+                };
+                Row { stem, unit, direction, source, extent, words }
+            }
+
+            /// This is quicker than parsing where most keys are not metrics, since it suggests nothing.
+            pub fn named(key: &str) -> Option<Self> {
+                match key {
+                    $($key => Some(Self::$variant),)*
+                    _ => {
+                        let (statistic, name) = key.strip_suffix("_ms")?.split_once('_')?;
+                        let latency = match name { $($stem => Latency::$latency,)* _ => return None };
+                        Some(Self::Latency(Statistic::named(statistic)?, latency))
+                    }
                 }
             }
         }
 
-        /// Each is reported as `<statistic>_<name>_ms`.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Latency { $($latency,)* }
-
         impl Latency {
             pub fn all() -> impl Iterator<Item = Self> {
                 [$(Self::$latency),*].into_iter()
-            }
-
-            pub fn name(self) -> &'static str {
-                match self { $(Self::$latency => $stem,)* }
             }
         }
     };
 }
 
 metrics! {
-    Duration: "duration", Seconds, Some(LowerIsBetter);
-    Completed: "completed", Requests, Some(HigherIsBetter);
-    Failed: "failed", Requests, Some(LowerIsBetter);
-    ErrorRate: "error_rate", Ratio, Some(LowerIsBetter);
-    TotalInputTokens: "total_input_tokens", Tokens, None;
-    TotalOutputTokens: "total_output_tokens", Tokens, None;
-    RequestThroughput: "request_throughput", RequestsPerSecond, Some(HigherIsBetter);
-    RequestGoodput: "request_goodput", RequestsPerSecond, Some(HigherIsBetter);
-    RequestGoodputFromSchedule: "request_goodput_from_schedule", RequestsPerSecond, Some(HigherIsBetter);
-    SloAttainment: "slo_attainment", Ratio, Some(HigherIsBetter);
-    OutputThroughput: "output_throughput", TokensPerSecond, Some(HigherIsBetter);
-    TotalTokenThroughput: "total_token_throughput", TokensPerSecond, Some(HigherIsBetter);
-    MaxOutputTokensPerS: "max_output_tokens_per_s", TokensPerSecond, Some(HigherIsBetter);
-    MaxConcurrentRequests: "max_concurrent_requests", Requests, None;
-    SteadyRequestThroughput: "steady_request_throughput", RequestsPerSecond, Some(HigherIsBetter);
-    SteadyOutputThroughput: "steady_output_throughput", TokensPerSecond, Some(HigherIsBetter);
-    CapacityRequestRate: "capacity_request_rate", RequestsPerSecond, Some(HigherIsBetter);
-    CapacityConcurrency: "capacity_concurrency", Count, Some(HigherIsBetter);
-    OfferedRequestRate: "offered_request_rate", RequestsPerSecond, None;
-    AchievedRequestRate: "achieved_request_rate", RequestsPerSecond, Some(HigherIsBetter);
-    InputLengthDrift: "input_length_drift", Ratio, None;
-    OutputLengthDrift: "output_length_drift", Ratio, None;
-    TotalCachedTokens: "total_cached_tokens", Tokens, Some(HigherIsBetter);
-    CachedTokenShare: "cached_token_share", Ratio, Some(HigherIsBetter);
-    IdealCachedTokenShare: "ideal_cached_token_share", Ratio, None;
-    CacheMissUnavoidableShare: "cache_miss_unavoidable_share", Ratio, None;
-    CacheMissWrongPodShare: "cache_miss_wrong_pod_share", Ratio, Some(LowerIsBetter);
-    Probes: "probes", Requests, None;
-    ProbeAccuracy: "probe_accuracy", Ratio, Some(HigherIsBetter);
-    ProbeLeaks: "probe_leaks", Requests, Some(LowerIsBetter);
-    IdleProbes: "idle_probes", Count, None;
-    IdleProbeAccuracy: "idle_probe_accuracy", Ratio, Some(HigherIsBetter);
-    Sessions: "sessions", Sessions, None;
-    SessionsCompleted: "sessions_completed", Sessions, Some(HigherIsBetter);
-    RequestsWithEstimatedTokens: "requests_with_estimated_tokens", Requests, None;
-    RequestsWithHeldFirstTokens: "requests_with_held_first_tokens", Requests, None;
-    RequestsBuffered: "requests_buffered", Requests, None;
-    RequestsWithEarlyRole: "requests_with_early_role", Requests, None;
-    RequestsWithCountedFirstChunk: "requests_with_counted_first_chunk", Requests, None;
-    RequestsHeldByCap: "requests_held_by_cap", Requests, None;
-    TotalHiddenTokens: "total_hidden_tokens", Tokens, None;
-    Connections: "connections", Count, None;
-    TokensPerChunk: "tokens_per_chunk", Ratio, None;
-    Gpus: "gpus", Count, Some(LowerIsBetter);
-    GpuSeconds: "gpu_seconds", Seconds, Some(LowerIsBetter);
-    OutputThroughputPerGpu: "output_throughput_per_gpu", TokensPerSecond, Some(HigherIsBetter);
-    TotalTokenThroughputPerGpu: "total_token_throughput_per_gpu", TokensPerSecond, Some(HigherIsBetter);
-    OutputTokensPerSPerUser: "output_tokens_per_s_per_user", TokensPerSecond, Some(HigherIsBetter);
-    CostPerMillionOutputTokens: "cost_per_million_output_tokens", Dollars, Some(LowerIsBetter);
-    CostPerMillionTokens: "cost_per_million_tokens", Dollars, Some(LowerIsBetter);
-    ServerMeanTtftMs: "server_mean_ttft_ms", Milliseconds, Some(LowerIsBetter);
-    ServerMeanQueueMs: "server_mean_queue_ms", Milliseconds, Some(LowerIsBetter);
-    ServerMeanPrefillMs: "server_mean_prefill_ms", Milliseconds, Some(LowerIsBetter);
-    ServerMeanKvTransferMs: "server_mean_kv_transfer_ms", Milliseconds, Some(LowerIsBetter);
-    ServerMeanDecodeMs: "server_mean_decode_ms", Milliseconds, Some(LowerIsBetter);
-    ServerCachedTokenShare: "server_cached_token_share", Ratio, Some(HigherIsBetter);
-    ServerPreemptions: "server_preemptions", Requests, Some(LowerIsBetter);
-    KvTransferGbPerS: "kv_transfer_gb_per_s", GigabytesPerSecond, Some(HigherIsBetter);
-    KvTransferFailures: "kv_transfer_failures", Requests, Some(LowerIsBetter);
-    SpecDecodeAcceptanceRate: "spec_decode_acceptance_rate", Percent, Some(HigherIsBetter);
-    SpecDecodeAcceptanceLength: "spec_decode_acceptance_length", Ratio, Some(HigherIsBetter);
-    ClockSkewBoundMs: "clock_skew_bound_ms", Milliseconds, None;
+    Duration: "duration", Seconds, LOWER, Records, Total;
+    Completed: "completed", Requests, HIGHER, Records, Total, "count of successes";
+    Failed: "failed", Requests, LOWER, Records, Total, "count of failures";
+    ErrorRate: "error_rate", Ratio, LOWER, Records, Level;
+    TotalInputTokens: "total_input_tokens", Tokens, NEITHER, Records, Total;
+    TotalOutputTokens: "total_output_tokens", Tokens, NEITHER, Records, Total;
+    RequestThroughput: "request_throughput", RequestsPerSecond, HIGHER, Records, Level;
+    RequestGoodput: "request_goodput", RequestsPerSecond, HIGHER, Limits, Level, "goodput";
+    RequestGoodputFromSchedule: "request_goodput_from_schedule", RequestsPerSecond, HIGHER, Limits, Level, "goodput from the schedule";
+    SloAttainment: "slo_attainment", Ratio, HIGHER, Limits, Level, "SLO attainment";
+    OutputThroughput: "output_throughput", TokensPerSecond, HIGHER, Records, Level;
+    TotalTokenThroughput: "total_token_throughput", TokensPerSecond, HIGHER, Records, Level;
+    MaxOutputTokensPerS: "max_output_tokens_per_s", TokensPerSecond, HIGHER, Records, Level;
+    MaxConcurrentRequests: "max_concurrent_requests", Requests, NEITHER, Records, Level;
+    SteadyRequestThroughput: "steady_request_throughput", RequestsPerSecond, HIGHER, Records, Level;
+    SteadyOutputThroughput: "steady_output_throughput", TokensPerSecond, HIGHER, Records, Level;
+    CapacityRequestRate: "capacity_request_rate", RequestsPerSecond, HIGHER, Search, Level;
+    CapacityConcurrency: "capacity_concurrency", Count, HIGHER, Search, Level;
+    OfferedRequestRate: "offered_request_rate", RequestsPerSecond, NEITHER, Records, Level;
+    AchievedRequestRate: "achieved_request_rate", RequestsPerSecond, HIGHER, Records, Level;
+    InputLengthDrift: "input_length_drift", Ratio, NEITHER, Records, Level;
+    OutputLengthDrift: "output_length_drift", Ratio, NEITHER, Records, Level;
+    TotalCachedTokens: "total_cached_tokens", Tokens, HIGHER, Records, Total;
+    CachedTokenShare: "cached_token_share", Ratio, HIGHER, Records, Level;
+    IdealCachedTokenShare: "ideal_cached_token_share", Ratio, NEITHER, Records, Level;
+    CacheMissUnavoidableShare: "cache_miss_unavoidable_share", Ratio, NEITHER, Records, Level;
+    CacheMissWrongPodShare: "cache_miss_wrong_pod_share", Ratio, LOWER, Records, Level;
+    Probes: "probes", Requests, NEITHER, Records, Total;
+    ProbeAccuracy: "probe_accuracy", Ratio, HIGHER, Records, Level;
+    ProbeLeaks: "probe_leaks", Requests, LOWER, Records, Total;
+    IdleProbes: "idle_probes", Count, NEITHER, Records, Level;
+    IdleProbeAccuracy: "idle_probe_accuracy", Ratio, HIGHER, Records, Level;
+    Sessions: "sessions", Sessions, NEITHER, Records, Total;
+    SessionsCompleted: "sessions_completed", Sessions, HIGHER, Records, Total;
+    RequestsWithEstimatedTokens: "requests_with_estimated_tokens", Requests, NEITHER, Records, Total;
+    RequestsWithHeldFirstTokens: "requests_with_held_first_tokens", Requests, NEITHER, Records, Total;
+    RequestsBuffered: "requests_buffered", Requests, NEITHER, Records, Total;
+    RequestsWithEarlyRole: "requests_with_early_role", Requests, NEITHER, Records, Total;
+    RequestsWithCountedFirstChunk: "requests_with_counted_first_chunk", Requests, NEITHER, Records, Total;
+    RequestsHeldByCap: "requests_held_by_cap", Requests, NEITHER, Records, Total;
+    TotalHiddenTokens: "total_hidden_tokens", Tokens, NEITHER, Records, Total;
+    Connections: "connections", Count, NEITHER, Records, Level;
+    TokensPerChunk: "tokens_per_chunk", Ratio, NEITHER, Records, Level;
+    Gpus: "gpus", Count, LOWER, Hardware, Level, "count of GPUs";
+    GpuSeconds: "gpu_seconds", Seconds, LOWER, Hardware, Total, "GPU time";
+    OutputThroughputPerGpu: "output_throughput_per_gpu", TokensPerSecond, HIGHER, Hardware, Level, "output throughput per GPU";
+    TotalTokenThroughputPerGpu: "total_token_throughput_per_gpu", TokensPerSecond, HIGHER, Hardware, Level, "token throughput per GPU";
+    OutputTokensPerSPerUser: "output_tokens_per_s_per_user", TokensPerSecond, HIGHER, Records, Level, "speed per user";
+    CostPerMillionOutputTokens: "cost_per_million_output_tokens", Dollars, LOWER, Hardware, Level;
+    CostPerMillionTokens: "cost_per_million_tokens", Dollars, LOWER, Hardware, Level;
+    ServerMeanTtftMs: "server_mean_ttft_ms", Milliseconds, LOWER, Engines, Level, "TTFT in the engines";
+    ServerMeanQueueMs: "server_mean_queue_ms", Milliseconds, LOWER, Engines, Level, "queue time";
+    ServerMeanPrefillMs: "server_mean_prefill_ms", Milliseconds, LOWER, Engines, Level, "prefill time";
+    ServerMeanKvTransferMs: "server_mean_kv_transfer_ms", Milliseconds, LOWER, Engines, Level, "KV-transfer time";
+    ServerMeanDecodeMs: "server_mean_decode_ms", Milliseconds, LOWER, Engines, Level, "decode time";
+    ServerCachedTokenShare: "server_cached_token_share", Ratio, HIGHER, Engines, Level, "cached share in the engines";
+    ServerPreemptions: "server_preemptions", Requests, LOWER, Engines, Total, "count of preemptions";
+    KvTransferGbPerS: "kv_transfer_gb_per_s", GigabytesPerSecond, HIGHER, Engines, Level, "KV-transfer rate";
+    KvTransferFailures: "kv_transfer_failures", Requests, LOWER, Engines, Total, "count of failed KV transfers";
+    SpecDecodeAcceptanceRate: "spec_decode_acceptance_rate", Percent, HIGHER, Engines, Level;
+    SpecDecodeAcceptanceLength: "spec_decode_acceptance_length", Ratio, HIGHER, Engines, Level;
+    ClockSkewBoundMs: "clock_skew_bound_ms", Milliseconds, NEITHER, Records, Level;
+
     @latencies {
-        Ttft: "ttft",
-        Tpot: "tpot",
-        Itl: "itl",
-        E2el: "e2el",
-        TtftFromSchedule: "ttft_from_schedule",
-        E2elFromSchedule: "e2el_from_schedule",
-        ClientQueueTime: "client_queue_time",
-        E2elIncludingClientQueue: "e2el_including_client_queue",
-        ClientLag: "client_lag",
-        FirstChunk: "first_chunk",
-        FirstAnswer: "first_answer",
-        Session: "session",
+        Ttft: "ttft", "TTFT";
+        Tpot: "tpot", "TPOT";
+        Itl: "itl", "inter-token latency";
+        E2el: "e2el", "end-to-end latency";
+        TtftFromSchedule: "ttft_from_schedule", "TTFT from the schedule";
+        E2elFromSchedule: "e2el_from_schedule", "end-to-end latency from the schedule";
+        ClientQueueTime: "client_queue_time", "wait for a free slot";
+        E2elIncludingClientQueue: "e2el_including_client_queue", "end-to-end latency with the wait for a slot";
+        ClientLag: "client_lag", "client lag";
+        FirstChunk: "first_chunk", "time to the first chunk";
+        FirstAnswer: "first_answer", "time to the first answer";
+        Session: "session", "session time";
     }
+}
+
+/// The evidence from which a metric is computed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Records,
+    /// The records, counted under the goodput limits.
+    Limits,
+    /// The engines' own counters.
+    Engines,
+    /// The records, with the deployment's GPUs and their price.
+    Hardware,
+    /// The steps of a capacity search.
+    Search,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    /// The metric grows with the length of the load.
+    Total,
+    /// The metric is about the same for a longer load of the same kind.
+    Level,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Display)]
@@ -143,7 +197,7 @@ pub enum Statistic {
     Mean,
     Median,
     Std,
-    /// In the results only where `metric-percentiles` asks for it.
+    /// A result has a percentile only where `metric-percentiles` asks for it.
     #[display("p{_0}")]
     Percentile(f64),
 }
@@ -166,10 +220,9 @@ pub enum Unit {
     RequestsPerSecond,
     TokensPerSecond,
     GigabytesPerSecond,
-    /// Or whichever currency the price was given in.
+    /// This stands for whichever currency the price was given in.
     Dollars,
     Percent,
-    /// Of something that does not grow with the length of a run.
     Count,
     /// A plain number, such as a share between 0 and 1.
     Ratio,
@@ -183,43 +236,21 @@ pub struct UnknownMetric {
 }
 
 impl Metric {
-    /// Of a latency, without its statistic and unit.
-    pub fn stem(self) -> &'static str {
-        self.row().0
-    }
-
-    /// Also takes a class's, such as `classes.batch.p99_ttft_ms`.
+    /// The key may also be a class's, such as `classes.batch.p99_ttft_ms`.
     pub fn of_key(key: &str) -> Result<Self, UnknownMetric> {
         split_class(key).1.parse()
     }
 
-    /// Quicker than parsing where most keys are not ours, since it suggests nothing.
-    pub fn named(key: &str) -> Option<Self> {
-        let latency = || Self::latency_named(key).map(|(statistic, latency)| Self::Latency(statistic, latency));
-        Self::SCALARS.iter().copied().find(|scalar| scalar.stem() == key).or_else(latency)
-    }
-
-    /// The two parts of a key such as `p99_ttft_ms`.
-    pub fn latency_named(key: &str) -> Option<(Statistic, Latency)> {
-        let (statistic, name) = key.strip_suffix("_ms")?.split_once('_')?;
-        let latency = Latency::all().find(|latency| latency.name() == name)?;
-        let statistic = Statistic::like(statistic).into_iter().find(|known| known.to_string() == statistic)?;
-        Some((statistic, latency))
-    }
-
     pub fn unit(self) -> Unit {
-        self.row().1
+        self.row().unit
     }
 
-    /// Whether the harness saw it of the deployment, so that records alone cannot give it.
-    pub fn is_observed(self) -> bool {
-        const STEMS: [&str; 6] = ["server_", "kv_transfer_", "spec_decode_", "gpu", "cost_", "capacity_"];
-        STEMS.iter().any(|stem| self.stem().contains(stem))
-    }
-
-    /// `None` where the number describes the load and neither way is better.
     pub fn direction(self) -> Option<Direction> {
-        self.row().2
+        self.row().direction
+    }
+
+    pub fn source(self) -> Source {
+        self.row().source
     }
 }
 
@@ -230,7 +261,10 @@ impl FromStr for Metric {
         if let Some(metric) = Self::named(name) {
             return Ok(metric);
         }
-        let latencies = Latency::all().flat_map(|latency| Statistic::like(name).map(|it| Self::Latency(it, latency)));
+        let percent = name.strip_prefix('p').and_then(|rest| rest.split('_').next()?.parse().ok());
+        let percentile = Statistic::Percentile(percent.filter(|it| (0.0..=100.0).contains(it)).unwrap_or(99.0));
+        let statistics = [Statistic::Mean, Statistic::Median, Statistic::Std, percentile];
+        let latencies = Latency::all().flat_map(|latency| statistics.map(|it| Self::Latency(it, latency)));
         let keys: Vec<_> = latencies.chain(Self::SCALARS.iter().copied()).map(|it| it.to_string()).collect();
         let is_bare = |latency: &Latency| latency.name().eq_ignore_ascii_case(name.trim_end_matches("_ms"));
         let suggestion = match Latency::all().find(is_bare) {
@@ -241,7 +275,24 @@ impl FromStr for Metric {
     }
 }
 
+/// Gives `median TTFT` for `median_ttft_ms`. A key that is not in the table stays as it is.
+pub fn in_words(key: &str) -> String {
+    let (class, rest) = split_class(key);
+    let Some(metric) = Metric::named(rest) else { return key.into() };
+    let words = metric.row().words.map_or_else(|| rest.replace('_', " "), Into::into);
+    let words = match metric {
+        Metric::Latency(Statistic::Std, _) => format!("the spread of {words}"),
+        Metric::Latency(statistic, _) => format!("{statistic} {words}"),
+        _ => words,
+    };
+    class.map_or(words.clone(), |class| format!("{words} of {class}"))
+}
+
 impl Latency {
+    pub fn name(self) -> &'static str {
+        self.mean().row().stem
+    }
+
     pub const fn mean(self) -> Metric {
         Metric::Latency(Statistic::Mean, self)
     }
@@ -256,16 +307,45 @@ impl Latency {
 }
 
 impl Statistic {
-    /// One of each kind. The percentile is that with which `key` begins, or else the 99th.
-    fn like(key: &str) -> [Self; 4] {
-        let percent = key.strip_prefix('p').and_then(|rest| rest.split('_').next()?.parse().ok());
-        let percent = percent.filter(|percent| (0.0..=100.0).contains(percent)).unwrap_or(99.0);
-        [Self::Mean, Self::Median, Self::Std, Self::Percentile(percent)]
+    fn named(name: &str) -> Option<Self> {
+        let percentile = || {
+            let percent = name.strip_prefix('p')?.parse().ok().filter(|percent| (0.0..=100.0).contains(percent))?;
+            Some(Self::Percentile(percent)).filter(|percentile| percentile.to_string() == name)
+        };
+        match name {
+            "mean" => Some(Self::Mean),
+            "median" => Some(Self::Median),
+            "std" => Some(Self::Std),
+            _ => percentile(),
+        }
+    }
+
+    fn rank(self) -> f64 {
+        match self {
+            Self::Mean => -3.0,
+            Self::Median => -2.0,
+            Self::Std => -1.0,
+            Self::Percentile(percent) => percent,
+        }
+    }
+}
+
+impl Eq for Statistic {}
+
+impl Ord for Statistic {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.rank().total_cmp(&other.rank())
+    }
+}
+
+impl PartialOrd for Statistic {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 
 impl Unit {
-    /// What follows a number; empty for a ratio.
+    /// The symbol follows a number. A plain number has none.
     pub fn symbol(self) -> &'static str {
         match self {
             Self::Milliseconds => "ms",
@@ -281,12 +361,17 @@ impl Unit {
         }
     }
 
-    /// What a figure is multiplied by when everything runs `speedup` times faster.
-    pub fn hastened(self, speedup: f64) -> f64 {
+    pub fn is_time(self) -> bool {
+        matches!(self, Self::Milliseconds | Self::Seconds)
+    }
+
+    /// Converts a value that was measured on a simulator which ran `speedup` times faster than its model.
+    pub fn to_model_time(self, value: f64, speedup: f64) -> f64 {
         match self {
-            Self::Milliseconds | Self::Seconds | Self::Dollars => 1.0 / speedup,
-            Self::RequestsPerSecond | Self::TokensPerSecond | Self::GigabytesPerSecond => speedup,
-            Self::Requests | Self::Sessions | Self::Tokens | Self::Percent | Self::Count | Self::Ratio => 1.0,
+            // GPUs are paid for by the hour.
+            Self::Milliseconds | Self::Seconds | Self::Dollars => value * speedup,
+            Self::RequestsPerSecond | Self::TokensPerSecond | Self::GigabytesPerSecond => value / speedup,
+            Self::Requests | Self::Sessions | Self::Tokens | Self::Percent | Self::Count | Self::Ratio => value,
         }
     }
 }

@@ -1,7 +1,6 @@
 //! The load options as they are typed and stored. [`crate::Load`] is what they mean.
 
 mod flags;
-mod meaning;
 mod property;
 mod table;
 mod values;

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use derive_more::Display;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::figures::Metrics;
 use crate::options::LoadOptions;
-use crate::run::Simulation;
+use crate::results::Metrics;
+use crate::simulation::Simulation;
 
 /// Times are nanoseconds on one monotonic clock. Zero is the start of the measured schedule, so warm-up is negative.
 ///

@@ -1,22 +1,20 @@
 //! `metadata.json` and `summary.json`. Keys are added, never renamed: the first ones are the Go brixbench's.
 
-mod names;
-
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::names::*;
-use crate::GpuTime;
-use crate::figures::Metrics;
-use crate::history::Origin;
+use crate::finding::Fault;
+use crate::gpu_time::{GpuTime, PhaseTime};
 use crate::metric::Metric;
+use crate::names::{RunKey, Target};
+use crate::origin::Origin;
+use crate::plan::Plan;
+use crate::results::{FORMAT_VERSION, Metrics};
+use crate::simulation::Simulation;
 use crate::topology::Topology;
-use crate::verdict::Plan;
-
-pub const FORMAT_VERSION: u32 = 1;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -32,7 +30,9 @@ pub struct Metadata {
     pub brixbench_version: String,
     /// The simulator served some of the run's cases. Its `process` and `endpoint` cases are real all the same.
     pub simulated: bool,
-    pub target: Target,
+    pub served_by: Target,
+    /// `served_by` in words.
+    pub target: String,
     pub scenario_path: PathBuf,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
@@ -45,7 +45,7 @@ pub struct Metadata {
     pub selected: Vec<String>,
     /// The comparisons whose tests pass when they are inconclusive.
     pub may_be_inconclusive: Vec<String>,
-    /// The plans of the selected comparisons. A run of the first release has none.
+    /// The plans of the selected comparisons.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub comparisons: Vec<Plan>,
     /// Those that were carried out, and so have verdicts.
@@ -55,15 +55,11 @@ pub struct Metadata {
     pub timings: BTreeMap<String, Vec<PhaseTime>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct PhaseTime {
-    pub phase: Phase,
-    pub seconds: f64,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Summary {
+    /// A summary states its own version, since it is not replaced in one step with the metadata.
+    pub format_version: u32,
     pub scenario: String,
     pub generated_at: Timestamp,
     pub case_count: usize,
@@ -94,8 +90,15 @@ pub struct CaseResult {
     pub result_path: Option<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    #[serde(skip_serializing_if = "serde_json::Map::is_empty")]
+    /// The assessment of the measurement, with its findings.
+    #[serde(skip_serializing_if = "Metrics::is_empty")]
     pub metrics: Metrics,
+    /// What went wrong outside the measurement.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub faults: Vec<Fault>,
+    /// What the scenario's checks, the deployment, the client and the exports warned of.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub remarks: Vec<String>,
 
     /// `vllm` for a plain manifest.
     pub provider: String,
@@ -133,16 +136,6 @@ pub enum Status {
     Passed,
     #[default]
     Failed,
-}
-
-/// How a workload was shrunk to run in seconds on the simulator.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Simulation {
-    /// The engine and the arrivals ran this many times faster, so latencies are that much shorter.
-    pub speedup: f64,
-    pub requests: u64,
-    pub original_requests: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -201,6 +194,7 @@ impl Summary {
         results.sort_by_cached_key(|result| result.testcase.to_string());
         let successful = results.iter().filter(|result| result.status == Status::Passed).count();
         Self {
+            format_version: FORMAT_VERSION,
             scenario: scenario.into(),
             generated_at,
             case_count: results.len(),
@@ -226,9 +220,15 @@ impl CaseResult {
         self.metrics.number(metric)
     }
 
-    /// How many times faster than the model's time it ran; 1 for a real case.
-    pub fn speedup(&self) -> f64 {
-        self.simulation.map(|simulation| simulation.speedup).filter(|speedup| *speedup > 0.0).unwrap_or(1.0)
+    /// Derives the status and the sentences from the faults, the remarks and the findings. Nothing else sets them.
+    pub fn conclude(&mut self) {
+        let errors = [self.metrics.failures(), self.faults.iter().map(Fault::to_string).collect()].concat();
+        self.status = if errors.is_empty() { Status::Passed } else { Status::Failed };
+        self.error = (!errors.is_empty()).then(|| errors.join("\n"));
+        let assessed = self.metrics.findings().warnings.iter().map(ToString::to_string);
+        let misses = self.metrics.misses().into_iter().map(|miss| format!("misses the SLO: {miss}"));
+        let found = assessed.chain(misses).filter(|warning| !self.remarks.contains(warning));
+        self.warnings = self.remarks.iter().cloned().chain(found).collect();
     }
 
     /// The Go brixbench passes a case in which no request succeeded. For a search's step, that is only a miss.

@@ -1,39 +1,12 @@
-//! A comparison's plan, and `comparison.json`.
+//! `comparison.json`.
 
 use serde::{Deserialize, Serialize};
 
 use crate::display;
 use crate::explanation::Explanation;
-use crate::history::{Noise, Standing};
+use crate::history::Standing;
 use crate::metric::{DEFAULT_THRESHOLD_PCT, Direction};
-
-/// All that decides a comparison besides its runs. It is stored, so that the runs can be judged again the same way.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Plan {
-    pub name: String,
-    pub baseline: String,
-    pub candidates: Vec<String>,
-    pub thresholds: Vec<Threshold>,
-    /// The least and the most pairs of runs.
-    pub repeat: u32,
-    pub max_repeat: u32,
-    pub allow_inconclusive: bool,
-    /// What the arms are meant to differ in.
-    pub differ: Vec<String>,
-    /// Metrics times candidates, over the whole scenario whatever is selected, so that no filter changes a verdict.
-    pub family: usize,
-    /// Learned from the baseline's earlier runs, where the scenario has a `History` for it.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub noise: Vec<Noise>,
-}
-
-/// How much worse a metric may get.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Threshold {
-    pub metric: String,
-    pub percent: f64,
-}
+use crate::results::FORMAT_VERSION;
 
 /// Ordered so that the greatest of several outcomes is the one to report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display)]
@@ -48,7 +21,10 @@ pub enum Outcome {
 
 /// `comparison.json`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Verdicts {
+    #[serde(default)]
+    pub format_version: u32,
     pub simulated: bool,
     outcome: Outcome,
     pub comparisons: Vec<Verdict>,
@@ -64,9 +40,6 @@ pub struct Verdict {
     /// Names the metrics, or the faults, that decided.
     pub reason: String,
     pub simulated: bool,
-    /// How many times faster than the model's time the simulator ran, where it did.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub speedup: Option<f64>,
     pub pairs: usize,
     /// Where the baseline is the candidate's own earlier runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -76,7 +49,7 @@ pub struct Verdict {
     pub needs_another_pair: bool,
     /// Empty where the arms cannot be compared at all.
     pub metrics: Vec<MetricVerdict>,
-    /// `None` where they cannot be, and in a run of the first release.
+    /// Arms that cannot be compared have no explanation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub explanation: Option<Explanation>,
     pub differences: Vec<Difference>,
@@ -100,7 +73,7 @@ pub struct MetricVerdict {
     pub reason: String,
     /// The pairs that decided. An early look can settle one metric while others need more.
     pub pairs: usize,
-    /// The geometric mean of the arm's runs. So is the next.
+    /// The average of the baseline's runs.
     pub baseline: Option<f64>,
     pub candidate: Option<f64>,
     pub change_pct: Option<f64>,
@@ -118,12 +91,6 @@ pub struct Difference {
     pub candidate: String,
     /// It bars the comparison, since it concerns the load or the hardware and was not announced.
     pub invalidates: bool,
-}
-
-impl Plan {
-    pub fn arms(&self) -> impl Iterator<Item = &str> {
-        std::iter::once(&self.baseline).chain(&self.candidates).map(String::as_str)
-    }
 }
 
 impl Verdict {
@@ -154,7 +121,8 @@ impl MetricVerdict {
 impl Verdicts {
     pub fn new(comparisons: Vec<Verdict>) -> Self {
         let outcome = comparisons.iter().map(|verdict| verdict.outcome).max().unwrap_or(Outcome::Invalid);
-        Self { simulated: comparisons.iter().any(|verdict| verdict.simulated), outcome, comparisons }
+        let simulated = comparisons.iter().any(|verdict| verdict.simulated);
+        Self { format_version: FORMAT_VERSION, simulated, outcome, comparisons }
     }
 
     /// The gravest outcome. Nothing to judge is invalid.

@@ -26,8 +26,10 @@ pub type Row = Vec<(&'static str, String)>;
 /// `uploaded` tells whether a file, by its place under the run, is in the store.
 pub fn row(listing: &Listing, result: &CaseResult, uploaded: impl Fn(&str) -> bool) -> Row {
     let provenance = &result.provenance;
-    let setting = |key: &str| result.metrics.get(key).cloned().unwrap_or_default();
-    let metric = |metric: Metric| json!(result.metric(metric));
+    let setting = |key: &str| result.metrics.settings.get(key).cloned().unwrap_or_default();
+    // vLLM's client writes latencies without samples as zeros.
+    let is_void = |metric: Metric| matches!(metric, Metric::Latency(..)) && result.nothing_succeeded();
+    let metric = |metric: Metric| json!(result.metric(metric).filter(|_| !is_void(metric)));
     let ttft_at = |percent: f64| metric(Metric::Latency(Statistic::Percentile(percent), Latency::Ttft));
     let option = |flag: &str| provenance.workload.get(flag).cloned().unwrap_or_default();
     let either = |first: Value, second: Value| if first.is_null() { second } else { first };
@@ -84,10 +86,9 @@ pub fn row(listing: &Listing, result: &CaseResult, uploaded: impl Fn(&str) -> bo
         ("source_tos_uri", json!(uploaded(&results_file).then(|| format!("{}{results_file}", listing.uri)))),
         ("note", json!(note.join(": "))),
     ];
-    let is_void = |column: &str| column.ends_with("_ms") && result.nothing_succeeded();
     let text = |(column, value): (&'static str, Value)| match value {
         Value::String(text) => (column, csv_cell(&text).into_owned()),
-        value => (column, value.as_f64().filter(|_| !is_void(column)).map(|it| it.to_string()).unwrap_or_default()),
+        value => (column, value.as_f64().map(|it| it.to_string()).unwrap_or_default()),
     };
     cells.map(text).into()
 }

@@ -28,7 +28,7 @@ const OF_RUN: [Rule; 10] = [
     (Full, files::FIGURES, ""),
 ];
 
-const OF_CASE: [Rule; 16] = [
+const OF_CASE: [Rule; 17] = [
     (Minimal, files::BENCH_RESULTS, "results/"),
     (Standard, files::TIMESLICES_JSON, "results/"),
     (Standard, files::TIMESLICES_CSV, "results/"),
@@ -42,6 +42,7 @@ const OF_CASE: [Rule; 16] = [
     (Standard, files::RESOURCE_YAML, "manifests/"),
     (Standard, "dynamo-runtime", "manifests/"),
     (Full, files::RECORDS, "results/"),
+    (Full, files::EVIDENCE, "results/"),
     (Full, "commands", "logs/"),
     (Full, "cluster-snapshots", "debug/"),
     (Full, "dynamo-artifacts", "debug/"),

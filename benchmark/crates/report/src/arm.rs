@@ -10,10 +10,10 @@ pub struct Arm<'a> {
     pub runs: Vec<&'a Case>,
 }
 
-/// A figure over an arm's runs.
+/// A metric over an arm's runs, averaged as a verdict averages it.
 #[derive(Clone, Copy)]
 pub struct Span {
-    pub median: f64,
+    pub average: f64,
     pub low: f64,
     pub high: f64,
 }
@@ -36,7 +36,7 @@ impl<'a> Arm<'a> {
     }
 
     pub fn metric(&self, metric: Metric) -> Option<f64> {
-        Some(self.span(|run| run.metric(metric))?.median)
+        Some(self.span(|run| run.metric(metric))?.average)
     }
 
     pub fn span(&self, figure: impl Fn(&Case) -> Option<f64>) -> Option<Span> {
@@ -46,9 +46,8 @@ impl<'a> Arm<'a> {
 
 impl Span {
     pub fn of(values: impl Iterator<Item = f64>) -> Option<Self> {
-        let mut values: Vec<_> = values.collect();
-        values.sort_by(f64::total_cmp);
-        let (low, high) = (*values.first()?, *values.last()?);
-        Some(Self { median: values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]), low, high })
+        let values: Vec<_> = values.collect();
+        let (low, high) = (values.iter().copied().reduce(f64::min)?, values.iter().copied().reduce(f64::max)?);
+        Some(Self { average: brixbench_stats::average(&values), low, high })
     }
 }

@@ -1,6 +1,7 @@
 //! Capacity and cost: their table, and the sentence that names the cheapest case.
 
-use brixbench_model::{Metric, split_class};
+use brixbench_model::{Metric, Unit};
+use brixbench_stats::verdict::Likeness;
 
 use crate::arm::Arm;
 use crate::cases::{self, Column};
@@ -20,9 +21,20 @@ const COLUMNS: [Column; 8] = [
 ];
 /// What a search asks for unless it is told otherwise.
 const ATTAINMENT: f64 = 0.99;
-/// The options that say how much is sent, and not what.
-const AMOUNTS: [&str; 7] =
-    ["request-rate", "max-concurrency", "num-prompts", "duration", "burstiness", "seed", "num-warmups"];
+/// Cases may differ in how much is sent, and by what to what, and still do the same task.
+const SAME_TASK_DESPITE: [&str; 11] = [
+    "request-rate",
+    "max-concurrency",
+    "num-prompts",
+    "duration",
+    "burstiness",
+    "seed",
+    "num-warmups",
+    "hardware",
+    "client",
+    "lengths",
+    "model",
+];
 
 /// It has no rows where no case has a capacity or a count of GPUs.
 pub fn grid(run: &Run) -> Grid {
@@ -50,8 +62,9 @@ pub fn meets_slo(arm: &Arm) -> Option<bool> {
     if capacity(arm.first).is_some() || result.testcase.is_step() {
         return Some(arm.failures() == 0 && !result.metrics.misses_slo());
     }
+    let is_latency = |key: &String| Metric::of_key(key).is_ok_and(|metric| metric.unit() == Unit::Milliseconds);
     let attainment = arm.metric(Metric::SloAttainment);
-    let has_slo = attainment.is_some() || result.expected_max.keys().any(|key| key.ends_with("_ms"));
+    let has_slo = attainment.is_some() || result.expected_max.keys().any(is_latency);
     has_slo.then(|| arm.failures() == 0 && attainment.is_none_or(|share| share >= ATTAINMENT))
 }
 
@@ -94,11 +107,7 @@ fn cheapest(run: &Run) -> Option<String> {
 }
 
 fn is_same_task(a: &Case, b: &Case) -> bool {
-    let prompts = |case: &Case| {
-        let mut workload = case.result.provenance.workload.clone();
-        workload.retain(|flag, _| !AMOUNTS.contains(&split_class(flag).1));
-        workload
-    };
-    let slo = |case: &'_ Case| (case.result.simulated, case.result.slo_ms.clone(), case.result.expected_max.clone());
-    prompts(a) == prompts(b) && slo(a) == slo(b)
+    let [a, b] = [a, b].map(|case| std::slice::from_ref(&case.result));
+    let has_same_slo = (&a[0].slo_ms, &a[0].expected_max) == (&b[0].slo_ms, &b[0].expected_max);
+    has_same_slo && Likeness::of_first(a, b, &SAME_TASK_DESPITE.map(Into::into)).is_comparable()
 }

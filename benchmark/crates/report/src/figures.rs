@@ -50,10 +50,10 @@ pub fn of_run(run: &Run) -> Vec<(&'static str, Option<Figure>)> {
 
 /// The percentiles above the median that some case reports for `latency`, in rising order.
 fn tail_percentiles(run: &Run, latency: Latency) -> Vec<f64> {
-    let keys = run.cases_and_steps().flat_map(|case| case.result.metrics.keys());
-    let mut percents: Vec<_> = keys
-        .filter_map(|key| match Metric::latency_named(key)? {
-            (Statistic::Percentile(percent), name) if name == latency && percent > 50.0 => Some(percent),
+    let metrics = run.cases_and_steps().flat_map(|case| case.result.metrics.all());
+    let mut percents: Vec<_> = metrics
+        .filter_map(|(metric, _)| match metric {
+            Metric::Latency(Statistic::Percentile(percent), name) if name == latency && percent > 50.0 => Some(percent),
             _ => None,
         })
         .collect();

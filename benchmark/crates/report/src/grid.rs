@@ -52,7 +52,7 @@ impl Cell {
         let ends = span.map(|span| [span.low, span.high].map(format::rough)).filter(|[low, high]| low != high);
         Self {
             range: ends.map(|ends| ends.join("–")).unwrap_or_default(),
-            ..Self::number(span.map(|span| span.median))
+            ..Self::number(span.map(|span| span.average))
         }
     }
 

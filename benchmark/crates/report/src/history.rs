@@ -77,11 +77,8 @@ pub(crate) fn span(changes: &[&Change]) -> String {
 
 pub(crate) fn figures(changes: &[&Change]) -> Grid {
     let row = |change: &&Change| {
-        let unit = Metric::of_key(&change.metric).ok().map(Metric::unit);
-        let factor = unit.map_or(1.0, |unit| unit.hastened(change.speedup));
-        let level = |value: f64| {
-            Cell::shown(Some(value / factor), |it| format::quantity(it, unit.map_or("", |it| it.symbol())))
-        };
+        let unit = Metric::of_key(&change.metric).map_or("", |metric| metric.unit().symbol());
+        let level = |value: f64| Cell::shown(Some(value), |it| format::quantity(it, unit));
         let (way, tone) = match (change.is_regression, change.is_worse) {
             (true, _) => ("worse", Tone::Bad),
             (_, true) => ("a little worse", Tone::Unsure),

@@ -14,7 +14,6 @@ mod format;
 mod grid;
 pub mod history;
 mod junit;
-mod model_time;
 mod page;
 pub mod pushgateway;
 mod render;

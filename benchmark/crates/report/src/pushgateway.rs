@@ -96,9 +96,8 @@ fn exposition(result: &CaseResult) -> String {
 
     let passed = !result.has_failed();
     add("case_passed", "", f64::from(passed));
-    let metrics = result.metrics.keys().filter_map(|key| key.parse::<Metric>().ok());
-    for metric in metrics.filter(|metric| passed || COUNTS.contains(metric)) {
-        let Some(value) = result.metric(metric) else { continue };
+    for (metric, value) in result.metrics.all().filter(|(metric, _)| passed || COUNTS.contains(metric)) {
+        let Some(value) = value else { continue };
         let value = if metric.unit() == Unit::Milliseconds { value / 1e3 } else { value };
         match metric {
             Metric::Latency(statistic, _) => add(&prometheus_name(metric), &format!(",stat=\"{statistic}\""), value),
@@ -110,7 +109,7 @@ fn exposition(result: &CaseResult) -> String {
 
 /// The key with its base unit at the end, and without its statistic.
 fn prometheus_name(metric: Metric) -> String {
-    let stem = metric.stem().trim_end_matches("_ms").trim_end_matches("_seconds").replace("_per_s", "");
+    let stem = metric.row().stem.trim_end_matches("_ms").trim_end_matches("_seconds").replace("_per_s", "");
     let counted = |noun: &str| if stem.contains(noun) { stem.clone() } else { format!("{stem}_{noun}s") };
     match metric.unit() {
         Unit::Milliseconds | Unit::Seconds => format!("{stem}_seconds"),

@@ -6,20 +6,18 @@ use anyhow::{Context, Result, ensure};
 use brixbench_model::{
     CaseResult, EngineMetrics, Grade, Metadata, Metric, Replicas, RunKey, RunKind, Summary, Verdict, display, grades,
 };
-use brixbench_stats::AnalyzeOptions;
 use brixbench_stats::timeslices::Timeslices;
+use brixbench_stats::{AnalyzeOptions, inputs};
 use brixbench_store::{RunFolder, files};
-use serde::de::DeserializeOwned;
 
 use crate::arm::Arm;
 use crate::chart::Style;
-use crate::{format, model_time, summary_csv};
+use crate::{format, summary_csv};
 
 pub struct Run {
     pub folder: PathBuf,
     /// `None` for a lone `summary.csv` and for result files.
     pub metadata: Option<Metadata>,
-    /// As stored. All that follows is in the model's time where it was simulated.
     pub summary: Summary,
     pub verdicts: Vec<Verdict>,
     /// In the scenario's order, each followed by its repeats.
@@ -53,23 +51,21 @@ impl Run {
             "{} does not exist; name a run's folder, a summary.csv or a result file",
             path.display()
         );
+        if let Some(folder) = inputs::run_folder(path) {
+            return Self::from_folder(&folder);
+        }
         if path.is_dir() {
             let csv = path.join(files::SUMMARY_CSV);
-            if path.join(files::SUMMARY_JSON).exists() {
-                return Self::from_folder(path);
-            }
             ensure!(csv.exists(), "{} is not a run: it has no summary.json or summary.csv", path.display());
             return Self::open(&csv);
         }
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        if path.ends_with(files::SUMMARY_JSON) {
-            return Self::from_folder(folder);
-        }
+
         // An unedited summary.csv stands for its run, whose fuller report it must not replace.
-        let is_its_csv = |run: &Self| std::fs::read(path).ok() == Some(summary_csv(&run.summary).into_bytes());
-        match Self::from_folder(folder).ok().filter(is_its_csv) {
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let table = summary_csv::read(path)?;
+        match Self::from_folder(folder).ok().filter(|run| summary_csv::agrees(&table, &run.summary)) {
             Some(run) => Ok(run),
-            None => Ok(Self::new(folder, None, summary_csv::read(path)?, Vec::new())),
+            None => Ok(Self::new(folder, None, table, Vec::new())),
         }
     }
 
@@ -104,7 +100,7 @@ impl Run {
             }
             let has_search = || summary.result(&RunKey::nth(&result.testcase.case, 1)).is_some();
             if result.testcase.is_step() && has_search() { &mut steps } else { &mut cases }.push(Case {
-                result: model_time::result(result),
+                result: result.clone(),
                 label: format!("{}{}", result.testcase, if is_mixed && result.simulated { " (simulated)" } else { "" }),
                 style: Style::nth(names.len() - 1),
                 is_running: false,
@@ -113,12 +109,6 @@ impl Run {
                 replicas: None,
             });
         }
-        let show = |verdict: &Verdict| {
-            // The first release's verdicts do not state their speed.
-            let speedup = summary.result(&RunKey::nth(&verdict.baseline, 1)).map(CaseResult::speedup);
-            model_time::verdict(&Verdict { speedup: verdict.speedup.or(speedup), ..verdict.clone() })
-        };
-        let verdicts = verdicts.iter().map(show).collect();
         Self {
             folder: folder.into(),
             metadata,
@@ -132,17 +122,21 @@ impl Run {
     }
 
     pub fn read_case_files(&mut self) {
+        let stored = |metadata| RunFolder { path: self.folder.clone(), metadata, summary: Summary::default() };
+        let stored = self.metadata.clone().map(stored);
         for case in &mut self.cases {
-            let records = match &self.metadata {
-                Some(metadata) => {
+            let records = match &stored {
+                Some(run) => {
                     // A search stands for its best step, and for its latest while it runs.
                     let of_search =
                         self.steps.iter().filter(|step| step.result.testcase.case == case.result.testcase.case);
                     let mut fitting = of_search.filter(|step| step.result.result_path == case.result.result_path);
-                    let key = &fitting.next_back().map_or(&case.result, |step| &step.result).testcase;
-                    let folder = self.folder.join(files::case_folder(key, metadata));
-                    case.read_folder(&folder, &mut self.unreadable);
-                    case.is_running.then(|| folder.join(files::RECORDS))
+                    let (result, unreadable) =
+                        (fitting.next_back().map_or(&case.result, |step| &step.result), &mut self.unreadable);
+                    case.timeslices = readable(run.time_series(result, files::TIMESLICES_JSON), unreadable);
+                    case.engine_metrics = readable(run.time_series(result, files::ENGINE_METRICS), unreadable);
+                    case.replicas = readable(run.time_series(result, files::REPLICAS), unreadable);
+                    case.is_running.then(|| run.case_dir(&result.testcase).join(files::RECORDS))
                 }
                 None => case.result.result_path.as_ref().map(|result| result.with_extension(files::RECORDS)),
             };
@@ -229,26 +223,16 @@ impl Case {
         self.result.error.as_deref().unwrap_or(fallback)
     }
 
-    /// Goes on past a file that cannot be read, and adds the cause to `unreadable`.
-    fn read_folder(&mut self, folder: &Path, unreadable: &mut Vec<String>) {
-        let speedup = self.result.speedup();
-        let slices = read_if_present(&folder.join(files::TIMESLICES_JSON), unreadable);
-        self.timeslices = slices.map(|slices| model_time::timeslices(slices, speedup));
-        let samples = read_if_present(&folder.join(files::ENGINE_METRICS), unreadable);
-        self.engine_metrics = samples.map(|samples| model_time::engine_metrics(samples, speedup));
-        self.replicas = read_if_present(&folder.join(files::REPLICAS), unreadable);
-    }
-
     /// For a case that has records and no timeslices. One that is running gets its figures so far.
     fn read_records(&mut self, records: &Path) -> Result<()> {
         let analysis = brixbench_stats::analyze(records, &AnalyzeOptions::default())?;
         // Several loads may have used one name for their records.
-        let is_its_own = analysis.metrics.get("date") == self.result.metrics.get("date");
+        let is_its_own = analysis.metrics.settings.get("date") == self.result.metrics.settings.get("date");
         if self.is_running {
-            self.result.metrics = analysis.metrics.slowed(self.result.speedup());
+            self.result.metrics = analysis.metrics;
         }
         if self.is_running || is_its_own {
-            self.timeslices = Some(model_time::timeslices(analysis.timeslices, self.result.speedup()));
+            self.timeslices = Some(analysis.timeslices);
         }
         Ok(())
     }
@@ -281,7 +265,7 @@ fn in_order<'a>(summary: &'a Summary, metadata: Option<&Metadata>) -> Vec<&'a Ca
     results
 }
 
-fn read_if_present<T: DeserializeOwned>(path: &Path, unreadable: &mut Vec<String>) -> Option<T> {
-    let read = path.exists().then(|| files::read_json(path))?;
-    read.map_err(|error| unreadable.push(format!("{error:#}"))).ok()
+/// The report goes on past a file that cannot be read, and names it.
+fn readable<T>(file: Result<Option<T>>, unreadable: &mut Vec<String>) -> Option<T> {
+    file.map_err(|error| unreadable.push(format!("{error:#}"))).ok()?
 }

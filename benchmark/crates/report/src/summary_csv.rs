@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use brixbench_model::display::csv_cell;
-use brixbench_model::{CaseResult, Metric, Metrics, Status, Summary};
-use brixbench_store::{Row, Table};
+use brixbench_model::{CaseResult, JsonObject, Metric, Metrics, Status, Summary};
+use brixbench_store::{Row, Table, migrate};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
@@ -26,11 +26,12 @@ const FIXED_COLUMNS: [&str; 9] = [
 const SIMULATED: &str = "simulated";
 
 pub fn summary_csv(summary: &Summary) -> String {
-    let keys = summary.results.iter().flat_map(|result| result.metrics.keys().map(String::as_str));
+    let files: Vec<_> = summary.results.iter().map(|result| result.metrics.to_json()).collect();
+    let keys = files.iter().flat_map(|file| file.keys().map(String::as_str));
     let keys: BTreeSet<_> = keys.chain([SIMULATED]).filter(|key| !FIXED_COLUMNS.contains(key)).collect();
     let header = FIXED_COLUMNS.iter().chain(&keys).map(|name| csv_cell(name).into_owned()).collect();
-    let rows = summary.results.iter().map(|result| {
-        let metrics = keys.iter().map(|&key| match result.metrics.get(key) {
+    let rows = summary.results.iter().zip(&files).map(|(result, file)| {
+        let metrics = keys.iter().map(|&key| match file.get(key) {
             _ if key == SIMULATED => result.simulated.to_string(),
             None | Some(Value::Null) => String::new(),
             Some(Value::Number(number)) => number.as_f64().unwrap_or_default().to_string(),
@@ -66,7 +67,7 @@ fn fixed_cells(result: &CaseResult) -> [String; 9] {
 /// Reads what a report can use of the file. Its scenario is unknown, and so is its time unless a client noted it.
 pub fn read(path: &Path) -> Result<Summary> {
     let table = Table::read(path, &["testcase", "status"])?;
-    let metric_keys: Vec<_> = table.columns().iter().filter(|column| column.parse::<Metric>().is_ok()).collect();
+    let metric_keys: Vec<_> = table.columns().iter().filter(|column| Metric::named(column).is_some()).collect();
     let mut names = BTreeSet::new();
     let mut results = Vec::new();
     for row in table.rows() {
@@ -79,12 +80,27 @@ pub fn read(path: &Path) -> Result<Summary> {
     Ok(Summary::new("", results, generated_at))
 }
 
+/// Whether a table that was read has the rows and the numbers of a summary.
+pub fn agrees(table: &Summary, summary: &Summary) -> bool {
+    let numbers = |result: &CaseResult| result.metrics.all().filter(|(_, value)| value.is_some()).collect::<Vec<_>>();
+    let is_same = |(row, result): (&CaseResult, &CaseResult)| {
+        fixed_cells(row)[..6] == fixed_cells(result)[..6] && numbers(row) == numbers(result)
+    };
+    table.results.len() == summary.results.len() && table.results.iter().zip(&summary.results).all(is_same)
+}
+
 fn read_row(row: Row, metric_keys: &[&String]) -> Result<CaseResult> {
     let optional = |column| Some(row.text(column).to_owned()).filter(|text| !text.is_empty());
-    let mut metrics = Metrics::default();
+    let mut file = JsonObject::new();
     for &key in metric_keys {
-        metrics.extend(row.number(key)?.map(|value| (key.clone(), value.into())));
+        file.extend(row.number(key)?.map(|value| (key.clone(), value.into())));
     }
+    // These two say whether the times are those of a sped-up simulation in an earlier format.
+    for key in ["simulation", "findings"] {
+        file.extend(serde_json::from_str(row.text(key)).map(|value| (key.into(), value)));
+    }
+    let mut metrics = Metrics::from(file);
+    migrate::metrics(&mut metrics);
     Ok(CaseResult {
         testcase: row.text("testcase").into(),
         status: match row.text("status").to_lowercase().as_str() {

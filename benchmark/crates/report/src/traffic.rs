@@ -1,6 +1,6 @@
 //! The tables of a run's classes and sessions.
 
-use brixbench_model::{Beside, GroupFigures, Latency, Metric, Metrics};
+use brixbench_model::{Beside, GroupMetrics, Latency, Metric, Metrics};
 
 use crate::arm::{Arm, Span};
 use crate::format;
@@ -35,7 +35,7 @@ pub fn classes(run: &Run) -> Grid {
 }
 
 pub fn sessions(run: &Run) -> Grid {
-    let whole = run.arms().into_iter().filter(|arm| arm.first.result.metrics.classes().is_empty());
+    let whole = run.arms().into_iter().filter(|arm| arm.first.result.metrics.classes.is_empty());
     let whole = whole.map(|arm| (vec![label(&arm)], arm.counted().map(|run| run.result.metrics.clone()).collect()));
     let classes = of_classes(run).into_iter().map(|(names, runs)| (vec![names.join(", ")], runs));
     let parts = whole.chain(classes).filter(|(_, runs): &Part| span(runs, Metric::Sessions).is_some());
@@ -46,10 +46,10 @@ pub fn sessions(run: &Run) -> Grid {
 pub fn interference(run: &Run) -> Grid {
     let mut rows = Vec::new();
     for (names, runs) in of_classes(run) {
-        for Beside { class, quiet, busy, .. } in runs.first().map(Metrics::beside).unwrap_or_default() {
+        for Beside { class, quiet, busy, .. } in runs.first().and_then(|run| run.beside.clone()).unwrap_or_default() {
             let mut row: Vec<_> = names.iter().chain([&class]).map(Cell::text).collect();
             row.extend([&quiet, &busy].map(|group| Cell::number(Some(group.completed as f64))));
-            let latencies: [fn(&GroupFigures) -> Option<f64>; 2] = [|it| it.median_ttft_ms, |it| it.median_tpot_ms];
+            let latencies: [fn(&GroupMetrics) -> Option<f64>; 2] = [|it| it.median_ttft_ms, |it| it.median_tpot_ms];
             for (quiet, busy) in latencies.map(|latency| (latency(&quiet), latency(&busy))) {
                 let change = quiet.zip(busy).map(|(quiet, busy)| 100.0 * (busy / quiet - 1.0));
                 row.extend([Cell::number(quiet), Cell::number(busy), Cell::shown(change, format::signed_percent)]);
@@ -81,7 +81,7 @@ fn label(arm: &Arm) -> String {
 fn of_classes(run: &Run) -> Vec<Part> {
     let mut parts = Vec::<Part>::new();
     for arm in run.arms() {
-        for (class, metrics) in arm.counted().flat_map(|run| run.result.metrics.classes()) {
+        for (class, metrics) in arm.counted().flat_map(|run| run.result.metrics.classes.clone()) {
             let names = vec![label(&arm), class];
             match parts.iter_mut().find(|(known, _)| *known == names) {
                 Some((_, runs)) => runs.push(metrics),

@@ -8,9 +8,9 @@ use brixbench_model::display::{SIMULATED, csv_cell, one_line};
 use brixbench_model::{Difference, Direction, MetricVerdict, Verdict, Verdicts};
 use brixbench_store::files;
 
+use crate::explanation;
 use crate::format::{self, markdown as escaped, or_dash};
 use crate::grid::Grid;
-use crate::{explanation, model_time};
 
 const COLUMNS: [&str; 7] = ["Metric", "Baseline", "Candidate", "Change", "Bounds", "Threshold", "Outcome"];
 const CSV_HEADER: &str = "comparison,baseline,candidate,simulated,metric,unit,direction,threshold_pct,pairs,\
@@ -42,7 +42,7 @@ pub fn table(verdicts: &[Verdict]) -> String {
         text.extend(lines.chain(verdict.simulated.then(|| SIMULATED.into())).map(|line| one_line(&line) + "\n"));
         text
     };
-    verdicts.iter().map(|verdict| block(&model_time::verdict(verdict))).collect::<Vec<_>>().join("\n")
+    verdicts.iter().map(block).collect::<Vec<_>>().join("\n")
 }
 
 /// For a pull request.
@@ -68,7 +68,7 @@ pub fn markdown(verdicts: &[Verdict]) -> String {
         parts.push(warnings.chain(differences).chain(notes).map(|item| format!("- {}\n", escaped(&item))).collect());
         parts.join("\n").trim_end().to_owned() + "\n"
     };
-    verdicts.iter().map(|verdict| section(&model_time::verdict(verdict))).collect::<Vec<_>>().join("\n")
+    verdicts.iter().map(section).collect::<Vec<_>>().join("\n")
 }
 
 /// One row a metric, and one for each comparison that was invalid as a whole.

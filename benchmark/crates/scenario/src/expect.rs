@@ -1,7 +1,7 @@
 //! `expect:` and `capacity:`.
 
 use anyhow::Result;
-use brixbench_model::{Metric, split_class, text};
+use brixbench_model::{Arrivals, Class, Metric, split_class, text};
 use regex::Regex;
 
 use crate::format::{CapacityKeys, ExpectKeys};
@@ -53,7 +53,7 @@ pub fn capacity(keys: &CapacityKeys, spot: &Spot, expect: &Expectations, workloa
         "the search sets one rate, and each class has its own; use a matrix over `classes.NAME.request-rate`"
     } else if expect.bounds.iter().all(Bound::is_on_capacity) && options.goodput.is_empty() {
         "there is no SLO to meet; give the workload `goodput` limits, or the case `expect.metrics`"
-    } else if options.ramp_up_strategy.is_some() || !options.rate_schedule.is_empty() || options.follows_trace_times() {
+    } else if !matches!(Class::of(options).arrivals, Arrivals::Steady(_) | Arrivals::Unpaced) {
         "the search sets the rate, which a ramp or a trace's own times would override"
     } else if over == Searched::Concurrency && options.request_rate.0.is_finite() {
         "a search over concurrency keeps every slot busy, which `request-rate` would prevent; remove that"

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use brixbench_model::{HistoryPlan, Metric, Plan, SweepPoint, Topology};
+pub use brixbench_model::{Bound, Capacity, Searched};
+use brixbench_model::{HistoryPlan, Plan, Price, SweepPoint, Topology};
 use regex::Regex;
 use serde_json::Value;
 use url::Url;
@@ -57,7 +58,7 @@ pub struct Case {
     pub shares_engines: bool,
     /// As the scenario states them, where they cannot be counted.
     pub gpus: Option<u32>,
-    pub price: Option<crate::Price>,
+    pub price: Option<Price>,
     pub warnings: Vec<String>,
 }
 
@@ -193,77 +194,6 @@ pub struct Expectations {
     pub counters: Vec<String>,
     /// By lower-case name.
     pub headers: Vec<(String, Regex)>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Bound {
-    pub metric: String,
-    pub min: Option<f64>,
-    pub max: Option<f64>,
-}
-
-impl Bound {
-    /// Whether it is on what a whole search found, which no single step has.
-    pub fn is_on_capacity(&self) -> bool {
-        self.metric
-            .parse()
-            .is_ok_and(|metric: Metric| matches!(metric, Metric::CapacityRequestRate | Metric::CapacityConcurrency))
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Capacity {
-    pub over: Searched,
-    pub min: f64,
-    pub max: f64,
-    pub precision_pct: f64,
-    pub attainment_pct: f64,
-}
-
-/// What a capacity search varies.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Searched {
-    Rate,
-    Concurrency,
-}
-
-impl Capacity {
-    /// The rate of its first step.
-    pub fn min_rate(self) -> Option<f64> {
-        (self.over == Searched::Rate).then_some(self.min)
-    }
-}
-
-impl Searched {
-    pub fn flag(self) -> &'static str {
-        match self {
-            Self::Rate => "request-rate",
-            Self::Concurrency => "max-concurrency",
-        }
-    }
-
-    /// The scenario's keys for the two ends.
-    pub fn keys(self) -> [&'static str; 2] {
-        match self {
-            Self::Rate => ["minRate", "maxRate"],
-            Self::Concurrency => ["minConcurrency", "maxConcurrency"],
-        }
-    }
-
-    /// What the search finds.
-    pub fn metric(self) -> Metric {
-        match self {
-            Self::Rate => Metric::CapacityRequestRate,
-            Self::Concurrency => Metric::CapacityConcurrency,
-        }
-    }
-
-    pub fn show(self, load: f64) -> String {
-        match self {
-            Self::Rate => format!("{load} requests/s"),
-            Self::Concurrency => format!("{load} at once"),
-        }
-    }
 }
 
 impl Scenario {

@@ -4,35 +4,16 @@
 //! sending, against one endless cache for all pods and against an endless cache on each pod.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use brixbench_model::{Metric, Metrics, POD_HEADERS, Record, RequestPhase};
+use brixbench_model::{Metric, Metrics, RequestPhase};
 
-use crate::columns::Columns;
-use crate::results::quotient;
+use crate::columns::{Columns, Prompt, quotient};
 
 /// vLLM's, for a server whose replies do not show their own.
 const USUAL_BLOCK_TOKENS: u32 = 16;
 const LARGEST_BLOCK_TOKENS: u32 = 256;
 /// No session has more turns, and a damaged file may hold a circle.
 const MAX_ANCESTORS: usize = 10_000;
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Prompt {
-    key: u64,
-    /// The key that it shares with, and how many tokens.
-    shared: Option<(u64, u32)>,
-    pod: Option<u64>,
-}
-
-impl Prompt {
-    pub fn of(record: &Record) -> Option<Self> {
-        let key = record.prompt_key?;
-        let header = POD_HEADERS.iter().find_map(|wanted| record.headers.iter().find(|(name, _)| name == wanted));
-        let pod = header.map(|(_, pod)| BuildHasherDefault::<DefaultHasher>::new().hash_one(pod));
-        Some(Self { key, shared: record.shared_key.zip(record.shared_tokens), pod })
-    }
-}
 
 /// A key within its class.
 type Node = (Option<u8>, u64);
@@ -65,7 +46,7 @@ impl Caches {
 }
 
 /// Adds nothing where the client did not know what its prompts share.
-pub(crate) fn add_figures(columns: &Columns, metrics: &mut Metrics) {
+pub(crate) fn add_metrics(columns: &Columns, metrics: &mut Metrics) {
     let node = |row: usize, prompt: &Prompt| (columns.details[row].class, prompt.key);
     let parents = columns.prompts.iter().filter_map(|(row, prompt)| Some((node(*row, prompt), prompt.shared?)));
     let mut caches = Caches { parents: parents.collect(), seen: HashMap::new() };

@@ -1,15 +1,14 @@
-//! Each class's own figures, and how it fared beside the others.
+//! Each class's own metrics, and how it fared beside the others.
 
 use anyhow::Result;
-use brixbench_model::{Beside, Findings, Metrics, RecordsHeader, RequestPhase};
+use brixbench_model::{Beside, Load, Metrics, RecordsHeader, RequestPhase};
 
 use crate::columns::{Columns, seconds};
 use crate::timeslices::ClassSlices;
-use crate::{analysis, groups, probes, validity};
+use crate::{groups, probes, results, validity};
 
 pub(crate) struct Class {
     pub metrics: Metrics,
-    pub findings: Findings,
     pub slices: ClassSlices,
 }
 
@@ -17,24 +16,23 @@ pub(crate) struct Class {
 pub(crate) fn analyze(whole: &RecordsHeader, all: &Columns) -> Result<Vec<Class>> {
     let names = || (0..=u8::MAX).zip(&whole.options.classes).map(|(position, class)| (position, &class.name));
     let in_flight: Vec<_> = names().map(|(position, name)| (name, InFlight::of(all, position))).collect();
-    let (zero_ns, _) = analysis::measured_span(all);
+    let (zero_ns, _) = all.measured_span();
 
     let mut classes = Vec::new();
-    for ((position, name), (_, options)) in names().zip(whole.options.loads()) {
-        let header = RecordsHeader { options, planned: None, ..whole.clone() };
+    for ((position, name), class) in names().zip(Load::of(&whole.options).classes) {
+        let header = RecordsHeader { options: class.options, planned: None, ..whole.clone() };
         let mut columns = all.of_class(position);
-        let (mut metrics, slices) = analysis::figures(&header, &mut columns)?;
-        probes::add_figures(all, Some(position), &mut metrics);
-        let findings = validity::check(&metrics, header.options.max_error_rate);
+        let (mut metrics, slices) = results::of(&header, &mut columns)?;
+        probes::add_metrics(all, Some(position), &mut metrics);
+        metrics.findings = Some(validity::check(&metrics, header.options.max_error_rate));
         let others = in_flight.iter().filter(|(other, _)| *other != name);
-        metrics.set_beside(&others.map(|(other, load)| beside(&columns, other, load)).collect::<Vec<_>>());
-        metrics.set_findings(&findings);
+        metrics.beside = Some(others.map(|(other, load)| beside(&columns, other, load)).collect());
 
-        let (mut timeslices, late_s) = (slices.timeslices, seconds(analysis::measured_span(&columns).0 - zero_ns));
+        let (mut timeslices, late_s) = (slices.timeslices, seconds(columns.measured_span().0 - zero_ns));
         for slice in &mut timeslices {
             (slice.start_s, slice.end_s) = (slice.start_s + late_s, slice.end_s + late_s);
         }
-        classes.push(Class { metrics, findings, slices: ClassSlices { name: name.clone(), timeslices } });
+        classes.push(Class { metrics, slices: ClassSlices { name: name.clone(), timeslices } });
     }
     Ok(classes)
 }
@@ -47,8 +45,8 @@ fn beside(columns: &Columns, other: &str, load: &InFlight) -> Beside {
     Beside {
         class: other.into(),
         quiet_up_to,
-        quiet: groups::figures(columns, &quiet),
-        busy: groups::figures(columns, &busy),
+        quiet: groups::metrics(columns, &quiet),
+        busy: groups::metrics(columns, &busy),
     }
 }
 

@@ -3,16 +3,15 @@
 mod builder;
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 
 use anyhow::Result;
-use brixbench_model::{Failure, Limit, LimitedMetric, Record, RequestPhase};
+use brixbench_model::{Failure, Limit, LimitedMetric, POD_HEADERS, Record, RequestPhase};
 use ndarray::{Array1, Axis, Zip};
 
 pub(crate) use self::builder::Builder;
-use crate::cache_misses::Prompt;
 use crate::output::Output;
-use crate::probes::CodeWords;
 use crate::ragged::Ragged;
 
 /// Fewer rows are not worth a thread's while.
@@ -24,7 +23,7 @@ pub struct Columns {
     pub(crate) succeeded: Array1<bool>,
     pub(crate) scheduled_ns: Array1<i64>,
     pub(crate) sent_ns: Array1<i64>,
-    /// The end, where no token came. So is the next.
+    /// Where no token came, both token times are the attempt's end.
     pub(crate) first_token_ns: Array1<i64>,
     pub(crate) last_token_ns: Array1<i64>,
     pub(crate) end_ns: Array1<i64>,
@@ -79,6 +78,36 @@ impl Details {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Prompt {
+    pub key: u64,
+    /// The key that it shares with, and how many tokens.
+    pub shared: Option<(u64, u32)>,
+    pub pod: Option<u64>,
+}
+
+impl Prompt {
+    pub fn of(record: &Record) -> Option<Self> {
+        let key = record.prompt_key?;
+        let header = POD_HEADERS.iter().find_map(|wanted| record.headers.iter().find(|(name, _)| name == wanted));
+        let pod = header.map(|(_, pod)| BuildHasherDefault::<DefaultHasher>::new().hash_one(pod));
+        Some(Self { key, shared: record.shared_key.zip(record.shared_tokens), pod })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct CodeWords {
+    pub asked: Option<u32>,
+    pub heard: Vec<u32>,
+}
+
+impl CodeWords {
+    pub fn of(record: &Record) -> Option<Self> {
+        let has_any = record.code_word.is_some() || !record.code_words_heard.is_empty();
+        has_any.then(|| Self { asked: record.code_word, heard: record.code_words_heard.clone() })
+    }
+}
+
 /// Where a request's latency is counted from.
 #[derive(Clone, Copy)]
 pub(crate) enum Clock {
@@ -95,6 +124,11 @@ pub(crate) fn seconds(ns: i64) -> f64 {
     ns as f64 / 1e9
 }
 
+/// `None` where there is nothing to divide by.
+pub(crate) fn quotient(numerator: f64, denominator: f64) -> Option<f64> {
+    (denominator > 0.0).then(|| numerator / denominator)
+}
+
 pub(crate) fn rows_where(mask: &Array1<bool>) -> Vec<usize> {
     mask.iter().enumerate().filter_map(|(row, &keep)| keep.then_some(row)).collect()
 }
@@ -108,7 +142,7 @@ pub(crate) fn reduce_where(mask: &Array1<bool>, times: &Array1<i64>, pick: impl 
 
 impl Columns {
     pub fn from_records(records: impl IntoIterator<Item = Record>) -> Result<Self> {
-        Builder::of_records(records.into_iter().collect(), &[])?.finish().map(|(columns, _)| columns)
+        Builder::of_records(records.into_iter().collect(), &[], 1.0)?.finish().map(|(columns, _)| columns)
     }
 
     /// A copy of one class's measured rows, without what only the result file shows.
@@ -135,6 +169,13 @@ impl Columns {
             prompts: BTreeMap::new(),
             code_words: BTreeMap::new(),
         }
+    }
+
+    /// The first start and the last end of the measured requests.
+    pub(crate) fn measured_span(&self) -> (i64, i64) {
+        let rows = self.rows(Some(RequestPhase::Measured));
+        let first_start = rows.iter().map(|&row| self.sent_ns[row]).min().unwrap_or(0);
+        (first_start, rows.iter().map(|&row| self.end_ns[row]).fold(first_start, i64::max))
     }
 
     /// Each row's gaps between token events, in microseconds.

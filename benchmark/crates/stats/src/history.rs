@@ -10,7 +10,7 @@ use brixbench_model::{LEAST_HISTORY, Noise};
 pub use self::changes::{Change, Findings, Line, Point, Search};
 pub(crate) use self::levels::Levels;
 pub(crate) use self::nights::cases_of;
-pub use self::nights::{Night, Nights, invalidity, read, read_folder, unlikeness};
+pub use self::nights::{Night, Nights, invalidity, read, read_folder};
 pub use self::request::{Request, judge_tonight};
 use crate::verdict::{Arm, Gate};
 
@@ -18,8 +18,7 @@ use crate::verdict::{Arm, Gate};
 /// A step in the history is no noise, and neither is an odd night.
 pub fn noise(nights: &[Night], arm: &Arm, gates: &[Gate], window: usize) -> Vec<Noise> {
     let Some(own) = arm.runs.first() else { return Vec::new() };
-    let announced = crate::verdict::defaults::implied_differences(&[own]);
-    let like = nights.iter().filter_map(|night| night.runs_like(&arm.name, &arm.runs, &announced).ok());
+    let like = nights.iter().filter_map(|night| night.runs_like(&arm.name, &arm.runs, &[]).ok());
     // The mean of a night's repeats varies less than one run does.
     let firsts: Vec<_> = like.filter(|runs| !arm.runs.contains(&runs[0])).map(|runs| &runs[..1]).collect();
     let of_gate = |gate: &Gate| {

@@ -1,6 +1,6 @@
 //! Result files that lie outside a run: those of `brixbench load` and of other benchmark clients.
 //!
-//! Each tool's reader gives figures under the names of `bench_results.json`, and the load that they were measured under.
+//! Each tool's reader gives metrics under the names of `bench_results.json`, and the load that they were measured under.
 
 mod aiperf;
 mod cases;
@@ -18,20 +18,19 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use brixbench_model::{CaseResult, Metrics, RunKey, Status};
 use brixbench_store::files;
-use serde::Deserialize;
 use serde_json::value::RawValue;
 
 pub use self::cases::summary;
 use self::load::Load;
 pub use self::sources::holds_results;
-use crate::verdict::fault_of;
+use crate::validity::fault_of;
 use crate::vllm;
 
 /// One run of one load.
-pub(crate) struct Imported {
+pub struct Imported {
     /// Its `testcase` is its place: the file, and where in it if that holds several.
     pub result: CaseResult,
-    pub load: Load,
+    pub(crate) load: Load,
     /// What the file cannot tell, or tells otherwise than our names suggest.
     pub caveats: Vec<String>,
     /// Why the default metrics cannot be judged, although the file seems to hold them.
@@ -153,10 +152,10 @@ impl Reading {
             testcase: RunKey::nth(place, 1),
             benchmark_kind: Some(client.name().into()),
             status: Status::Passed,
-            simulated: metrics.is_simulated(),
-            simulation: metrics.simulation(),
+            simulated: metrics.simulated == Some(true),
+            simulation: metrics.simulation,
             slo_ms,
-            warnings: metrics.get("warnings").and_then(|all| Vec::deserialize(all).ok()).unwrap_or_default(),
+            warnings: metrics.findings().warnings.iter().map(ToString::to_string).collect(),
             metrics,
             ..CaseResult::default()
         };
@@ -174,6 +173,6 @@ impl Reading {
 impl Imported {
     /// `vllm bench sweep` writes each run twice: to a file of its own, and to its combination's `summary.json`.
     pub fn is_copy_of(&self, other: &CaseResult) -> bool {
-        self.result.metrics.contains_key(vllm_bench::RUN_NUMBER) && self.result.metrics == other.metrics
+        self.result.metrics.settings.contains_key(vllm_bench::RUN_NUMBER) && self.result.metrics == other.metrics
     }
 }

@@ -3,17 +3,20 @@
 //! Internal to brixbench: this API may change in any release.
 
 mod analysis;
+pub mod assess;
 pub mod backends;
-pub mod bisect;
 mod cache_misses;
 mod classes;
 mod columns;
 mod counting;
 mod distribution;
+pub mod experiment;
 mod groups;
 pub mod history;
 pub mod imported;
+pub mod inputs;
 mod json;
+mod model_time;
 mod output;
 mod probes;
 mod ragged;
@@ -32,5 +35,6 @@ pub use columns::Columns;
 #[cfg(feature = "parquet")]
 pub use records::parquet::export_parquet;
 pub use records::{RecordsFormat, export_records};
+pub use spread::average;
 pub use timeslices::check_slice_duration;
-pub use vllm::{Import, import_vllm};
+pub use vllm::import_vllm;

@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 
-use brixbench_model::{Findings, Invalid, Metric, Metrics, Record, RequestPhase, Warning};
+use brixbench_model::{Findings, Invalid, Metric, Metrics, RequestPhase, Warning};
 use statrs::distribution::{DiscreteCDF, Hypergeometric};
 
-use crate::columns::Columns;
-use crate::results::quotient;
+use crate::columns::{CodeWords, Columns, quotient};
 
 /// The chance that a sound server is called broken.
 const RISK: f64 = 0.005;
@@ -15,21 +14,8 @@ const LEAST_IDLE_ACCURACY: f64 = 0.5;
 /// With fewer, even half of the answers may be wrong unnoticed.
 const LEAST_PROBES: f64 = 5.0;
 
-#[derive(Clone, Debug)]
-pub(crate) struct CodeWords {
-    asked: Option<u32>,
-    heard: Vec<u32>,
-}
-
-impl CodeWords {
-    pub fn of(record: &Record) -> Option<Self> {
-        let has_any = record.code_word.is_some() || !record.code_words_heard.is_empty();
-        has_any.then(|| Self { asked: record.code_word, heard: record.code_words_heard.clone() })
-    }
-}
-
-/// Of one class, or of all. A failed request is the error budget's matter, and no wrong answer.
-pub(crate) fn add_figures(columns: &Columns, class: Option<u8>, metrics: &mut Metrics) {
+/// The metrics are those of one class, or of all. A failed request is the error budget's matter, and no wrong answer.
+pub(crate) fn add_metrics(columns: &Columns, class: Option<u8>, metrics: &mut Metrics) {
     // A conversation may well repeat its own word in a later turn.
     let owner = |row: usize| (columns.phase[row], columns.details[row].session());
     let owners: HashMap<_, _> =

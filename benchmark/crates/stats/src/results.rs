@@ -1,4 +1,4 @@
-//! The figures of `bench_results.json`: those of `vllm bench serve` under its names, then ours.
+//! The metrics of `bench_results.json`: those of `vllm bench serve` under its names, then ours.
 
 mod file;
 mod signs;
@@ -7,23 +7,55 @@ mod totals;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use brixbench_model::{Dataset, ErrorCount, Latency, Metric, Metrics, Rate, RecordsHeader, Statistic};
-use jiff::SignedDuration;
+use anyhow::Result;
+use brixbench_model::{
+    Arrivals, Dataset, ErrorCount, Latency, Load, LoadOptions, Metric, Metrics, Rate, RecordsHeader, RequestPhase,
+    Statistic,
+};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 pub(crate) use self::file::ResultFile;
 use self::totals::Totals;
-use crate::columns::{Clock, Columns, Details, ms, seconds};
-use crate::sessions;
-use crate::timeslices::{self, Distribution, Latencies, Slicing, Timeslices};
+use crate::columns::{Clock, Columns, Details, ms, quotient, seconds};
+use crate::timeslices::{self, Distribution, Latencies, Method, Slicing, Timeslices};
 use crate::vllm::DATE_FORMAT;
+use crate::{model_time, sessions, timing};
 
 const SECOND_NS: i64 = 1_000_000_000;
 const LISTED_ERRORS: usize = 10;
 const ERROR_CHARS: usize = 300;
 
-pub(crate) fn metrics(header: &RecordsHeader, columns: &Columns, slicing: &Slicing, slices: &Timeslices) -> Metrics {
+/// The metrics and the timeslices of a whole load, or of one class.
+pub(crate) fn of(header: &RecordsHeader, columns: &mut Columns) -> Result<(Metrics, Timeslices)> {
+    let successes = columns.successes(&columns.rows(Some(RequestPhase::Measured)));
+    // A simulator's tokens come together whenever the machine is busy.
+    let buffered = timing::buffered(columns, &successes).filter(|_| header.simulation.is_none());
+    columns.is_buffered = buffered.is_some_and(|count| 2 * count > successes.len());
+
+    let slicing = slicing(header, &header.options);
+    let timeslices = Timeslices::new(columns, &slicing, Method::Indexed)?;
+    let mut metrics = metrics(header, columns, &slicing, &timeslices);
+    if let Some(count) = buffered {
+        metrics.set(Metric::RequestsBuffered, count);
+    }
+    Ok((metrics, timeslices))
+}
+
+fn slicing(header: &RecordsHeader, options: &LoadOptions) -> Slicing {
+    let has_times = header.imported.as_ref().is_none_or(|imported| imported.has_queue_times);
+    Slicing {
+        phase: Some(RequestPhase::Measured),
+        slice_duration_s: options.slice_duration,
+        percentiles: options.metric_percentiles.clone(),
+        limits: options.goodput.clone(),
+        paced: has_times && Load::of(options).classes.iter().all(|class| class.arrivals != Arrivals::Unpaced),
+        simulated: header.simulation.is_some(),
+        classes: options.classes.iter().map(|class| slicing(header, &class.options)).collect(),
+    }
+}
+
+fn metrics(header: &RecordsHeader, columns: &Columns, slicing: &Slicing, slices: &Timeslices) -> Metrics {
     let rows = columns.rows(slicing.phase);
     let successes = columns.successes(&rows);
     let began = rows.iter().map(|&row| columns.sent_ns[row]).fold(0, i64::min);
@@ -46,8 +78,8 @@ pub(crate) fn metrics(header: &RecordsHeader, columns: &Columns, slicing: &Slici
     }
     calculation.errors();
     calculation.signs();
-    calculation.describe("simulated", header.simulation.is_some());
-    calculation.describe("simulation", header.simulation);
+    calculation.metrics.simulated = Some(header.simulation.is_some());
+    calculation.metrics.simulation = header.simulation;
     calculation.metrics
 }
 
@@ -63,11 +95,6 @@ struct Calculation<'a> {
     duration: f64,
 }
 
-/// `None` where there is nothing to divide by.
-pub(crate) fn quotient(numerator: f64, denominator: f64) -> Option<f64> {
-    (denominator > 0.0).then(|| numerator / denominator)
-}
-
 fn rate_as_json(rate: Rate) -> Value {
     if rate.0.is_finite() { rate.0.into() } else { "inf".into() }
 }
@@ -79,12 +106,12 @@ impl Calculation<'_> {
 
     /// Adds what is no measurement, such as a setting.
     fn describe(&mut self, key: &str, value: impl Serialize) {
-        self.metrics.insert(key.into(), json!(value));
+        self.metrics.settings.insert(key.into(), json!(value));
     }
 
     fn settings(&mut self, ended_ns: i64) {
         let options = &self.header.options;
-        let ended = self.header.origin.checked_add(SignedDuration::from_nanos(ended_ns)).ok();
+        let ended = model_time::wall_clock(self.header, ended_ns).ok();
         self.describe("date", ended.map(|ended| ended.strftime(DATE_FORMAT).to_string()));
         self.describe("endpoint_type", options.backend);
         self.describe("backend", options.backend);
@@ -95,9 +122,12 @@ impl Calculation<'_> {
         for (key, value) in options.metadata.iter().filter_map(|pair| pair.split_once('=')) {
             self.describe(key.trim(), value.trim());
         }
-        let loads = options.loads();
-        let caps = loads.iter().map(|(_, load)| load.max_concurrency.map(u64::from));
-        self.describe("request_rate", rate_as_json(Rate(loads.iter().map(|(_, load)| load.request_rate.0).sum())));
+        let Load { classes } = Load::of(options);
+        let caps = classes.iter().map(|class| class.options.max_concurrency.map(u64::from));
+        self.describe(
+            "request_rate",
+            rate_as_json(Rate(classes.iter().map(|class| class.options.request_rate.0).sum())),
+        );
         self.describe("burstiness", rate_as_json(options.burstiness));
         self.describe("max_concurrency", caps.sum::<Option<u64>>());
         if !options.classes.is_empty() {
@@ -199,7 +229,7 @@ impl Calculation<'_> {
         self.set_latency(latency, &self.distribution(&self.successes, value_ms));
     }
 
-    /// What the wait for a free slot hides from vLLM's calculation.
+    /// What the wait for a free slot hides from vLLM's metrics.
     fn schedule(&mut self) {
         let Self { columns, header, .. } = *self;
         let asked = |latency: Latency| header.options.percentile_metrics.iter().any(|asked| asked == latency.name());
@@ -277,7 +307,7 @@ impl Calculation<'_> {
         self.set(Metric::Sessions, sessions.len());
         self.set(Metric::SessionsCompleted, latencies.len());
         self.set_latency(Latency::Session, &Distribution::of(latencies.into_iter(), &self.percents()));
-        self.metrics.set_by_turn(&sessions::by_turn(self.columns));
+        self.metrics.by_turn = Some(sessions::by_turn(self.columns));
     }
 
     /// Reports the time to some first event other than the first token.
@@ -308,8 +338,10 @@ impl Calculation<'_> {
 
         self.set(Metric::ErrorRate, quotient(self.slices.overall.error_count as f64, self.rows.len() as f64));
         // A result file of ours has the classes, which its arrays lack.
-        if self.metrics.errors_by_class().is_none() {
-            self.metrics.set_errors(by_class, &listed.collect::<Vec<_>>());
+        if self.metrics.errors_by_class.is_none() {
+            self.metrics.errors_by_class =
+                Some(by_class.into_iter().map(|(class, n)| (class.to_string(), n)).collect());
+            self.metrics.error_messages = Some(listed.collect());
         }
     }
 }

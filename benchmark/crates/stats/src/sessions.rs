@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use brixbench_model::{GroupFigures, LoadClass, RequestPhase, TurnFigures};
+use brixbench_model::{GroupMetrics, LoadClass, RequestPhase, TurnMetrics};
 use serde::Serialize;
 
 use crate::columns::{Columns, SessionId, ms, seconds};
@@ -19,7 +19,7 @@ pub(crate) struct Session<'a> {
 }
 
 #[derive(Serialize)]
-pub(crate) struct SessionFigures<'a> {
+pub(crate) struct SessionMetrics<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     class: Option<&'a str>,
     id: u64,
@@ -31,7 +31,7 @@ pub(crate) struct SessionFigures<'a> {
     /// `None` unless every planned request succeeded.
     session_ms: Option<f64>,
     #[serde(flatten)]
-    figures: GroupFigures,
+    metrics: GroupMetrics,
 }
 
 pub(crate) fn of(columns: &Columns) -> Vec<Session<'_>> {
@@ -42,20 +42,20 @@ pub(crate) fn of(columns: &Columns) -> Vec<Session<'_>> {
     sessions.into_iter().map(|(id, rows)| Session { columns, id, rows }).collect()
 }
 
-pub(crate) fn by_turn(columns: &Columns) -> Vec<TurnFigures> {
+pub(crate) fn by_turn(columns: &Columns) -> Vec<TurnMetrics> {
     let mut turns = BTreeMap::<_, Vec<_>>::new();
     for row in rows_in_sessions(columns).filter(|&row| columns.succeeded[row]) {
         let details = &columns.details[row];
         let first_turn = if details.turn < SINGLE_TURNS { details.turn } else { 1 << details.turn.ilog2() };
         turns.entry((details.chain > 0, first_turn)).or_default().push(row);
     }
-    let figures = |((of_children, first_turn), rows): (_, Vec<usize>)| TurnFigures {
+    let metrics = |((of_children, first_turn), rows): (_, Vec<usize>)| TurnMetrics {
         of_children,
         first_turn,
         last_turn: rows.iter().map(|&row| columns.details[row].turn).fold(first_turn, u32::max),
-        figures: groups::figures(columns, &rows),
+        metrics: groups::metrics(columns, &rows),
     };
-    turns.into_iter().map(figures).collect()
+    turns.into_iter().map(metrics).collect()
 }
 
 fn rows_in_sessions(columns: &Columns) -> impl Iterator<Item = usize> {
@@ -69,10 +69,10 @@ impl<'a> Session<'a> {
         (self.columns.successes(&self.rows).len() == self.planned() as usize).then(|| ms(end_ns - self.start_ns()))
     }
 
-    pub fn figures(&self, classes: &'a [LoadClass]) -> SessionFigures<'a> {
+    pub fn metrics(&self, classes: &'a [LoadClass]) -> SessionMetrics<'a> {
         let Self { columns, id: (class, id), rows } = self;
         let successes = columns.successes(rows);
-        SessionFigures {
+        SessionMetrics {
             class: class.map(|position| classes[usize::from(position)].name.as_str()),
             id: *id,
             name: columns.session_names.get(&self.id).map(String::as_str),
@@ -81,7 +81,7 @@ impl<'a> Session<'a> {
             failed: rows.len() - successes.len(),
             start_s: seconds(self.start_ns()),
             session_ms: self.latency_ms(),
-            figures: groups::figures(columns, &successes),
+            metrics: groups::metrics(columns, &successes),
         }
     }
 

@@ -14,7 +14,16 @@ pub(crate) fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
 }
 
-/// Of at least one value.
+/// The value of several runs of one case: their geometric mean, or the arithmetic one where a value has no logarithm.
+pub fn average(values: &[f64]) -> f64 {
+    match values {
+        [first, rest @ ..] if rest.iter().all(|value| value == first) => *first,
+        _ if values.iter().any(|value| *value <= 0.0) => mean(values),
+        _ => mean(&values.iter().map(|value| value.ln()).collect::<Vec<_>>()).exp(),
+    }
+}
+
+/// There must be at least one value.
 pub(crate) fn median(values: &[f64]) -> f64 {
     let mut sorted = values.to_vec();
     sorted.sort_unstable_by(f64::total_cmp);

@@ -1,7 +1,12 @@
-//! Whether a case's figures can be trusted. The rules read only the figures, so they apply to any result file.
+//! Whether a case's metrics can be trusted. The rules read only the metrics, so they apply to any result file.
+
+use std::borrow::Cow;
 
 use brixbench_api::Api;
-use brixbench_model::{FailureClass, Findings, Invalid, Latency, Metric, Metrics, RecordsHeader, Warning};
+use brixbench_model::{
+    CaseResult, FailureClass, Findings, Invalid, Latency, Metric, Metrics, RecordsHeader, Simulation, Status, Warning,
+    joined,
+};
 use brixbench_store::records_file::Tail;
 
 /// The client's p99 lag matters once it is over this share of the median TTFT.
@@ -15,10 +20,29 @@ const TEMPLATE_TOKENS: f64 = 100.0;
 /// An error in TPOT under this is not worth naming.
 const NEGLIGIBLE: f64 = 0.01;
 
-/// Judges the figures of a file of records, and marks them if they are partial.
+/// The results of other tools have no error budget of their own.
+const DEFAULT_MAX_ERROR_RATE: f64 = 0.01;
+
+/// The findings of a run's assessment. Another tool's result has had none, and is checked now.
+pub(crate) fn findings_of(run: &CaseResult) -> Cow<'_, Findings> {
+    run.metrics.findings.as_ref().map_or_else(|| Cow::Owned(check(&run.metrics, DEFAULT_MAX_ERROR_RATE)), Cow::Borrowed)
+}
+
+/// Why a run is no sample for a verdict.
+pub(crate) fn fault_of(run: &CaseResult) -> Option<String> {
+    if run.status == Status::Failed {
+        return Some(run.error.clone().unwrap_or_else(|| "the case failed".into()));
+    }
+    let Findings { invalid, unmet, .. } = &*findings_of(run);
+    let reasons =
+        if invalid.is_empty() && !run.metrics.misses_slo() { joined(unmet, "; ") } else { joined(invalid, "; ") };
+    (!reasons.is_empty()).then_some(reasons)
+}
+
+/// Judges the metrics of a file of records, and marks them if they are partial.
 pub(crate) fn of_records(metrics: &mut Metrics, header: &RecordsHeader, tail: &Tail) -> Findings {
     let causes = why_partial(metrics, header, tail);
-    metrics.insert("partial".into(), (!causes.is_empty()).into());
+    metrics.partial = Some(!causes.is_empty());
 
     // Each class is judged alone, by its own budget.
     let has_classes = !header.options.classes.is_empty();
@@ -37,6 +61,12 @@ pub(crate) fn of_records(metrics: &mut Metrics, header: &RecordsHeader, tail: &T
         if header.options.goodput.is_empty() && metrics.number(Metric::RequestGoodput).is_some() {
             findings.warnings.push(Warning::UnknownGoodputLimits);
         }
+        // A result file of ours was assessed on more evidence than its arrays hold.
+        let assessed = imported.summary.findings();
+        if findings.invalid.is_empty() {
+            findings.invalid.clone_from(&assessed.invalid);
+        }
+        findings.unmet.clone_from(&assessed.unmet);
     }
     findings
 }
@@ -53,14 +83,14 @@ fn why_partial(metrics: &Metrics, header: &RecordsHeader, tail: &Tail) -> Vec<St
     if *tail != Tail::Complete {
         causes.push(format!("the records file {tail}"));
     }
-    if causes.is_empty() && metrics.get("partial").is_some_and(|partial| partial == true) {
+    if causes.is_empty() && metrics.partial == Some(true) {
         causes.push("its result file says so".into());
     }
     causes
 }
 
 fn failures(metrics: &Metrics, class: FailureClass) -> Option<u64> {
-    metrics.errors_by_class()?.get(&class.to_string())?.as_u64()
+    metrics.errors_by_class.as_ref()?.get(&class.to_string()).copied()
 }
 
 pub(crate) fn check(metrics: &Metrics, max_error_rate: f64) -> Findings {
@@ -68,8 +98,10 @@ pub(crate) fn check(metrics: &Metrics, max_error_rate: f64) -> Findings {
     findings.invalid.extend(too_many_errors(metrics, max_error_rate));
 
     let ttft_ms = metrics.number(Latency::Ttft.median()).unwrap_or(0.0);
-    match metrics.number(Latency::ClientLag.p99()).filter(|lag| *lag > LAG_WARNING_MS.max(LAG_SHARE * ttft_ms)) {
-        Some(lag_ms) if lag_ms > LAG_LIMIT_MS && !metrics.is_simulated() => {
+    // A busy machine delays a client by some real milliseconds, however fast a simulation runs.
+    let usual_lag_ms = LAG_WARNING_MS * Simulation::speedup_of(metrics.simulation);
+    match metrics.number(Latency::ClientLag.p99()).filter(|lag| *lag > usual_lag_ms.max(LAG_SHARE * ttft_ms)) {
+        Some(lag_ms) if lag_ms > LAG_LIMIT_MS && metrics.simulated != Some(true) => {
             findings.invalid.push(Invalid::ClientLag { lag_ms, limit_ms: LAG_LIMIT_MS });
         }
         Some(lag_ms) => findings.warnings.push(Warning::ClientLag { lag_ms, ttft_ms }),
@@ -84,7 +116,7 @@ pub(crate) fn check(metrics: &Metrics, max_error_rate: f64) -> Findings {
 fn too_many_errors(metrics: &Metrics, max_error_rate: f64) -> Option<Invalid> {
     let (completed, failed) = (metrics.number(Metric::Completed)?, metrics.number(Metric::Failed).unwrap_or(0.0));
     let attempts = completed + failed;
-    let commonest = metrics.error_counts().into_iter().next().map(|error| error.message);
+    let commonest = metrics.error_messages.iter().flatten().next().map(|error| error.message.clone());
     if attempts == 0.0 {
         Some(Invalid::NoRequests)
     } else if completed == 0.0 {
@@ -104,7 +136,7 @@ fn warnings(metrics: &Metrics) -> impl Iterator<Item = Warning> {
     let waited = falls_short(Metric::RequestGoodputFromSchedule, Metric::RequestGoodput);
     let completed = number(Metric::Completed).unwrap_or(0.0);
     let per_request = |total| number(total).unwrap_or(0.0) / completed;
-    let is_backend = |api: Api| metrics.get("backend").is_some_and(|backend| backend == api.backend());
+    let is_backend = |api: Api| metrics.settings.get("backend").is_some_and(|backend| backend == api.backend());
     let is_chat = Api::ALL.into_iter().any(|api| api.has_roles() && is_backend(api));
     let is_template = |share: f64| {
         is_chat && (0.0..=TEMPLATE_TOKENS).contains(&(per_request(Metric::TotalInputTokens) * share / (1.0 + share)))

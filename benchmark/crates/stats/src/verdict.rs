@@ -1,11 +1,11 @@
 //! Whether a candidate is worse than its baseline. The sample is the run, never the request.
 
 mod bounds;
+mod comparable;
 pub mod defaults;
 pub(crate) mod differences;
 mod explain;
 mod gate;
-pub(crate) mod inputs;
 mod notes;
 pub mod planned;
 mod second_look;
@@ -15,15 +15,13 @@ mod warnings;
 
 use std::ops::RangeInclusive;
 
-use brixbench_model::{Arms, CaseResult, Difference, MetricVerdict, Noise, Outcome, Status, Verdict, joined};
+use brixbench_model::{Arms, CaseResult, MetricVerdict, Noise, Outcome, Status, Verdict};
 
+pub use self::comparable::Likeness;
 pub use self::gate::Gate;
 use self::gate::Judged;
 pub(crate) use self::gate::{check_threshold, is_past_threshold};
-use crate::validity;
-
-/// The budget for results of other tools, which have none of their own.
-const DEFAULT_MAX_ERROR_RATE: f64 = 0.01;
+use crate::validity::fault_of;
 
 #[derive(Clone, Debug)]
 pub struct Comparison {
@@ -53,8 +51,9 @@ impl Comparison {
     pub fn judge(&self) -> Verdict {
         let (baseline, candidate) = (&self.baseline.runs, &self.candidate.runs);
         let pairs = baseline.len().min(candidate.len());
-        let differences = differences::between(baseline, candidate, &self.announced);
-        let faults = self.faults(&differences);
+        let likeness = Likeness::of(Arms { baseline, candidate }, &self.announced);
+        let (faults, are_alike) = (self.faults(&likeness), likeness.is_comparable());
+        let differences = likeness.differences;
 
         let (mut judged, mut notes) = (Vec::new(), Vec::new());
         if faults.is_empty() {
@@ -69,9 +68,8 @@ impl Comparison {
         let arms = Arms { baseline: &baseline_kept[..], candidate: &candidate_kept[..] };
         let explanation = is_judged.then(|| explain::explain(arms, &metrics, &differences));
         // Arms that cannot be compared at all would not become comparable by more runs.
-        let is_comparable = baseline.len() == candidate.len()
-            && self.runs().all(|run| run.status == Status::Passed)
-            && !differences.iter().any(|difference| difference.invalidates);
+        let is_comparable =
+            baseline.len() == candidate.len() && self.runs().all(|run| run.status == Status::Passed) && are_alike;
         let lacks_pairs = is_comparable && pairs < *self.looks.start();
         let may_yet_decide = outcome == Outcome::Inconclusive && pairs < *self.looks.end();
         Verdict {
@@ -81,7 +79,6 @@ impl Comparison {
             outcome,
             reason,
             simulated: self.runs().any(|run| run.simulated),
-            speedup: self.runs().find_map(|run| Some(run.simulation?.speedup)).filter(|speedup| *speedup != 1.0),
             pairs,
             history: None,
             needs_another_pair: lacks_pairs || may_yet_decide,
@@ -89,7 +86,7 @@ impl Comparison {
             explanation,
             differences,
             notes,
-            warnings: warnings::of_arms([&self.baseline, &self.candidate]),
+            warnings: [&self.baseline, &self.candidate].map(warnings::of_arm).concat(),
         }
     }
 
@@ -97,8 +94,8 @@ impl Comparison {
         self.baseline.runs.iter().chain(&self.candidate.runs)
     }
 
-    /// Why no figure of these arms may be compared.
-    fn faults(&self, differences: &[Difference]) -> Vec<String> {
+    /// Why no metric of these arms may be compared.
+    fn faults(&self, likeness: &Likeness) -> Vec<String> {
         let mut faults = Vec::new();
         let wanted = self.baseline.runs.len().max(self.candidate.runs.len()).max(*self.looks.start());
         for (side, arm) in [("baseline", &self.baseline), ("candidate", &self.candidate)] {
@@ -114,18 +111,7 @@ impl Comparison {
             faults.extend(changed.map(|(_, change)| format!("the {side} changed between its runs: {change}")));
         }
 
-        let speedup = |run: &CaseResult| run.simulation.map(|simulation| simulation.speedup);
-        if self.runs().any(|run| run.simulated) && self.runs().any(|run| !run.simulated) {
-            faults.push("simulated results are never compared with real ones".into());
-        } else if self.baseline.runs.iter().zip(&self.candidate.runs).any(|(a, b)| speedup(a) != speedup(b)) {
-            faults.push("the arms were simulated at different speeds".into());
-        }
-        let barring = differences.iter().filter(|difference| difference.invalidates);
-        let barring: Vec<_> =
-            barring.map(|d| format!("{} ({} against {})", d.aspect, d.baseline, d.candidate)).collect();
-        if !barring.is_empty() {
-            faults.push(format!("not comparable: the arms differ unannounced in {}", barring.join(", ")));
-        }
+        faults.extend(likeness.obstacles());
         faults
     }
 }
@@ -138,18 +124,6 @@ fn without_odd(runs: &[CaseResult], judged: &[Judged]) -> Vec<CaseResult> {
         runs.remove(odd.pair.position);
     }
     runs
-}
-
-pub(crate) fn fault_of(run: &CaseResult) -> Option<String> {
-    if run.status == Status::Failed {
-        return Some(run.error.clone().unwrap_or_else(|| "the case failed".into()));
-    }
-    // Results of ours were judged under their own error budget.
-    let reasons = match run.metrics.invalid_reasons() {
-        Some(reasons) => reasons.join("; "),
-        None => joined(&validity::check(&run.metrics, DEFAULT_MAX_ERROR_RATE).invalid, "; "),
-    };
-    (!reasons.is_empty()).then_some(reasons)
 }
 
 fn conclusion(metrics: &[MetricVerdict]) -> (Outcome, String) {

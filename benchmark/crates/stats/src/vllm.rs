@@ -5,11 +5,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use brixbench_model::{
-    Failure, FailureClass, Imported, Invalid, Latency, LoadOptions, Metric, Metrics, Rate, Record, RecordsHeader,
+    Failure, FailureClass, Imported, JsonObject, Latency, LoadOptions, Metric, Metrics, Rate, Record, RecordsHeader,
     Statistic,
 };
 use brixbench_store::records_file::Writer;
-use brixbench_store::{files, redact};
+use brixbench_store::{files, migrate, redact};
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
@@ -18,38 +18,22 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use crate::validity;
-
 pub(crate) const DATE_FORMAT: &str = "%Y%m%d-%H%M%S";
 pub(crate) const MAX_BYTES: u64 = 2048 * files::MIB;
 const COUNTS: [&str; 3] = ["completed", "failed", "num_prompts"];
 
-/// What could be made of a result file.
-#[derive(Debug)]
-pub enum Import {
-    /// The records were written, and can be analysed like any others.
-    Records,
-    SummaryOnly {
-        metrics: Metrics,
-        invalid: Vec<Invalid>,
-        /// Why there are no records.
-        reason: String,
-    },
-}
-
 /// Turns the result of a run with these options into a records file. `lengths` are those that its replies had to have.
+///
+/// A file without per-request arrays gives no records, and its metrics are assessed as they are.
 pub fn import_vllm(
     result_file: &Path,
     options: &LoadOptions,
     lengths: Option<RangeInclusive<u32>>,
     records_out: &Path,
-) -> Result<Import> {
+) -> Result<()> {
     let result = read_one(result_file)?;
-    if let Some(reason) = result.why_no_records() {
-        let mut metrics = result.summary;
-        let findings = validity::check(&metrics, options.max_error_rate);
-        metrics.set_findings(&findings);
-        return Ok(Import::SummaryOnly { metrics, invalid: findings.invalid, reason });
+    if result.why_no_records().is_some() {
+        return Ok(());
     }
     let (header, mut records) = result.into_records(redact::options(options), result_file)?;
     if let Some(lengths) = lengths {
@@ -57,8 +41,7 @@ pub fn import_vllm(
     }
     let mut writer = Writer::create(records_out, &header)?;
     writer.append(&records)?;
-    writer.finish()?;
-    Ok(Import::Records)
+    writer.finish().map(drop)
 }
 
 /// vLLM's client takes a stream that just ends for a success, so only its length shows it. Where most replies are
@@ -112,8 +95,22 @@ fn read(path: &Path) -> Result<Vec<ResultFile>> {
     Ok(results)
 }
 
-/// The figures and settings of one result, without its per-request arrays.
-pub(crate) fn summary(json: &str) -> Result<Metrics> {
+/// The metrics of a result file that gives no records, and why it gives none.
+pub(crate) fn read_summary(path: &Path) -> Result<(Metrics, String)> {
+    let result = read_one(path)?;
+    let reason = result.why_no_records().with_context(|| format!("the records of {} are missing", path.display()))?;
+    Ok((metrics_of(result.summary).0, reason))
+}
+
+/// Also gives the factor by which the migration has stretched their times.
+pub(crate) fn metrics_of(summary: JsonObject) -> (Metrics, f64) {
+    let mut metrics = Metrics::from(summary);
+    let stretch = migrate::metrics(&mut metrics);
+    (metrics, stretch)
+}
+
+/// The keys of one result in their order, without its per-request arrays.
+pub(crate) fn summary(json: &str) -> Result<JsonObject> {
     let mut result: ResultFile = serde_json::from_str(json)?;
     result.normalise()?;
     Ok(result.summary)
@@ -159,33 +156,34 @@ pub(crate) struct ResultFile {
     generated_texts: Option<Vec<Option<String>>>,
     errors: Option<Vec<Option<String>>>,
     #[serde(flatten)]
-    pub summary: Metrics,
+    summary: JsonObject,
 }
 
 impl ResultFile {
     /// Brings the summary of any vLLM release to one form.
     fn normalise(&mut self) -> Result<()> {
+        let summary = &mut self.summary;
         for key in COUNTS {
-            let Some(value) = self.summary.get_mut(key).filter(|value| !value.is_null()) else { continue };
+            let Some(value) = summary.get_mut(key).filter(|value| !value.is_null()) else { continue };
             // A sweep writes a flag's value as its user spelt it.
             let number = value.as_f64().or_else(|| value.as_str()?.parse().ok());
             let count = number.and_then(whole_number);
             *value = count.with_context(|| format!("`{key}` is {value}, which is not a count"))?.into();
         }
-        let completed =
-            self.summary.get("completed").and_then(Value::as_u64).context("it has no count of `completed`")?;
-        self.summary.retain(|key, _| !matches!(key.as_str(), "server_queue_times" | "server_ttfts" | "by_session"));
-        if self.summary.number(Metric::Failed).is_none() {
-            let attempts = self.errors.as_ref().map(|errors| errors.len() as u64);
-            let attempts = attempts.or_else(|| self.summary.get("num_prompts")?.as_u64()).unwrap_or(completed);
-            self.summary.set(Metric::Failed, attempts.saturating_sub(completed));
+        let count = |key: &str| summary.get(key)?.as_u64();
+        let completed = count("completed").context("it has no count of `completed`")?;
+        if count("failed").is_none() {
+            let attempts = self.errors.as_ref().map(|errors| errors.len() as u64).or(count("num_prompts"));
+            summary.insert("failed".into(), attempts.unwrap_or(completed).saturating_sub(completed).into());
         }
+        summary.retain(|key, _| !matches!(key.as_str(), "server_queue_times" | "server_ttfts" | "by_session"));
+
         // vLLM reports a latency without samples as 0.
-        let unsampled = |latency: &Latency| self.summary.number(latency.mean()) == Some(0.0);
+        let is_unsampled = |latency: &Latency| summary.get(&latency.mean().to_string()).is_some_and(|ms| ms == 0.0);
         let unsampled: Vec<_> =
-            [Latency::Ttft, Latency::Tpot, Latency::Itl, Latency::E2el].into_iter().filter(unsampled).collect();
-        for (key, value) in self.summary.iter_mut() {
-            if Metric::latency_named(key).is_some_and(|(_, latency)| unsampled.contains(&latency)) {
+            [Latency::Ttft, Latency::Tpot, Latency::Itl, Latency::E2el].into_iter().filter(is_unsampled).collect();
+        for (key, value) in summary {
+            if matches!(Metric::named(key), Some(Metric::Latency(_, latency)) if unsampled.contains(&latency)) {
                 *value = Value::Null;
             }
         }
@@ -206,21 +204,19 @@ impl ResultFile {
     }
 
     fn options(&self) -> LoadOptions {
+        let (summary, _) = metrics_of(self.summary.clone());
         let mut options = LoadOptions { save_detailed: true, ..LoadOptions::default() };
         options.request_rate =
-            self.summary.named("request_rate").filter(|rate| *rate > 0.0).map_or(options.request_rate, Rate);
+            summary.named("request_rate").filter(|rate| *rate > 0.0).map_or(options.request_rate, Rate);
         options.ramp_up_strategy =
-            self.summary.get("ramp_up_strategy").and_then(|name| Deserialize::deserialize(name).ok());
-        let mut percents = Vec::new();
-        for (statistic, latency) in self.summary.keys().filter_map(|key| Metric::latency_named(key)) {
-            match statistic {
-                Statistic::Percentile(percent) if latency != Latency::ClientLag && !percents.contains(&percent) => {
-                    percents.push(percent);
-                }
-                _ => {}
-            }
-        }
-        percents.sort_by(f64::total_cmp);
+            summary.settings.get("ramp_up_strategy").and_then(|name| Deserialize::deserialize(name).ok());
+        let percent = |(metric, _)| match metric {
+            Metric::Latency(Statistic::Percentile(percent), latency) if latency != Latency::ClientLag => Some(percent),
+            _ => None,
+        };
+        // The metrics are in the order of their statistics.
+        let mut percents: Vec<_> = summary.all().filter_map(percent).collect();
+        percents.dedup();
         if !percents.is_empty() {
             options.metric_percentiles = percents;
         }
@@ -228,19 +224,14 @@ impl ResultFile {
     }
 
     fn into_records(self, options: LoadOptions, path: &Path) -> Result<(RecordsHeader, Vec<Record>)> {
+        let (summary, stretch) = metrics_of(self.summary.clone());
         let attempt = || -> Result<_> {
-            let duration = self
-                .summary
-                .number(Metric::Duration)
-                .filter(|seconds| *seconds > 0.0)
-                .context("it has no `duration` over 0")?;
-            let simulation = self.summary.get("simulation").map(Deserialize::deserialize).transpose()?.flatten();
-            Ok((duration, simulation, self.records()?))
+            let duration = summary.number(Metric::Duration).filter(|seconds| *seconds > 0.0);
+            Ok((duration.context("it has no `duration` over 0")?, self.records(stretch)?))
         };
-        let (duration, simulation, records) =
-            attempt().with_context(|| format!("cannot analyse {}", path.display()))?;
+        let (duration, records) = attempt().with_context(|| format!("cannot analyse {}", path.display()))?;
         // The date is that of the run's end, by the client's local time, which in a pod is UTC.
-        let date = self.summary.get("date").and_then(Value::as_str);
+        let date = summary.settings.get("date").and_then(Value::as_str);
         let origin = date.and_then(|date| {
             let ended = Offset::UTC.to_timestamp(DateTime::strptime(DATE_FORMAT, date).ok()?).ok()?;
             ended.checked_sub(SignedDuration::try_from_secs_f64(duration).ok()?).ok()
@@ -249,15 +240,17 @@ impl ResultFile {
             origin: origin.unwrap_or(Timestamp::UNIX_EPOCH),
             options,
             planned: None,
-            simulation,
+            simulation: summary.simulation,
             clock_skew_bound_ns: None,
             tokenizer: None,
-            imported: Some(Imported { has_queue_times: self.queue_times.is_some(), summary: self.summary }),
+            imported: Some(Imported { has_queue_times: self.queue_times.is_some(), summary }),
         };
         Ok((header, records))
     }
 
-    fn records(&self) -> Result<Vec<Record>> {
+    /// Each time in the arrays is multiplied by `stretch`.
+    fn records(&self, stretch: f64) -> Result<Vec<Record>> {
+        let nanoseconds = |key: &str, seconds: f64| nanoseconds(key, seconds * stretch);
         let count = self.ttfts.as_ref().map_or(0, Vec::len);
         let (ttfts, itls) = (required("ttfts", &self.ttfts, count)?, required("itls", &self.itls, count)?);
         let starts = required("start_times", &self.start_times, count)?;

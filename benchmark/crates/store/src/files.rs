@@ -33,6 +33,7 @@ pub const BENCH_RESULTS: &str = "bench_results.json";
 /// What `vllm bench serve` itself wrote.
 pub const VLLM_RESULTS: &str = "vllm-bench-results.json";
 pub const RECORDS: &str = "records.arrow";
+pub const EVIDENCE: &str = "evidence.json";
 pub const TIMESLICES_JSON: &str = "timeslices.json";
 pub const TIMESLICES_CSV: &str = "timeslices.csv";
 pub const ENGINE_METRICS: &str = "engine-metrics.json";
@@ -56,6 +57,7 @@ pub fn is_reserved(folder: &str) -> bool {
 pub fn is_case_file(name: &str) -> bool {
     [
         RECORDS,
+        EVIDENCE,
         VLLM_RESULTS,
         TIMESLICES_JSON,
         TIMESLICES_CSV,

@@ -4,11 +4,12 @@
 
 pub mod files;
 pub mod logs;
+pub mod migrate;
 pub mod records_file;
 pub mod redact;
 pub mod rows;
 mod run_folder;
 mod table;
 
-pub use run_folder::RunFolder;
+pub use run_folder::{RunFolder, read_evidence, write_evidence};
 pub use table::{Row, Table};

@@ -1,29 +1,20 @@
 //! What a search says at its end.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use brixbench_model::{Verdict, display};
-use brixbench_stats::bisect::{Search, Suspects};
-use brixbench_stats::verdict::defaults::implied_differences;
+use brixbench_stats::experiment::bisection::{Ending, Search, Suspects};
 use brixbench_stats::verdict::{Arm, Comparison};
 
 use super::candidates::Candidates;
 use super::state::State;
 use crate::console::Console;
-use crate::suite::Reason;
-
-#[derive(Clone, Copy)]
-pub enum End {
-    Found,
-    EndsAgree,
-    OutOfBudget,
-    Stopped(Reason),
-}
+use crate::driver::End;
 
 /// Also writes the verdict on what was found. Gives whether that is one culprit.
-pub fn draw(state: &State, candidates: &Candidates, end: End, console: &Console) -> Result<bool> {
-    let (search, runs) = (state.search()?, display::count(state.runs(), "run"));
+pub fn draw(state: &State, candidates: &Candidates, end: End<Ending>, console: &Console) -> Result<bool> {
+    let (search, runs) = (state.search()?, display::count(state.measurements().len(), "run"));
     let suspects = search.suspects();
-    let verdict = suspects.as_ref().filter(|_| matches!(end, End::Found));
+    let verdict = suspects.as_ref().filter(|_| matches!(end, End::Answered(Ending::Found)));
     if let Some(verdict) = verdict.and_then(|suspects| against_predecessor(suspects, &search, state, candidates)) {
         let verdicts = [verdict];
         brixbench_report::verdicts::write(&verdicts, state.folder())?;
@@ -42,14 +33,17 @@ pub fn draw(state: &State, candidates: &Candidates, end: End, console: &Console)
         .as_ref()
         .map_or("The ends are not yet known to differ".into(), |it| format!("The likeliest so far is {it}"));
     console.say(&match end {
-        End::Found => format!("\nThe first bad one is {}, after {runs}.", likeliest.unwrap_or_default()),
-        End::EndsAgree => format!(
+        End::Answered(Ending::Found) => {
+            format!("\nThe first bad one is {}, after {runs}.", likeliest.unwrap_or_default())
+        }
+        End::Answered(Ending::EndsAgree) => format!(
             "\nNothing to find: after {runs}, {} is not clearly worse than {}. The cause may lie outside the {}, or be \
              too small for the noise of this case.",
             candidates.all[candidates.all.len() - 1],
             candidates.all[0],
             candidates.subject()
         ),
+        End::Answered(Ending::EndFailed(end)) => bail!("{}", state.failure_of_end(end, candidates)),
         End::OutOfBudget => {
             format!("\nThe budget is spent after {runs}. {so_far}. A larger --budget continues the search.")
         }
@@ -76,13 +70,12 @@ fn against_predecessor(
         [good, bad].map(|position| Arm { name: candidates.all[position].short(), runs: state.results_of(position) });
     let pairs = baseline.runs.len().min(candidate.runs.len());
     [&mut baseline, &mut candidate].into_iter().for_each(|arm| arm.runs.truncate(pairs));
-    let announced = [state.question().differ.clone(), implied_differences(&Vec::from_iter(&baseline.runs))].concat();
     let comparison = Comparison {
         name: format!("bisect-{}", state.question().case),
         baseline,
         candidate,
         gates: vec![search.gate()?.clone()],
-        announced,
+        announced: state.question().differ.clone(),
         family: 1,
         looks: pairs..=pairs,
         noise: search.noise_beside(good, bad).into_iter().collect(),

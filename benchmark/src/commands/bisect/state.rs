@@ -3,12 +3,12 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use brixbench_model::{CaseResult, display};
-use brixbench_stats::bisect::{Advice, Search};
+use brixbench_stats::experiment::Next;
+use brixbench_stats::experiment::bisection::{self, Bisection, Ending, Measurement, Search};
 use brixbench_stats::history::{self, Night};
-use brixbench_stats::verdict::Gate;
-use brixbench_stats::verdict::defaults::{default_gates, drop_absent, implied_differences};
+use brixbench_stats::verdict::Likeness;
 use brixbench_store::{RunFolder, files};
 use serde::{Deserialize, Serialize};
 
@@ -31,10 +31,10 @@ struct Stored {
     metric: Option<String>,
     simulated: bool,
     question: Question,
-    measurements: Vec<Measurement>,
+    measurements: Vec<Entry>,
 }
 
-/// A search continues only with the same.
+/// A search continues only with the same question.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Question {
@@ -48,8 +48,8 @@ pub struct Question {
     pub candidates: Vec<String>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Measurement {
+#[derive(Clone, Serialize, Deserialize)]
+struct Entry {
     candidate: String,
     /// Its folder, within that of the search. There is none where the scenario could not be read.
     run: Option<PathBuf>,
@@ -60,9 +60,11 @@ struct Measurement {
 pub struct State {
     folder: PathBuf,
     stored: Stored,
-    /// The runs that count, each with its candidate's position.
-    counted: Vec<(usize, Night)>,
-    /// By the user.
+    /// There is one for each stored entry.
+    measurements: Vec<Measurement>,
+    /// The first run that counts. All later ones must be like it.
+    first: Option<Night>,
+    /// The user asked for these candidates not to be measured.
     skipped: Vec<usize>,
     _lock: Option<File>,
 }
@@ -83,10 +85,11 @@ impl State {
         let is_end = |name: &String| ends.iter().any(|end| question.candidates[*end] == *name);
         stored.measurements.retain(|it| it.error.is_none() || (stored.question == question && !is_end(&it.candidate)));
         stored.question = question;
-        let mut state = Self { folder: folder.into(), stored, counted: Vec::new(), skipped, _lock: lock };
-        for measurement in state.stored.measurements.iter().filter(|it| it.error.is_none()) {
-            let run = RunFolder::open(&folder.join(measurement.run.clone().unwrap_or_default()))?;
-            state.counted.push((state.position(&measurement.candidate)?, Night::of_run(run)));
+        let mut state =
+            Self { folder: folder.into(), stored, measurements: Vec::new(), first: None, skipped, _lock: lock };
+        for Entry { candidate, run, error } in state.stored.measurements.clone() {
+            let run = run.filter(|_| error.is_none()).map(|run| RunFolder::open(&folder.join(run))).transpose()?;
+            state.count(state.position(&candidate)?, run.map(Night::of_run));
         }
         state.save()?;
         Ok(state)
@@ -100,8 +103,8 @@ impl State {
         &self.stored.question
     }
 
-    pub fn runs(&self) -> usize {
-        self.stored.measurements.len()
+    pub fn measurements(&self) -> &[Measurement] {
+        &self.measurements
     }
 
     pub fn is_simulated(&self) -> bool {
@@ -109,39 +112,52 @@ impl State {
     }
 
     pub fn results_of(&self, position: usize) -> Vec<CaseResult> {
-        let own = self.counted.iter().filter(|(candidate, _)| *candidate == position);
-        own.flat_map(|(_, night)| results(night).iter().cloned()).collect()
+        self.measurements.iter().filter(|it| it.candidate == position).filter_map(|it| it.result.clone()).collect()
     }
 
-    /// Made anew from all the measurements, so that a continued search goes exactly as an unbroken one.
+    pub fn experiment(&self) -> Bisection {
+        let Question { candidates, metric, threshold_pct, .. } = self.question();
+        Bisection {
+            candidates: candidates.len(),
+            skipped: self.skipped.clone(),
+            metric: metric.clone(),
+            threshold_pct: *threshold_pct,
+        }
+    }
+
     pub fn search(&self) -> Result<Search> {
-        let gates = self.gates(self.counted.first().map_or(&[], |(_, night)| results(night)))?;
-        let mut search = Search::new(self.question().candidates.len(), gates.clone());
-        for (position, night) in &self.counted {
-            search.add(*position, &values(&gates, results(night)).map_err(anyhow::Error::msg)?);
-        }
-        for failed in self.stored.measurements.iter().filter(|it| it.error.is_some()) {
-            search.add_failure(self.position(&failed.candidate)?);
-        }
-        self.skipped.iter().for_each(|position| search.skip(*position));
-        Ok(search)
+        self.experiment().search(&self.measurements)
     }
 
     /// Takes a run's folder, or why there is none. Gives a line on what it showed.
     pub fn add(&mut self, position: usize, run: Result<&Path, &str>) -> Result<String> {
-        let night = run.ok().map(RunFolder::open).transpose()?.map(Night::of_run);
-        let figures = match &night {
-            Some(night) => self.figures(night)?,
-            None => Err(run.err().unwrap_or_default().into()),
+        let (run, shown) = match run {
+            Ok(folder) => {
+                let run = Night::of_run(RunFolder::open(folder)?);
+                let announced = [&self.question().differ[..], &["scenario".into()]].concat();
+                // A run on another target would count against every candidate that is left.
+                if let Some(reason) = self.first.as_ref().and_then(|first| run.elsewhere_than(first, &announced)) {
+                    bail!("the run {} does not belong with the earlier ones: {reason}", run.name.run);
+                }
+                let shown = self.metrics_of(&run).map_err(|reason| reason.to_string());
+                (Some(run), shown)
+            }
+            Err(reason) => (None, Err(reason.into())),
         };
-        self.stored.measurements.push(Measurement {
+        self.stored.measurements.push(Entry {
             candidate: self.question().candidates[position].clone(),
-            run: night.as_ref().map(|night| Path::new(RUNS).join(&night.name.run)),
-            error: figures.clone().err(),
+            run: run.as_ref().map(|run| Path::new(RUNS).join(&run.name.run)),
+            error: shown.clone().err(),
         });
-        self.counted.extend(night.filter(|_| figures.is_ok()).map(|night| (position, night)));
+        self.count(position, run.filter(|_| shown.is_ok()));
         self.save()?;
-        Ok(figures.unwrap_or_else(|reason| format!("skipped, since {reason}")))
+        Ok(shown.unwrap_or_else(|reason| format!("skipped, since {reason}")))
+    }
+
+    fn count(&mut self, candidate: usize, run: Option<Night>) {
+        let result = run.as_ref().and_then(|run| results(run).first().cloned());
+        self.measurements.push(Measurement { candidate, result });
+        self.first = self.first.take().or(run);
     }
 
     pub fn failure_of_end(&self, end: usize, candidates: &Candidates) -> String {
@@ -154,35 +170,17 @@ impl State {
         )
     }
 
-    /// For people, or why the run does not count.
-    fn figures(&self, night: &Night) -> Result<Result<String, String>> {
-        let (own, first) = (results(night), self.counted.first().map_or(night, |(_, first)| first));
-        let further = implied_differences(&Vec::from_iter(own)).into_iter().chain(["scenario".into()]);
-        let announced: Vec<_> = self.question().differ.iter().cloned().chain(further).collect();
-        // It would count against every candidate that is left.
-        if let Some(reason) = night.elsewhere_than(first, &announced) {
-            anyhow::bail!("the run {} does not belong with the earlier ones: {reason}", night.name.run);
+    /// Shows the metrics that are followed. The error says why the run does not count.
+    fn metrics_of(&self, run: &Night) -> Result<String> {
+        let (own, first) = (results(run), results(self.first.as_ref().unwrap_or(run)));
+        let unlikeness = || Likeness::of_first(own, first, &self.question().differ).why_left_out();
+        if let Some(reason) = history::invalidity(own).or_else(unlikeness) {
+            bail!(reason);
         }
-        if let Some(reason) = history::invalidity(own).or_else(|| history::unlikeness(own, results(first), &announced))
-        {
-            return Ok(Err(reason));
-        }
-        let gates = self.gates(results(first))?;
-        let shown = |gate: &Gate| {
-            let value = own[0].metrics.clone().slowed(own[0].speedup()).named(&gate.metric);
-            format!("{} {}", gate.metric, display::or_dash(value, display::number))
-        };
-        Ok(values(&gates, own).map(|_| gates.iter().map(shown).collect::<Vec<_>>().join(", ")))
-    }
-
-    fn gates(&self, first: &[CaseResult]) -> Result<Vec<Gate>> {
-        let (Question { metric, threshold_pct, .. }, first) = (self.question(), Vec::from_iter(first));
-        if let Some(metric) = metric {
-            return Ok(vec![Gate::new(metric, *threshold_pct, None)?]);
-        }
-        let mut gates = default_gates(&first, *threshold_pct)?;
-        drop_absent(&mut gates, &first);
-        Ok(gates)
+        let gates = self.experiment().gates(first.first())?;
+        let values = bisection::values(&gates, own.first().context("it has no result")?)?;
+        let shown = gates.iter().zip(values).map(|(gate, value)| format!("{} {}", gate.metric, display::number(value)));
+        Ok(shown.collect::<Vec<_>>().join(", "))
     }
 
     fn position(&self, name: &str) -> Result<usize> {
@@ -195,27 +193,19 @@ impl State {
     fn save(&mut self) -> Result<()> {
         let search = self.search()?;
         let (advice, stored) = (search.advice(), &mut self.stored);
-        let suspects = search.suspects().filter(|_| advice != Advice::EndsAgree);
+        let suspects = search.suspects().filter(|_| advice != Next::Answer(Ending::EndsAgree));
         stored.probability = suspects.as_ref().map_or(0.0, |suspects| suspects.probability);
         stored.suspects =
             suspects.map(|suspects| stored.question.candidates[suspects.range].to_vec()).unwrap_or_default();
         stored.culprit = search.culprit().map(|culprit| stored.question.candidates[culprit].clone());
         stored.metric = search.gate().map(|gate| gate.metric.clone());
         stored.runs = stored.measurements.len();
-        stored.simulated = self.counted.iter().flat_map(|(_, night)| results(night)).any(|result| result.simulated);
+        stored.simulated = self.measurements.iter().flat_map(|it| &it.result).any(|result| result.simulated);
         files::write_json(&self.folder.join(FILE), stored)
     }
 }
 
-/// Of its one case.
+/// The results of the run's only case.
 fn results(night: &Night) -> &[CaseResult] {
     night.cases.values().next().map_or(&[], Vec::as_slice)
-}
-
-fn values(gates: &[Gate], results: &[CaseResult]) -> Result<Vec<f64>, String> {
-    let value = |gate: &Gate| {
-        let value = results.first().and_then(|result| result.metrics.named(&gate.metric)).filter(|value| *value > 0.0);
-        value.ok_or_else(|| format!("it has no {} above 0", gate.metric))
-    };
-    gates.iter().map(value).collect()
 }

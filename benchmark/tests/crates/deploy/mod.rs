@@ -1,11 +1,9 @@
 mod api_server;
 mod change;
-mod engine_figures;
 mod gpus;
 mod journal;
 mod lease;
 mod limits;
-mod metrics;
 mod outage;
 mod probe;
 mod readiness;

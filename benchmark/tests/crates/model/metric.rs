@@ -13,7 +13,7 @@ fn known_metrics_have_their_direction(#[case] name: &str, #[case] direction: Opt
 
 #[test]
 fn a_latency_key_gives_its_parts() {
-    assert_eq!(Metric::latency_named("p99.9_itl_ms"), Some((Statistic::Percentile(99.9), Latency::Itl)));
+    assert_eq!(Metric::named("p99.9_itl_ms"), Some(Metric::Latency(Statistic::Percentile(99.9), Latency::Itl)));
 }
 
 #[rstest]

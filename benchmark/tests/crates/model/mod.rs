@@ -3,4 +3,5 @@ mod gpu_time;
 mod grade;
 mod metric;
 mod names;
+mod page;
 mod progress;

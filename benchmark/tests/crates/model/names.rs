@@ -21,11 +21,7 @@ fn cluster(place: &str, version: &str) -> Target {
 #[case(Phase::Load, "load")]
 #[case(Phase::GatewayImage, "gateway image")]
 #[case(Phase::NamespaceDeletion, "namespace deletion")]
-#[case(Target::Unknown, "")]
-#[case(Target::Simulated, "SIMULATED")]
-#[case(Target::OwnServers, "the servers that the cases name")]
-#[case(cluster("context a (b) at https://k", "v1.34.1"), "context a (b) at https://k (Kubernetes v1.34.1)")]
-fn a_value_is_stored_as_the_first_release_spelt_it<T>(#[case] value: T, #[case] stored: &str)
+fn a_value_is_stored_as_text<T>(#[case] value: T, #[case] stored: &str)
 where
     T: Serialize + DeserializeOwned + PartialEq + std::fmt::Debug,
 {

@@ -5,6 +5,7 @@ use brixbench_model::{CaseResult, Status, SweepPoint};
 use brixbench_report::{plot, render};
 
 use crate::report::fixture::{self, assert_in_order, case, failed, read};
+use crate::support::Merge;
 
 fn figure(run: &Path, name: &str) -> String {
     read(run, &format!("figures/{name}.svg"))
@@ -17,7 +18,7 @@ fn names(run: &Path) -> BTreeSet<String> {
 
 fn swept(name: &str, rate: u32) -> CaseResult {
     let mut result = case(&format!("{name}-r{rate}"), 1.0 + f64::from(rate * rate) / 500.0);
-    result.metrics.insert("output_throughput".into(), (4000 * rate / (rate + 20)).into());
+    result.metrics.merge(serde_json::json!({"output_throughput": 4000 * rate / (rate + 20)}));
     result.sweep = Some(SweepPoint { case: name.into(), values: [("request-rate".into(), rate.to_string())].into() });
     result.slo_ms.insert("ttft".into(), 1500.0);
     result.provenance.requests_per_pod = (0..rate).map(|pod| (format!("pod-{pod}"), u64::from(50 + pod))).collect();

@@ -29,7 +29,7 @@ pub fn case(name: &str, slowness: f64) -> CaseResult {
         status: Status::Passed,
         provider: "aibrix".into(),
         simulated: true,
-        metrics: Metrics(metrics),
+        metrics: Metrics::from(metrics),
         provenance: Provenance { workload_hash: "5eed".into(), ..Provenance::default() },
         ..CaseResult::default()
     }

@@ -4,6 +4,7 @@ use rstest::rstest;
 use serde_json::json;
 
 use crate::report::fixture::{self, assert_in_order, case, failed, read};
+use crate::support::Merge;
 
 #[rstest]
 #[case::no_cases(vec![], &[], "No case has a result")]
@@ -31,8 +32,8 @@ fn the_headline_is_the_worst_news_or_else_the_winner(
 #[test]
 fn the_report_leads_with_the_verdict_and_foreign_text_stays_text() {
     let mut old = CaseResult { version: Some("v0.5.0".into()), ..case("old", 1.0) };
-    old.metrics.insert("errors_by_class".into(), json!({ "http": 3 }));
-    old.metrics.insert("error_messages".into(), json!([{ "class": "http", "message": "<h1>Busy</h1>", "count": 3 }]));
+    old.metrics.merge(json!({"errors_by_class": { "http": 3 }}));
+    old.metrics.merge(json!({"error_messages": [{ "class": "http", "message": "<h1>Busy</h1>", "count": 3 }]}));
     let run = fixture::run("text", vec![old, case("</script><b>|\u{1b}", 1.0), case("new", 1.5)]);
     fixture::add_comparison(&run, &[1.5]);
     let html = std::fs::read_to_string(render(&run).unwrap()).unwrap();
@@ -73,23 +74,23 @@ fn an_unreadable_verdict_is_an_error_and_never_a_pass() {
 }
 
 #[test]
-fn a_capacity_is_stated_in_the_scenarios_time_and_steps_over_the_slo_are_marked() {
+fn a_capacity_is_stated_and_steps_over_the_slo_are_marked() {
     let simulation = Some(Simulation { speedup: 10.0, requests: 100, original_requests: 1000 });
     let (mut found, mut step) = (CaseResult { simulation, ..case("a", 1.0) }, case("a.step-1", 2.0));
-    found.metrics.insert("capacity_request_rate".into(), json!(80));
-    step.metrics.insert("meets_slo".into(), json!(false));
+    found.metrics.merge(json!({"capacity_request_rate": 8}));
+    step.metrics.merge(json!({"meets_slo": false}));
     let run = fixture::run("capacity", vec![found, step]);
     append_step_summary(&run, &run.join("step.md")).unwrap();
     assert_in_order(
         &read(&run, "step.md"),
-        &[": a meets its SLO up to 8 requests a second\n", "| a | passed", " 2000 |", "a.step-1 | over SLO"],
+        &[": a meets its SLO up to 8 requests a second\n", "| a | passed", " 200 |", "a.step-1 | over SLO"],
     );
 }
 
 fn priced(name: &str, dollars: f64, attainment: f64) -> CaseResult {
     let mut result = case(name, 1.0);
     let figures = json!({"gpus": 2, "output_throughput_per_gpu": 500.0 / dollars, "cost_per_million_output_tokens": dollars, "slo_attainment": attainment});
-    result.metrics.extend(figures.as_object().unwrap().clone());
+    result.metrics.merge(figures);
     result
 }
 
@@ -122,6 +123,6 @@ fn an_arm_is_one_row_with_the_range_of_its_sound_repeats_in_the_scenarios_order(
     append_step_summary(&run, &run.join("step.md")).unwrap();
     assert_in_order(
         &read(&run, "step.md"),
-        &["Failed: 1 of 2 cases", "| z | FAILED 1 of 4", "| 300 (200–400) |", "\n| a | passed"],
+        &["Failed: 1 of 2 cases", "| z | FAILED 1 of 4", "| 288.4 (200–400) |", "\n| a | passed"],
     );
 }

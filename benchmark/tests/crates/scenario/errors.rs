@@ -78,7 +78,7 @@ const SECOND: &str = "provider: endpoint, engine: {url: 'http://localhost'}, ben
 #[case("    expect: {\n\tlogs: [a,# why\n\t'(']}", "demo.yaml:13: Tests[0].expect.logs[1]: regex parse error")]
 #[case(
     "    expect:\n      logs:\n        - |\n\n          (",
-    "demo.yaml:13: Tests[0].expect.logs[0]: regex parse error"
+    "demo.yaml:15: Tests[0].expect.logs[0]: regex parse error"
 )]
 #[case("    expect: {metrics: {capacity_request_rate: {min: 1}}}", "demo.yaml:11: Tests[0].expect: only a case with")]
 #[case("    capacity: {minRate: 0.001, maxRate: 1}", "demo.yaml:11: Tests[0].capacity.minRate: --slice-duration: ")]

@@ -3,6 +3,7 @@ use rstest::rstest;
 use serde_json::{Value, json};
 
 use super::support::{assert_near, comparison};
+use crate::support::Merge;
 
 /// Three pairs whose figures are `old` and `new`, each pair 1% slower than the last.
 fn verdict(old: Value, new: Value, settings: &[(&str, &str, &str)]) -> Verdict {
@@ -14,13 +15,13 @@ fn verdict(old: Value, new: Value, settings: &[(&str, &str, &str)]) -> Verdict {
                 match (key.as_str(), value.as_f64()) {
                     ("pods", _) => provenance.requests_per_pod = serde_json::from_value(value.clone()).unwrap(),
                     (_, Some(ms)) if key.ends_with("_ms") => {
-                        _ = metrics.insert(key.clone(), json!(ms * (1.0 + pair as f64 / 100.0)))
+                        metrics.merge(json!({key: ms * (1.0 + pair as f64 / 100.0)}))
                     }
-                    _ => _ = metrics.insert(key.clone(), value.clone()),
+                    _ => metrics.merge(json!({key: value})),
                 }
             }
             if figures.get("median_ttft_ms").is_none() {
-                metrics["median_ttft_ms"] = metrics["mean_ttft_ms"].clone();
+                metrics.merge(json!({"median_ttft_ms": metrics.named("mean_ttft_ms")}));
             }
             provenance.setup = settings
                 .iter()

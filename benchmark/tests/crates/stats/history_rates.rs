@@ -3,7 +3,7 @@
 //! `cargo test --workspace --test crates stats::history_rates -- --nocapture` prints the rates.
 
 use brixbench_model::{CaseResult, Outcome, RunName, Status, Verdict};
-use brixbench_stats::bisect::{self, Advice};
+use brixbench_stats::experiment::bisection::{self, Advice};
 use brixbench_stats::history::{self, Night, Nights};
 use brixbench_stats::verdict::tonight::Question;
 use brixbench_stats::verdict::{Arm, Comparison, Gate};
@@ -56,8 +56,10 @@ impl Cluster {
     fn arm(&mut self, slowdowns: &[f64]) -> Arm {
         let run = |slowdown: &f64| {
             let mut run = CaseResult { testcase: "case".into(), status: Status::Passed, ..CaseResult::default() };
-            run.metrics.extend(METRICS.map(String::from).into_iter().zip(self.values(*slowdown).map(Into::into)));
-            run.metrics.insert("invalid_reasons".into(), Vec::<String>::new().into());
+            for (metric, value) in METRICS.into_iter().zip(self.values(*slowdown)) {
+                run.metrics.set(metric.parse().unwrap(), value);
+            }
+            run.metrics.findings = Some(Default::default());
             run
         };
         Arm { name: "case".into(), runs: slowdowns.iter().map(run).collect() }
@@ -104,7 +106,7 @@ impl Cluster {
 
     /// The culprit and the number of runs, within the default budget. One run in `1 / odd_share` takes twice as long.
     fn bisect(&mut self, first_bad: usize, slowdown: f64, odd_share: f64) -> (Option<usize>, usize) {
-        let (mut search, mut runs) = (bisect::Search::new(65, gates()[..1].into()), 0);
+        let (mut search, mut runs) = (bisection::Search::new(65, gates()[..1].into()), 0);
         while let (Advice::Measure(next), ..50) = (search.advice(), runs) {
             let mishap = if self.rng.random_bool(odd_share) { 2.0 } else { 1.0 };
             search.add(next, &self.values(mishap * if next >= first_bad { slowdown } else { 1.0 }));

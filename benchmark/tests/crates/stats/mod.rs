@@ -1,4 +1,6 @@
 mod cache_misses;
+mod engine_metrics;
+mod experiments;
 mod explanation;
 mod history_rates;
 mod parquet;

@@ -3,9 +3,9 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use brixbench_deploy::metrics::{self, Load, Page};
-use brixbench_model::{CaseResult, Cause, Part, Record, Role, Stage, Status, Topology};
+use brixbench_model::{CaseResult, Cause, Page, Part, Record, Role, Stage, Status, Topology};
 use brixbench_sim::{Cluster, Prompt};
+use brixbench_stats::assess::{ClientLoad, engine_metrics};
 use brixbench_stats::verdict::{Arm, Comparison, Gate};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -95,7 +95,10 @@ fn run(setup: &Setup, mut load: StdRng, luck: &mut StdRng) -> CaseResult {
     }
     let mut metrics = analyze(json!({}), &records).metrics;
     let after = Page::parse(&cluster.metrics_page());
-    metrics.extend(metrics::figures(&[(&before, &after)], &[], Load { requests: REQUESTS as f64, is_alone: true }).0);
+    let load = ClientLoad { requests: REQUESTS as f64, is_alone: true };
+    for (metric, value) in engine_metrics(&[(&before, &after)], &[], load) {
+        metrics.set(metric, value);
+    }
     CaseResult { status: Status::Passed, metrics, ..CaseResult::default() }
 }
 

@@ -15,7 +15,7 @@ fn probes(phase: RequestPhase, [right, wrong]: [u32; 2]) -> impl Iterator<Item =
 
 fn findings(idle: [u32; 2], loaded: [u32; 2], more: Vec<Record>) -> String {
     let records = probes(RequestPhase::Warmup, idle).chain(probes(RequestPhase::Measured, loaded)).chain(more);
-    let findings = analyze(json!({}), &records.collect::<Vec<_>>()).findings;
+    let findings = analyze(json!({}), &records.collect::<Vec<_>>()).metrics.findings().clone();
     format!("{}|{}", joined(&findings.invalid, ";"), joined(&findings.warnings, ";"))
 }
 

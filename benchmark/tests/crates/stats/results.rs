@@ -99,13 +99,13 @@ fn steady(count: i64) -> Vec<Record> {
 fn figures(#[case] records: Vec<Record>, #[case] expected: Value, #[case] warning: &str) {
     let analysis = analyze(json!({}), &records);
     for (key, value) in expected.as_object().unwrap() {
-        assert_eq!(&analysis.metrics[key], value, "{key}");
+        assert_eq!(&analysis.metrics.to_json()[key], value, "{key}");
     }
     assert_eq!(
-        (analysis.findings.invalid.len(), analysis.findings.warnings.len()),
+        (analysis.metrics.findings().invalid.len(), analysis.metrics.findings().warnings.len()),
         (0, usize::from(!warning.is_empty()))
     );
-    assert_contains(&joined(&analysis.findings.warnings, ""), warning);
+    assert_contains(&joined(&analysis.metrics.findings().warnings, ""), warning);
 }
 
 #[test]
@@ -124,10 +124,10 @@ fn waiting_for_the_cap_shows_in_latency_from_the_schedule() {
         ("request_goodput_from_schedule", 2.0 / 4.1),
         ("slo_attainment", 0.25),
     ] {
-        assert_near(analysis.metrics[key].as_f64(), expected, 1e-9);
+        assert_near(analysis.metrics.to_json()[key].as_f64(), expected, 1e-9);
     }
-    assert_contains(&joined(&analysis.findings.warnings, ""), "only 2.22 of the 10.00 requests/s");
-    assert!(analysis.findings.invalid.is_empty());
+    assert_contains(&joined(&analysis.metrics.findings().warnings, ""), "only 2.22 of the 10.00 requests/s");
+    assert!(analysis.metrics.findings().invalid.is_empty());
 }
 
 fn with_first(count: usize, change: impl Fn(Record) -> Record) -> Vec<Record> {
@@ -152,11 +152,16 @@ fn lagging(record: Record) -> Record {
 #[case(json!({}), with_first(1, |r| failed(r, FailureClass::Client)), "client-limited: 1 requests failed")]
 fn validity(#[case] header: Value, #[case] records: Vec<Record>, #[case] reason: &str) {
     let analysis = analyze(header, &records);
-    assert_eq!(analysis.findings.invalid.len(), usize::from(!reason.is_empty()), "{:?}", analysis.findings.invalid);
-    assert_contains(&joined(&analysis.findings.invalid, ""), reason);
     assert_eq!(
-        analysis.metrics["invalid_reasons"],
-        analysis.findings.invalid.iter().map(ToString::to_string).collect::<Value>()
+        analysis.metrics.findings().invalid.len(),
+        usize::from(!reason.is_empty()),
+        "{:?}",
+        analysis.metrics.findings().invalid
+    );
+    assert_contains(&joined(&analysis.metrics.findings().invalid, ""), reason);
+    assert_eq!(
+        analysis.metrics.to_json()["invalid_reasons"],
+        analysis.metrics.findings().invalid.iter().map(ToString::to_string).collect::<Value>()
     );
 }
 
@@ -165,15 +170,18 @@ fn failures_give_nulls_and_are_counted_by_class() {
     let records =
         [FailureClass::Cut, FailureClass::Http, FailureClass::Http].map(|class| failed(request(0, 1, &[1]), class));
     let metrics = analyze(json!({}), &records).metrics;
-    assert_eq!(metrics["errors_by_class"], json!({"http": 2, "cut": 1}));
-    assert_eq!(metrics["error_messages"][0], json!({"class": "http", "message": "engine died", "count": 2}));
-    assert_eq!((&metrics["median_ttft_ms"], &metrics["total_output_tokens"]), (&Value::Null, &json!(0)));
+    assert_eq!(metrics.to_json()["errors_by_class"], json!({"http": 2, "cut": 1}));
+    assert_eq!(metrics.to_json()["error_messages"][0], json!({"class": "http", "message": "engine died", "count": 2}));
+    assert_eq!(
+        (&metrics.to_json()["median_ttft_ms"], &metrics.to_json()["total_output_tokens"]),
+        (&Value::Null, &json!(0))
+    );
 }
 
 #[test]
 fn the_peak_second_counts_from_the_first_success() {
     let records = [failed(request(0, 1, &[]), FailureClass::Http), request(500, 400, &[100, 100, 100, 800])];
-    assert_eq!(analyze(json!({}), &records).metrics["max_output_tokens_per_s"], 4.0);
+    assert_eq!(analyze(json!({}), &records).metrics.to_json()["max_output_tokens_per_s"], 4.0);
 }
 
 #[test]
@@ -183,8 +191,11 @@ fn a_cut_file_is_reported_and_the_rest_used() {
     let written = std::fs::File::options().write(true).open(file.path()).unwrap();
     written.set_len(written.metadata().unwrap().len() - 100).unwrap();
     let analysis = brixbench_stats::analyze(file.path(), &AnalyzeOptions::default()).unwrap();
-    assert_eq!((&analysis.metrics["completed"], &analysis.metrics["partial"]), (&json!(8), &json!(true)));
-    assert_contains(&analysis.findings.invalid[0].to_string(), "is cut short after byte");
+    assert_eq!(
+        (&analysis.metrics.to_json()["completed"], &analysis.metrics.to_json()["partial"]),
+        (&json!(8), &json!(true))
+    );
+    assert_contains(&analysis.metrics.findings().invalid[0].to_string(), "is cut short after byte");
 }
 
 #[rstest]
@@ -199,7 +210,7 @@ fn every_number_is_in_the_table_of_metrics() {
     let options =
         json!({"request-rate": "5", "percentile-metrics": ["client_queue_time", "e2el_including_client_queue"]});
     let record = Record { first_chunk_ns: None, first_answer_ns: None, ..request(1, 1, &[1]) };
-    let metrics = analyze(json!({"options": options}), &[record]).metrics;
+    let metrics = analyze(json!({"options": options}), &[record]).metrics.to_json();
     let unknown =
         metrics.iter().filter(|(key, value)| (value.is_number() || value.is_null()) && key.parse::<Metric>().is_err());
     let settings = [
@@ -211,6 +222,7 @@ fn every_number_is_in_the_table_of_metrics() {
         "burstiness",
         "max_concurrency",
         "rtfx",
+        "format_version",
         "simulation",
     ];
     assert_eq!(unknown.map(|(key, _)| key).collect::<Vec<_>>(), settings);
@@ -231,12 +243,16 @@ fn a_detailed_simulated_result() {
     let dir = tempfile::tempdir().unwrap();
     analysis.write(dir.path()).unwrap();
     let read = |name| fs::read_to_string(dir.path().join(name)).unwrap();
-    insta::assert_snapshot!(format!("{}\n{}", brixbench_client::summary(&analysis), read(files::BENCH_RESULTS)));
+    insta::assert_snapshot!(format!(
+        "{}\n{}",
+        brixbench_client::summary(&analysis.metrics),
+        read(files::BENCH_RESULTS)
+    ));
     assert_contains(&read(files::TIMESLICES_JSON), r#""simulated": true"#);
     assert_contains(&read(files::TIMESLICES_CSV), "\n0,true,");
 
     let again = brixbench_stats::analyze(&dir.path().join(files::BENCH_RESULTS), &AnalyzeOptions::default()).unwrap();
-    assert_eq!((again.metrics, again.timeslices.simulated), (analysis.metrics, true));
+    assert_eq!((json!(again.metrics), again.timeslices.simulated), (json!(analysis.metrics), true));
 }
 
 #[test]
@@ -265,7 +281,7 @@ fn first_tokens_held_for_a_delayed_ack_are_warned_of(
     #[case] is_warned: bool,
 ) {
     let records: Vec<_> = (0..10).map(|n| request(n * 1000, ttft, gaps)).collect();
-    let warnings = joined(&analyze(json!({"options": options}), &records).findings.warnings, "");
+    let warnings = joined(&analyze(json!({"options": options}), &records).metrics.findings().warnings, "");
     assert_eq!(
         warnings.contains("first tokens of 10 requests") && warnings.contains("`quick-ack`"),
         is_warned,
@@ -281,7 +297,7 @@ fn first_tokens_held_for_a_delayed_ack_are_warned_of(
 fn what_is_to_be_expected_is_not_warned_of(#[case] options: Value, #[case] input_tokens: u32, #[case] warning: &str) {
     let requested_output_tokens = options.get("dataset-name").map(|_| 50);
     let record = Record { input_tokens, requested_output_tokens, ..request(0, 10, &[]) };
-    let warnings = joined(&analyze(json!({"options": options}), &[record]).findings.warnings, "");
+    let warnings = joined(&analyze(json!({"options": options}), &[record]).metrics.findings().warnings, "");
     assert!(warnings.contains(warning) && warnings.is_empty() == warning.is_empty(), "{warnings}");
 }
 
@@ -291,7 +307,7 @@ fn what_is_to_be_expected_is_not_warned_of(#[case] options: Value, #[case] input
 fn a_buffered_stream_meets_no_limit_on_its_pace(#[case] metric: &str, #[case] attainment: Value) {
     let options = json!({"goodput": [{"metric": metric, "ms": 700.0}]});
     assert_eq!(
-        analyze(json!({"options": options}), &[request(0, 600, &[0; 29])]).metrics["slo_attainment"],
+        analyze(json!({"options": options}), &[request(0, 600, &[0; 29])]).metrics.to_json()["slo_attainment"],
         attainment
     );
 }
@@ -303,14 +319,14 @@ fn a_cap_that_held_a_burst_back_is_named_although_the_rate_was_reached() {
         record.scheduled_ns = 400 * MS;
     }
     let analysis = analyze(json!({"options": {"request-rate": "10", "max-concurrency": 1}}), &records);
-    assert_eq!(analysis.findings.warnings, [Warning::HeldByCap { requests: 4.0 }]);
+    assert_eq!(analysis.metrics.findings().warnings, [Warning::HeldByCap { requests: 4.0 }]);
 }
 
 #[test]
 fn a_load_that_outlasts_its_slices_keeps_its_figures() {
     let options = json!({"slice-duration": 0.001});
     let analysis = analyze(json!({"options": options}), &[request(0, 500_001, &[])]);
-    assert_eq!(analysis.findings.warnings, [Warning::WiderSlices { seconds: 0.002 }]);
+    assert_eq!(analysis.metrics.findings().warnings, [Warning::WiderSlices { seconds: 0.002 }]);
 }
 
 /// Each thread reads a part of the file, and damage in an early part must cost the later ones too.

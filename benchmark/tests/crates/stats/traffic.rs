@@ -5,6 +5,7 @@ use rstest::rstest;
 use serde_json::{Value, json};
 
 use crate::stats::support::{analyze, assert_near, comparison, failed, request};
+use crate::support::Merge;
 
 fn of_class(class: &str, record: Record) -> Record {
     Record { class: Some(class.into()), ..record }
@@ -41,7 +42,7 @@ fn each_class_has_its_own_figures_and_its_own_slo() {
     }
     assert_eq!(analysis.timeslices.classes[1].timeslices[0].start_s, 2.0);
 
-    let beside = &analysis.metrics.classes()[0].1.beside()[0];
+    let beside = &analysis.metrics.classes[0].1.beside.as_ref().unwrap()[0];
     assert_eq!(
         (&*beside.class, beside.quiet.median_ttft_ms, beside.busy.median_ttft_ms),
         ("batch", Some(15.0), Some(400.0))
@@ -54,7 +55,7 @@ fn each_class_has_its_own_error_budget() {
     records.push(of_class("batch", failed(request(10, 10, &[]), FailureClass::Http)));
     let reasons = |chat, batch| {
         let header = classes(json!({"max-error-rate": chat}), json!({"max-error-rate": batch}));
-        analyze(header, &records).metrics.invalid_reasons().unwrap()
+        Vec::from_iter(analyze(header, &records).metrics.findings().invalid.iter().map(ToString::to_string))
     };
     assert_eq!(reasons(0.0, 0.5), [""; 0]);
     assert_eq!(
@@ -66,7 +67,7 @@ fn each_class_has_its_own_error_budget() {
 #[test]
 fn a_class_that_sent_nothing_is_invalid() {
     let analysis = analyze(classes(json!({}), json!({})), &two_classes()[..4]);
-    assert_eq!(analysis.metrics.invalid_reasons().unwrap(), ["class batch: no request was measured"]);
+    assert_eq!(json!(analysis.metrics)["invalid_reasons"], json!(["class batch: no request was measured"]));
 }
 
 #[test]
@@ -110,12 +111,8 @@ fn arms_are_held_to_each_classs_lengths(#[case] batch: Value, #[case] barring: &
     let mut comparison = comparison("median_ttft_ms", &[1.0], &[1.0]);
     let usual = json!({"completed": 10, "total_input_tokens": 100});
     for (arm, batch) in [(&mut comparison.baseline, usual), (&mut comparison.candidate, batch)] {
-        let metrics = &mut arm.runs[0].metrics;
-        metrics.extend([
-            ("completed".into(), json!(100)),
-            ("total_input_tokens".into(), batch["total_input_tokens"].clone()),
-        ]);
-        metrics.set_class("batch", serde_json::from_value(batch).unwrap());
+        let tokens = &batch["total_input_tokens"];
+        arm.runs[0].metrics.merge(json!({"completed": 100, "total_input_tokens": tokens, "classes": {"batch": batch}}));
     }
     let differences = comparison.judge().differences;
     assert_eq!(differences.iter().filter(|it| it.invalidates).map(|it| &it.aspect).collect::<Vec<_>>(), barring);

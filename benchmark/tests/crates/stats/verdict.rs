@@ -9,6 +9,7 @@ use rstest::rstest;
 use serde_json::json;
 
 use crate::stats::support::{assert_contains, assert_near, comparison};
+use crate::support::Merge;
 
 const TPOT: &str = "median_tpot_ms";
 const THROUGHPUT: &str = "output_throughput";
@@ -86,7 +87,7 @@ fn changed(change: fn(&mut CaseResult), announced: &str) -> Comparison {
             [("request-rate", json!("8")), ("random-input-len", json!(100)), ("tokenizer", json!("SHA-256 1"))]
                 .map(|(k, v)| (k.into(), v))
                 .into();
-        run.metrics.extend([("completed".into(), json!(100)), ("total_input_tokens".into(), json!(10_000))]);
+        run.metrics.merge(json!({"completed": 100, "total_input_tokens": 10_000}));
     }
     change(&mut comparison.candidate.runs[0]);
     Comparison { announced: vec![announced.into()], ..comparison }
@@ -101,7 +102,7 @@ fn other_rate(run: &mut CaseResult) {
 }
 
 fn longer_prompts(run: &mut CaseResult) {
-    run.metrics["total_input_tokens"] = json!(13_000);
+    run.metrics.merge(json!({"total_input_tokens": 13_000}));
 }
 
 #[rstest]
@@ -117,8 +118,8 @@ fn longer_prompts(run: &mut CaseResult) {
 #[case(|run: &mut CaseResult| run.simulated = true, "simulated", "simulated results are never compared with real ones")]
 #[case(|run: &mut CaseResult| run.simulation = Some(Simulation { speedup: 10.0, requests: 1, original_requests: 1 }), "", "different speeds")]
 #[case(|run: &mut CaseResult| run.status = Status::Failed, "", "the case failed")]
-#[case(|run: &mut CaseResult| drop(run.metrics.insert("failed".into(), json!(2))), "", "2 of 102 requests failed")]
-#[case(|run: &mut CaseResult| drop(run.metrics.insert("invalid_reasons".into(), json!(["client-limited"]))), "", "client-limited")]
+#[case(|run: &mut CaseResult| run.metrics.merge(json!({"failed": 2})), "", "2 of 102 requests failed")]
+#[case(|run: &mut CaseResult| run.metrics.merge(json!({"findings": {"invalid": [{"client_failures": 3}]}})), "", "client-limited")]
 fn arms_that_cannot_be_compared(#[case] change: fn(&mut CaseResult), #[case] announced: &str, #[case] reason: &str) {
     let verdict = changed(change, announced).judge();
     assert_contains(&verdict.reason, reason);
@@ -244,4 +245,22 @@ fn the_runs_warnings_reach_the_verdict_once_each() {
     assert_contains(&brixbench_report::verdicts::markdown(&verdicts), expected);
     assert_contains(&brixbench_report::verdicts::table(&verdicts), expected);
     assert_eq!(verdicts[0].warnings.len(), 1);
+}
+
+#[test]
+fn warnings_are_merged_by_their_kind_and_not_by_their_text() {
+    let mut comparison = comparison("median_ttft_ms", &[1.0, 1.0], &[1.0, 1.0]);
+    let of_class = |name: &str| json!({"of_class": [name, {"few_probes": 3.0}]});
+    let warnings = [
+        json!([{"output_length_drift": {"share": -0.1}}, of_class("tier1")]),
+        json!([{"output_length_drift": {"share": 0.2}}, of_class("tier2")]),
+    ];
+    for (run, warnings) in comparison.candidate.runs.iter_mut().zip(warnings) {
+        run.metrics.merge(json!({"findings": {"warnings": warnings}}));
+    }
+    let found = comparison.judge().warnings;
+    assert_eq!(found.len(), 3, "{found:?}");
+    for (warning, part) in found.iter().zip(["and 1 other run: replies are -10.0% off", "class tier1", "class tier2"]) {
+        assert!(warning.contains(part), "{warning}");
+    }
 }

@@ -2,7 +2,9 @@ use std::fs;
 use std::ops::RangeInclusive;
 
 use brixbench_model::{LoadOptions, joined};
-use brixbench_stats::{Analysis, AnalyzeOptions, Import};
+use brixbench_stats::assess::ClientResults;
+use brixbench_stats::{Analysis, AnalyzeOptions};
+use brixbench_store::files;
 use rstest::rstest;
 use serde_json::{Value, json};
 
@@ -48,22 +50,22 @@ fn the_files_own_figures_come_back_from_its_arrays(#[values(1.0, 0.7)] slice_dur
     assert_eq!(figures.len(), 39);
     for (key, value) in figures {
         assert_near(
-            analysis.metrics[key].as_f64(),
+            analysis.metrics.to_json()[key].as_f64(),
             value.as_f64().unwrap(),
             if key.ends_with("_ms") { 1e-3 } else { 1e-12 },
         );
     }
-    assert_eq!(analysis.metrics["duration"], original["duration"]);
-    assert_eq!(analysis.metrics["max_concurrent_requests"], original["max_concurrency"]);
-    assert!(analysis.findings.invalid.is_empty());
+    assert_eq!(analysis.metrics.to_json()["duration"], original["duration"]);
+    assert_eq!(analysis.metrics.to_json()["max_concurrent_requests"], original["max_concurrency"]);
+    assert!(analysis.metrics.findings().invalid.is_empty());
 }
 
 #[test]
 fn without_limits_the_files_goodput_stands() {
     let analysis = analyze(SAMPLE, &AnalyzeOptions::default()).unwrap();
-    assert_near(analysis.metrics["request_goodput"].as_f64(), 0.249204, 1e-6);
+    assert_near(analysis.metrics.to_json()["request_goodput"].as_f64(), 0.249204, 1e-6);
     assert_eq!(analysis.timeslices.overall.goodput, None);
-    assert_contains(&joined(&analysis.findings.warnings, ""), "give --goodput");
+    assert_contains(&joined(&analysis.metrics.findings().warnings, ""), "give --goodput");
 }
 
 #[test]
@@ -92,10 +94,10 @@ fn pythons_infinity_and_a_request_that_never_started_are_read() {
     let analysis =
         analyze(&text.replace(r#""burstiness":1.0"#, r#""burstiness":Infinity"#), &AnalyzeOptions::default()).unwrap();
     assert_eq!(
-        joined(&analysis.findings.invalid, "\n"),
+        joined(&analysis.metrics.findings().invalid, "\n"),
         "1 of 40 requests failed (2.5%), over the budget of 1%; most often: ClientOSError: NaN reset"
     );
-    assert_eq!((&analysis.metrics["burstiness"], analysis.timeslices.timeslices.len()), (&json!("inf"), 28));
+    assert_eq!((&analysis.metrics.to_json()["burstiness"], analysis.timeslices.timeslices.len()), (&json!("inf"), 28));
 }
 
 #[rstest]
@@ -118,47 +120,44 @@ fn a_bad_file_is_refused_with_the_cause(#[case] text: String, #[case] cause: &st
     assert_contains(&format!("{:#}", analyze(&text, &AnalyzeOptions::default()).unwrap_err()), cause);
 }
 
-fn import(text: &str) -> (Import, tempfile::TempDir) {
+fn import(text: &str) -> ClientResults {
     import_forced(text, None)
 }
 
-fn import_forced(text: &str, lengths: Option<RangeInclusive<u32>>) -> (Import, tempfile::TempDir) {
+fn import_forced(text: &str, lengths: Option<RangeInclusive<u32>>) -> ClientResults {
     let dir = tempfile::tempdir().unwrap();
-    fs::write(dir.path().join("result.json"), text).unwrap();
+    let results = dir.path().join(files::VLLM_RESULTS);
+    fs::write(&results, text).unwrap();
     let options = LoadOptions { goodput: vec!["tpot:80".parse().unwrap()], ..LoadOptions::default() };
-    let import = brixbench_stats::import_vllm(
-        &dir.path().join("result.json"),
-        &options,
-        lengths,
-        &dir.path().join("records.arrow"),
-    );
-    (import.unwrap(), dir)
+    brixbench_stats::import_vllm(&results, &options, lengths, &dir.path().join(files::RECORDS)).unwrap();
+    ClientResults::read(dir.path(), &AnalyzeOptions::default(), options.max_error_rate).unwrap()
 }
 
 #[test]
 fn imported_records_carry_the_files_summary_and_the_workloads_limits() {
-    let (Import::Records, dir) = import(SAMPLE) else { panic!("no records") };
-    let analysis = brixbench_stats::analyze(&dir.path().join("records.arrow"), &AnalyzeOptions::default()).unwrap();
-    assert_eq!(analysis.metrics["model_id"], "smol");
-    assert_near(analysis.metrics["output_throughput"].as_f64(), 35.849796, 1e-6);
+    let ClientResults::Records(analysis) = import(SAMPLE) else { panic!("no records") };
+    assert_eq!(analysis.metrics.to_json()["model_id"], "smol");
+    assert_near(analysis.metrics.to_json()["output_throughput"].as_f64(), 35.849796, 1e-6);
     assert!(analysis.timeslices.overall.goodput.is_some());
-    assert_eq!(analysis.time_zero.as_second(), "2026-12-25T06:18:26Z".parse::<jiff::Timestamp>().unwrap().as_second());
+    assert_eq!(
+        analysis.time_axis.zero.as_second(),
+        "2026-12-25T06:18:26Z".parse::<jiff::Timestamp>().unwrap().as_second()
+    );
 }
 
 #[test]
 fn an_older_client_gives_its_summary_and_the_reason() {
-    let (Import::SummaryOnly { metrics, invalid, reason }, _) = import(&without("start_times")) else {
-        panic!("records")
-    };
-    assert_eq!((&metrics["completed"], metrics.get("itls"), invalid.len()), (&json!(40), None, 0));
-    assert_contains(&reason, "no `start_times`");
+    let ClientResults::Summary(metrics) = import(&without("start_times")) else { panic!("records") };
+    let file = json!(metrics);
+    assert_eq!((&file["completed"], file.get("itls"), &file["invalid_reasons"]), (&json!(40), None, &json!([])));
+    assert_contains(&file["warnings"].to_string(), "no `start_times`");
 }
 
 #[test]
 fn the_zeros_of_a_run_that_failed_become_nulls() {
     let text = r#"{"num_prompts": 200, "completed": 0, "mean_ttft_ms": 0.0, "p99_ttft_ms": 0.0}"#;
-    let (Import::SummaryOnly { metrics, invalid, .. }, _) = import(text) else { panic!("records") };
-    assert_eq!((&metrics["p99_ttft_ms"], joined(&invalid, "").as_str()), (&Value::Null, "all 200 requests failed"));
+    let file = import(text).metrics().to_json();
+    assert_eq!((&file["p99_ttft_ms"], &file["invalid_reasons"]), (&Value::Null, &json!(["all 200 requests failed"])));
 }
 
 /// What vLLM 0.21 writes of 200 replies of 8 tokens at 10 a second. It calls each a success, whatever came.
@@ -170,8 +169,8 @@ fn all_successes(change: impl FnOnce(&mut Value)) -> Analysis {
         "itls": each(json!(vec![0.01; 7])), "start_times": Vec::from_iter((1..=200).map(|n| f64::from(n) / 10.0)),
     });
     change(&mut file);
-    let (_, dir) = import_forced(&file.to_string(), Some(8..=8));
-    brixbench_stats::analyze(&dir.path().join("records.arrow"), &AnalyzeOptions::default()).unwrap()
+    let ClientResults::Records(analysis) = import_forced(&file.to_string(), Some(8..=8)) else { panic!("no records") };
+    *analysis
 }
 
 fn shorten(file: &mut Value, replies: usize, tokens: usize) {
@@ -197,8 +196,9 @@ fn what_vllms_client_takes_for_a_success_is_checked(
     #[case] failed: u64,
     #[case] remark: &str,
 ) {
-    let Analysis { metrics, findings, .. } = all_successes(change);
+    let metrics = all_successes(change).metrics;
+    let findings = metrics.findings();
     let remarks = joined(&findings.invalid, "") + &joined(&findings.warnings, "");
-    assert_eq!(metrics["failed"], failed);
+    assert_eq!(metrics.to_json()["failed"], failed);
     assert!(remarks.contains(remark) && remarks.is_empty() == remark.is_empty(), "{remarks}");
 }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
+use brixbench_model::{Page, ServerRole};
 use http::HeaderMap;
 use reqwest::Url;
 
-use super::Page;
 use crate::cluster::asks_for_gpus;
 use crate::cluster::{Cluster, Meta, Pod, pod};
 use crate::http::{Connection, Request, TooLarge};
@@ -17,21 +17,11 @@ const PORT_NAMES: [&str; 4] = ["metrics", "system", "modelserver", "http"];
 const PATHS: [&str; 2] = ["/metrics", "/prometheus/metrics"];
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// From the surest to be an engine to the least.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Role {
-    Engine,
-    /// A pod without a GPU.
-    Unknown,
-    /// It may pass the request for its page on to an engine.
-    Router,
-}
-
 /// A server that may have a page of metrics.
 pub struct Exporter {
     /// Empty for a lone server.
     pub(super) name: String,
-    pub(super) role: Role,
+    pub(super) role: ServerRole,
     /// What a router calls it.
     pub(crate) url: Option<String>,
     pub(super) headers: HeaderMap,
@@ -40,11 +30,11 @@ pub struct Exporter {
 }
 
 impl Exporter {
-    fn new(name: &str, role: Role, places: Vec<(Connection, String)>) -> Self {
+    fn new(name: &str, role: ServerRole, places: Vec<(Connection, String)>) -> Self {
         Self { name: name.into(), role, url: None, headers: HeaderMap::new(), places }
     }
 
-    pub(crate) fn of_server(name: &str, role: Role, base: &str, insecure: bool) -> Result<Self> {
+    pub(crate) fn of_server(name: &str, role: ServerRole, base: &str, insecure: bool) -> Result<Self> {
         let place = |path: &str| Ok((Connection::direct(base, insecure)?, path.into()));
         Ok(Self::new(name, role, PATHS.into_iter().map(place).collect::<Result<_>>()?))
     }
@@ -54,9 +44,9 @@ impl Exporter {
         let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
         let name = format!("{host}:{port}{}", url.path().trim_end_matches("/metrics").trim_end_matches('/'));
         if url.path() == "/" && url.query().is_none() {
-            return Self::of_server(&name, Role::Engine, url.as_str().trim_end_matches('/'), insecure);
+            return Self::of_server(&name, ServerRole::Engine, url.as_str().trim_end_matches('/'), insecure);
         }
-        Ok(Self::new(&name, Role::Engine, vec![(Connection::direct(url.as_str(), insecure)?, String::new())]))
+        Ok(Self::new(&name, ServerRole::Engine, vec![(Connection::direct(url.as_str(), insecure)?, String::new())]))
     }
 
     pub(crate) fn of_pod(cluster: &Cluster, pod: &Pod) -> Self {
@@ -76,7 +66,11 @@ impl Exporter {
         ports.dedup();
         let connect = |port: u16| cluster.tunnel(pod.namespace(), pod.name(), port);
         let places = ports.iter().flat_map(|&port| PATHS.map(|path| (connect(port), path.into())));
-        Self::new(pod.name(), if asks_for_gpus(pod) { Role::Engine } else { Role::Unknown }, places.collect())
+        Self::new(
+            pod.name(),
+            if asks_for_gpus(pod) { ServerRole::Engine } else { ServerRole::Unknown },
+            places.collect(),
+        )
     }
 
     /// For a page behind the same key as the completions.

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
-use brixbench_model::{PodLife, ReadyCount, Replicas};
+use brixbench_model::{PodLife, ReadyCount, Replicas, TimeAxis};
 use brixbench_store::files;
 use jiff::Timestamp;
 
@@ -109,8 +109,8 @@ impl Lives {
         self.by_uid.values().map(|life| life.pod.clone()).collect()
     }
 
-    pub fn replicas(&self, time_zero: Timestamp, simulated: bool) -> Replicas {
-        let time_of = |at: Timestamp| at.duration_since(time_zero).as_secs_f64();
+    pub fn replicas(&self, axis: TimeAxis) -> Replicas {
+        let time_of = |at: Timestamp| axis.seconds(at);
         let pod = |life: &Life| PodLife {
             name: life.pod.name().into(),
             gpus: life.scheduled.1,
@@ -121,7 +121,7 @@ impl Lives {
         let mut pods: Vec<_> = self.by_uid.values().map(pod).collect();
         pods.sort_by(|a, b| a.scheduled_s.total_cmp(&b.scheduled_s).then_with(|| a.name.cmp(&b.name)));
         let ready = self.ready.iter().map(|&(at, count)| ReadyCount { time_s: time_of(at), count }).collect();
-        Replicas { simulated, ready, pods }
+        Replicas { simulated: axis.simulation.is_some(), ready, pods }
     }
 
     /// Stores the logs of the pods that are not among those `present`.

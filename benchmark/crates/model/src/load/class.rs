@@ -70,6 +70,11 @@ impl Load {
             classes => Self { classes: classes.iter().map(class).collect() },
         }
     }
+
+    /// The longest duration of a class. There is none where counts end all of them.
+    pub fn duration_s(&self) -> Option<f64> {
+        self.classes.iter().filter_map(Class::duration_s).reduce(f64::max)
+    }
 }
 
 impl LoadClass {

@@ -130,7 +130,7 @@ impl RowChart {
                 match mark {
                     Mark::Bar(span) => {
                         values.push(span.high);
-                        label_room = label_room.max(text::width(&bar_label(span.median, row), SMALL));
+                        label_room = label_room.max(text::width(&bar_label(span.average, row), SMALL));
                     }
                     Mark::Part { points, bounds, .. } => {
                         let (lower, upper) = bounds.unwrap_or((*points, *points));
@@ -172,7 +172,7 @@ impl Slot<'_> {
                 let range = bounds.map(|(lower, upper)| format!(" ({lower:+.1} to {upper:+.1})")).unwrap_or_default();
                 canvas.spot((start.min(end), start.max(end)), y, format!("{points:+.1} points{range}"));
             }
-            Some(Mark::Bar(Span { median: value, low, high })) => {
+            Some(Mark::Bar(Span { average: value, low, high })) => {
                 let (start, end) = (self.scale.at(0.0), self.scale.at(*value));
                 canvas.rect((start, y - HALF_BAR), (end, y + HALF_BAR), fill, Some(colour));
                 self.whisker(canvas, (*low, *high));

@@ -71,7 +71,7 @@ pub fn distributions(run: &Run) -> Option<Figure> {
         let at = |value: &dyn Fn(&Distribution) -> Option<f64>| {
             Some(
                 Span::of(arm.counted().filter_map(|run| value(latency(&run.timeslices.as_ref()?.overall.metrics))))?
-                    .median,
+                    .average,
             )
         };
         let [p1, p25, p50, p75, p95, p99] = [1.0, 25.0, 50.0, 75.0, 95.0, 99.0].map(|p| at(&|it| it.percentile(p)));

@@ -1,16 +1,17 @@
 //! How a session's requests change as its history grows.
 
-use brixbench_model::{GroupFigures, TurnFigures};
+use brixbench_model::{GroupMetrics, TurnMetrics};
 
 use crate::chart::lines::{Axis, LineChart, Panel, Point, Series};
 use crate::chart::{Chart, Figure};
 use crate::run::{Case, Run};
 
 pub fn figure(run: &Run) -> Option<Figure> {
-    let main_turns = |case: &Case| case.result.metrics.by_turn().into_iter().filter(|turns| !turns.of_children);
+    let main_turns =
+        |case: &Case| case.result.metrics.by_turn.clone().into_iter().flatten().filter(|turns| !turns.of_children);
     let cases: Vec<_> = run.cases.iter().map(|case| (case, main_turns(case).collect::<Vec<_>>())).collect();
-    let panel = |title: &str, unit, value: fn(&GroupFigures) -> Option<f64>| {
-        let point = |turns: &TurnFigures| Point { x: middle(turns), y: value(&turns.figures), marker: None };
+    let panel = |title: &str, unit, value: fn(&GroupMetrics) -> Option<f64>| {
+        let point = |turns: &TurnMetrics| Point { x: middle(turns), y: value(&turns.metrics), marker: None };
         let series = cases.iter().filter(|(_, turns)| !turns.is_empty()).map(|(case, turns)| Series {
             label: case.label.clone(),
             style: case.style,
@@ -41,6 +42,6 @@ pub fn figure(run: &Run) -> Option<Figure> {
     })
 }
 
-fn middle(turns: &TurnFigures) -> f64 {
+fn middle(turns: &TurnMetrics) -> f64 {
     f64::from(turns.first_turn).midpoint(turns.last_turn.into())
 }

@@ -3,12 +3,13 @@
 use brixbench_model::{EngineSample, EngineSeries};
 
 use super::over_time::{Merge, Timeline};
+use crate::arm::Span;
 use crate::chart::Figure;
 use crate::chart::lines::Panel;
 use crate::run::{Case, Run};
 
-/// Engines are sampled at least once a second.
-const GONE_AFTER_S: f64 = 3.0;
+/// An engine has gone once it has missed about this many samples.
+const MISSED_SAMPLES: f64 = 3.0;
 
 /// The engines' samples at one time.
 struct Moment<'a> {
@@ -36,9 +37,10 @@ impl Moment<'_> {
 /// Engines are not sampled at quite the same times, so each gives its nearest sample.
 fn moments(case: &Case) -> Vec<Moment<'_>> {
     let engines = case.engine_metrics.as_ref().map_or(&[][..], |metrics| &metrics.engines);
-    let gone_s = GONE_AFTER_S * case.result.speedup();
     let most_sampled = engines.iter().max_by_key(|engine| engine.samples.len());
     let times = most_sampled.into_iter().flat_map(|engine| &engine.samples).map(|sample| sample.time_s);
+    let mean_gap_s = Span::of(times.clone()).map_or(0.0, |span| (span.high - span.low) / times.clone().count() as f64);
+    let gone_s = MISSED_SAMPLES * mean_gap_s.max(1.0);
     times
         .map(|time_s| Moment {
             time_s,

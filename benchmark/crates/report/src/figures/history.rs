@@ -60,8 +60,7 @@ fn panel(line: &Line) -> Panel {
     levels.extend(previous.map(|(x, level)| Point { x, y: Some(percent(level, first)), marker: None }));
 
     let (gate, unit) = (&line.gate, Metric::of_key(&line.gate.metric).ok().map(Metric::unit));
-    let shown =
-        format::quantity(first / unit.map_or(1.0, |it| it.hastened(line.speedup)), unit.map_or("", |it| it.symbol()));
+    let shown = format::quantity(first, unit.map_or("", |it| it.symbol()));
     let limit = if gate.direction == Direction::LowerIsBetter { gate.threshold_pct } else { -gate.threshold_pct };
     let series =
         |label: &str, style: Style, points: Vec<Point>| Series { label: label.into(), style, points, emphasis: None };

@@ -102,12 +102,12 @@ fn remarks(run: &Run) -> Grid {
 fn error_rows(case: &Case) -> Vec<Vec<Cell>> {
     let metrics = &case.result.metrics;
     let row = |class: &str, count: Option<f64>| {
-        let errors = metrics.error_counts().into_iter().filter(|error| error.class == class);
+        let errors = metrics.error_messages.iter().flatten().filter(|error| error.class == class);
         let messages: Vec<_> = errors.map(|error| format!("{} × {}", error.count, error.message)).collect();
         vec![Cell::text(&case.result.testcase), Cell::text(class), Cell::number(count), Cell::text(messages.join("\n"))]
     };
-    match (metrics.errors_by_class(), case.metric(Metric::Failed)) {
-        (Some(classes), _) => classes.iter().map(|(class, count)| row(class, count.as_f64())).collect(),
+    match (&metrics.errors_by_class, case.metric(Metric::Failed)) {
+        (Some(classes), _) => classes.iter().map(|(class, count)| row(class, Some(*count as f64))).collect(),
         (None, Some(count)) if count > 0.0 => vec![row("unknown", Some(count))],
         (None, _) => Vec::new(),
     }

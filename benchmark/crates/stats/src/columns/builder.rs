@@ -7,9 +7,8 @@ use brixbench_model::{Failure, FailureClass, HeaderCounts, LoadClass, Record, Re
 use brixbench_store::records_file::{Frame, Gaps, Reader, Tail};
 use rayon::prelude::*;
 
-use super::{Columns, Details, SessionId};
-use crate::cache_misses::Prompt;
-use crate::probes::CodeWords;
+use super::{CodeWords, Columns, Details, Prompt, SessionId};
+use crate::model_time;
 use crate::ragged::Ragged;
 
 /// No time lies further from zero, which keeps all arithmetic on times in range.
@@ -38,18 +37,19 @@ pub(crate) struct Builder {
 }
 
 impl Builder {
-    pub fn of_records(mut records: Vec<Record>, classes: &[LoadClass]) -> Result<Self> {
+    pub fn of_records(mut records: Vec<Record>, classes: &[LoadClass], speedup: f64) -> Result<Self> {
         let (mut builder, gaps) = (Self::default(), Gaps::take_from(&mut records)?);
-        builder.add_batch(records, gaps, classes)?;
+        builder.add_batch(records, gaps, classes, speedup)?;
         Ok(builder)
     }
 
     /// All up to the first damaged batch, and how the file ends.
-    pub fn of_file(mut reader: Reader, classes: &[LoadClass]) -> Result<(Self, Tail)> {
+    pub fn of_file(mut reader: Reader, classes: &[LoadClass], speedup: f64) -> Result<(Self, Tail)> {
         let frames: Vec<_> = std::iter::from_fn(|| reader.next_frame()).collect();
         let share = frames.len().div_ceil(rayon::current_num_threads()).max(1);
         let rows = frames.par_iter().map(Frame::most_records).sum();
-        let parts: Vec<_> = frames.par_chunks(share).map(|frames| Self::of_frames(frames, rows, classes)).collect();
+        let parts: Vec<_> =
+            frames.par_chunks(share).map(|frames| Self::of_frames(frames, rows, classes, speedup)).collect();
         let mut whole = Self::default();
         for part in parts {
             let (part, damage) = part?;
@@ -86,7 +86,7 @@ impl Builder {
     }
 
     /// Room that is never used takes no memory, so each part has enough for all `rows`.
-    fn of_frames(frames: &[Frame], rows: usize, classes: &[LoadClass]) -> Result<(Self, Option<Tail>)> {
+    fn of_frames(frames: &[Frame], rows: usize, classes: &[LoadClass], speedup: f64) -> Result<(Self, Option<Tail>)> {
         let mut builder = Self {
             scheduled_ns: room_for(rows),
             sent_ns: room_for(rows),
@@ -98,7 +98,7 @@ impl Builder {
         };
         for frame in frames {
             match frame.decode() {
-                Ok((records, gaps)) => builder.add_batch(records, gaps, classes)?,
+                Ok((records, gaps)) => builder.add_batch(records, gaps, classes, speedup)?,
                 Err(tail) => return Ok((builder, Some(tail))),
             }
         }
@@ -133,7 +133,17 @@ impl Builder {
         self
     }
 
-    fn add_batch(&mut self, mut records: Vec<Record>, gaps: Gaps, classes: &[LoadClass]) -> Result<()> {
+    fn add_batch(
+        &mut self,
+        mut records: Vec<Record>,
+        mut gaps: Gaps,
+        classes: &[LoadClass],
+        speedup: f64,
+    ) -> Result<()> {
+        if speedup != 1.0 {
+            records.iter_mut().for_each(|record| model_time::convert(record, speedup));
+            gaps = gaps.stretched(speedup);
+        }
         for (row, record) in records.iter_mut().enumerate() {
             if record.failure.is_none() && record.first_token_ns.is_none() {
                 record.failure = Some(Failure { class: FailureClass::Empty, message: "no token arrived".into() });

@@ -10,11 +10,11 @@ use rayon::prelude::*;
 use serde::Serialize;
 use similar::{ChangeTag, TextDiff};
 
-use super::nights::{invalidity, unlikeness};
+use super::nights::invalidity;
 use super::{Levels, Night, Nights};
-use crate::verdict::defaults::{default_gates, drop_absent, implied_differences};
-use crate::verdict::tonight::of_night;
-use crate::verdict::{Gate, differences};
+use crate::spread::average;
+use crate::verdict::defaults::{default_gates, drop_absent};
+use crate::verdict::{Gate, Likeness};
 
 const MAX_MANIFEST_LINES: usize = 40;
 
@@ -59,8 +59,6 @@ pub struct Change {
     pub differences: Vec<Difference>,
     /// The lines of the engines' manifest that went or came, after `-` and `+`.
     pub manifest_lines: Vec<String>,
-    #[serde(skip)]
-    pub speedup: f64,
 }
 
 /// One metric of one case, over the runs that are like each other.
@@ -70,7 +68,6 @@ pub struct Line {
     /// Tells it from other lines of the case, such as those under another load. It is empty for the latest.
     pub variant: String,
     pub gate: Gate,
-    pub speedup: f64,
     pub simulated: bool,
     pub points: Vec<Point>,
 }
@@ -204,19 +201,8 @@ fn group<'a>(case: &'a str, nights: &'a [Night], announced: &[String]) -> (Vec<G
 
 impl Member<'_> {
     fn unlike(self, other: Self, announced: &[String]) -> Option<String> {
-        // Nearly all runs of a history end here, which spares comparing all that they record.
-        let conditions = |member: Self| {
-            let run = &member.runs[0];
-            let gpus: Vec<_> = run.provenance.pods.iter().map(|pod| (pod.gpus, pod.gpu_type.clone())).collect();
-            let hash = Some(run.provenance.workload_hash.clone()).filter(|hash| !hash.is_empty())?;
-            Some((hash, gpus, run.benchmark_kind.clone(), run.simulation))
-        };
-        self.night.elsewhere_than(other.night, announced).or_else(|| {
-            if conditions(self).is_some_and(|own| Some(own) == conditions(other)) {
-                return None;
-            }
-            unlikeness(self.runs, other.runs, &[announced, &implied_differences(&[&self.runs[0]])].concat())
-        })
+        let unlikeness = || Likeness::of_first(self.runs, other.runs, announced).why_left_out();
+        self.night.elsewhere_than(other.night, announced).or_else(unlikeness)
     }
 
     fn manifest(self) -> Option<String> {
@@ -230,7 +216,7 @@ impl Group<'_> {
     fn follow(&self, gate: &Gate, family: usize) -> (Line, Vec<Change>) {
         let latest = &self.members[0].runs[0];
         let value = |member: &Member| {
-            let value = of_night(&gate.values(member.runs).ok()?);
+            let value = average(&gate.values(member.runs).ok()?);
             (value > 0.0 && gate.means_the_same_in(member.runs.iter().chain([latest]))).then_some(value)
         };
         let (members, values): (Vec<Member>, Vec<_>) =
@@ -265,14 +251,13 @@ impl Group<'_> {
                 runs_after: pair[1].len(),
                 between: [old.index, new.index],
                 commits: from.zip(to).filter(|(from, to)| from != to).map(Into::into),
-                differences: differences::between(&old.runs[..1], &new.runs[..1], &[]),
+                differences: Likeness::of_first(old.runs, new.runs, &[]).differences,
                 manifest_lines: old.manifest().zip(new.manifest()).map(changed_lines).unwrap_or_default(),
-                speedup: latest.speedup(),
             }
         };
         let changes = levels.stretches.windows(2).map(change).collect();
         let (case, variant, gate) = (self.case.into(), self.variant.clone(), gate.clone());
-        (Line { case, variant, gate, speedup: latest.speedup(), simulated: latest.simulated, points }, changes)
+        (Line { case, variant, gate, simulated: latest.simulated, points }, changes)
     }
 }
 

@@ -9,8 +9,9 @@ use brixbench_store::{RunFolder, files};
 use rayon::prelude::*;
 
 use crate::imported::load;
-use crate::verdict::inputs::{self, Input};
-use crate::verdict::{differences, fault_of};
+use crate::inputs::{self, Stored};
+use crate::validity::fault_of;
+use crate::verdict::Likeness;
 
 /// Finding the steps takes time with the square of this.
 const MAX_NIGHTS: usize = 10_000;
@@ -105,27 +106,21 @@ impl Night {
     }
 
     pub(super) fn read(path: &Path) -> Result<Self> {
-        let folder =
-            if path.ends_with(files::SUMMARY_JSON) { &Path::new(".").join(path).with_file_name("") } else { path };
-        if is_run(folder) {
-            return Ok(Self::of_run(RunFolder::open(folder)?));
-        }
-        let mut night = Self { name: RunName { run: path.display().to_string(), origin: None }, ..Self::default() };
-        match inputs::read(path)? {
-            Input::Run(entries) => {
-                if let Some((run, case)) = entries.first().and_then(|entry| entry.origin.clone()) {
-                    night = Self::of_run(RunFolder::open(&run)?);
-                    night.cases = [(case, entries.into_iter().map(|entry| entry.result).collect())].into();
-                }
+        Ok(match inputs::read(path)? {
+            Stored::Run(run) => Self::of_run(run),
+            Stored::Case { run, results } => {
+                Self { cases: [(results[0].testcase.case.clone(), results)].into(), ..Self::of_run(run) }
             }
-            Input::Files { runs, .. } => {
-                let points = load::points(&[runs.iter().map(|run| &run.load).collect()]).concat();
-                for (run, point) in runs.into_iter().zip(&points) {
+            Stored::Files { results, .. } => {
+                let name = RunName { run: path.display().to_string(), origin: None };
+                let mut night = Self { name, ..Self::default() };
+                let points = load::points(&[results.iter().map(|run| &run.load).collect()]).concat();
+                for (run, point) in results.into_iter().zip(&points) {
                     night.cases.entry(load::name(point)).or_default().push(run.result);
                 }
+                night
             }
-        }
-        Ok(night)
+        })
     }
 
     pub fn with_only(&self, case: &str) -> Self {
@@ -156,8 +151,8 @@ impl Night {
         if own.scenario != other.scenario && !is_announced("scenario") {
             return Some(format!("it is of the scenario {}", own.scenario));
         }
-        let is_known = own.target != Target::Unknown && other.target != Target::Unknown;
-        (is_known && !own.target.is_same_place(&other.target) && !is_announced("target"))
+        let is_known = own.served_by != Target::Unknown && other.served_by != Target::Unknown;
+        (is_known && !own.served_by.is_same_place(&other.served_by) && !is_announced("target"))
             .then(|| format!("its target was {}, and not {}", own.target, other.target))
     }
 
@@ -173,7 +168,7 @@ impl Night {
         let lone = self.cases.iter().next().filter(|(name, _)| self.cases.len() == 1 && is_nameless(name));
         let runs = self.cases.get(case).or(lone.map(|(_, runs)| runs));
         let runs = runs.ok_or_else(|| format!("it has no result of {case}"))?;
-        match invalidity(runs).or_else(|| unlikeness(runs, like, announced)) {
+        match invalidity(runs).or_else(|| Likeness::of_first(runs, like, announced).why_left_out()) {
             Some(reason) => Err(reason),
             None => Ok(runs),
         }
@@ -184,17 +179,4 @@ impl Night {
 pub fn invalidity(runs: &[CaseResult]) -> Option<String> {
     let fault = runs.iter().find_map(fault_of)?;
     Some(format!("it failed or is not valid ({})", display::one_line(fault.lines().next().unwrap_or_default())))
-}
-
-/// Why they did not measure what `like` did.
-pub fn unlikeness(runs: &[CaseResult], like: &[CaseResult], announced: &[String]) -> Option<String> {
-    let (own, other) = (runs.first()?, like.first()?);
-    if own.simulated != other.simulated {
-        return Some(if own.simulated { "it is simulated" } else { "it is not simulated" }.into());
-    }
-    if own.speedup() != other.speedup() {
-        return Some("it was simulated at another speed".into());
-    }
-    let barring = differences::between(&runs[..1], &like[..1], announced).into_iter().find(|it| it.invalidates)?;
-    Some(format!("its {} was {}, and not {}", barring.aspect, barring.baseline, barring.candidate))
 }

@@ -178,16 +178,16 @@ fn load(config: &Node, metrics: &mut Metrics) -> Result<Load> {
     let model = models.iter().filter_map(|model| model.as_str()).collect::<Vec<_>>().join(", ");
     if !model.is_empty() {
         load.set(MODEL, &model.as_str().into());
-        metrics.insert("model_id".into(), model.into());
+        metrics.settings.insert("model_id".into(), model.into());
     }
     match timing.as_slice() {
         [only] => {
             let mut options = timing_options(only);
             options.entry(RATE).or_insert("inf".into());
             options.iter().for_each(|(option, value)| load.set(option, value));
-            metrics.insert("request_rate".into(), options[RATE].clone());
-            metrics.insert("max_concurrency".into(), options.get(CONCURRENCY).cloned().into());
-            metrics.extend(options.get(REQUESTS).map(|count| ("num_prompts".into(), count.clone())));
+            metrics.settings.insert("request_rate".into(), options[RATE].clone());
+            metrics.settings.insert("max_concurrency".into(), options.get(CONCURRENCY).cloned().into());
+            metrics.settings.extend(options.get(REQUESTS).map(|count| ("num_prompts".into(), count.clone())));
         }
         several => load.set("phases", &several.iter().map(|phase| timing_options(phase)).collect()),
     }

@@ -160,7 +160,7 @@ fn load(config: &Node, arguments: &Value, metrics: &mut Metrics) -> Result<Load>
     let mut load = Load::complete();
     load.set(RATE, rate);
     load.set(CONCURRENCY, concurrency);
-    metrics.extend([("request_rate".into(), rate.clone()), ("max_concurrency".into(), concurrency.clone())]);
+    metrics.settings.extend([("request_rate".into(), rate.clone()), ("max_concurrency".into(), concurrency.clone())]);
     if rate.is_number() {
         load.set(ARRIVALS, kind.value);
     }
@@ -189,7 +189,7 @@ fn load(config: &Node, arguments: &Value, metrics: &mut Metrics) -> Result<Load>
     let backend = &config["backend"];
     if let Some(model) = [&backend["model"], &arguments["model"]].into_iter().find(|it| it.as_str() > Some("")) {
         load.set(MODEL, model);
-        metrics.insert("model_id".into(), model.clone());
+        metrics.settings.insert("model_id".into(), model.clone());
     }
     load.set("dataset", &arguments["data"]);
     for key in ["request_format", "stream", "max_tokens"] {

@@ -70,17 +70,17 @@ impl Load {
         if metrics.searched() != Some(Metric::CapacityConcurrency) {
             load.copy(metrics, "max_concurrency", CONCURRENCY);
         }
-        if let Some(model) = metrics.get("model_id").filter(|model| model.is_string()) {
+        if let Some(model) = metrics.settings.get("model_id").filter(|model| model.is_string()) {
             load.set(MODEL, model);
         }
         for key in ["ramp_up_strategy", "ramp_up_start_rps", "ramp_up_end_rps"] {
-            load.set(&key.replace('_', "-"), metrics.get(key).unwrap_or(&Value::Null));
+            load.set(&key.replace('_', "-"), metrics.settings.get(key).unwrap_or(&Value::Null));
         }
         load
     }
 
     fn copy(&mut self, metrics: &Metrics, key: &str, option: &str) {
-        if let Some(value) = metrics.get(key) {
+        if let Some(value) = metrics.settings.get(key) {
             self.set(option, value);
         }
     }

@@ -1,7 +1,7 @@
 //! Results of SGLang's `bench_serving`. It began as a copy of vLLM's client, and its TTFT, TPOT and ITL mean the same.
 
 use anyhow::Result;
-use brixbench_model::{Latency, Metric, Metrics};
+use brixbench_model::{JsonObject, Latency, Metric, Metrics};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -24,13 +24,14 @@ pub(super) fn read(json: &str) -> Result<Reading> {
     let server = summary.remove("server_info").unwrap_or_default();
     let slo_ms = summary.remove("goodput_slos_ms");
     summary.retain(|_, value| !value.is_array());
-    let names = Node::new(&Value::Object(summary.0.clone()), "").measured_keys();
-    let mut metrics = Metrics(summary.0.into_iter().map(|(key, value)| (our_name(key), value)).collect());
+    let names = Node::new(&Value::Object(summary.clone()), "").measured_keys();
+    let mut metrics =
+        Metrics::from(JsonObject::from_iter(summary.into_iter().map(|(key, value)| (our_name(key), value))));
 
     // A router in front of prefill and decode workers reports each worker's flags.
     let flags = if server["decode"].is_array() { &server["decode"][0] } else { &server };
     if let Some(model) = ["served_model_name", "model_path"].iter().find_map(|key| flags[key].as_str()) {
-        metrics.insert("model_id".into(), model.into());
+        metrics.settings.insert("model_id".into(), model.into());
     }
     // Of conversations it counts no input.
     if metrics.number(Metric::TotalInputTokens) == Some(0.0) {
@@ -40,7 +41,7 @@ pub(super) fn read(json: &str) -> Result<Reading> {
 
     let count = |metric| metrics.number(metric).unwrap_or_default() as u64;
     let attempts = count(Metric::Completed) + count(Metric::Failed);
-    metrics.entry("num_prompts").or_insert(attempts.into());
+    metrics.settings.entry("num_prompts").or_insert(attempts.into());
     let mut caveats = Vec::new();
     if !["errors", "failed", "num_prompts"].iter().any(|key| keys.contains_key(*key)) {
         metrics.set(Metric::Failed, Value::Null);
@@ -67,16 +68,16 @@ fn our_name(key: String) -> String {
 fn load(metrics: &Metrics) -> Load {
     let mut load = Load::of_file(metrics);
     // Older releases write the lengths of every dataset, whichever was used.
-    let prefix = match metrics.get("dataset_name").and_then(Value::as_str) {
+    let prefix = match metrics.settings.get("dataset_name").and_then(Value::as_str) {
         Some("generated-shared-prefix") => "gsp_",
         Some("random" | "random-ids" | "image" | "mmmu") | None => "random_",
         Some(_) => "sharegpt_",
     };
-    for (key, value) in metrics.iter().filter(|(key, _)| key.starts_with(prefix) || *key == "dataset_name") {
+    for (key, value) in metrics.settings.iter().filter(|(key, _)| key.starts_with(prefix) || *key == "dataset_name") {
         load.set(&key.replace('_', "-"), value);
     }
     // It names the engine as well as the API, and engines are what people compare.
-    if let Some(backend) = metrics.get("backend") {
+    if let Some(backend) = metrics.settings.get("backend") {
         load.label("backend", backend);
     }
     load

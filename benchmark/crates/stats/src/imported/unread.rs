@@ -12,21 +12,21 @@ const WORDS: [(Latency, &[&str]); 3] = [
 /// Why a median is missing from `metrics`, if one of the file's own `names` seems to hold that latency.
 pub(super) fn latency(metrics: &Metrics, names: &[String]) -> Option<String> {
     WORDS.into_iter().find_map(|(latency, words)| {
-        let median = latency.median().to_string();
-        match metrics.get(&median) {
-            // Null is a latency that was read, and had no samples.
-            Some(value) if value.is_number() || value.is_null() => None,
-            Some(_) => Some(format!("`{median}` is not a number")),
-            None => {
-                let name = names.iter().find(|name| is_unknown_name_for(name, words))?;
-                Some(format!("it holds `{name}`, but nothing that is known to be {median}"))
-            }
+        let median = latency.median();
+        // A latency that is present without a value was read, and had no samples.
+        if metrics.has(median) {
+            return None;
         }
+        if metrics.settings.contains_key(&median.to_string()) {
+            return Some(format!("`{median}` is not a number"));
+        }
+        let name = names.iter().find(|name| is_unknown_name_for(name, words))?;
+        Some(format!("it holds `{name}`, but nothing that is known to be {median}"))
     })
 }
 
 fn is_unknown_name_for(name: &str, words: &[&str]) -> bool {
-    if Metric::latency_named(name).is_some() {
+    if matches!(Metric::named(name), Some(Metric::Latency(..))) {
         return false;
     }
     let name = format!("_{}_", name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "_"));

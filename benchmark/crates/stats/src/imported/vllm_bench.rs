@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use brixbench_model::{Latency, LoadOptions, Metric, Metrics, Statistic};
-use serde_json::Value;
 
 use super::load::Load;
 use super::{Client, Keys, Reading};
@@ -16,20 +15,21 @@ pub(super) fn wrote(keys: &Keys) -> bool {
 }
 
 pub(super) fn read(json: &str) -> Result<Reading> {
-    let mut metrics = vllm::summary(json)?;
+    let summary = vllm::summary(json)?;
+    let (mut metrics, _) = vllm::metrics_of(summary.clone());
     add_medians(&mut metrics);
     let mut load = Load::of_file(&metrics);
-    if let Some(backend) = metrics.get("backend") {
+    if let Some(backend) = summary.get("backend") {
         load.label("backend", backend);
     }
 
-    let mut entries = metrics.iter();
+    let mut entries = summary.iter();
     let measured = entries.by_ref().take_while(|(key, _)| *key != RUN_NUMBER);
-    // Text is `--metadata`, and no figure.
+    // Text is `--metadata`, and no metric.
     let names = measured.filter(|(_, value)| value.is_number() || value.is_object()).map(|(key, _)| key.clone());
     let names = names.collect();
-    // A file whose keys were sorted has figures after the run's number too.
-    let flags: Vec<_> = entries.filter(|(key, _)| key.parse::<Metric>().is_err()).collect();
+    // A file whose keys were sorted has metrics after the run's number too.
+    let flags: Vec<_> = entries.filter(|(key, _)| Metric::named(key).is_none()).collect();
     if !flags.is_empty() {
         let client_flags = serde_json::to_value(LoadOptions::default())?;
         for (key, value) in flags {
@@ -42,17 +42,16 @@ pub(super) fn read(json: &str) -> Result<Reading> {
     }
 
     // `analyze` adds keys of ours to vLLM's results too, but only our client knows how late it was.
-    let is_ours = metrics.contains_key(&Latency::ClientLag.p99().to_string());
+    let is_ours = metrics.has(Latency::ClientLag.p99());
     Ok(Reading::new(if is_ours { Client::Native } else { Client::VllmBench }, metrics, load, names))
 }
 
 /// A 50th percentile is the median.
 fn add_medians(metrics: &mut Metrics) {
     for latency in Latency::all() {
-        let p50: Option<Value> =
-            metrics.get(&Metric::Latency(Statistic::Percentile(50.0), latency).to_string()).cloned();
-        if let Some(p50) = p50 {
-            metrics.entry(latency.median().to_string()).or_insert(p50);
+        let p50 = Metric::Latency(Statistic::Percentile(50.0), latency);
+        if metrics.has(p50) && !metrics.has(latency.median()) {
+            metrics.set(latency.median(), metrics.number(p50));
         }
     }
 }

@@ -9,7 +9,8 @@ use brixbench_store::files;
 use brixbench_store::records_file::parquet::{self, Derived};
 
 use super::Records;
-use crate::columns::{Clock, Columns};
+use crate::columns::{Builder, Clock};
+use crate::model_time;
 
 const BATCH_ROWS: usize = 256;
 
@@ -20,13 +21,14 @@ pub fn export_parquet(input: &Path, out: &Path) -> Result<()> {
     files::write_with(out, |file| {
         let batches = std::iter::repeat_with(|| source.by_ref().take(BATCH_ROWS).collect::<Vec<_>>());
         let batches = batches.take_while(|batch| !batch.is_empty());
-        parquet::write(&header, batches, latencies, file).map_err(io::Error::other)
+        let speedup = model_time::speedup(&header);
+        parquet::write(&header, batches, |records| latencies(records, speedup), file).map_err(io::Error::other)
     })
 }
 
-/// The samples of the results' figures, so a failed attempt has none.
-fn latencies(records: &[Record]) -> Result<Vec<Derived>> {
-    let columns = Columns::from_records(records.iter().cloned())?;
+/// These are the samples behind the metrics, so a failed attempt has none.
+fn latencies(records: &[Record], speedup: f64) -> Result<Vec<Derived>> {
+    let (columns, _) = Builder::of_records(records.into(), &[], speedup)?.finish()?;
     let of_successes = |latency: &dyn Fn(usize) -> Option<f64>| {
         (0..records.len()).map(|row| latency(row).filter(|_| columns.succeeded[row])).collect()
     };

@@ -1,11 +1,10 @@
-//! The result file: the figures, then vLLM's per-request arrays, which are streamed because they can be huge.
+//! The result file: the metrics, then vLLM's per-request arrays, which are streamed because they can be huge.
 
-use crate::sessions;
-use brixbench_model::LoadClass;
-use brixbench_model::{Metrics, RequestPhase};
+use brixbench_model::{LoadClass, Metrics, RequestPhase};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::columns::{Columns, seconds};
+use crate::sessions;
 
 pub(crate) struct ResultFile<'a> {
     pub metrics: &'a Metrics,
@@ -24,10 +23,10 @@ impl Serialize for ResultFile<'_> {
         let since_sent = |row: usize, time: i64| if c.succeeded[row] { seconds(time - c.sent_ns[row]) } else { 0.0 };
 
         let mut map = serializer.serialize_map(None)?;
-        self.metrics.iter().try_for_each(|(key, value)| map.serialize_entry(key, value))?;
+        self.metrics.to_json().iter().try_for_each(|(key, value)| map.serialize_entry(key, value))?;
         let sessions = sessions::of(c);
         if !sessions.is_empty() {
-            map.serialize_entry("by_session", &Each(sessions.iter().map(|session| session.figures(self.classes))))?;
+            map.serialize_entry("by_session", &Each(sessions.iter().map(|session| session.metrics(self.classes))))?;
         }
         map.serialize_entry("latencies", &Each(rows().map(|row| since_sent(row, c.last_token_ns[row]))))?;
         let queued = rows().map(|row| seconds(c.details[row].admitted_ns - c.scheduled_ns[row]));

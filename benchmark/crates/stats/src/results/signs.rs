@@ -1,9 +1,9 @@
-//! Figures that show where a load was not what was asked. Each key is there only where it has something to say.
+//! Metrics that show where a load was not what was asked. Each key is there only where it has something to say.
 
-use brixbench_model::{Latency, Metric};
+use brixbench_model::{Arrivals, Class, Latency, Load, Metric};
 
-use super::{Calculation, quotient};
-use crate::columns::{Clock, ms, seconds};
+use super::Calculation;
+use crate::columns::{Clock, ms, quotient, seconds};
 use crate::timing;
 
 /// A shorter wait for a slot, as a share of the request's TTFT, hides nothing.
@@ -36,8 +36,7 @@ impl Calculation<'_> {
     /// but its last request is due at exactly count / rate.
     pub(super) fn rates_of_a_late_client(&self) -> Option<(f64, f64)> {
         let is_steady = self.is_vllms()
-            && self.header.options.ramp_up_strategy.is_none()
-            && !self.header.options.follows_trace_times();
+            && !matches!(Class::of(&self.header.options).arrivals, Arrivals::Ramp { .. } | Arrivals::Recorded);
         let offered = self.metrics.named("request_rate").filter(|_| is_steady)?;
         let starts = || self.rows.iter().map(|&row| self.columns.sent_ns[row]);
         let achieved = quotient(self.rows.len() as f64, seconds(starts().max()? - starts().min()?))?;
@@ -61,7 +60,7 @@ impl Calculation<'_> {
 
     /// A reply that was free to end early counts only where it ran over.
     fn output_length_drift(&self) -> Option<f64> {
-        let forcing: Vec<_> = self.header.options.loads().iter().map(|(_, load)| load.forces_output_len()).collect();
+        let forcing: Vec<_> = Load::of(&self.header.options).classes.iter().map(Class::forces_output_len).collect();
         let (mut asked, mut got) = (0.0, 0.0);
         for &row in &self.successes {
             let (details, tokens) = (&self.columns.details[row], self.columns.output_tokens[row]);

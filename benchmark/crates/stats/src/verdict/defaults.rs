@@ -1,7 +1,7 @@
 //! What is judged where the user names no metric.
 
 use anyhow::Result;
-use brixbench_model::{CaseResult, Metric};
+use brixbench_model::CaseResult;
 
 use super::Gate;
 
@@ -10,8 +10,8 @@ pub fn default_gates(runs: &[&CaseResult], threshold_pct: f64) -> Result<Vec<Gat
     if let Some(found) = runs.iter().find_map(|run| run.metrics.searched()) {
         return Ok(vec![Gate::new(&found.to_string(), threshold_pct, None)?]);
     }
-    let classes: Vec<_> = runs.iter().map(|run| run.metrics.classes()).collect();
-    let mut shared: Vec<_> = classes.iter().take(1).flatten().map(|(name, _)| name.as_str()).collect();
+    let classes: Vec<_> = runs.iter().map(|run| &run.metrics.classes).collect();
+    let mut shared: Vec<_> = classes.iter().take(1).copied().flatten().map(|(name, _)| name.as_str()).collect();
     shared.retain(|class| classes.iter().all(|of_run| of_run.iter().any(|(name, _)| name == class)));
     Gate::defaults(threshold_pct, &shared)
 }
@@ -20,11 +20,4 @@ pub fn default_gates(runs: &[&CaseResult], threshold_pct: f64) -> Result<Vec<Gat
 pub fn drop_absent(gates: &mut Vec<Gate>, runs: &[&CaseResult]) -> Vec<String> {
     let absent = gates.extract_if(.., |gate| runs.iter().all(|run| run.metrics.named(&gate.metric).is_none()));
     absent.map(|gate| format!("no result holds {}, so it was not compared", gate.metric)).collect()
-}
-
-/// Each search reports the step at its own best load, so two of them differ in that load without saying so.
-pub fn implied_differences(runs: &[&CaseResult]) -> Vec<String> {
-    let Some(found) = runs.iter().find_map(|run| run.metrics.searched()) else { return Vec::new() };
-    let load = if found == Metric::CapacityConcurrency { "max-concurrency" } else { "request-rate" };
-    vec![load.into(), "num-prompts".into()]
 }

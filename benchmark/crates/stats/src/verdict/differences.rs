@@ -1,6 +1,7 @@
 //! What differed between two arms, and whether that bars comparing them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
 use brixbench_model::{CaseResult, Difference, Metric, OPTIONS, Property, display, properties_of, split_class};
 use serde_json::Value;
@@ -14,6 +15,12 @@ const LENGTH_TOLERANCE: f64 = 0.05;
 
 pub(super) const NONE: &str = "none";
 
+/// The options that a result file shows, each by its key there and its flag.
+static IN_RESULT: LazyLock<Vec<(String, &str)>> = LazyLock::new(|| {
+    let shown = OPTIONS.iter().filter(|option| option.properties.contains(&Property::InResult));
+    shown.map(|option| (option.flag.replace('-', "_"), &*option.flag)).collect()
+});
+
 type Facts = BTreeMap<String, String>;
 
 pub(crate) fn between(baseline: &[CaseResult], candidate: &[CaseResult], announced: &[String]) -> Vec<Difference> {
@@ -24,7 +31,7 @@ pub(crate) fn between(baseline: &[CaseResult], candidate: &[CaseResult], announc
         }
     }
     // Each class is held to its own lengths, since a faster arm may well complete another mix of them.
-    let classes = baseline.first().map(|run| run.metrics.classes()).unwrap_or_default();
+    let classes = baseline.first().map(|run| &run.metrics.classes[..]).unwrap_or_default();
     let scopes = classes.iter().map(|(name, _)| format!("classes.{name}.")).chain(classes.is_empty().then(String::new));
     let mut explained = BTreeSet::new();
     for scope in scopes {
@@ -102,7 +109,7 @@ fn facts(run: &CaseResult, other: &CaseResult) -> Facts {
     let mut add = |aspect: &str, value: Option<String>| facts.extend(value.map(|value| (aspect.to_owned(), value)));
 
     if both(&|run| !run.provenance.workload.is_empty()) {
-        // Only the native client says which tokenizer it had, and the first release did not.
+        // Only the native client says which tokenizer it had.
         let is_comparable = |flag: &str| flag != "tokenizer" || other.provenance.workload.contains_key(flag);
         for (flag, value) in provenance.workload.iter().filter(|(flag, _)| is_comparable(flag)) {
             let others_have = |class| other.provenance.workload.keys().any(|flag| split_class(flag).0 == Some(class));
@@ -115,16 +122,15 @@ fn facts(run: &CaseResult, other: &CaseResult) -> Facts {
             add("workload.hash", Some(provenance.workload_hash.clone()));
         }
     } else {
-        for option in OPTIONS.iter().filter(|option| option.properties.contains(&Property::InResult)) {
-            let (key, flag) = (&*option.flag.replace('-', "_"), &option.flag);
-            // Older clients lack some keys, but a ramp's are absent only where there was none.
-            if both(&|run| run.metrics.contains_key(key)) || key.starts_with("ramp_up") {
-                add(&format!("workload.{flag}"), run.metrics.get(key).and_then(show));
+        for (key, flag) in IN_RESULT.iter() {
+            // Older releases of vLLM's client lack some keys, but a ramp's are absent only where there was none.
+            if both(&|run| run.metrics.settings.contains_key(key)) || key.starts_with("ramp_up") {
+                add(&format!("workload.{flag}"), run.metrics.settings.get(key).and_then(show));
             }
         }
     }
-    if both(&|run| run.metrics.get("model_id").is_some_and(Value::is_string)) {
-        add("workload.model", show(&run.metrics["model_id"]));
+    if both(&|run| run.metrics.settings.get("model_id").is_some_and(Value::is_string)) {
+        add("workload.model", show(&run.metrics.settings["model_id"]));
     }
     if both(&|run| !run.provenance.pods.is_empty()) {
         let pods = &provenance.pods;

@@ -1,20 +1,12 @@
 //! One metric under one threshold.
 
 use anyhow::{Context, Result, bail, ensure};
-use brixbench_model::{CaseResult, Direction, Metric, MetricVerdict, Outcome, Unit, default_compared, display};
+use brixbench_model::{CaseResult, Direction, Metric, MetricVerdict, Outcome, Source, default_compared, display};
 
 use super::Comparison;
 use super::bounds::{Learned, MAX_REPEATS, OddPair, Test};
-use crate::spread::{Spread, mean, median};
+use crate::spread::{Spread, average, mean, median};
 
-/// Metrics that mean something else under other goodput limits.
-const UNDER_LIMITS: [Metric; 5] = [
-    Metric::CapacityConcurrency,
-    Metric::RequestGoodput,
-    Metric::RequestGoodputFromSchedule,
-    Metric::SloAttainment,
-    Metric::CapacityRequestRate,
-];
 /// Keeps a change of exactly the threshold from failing through rounding.
 const SLACK_PCT: f64 = 1e-9;
 
@@ -130,7 +122,8 @@ impl Gate {
     pub(crate) fn means_the_same_in<'a>(&self, runs: impl Iterator<Item = &'a CaseResult>) -> bool {
         let mut limits = runs.map(|run| &run.slo_ms).filter(|limits| !limits.is_empty());
         let first = limits.next();
-        !self.known.is_some_and(|known| UNDER_LIMITS.contains(&known)) || limits.all(|other| Some(other) == first)
+        !self.known.is_some_and(|known| matches!(known.source(), Source::Limits | Source::Search))
+            || limits.all(|other| Some(other) == first)
     }
 
     pub(super) fn judge(&self, comparison: &Comparison) -> Judged {
@@ -160,7 +153,7 @@ impl Gate {
     }
 
     pub(crate) fn values(&self, runs: &[CaseResult]) -> Result<Vec<f64>, String> {
-        let is_time = matches!(self.known.map(Metric::unit), Some(Unit::Milliseconds | Unit::Seconds))
+        let is_time = self.known.is_some_and(|known| known.unit().is_time())
             // An idle engine may well have no queue at all.
             && self.known != Some(Metric::ServerMeanQueueMs);
         let values = runs.iter().map(|run| match run.metrics.named(&self.metric) {
@@ -207,7 +200,7 @@ impl Gate {
         let aside = estimate.odd.filter(|odd| odd.is_set_aside).map(|odd| odd.position);
         let [baseline, candidate] = arms.map(|values| {
             let counted = values.iter().enumerate().filter(|(position, _)| Some(*position) != aside);
-            mean(&counted.map(|(_, value)| value.ln()).collect::<Vec<_>>()).exp()
+            average(&counted.map(|(_, value)| *value).collect::<Vec<_>>())
         });
         let (best, worst) = (self.change_pct(estimate.optimistic), self.change_pct(estimate.pessimistic));
         let mut verdict = MetricVerdict {

@@ -1,7 +1,7 @@
 //! The verdicts of a run's own comparisons, from its plans and results alone.
 
 use anyhow::Result;
-use brixbench_model::{JudgedHistory, Metadata, Plan, RunKey, Summary, Verdict};
+use brixbench_model::{CaseResult, JudgedHistory, Metadata, Plan, RunKey, Summary, Verdict};
 
 use super::tonight::Question;
 use super::{Arm, Comparison, Gate};
@@ -10,25 +10,26 @@ use super::{Arm, Comparison, Gate};
 pub fn of_run(metadata: &Metadata, summary: &Summary, histories: &[JudgedHistory]) -> Result<Vec<Verdict>> {
     let mut verdicts = Vec::new();
     for plan in metadata.comparisons.iter().filter(|plan| metadata.judged.contains(&plan.name)) {
-        verdicts.extend(of_plan(plan, summary, plan.max_repeat)?);
+        verdicts.extend(of_plan(plan, &summary.results)?);
     }
-    for JudgedHistory { plan, past } in histories {
+    for JudgedHistory { plan, past, .. } in histories {
         verdicts.push(Question::of_plan(plan, summary)?.judge(past));
     }
     Ok(verdicts)
 }
 
-/// One for each candidate, on at most `most_pairs`.
-pub fn of_plan(plan: &Plan, summary: &Summary, most_pairs: u32) -> Result<Vec<Verdict>> {
-    plan.candidates.iter().map(|candidate| Ok(last_look(plan, candidate, summary, most_pairs)?.judge())).collect()
+/// There is one verdict for each candidate.
+pub fn of_plan(plan: &Plan, results: &[CaseResult]) -> Result<Vec<Verdict>> {
+    plan.candidates.iter().map(|candidate| Ok(last_look(plan, candidate, results)?.judge())).collect()
 }
 
 /// Adds pairs as the plan did. An arm may have further runs, for another candidate, and those do not count.
-pub(super) fn last_look(plan: &Plan, candidate: &str, summary: &Summary, most_pairs: u32) -> Result<Comparison> {
-    let first = |case: &str| Arm {
-        name: case.into(),
-        runs: summary.result(&RunKey::nth(case, 1)).into_iter().cloned().collect(),
+pub(super) fn last_look(plan: &Plan, candidate: &str, results: &[CaseResult]) -> Result<Comparison> {
+    let nth = |case: &str, number: u32| {
+        let key = RunKey::nth(case, number);
+        results.iter().find(|result| result.testcase == key)
     };
+    let first = |case: &str| Arm { name: case.into(), runs: nth(case, 1).into_iter().cloned().collect() };
     let gates = plan.thresholds.iter().map(|threshold| Gate::new(&threshold.metric, threshold.percent, None));
     let mut comparison = Comparison {
         name: plan.name.clone(),
@@ -40,8 +41,8 @@ pub(super) fn last_look(plan: &Plan, candidate: &str, summary: &Summary, most_pa
         looks: plan.repeat as usize..=plan.max_repeat as usize,
         noise: plan.noise.clone(),
     };
-    for number in 2..=most_pairs {
-        let [old, new] = [&plan.baseline, candidate].map(|case| summary.result(&RunKey::nth(case, number)));
+    for number in 2..=plan.max_repeat {
+        let [old, new] = [&plan.baseline, candidate].map(|case| nth(case, number));
         // Half a pair says nothing, unless it failed.
         let counts = (old.is_some() && new.is_some()) || old.or(new).is_some_and(|run| run.has_failed());
         if !counts || !comparison.judge().needs_another_pair {

@@ -11,7 +11,7 @@ use super::{Arm, Comparison, conclusion, planned};
 /// What a run knows of two of its cases. It is empty where it never compared them.
 #[derive(Default)]
 pub(super) struct FirstLook {
-    /// A run of the first release has verdicts, but no plans.
+    /// A run may have verdicts without a plan.
     planned: Option<Comparison>,
     pub undecided: Vec<MetricVerdict>,
 }
@@ -21,7 +21,7 @@ impl FirstLook {
         let run = RunFolder::open(run)?;
         let plans = run.metadata.comparisons.iter();
         let plans = plans.filter(|plan| plan.baseline == baseline && plan.candidates.iter().any(|it| it == candidate));
-        let looks = plans.map(|plan| planned::last_look(plan, candidate, &run.summary, plan.max_repeat));
+        let looks = plans.map(|plan| planned::last_look(plan, candidate, &run.summary.results));
         let looks = looks.collect::<Result<Vec<_>>>()?;
         let mut verdicts =
             if looks.is_empty() { run.verdicts()? } else { looks.iter().map(Comparison::judge).collect() };

@@ -1,18 +1,18 @@
 //! Comparisons of what is on disk: runs, folders of single cases, and result files.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use brixbench_model::{CaseResult, DEFAULT_THRESHOLD_PCT, LEAST_HISTORY, Outcome, RunKey, Status, Verdicts, text};
 
-use super::defaults::{default_gates, drop_absent, implied_differences};
-use super::inputs::{Entry, Input, read};
+use super::defaults::{default_gates, drop_absent};
 use super::second_look::FirstLook;
 use super::{Arm, Comparison, Gate};
 use crate::history::{self, Night};
 use crate::imported::Imported;
 use crate::imported::load::{self, Load};
+use crate::inputs::{self, Stored};
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -29,6 +29,26 @@ pub struct Request {
     /// For the default gates.
     pub threshold_pct: Option<f64>,
     pub announced: Vec<String>,
+}
+
+/// One run of a case.
+struct Entry {
+    /// A lone result has no name to be matched by.
+    case: Option<String>,
+    /// The run's folder and the case that the result comes from, by whichever path it was named.
+    origin: Option<(PathBuf, String)>,
+    result: CaseResult,
+    load: Load,
+    /// The result comes from a file of its own, and not from a run's summary.
+    is_imported: bool,
+    caveats: Vec<String>,
+}
+
+impl Entry {
+    fn of(run: &Path, result: CaseResult) -> Self {
+        let (origin, load) = (Some((run.into(), result.testcase.case.clone())), Load::of_case(&result.metrics));
+        Self { case: None, origin, load, result, is_imported: false, caveats: Vec::new() }
+    }
 }
 
 pub fn compare(request: &Request) -> Result<Verdicts> {
@@ -77,7 +97,8 @@ pub fn compare(request: &Request) -> Result<Verdicts> {
 fn ran_apart(comparison: &Comparison) -> Option<String> {
     // A result file has no more than the client's own clock.
     let time = |run: &CaseResult| {
-        let of_client = || jiff::civil::DateTime::strptime("%Y%m%d-%H%M%S", run.metrics.get("date")?.as_str()?).ok();
+        let of_client =
+            || jiff::civil::DateTime::strptime("%Y%m%d-%H%M%S", run.metrics.settings.get("date")?.as_str()?).ok();
         run.started_at.map(|time| jiff::tz::Offset::UTC.to_datetime(time)).or_else(of_client)
     };
     let times = |arm: &Arm| arm.runs.iter().map(time).collect::<Option<BTreeSet<_>>>();
@@ -119,7 +140,7 @@ impl Request {
         let (name, baseline, candidate) = arms;
         let runs = || baseline.runs.iter().chain(&candidate.runs);
         let runs: Vec<_> = runs().collect();
-        let announced = [self.announced.clone(), implied_differences(&runs)].concat();
+        let announced = self.announced.clone();
         let (mut gates, mut notes) = (self.gates.clone(), Vec::new());
         if gates.is_empty() {
             gates = default_gates(&runs, self.threshold_pct.unwrap_or(DEFAULT_THRESHOLD_PCT))?;
@@ -146,25 +167,32 @@ impl Request {
     fn read_all(&self, paths: &[PathBuf]) -> Result<Vec<Entry>> {
         let mut entries = Vec::<Entry>::new();
         for path in paths {
-            match read(path)? {
-                Input::Run(runs) => {
-                    for entry in runs {
-                        // A repeat comes with its case's folder, and may be named too.
-                        let is_known = |known: &Entry| entry.case.is_none() && known.result == entry.result;
-                        if !entry.result.testcase.is_repeat() || !entries.iter().any(is_known) {
-                            entries.push(entry);
-                        }
-                    }
+            match inputs::read(path)? {
+                Stored::Run(run) => {
+                    // Two searches take different steps, so only their conclusions pair.
+                    let mut results = run.summary.results;
+                    results.retain(|result| !result.testcase.is_step());
+                    ensure!(!results.is_empty(), "the run {} has no results", run.path.display());
+                    results.sort_by_key(|result| result.started_at);
+                    let folder = run.path.canonicalize()?;
+                    let named =
+                        |it: CaseResult| Entry { case: Some(it.testcase.case.clone()), ..Entry::of(&folder, it) };
+                    entries.extend(results.into_iter().map(named));
                 }
-                Input::Files { mut runs, origin } => {
-                    runs.retain(|run| !entries.iter().any(|known| run.is_copy_of(&known.result)));
-                    for Imported { result, load, caveats, unread } in runs {
+                Stored::Case { run, mut results } => {
+                    // A repeat comes with its case's folder, and may be named too.
+                    results.retain(|it| !it.testcase.is_repeat() || !entries.iter().any(|known| known.result == *it));
+                    entries.extend(results.into_iter().map(|result| Entry::of(&run.path, result)));
+                }
+                Stored::Files { mut results, home } => {
+                    results.retain(|run| !entries.iter().any(|known| run.is_copy_of(&known.result)));
+                    for Imported { result, load, caveats, unread } in results {
                         if let Some(cause) = unread.filter(|_| self.gates.is_empty()) {
                             bail!("{cause}; name the metrics to compare with --metric");
                         }
                         entries.push(Entry {
                             case: None,
-                            origin: origin.clone(),
+                            origin: home.clone(),
                             result,
                             load,
                             is_imported: true,

@@ -11,10 +11,10 @@ use brixbench_model::{
 };
 
 use self::metric::{Placed, Series};
-use super::defaults::implied_differences;
-use super::{Arm, Gate, conclusion, differences, explain, fault_of, warnings};
+use super::{Arm, Gate, Likeness, conclusion, explain, warnings};
 use crate::history::{self, Night, Nights};
-use crate::spread::mean;
+use crate::spread::average;
+use crate::validity::fault_of;
 
 #[derive(Clone, Debug)]
 pub struct Question {
@@ -46,14 +46,14 @@ impl Question {
     /// Takes from the earlier runs all that [`Self::judge`] needs. `tonight` says where tonight's runs were measured.
     pub fn gather(&self, history: &Nights, tonight: &Night, accept: Option<&str>) -> Past {
         let mut past = Past { tonight: tonight.name.clone(), left_out: history.unreadable.clone(), ..Past::default() };
-        let (announced, mut firsts, mut accepted) = (self.all_announced(), Vec::new(), None);
+        let (announced, mut firsts, mut accepted) = (&self.announced, Vec::new(), None);
         for night in &history.nights {
             if accept.is_some_and(|name| night.name.is_called(name)) {
                 accepted.get_or_insert(past.nights.len());
             }
-            let runs = match night.elsewhere_than(tonight, &announced) {
+            let runs = match night.elsewhere_than(tonight, announced) {
                 Some(reason) => Err(reason),
-                None => night.runs_like(&self.tonight.name, &self.tonight.runs, &announced),
+                None => night.runs_like(&self.tonight.name, &self.tonight.runs, announced),
             };
             match runs {
                 Ok(runs) => {
@@ -91,7 +91,7 @@ impl Question {
         let (outcome, reason) = self.obstacle(past).unwrap_or_else(|| conclusion(&metrics));
         let witness = past.witness.as_ref().filter(|_| !metrics.is_empty());
         let arms = witness.map(|(_, witness)| Arms { baseline: std::slice::from_ref(witness), candidate: &runs[..1] });
-        let differences = arms.map(|arms| differences::between(arms.baseline, arms.candidate, &self.all_announced()));
+        let differences = arms.map(|arms| Likeness::of(arms, &self.announced).differences);
         let differences = differences.unwrap_or_default();
         Verdict {
             name: self.name.clone(),
@@ -100,7 +100,6 @@ impl Question {
             outcome,
             reason,
             simulated: runs.iter().any(|run| run.simulated),
-            speedup: runs.first().map(CaseResult::speedup).filter(|speedup| *speedup != 1.0),
             pairs: usize::from(witness.is_some()),
             history: Some(standing),
             needs_another_pair: false,
@@ -113,10 +112,6 @@ impl Question {
             notes,
             warnings: warnings::of_arm(&self.tonight),
         }
-    }
-
-    fn all_announced(&self) -> Vec<String> {
-        [self.announced.clone(), implied_differences(&self.tonight.runs.iter().collect::<Vec<_>>())].concat()
     }
 
     /// Why no metric can be judged.
@@ -138,7 +133,7 @@ impl Question {
     /// One night's value of each metric that it has.
     fn values(&self, runs: &[CaseResult]) -> BTreeMap<String, f64> {
         let usable = self.gates.iter().filter(|gate| gate.means_the_same_in(runs.iter().chain(&self.tonight.runs)));
-        usable.filter_map(|gate| Some((gate.metric.clone(), of_night(&gate.values(runs).ok()?)))).collect()
+        usable.filter_map(|gate| Some((gate.metric.clone(), average(&gate.values(runs).ok()?)))).collect()
     }
 
     fn place(&self, past: &Past) -> Vec<Placed> {
@@ -154,15 +149,6 @@ impl Question {
 /// The metric with the gravest outcome, and of those the one whose trouble began first.
 fn leading(placed: &[Placed]) -> Option<&Placed> {
     placed.iter().min_by_key(|placed| (std::cmp::Reverse(placed.verdict.outcome), placed.first_bad))
-}
-
-/// The geometric mean of a night's repeats, as long as none is 0.
-pub(crate) fn of_night(values: &[f64]) -> f64 {
-    match values {
-        [only] => *only,
-        _ if values.contains(&0.0) => mean(values),
-        _ => mean(&values.iter().map(|value| value.ln()).collect::<Vec<_>>()).exp(),
-    }
 }
 
 fn notes(past: &Past, placed: &[Placed], standing: &Standing) -> Vec<String> {

@@ -35,6 +35,12 @@ impl Gaps {
         Ok(Self { values: values.into(), offsets })
     }
 
+    /// A copy in which each gap is this many times as long.
+    pub fn stretched(&self, factor: f64) -> Self {
+        let values = self.values.iter().map(|gap| (f64::from(*gap) * factor).round() as u32);
+        Self { values: values.collect(), offsets: self.offsets.clone() }
+    }
+
     #[inline]
     pub fn of(&self, row: usize) -> &[u32] {
         &self.values[self.span(row)]

@@ -2,9 +2,8 @@
 
 use brixbench_model::{CaseResult, LEAST_HISTORY, MetricVerdict, Outcome, Past, display};
 
-use super::of_night;
 use crate::history::Levels;
-use crate::spread::{Spread, mean};
+use crate::spread::{Spread, average, mean};
 use crate::verdict::Gate;
 use crate::verdict::bounds::RISK;
 use crate::verdict::gate::{is_past_threshold, movement};
@@ -53,7 +52,7 @@ impl<'a> Series<'a> {
         let tonight = self.positions[self.values.len()];
         let mut placed =
             Placed { verdict: self.gate.blank(1), last_good: tonight - 1, first_bad: tonight, odd: Vec::new() };
-        match self.gate.values(runs).map(|values| of_night(&values)) {
+        match self.gate.values(runs).map(|values| average(&values)) {
             Err(reason) => placed.verdict.reason = reason,
             Ok(_) if self.values.len() < LEAST_HISTORY => {
                 let runs = display::count(self.values.len(), "earlier run");

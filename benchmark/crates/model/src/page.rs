@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use brixbench_model::EngineSample;
+use serde::{Deserialize, Serialize};
+
+use crate::engine_metrics::EngineSample;
 
 // Each quantity under the names of vLLM, SGLang, TensorRT-LLM and llama.cpp. A counter's `_total` is left off.
 const WAITING: &[&str] = &[
@@ -25,7 +27,7 @@ const KV_USAGE: &[&str] = &[
     "llamacpp:kv_cache_usage_ratio",
 ];
 /// Hits and queries, which have to come from one source.
-pub(super) const CACHE: &[(&str, &str)] = &[
+pub const CACHE_COUNTERS: &[(&str, &str)] = &[
     ("vllm:prefix_cache_hits", "vllm:prefix_cache_queries"),
     ("vllm:gpu_prefix_cache_hits", "vllm:gpu_prefix_cache_queries"),
     ("sglang:cached_tokens", "sglang:prompt_tokens"),
@@ -34,19 +36,20 @@ pub(super) const CACHE: &[(&str, &str)] = &[
 const REQUESTS: &[&str] = &["vllm:request_success", "sglang:num_requests", "trtllm_request_success"];
 const GENERATED_TOKENS: &[&str] =
     &["vllm:generation_tokens", "sglang:generation_tokens", "trtllm_generation_tokens", "llamacpp:tokens_predicted"];
-/// Each of SGLang's ranks repeats its engine's figure.
+/// Each of SGLang's ranks repeats its engine's value.
 const RANKS: [&str; 3] = ["tp_rank", "pp_rank", "moe_ep_rank"];
 const STARTED: &str = "process_start_time_seconds";
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Page {
     /// By engine, then by name. A series with a `stage` label is `NAME/STAGE`.
     pub engines: BTreeMap<String, BTreeMap<String, f64>>,
     /// What vLLM's router sent to each of its workers, by URL.
     pub routed: BTreeMap<String, f64>,
-    /// Of a Dynamo worker, whose other endpoints serve its router.
+    /// The requests that a Dynamo worker generated replies for. Its other endpoints serve its router.
     generated: Option<f64>,
-    /// By name and labels.
+    /// Each counter by its name and labels. They only serve to compare two pages, and are not stored.
+    #[serde(skip)]
     counters: BTreeMap<String, f64>,
 }
 
@@ -117,7 +120,7 @@ impl Page {
         page
     }
 
-    /// Over all its engines.
+    /// The sum over all engines of the page.
     pub fn total(&self, name: &str) -> Option<f64> {
         let name = name.trim_end_matches("_total");
         let is_it = |key: &str| key.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
@@ -137,12 +140,12 @@ impl Page {
         GENERATED_TOKENS.iter().find_map(|name| self.total(name))
     }
 
-    /// Of each engine that reports a figure which is known here.
+    /// A sample of each engine that reports a quantity which is known here.
     pub fn engine_samples(&self) -> Vec<(&str, EngineSample)> {
         let samples = self.engines.iter().map(|(engine, values)| {
             let value = |name: &str| values.get(name).copied();
             let first = |names: &[&str]| names.iter().find_map(|name| value(name));
-            let cache = CACHE.iter().find(|(hits, queries)| value(hits).or(value(queries)).is_some());
+            let cache = CACHE_COUNTERS.iter().find(|(hits, queries)| value(hits).or(value(queries)).is_some());
             let sample = EngineSample {
                 time_s: 0.0,
                 waiting: first(WAITING),

@@ -1,4 +1,4 @@
-use brixbench_deploy::metrics::Page;
+use brixbench_model::Page;
 use rstest::rstest;
 
 #[test]

@@ -8,6 +8,7 @@ use std::ops::RangeInclusive;
 use brixbench_model::Noise;
 use statrs::function::beta::ln_beta;
 
+use crate::experiment::Next;
 use crate::spread::{Spread, mean, median};
 use crate::verdict::Gate;
 
@@ -38,15 +39,18 @@ struct Candidate {
     failures: usize,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Advice {
-    Measure(usize),
+/// How a bisection ends.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
     /// The step is as well known as it can be.
     Found,
     EndsAgree,
-    /// An end cannot be measured.
+    /// The end at this position cannot be measured.
     EndFailed(usize),
 }
+
+/// The position of the candidate to measure, or the ending.
+pub type Advice = Next<usize, Ending>;
 
 /// The most probable place of the step.
 #[derive(Clone, Debug, PartialEq)]
@@ -93,7 +97,7 @@ impl Search {
         };
         let (chances, last) = (self.chances(gate), self.candidates.len() - 1);
         if chances[0] > 1.0 - ENDS_AGREE {
-            return Advice::EndsAgree;
+            return Next::Answer(Ending::EndsAgree);
         }
         let Suspects { range, probability } = self.likeliest(&chances);
         let runs = |candidate: &usize| self.candidates[*candidate].runs.len();
@@ -101,8 +105,8 @@ impl Search {
         if probability / (1.0 - chances[0]) >= SURE {
             let around = [range.start() - 1, *range.end()].into_iter().filter(|it| !self.is_skipped(*it));
             return match around.min_by_key(runs) {
-                Some(least) if probability < SURE || runs(&least) < RUNS_AROUND_STEP => Advice::Measure(least),
-                _ => Advice::Found,
+                Some(least) if probability < SURE || runs(&least) < RUNS_AROUND_STEP => Next::Measure(least),
+                _ => Next::Answer(Ending::Found),
             };
         }
         let mut is_bad = 0.0;
@@ -111,7 +115,9 @@ impl Search {
             (candidate, (is_bad - 0.5).abs())
         });
         let measurable = imbalances.filter(|(candidate, _)| !self.is_skipped(*candidate));
-        measurable.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(Advice::Found, |(candidate, _)| Advice::Measure(candidate))
+        measurable
+            .min_by(|a, b| a.1.total_cmp(&b.1))
+            .map_or(Next::Answer(Ending::Found), |(candidate, _)| Next::Measure(candidate))
     }
 
     /// `None` until the ends are known to differ.
@@ -121,7 +127,8 @@ impl Search {
 
     /// The first bad candidate, once the search has found exactly one.
     pub fn culprit(&self) -> Option<usize> {
-        let Suspects { range, probability } = self.suspects().filter(|_| self.advice() == Advice::Found)?;
+        let Suspects { range, probability } =
+            self.suspects().filter(|_| self.advice() == Next::Answer(Ending::Found))?;
         (range.start() == range.end() && probability >= SURE).then_some(*range.end())
     }
 
@@ -141,7 +148,11 @@ impl Search {
             let order = if pairs.is_multiple_of(2) { ends } else { [ends[1], ends[0]] };
             let runs = |end: &usize| self.candidates[*end].runs.len();
             if let Some(end) = order.into_iter().filter(|end| runs(end) < pairs).min_by_key(runs) {
-                return Err(if self.is_skipped(end) { Advice::EndFailed(end) } else { Advice::Measure(end) });
+                return Err(if self.is_skipped(end) {
+                    Next::Answer(Ending::EndFailed(end))
+                } else {
+                    Next::Measure(end)
+                });
             }
             let odds = |gate: usize| {
                 let losses = ends.map(|end| self.candidates[end].runs[..pairs].iter().map(|run| run[gate]).collect());
@@ -157,7 +168,7 @@ impl Search {
                 _ => {}
             }
         }
-        Err(Advice::EndsAgree)
+        Err(Next::Answer(Ending::EndsAgree))
     }
 
     fn losses(&self, gate: usize) -> Vec<Vec<f64>> {

@@ -1,4 +1,5 @@
-use brixbench_deploy::metrics::{Load, Page, figures};
+use brixbench_model::Page;
+use brixbench_stats::assess::{ClientLoad, engine_metrics};
 use rstest::rstest;
 use serde_json::{Value, json};
 
@@ -102,7 +103,8 @@ fn ten_requests_have_these_means(
     );
     let (engines, others): (Vec<_>, Vec<_>) =
         (engines.iter().map(|it| (&before, it)).collect(), other.iter().map(|it| (&before, it)).collect());
-    let found = figures(&engines, &others, Load { requests: 10.0, is_alone });
+    let found = engine_metrics(&engines, &others, ClientLoad { requests: 10.0, is_alone });
+    let found: serde_json::Map<_, _> = found.iter().map(|(metric, value)| (metric.to_string(), json!(value))).collect();
     let rounded = |(key, value): (&String, &Value)| {
         (
             key.trim_start_matches("server_mean_").trim_end_matches("_ms").to_owned(),

@@ -1,4 +1,4 @@
-//! Values that a run stores as one string. Each is spelt here, and read back here alone.
+//! The names of a case's runs, of what served them, and of their phases.
 
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
@@ -69,7 +69,7 @@ impl From<RunKey> for String {
 
 /// What served a run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, Display)]
-#[serde(from = "String", into = "String")]
+#[serde(rename_all = "camelCase")]
 pub enum Target {
     /// The Go brixbench does not say.
     #[default]
@@ -91,22 +91,6 @@ impl Target {
             (Self::Cluster { place, .. }, Self::Cluster { place: other, .. }) => place == other,
             _ => self == other,
         }
-    }
-}
-
-impl From<String> for Target {
-    fn from(text: String) -> Self {
-        let named = [Self::Unknown, Self::Simulated, Self::OwnServers].into_iter().find(|it| it.to_string() == text);
-        named.unwrap_or_else(|| match text.strip_suffix(')').and_then(|text| text.rsplit_once(" (Kubernetes ")) {
-            Some((place, version)) => Self::Cluster { place: place.into(), version: Some(version.into()) },
-            None => Self::Cluster { place: text, version: None },
-        })
-    }
-}
-
-impl From<Target> for String {
-    fn from(target: Target) -> Self {
-        target.to_string()
     }
 }
 

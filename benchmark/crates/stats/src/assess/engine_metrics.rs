@@ -1,8 +1,6 @@
 //! The engines' own account of a load, from how far their counters rose. Buckets are too coarse, so only means are read.
 
-use brixbench_model::{Metric, Metrics};
-
-use super::page::{CACHE, Page};
+use brixbench_model::{CACHE_COUNTERS, Metric, Page};
 
 // Histograms, in seconds unless the name says otherwise, under the names of vLLM, SGLang and TensorRT-LLM.
 const TTFT: &[&str] =
@@ -46,7 +44,7 @@ pub type Span<'a> = (&'a Page, &'a Page);
 
 /// What the counters cannot tell.
 #[derive(Clone, Copy, Debug)]
-pub struct Load {
+pub struct ClientLoad {
     pub requests: f64,
     /// Nobody else sent any to these engines.
     pub is_alone: bool,
@@ -64,7 +62,7 @@ impl Histogram {
     }
 }
 
-/// Over several servers.
+/// How far the counters of several servers rose together.
 #[derive(Clone, Copy)]
 struct Rises<'a>(&'a [Span<'a>]);
 
@@ -93,10 +91,10 @@ impl Rises<'_> {
 }
 
 /// `others` are the routers and frontends. Times are for one request of the client, over all engines that it passed.
-pub fn figures(engines: &[Span], others: &[Span], load: Load) -> Metrics {
+pub fn engine_metrics(engines: &[Span], others: &[Span], load: ClientLoad) -> Vec<(Metric, f64)> {
     let (engines, others) = (Rises(engines), Rises(others));
-    let (mut metrics, times) = (Metrics::default(), Times::of(engines, others, load));
-    let mut set = |metric: Metric, value: Option<f64>| value.into_iter().for_each(|value| metrics.set(metric, value));
+    let (mut metrics, times) = (Vec::new(), Times::of(engines, others, load));
+    let mut set = |metric: Metric, value: Option<f64>| metrics.extend(value.map(|value| (metric, value)));
     let ms = |seconds: Option<f64>| seconds.map(|seconds| 1e3 * seconds.max(0.0));
     set(Metric::ServerMeanTtftMs, ms(times.ttft));
     set(Metric::ServerMeanQueueMs, ms(times.queue));
@@ -104,7 +102,7 @@ pub fn figures(engines: &[Span], others: &[Span], load: Load) -> Metrics {
     set(Metric::ServerMeanKvTransferMs, ms(times.transfer));
     set(Metric::ServerMeanDecodeMs, ms(times.decode));
 
-    let of_engines = CACHE.iter().find_map(|(hits, queries)| engines.ratio(&[hits], &[queries]));
+    let of_engines = CACHE_COUNTERS.iter().find_map(|(hits, queries)| engines.ratio(&[hits], &[queries]));
     let of_frontend = || others.ratio(&[FRONTEND_CACHE.0], &[FRONTEND_CACHE.1]);
     set(Metric::ServerCachedTokenShare, of_engines.or_else(|| llama_cached_share(engines)).or_else(of_frontend));
     set(Metric::ServerPreemptions, engines.counter(PREEMPTIONS));
@@ -120,7 +118,7 @@ pub fn figures(engines: &[Span], others: &[Span], load: Load) -> Metrics {
     metrics
 }
 
-/// In seconds.
+/// The mean times of one request, in seconds.
 #[derive(Default)]
 struct Times {
     ttft: Option<f64>,
@@ -131,7 +129,7 @@ struct Times {
 }
 
 impl Times {
-    fn of(engines: Rises, others: Rises, load: Load) -> Self {
+    fn of(engines: Rises, others: Rises, load: ClientLoad) -> Self {
         if let Some(ttft) = engines.histogram(TTFT) {
             return Self::of_histograms(engines, ttft, load);
         }
@@ -148,7 +146,7 @@ impl Times {
         }
     }
 
-    fn of_histograms(engines: Rises, ttft: Histogram, load: Load) -> Self {
+    fn of_histograms(engines: Rises, ttft: Histogram, load: ClientLoad) -> Self {
         let (nixl, sglang) = (engines.histogram(NIXL_TIME), engines.histogram(SGLANG_TRANSFER_MS));
         // A disaggregated request counts on two engines. Without that, a higher count means another's traffic.
         let may_pass_two = load.is_alone || nixl.or(sglang).is_some();

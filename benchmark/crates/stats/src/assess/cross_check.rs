@@ -1,51 +1,40 @@
-//! The client's figures against what the engines say of themselves.
+//! The client's metrics against what the engines say of themselves.
 
 use std::collections::BTreeMap;
 
-use brixbench_deploy::metrics::{Generated, Sampler};
-use brixbench_model::{Findings, Invalid, LoadOptions, Metric, Metrics, TokensDisagree, Warning};
+use brixbench_model::{Findings, Invalid, Metric, Metrics, TokensDisagree, Unmeasured, Warning};
 
-/// A verdict's usual threshold, so a larger disagreement could flip one.
+use super::counters::{Counters, Generated};
+
+/// This is a verdict's usual threshold, so a larger disagreement could flip one.
 const TOLERANCE: f64 = 0.05;
-/// What one unmeasured request from a file may generate.
-const LONGEST_WRITTEN_REPLY: f64 = 2048.0;
 /// An engine is idle under this share of an even split.
 const IDLE_SHARE: f64 = 0.1;
 /// With fewer requests for each engine, chance alone leaves one idle.
 const MIN_REQUESTS_EACH: u64 = 10;
 
-/// `is_ours` where the harness started the engines and found their pages itself. `load` is `None` where vLLM's client
-/// sent something that we cannot account for.
-pub fn against_engines(sampler: &Sampler, metrics: &Metrics, load: Option<&LoadOptions>, is_ours: bool) -> Findings {
-    let mut findings = Findings::default();
-    if let (Some(generated), Some(load)) = (sampler.generated(), load)
-        && let Some(disagreement) = tokens(generated, metrics, load)
+pub fn against_engines(counters: Counters, metrics: &Metrics, findings: &mut Findings) {
+    if let (Some(generated), Some(unmeasured)) = (counters.generated(), counters.0.unmeasured)
+        && let Some(disagreement) = tokens(&generated, metrics, unmeasured)
     {
-        if is_ours && generated.is_direct {
+        if generated.is_conclusive {
             findings.invalid.push(Invalid::TokensDisagree(disagreement));
         } else {
             findings.warnings.push(Warning::TokensDisagree(disagreement));
         }
     }
-    findings.warnings.extend(idle_engines(&sampler.requests_per_pod()));
-    findings
+    findings.warnings.extend(idle_engines(&counters.requests_per_pod()));
 }
 
-fn tokens(generated: Generated, metrics: &Metrics, load: &LoadOptions) -> Option<TokensDisagree> {
+fn tokens(generated: &Generated, metrics: &Metrics, unmeasured: Unmeasured) -> Option<TokensDisagree> {
     let count = |metric| metrics.number(metric).unwrap_or(0.0);
     let (client, completed) = (count(Metric::TotalOutputTokens), count(Metric::Completed));
     if completed == 0.0 || count(Metric::RequestsWithEstimatedTokens) > 0.0 {
         return None;
     }
     // The engines also count the warm-up, the ready check and what failed midway.
-    let loads = load.loads();
-    let unmeasured = loads.iter().map(|(_, load)| load.num_warmups as f64 + 1.0).sum::<f64>() + count(Metric::Failed);
-    let typical_of = |(_, load): &(_, LoadOptions)| match load.dataset_path {
-        Some(_) => LONGEST_WRITTEN_REPLY,
-        None => load.typical_lengths().1.into(),
-    };
-    let typical = loads.iter().map(typical_of).fold(0.0, f64::max);
-    let longest = 2.0 * typical.max(client / completed);
+    let longest = 2.0 * f64::from(unmeasured.typical_output_tokens).max(client / completed);
+    let unmeasured = unmeasured.requests as f64 + count(Metric::Failed);
     // A prefill engine makes one token of each request, and a health check may make one a second.
     // So does each agent of a session that is joined midway, and there are as many of those as are live at once.
     let extra = unmeasured * longest

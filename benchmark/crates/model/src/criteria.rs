@@ -1,0 +1,118 @@
+//! What a scenario asks of a case's measurement. It is stored with the evidence, so that both can be assessed again.
+
+use serde::{Deserialize, Serialize};
+
+use crate::finding::joined;
+use crate::metric::{Metric, Source};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Criteria {
+    pub bounds: Vec<Bound>,
+    /// Each of these counters must rise on the engines.
+    pub counters: Vec<String>,
+    /// Every response must have each of these headers, with a value that matches its pattern.
+    pub headers: Vec<(String, String)>,
+    pub has_goodput_limits: bool,
+    pub max_error_rate: f64,
+    pub price: Option<Price>,
+    /// The search of which the measurement is a step.
+    pub search: Option<Capacity>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bound {
+    pub metric: String,
+    pub min: Option<f64>,
+    pub max: Option<f64>,
+}
+
+impl Bound {
+    /// Whether the bound is on what a whole search found, which no single step has.
+    pub fn is_on_capacity(&self) -> bool {
+        Metric::named(&self.metric).is_some_and(|metric| metric.source() == Source::Search)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Capacity {
+    pub over: Searched,
+    pub min: f64,
+    pub max: f64,
+    pub precision_pct: f64,
+    pub attainment_pct: f64,
+}
+
+/// What a capacity search varies.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Searched {
+    Rate,
+    Concurrency,
+}
+
+impl Capacity {
+    /// The rate of the first step.
+    pub fn min_rate(self) -> Option<f64> {
+        (self.over == Searched::Rate).then_some(self.min)
+    }
+}
+
+impl Searched {
+    pub fn flag(self) -> &'static str {
+        match self {
+            Self::Rate => "request-rate",
+            Self::Concurrency => "max-concurrency",
+        }
+    }
+
+    /// The scenario's keys for the two ends.
+    pub fn keys(self) -> [&'static str; 2] {
+        match self {
+            Self::Rate => ["minRate", "maxRate"],
+            Self::Concurrency => ["minConcurrency", "maxConcurrency"],
+        }
+    }
+
+    /// What the search finds.
+    pub fn metric(self) -> Metric {
+        match self {
+            Self::Rate => Metric::CapacityRequestRate,
+            Self::Concurrency => Metric::CapacityConcurrency,
+        }
+    }
+
+    pub fn show(self, load: f64) -> String {
+        match self {
+            Self::Rate => format!("{load} requests/s"),
+            Self::Concurrency => format!("{load} at once"),
+        }
+    }
+}
+
+/// Dollars for one GPU and one hour.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Price {
+    Flat(f64),
+    /// Each price is for the GPU types whose names contain its text.
+    ByType(Vec<(String, f64)>),
+}
+
+impl Price {
+    /// The longest name that stands in the type as whole words: `A10` prices `NVIDIA-A10`, and not `NVIDIA-A100`.
+    /// The error says why there is none.
+    pub fn of(&self, gpu_type: Option<&str>) -> Result<f64, String> {
+        let types = match self {
+            Self::Flat(dollars) => return Ok(*dollars),
+            Self::ByType(types) => types,
+        };
+        let gpu_type = gpu_type.ok_or("the price is by GPU type, and this case's is not known; give it a `price`")?;
+        let words = |name: &str| format!(" {} ", name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), " "));
+        let fitting = types.iter().filter(|(name, _)| words(gpu_type).contains(&words(name)));
+        fitting.max_by_key(|(name, _)| name.len()).map(|(_, dollars)| *dollars).ok_or_else(|| {
+            let names: Vec<_> = types.iter().map(|(name, _)| name).collect();
+            format!("the GPU type {gpu_type} has no price; there is one for {}", joined(&names, ", "))
+        })
+    }
+}

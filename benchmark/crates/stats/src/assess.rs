@@ -1,0 +1,138 @@
+//! From a case's evidence to its metrics and findings. The harness and `analyze` both come here, and every later step
+//! reads only the stored result, so none of them can disagree.
+
+mod cost;
+mod counters;
+mod cross_check;
+mod engine_metrics;
+pub(crate) mod expectations;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::Result;
+use brixbench_model::{CaseResult, Evidence, Findings, HeaderCounts, Invalid, Metric, Metrics, Tenancy, Warning};
+use brixbench_store::files;
+
+use self::counters::Counters;
+pub use self::engine_metrics::{ClientLoad, Span, engine_metrics};
+use crate::analysis::{Analysis, AnalyzeOptions, analyze};
+use crate::{validity, vllm};
+
+/// What the load client saw.
+pub enum ClientResults {
+    Records(Box<Analysis>),
+    /// Some releases of vLLM's client give only metrics, from which no timeslices can be made.
+    Summary(Box<Metrics>),
+}
+
+pub struct Assessment {
+    /// The metrics hold the findings.
+    pub metrics: Metrics,
+    requests_per_pod: Option<BTreeMap<String, u64>>,
+    counter_rises: Option<BTreeMap<String, f64>>,
+}
+
+impl ClientResults {
+    /// Reads what a client left in a case's folder. `max_error_rate` is for results that have no records to state it.
+    pub fn read(folder: &Path, options: &AnalyzeOptions, max_error_rate: f64) -> Result<Self> {
+        let (records, vllm_results) = (folder.join(files::RECORDS), folder.join(files::VLLM_RESULTS));
+        if records.exists() || !vllm_results.exists() {
+            return Ok(Self::Records(analyze(&records, options)?.into()));
+        }
+        let (mut metrics, reason) = vllm::read_summary(&vllm_results)?;
+        let mut findings = validity::check(&metrics, max_error_rate);
+        findings.warnings.push(Warning::NoTimeslices { reason });
+        metrics.findings = Some(findings);
+        Ok(Self::Summary(metrics.into()))
+    }
+
+    pub fn analysis(&self) -> Option<&Analysis> {
+        if let Self::Records(analysis) = self { Some(analysis) } else { None }
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        match self {
+            Self::Records(analysis) => &analysis.metrics,
+            Self::Summary(metrics) => metrics,
+        }
+    }
+
+    /// vLLM's client does not record response headers.
+    pub fn headers(&self) -> Option<&HeaderCounts> {
+        self.analysis().filter(|analysis| analysis.header.imported.is_none()).map(|analysis| &analysis.header_counts)
+    }
+
+    /// Writes `bench_results.json` with the assessment's metrics, and the timeslices.
+    pub fn write(self, assessment: &Assessment, folder: &Path) -> Result<()> {
+        match self {
+            Self::Records(mut analysis) => {
+                analysis.metrics.clone_from(&assessment.metrics);
+                analysis.write(folder)
+            }
+            Self::Summary(_) => files::write_json(&folder.join(files::BENCH_RESULTS), &assessment.metrics),
+        }
+    }
+}
+
+pub fn assess(client: &ClientResults, evidence: &Evidence) -> Assessment {
+    let mut metrics = client.metrics().clone();
+    let mut findings = metrics.findings.take().unwrap_or_default();
+    let counters = evidence.engines.as_ref().map(Counters);
+    let rise = |name: &String| Some((name.clone(), counters?.rise(name)?));
+    let counter_rises = evidence.criteria.counters.iter().filter_map(rise).collect();
+
+    cost::add(evidence, &mut metrics, &mut findings);
+    match &evidence.interruption {
+        Some(cause) => findings.invalid.insert(0, Invalid::Interrupted(cause.clone())),
+        None => {
+            if let Some(counters) = counters.filter(|counters| counters.0.tenancy != Tenancy::Elastic) {
+                add_engines(counters, &mut metrics, &mut findings);
+            }
+            findings.invalid.extend_from_slice(&evidence.audit);
+            let completed = metrics.number(Metric::Completed).unwrap_or(0.0) as u64;
+            findings.invalid.extend(expectations::missing_proofs(
+                evidence,
+                &counter_rises,
+                client.headers(),
+                completed,
+            ));
+            expectations::judge(&evidence.criteria, &mut metrics, &mut findings);
+        }
+    }
+
+    let carried = &evidence.carried;
+    carried.all().for_each(|(metric, value)| metrics.set(metric, value));
+    metrics.meets_slo = metrics.meets_slo.or(carried.meets_slo);
+    findings.invalid.extend_from_slice(&carried.findings().invalid);
+    metrics.findings = Some(findings);
+
+    let routed = client.headers().and_then(|headers| headers.get("target-pod").cloned());
+    let requests_per_pod = routed.or(counters.map(Counters::requests_per_pod));
+    Assessment { metrics, requests_per_pod, counter_rises: counters.map(|_| counter_rises) }
+}
+
+fn add_engines(counters: Counters, metrics: &mut Metrics, findings: &mut Findings) {
+    findings.warnings.extend(counters.warnings());
+    for (metric, value) in counters.metrics(metrics) {
+        metrics.set(metric, value);
+    }
+    cross_check::against_engines(counters, metrics, findings);
+}
+
+impl Assessment {
+    pub fn has_failed(&self) -> bool {
+        !self.metrics.failures().is_empty()
+    }
+
+    pub fn apply_to(&self, result: &mut CaseResult) {
+        result.metrics.clone_from(&self.metrics);
+        if let Some(requests) = &self.requests_per_pod {
+            result.provenance.requests_per_pod.clone_from(requests);
+        }
+        if let Some(rises) = &self.counter_rises {
+            result.provenance.counter_rises.clone_from(rises);
+        }
+        result.conclude();
+    }
+}

@@ -1,0 +1,45 @@
+//! An experiment is a pure function from the trials so far to the next trial or the answer.
+//!
+//! It keeps no state, so an experiment that is resumed goes exactly as an unbroken one.
+
+pub mod bisection;
+pub mod capacity;
+mod comparison;
+
+use anyhow::Result;
+use brixbench_model::{RunKey, Searched};
+
+pub trait Experiment {
+    /// What to measure.
+    type Trial;
+    /// What a trial that has been measured showed.
+    type Outcome;
+    type Answer;
+
+    fn next(&self, outcomes: &[Self::Outcome]) -> Result<Next<Self::Trial, Self::Answer>>;
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Next<Trial, Answer> {
+    Measure(Trial),
+    Answer(Answer),
+}
+
+/// One run of a scenario's case. Its outcome is its `CaseResult`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CaseTrial {
+    pub key: RunKey,
+    /// A rate or a concurrency that replaces the workload's own.
+    pub load: Option<(Searched, f64)>,
+    /// The case that is likely to run next, and may take this trial's deployment over.
+    pub followed_by: Option<String>,
+}
+
+impl std::fmt::Display for CaseTrial {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.load {
+            Some((over, level)) => write!(f, "{}: {}", self.key, over.show(level)),
+            None => write!(f, "{}", self.key),
+        }
+    }
+}

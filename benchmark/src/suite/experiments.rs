@@ -1,0 +1,90 @@
+//! A scenario's experiments: comparisons and capacity searches. Their trials are results of the scenario's run.
+
+use anyhow::Result;
+use brixbench_model::{Capacity, CaseResult, Grade, Outcome, Plan, RunKey};
+use brixbench_scenario::Case;
+use brixbench_stats::experiment::capacity::CapacitySearch;
+use brixbench_stats::experiment::{CaseTrial, Experiment};
+use brixbench_store::files;
+
+use super::Runner;
+use crate::driver::{Bench, Driver, End};
+use crate::log::Log;
+
+impl Bench<CaseTrial, CaseResult> for Runner<'_> {
+    fn outcomes(&self) -> Vec<CaseResult> {
+        self.store.all_settled().cloned().collect()
+    }
+
+    fn label(&self, trial: &CaseTrial) -> String {
+        trial.to_string()
+    }
+
+    fn measure(&mut self, trial: CaseTrial) -> Result<()> {
+        self.runtime.block_on(self.run_trial(trial)).map(drop)
+    }
+}
+
+impl Runner<'_> {
+    fn drive<E: Experiment<Trial = CaseTrial, Outcome = CaseResult>>(
+        &mut self,
+        experiment: &E,
+    ) -> Result<End<E::Answer>> {
+        Driver { console: &self.shared.console, stop: &self.shared.stop, budget: None }.run(experiment, self)
+    }
+
+    /// Each step is a result of its own, and all use one deployment.
+    pub fn search_capacity(&mut self, case: &Case, capacity: Capacity) -> Result<CaseResult> {
+        let (mut outcome, _) = self.begin(RunKey::nth(&case.name, 1), case, &case.workload);
+        self.store.put(outcome.result())?;
+        let search = CapacitySearch { case: &case.name, capacity, bounds: &case.expect.bounds };
+        if let End::Answered(()) = self.drive(&search)? {
+            search.conclude(&self.outcomes(), &mut outcome.facts);
+        }
+        // The steps have counted all GPU time but that of the teardown.
+        outcome.hold_gpus(case, true);
+
+        let result = &outcome.facts;
+        if let Some(level) = result.metric(capacity.over.metric()) {
+            let label = if result.simulated { " (simulated)" } else { "" };
+            self.shared.console.heading(&format!("  capacity: {}{label}", capacity.over.show(level)));
+            outcome.show_findings();
+            files::write_json(&self.store.case_dir(&result.testcase).join(files::BENCH_RESULTS), &result.metrics)?;
+        }
+        self.runtime.block_on(self.conclude(&mut outcome, false))
+    }
+
+    /// The arms' own tests were the first pair.
+    pub fn compare(&mut self, plan: &Plan) -> Result<(Grade, String)> {
+        let plan = &self.store.with_noise(plan, self.learn_noise(plan)?);
+        self.drive(plan)?;
+        // Shared engines may serve the next comparison, and go when something else is wanted.
+        if !self.scenario.case(&plan.baseline).is_some_and(|case| case.shares_engines) {
+            let log = Log::new(&self.shared.console);
+            let released = self.runtime.block_on(self.pool.release(log.clone()));
+            log.end_phase();
+            released?;
+        }
+
+        self.store.judge(plan)?;
+        Ok(self.announce(&plan.name))
+    }
+
+    /// Shows a test's verdicts. Gives the gravest grade, and the reasons of what did not pass.
+    pub fn announce(&self, test: &str) -> (Grade, String) {
+        let (mut worst, mut reasons) = (Grade::Passed, Vec::new());
+        for (verdict, grade) in self.store.verdicts_of(test) {
+            let baseline = if verdict.history.is_some() { "its history" } else { &verdict.baseline };
+            let line = format!("{} against {baseline}: {}: {}", verdict.candidate, verdict.outcome, verdict.reason);
+            self.shared.console.heading(&format!("  {line}"));
+            for sentence in verdict.explanation.iter().filter(|it| it.cause.is_some()).flat_map(|it| &it.sentences) {
+                self.shared.console.heading(&format!("  {sentence}"));
+            }
+            worst = worst.max(grade);
+            if verdict.outcome != Outcome::Pass {
+                reasons.push(line);
+            }
+        }
+        (worst, reasons.join("\n"))
+    }
+}
