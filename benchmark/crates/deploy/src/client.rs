@@ -1,7 +1,7 @@
 //! The load client in pods: `vllm bench serve`, or the native one.
 
 mod agent;
-mod common;
+pub(crate) mod common;
 pub(crate) mod fit;
 mod native;
 mod program;

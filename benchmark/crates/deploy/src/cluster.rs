@@ -51,19 +51,17 @@ pub(crate) use self::gpus::{asks_for_gpus, gpu_count};
 pub(crate) use self::helm::{Helm, Release};
 pub use self::journal::Identity;
 pub use self::lease::Locks;
-pub(crate) use self::login::LoginExpired;
 pub(crate) use self::namespace::is_ours;
 pub use self::objects::{CRD, Crd, Meta, ObjectRef, decode, items, to_json};
 pub(crate) use self::permissions::{MANAGE, Permissions, READ};
 pub(crate) use self::pod_log::FollowedLog;
-pub(crate) use self::pod_watch::first_cause;
 pub use self::pod_watch::{Crashes, Pods};
 pub(crate) use self::read::{Header, Kind};
-pub(crate) use self::readiness::{Check, custom_condition, replicas};
+pub(crate) use self::readiness::{Check, replicas, true_condition};
 pub use self::roster::{Leeway, Roster};
 pub(crate) use self::route::{PortTest, Route, port_of, ports};
 use crate::Ui;
-use crate::errors::{all_ok, api_error, has_code};
+use crate::errors::{all_ok, api_error, first_cause};
 use crate::retry::{MAX_OUTAGE, Outage, REQUEST_TIMEOUT, RETRY_PAUSE, tries};
 
 #[derive(Clone)]
@@ -149,6 +147,22 @@ impl Cluster {
 
     pub(crate) fn pinned_revision(&self, source: &str) -> Option<String> {
         self.revisions.lock().get(source).cloned()
+    }
+
+    /// Sends a request with [`Self::retry`], and gives its error as people read it.
+    async fn request<T, F: Future<Output = kube::Result<T>>>(&self, request: impl Fn() -> F) -> Result<T> {
+        self.retry(request).await.map_err(api_error)
+    }
+
+    /// Does the same, but gives `None` where the API server refuses with `code`.
+    async fn request_unless<T, F>(&self, code: u16, request: impl Fn() -> F) -> Result<Option<T>>
+    where
+        F: Future<Output = kube::Result<T>>,
+    {
+        match self.retry(request).await {
+            Err(kube::Error::Api(status)) if status.code == code => Ok(None),
+            answer => answer.map(Some).map_err(api_error),
+        }
     }
 
     /// Repeats a request while the API server is away. The request must be safe to send twice.

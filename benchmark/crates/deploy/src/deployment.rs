@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use brixbench_model::{HeaderCounts, Invalid, LoadJob, Phase, Replicas, ServerRole, Tenancy, TimeAxis, Warning};
+use brixbench_scenario::Stack;
 use brixbench_scenario::process::Processes;
 use brixbench_scenario::settings::Settings;
-use brixbench_scenario::{Provider, Stack};
 use brixbench_store::{files, logs};
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, join_all, try_join_all};
@@ -19,15 +19,12 @@ use crate::cluster::{Cluster, Crashes, pod};
 use crate::http::Connection;
 use crate::local::{self, Servers};
 use crate::metrics::Exporter;
-use crate::site::{Observed, Site};
-use crate::{Proof, providers};
-use crate::{Ui, probe};
+use crate::site::{Observed, Owner, Site};
+use crate::{Proof, Ui, probe, providers};
 
 pub struct Deployment {
     place: Place,
     url: OnceLock<String>,
-    /// An earlier run started its processes.
-    is_adopted: OnceLock<bool>,
     settings: Arc<Settings>,
     ui: Ui,
 }
@@ -52,7 +49,7 @@ impl Deployment {
     }
 
     fn new(place: Place, settings: &Arc<Settings>, ui: &Ui) -> Self {
-        Self { place, url: OnceLock::new(), is_adopted: OnceLock::new(), settings: settings.clone(), ui: ui.clone() }
+        Self { place, url: OnceLock::new(), settings: settings.clone(), ui: ui.clone() }
     }
 
     /// It can outlive a case, and then reports to the next.
@@ -75,18 +72,22 @@ impl Deployment {
 
     /// Whether its engines ran before it started, and so may have prompts in their caches.
     pub fn was_running(&self) -> bool {
-        self.site().map_or(&self.is_adopted, |site| &site.was_running).get() == Some(&true)
+        match &self.place {
+            Place::Cluster(site) => site.was_running.get() == Some(&true),
+            Place::Local(servers) => servers.are_adopted(),
+            Place::Endpoint(_) => false,
+        }
     }
 
     /// Whether it only brings a client to engines that are someone else's.
     pub fn is_guest(&self) -> bool {
-        self.site().is_some_and(|site| matches!(site.stack.provider, Provider::Service(_)))
+        self.site().is_some_and(|site| site.owner == Owner::Others)
     }
 
     pub fn tenancy(&self) -> Tenancy {
         match &self.place {
             Place::Cluster(site) if site.stack.is_elastic => Tenancy::Elastic,
-            Place::Cluster(_) if self.is_guest() => Tenancy::Shared,
+            Place::Cluster(site) if site.owner == Owner::Others => Tenancy::Shared,
             Place::Cluster(_) | Place::Local(_) => Tenancy::Exclusive,
             Place::Endpoint(_) => Tenancy::Shared,
         }
@@ -129,13 +130,15 @@ impl Deployment {
                 site.cluster.watching(&site.serving_pods(), Crashes::Fail, probe).await
             }
             Place::Local(servers) => {
-                let is_adopted = *self.is_adopted.get_or_init(|| self.settings.keep && servers.adopt(&self.settings));
+                if self.settings.keep {
+                    servers.adopt(&self.settings);
+                }
                 if self.settings.reset {
                     self.ui.phase(Phase::Reset);
                     local::stop_leftovers(&self.settings, &self.ui).await?;
                 }
                 self.ui.phase(Phase::Deploy);
-                if is_adopted {
+                if servers.are_adopted() {
                     self.ui.note("the engines are unchanged, and stay as they are");
                 } else {
                     servers.start(&self.settings)?;
@@ -164,15 +167,8 @@ impl Deployment {
 
     async fn probe(&self, url: &str, job: &LoadJob, has_router: bool, limit: Duration) -> Result<()> {
         let _ = self.url.set(url.into());
-        probe::until_served(
-            &mut Connection::direct(url, job.options.insecure)?,
-            job,
-            Proof::Completion,
-            has_router,
-            limit,
-            &self.ui,
-        )
-        .await
+        let mut connection = Connection::direct(url, job.options.insecure)?;
+        probe::until_served(&mut connection, job, Proof::Completion, has_router, limit, &self.ui).await
     }
 
     /// Checks and notes what is running now, and gives a future that ends with the cause when any of that stops.
@@ -209,10 +205,7 @@ impl Deployment {
         match &self.place {
             Place::Cluster(site) => {
                 let Ok(rosters) = site.rosters().await else { return false };
-                join_all(rosters.iter().map(|roster| site.cluster.is_unchanged(roster)))
-                    .await
-                    .into_iter()
-                    .all(|same| same)
+                !join_all(rosters.iter().map(|roster| site.cluster.is_unchanged(roster))).await.contains(&false)
             }
             Place::Local(servers) => servers.are_running().await,
             Place::Endpoint(_) => true,
@@ -279,7 +272,7 @@ impl Deployment {
     /// What is there to remove, for people.
     pub fn remains(&self) -> Option<String> {
         match &self.place {
-            Place::Cluster(site) if self.is_guest() => {
+            Place::Cluster(site) if site.owner == Owner::Others => {
                 Some(format!("the client in namespace {}", site.stack.namespace))
             }
             Place::Cluster(site) => {

@@ -45,16 +45,17 @@ pub struct TooLarge;
 
 pub enum Connection {
     Direct { client: reqwest::Client, base: String },
-    Pod { to: Box<PodPort>, tunnel: Option<Tunnel> },
+    Pod(Box<PodPort>),
 }
 
 pub struct PodPort {
     api: Api<Pod>,
     name: String,
     port: u16,
+    tunnel: Option<Tunnel>,
 }
 
-pub struct Tunnel {
+struct Tunnel {
     sender: SendRequest<Full<Bytes>>,
     forwarder: Portforwarder,
 }
@@ -75,7 +76,7 @@ impl Connection {
     }
 
     pub fn to_pod(api: Api<Pod>, name: &str, port: u16) -> Self {
-        Self::Pod { to: Box::new(PodPort { api, name: name.into(), port }), tunnel: None }
+        Self::Pod(Box::new(PodPort { api, name: name.into(), port, tunnel: None }))
     }
 
     /// The request must be safe to send twice.
@@ -83,7 +84,7 @@ impl Connection {
         let answer = async {
             match self {
                 Self::Direct { client, base } => send_direct(client, base, request).await,
-                Self::Pod { to, tunnel } => send_to_pod(to, tunnel, request).await,
+                Self::Pod(to) => send_to_pod(to, request).await,
             }
         };
         tokio::time::timeout(limit, answer).await.map_err(|_| anyhow!("no answer in {} s", limit.as_secs()))?
@@ -91,14 +92,14 @@ impl Connection {
 }
 
 /// The tunnel is put back only after a whole exchange. A kept one may have been closed meanwhile.
-async fn send_to_pod(to: &PodPort, tunnel: &mut Option<Tunnel>, request: &Request) -> Result<(StatusCode, Bytes)> {
+async fn send_to_pod(to: &mut PodPort, request: &Request) -> Result<(StatusCode, Bytes)> {
+    let PodPort { api, name, port, tunnel } = to;
     if let Some(mut kept) = tunnel.take()
         && let Ok(answer) = kept.send(request).await
     {
         *tunnel = Some(kept);
         return Ok(answer);
     }
-    let PodPort { api, name, port } = to;
     let mut fresh = Tunnel::open(api, name, *port).await?;
     let answer = match fresh.send(request).await {
         Err(error) if !error.is::<TooLarge>() => bail!("nothing answers on port {port} of pod {name}"),

@@ -5,7 +5,7 @@ mod registry;
 mod server;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -14,16 +14,16 @@ use brixbench_model::{ServerRole, Topology};
 use brixbench_scenario::process::{Part, Process, Processes};
 use brixbench_scenario::settings::Settings;
 use brixbench_store::files;
-use futures::future::{join_all, select_all, try_join_all};
+use futures::future::{join_all, try_join_all};
 use sha2::{Digest, Sha256};
 use tokio::process::Command;
 use which::which;
 
 use self::addresses::Addresses;
-use self::registry::Entry;
 pub use self::registry::stop_leftovers;
+use self::registry::{Entry, Kept};
 use self::server::Server;
-use crate::errors::all_ok;
+use crate::errors::{all_ok, first_cause};
 use crate::metrics::Exporter;
 use crate::{INTERNAL_COMMAND, Ui};
 
@@ -61,21 +61,29 @@ impl Servers {
     }
 
     /// Takes over those that an earlier run kept, if they are the same and all still run.
-    pub fn adopt(&self, settings: &Settings) -> bool {
+    pub fn adopt(&self, settings: &Settings) {
         let identity = self.identity();
         let same = registry::leftovers(settings).into_iter().filter_map(|(entry, _)| {
             let kept = entry.kept().filter(|kept| kept.identity == identity && entry.is_alive())?;
-            Some(Server::adopt(entry, kept))
+            Some(Server::adopt(entry, kept.contact))
         });
         let mut same: Vec<_> = same.collect();
         let names: Vec<_> = self.processes.all.iter().flat_map(Process::replica_names).collect();
         same.sort_by_key(|server| names.iter().position(|name| *name == server.name));
-        same.iter().map(|server| &server.name).eq(&names) && self.started.set(same).is_ok()
+        if same.iter().map(|server| &server.name).eq(&names) {
+            let _ = self.started.set(same);
+        }
+    }
+
+    /// Whether an earlier run started them.
+    pub fn are_adopted(&self) -> bool {
+        self.all().iter().any(|server| server.child.is_none())
     }
 
     /// Notes that they are ready, for a later run.
     pub fn declare(&self) -> Result<()> {
-        self.all().iter().try_for_each(|server| server.declare(&self.identity()))
+        let kept = |server: &Server| Kept { identity: self.identity(), contact: server.contact.clone() };
+        self.all().iter().try_for_each(|server| server.entry.declare(&kept(server)))
     }
 
     pub fn id(&self) -> Option<String> {
@@ -137,10 +145,7 @@ impl Servers {
 
     /// Returns when one ends, which none should do by itself.
     pub async fn death(&self) -> anyhow::Error {
-        if self.all().is_empty() {
-            return std::future::pending().await;
-        }
-        select_all(self.all().iter().map(|server| Box::pin(server.death()))).await.0
+        first_cause(self.all().iter().map(Server::await_end)).await
     }
 
     pub async fn are_running(&self) -> bool {
@@ -207,8 +212,4 @@ fn command(process: &Process, place: &addresses::Place) -> Result<Command> {
         command.env(name, place.fill(value)?.join(","));
     }
     Ok(command)
-}
-
-fn folder(settings: &Settings) -> PathBuf {
-    settings.cache_dir().join("servers")
 }

@@ -74,17 +74,11 @@ impl Sampler {
         join_all(sampler.watched.iter_mut().map(Watched::fetch)).await;
         join_all(sampler.watched.iter_mut().map(Watched::sample)).await;
         // Where the engines are known, an engine's page from anything else is one of theirs, passed on.
-        let surest = sampler
-            .watched
-            .iter()
-            .filter(|watched| watched.reading.is_engine())
-            .map(|watched| watched.exporter.role)
-            .min();
+        let surest = sampler.engines().map(|watched| watched.exporter.role).min();
         let is_double = |watched: &mut Watched| watched.reading.is_engine() && Some(watched.exporter.role) != surest;
         sampler.has_doubles = sampler.watched.extract_if(.., is_double).count() > 0;
         // Where no pod has a GPU, only this tells a front from the engine whose page it passes on.
-        let unknown =
-            sampler.watched.iter().filter(|it| it.exporter.role == ServerRole::Unknown && it.reading.is_engine());
+        let unknown = sampler.engines().filter(|watched| watched.exporter.role == ServerRole::Unknown);
         let mut starts: Vec<_> = unknown.filter_map(|watched| watched.reading.pages.as_ref()?.0.started()).collect();
         starts.sort_by(f64::total_cmp);
         sampler.has_doubles |= starts.array_windows().any(|[a, b]| a == b);
@@ -119,6 +113,10 @@ impl Sampler {
     pub async fn finish(&mut self) {
         join_all(self.answering().map(Watched::fetch)).await;
         self.sample().await;
+    }
+
+    fn engines(&self) -> impl Iterator<Item = &Watched> {
+        self.watched.iter().filter(|watched| watched.reading.is_engine())
     }
 
     fn answering(&mut self) -> impl Iterator<Item = &mut Watched> {

@@ -70,7 +70,7 @@ pub trait Provider {
         Ok(())
     }
 
-    /// After each load: warns of the stack's own limits, and gives the reasons why the figures are not the case's.
+    /// After each load: warns of the stack's own limits, and gives the reasons why the metrics are not the case's.
     async fn audit(&self, _: &Site, _: Option<&HeaderCounts>, _failures: Option<&Path>) -> Result<Vec<Invalid>> {
         Ok(Vec::new())
     }

@@ -52,7 +52,7 @@ impl Cluster {
             ClientKind::Native => NativePods::new(&site, &case.workload, &case.name).forms()?,
             ClientKind::VllmBench => VllmPod::new(&site, &case.workload, &case.name).forms()?,
         };
-        match fit::first_admitted(&site, &forms).await {
+        match fit::first_admitted(self, namespace, &forms).await {
             Ok(fit) => {
                 let client = forms.into_iter().filter(|(form, _)| *form == fit);
                 pods.extend(client.flat_map(|(_, pod)| std::iter::repeat_n(pod, case.workload.clients as usize)));

@@ -5,12 +5,14 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::Ui;
-use crate::cluster::LoginExpired;
+use crate::errors::LoginExpired;
 
 /// How long the API server may stay away.
 pub const MAX_OUTAGE: Duration = Duration::from_secs(180);
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 pub const RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// A wait that ends sooner says nothing.
+pub const QUIET_FOR: Duration = Duration::from_secs(8);
 
 /// For `count` tries in all.
 pub fn tries(count: usize, pause: Duration) -> impl backon::Backoff {

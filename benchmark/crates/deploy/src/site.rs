@@ -24,9 +24,6 @@ use crate::client::fit::{self, Fit};
 use crate::cluster::{Cluster, Deployment, Editor, Helm, Inheritance, Leeway, ObjectRef, Pods, Roster};
 use crate::tools::Commands;
 
-/// On a client's pods, with the client's name as its value.
-pub const CLIENT_LABEL: &str = "brixbench.aibrix.ai/client";
-
 /// Kinds that start nothing, and decide whether a pod is admitted.
 const SETTINGS: [&str; 8] = [
     "Namespace",
@@ -39,10 +36,19 @@ const SETTINGS: [&str; 8] = [
     "RuntimeClass",
 ];
 
+/// Whose the engines are.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Owner {
+    Case,
+    /// The case is a guest, and only brings a client.
+    Others,
+}
+
 pub struct Site {
     pub(crate) cluster: Cluster,
     pub(crate) editor: Editor,
     pub(crate) stack: Stack,
+    pub(crate) owner: Owner,
     pub(crate) commands: Commands,
     /// The engine's objects, once they are applied. The client's pod can then start beside the engine's.
     pub(crate) applied: SetOnce<Vec<ObjectRef>>,
@@ -77,11 +83,15 @@ struct State {
 
 impl Site {
     pub(crate) fn new(cluster: &Cluster, stack: &Stack) -> Self {
-        let editor = if matches!(stack.provider, Provider::Service(_)) { Editor::guest } else { Editor::new };
+        let (owner, editor) = match stack.provider {
+            Provider::Service(_) => (Owner::Others, Editor::guest(cluster, &stack.namespace)),
+            _ => (Owner::Case, Editor::new(cluster, &stack.namespace)),
+        };
         Self {
             cluster: cluster.clone(),
-            editor: editor(cluster, &stack.namespace),
+            editor,
             stack: stack.clone(),
+            owner,
             commands: Commands::default(),
             applied: SetOnce::new(),
             was_running: OnceLock::new(),
@@ -116,7 +126,7 @@ impl Site {
         self.editor.apply(&self.secrets().await?).await?;
         let mut applied = self.editor.apply(&settings).await?;
         if let Some(pods) = self.client_pods.get() {
-            let rehearsal = fit::choose(self, pods).await;
+            let rehearsal = fit::choose(&self.cluster, &self.stack.namespace, pods).await;
             rehearsal.context("the client's pod would be refused, so no engine was started")?;
         }
         applied.extend(self.editor.apply(&rest).await?);

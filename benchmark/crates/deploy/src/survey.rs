@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 
-use crate::cluster::readiness::true_condition;
-use crate::cluster::{Cluster, Node, ObjectRef, gpu_count};
+use crate::cluster::{Cluster, Node, ObjectRef, gpu_count, to_json, true_condition};
 
 impl Cluster {
     /// One line for each thing looked at. What this user may not see is said so, and is no error.
@@ -22,9 +21,8 @@ impl Cluster {
 
     async fn nodes(&self) -> Result<String> {
         let nodes = self.list::<Node>("", "").await?;
-        let statuses = nodes.iter().filter_map(|node| node.status.as_ref());
-        let ready: Vec<_> = statuses.filter(|status| true_condition!(status, "Ready").is_some()).collect();
-        let gpus: u32 = ready.iter().filter_map(|status| status.allocatable.as_ref()).map(gpu_count).sum();
+        let ready: Vec<_> = nodes.iter().filter(|node| true_condition(&to_json(node), "Ready").is_some()).collect();
+        let gpus: u32 = ready.iter().filter_map(|node| node.status.as_ref()?.allocatable.as_ref()).map(gpu_count).sum();
         Ok(format!("{} of {} ready, with {gpus} GPUs", ready.len(), nodes.len()))
     }
 }

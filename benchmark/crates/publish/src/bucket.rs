@@ -27,13 +27,9 @@ pub struct Bucket<'a> {
     pub attempts: Cell<usize>,
 }
 
-struct Object {
-    bytes: Bytes,
-    e_tag: Option<String>,
-}
-
 enum Found {
-    Object(Object),
+    /// It comes with its ETag.
+    Object(Bytes, Option<String>),
     Nothing,
     /// To keys that may not list the bucket, an absent object looks the same as a forbidden one.
     Denied(Error),
@@ -46,7 +42,7 @@ impl<'a> Bucket<'a> {
 
     pub async fn get(&self, path: &Path) -> Result<Option<Bytes>> {
         match self.find(path).await? {
-            Found::Object(object) => Ok(Some(object.bytes)),
+            Found::Object(bytes, _) => Ok(Some(bytes)),
             Found::Nothing => Ok(None),
             Found::Denied(error) => Err(absent_or_forbidden(path, &error)),
         }
@@ -64,10 +60,10 @@ impl<'a> Bucket<'a> {
         let (mut denied_reads, mut e_tags) = (0, ETags::default());
         for round in 1..=MAX_UPDATE_ROUNDS {
             let (current, mode) = match self.find(path).await? {
-                Found::Object(object) if self.writes_unconditionally => (object.bytes, PutMode::Overwrite),
+                Found::Object(bytes, _) if self.writes_unconditionally => (bytes, PutMode::Overwrite),
                 Found::Nothing if self.writes_unconditionally => (Bytes::new(), PutMode::Overwrite),
                 Found::Denied(error) if self.writes_unconditionally => return Err(absent_or_forbidden(path, &error)),
-                Found::Object(object) => (object.bytes, e_tags.condition(path, object.e_tag)?),
+                Found::Object(bytes, e_tag) => (bytes, e_tags.condition(path, e_tag)?),
                 Found::Nothing => (Bytes::new(), PutMode::Create),
                 // Creating it is safe either way, since that fails where it exists.
                 Found::Denied(_) if denied_reads < MAX_FUTILE_ROUNDS => {
@@ -106,7 +102,7 @@ impl<'a> Bucket<'a> {
         let (size, e_tag) = (object.meta.size, object.meta.e_tag.clone());
         ensure!(size <= MAX_DOWNLOAD_BYTES, "{path} is over the limit of {} MiB", MAX_DOWNLOAD_BYTES / MIB);
         let bytes = within_limit(size, object.bytes()).await.map_err(|error| explain("read", path, &error))?;
-        Ok(Found::Object(Object { bytes, e_tag }))
+        Ok(Found::Object(bytes, e_tag))
     }
 
     async fn write(&self, path: &Path, bytes: Bytes, mode: PutMode) -> Result<(), Error> {

@@ -7,8 +7,6 @@ use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::{ClientOptions, RetryConfig};
 use url::Url;
 
-use crate::settings::{Variables, check_bucket};
-
 const CONTENT_TYPES: [(&str, &str); 6] = [
     ("csv", "text/csv"),
     ("html", "text/html; charset=utf-8"),
@@ -17,6 +15,20 @@ const CONTENT_TYPES: [(&str, &str); 6] = [
     ("png", "image/png"),
     ("svg", "image/svg+xml"),
 ];
+
+/// Looks up a variable by name. Blank counts as unset.
+pub(crate) struct Variables<'a>(pub &'a dyn Fn(&str) -> Option<String>);
+
+impl Variables<'_> {
+    pub fn text(&self, name: &str) -> Option<String> {
+        self.0(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    }
+
+    pub fn switch(&self, name: &str) -> Result<bool> {
+        let Some(text) = self.text(name) else { return Ok(false) };
+        brixbench_scenario::yaml::boolean(&text).with_context(|| format!("{name}={text}: expected true or false"))
+    }
+}
 
 /// Not `Debug`, since it holds the keys.
 #[derive(Clone)]
@@ -45,10 +57,7 @@ impl Keys {
             match (variables.text(access_name), variables.text(secret_name)) {
                 (Some(access), Some(secret)) => {
                     // They go into headers.
-                    let is_plain = [&access]
-                        .into_iter()
-                        .chain(&session_token)
-                        .all(|key| key.bytes().all(|c| c.is_ascii_graphic()));
+                    let is_plain = is_graphic(&access) && session_token.as_deref().is_none_or(is_graphic);
                     ensure!(is_plain, "{access_name} or its session token holds a character that no key has");
                     return Ok(Self { access, secret, session_token });
                 }
@@ -75,7 +84,7 @@ impl Endpoint {
         let named_in_host = url.domain().and_then(|host| host.strip_prefix("tos-s3-")?.split('.').next());
         let region = variables.text("TOS_REGION").or(named_in_host.map(String::from));
         let region = region.or_else(|| variables.text("AWS_REGION")).unwrap_or("us-east-1".into());
-        ensure!(region.bytes().all(|c| c.is_ascii_graphic()), "`{region}` is not a region; check TOS_REGION");
+        ensure!(is_graphic(&region), "`{region}` is not a region; check TOS_REGION");
         Ok(Self {
             url,
             region,
@@ -119,4 +128,18 @@ impl Endpoint {
         }
         Ok(builder.build()?)
     }
+}
+
+fn is_graphic(text: &str) -> bool {
+    text.bytes().all(|c| c.is_ascii_graphic())
+}
+
+/// The name becomes part of a host name or a path, where any other character could send the request elsewhere.
+pub(crate) fn check_bucket(name: &str) -> Result<()> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    ensure!(
+        name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_allowed),
+        "`{name}` is not a bucket's name, which has only letters, digits, dots, dashes and underscores"
+    );
+    Ok(())
 }

@@ -1,12 +1,12 @@
 //! Where to publish and how much, from the Go brixbench's variables.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use brixbench_model::text;
 use jiff::tz::TimeZone;
 use object_store::path::Path;
 use serde::Serialize;
 
-use crate::endpoint::Endpoint;
+use crate::endpoint::{Endpoint, Variables, check_bucket};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -28,20 +28,6 @@ pub struct Settings {
     /// Only recorded here: the caller decides what a failure costs.
     pub strict: bool,
     pub timezone: TimeZone,
-}
-
-/// Looks up a variable by name. Blank counts as unset.
-pub(crate) struct Variables<'a>(pub &'a dyn Fn(&str) -> Option<String>);
-
-impl Variables<'_> {
-    pub fn text(&self, name: &str) -> Option<String> {
-        self.0(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-    }
-
-    pub fn switch(&self, name: &str) -> Result<bool> {
-        let Some(text) = self.text(name) else { return Ok(false) };
-        brixbench_scenario::yaml::boolean(&text).with_context(|| format!("{name}={text}: expected true or false"))
-    }
 }
 
 impl Settings {
@@ -81,14 +67,4 @@ impl Settings {
     pub(crate) fn run_uri(&self, run_id: &str) -> Result<String> {
         Ok(format!("tos://{}/{}/", self.bucket, self.object(&format!("runs/{run_id}"))?))
     }
-}
-
-/// The name becomes part of a host name or a path, where any other character could send the request elsewhere.
-pub(crate) fn check_bucket(name: &str) -> Result<()> {
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
-    ensure!(
-        name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_allowed),
-        "`{name}` is not a bucket's name, which has only letters, digits, dots, dashes and underscores"
-    );
-    Ok(())
 }

@@ -129,11 +129,8 @@ impl Upload<'_> {
         let files = files.iter().map(|file| (file.target.as_str(), self.censor.read(&file.source)));
         let remaining = documents.chain(files).take_while(|_| self.progress.borrow().failed_writes < MAX_FAILED_WRITES);
         let send_one = async |(target, contents): (&str, Result<Vec<u8>>)| {
-            let sent = match contents {
-                Ok(contents) => self.put(target, contents).await,
-                Err(error) => Err(error),
-            };
-            self.attempt(sent);
+            let sent = async { self.put(target, contents?).await };
+            self.attempt(sent.await);
         };
         futures::stream::iter(remaining).for_each_concurrent(FILES_AT_ONCE, send_one).await;
     }

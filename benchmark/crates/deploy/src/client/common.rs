@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 
 use crate::cluster::evidence::{list_of, write_yaml};
 use crate::cluster::{Cluster, Meta, Pod, Pods, decode};
-use crate::site::CLIENT_LABEL;
 
+/// On a client's pods, with the client's name as its value.
+pub const CLIENT_LABEL: &str = "brixbench.aibrix.ai/client";
 /// A volume that lives as long as the pod.
 pub const SCRATCH: &str = "/brixbench";
 const DEFAULT_MODEL_PATH: &str = "/data01/models";

@@ -9,7 +9,8 @@ use brixbench_scenario::manifest::Object;
 use serde_json::{Value, json};
 
 use super::common::SCRATCH;
-use crate::{Site, retry};
+use crate::cluster::Cluster;
+use crate::retry;
 
 /// The customary id of `nobody`.
 const USER: u32 = 65534;
@@ -79,10 +80,10 @@ fn has_shape(resources: &Value) -> bool {
 }
 
 /// The first form that a dry run admits, or else why even the most modest is refused.
-pub async fn first_admitted(site: &Site, forms: &[(Fit, Object)]) -> Result<Fit> {
+pub async fn first_admitted(cluster: &Cluster, namespace: &str, forms: &[(Fit, Object)]) -> Result<Fit> {
     let mut refusals = Vec::new();
     for (fit, pod) in forms {
-        match site.cluster.rehearse_creation(pod, &site.stack.namespace).await {
+        match cluster.rehearse_creation(pod, namespace).await {
             Ok(()) => return Ok(*fit),
             Err(error) => refusals.push((*fit, error)),
         }
@@ -91,7 +92,8 @@ pub async fn first_admitted(site: &Site, forms: &[(Fit, Object)]) -> Result<Fit>
 }
 
 /// As [`first_admitted`], but it gives the pods of the case before the time to free their quota.
-pub async fn choose(site: &Site, forms: &[(Fit, Object)]) -> Result<Fit> {
+pub async fn choose(cluster: &Cluster, namespace: &str, forms: &[(Fit, Object)]) -> Result<Fit> {
     let pauses = retry::within(Duration::from_secs(15), Duration::from_secs(1));
-    (|| first_admitted(site, forms)).retry(pauses).when(|error| error.to_string().contains("exceeded quota")).await
+    let attempt = || first_admitted(cluster, namespace, forms);
+    attempt.retry(pauses).when(|error| error.to_string().contains("exceeded quota")).await
 }

@@ -17,13 +17,12 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::agent::{Agent, LONGEST_PAUSE};
-use super::common::{SCRATCH, literal, pod_name, pods_called, store_evidence, volumes};
+use super::common::{CLIENT_LABEL, SCRATCH, literal, pod_name, pods_called, store_evidence, volumes};
 use super::fit::{self, Fit, Size};
 use super::program;
 use crate::cluster::pod::{self, Trouble};
 use crate::cluster::{Check, Crashes, Job, Leeway, Meta, ObjectRef, Pod, Pods, Refused, Roster, decode, to_json};
 use crate::retry::{growing_pause, tries};
-use crate::site::CLIENT_LABEL;
 use crate::{INTERNAL_COMMAND, Site};
 
 const CONTAINER: &str = "client";
@@ -69,7 +68,8 @@ impl<'a> NativePods<'a> {
     /// Starts the pods once the engine's are on their way, and gets the agent running in each.
     pub async fn start(&mut self) -> Result<()> {
         self.site.applied.wait().await;
-        self.fit = fit::choose(self.site, &self.forms()?).await.context("the client's pod is refused")?;
+        let fit = fit::choose(&self.site.cluster, &self.site.stack.namespace, &self.forms()?).await;
+        self.fit = fit.context("the client's pod is refused")?;
         let script = format!(
             "command -v brixbench-client >/dev/null && exec brixbench-client agent {SCRATCH}\n\
              trap exit TERM\n\

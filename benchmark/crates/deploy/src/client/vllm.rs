@@ -15,13 +15,12 @@ use brixbench_store::{files, redact};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::common::{SCRATCH, literal, pod_name, pods_called, store_evidence, volumes, whole_log};
+use super::common::{CLIENT_LABEL, SCRATCH, literal, pod_name, pods_called, store_evidence, volumes, whole_log};
 use super::fit::{self, Fit, Size};
 use crate::Site;
 use crate::cluster::pod::{self, Trouble};
 use crate::cluster::{Check, Crashes, Meta, ObjectRef, Pod, Refused};
 use crate::retry::MAX_OUTAGE;
-use crate::site::CLIENT_LABEL;
 
 const CLIENT: &str = "vllm-bench";
 const HOLDER: &str = "results";
@@ -35,6 +34,7 @@ exec bash -lc 'exec python3 -m vllm.entrypoints.cli.main "$@"' bash "$@""#;
 const WARMUP_SEED_SHIFT: u64 = 1 << 31;
 const NO_DEADLINE: Duration = Duration::from_secs(365 * 86_400);
 
+const FIRST_DIALECT: Dialect = Dialect { endpoint_type: true, header: true };
 const CLIENT_SIZE: Size = Size { cpu: ["1", "2"], memory: ["2Gi", "8Gi"] };
 const HOLDER_SIZE: Size = Size { cpu: ["10m", "500m"], memory: ["32Mi", "128Mi"] };
 
@@ -97,14 +97,12 @@ impl<'a> VllmPod<'a> {
 
     /// It is restricted only where it has to be, since that takes it off the node's network.
     pub(crate) fn forms(&self) -> Result<Vec<(Fit, Object)>> {
-        Fit::forms(&[false, true], |fit| {
-            self.object("http://localhost", 0, Dialect { endpoint_type: true, header: true }, fit)
-        })
+        Fit::forms(&[false, true], |fit| self.object("http://localhost", 0, FIRST_DIALECT, fit))
     }
 
     /// Runs the client to its end, and gives its pod to [`Self::fetch`] from.
     pub async fn run(&self, url: &str, seed: u64) -> Result<Pod> {
-        let mut dialect = Dialect { endpoint_type: true, header: true };
+        let mut dialect = FIRST_DIALECT;
         loop {
             let (pod, failure) = self.run_once(url, seed, dialect).await?;
             let Some(cause) = failure else { return Ok(pod) };
@@ -135,7 +133,7 @@ impl<'a> VllmPod<'a> {
         if cluster.get::<Pod>(&self.place).await?.is_some_and(|namesake| namesake.label(CLIENT_LABEL).is_some()) {
             self.site.editor.without_undo().remove(std::slice::from_ref(&self.place)).await?;
         }
-        let fit = fit::choose(self.site, &self.forms()?).await.context("the client's pod is refused")?;
+        let fit = fit::choose(cluster, namespace, &self.forms()?).await.context("the client's pod is refused")?;
         if fit.is_restricted {
             self.site.fact("client.network", "the pod's, since the namespace does not admit the node's");
         }
@@ -145,7 +143,7 @@ impl<'a> VllmPod<'a> {
             Ok(Check::ready_if(ending(pod)?.is_some() || is_running, "it is starting or warming up"))
         };
         let advice = format!("follow it with `kubectl logs -f -n {namespace} {name}`");
-        let has_ended = |pod: Option<&Pod>| Ok(ending(pod)?.map_or(Check::Waiting(advice.clone()), Check::Ready));
+        let has_ended = |pod: Option<&Pod>| Ok(Check::ready_with(ending(pod)?, &advice));
         let wait = async {
             cluster.wait_for(&self.place, cluster.settings.ready_timeout, has_begun).await?;
             cluster.ui.phase(Phase::Load);
@@ -243,7 +241,7 @@ impl<'a> VllmPod<'a> {
             "kind": "Pod",
             "metadata": {"name": self.place.name, "labels": {CLIENT_LABEL: self.place.name}},
             "spec": fit.pod_spec(pod, json!({
-                // As in the Go brixbench, so that the figures of the two compare.
+                // As in the Go brixbench, so that the metrics of the two compare.
                 "hostNetwork": !fit.is_restricted,
                 "dnsPolicy": "ClusterFirstWithHostNet",
                 "volumes": volumes,

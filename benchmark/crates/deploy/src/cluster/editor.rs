@@ -48,10 +48,8 @@ impl Editor {
 
     /// How much of `wanted` an earlier run has left ready.
     pub async fn left_of(&self, wanted: &Identity) -> Result<Inheritance> {
-        let own = StoredJournal::all(&self.cluster)
-            .await?
-            .into_iter()
-            .find(|journal| journal.namespace == self.journal_name());
+        let journals = StoredJournal::all(&self.cluster).await?;
+        let own = journals.into_iter().find(|journal| journal.namespace == self.journal_name());
         Ok(match own.and_then(|journal| journal.serves) {
             Some(left) if left == *wanted => Inheritance::EnginesAndGateway,
             Some(left) if left.engines == wanted.engines => Inheritance::Engines,
@@ -122,7 +120,7 @@ impl Editor {
 
     /// Patches someone else's object until the end of the case, and gives it as it then is.
     pub async fn patch(&self, target: &ObjectRef, patch: &Patch<Value>) -> Result<Value> {
-        let before = self.cluster.get_json(target).await?.with_context(|| format!("{target} does not exist"))?;
+        let before = self.cluster.get_existing(target).await?;
         let after = self.cluster.patch(target, patch, Run::Dry).await?;
         self.record(Undo::restore(target, &before, &after)).await?;
         self.cluster.patch(target, patch, Run::Real).await

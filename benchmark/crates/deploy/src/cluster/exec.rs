@@ -7,7 +7,7 @@ use kube::api::AttachParams;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::{Cluster, Meta, Pod, api_error, has_code};
+use super::{Cluster, Meta, Pod, api_error};
 
 const BUFFER: usize = 256 << 10;
 /// A connection that is silent for this long is taken as dropped.
@@ -32,7 +32,7 @@ impl Cluster {
         let params = params.max_stdin_buf_size(BUFFER).max_stdout_buf_size(BUFFER);
         let api = self.pod_api(pod.namespace());
         let mut process = match timeout(SILENCE, api.exec(pod.name(), command.to_vec(), &params)).await? {
-            Err(error) if has_code(&error, 403) => bail!(Refused("exec into pods is forbidden".into())),
+            Err(kube::Error::Api(status)) if status.code == 403 => bail!(Refused("exec into pods is forbidden".into())),
             process => process.map_err(api_error)?,
         };
         let (mut stdin, status) = (process.stdin(), process.take_status().context("no status stream")?);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::PodResourceClaim;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::{Cluster, Meta, Node, ObjectRef, Pod, items, pod};
@@ -36,8 +37,11 @@ pub fn gpu_count(resources: &BTreeMap<String, Quantity>) -> u32 {
 }
 
 pub fn asks_for_gpus(pod: &Pod) -> bool {
-    let has_claims = pod.spec.iter().any(|spec| spec.resource_claims.iter().flatten().next().is_some());
-    has_claims || limits(pod).any(|limits| gpu_count(limits) > 0)
+    claims(pod).next().is_some() || limits(pod).any(|limits| gpu_count(limits) > 0)
+}
+
+fn claims(pod: &Pod) -> impl Iterator<Item = &PodResourceClaim> {
+    pod.spec.iter().flat_map(|spec| spec.resource_claims.iter().flatten())
 }
 
 fn limits(pod: &Pod) -> impl Iterator<Item = &BTreeMap<String, Quantity>> {
@@ -47,18 +51,10 @@ fn limits(pod: &Pod) -> impl Iterator<Item = &BTreeMap<String, Quantity>> {
 impl Cluster {
     /// Those in its containers' limits, and the devices that its claims were given.
     pub async fn gpus(&self, pod: &Pod) -> u32 {
-        let named = pod
-            .spec
-            .iter()
-            .flat_map(|spec| spec.resource_claims.iter().flatten())
-            .map(|claim| &claim.resource_claim_name);
-        let made = pod
-            .status
-            .iter()
-            .flat_map(|status| status.resource_claim_statuses.iter().flatten())
-            .map(|claim| &claim.resource_claim_name);
+        let statuses = pod.status.iter().flat_map(|status| status.resource_claim_statuses.iter().flatten());
+        let made = statuses.map(|claim| &claim.resource_claim_name);
         let mut count = limits(pod).map(gpu_count).sum();
-        for name in named.chain(made).flatten() {
+        for name in claims(pod).map(|claim| &claim.resource_claim_name).chain(made).flatten() {
             count += self.claimed_gpus(pod.namespace(), name).await;
         }
         count

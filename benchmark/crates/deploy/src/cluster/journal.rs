@@ -190,7 +190,6 @@ impl Journal {
 /// Custom resources are seen off at once, while their controller still runs. The rest is awaited at the end, since
 /// one deletion may wait on a later one, as a volume does on its pod.
 async fn replay(cluster: &Cluster, steps: &[Undo], only_namespaces_left: impl FnOnce()) -> Result<()> {
-    let goes_with_namespace = |namespace: &str| steps.contains(&Undo::Namespace(namespace.into()));
     let (mut results, mut deleted, mut restored, mut namespaces) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for step in steps.iter().rev() {
         let result = async {
@@ -200,21 +199,20 @@ async fn replay(cluster: &Cluster, steps: &[Undo], only_namespaces_left: impl Fn
                         namespaces.push(ObjectRef::namespace(name));
                     }
                 }
-                Undo::Delete(target) if goes_with_namespace(&target.namespace) => {
-                    cluster.delete(target, &DeleteParams::background()).await?;
+                Undo::Delete(target) => {
+                    let goes_with_namespace = steps.contains(&Undo::Namespace(target.namespace.clone()));
+                    if goes_with_namespace {
+                        cluster.delete(target, &DeleteParams::background()).await?;
+                    } else if cluster.get::<DynamicObject>(target).await?.is_some_and(|it| was_created_by_us(&it)) {
+                        cluster.delete(target, &DeleteParams::foreground()).await?;
+                    } else {
+                        // Someone may have put an object of their own in its place.
+                        return Ok(());
+                    }
                     if target.is_custom() {
                         cluster.await_gone(target).await?;
-                    }
-                }
-                Undo::Delete(target) => {
-                    // Someone may have put an object of their own in its place.
-                    if cluster.get::<DynamicObject>(target).await?.is_some_and(|object| was_created_by_us(&object)) {
-                        cluster.delete(target, &DeleteParams::foreground()).await?;
-                        if target.is_custom() {
-                            cluster.await_gone(target).await?
-                        } else {
-                            deleted.push(target.clone())
-                        }
+                    } else if !goes_with_namespace {
+                        deleted.push(target.clone());
                     }
                 }
                 Undo::Release { namespace, name } => {

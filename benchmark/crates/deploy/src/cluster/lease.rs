@@ -11,7 +11,7 @@ use kube::api::{Api, DeleteParams, ObjectMeta, PostParams, Preconditions};
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::write::Conflict;
-use super::{Cluster, MAX_OUTAGE, Meta, api_error, has_code, tries};
+use super::{Cluster, MAX_OUTAGE, Meta, tries};
 
 pub(super) const LABEL: &str = "brixbench.aibrix.ai/lock";
 pub(super) const PREFIX: &str = "brixbench-lock.";
@@ -95,7 +95,7 @@ async fn claim(cluster: &Cluster, namespace: &str, holder: &str) -> Result<()> {
     let (api, name, params) = (api(cluster), format!("{PREFIX}{namespace}"), PostParams::default());
     let cannot = || format!("cannot take Lease {}/{name}", cluster.state_namespace);
     let attempt = || async {
-        let found = cluster.retry(|| api.get_opt(&name)).await.map_err(api_error).with_context(cannot)?;
+        let found = cluster.request(|| api.get_opt(&name)).await.with_context(cannot)?;
         let now = Timestamp::now();
         let since = match &found {
             Some(ours) if holder_of(ours) == holder => acquired(ours).unwrap_or(now),
@@ -124,10 +124,8 @@ async fn claim(cluster: &Cluster, namespace: &str, holder: &str) -> Result<()> {
         let write = || async {
             if found.is_some() { api.replace(&name, &params, &lease).await } else { api.create(&params, &lease).await }
         };
-        match cluster.retry(write).await {
-            Err(error) if has_code(&error, 409) => Err(Conflict("it keeps changing")).with_context(cannot),
-            written => written.map(drop).map_err(api_error).with_context(cannot),
-        }
+        let written = cluster.request_unless(409, write).await.with_context(cannot)?;
+        written.map(drop).ok_or(Conflict("it keeps changing")).with_context(cannot)
     };
     attempt.retry(tries(5, Duration::ZERO)).when(anyhow::Error::is::<Conflict>).await
 }

@@ -18,6 +18,7 @@ use tokio::process::Command;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
+use crate::errors::LoginExpired;
 use crate::tools::Commands;
 
 /// A failed renewal stands for this long, so that repeated requests do not flood an identity provider.
@@ -30,10 +31,6 @@ pub fn renewing_client(context: &str, config: Config) -> Result<Client> {
     let login = Arc::new(Mutex::new(Login { context: context.into(), config, client, failure: None }));
     Ok(Client::new(tower::service_fn(move |request| send(login.clone(), request)), namespace))
 }
-
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("the login has expired and cannot be renewed: {0}")]
-pub struct LoginExpired(String);
 
 /// kube's own text for a failed plugin holds its arguments, its environment and its output, where credentials go.
 fn cause(error: &anyhow::Error) -> String {

@@ -9,9 +9,8 @@ use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
 use kube::api::{DeleteParams, DynamicObject, Patch, PostParams};
 use serde_json::json;
 
-use super::readiness::true_condition;
 use super::write::Run;
-use super::{Check, Cluster, Meta, ObjectRef, api_error, decode, has_code, to_json};
+use super::{Check, Cluster, Meta, ObjectRef, decode, to_json, true_condition};
 
 /// On what brixbench created, as opposed to what it found and changed.
 pub const CREATED: &str = "brixbench.aibrix.ai/created";
@@ -40,13 +39,10 @@ impl Cluster {
     pub(crate) async fn find_namespace(&self, name: &str) -> Result<Option<Namespace>> {
         let target = ObjectRef::namespace(name);
         let api = self.api(&target).await?;
-        match self.retry(|| api.get_opt(name)).await {
-            Err(error) if has_code(&error, 403) => Ok(Some(Namespace::default())),
-            found => found
-                .map_err(api_error)
-                .with_context(|| format!("cannot read {target}"))?
-                .map(|found| decode(&to_json(&found)))
-                .transpose(),
+        let answer = self.request_unless(403, || api.get_opt(name)).await;
+        match answer.with_context(|| format!("cannot read {target}"))? {
+            Some(found) => decode(&to_json(&found)),
+            None => Ok(Some(Namespace::default())),
         }
     }
 
@@ -55,12 +51,8 @@ impl Cluster {
         let body =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {CREATED: "true"}}});
         let (params, body) = (PostParams::default(), decode(&body)?);
-        match self.retry(|| api.create(&params, &body)).await {
-            Err(error) if has_code(&error, 409) => {}
-            created => {
-                created.map(drop).map_err(api_error).with_context(|| format!("cannot create namespace {name}"))?
-            }
-        }
+        let created = self.request_unless(409, || api.create(&params, &body)).await;
+        created.with_context(|| format!("cannot create namespace {name}"))?;
         // Pods are refused until it is there. Without the right to see it, their controllers retry.
         let _ = self.await_ready(&ObjectRef::of::<ServiceAccount>(name, "default"), Duration::from_secs(30)).await;
         Ok(())
@@ -80,7 +72,7 @@ impl Cluster {
     pub(super) async fn await_gone(&self, target: &ObjectRef) -> Result<()> {
         let Some(object) = self.get::<DynamicObject>(target).await? else { return Ok(()) };
         let gone = |found: Option<&DynamicObject>| match found {
-            Some(found) if found.uid() == object.uid() => Ok(Check::Waiting(why_still_there(target, found)?)),
+            Some(found) if found.uid() == object.uid() => Ok(Check::Waiting(why_still_there(target, found))),
             _ => Ok(Check::Ready(())),
         };
         let limit = self.settings.teardown_timeout;
@@ -117,14 +109,12 @@ fn finalizers(object: &DynamicObject) -> Option<String> {
     object.metadata.finalizers.as_ref().filter(|names| !names.is_empty()).map(|names| names.join(", "))
 }
 
-fn why_still_there(target: &ObjectRef, object: &DynamicObject) -> Result<String> {
-    if target.kind == "Namespace" {
-        let status = decode::<Namespace>(&to_json(object))?.status.unwrap_or_default();
-        for name in ["NamespaceFinalizersRemaining", "NamespaceDeletionDiscoveryFailure", "NamespaceContentRemaining"] {
-            if let Some(message) = true_condition!(status, name) {
-                return Ok(message);
-            }
-        }
+fn why_still_there(target: &ObjectRef, object: &DynamicObject) -> String {
+    let causes = ["NamespaceFinalizersRemaining", "NamespaceDeletionDiscoveryFailure", "NamespaceContentRemaining"];
+    if target.kind == "Namespace"
+        && let Some(message) = causes.iter().find_map(|name| true_condition(&object.data, name))
+    {
+        return message.into();
     }
-    Ok(finalizers(object).map_or("it is terminating".into(), |names| format!("it waits on the finalizers {names}")))
+    finalizers(object).map_or("it is terminating".into(), |names| format!("it waits on the finalizers {names}"))
 }

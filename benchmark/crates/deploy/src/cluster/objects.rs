@@ -1,7 +1,5 @@
 //! What objects of every kind have: a place, metadata and a JSON form.
 
-use std::fmt;
-
 use anyhow::{Context, Result};
 use k8s_openapi::Resource;
 pub use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd;
@@ -12,7 +10,8 @@ use serde_json::Value;
 pub const FIELD_MANAGER: &str = "brixbench";
 pub const CRD: &str = "CustomResourceDefinition";
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
+#[display("{kind} {namespace}{}{name}", if namespace.is_empty() { "" } else { "/" })]
 #[serde(rename_all = "camelCase")]
 pub struct ObjectRef {
     pub api_version: String,
@@ -42,13 +41,6 @@ impl ObjectRef {
     /// Whether a CRD defines it, so that a controller outside Kubernetes may have to let it go.
     pub fn is_custom(&self) -> bool {
         brixbench_scenario::manifest::is_custom(&self.api_version)
-    }
-}
-
-impl fmt::Display for ObjectRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let separator = if self.namespace.is_empty() { "" } else { "/" };
-        write!(f, "{} {}{separator}{}", self.kind, self.namespace, self.name)
     }
 }
 

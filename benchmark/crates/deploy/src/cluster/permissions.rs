@@ -8,7 +8,7 @@ use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessR
 use kube::Api;
 use kube::api::PostParams;
 
-use super::{Cluster, api_error};
+use super::Cluster;
 
 pub const READ: &[&str] = &["get", "list", "watch"];
 pub const MANAGE: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
@@ -24,10 +24,15 @@ impl Permissions {
 
     /// To find a Service's pods, and read their logs and metrics.
     pub fn need_to_observe(&mut self, namespace: &str) {
+        self.need_to_reach(namespace);
+        self.need(namespace, "pods/log", &["get"]);
+    }
+
+    /// To find a Service's pods, and send them requests.
+    pub fn need_to_reach(&mut self, namespace: &str) {
         for resource in ["pods", "services", "endpointslices.discovery.k8s.io"] {
             self.need(namespace, resource, READ);
         }
-        self.need(namespace, "pods/log", &["get"]);
         // A WebSocket upgrade is a `get`, and since Kubernetes 1.35 needs `create` too.
         self.need(namespace, "pods/portforward", &["get", "create"]);
     }
@@ -65,8 +70,7 @@ impl Cluster {
         let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
         let (review, params) = (SelfSubjectAccessReview { spec, ..Default::default() }, PostParams::default());
         let api = Api::all(self.client.clone());
-        let answer =
-            self.retry(|| api.create(&params, &review)).await.map_err(api_error).context("cannot check permissions")?;
+        let answer = self.request(|| api.create(&params, &review)).await.context("cannot check permissions")?;
         Ok(answer.status.is_some_and(|status| status.allowed))
     }
 }

@@ -1,15 +1,31 @@
 //! What a pod's spec and status mean.
 
-use k8s_openapi::api::core::v1::{Container, ContainerStateTerminated, ContainerStateWaiting, ContainerStatus, Pod};
+use k8s_openapi::api::core::v1::{Container, ContainerStateTerminated, ContainerStateWaiting, ContainerStatus};
+use k8s_openapi::api::core::v1::{Pod, PodCondition};
 
-use super::readiness::true_condition;
+use super::Meta;
 
 pub fn phase(pod: &Pod) -> &str {
     pod.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or_default()
 }
 
+fn condition<'a>(pod: &'a Pod, name: &str, status: &str) -> Option<&'a PodCondition> {
+    pod.status.as_ref()?.conditions.iter().flatten().find(|found| found.type_ == name && found.status == status)
+}
+
 pub fn is_ready(pod: &Pod) -> bool {
-    pod.status.as_ref().is_some_and(|status| true_condition!(status, "Ready").is_some())
+    condition(pod, "Ready", "True").is_some()
+}
+
+/// Whether it is ready, and not on its way out.
+pub fn serves(pod: &Pod) -> bool {
+    is_ready(pod) && !pod.is_terminating()
+}
+
+/// The seconds from its creation until it became ready.
+pub fn startup_s(pod: &Pod) -> Option<f64> {
+    let ready_at = condition(pod, "Ready", "True")?.last_transition_time.as_ref()?.0;
+    Some(ready_at.duration_since(pod.metadata.creation_timestamp.as_ref()?.0).as_secs_f64())
 }
 
 pub fn node(pod: &Pod) -> Option<&str> {
@@ -91,8 +107,7 @@ pub fn trouble(pod: &Pod, restart_budget: u32) -> Option<Trouble> {
     if phase(pod) == "Failed" {
         return Some(Trouble::Crashed(reason_and_message(&status.reason, &status.message)));
     }
-    let mut conditions = status.conditions.iter().flatten();
-    let unscheduled = conditions.find(|condition| condition.type_ == "PodScheduled" && condition.status == "False")?;
+    let unscheduled = condition(pod, "PodScheduled", "False")?;
     Some(Trouble::Unscheduled(reason_and_message(&unscheduled.reason, &unscheduled.message)))
 }
 

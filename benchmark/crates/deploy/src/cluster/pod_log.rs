@@ -17,7 +17,7 @@ use tokio::task::AbortHandle;
 use tokio::time::timeout;
 
 use super::{Cluster, Meta, Pod, pod};
-use crate::errors::{all_ok, api_error};
+use crate::errors::all_ok;
 use crate::retry::{RETRY_PAUSE, tries};
 
 /// A node that is gone answers with errors that look like an outage, or not at all.
@@ -37,7 +37,7 @@ impl Cluster {
             stream.read_to_end(&mut log).await.map_err(kube::Error::ReadEvents)?;
             Ok(log)
         };
-        timeout(SILENCE, self.retry(read)).await?.map_err(api_error)
+        timeout(SILENCE, self.request(read)).await?
     }
 
     /// Every container's log, and before it that of its last run, under headings where there are several. It is redacted.
@@ -109,8 +109,8 @@ impl Cluster {
     async fn download_log(&self, pod: &Pod, container: &str, previous: bool) -> Result<File> {
         let (api, params) = (self.pod_api(pod.namespace()), params(container, previous));
         let download = || async {
-            let stream = timeout(SILENCE, self.retry(|| api.log_stream(pod.name(), &params))).await?;
-            let (mut stream, mut file) = (Box::pin(stream.map_err(api_error)?), self.scratch_file()?);
+            let stream = timeout(SILENCE, self.request(|| api.log_stream(pod.name(), &params))).await??;
+            let (mut stream, mut file) = (Box::pin(stream), self.scratch_file()?);
             loop {
                 let part = timeout(SILENCE, stream.fill_buf()).await??;
                 let length = part.len();

@@ -4,10 +4,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use brixbench_store::logs;
-
-use futures::future::select_all;
 use k8s_openapi::api::core::v1::{ContainerStatus, Event, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::api::{Api, ListParams};
@@ -15,7 +13,7 @@ use tokio::time::{Instant, timeout};
 
 use super::pod::{self, Trouble};
 use super::watch::Watch;
-use super::{Check, Cluster, Meta, ObjectRef, api_error, decode, to_json};
+use super::{Check, Cluster, Meta, ObjectRef, decode, first_cause, to_json};
 
 /// Covers the kubelet's second try at an image, which comes after 10 s.
 const RETRY_GRACE: Duration = Duration::from_secs(20);
@@ -43,9 +41,7 @@ impl Pods {
     }
 
     pub(crate) async fn watch(&self, cluster: &Cluster) -> Result<Watch> {
-        Ok(Watch::new(cluster, &ObjectRef::of::<Pod>(&self.namespace, ""), &self.labels, &self.fields)
-            .await?
-            .owned_by(&self.owners))
+        Watch::new(cluster, &ObjectRef::of::<Pod>(&self.namespace, ""), &self.labels, &self.fields, &self.owners).await
     }
 }
 
@@ -67,7 +63,7 @@ impl Cluster {
         for selection in selections {
             let api = self.api(&ObjectRef::of::<Pod>(&selection.namespace, "")).await?;
             let params = ListParams::default().labels(&selection.labels).fields(&selection.fields);
-            for found in self.retry(|| api.list(&params)).await.map_err(api_error)? {
+            for found in self.request(|| api.list(&params)).await? {
                 let is_new = !found.is_terminating() && !pods.iter().any(|known| known.uid() == found.uid());
                 if is_new && self.descends_from(&found, &selection.owners).await {
                     pods.push(decode(&to_json(&found))?);
@@ -89,9 +85,20 @@ impl Cluster {
         selection.watch(self).await?.until(&like, limit, &|watch| watch.objects().map(&check)).await
     }
 
+    /// Does the same up to the ready timeout, unless one of the pods fails.
+    pub(crate) async fn await_pods<T>(
+        &self,
+        pods: &Pods,
+        name: &str,
+        check: impl Fn(Vec<Pod>) -> Check<T>,
+    ) -> Result<T> {
+        let wait = self.wait_for_pods(pods, name, self.settings.ready_timeout, check);
+        self.watching(std::slice::from_ref(pods), Crashes::Fail, wait).await
+    }
+
     /// Waits for a workload of any kind, unless one of its pods fails. Gives its pods.
     pub async fn await_rollout(&self, workload: &ObjectRef) -> Result<Pods> {
-        let found = self.get_json(workload).await?.with_context(|| format!("{workload} does not exist"))?;
+        let found: serde_json::Value = self.get_existing(workload).await?;
         let selector: LabelSelector = decode(&found["spec"]["selector"])?;
         let pods = Pods::matching(&workload.namespace, selector.match_labels.as_ref());
         let ready = self.await_ready(workload, self.settings.ready_timeout);
@@ -211,14 +218,4 @@ impl Cluster {
         };
         count("Pulling image") > count("Failed to pull image") + count("Successfully pulled image")
     }
-}
-
-/// What the first of the watches to end found, or why it broke. With no watch it never returns.
-pub async fn first_cause(watches: impl Iterator<Item = impl Future<Output = Result<Infallible>>>) -> anyhow::Error {
-    let watches: Vec<_> = watches.map(Box::pin).collect();
-    if watches.is_empty() {
-        return std::future::pending().await;
-    }
-    let (Err(cause), ..) = select_all(watches).await;
-    cause
 }

@@ -9,7 +9,7 @@ use kube::discovery::{ApiResource, Discovery, Scope};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Cluster, ObjectRef, Pod, api_error, decode, has_code, to_json};
+use super::{Cluster, ObjectRef, Pod, decode, to_json};
 
 /// Objects in one answer, where a whole cluster's are read.
 const PAGE: u32 = 500;
@@ -43,10 +43,9 @@ impl Cluster {
         let kinds = || self.kinds.lock();
         if !kinds().contains_key(&key) {
             let version: GroupVersion = api_version.parse()?;
-            let group = match self.retry(|| kube::discovery::pinned_group(&self.client, &version)).await {
-                Err(error) if has_code(&error, 404) => return Ok(None),
-                group => group.map_err(api_error).with_context(|| format!("cannot list the kinds of {api_version}"))?,
-            };
+            let group = self.request_unless(404, || kube::discovery::pinned_group(&self.client, &version)).await;
+            let cannot_list = || format!("cannot list the kinds of {api_version}");
+            let Some(group) = group.with_context(cannot_list)? else { return Ok(None) };
             for (resource, capabilities) in group.versioned_resources(&version.version) {
                 let namespaced = capabilities.scope == Scope::Namespaced;
                 kinds().insert((api_version.into(), resource.kind.clone()), Kind { resource, namespaced });
@@ -62,7 +61,7 @@ impl Cluster {
 
     /// Every kind, in its preferred version, with Kubernetes' own first.
     pub(super) async fn all_kinds(&self) -> Result<Vec<Kind>> {
-        let discovery = self.retry(|| Discovery::new(self.client.clone()).run_aggregated()).await.map_err(api_error)?;
+        let discovery = self.request(|| Discovery::new(self.client.clone()).run_aggregated()).await?;
         let mut groups = discovery.groups_alphabetical();
         groups.sort_by_key(|group| group.name().contains('.'));
         let resources = groups.into_iter().flat_map(|group| group.resources_by_stability());
@@ -94,15 +93,17 @@ impl Cluster {
         self.get_json(target).await?.as_ref().map(decode).transpose()
     }
 
+    /// Fails where the object is absent.
+    pub(crate) async fn get_existing<K: DeserializeOwned>(&self, target: &ObjectRef) -> Result<K> {
+        self.get(target).await?.with_context(|| format!("{target} does not exist"))
+    }
+
     /// With the fields that k8s-openapi does not know.
     pub(crate) async fn get_json(&self, target: &ObjectRef) -> Result<Option<Value>> {
         let Some(kind) = self.find_kind(&target.api_version, &target.kind).await? else { return Ok(None) };
         let api = kind.api(self, &target.namespace);
-        let found = match self.retry(|| api.get_opt(&target.name)).await {
-            Err(error) if has_code(&error, 404) => None,
-            found => found.map_err(api_error).with_context(|| format!("cannot read {target}"))?,
-        };
-        Ok(found.as_ref().map(to_json))
+        let found = self.request_unless(404, || api.get_opt(&target.name)).await;
+        Ok(found.with_context(|| format!("cannot read {target}"))?.flatten().as_ref().map(to_json))
     }
 
     pub(crate) async fn exists(&self, target: &ObjectRef) -> Result<bool> {
@@ -123,16 +124,14 @@ impl Cluster {
     pub(crate) async fn list_json(&self, api: &str, kind: &str, namespace: &str, labels: &str) -> Result<Vec<Value>> {
         let Some(found) = self.find_kind(api, kind).await? else { return Ok(Vec::new()) };
         let (objects, params) = (found.api(self, namespace), ListParams::default().labels(labels));
-        let list = match self.retry(|| objects.list(&params)).await {
-            Err(error) if has_code(&error, 404) => return Ok(Vec::new()),
-            list => list.map_err(api_error).with_context(|| format!("cannot list {}", found.resource.plural))?,
-        };
+        let list = self.request_unless(404, || objects.list(&params)).await;
+        let list = list.with_context(|| format!("cannot list {}", found.resource.plural))?;
         let with_kind = |item: &DynamicObject| {
             let mut object = to_json(item);
             (object["apiVersion"], object["kind"]) = (api.into(), kind.into());
             object
         };
-        Ok(list.iter().map(with_kind).collect())
+        Ok(list.iter().flatten().map(with_kind).collect())
     }
 
     /// The metadata of the objects in all namespaces that are `wanted`. `None` where this user may not list them.
@@ -143,10 +142,8 @@ impl Cluster {
             params = params.fields("status.phase!=Succeeded,status.phase!=Failed");
         }
         loop {
-            let page = match self.retry(|| api.list_metadata(&params)).await {
-                Err(error) if has_code(&error, 403) => return Ok(None),
-                page => page.map_err(api_error).with_context(|| format!("cannot list every {}", K::KIND))?,
-            };
+            let page = self.request_unless(403, || api.list_metadata(&params)).await;
+            let Some(page) = page.with_context(|| format!("cannot list every {}", K::KIND))? else { return Ok(None) };
             found.extend(page.items.into_iter().filter(&wanted));
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use k8s_openapi::api::apps::v1::{DaemonSetStatus, DeploymentStatus};
 use serde_json::Value;
 
-use super::{CRD, Crd, Job, Pod, decode, items};
+use super::{CRD, decode, items};
 
 #[derive(Debug, PartialEq)]
 pub enum Check<T> {
@@ -13,23 +13,20 @@ pub enum Check<T> {
     Waiting(String),
 }
 
+impl<T> Check<T> {
+    pub fn ready_with(found: Option<T>, otherwise: impl Into<String>) -> Self {
+        found.map_or_else(|| Self::Waiting(otherwise.into()), Self::Ready)
+    }
+}
+
 impl Check<()> {
     pub fn ready_if(is_ready: bool, otherwise: impl Into<String>) -> Self {
         if is_ready { Self::Ready(()) } else { Self::Waiting(otherwise.into()) }
     }
 }
 
-/// The message of a status's condition that is true. It is a macro because each kind has a condition type of its own.
-macro_rules! true_condition {
-    ($status:expr, $name:expr) => {{
-        let found = $status.conditions.iter().flatten().find(|found| found.type_ == $name && found.status == "True");
-        found.map(|found| found.message.clone().unwrap_or_default())
-    }};
-}
-pub(crate) use true_condition;
-
-/// The same for a custom resource.
-pub fn custom_condition<'a>(object: &'a Value, name: &str) -> Option<&'a str> {
+/// Gives the message of an object's condition, if that condition is true.
+pub fn true_condition<'a>(object: &'a Value, name: &str) -> Option<&'a str> {
     let is_true = |condition: &&Value| condition["type"] == name && condition["status"] == "True";
     Some(items(&object["status"]["conditions"]).iter().find(is_true)?["message"].as_str().unwrap_or_default())
 }
@@ -42,26 +39,17 @@ pub fn replicas(spec: &Value) -> u64 {
 /// Whether a workload has all its replicas ready, at its newest spec. Kinds with no such state are ready as they exist.
 pub fn of(kind: &str, object: Option<&Value>) -> Result<Check<()>> {
     let Some(object) = object else { return Ok(Check::Waiting("it does not exist".into())) };
-    match kind {
-        "Deployment" | "StatefulSet" | "ReplicaSet" | "DaemonSet" | "LeaderWorkerSet" => rollout(kind, object),
-        "Job" => {
-            let status = decode::<Job>(object)?.status.unwrap_or_default();
-            if let Some(failure) = true_condition!(status, "Failed") {
-                bail!("it failed: {failure}");
-            }
-            Ok(Check::ready_if(true_condition!(status, "Complete").is_some(), "it is not Complete"))
-        }
-        "Pod" => {
-            let status = decode::<Pod>(object)?.status.unwrap_or_default();
-            let has_succeeded = status.phase.as_deref() == Some("Succeeded");
-            Ok(Check::ready_if(has_succeeded || true_condition!(status, "Ready").is_some(), "it is not Ready"))
-        }
-        CRD => {
-            let status = decode::<Crd>(object)?.status.unwrap_or_default();
-            Ok(Check::ready_if(true_condition!(status, "Established").is_some(), "it is not Established"))
-        }
-        _ => Ok(Check::Ready(())),
-    }
+    let ready_once = |name| Check::ready_if(true_condition(object, name).is_some(), format!("it is not {name}"));
+    Ok(match kind {
+        "Deployment" | "StatefulSet" | "ReplicaSet" | "DaemonSet" | "LeaderWorkerSet" => rollout(kind, object)?,
+        "Job" => match true_condition(object, "Failed") {
+            Some(failure) => bail!("it failed: {failure}"),
+            None => ready_once("Complete"),
+        },
+        "Pod" if object["status"]["phase"] != "Succeeded" => ready_once("Ready"),
+        CRD => ready_once("Established"),
+        _ => Check::Ready(()),
+    })
 }
 
 /// Whether a custom resource says anything against being ready, in the words that most controllers use.
@@ -86,7 +74,7 @@ fn rollout(kind: &str, object: &Value) -> Result<Check<()>> {
         return Ok(Check::Waiting("its controller has not seen it yet".into()));
     }
     // The ServiceAccount of a new namespace comes a moment after it.
-    if let Some(failure) = true_condition!(status, "ReplicaFailure").filter(|text| !text.contains("serviceaccount")) {
+    if let Some(failure) = true_condition(object, "ReplicaFailure").filter(|text| !text.contains("serviceaccount")) {
         bail!("its pods are refused: {failure}");
     }
     let mut wanted = decode(&object["spec"]["replicas"]).unwrap_or(1);

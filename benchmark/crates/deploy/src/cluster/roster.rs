@@ -7,15 +7,14 @@ use std::sync::Arc;
 use anyhow::Result;
 use parking_lot::Mutex;
 
-use super::pod_watch::first_cause;
-use super::{Check, Cluster, Crashes, Meta, Pod, Pods, pod};
+use super::{Check, Cluster, Meta, Pod, Pods, first_cause, pod};
 
 const ELASTIC: &str = "; if the engines are meant to come and go, set `elastic: true`";
 
 /// What may happen to a roster's pods without ending the load. None may crash.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Leeway {
-    /// For engines: the figures are those of exactly these.
+    /// For engines: the metrics are those of exactly these.
     None,
     /// For gateways and clients: more may come, and one may turn unready.
     Growth,
@@ -83,7 +82,7 @@ impl Roster {
         }
         if self.leeway != Leeway::Growth {
             let was_ready = |pod: &Pod| self.pods.iter().any(|old| old.uid() == pod.uid() && pod::is_ready(old));
-            let added = now.iter().filter(|pod| pod::is_ready(pod) && !pod.is_terminating() && !was_ready(pod));
+            let added = now.iter().filter(|pod| pod::serves(pod) && !was_ready(pod));
             added.for_each(|pod| add(pod, Change::Added));
         }
         changes
@@ -100,13 +99,12 @@ impl Cluster {
     pub async fn ready_roster(&self, selection: &Pods, leeway: Leeway) -> Result<Roster> {
         let all_ready = |pods: Vec<Pod>| {
             let mut live = pods.iter().filter(|pod| is_live(pod) && leeway == Leeway::None);
-            match live.find(|pod| pod.is_terminating() || !pod::is_ready(pod)) {
+            match live.find(|pod| !pod::serves(pod)) {
                 Some(pod) => Check::Waiting(format!("{} is not ready", pod.name())),
                 None => Check::Ready(Roster::new(selection, pods, leeway)),
             }
         };
-        let ready = self.wait_for_pods(selection, "of the engines", self.settings.ready_timeout, all_ready);
-        self.watching(std::slice::from_ref(selection), Crashes::Fail, ready).await
+        self.await_pods(selection, "of the engines", all_ready).await
     }
 
     /// Whether nothing at all has happened to the pods.

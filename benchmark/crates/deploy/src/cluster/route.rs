@@ -22,9 +22,7 @@ impl Cluster {
         let target = ObjectRef::of::<Service>(namespace, name);
         // The pods are ready by now, so only a wrong name, selector or port takes long.
         let limit = self.settings.ready_timeout.min(std::time::Duration::from_secs(60));
-        let exists = |found: Option<&Service>| {
-            Ok(found.cloned().map_or(Check::Waiting("it does not exist".into()), Check::Ready))
-        };
+        let exists = |found: Option<&Service>| Ok(Check::ready_with(found.cloned(), "it does not exist"));
         let found = self.wait_for(&target, limit, exists).await?;
         let spec = found.spec.unwrap_or_default();
         let host = match spec.cluster_ip.as_deref().filter(|ip| !matches!(*ip, "" | "None")) {
@@ -40,9 +38,9 @@ impl Cluster {
         let slices = ObjectRef::of::<EndpointSlice>(namespace, name);
         let labels = format!("kubernetes.io/service-name={name}");
 
-        let ready = |slices: &[EndpointSlice]| match slices.iter().find_map(|slice| ready_pod(slice, port_name)) {
-            Some(found) => Ok(Check::Ready(found)),
-            None => Ok(Check::Waiting(format!("no ready pod matches the selector and port of {target}"))),
+        let ready = |slices: &[EndpointSlice]| {
+            let found = slices.iter().find_map(|slice| ready_pod(slice, port_name));
+            Ok(Check::ready_with(found, format!("no ready pod matches the selector and port of {target}")))
         };
         let (pod, pod_port) = self.wait_for_all(&slices, &labels, limit, ready).await?;
         // Nothing maps the ports of a headless Service.

@@ -12,9 +12,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{Check, Cluster, Meta, ObjectRef, Outage, RETRY_PAUSE, api_error, decode, readiness, to_json};
-
-/// A wait that ends sooner says nothing.
-const QUIET_FOR: Duration = Duration::from_secs(8);
+use crate::retry::QUIET_FOR;
 
 type Test<'a, T> = dyn Fn(&Watch) -> Result<Check<T>> + 'a;
 
@@ -32,7 +30,13 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub async fn new(cluster: &Cluster, subject: &ObjectRef, labels: &str, fields: &str) -> Result<Self> {
+    pub async fn new(
+        cluster: &Cluster,
+        subject: &ObjectRef,
+        labels: &str,
+        fields: &str,
+        owners: &[ObjectRef],
+    ) -> Result<Self> {
         let config = watcher::Config::default().labels(labels).fields(fields);
         Ok(Self {
             events: watcher(cluster.api(subject).await?, config).boxed(),
@@ -41,13 +45,9 @@ impl Watch {
             outage: Outage::default(),
             resume_at: Instant::now(),
             cluster: cluster.clone(),
-            owners: Vec::new(),
+            owners: owners.into(),
             is_unsorted: false,
         })
-    }
-
-    pub(super) fn owned_by(self, owners: &[ObjectRef]) -> Self {
-        Self { owners: owners.into(), ..self }
     }
 
     /// Returns once the objects are first known, and then at each change. It is safe to cancel.
@@ -132,7 +132,7 @@ impl Cluster {
         limit: Duration,
         check: impl Fn(Option<&K>) -> Result<Check<T>>,
     ) -> Result<T> {
-        let watch = Watch::new(self, target, "", &format!("metadata.name={}", target.name)).await?;
+        let watch = Watch::new(self, target, "", &format!("metadata.name={}", target.name), &[]).await?;
         watch.until(target, limit, &|watch| check(watch.objects()?.first())).await
     }
 
@@ -144,7 +144,7 @@ impl Cluster {
         limit: Duration,
         check: impl Fn(&[K]) -> Result<Check<T>>,
     ) -> Result<T> {
-        Watch::new(self, like, labels, "").await?.until(like, limit, &|watch| check(&watch.objects()?)).await
+        Watch::new(self, like, labels, "", &[]).await?.until(like, limit, &|watch| check(&watch.objects()?)).await
     }
 
     /// Waits for a rollout, or whatever else [`readiness::of`] takes as ready for the kind.

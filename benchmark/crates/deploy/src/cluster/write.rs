@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use backon::Retryable;
 use brixbench_scenario::manifest::Object;
 use http::header::CONTENT_TYPE;
@@ -10,7 +10,7 @@ use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams};
 use serde_json::Value;
 
 use super::objects::FIELD_MANAGER;
-use super::{CRD, Cluster, ObjectRef, api_error, decode, has_code, items, to_json, tries};
+use super::{CRD, Cluster, ObjectRef, api_error, decode, items, to_json, tries};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Run {
@@ -45,8 +45,8 @@ impl Cluster {
         let (api, patch) = (self.api(target).await?, Patch::Apply(body_to_send(object)));
         let params = PatchParams { dry_run: run == Run::Dry, ..PatchParams::apply(FIELD_MANAGER) };
         let params = params.force().validation_strict();
-        let written = self.retry(|| api.patch(&target.name, &params, &patch)).await;
-        Ok(to_json(&written.map_err(api_error).with_context(|| object.cannot_apply())?))
+        let written = self.request(|| api.patch(&target.name, &params, &patch)).await;
+        Ok(to_json(&written.with_context(|| object.cannot_apply())?))
     }
 
     /// Whether it would be accepted once its namesake is gone. One without a live namespace cannot be judged.
@@ -80,8 +80,8 @@ impl Cluster {
         let api = self.api(target).await?;
         let field_manager = Some(FIELD_MANAGER.into());
         let params = PatchParams { field_manager, dry_run: run == Run::Dry, ..Default::default() }.validation_strict();
-        let patched = self.retry(|| api.patch(&target.name, &params, patch)).await;
-        Ok(to_json(&patched.map_err(api_error).with_context(|| format!("cannot patch {target}"))?))
+        let patched = self.request(|| api.patch(&target.name, &params, patch)).await;
+        Ok(to_json(&patched.with_context(|| format!("cannot patch {target}"))?))
     }
 
     /// Replaces an object by what `edit` makes of it, and starts again where someone else wrote in between. Says
@@ -96,10 +96,9 @@ impl Cluster {
                 return Ok(false);
             }
             let edited: DynamicObject = decode(&edited)?;
-            match self.retry(|| api.replace(&target.name, &params, &edited)).await {
-                Err(error) if has_code(&error, 409) => bail!(Conflict("something keeps changing it")),
-                replaced => replaced.map(|_| true).map_err(api_error),
-            }
+            let replaced = self.request_unless(409, || api.replace(&target.name, &params, &edited)).await?;
+            ensure!(replaced.is_some(), Conflict("something keeps changing it"));
+            Ok(true)
         };
         attempt.retry(tries(20, Duration::ZERO)).when(anyhow::Error::is::<Conflict>).await
     }
@@ -108,10 +107,8 @@ impl Cluster {
     pub(super) async fn delete(&self, target: &ObjectRef, params: &DeleteParams) -> Result<()> {
         let Some(kind) = self.find_kind(&target.api_version, &target.kind).await? else { return Ok(()) };
         let api = kind.api(self, &target.namespace);
-        match self.retry(|| api.delete(&target.name, params)).await {
-            Err(error) if !has_code(&error, 404) => Err(api_error(error).context(format!("cannot delete {target}"))),
-            _ => Ok(()),
-        }
+        let deleted = self.request_unless(404, || api.delete(&target.name, params)).await;
+        deleted.map(drop).with_context(|| format!("cannot delete {target}"))
     }
 }
 

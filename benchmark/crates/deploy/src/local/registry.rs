@@ -16,6 +16,8 @@ use serde::{Deserialize, Serialize};
 use crate::Ui;
 use crate::errors::all_ok;
 
+/// The folder in the cache that holds the entries.
+const SERVERS: &str = "servers";
 const LIFELINE: &str = "server.lock";
 const OWNER: &str = "owner.lock";
 /// Holds the process id, and the URL or else the name.
@@ -35,15 +37,24 @@ pub struct Entry {
 pub struct Kept {
     /// A hash of the processes that were started together.
     pub identity: String,
+    #[serde(flatten)]
+    pub contact: Contact,
+}
+
+/// What a server is called, and where it answers.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Contact {
     pub name: String,
+    /// Of its `{port}`.
     pub url: Option<String>,
+    /// Of its `{port.metrics}`.
     pub metrics_url: Option<String>,
 }
 
 impl Entry {
     /// Also gives the server's standard input and its log.
     pub fn create(settings: &Settings) -> Result<(Self, File, File)> {
-        let parent = super::folder(settings);
+        let parent = settings.cache_dir().join(SERVERS);
         let create = || -> std::io::Result<_> {
             fs::create_dir_all(&parent)?;
             let folder = tempfile::Builder::new().prefix("server-").tempdir_in(&parent)?.keep();
@@ -122,8 +133,8 @@ fn group(pid: &str) -> Option<Pid> {
 
 /// The servers that no live run is using, each with its URL or name.
 pub fn leftovers(settings: &Settings) -> Vec<(Entry, String)> {
-    let mut left = Vec::new();
-    for folder in super::folder(settings).read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
+    let (entries, mut left) = (settings.cache_dir().join(SERVERS).read_dir(), Vec::new());
+    for folder in entries.into_iter().flatten().flatten().map(|entry| entry.path()) {
         let Ok(facts) = fs::read_to_string(folder.join(FACTS)) else { continue };
         let Some(owner) = File::open(folder.join(OWNER)).ok().filter(|owner| owner.try_lock().is_ok()) else {
             continue;

@@ -1,11 +1,12 @@
 //! One local process.
 
+use std::convert::Infallible;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use backon::Retryable;
 use brixbench_scenario::process::Processes;
 use brixbench_store::files::MIB;
@@ -14,21 +15,16 @@ use tokio::process::{Child, Command};
 use tokio::sync::Mutex;
 
 use super::addresses::Place;
-use super::registry::{Entry, Kept};
+use super::registry::{Contact, Entry};
 use crate::{Ui, probe, retry};
 
-/// A wait that ends sooner says nothing.
-const QUIET_FOR: Duration = Duration::from_secs(8);
-
+#[derive(derive_more::Deref)]
 pub struct Server {
-    pub name: String,
-    /// Of its `{port}`.
-    pub url: Option<String>,
-    /// Of its `{port.metrics}`.
-    pub metrics_url: Option<String>,
+    #[deref]
+    pub contact: Contact,
     pub entry: Entry,
     /// `None` for one that an earlier run started.
-    child: Option<Mutex<Child>>,
+    pub child: Option<Mutex<Child>>,
 }
 
 impl Server {
@@ -40,23 +36,13 @@ impl Server {
         let program = command.as_std().get_program().to_string_lossy().into_owned();
         let child =
             command.spawn().inspect_err(|_| entry.remove()).with_context(|| format!("cannot start `{program}`"))?;
-        let url = place.url(None);
-        entry.started(child.id().unwrap_or_default(), url.as_deref().unwrap_or(&name))?;
-        Ok(Self { name, url, metrics_url: place.url(Some("metrics")), entry, child: Some(Mutex::new(child)) })
+        let contact = Contact { name, url: place.url(None), metrics_url: place.url(Some("metrics")) };
+        entry.started(child.id().unwrap_or_default(), contact.url.as_deref().unwrap_or(&contact.name))?;
+        Ok(Self { contact, entry, child: Some(Mutex::new(child)) })
     }
 
-    pub fn adopt(entry: Entry, Kept { name, url, metrics_url, .. }: Kept) -> Self {
-        Self { name, url, metrics_url, entry, child: None }
-    }
-
-    pub fn declare(&self, identity: &str) -> Result<()> {
-        let Self { name, url, metrics_url, .. } = self;
-        self.entry.declare(&Kept {
-            identity: identity.into(),
-            name: name.clone(),
-            url: url.clone(),
-            metrics_url: metrics_url.clone(),
-        })
+    pub fn adopt(entry: Entry, contact: Contact) -> Self {
+        Self { contact, entry, child: None }
     }
 
     /// Without a port there is nothing to ask, and running has to do.
@@ -64,7 +50,7 @@ impl Server {
         let Some(url) = &self.url else { return Ok(()) };
         let (started, mut has_spoken) = (Instant::now(), false);
         let note = |state: &anyhow::Error, _| {
-            if started.elapsed() > QUIET_FOR && !has_spoken {
+            if started.elapsed() > retry::QUIET_FOR && !has_spoken {
                 ui.note(&format!("waiting for {self}: {state:#}"));
                 has_spoken = true;
             }
@@ -74,17 +60,16 @@ impl Server {
         served.map_err(|state| anyhow!("gave up on {self} after {limit}: {state:#}{}", self.last_lines()))
     }
 
-    pub async fn death(&self) -> anyhow::Error {
+    /// Fails with the cause when it ends.
+    pub async fn await_end(&self) -> Result<Infallible> {
         let Some(child) = &self.child else {
             while self.entry.is_alive() {
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
-            return anyhow!("{self} ended{}", self.last_lines());
+            bail!("{self} ended{}", self.last_lines());
         };
-        match child.lock().await.wait().await {
-            Ok(status) => anyhow!("{self} ended ({status}){}", self.last_lines()),
-            Err(error) => error.into(),
-        }
+        let status = child.lock().await.wait().await?;
+        bail!("{self} ended ({status}){}", self.last_lines())
     }
 
     pub async fn is_running(&self) -> bool {

@@ -7,8 +7,7 @@ use brixbench_model::{Page, ServerRole};
 use http::HeaderMap;
 use reqwest::Url;
 
-use crate::cluster::asks_for_gpus;
-use crate::cluster::{Cluster, Meta, Pod, pod};
+use crate::cluster::{Cluster, Meta, Pod, asks_for_gpus, pod};
 use crate::http::{Connection, Request, TooLarge};
 
 /// The names of container ports that usually serve metrics, the likeliest first.
@@ -66,11 +65,8 @@ impl Exporter {
         ports.dedup();
         let connect = |port: u16| cluster.tunnel(pod.namespace(), pod.name(), port);
         let places = ports.iter().flat_map(|&port| PATHS.map(|path| (connect(port), path.into())));
-        Self::new(
-            pod.name(),
-            if asks_for_gpus(pod) { ServerRole::Engine } else { ServerRole::Unknown },
-            places.collect(),
-        )
+        let role = if asks_for_gpus(pod) { ServerRole::Engine } else { ServerRole::Unknown };
+        Self::new(pod.name(), role, places.collect())
     }
 
     /// For a page behind the same key as the completions.

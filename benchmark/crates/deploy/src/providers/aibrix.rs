@@ -55,10 +55,7 @@ impl Provider for Aibrix {
         permissions.need(SYSTEM, "deployments.apps", &["get", "list", "watch", "patch", "update"]);
         permissions.need(SYSTEM, "pods", READ);
         if settings.gateway_endpoint.is_none() {
-            for resource in ["pods", "services", "endpointslices.discovery.k8s.io"] {
-                permissions.need(ENVOY_SYSTEM, resource, READ);
-            }
-            permissions.need(ENVOY_SYSTEM, "pods/portforward", &["get", "create"]);
+            permissions.need_to_reach(ENVOY_SYSTEM);
         }
         if !settings.skip_stormservice_preflight {
             permissions.need("", "stormservices.orchestration.aibrix.ai", &["list"]);

@@ -150,7 +150,7 @@ async fn await_components(site: &Site) -> Result<()> {
     let all_ready = |pods: &[Pod]| {
         let short = components(stack).into_iter().filter_map(|Component { name, spec, .. }| {
             let own: Vec<_> = pods.iter().filter(|pod| pod.label(COMPONENT) == Some(name)).collect();
-            let ready = own.iter().filter(|pod| !pod.is_terminating() && pod::is_ready(pod)).count() as u64;
+            let ready = own.iter().filter(|pod| pod::serves(pod)).count() as u64;
             // A replica over several nodes has several pods, and an update has old ones beside the new.
             let wanted = replicas(spec).max(own.len() as u64);
             (ready < wanted).then(|| format!("component {name} has {ready} of {wanted} ready"))
@@ -170,7 +170,7 @@ async fn route(site: &Site) -> Result<Route> {
         let service = labelled.or_else(|| services.iter().find(|service| service.name() == name));
         let tests: [PortTest; 2] = [|port| port.port == 8000, |port| port.name.as_deref() == Some("http")];
         let port = service.and_then(|service| port_of(service, &tests));
-        Ok(port.map_or(Check::Waiting("the operator has made none with port 8000".into()), Check::Ready))
+        Ok(Check::ready_with(port, "the operator has made none with port 8000"))
     };
     let like = ObjectRef::of::<Service>(&site.stack.namespace, &name);
     site.cluster.route_to(&site.cluster.wait_for_all(&like, "", site.notice_limit(), find).await?).await

@@ -1,6 +1,6 @@
 //! `provider: service`: a Service that already runs. Only the client is deployed.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use brixbench_model::Phase;
 use brixbench_scenario::settings::Settings;
@@ -9,7 +9,7 @@ use brixbench_scenario::{Running, ServicePort, Stack};
 use super::pod_monitors::Monitor;
 use super::{Build, Provider};
 use crate::Site;
-use crate::cluster::{ObjectRef, Permissions, Pods, Route, Service, ports};
+use crate::cluster::{ObjectRef, Permissions, Pods, Service, ports};
 
 #[async_trait(?Send)]
 impl Provider for Running {
@@ -21,7 +21,11 @@ impl Provider for Running {
     async fn prepare<'a>(&'a self, site: &'a Site) -> Result<Build<'a>> {
         let engines = engines(site, self).await?;
         site.engine_selection.get_or_init(|| engines);
-        Ok(Box::pin(build(site, self)))
+        Ok(Box::pin(async {
+            site.apply_engine().await?;
+            site.cluster.ui.phase(Phase::Ready);
+            site.cluster.route_to(&self.service).await
+        }))
     }
 
     fn monitors(&self, _: &Stack) -> Vec<Monitor> {
@@ -32,7 +36,7 @@ impl Provider for Running {
 async fn engines(site: &Site, running: &Running) -> Result<Vec<Pods>> {
     let ServicePort { namespace, name, port } = &running.service;
     let target = ObjectRef::of::<Service>(namespace, name);
-    let service: Service = site.cluster.get(&target).await?.with_context(|| format!("{target} does not exist"))?;
+    let service: Service = site.cluster.get_existing(&target).await?;
     let offered: Vec<_> = ports(&service).iter().map(|entry| entry.port).collect();
     ensure!(offered.is_empty() || offered.contains(&i32::from(*port)), "{target} has no port {port}, only {offered:?}");
     site.keep_yaml("resource-yaml/service.yaml", target.clone());
@@ -47,10 +51,4 @@ async fn engines(site: &Site, running: &Running) -> Result<Vec<Pods>> {
     );
     selected.into_iter().for_each(|router| site.include("gateway", router));
     Ok(engines)
-}
-
-async fn build(site: &Site, running: &Running) -> Result<Route> {
-    site.apply_engine().await?;
-    site.cluster.ui.phase(Phase::Ready);
-    site.cluster.route_to(&running.service).await
 }

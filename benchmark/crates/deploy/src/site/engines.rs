@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 use brixbench_model::Phase;
-use brixbench_scenario::Provider;
 use brixbench_scenario::manifest::Object;
 use futures::future::try_join_all;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{CLIENT_LABEL, Site, pod_labels};
-use crate::cluster::{Check, Crashes, Leeway, Meta, ObjectRef, Pod, Pods, Roster, pod, readiness};
+use super::{Owner, Site, pod_labels};
+use crate::client::common::CLIENT_LABEL;
+use crate::cluster::{Check, Crashes, Leeway, ObjectRef, Pod, Pods, Roster, pod, readiness};
 
 /// The kinds whose status says when they are whole.
 const AWAITED: [&str; 7] = ["Deployment", "StatefulSet", "ReplicaSet", "DaemonSet", "LeaderWorkerSet", "Job", "Pod"];
@@ -47,10 +47,10 @@ impl Site {
     pub(super) async fn engine_rosters(&self) -> Result<&Vec<Roster>> {
         let (selections, leeway) =
             (self.engine_pods(), if self.stack.is_elastic { Leeway::Elastic } else { Leeway::None });
-        let take = async |pods| match self.stack.provider {
+        let take = async |pods| match self.owner {
+            Owner::Case => self.cluster.ready_roster(pods, leeway).await,
             // A spare pod of theirs may never be ready.
-            Provider::Service(_) => self.cluster.roster(pods, leeway).await,
-            _ => self.cluster.ready_roster(pods, leeway).await,
+            Owner::Others => self.cluster.roster(pods, leeway).await,
         };
         self.engines.get_or_try_init(|| try_join_all(selections.iter().map(&take))).await
     }
@@ -110,13 +110,12 @@ impl Site {
     async fn await_pods_of(&self, object: &Object) -> Result<()> {
         let (cluster, limit) = (&self.cluster, self.cluster.settings.ready_timeout);
         let Some(selection) = self.pods_of(object) else { return Ok(()) };
-        let has_pods = object.is_workload() || !cluster.pods(std::slice::from_ref(&selection)).await?.is_empty();
-        if !has_pods {
+        if !object.is_workload() && cluster.pods(std::slice::from_ref(&selection)).await?.is_empty() {
             return Ok(());
         }
         let wanted = if self.stack.is_elastic { object.replicas().min(1) } else { object.replicas() };
         let enough = |pods: Vec<Pod>| {
-            let ready = pods.iter().filter(|pod| pod::is_ready(pod) && !pod.is_terminating()).count() as u64;
+            let ready = pods.iter().filter(|pod| pod::serves(pod)).count() as u64;
             Check::ready_if(ready >= wanted, format!("{ready} of {wanted} are ready"))
         };
         cluster.wait_for_pods(&selection, &format!("of {} {}", object.kind, object.name), limit, enough).await?;

@@ -11,8 +11,8 @@ use brixbench_store::files;
 use jiff::Timestamp;
 
 use super::Site;
-use crate::cluster::{FollowedLog, Meta, Pod, Pods, first_cause, pod};
-use crate::errors::all_ok;
+use crate::cluster::{FollowedLog, Meta, Pod, Pods, pod};
+use crate::errors::{all_ok, first_cause};
 
 #[derive(Default)]
 pub struct Lives {
@@ -24,8 +24,9 @@ struct Life {
     /// As last seen.
     pod: Pod,
     selection: Pods,
-    /// Since when it has had a node, and with how many GPUs.
-    scheduled: (Timestamp, u32),
+    /// Since when it has had a node.
+    scheduled: Timestamp,
+    gpus: u32,
     startup_s: Option<f64>,
     left: Option<Timestamp>,
     /// By container.
@@ -44,30 +45,30 @@ impl Site {
             watch.changed().await?;
             let (now, pods) = (Timestamp::now(), watch.objects::<Pod>()?);
             for pod in pods.iter().filter(|pod| pod::node(pod).is_some()) {
-                let known = self.lives.lock().by_uid.get(pod.uid()).map(|life| life.scheduled);
-                let scheduled = match known {
-                    Some(known) => known,
-                    None => (now, self.cluster.gpus(pod).await),
-                };
-                self.see(pod, selection, scheduled)?;
+                if !self.lives.lock().by_uid.contains_key(pod.uid()) {
+                    let gpus = self.cluster.gpus(pod).await;
+                    let life = Life {
+                        pod: pod.clone(),
+                        selection: selection.clone(),
+                        scheduled: now,
+                        gpus,
+                        startup_s: None,
+                        left: None,
+                        logs: BTreeMap::new(),
+                    };
+                    self.lives.lock().by_uid.entry(pod.uid().into()).or_insert(life);
+                }
+                self.see(pod)?;
             }
             self.lives.lock().count(selection, &pods, now);
         }
     }
 
-    fn see(&self, pod: &Pod, selection: &Pods, scheduled: (Timestamp, u32)) -> Result<()> {
-        let lives = &mut self.lives.lock().by_uid;
-        let new = || Life {
-            pod: pod.clone(),
-            selection: selection.clone(),
-            scheduled,
-            startup_s: None,
-            left: None,
-            logs: BTreeMap::new(),
-        };
-        let life = lives.entry(pod.uid().into()).or_insert_with(new);
+    fn see(&self, pod: &Pod) -> Result<()> {
+        let mut lives = self.lives.lock();
+        let Some(life) = lives.by_uid.get_mut(pod.uid()) else { return Ok(()) };
         life.pod = pod.clone();
-        life.startup_s = life.startup_s.or_else(|| startup_s(pod));
+        life.startup_s = life.startup_s.or_else(|| pod::startup_s(pod));
         for container in pod::statuses(pod).filter(|container| pod::is_running(container)) {
             if !life.logs.contains_key(&container.name) {
                 life.logs.insert(container.name.clone(), self.cluster.follow_log(pod, &container.name)?);
@@ -75,19 +76,6 @@ impl Site {
         }
         Ok(())
     }
-}
-
-fn startup_s(pod: &Pod) -> Option<f64> {
-    let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
-    let ready = conditions.find(|condition| condition.type_ == "Ready" && condition.status == "True")?;
-    Some(
-        ready
-            .last_transition_time
-            .as_ref()?
-            .0
-            .duration_since(pod.metadata.creation_timestamp.as_ref()?.0)
-            .as_secs_f64(),
-    )
 }
 
 impl Lives {
@@ -98,7 +86,7 @@ impl Lives {
                 life.logs.values().for_each(FollowedLog::stop);
             }
         }
-        let serves = |life: &&Life| life.left.is_none() && pod::is_ready(&life.pod) && !life.pod.is_terminating();
+        let serves = |life: &&Life| life.left.is_none() && pod::serves(&life.pod);
         let count = self.by_uid.values().filter(serves).count() as u32;
         if self.ready.last().is_none_or(|(_, last)| *last != count) {
             self.ready.push((now, count));
@@ -110,17 +98,16 @@ impl Lives {
     }
 
     pub fn replicas(&self, axis: TimeAxis) -> Replicas {
-        let time_of = |at: Timestamp| axis.seconds(at);
         let pod = |life: &Life| PodLife {
             name: life.pod.name().into(),
-            gpus: life.scheduled.1,
-            scheduled_s: time_of(life.scheduled.0),
-            left_s: life.left.map(time_of),
+            gpus: life.gpus,
+            scheduled_s: axis.seconds(life.scheduled),
+            left_s: life.left.map(|at| axis.seconds(at)),
             startup_s: life.startup_s,
         };
         let mut pods: Vec<_> = self.by_uid.values().map(pod).collect();
         pods.sort_by(|a, b| a.scheduled_s.total_cmp(&b.scheduled_s).then_with(|| a.name.cmp(&b.name)));
-        let ready = self.ready.iter().map(|&(at, count)| ReadyCount { time_s: time_of(at), count }).collect();
+        let ready = self.ready.iter().map(|&(at, count)| ReadyCount { time_s: axis.seconds(at), count }).collect();
         Replicas { simulated: axis.simulation.is_some(), ready, pods }
     }
 

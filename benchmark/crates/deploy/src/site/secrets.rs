@@ -31,11 +31,8 @@ impl Site {
                 }
                 SecretSource::Copy { namespace, name } => {
                     let source = ObjectRef::of::<Secret>(namespace, name);
-                    let found = self
-                        .cluster
-                        .get::<Secret>(&source)
-                        .await?
-                        .with_context(|| format!("{source} does not exist, so it cannot be copied"))?;
+                    let found = self.cluster.get::<Secret>(&source).await?;
+                    let found = found.with_context(|| format!("{source} does not exist, so it cannot be copied"))?;
                     (found.type_, found.data.unwrap_or_default())
                 }
             };

@@ -51,16 +51,16 @@ impl Chart {
 
 impl ControlPlane {
     pub async fn read(site: &Site, case: &Aibrix, source: Fetched) -> Result<Self> {
-        let Some(tree) = source.tree else {
-            let release = source.release.context("there is no source to install")?;
-            let core = Core::Released(release.core.objects);
-            return Ok(Self { dependencies: objects_in(&release.dependencies)?, core, overlays: Vec::new() });
+        let tree = match source {
+            Fetched::Tree(tree) | Fetched::ReleaseAndTree(_, tree) => tree,
+            Fetched::Release(release) => {
+                let core = Core::Released(release.core.objects);
+                return Ok(Self { dependencies: objects_in(&release.dependencies)?, core, overlays: Vec::new() });
+            }
         };
         let render = async |overlay: &str| {
-            let rendered = site
-                .commands
-                .run(Command::from(brixbench_scenario::kustomize()?).arg(overlay).current_dir(tree.folder.path()))
-                .await?;
+            let mut kustomize = Command::from(brixbench_scenario::kustomize()?);
+            let rendered = site.commands.run(kustomize.arg(overlay).current_dir(tree.folder.path())).await?;
             anyhow::Ok(Manifest::parse(Path::new(overlay), &rendered)?.objects)
         };
         let mut dependencies =

@@ -11,7 +11,7 @@ use super::platform::ARCHITECTURE_LABEL;
 use super::source::Image;
 use crate::Site;
 use crate::cluster::{
-    Check, Container, Crashes, Meta, ObjectRef, Pod, Pods, PortTest, Route, Service, decode, pod, port_of, ports,
+    Check, Container, Meta, ObjectRef, Pod, Pods, PortTest, Route, Service, decode, pod, port_of, ports,
 };
 
 pub async fn require_installed(site: &Site) -> Result<()> {
@@ -26,7 +26,7 @@ pub async fn require_installed(site: &Site) -> Result<()> {
 
 /// Sets the image and `gateway.env`, and then applies `gateway.resources` in order. Gives what was changed.
 pub async fn change(site: &Site, case: &Aibrix, image: &Image) -> Result<Vec<ObjectRef>> {
-    let found = site.cluster.get(&gateway()).await?.with_context(|| format!("{} does not exist", gateway()))?;
+    let found = site.cluster.get_existing(&gateway()).await?;
     let containers = containers(&found);
     let has_plugin = containers.iter().any(|container| container.name == GATEWAY_CONTAINER);
     ensure!(has_plugin, "{} has no container {GATEWAY_CONTAINER}", gateway());
@@ -78,7 +78,9 @@ pub async fn await_rollouts(site: &Site, changed: &[ObjectRef]) -> Result<()> {
     let others = try_join_all(others.map(|other| site.cluster.await_rollout(other)));
     let (pods, _) = tokio::try_join!(site.cluster.await_rollout(&gateway), others)?;
     // Envoy keeps its connections to a pod that is terminating, and that pod routes the old way.
-    await_pods(site, &pods, "an old pod is still terminating", |pods| !pods.iter().any(Pod::is_terminating)).await
+    let all_new =
+        |pods: Vec<Pod>| Check::ready_if(!pods.iter().any(Pod::is_terminating), "an old pod is still terminating");
+    site.cluster.await_pods(&pods, &pods.labels, all_new).await
 }
 
 pub async fn route(site: &Site) -> Result<Route> {
@@ -110,16 +112,10 @@ async fn find_envoy(site: &Site) -> Result<ServicePort> {
     };
     let service = cluster.wait_for_all(&like, ENVOY_LABELS, site.notice_limit(), only).await?;
     let pods = Pods::matching(ENVOY_SYSTEM, service.spec.as_ref().and_then(|spec| spec.selector.as_ref()));
-    await_pods(site, &pods, "none is ready", |pods| pods.iter().any(pod::is_ready)).await?;
+    let any_ready = |pods: Vec<Pod>| Check::ready_if(pods.iter().any(pod::is_ready), "none is ready");
+    cluster.await_pods(&pods, &pods.labels, any_ready).await?;
     site.include("envoy", pods);
     // Envoy Gateway names a port after its listener's protocol and number.
     let is_http: PortTest = |port| port.name.as_ref().is_some_and(|name| name.starts_with("http-"));
     port_of(&service, &[is_http, |port| port.port == 80]).with_context(|| format!("{like} has no HTTP port"))
-}
-
-async fn await_pods(site: &Site, pods: &Pods, otherwise: &str, done: impl Fn(&[Pod]) -> bool) -> Result<()> {
-    let (cluster, like) = (&site.cluster, ObjectRef::of::<Pod>(&pods.namespace, &pods.labels));
-    let check = |found: &[Pod]| Ok(Check::ready_if(done(found), otherwise));
-    let wait = cluster.wait_for_all(&like, &pods.labels, cluster.settings.ready_timeout, check);
-    cluster.watching(std::slice::from_ref(pods), Crashes::Fail, wait).await
 }

@@ -19,9 +19,11 @@ use crate::tools::{download, scratch};
 
 const DOCKERFILE: &str = "build/container/Dockerfile.gateway";
 
-pub struct Fetched {
-    pub release: Option<Release>,
-    pub tree: Option<Tree>,
+pub enum Fetched {
+    Release(Release),
+    Tree(Tree),
+    /// For `vkeDev`, whose overlays are only in the release's source.
+    ReleaseAndTree(Release, Tree),
 }
 
 pub struct Image {
@@ -56,17 +58,17 @@ pub async fn fetch(site: &Site, case: &Aibrix) -> Result<Fetched> {
         site.cluster.pin_revision(revision, &commit);
         anyhow::Ok((export(site, &repository, &commit, false).await?, commit))
     };
-    let (release, tree, commit) = match &case.source {
+    let (fetched, commit) = match &case.source {
         Source::Version(version) if case.vke_dev => {
             let (tree, commit) = from_remote(version).await?;
-            (Some(Release::download(site, version).await?), Some(tree), Some(commit))
+            (Fetched::ReleaseAndTree(Release::download(site, version).await?, tree), Some(commit))
         }
         Source::Version(version) => {
-            (Some(Release::download(site, version).await?), None, release_commit(site, version).await)
+            (Fetched::Release(Release::download(site, version).await?), release_commit(site, version).await)
         }
         Source::Commit(revision) => {
             let (tree, commit) = from_remote(claimed.unwrap_or(revision)).await?;
-            (None, Some(tree), Some(commit))
+            (Fetched::Tree(tree), Some(commit))
         }
         Source::LocalPath(path) => {
             let repository = Repository::existing(&site.commands, path);
@@ -78,7 +80,7 @@ pub async fn fetch(site: &Site, case: &Aibrix) -> Result<Fetched> {
                 let (path, now) = (path.display(), &tree.identity);
                 site.cluster.warn(format!("{path} is now {now}, and earlier cases of this run measured {first}"));
             }
-            (None, Some(tree), Some(commit))
+            (Fetched::Tree(tree), Some(commit))
         }
     };
     if let Some(claimed) = claimed {
@@ -86,7 +88,7 @@ pub async fn fetch(site: &Site, case: &Aibrix) -> Result<Fetched> {
         ensure!(claimed == commit, "BENCHMARK_GATEWAY_COMMIT is {claimed}, but the case's source is at {commit}");
     }
     site.set_resolved_commit(commit);
-    Ok(Fetched { release, tree })
+    Ok(fetched)
 }
 
 async fn export(site: &Site, repository: &Repository<'_>, commit: &str, with_edits: bool) -> Result<Tree> {
@@ -147,8 +149,8 @@ impl Release {
 impl Fetched {
     pub async fn gateway_image(&self, site: &Site, case: &Aibrix) -> Result<Image> {
         let settings = &site.cluster.settings;
-        match (&settings.gateway_image, &self.release, &self.tree) {
-            (Some(image), ..) => {
+        match (&settings.gateway_image, self) {
+            (Some(image), _) => {
                 if settings.gateway_commit.is_none() {
                     site.cluster.warn(format!(
                         "the gateway is {image}, which may not be of this case's source; \
@@ -157,9 +159,10 @@ impl Fetched {
                 }
                 Ok(Image { name: image.clone(), platform: None })
             }
-            (None, Some(release), _) => Ok(Image { name: release.gateway_image(case)?, platform: None }),
-            (None, None, tree) => {
-                let tree = tree.as_ref().context("there is no source to build")?;
+            (None, Self::Release(release) | Self::ReleaseAndTree(release, _)) => {
+                Ok(Image { name: release.gateway_image(case)?, platform: None })
+            }
+            (None, Self::Tree(tree)) => {
                 let platform = platform::of_nodes(site).await?;
                 Ok(Image { name: build(site, case, tree, &platform.architecture).await?, platform: Some(platform) })
             }
@@ -173,9 +176,8 @@ async fn build(site: &Site, case: &Aibrix, tree: &Tree, architecture: &str) -> R
         case.base_image.as_ref().zip(case.output_repository.as_ref()).context("no gateway.image")?;
     let image = format!("{repository}:{}-benchmark-{architecture}", tree.identity);
     let run = async |args: &[&str]| {
-        site.commands
-            .run(Command::new(&site.cluster.settings.image_builder).args(args).current_dir(tree.folder.path()))
-            .await
+        let mut builder = Command::new(&site.cluster.settings.image_builder);
+        site.commands.run(builder.args(args).current_dir(tree.folder.path())).await
     };
     if run(&["manifest", "inspect", "--", &image]).await.is_ok() {
         site.cluster.ui.note(&format!("the registry already has {image}"));

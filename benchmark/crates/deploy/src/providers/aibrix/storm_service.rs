@@ -5,7 +5,7 @@ use futures::future::try_join_all;
 use serde_json::Value;
 
 use crate::Site;
-use crate::cluster::{Check, custom_condition, items, replicas};
+use crate::cluster::{Check, items, replicas, true_condition};
 
 pub async fn await_all(site: &Site) -> Result<()> {
     let cluster = &site.cluster;
@@ -29,7 +29,7 @@ pub fn readiness(service: Option<&Value>) -> Check<()> {
         return Check::Waiting("its controller has not seen it yet".into());
     }
     // The controller reports a passing conflict this way too, so it is no reason to give up.
-    if let Some(failure) = custom_condition(service, "ReplicaFailure") {
+    if let Some(failure) = true_condition(service, "ReplicaFailure") {
         return Check::Waiting(failure.into());
     }
     let short = |name: &str, status: &Value, wanted: u64| {
