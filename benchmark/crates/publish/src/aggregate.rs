@@ -112,12 +112,8 @@ impl<'a> Build<'a> {
         let versions: BTreeSet<_> =
             images.filter_map(|image| Some(VLLM_IMAGE.captures(image)?.get(1)?.as_str())).collect();
         let engine_version = versions.first().copied().filter(|_| versions.len() == 1);
-        Self {
-            result,
-            version: result.version.as_deref().or(commit.map(|_| Self::FROM_SOURCE)),
-            commit,
-            engine_version,
-        }
+        let version = result.version.as_deref().or(commit.map(|_| Self::FROM_SOURCE));
+        Self { result, version, commit, engine_version }
     }
 
     fn engine(&self, separator: &str) -> Option<String> {

@@ -69,10 +69,8 @@ impl Cluster {
                 for shared in journal.iter().flat_map(|journal| &journal.shared) {
                     locks.acquire(shared).await?;
                 }
-                match journal {
-                    Some(stored) => self.reset(&namespace, Some(stored.open(self).await?)).await,
-                    None => self.reset(&namespace, None).await,
-                }
+                let Some(stored) = journal else { return self.reset(&namespace, None).await };
+                self.reset(&namespace, Some(stored.open(self).await?)).await
             };
             results.push(cleaned.await);
         }

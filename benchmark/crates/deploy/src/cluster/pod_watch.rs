@@ -41,7 +41,8 @@ impl Pods {
     }
 
     pub(crate) async fn watch(&self, cluster: &Cluster) -> Result<Watch> {
-        Watch::new(cluster, &ObjectRef::of::<Pod>(&self.namespace, ""), &self.labels, &self.fields, &self.owners).await
+        let config = kube::runtime::watcher::Config::default().labels(&self.labels).fields(&self.fields);
+        Watch::new(cluster, &ObjectRef::of::<Pod>(&self.namespace, ""), config, &self.owners).await
     }
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use kube::api::DynamicObject;
-use kube::runtime::watcher::{self, Event, watcher};
+use kube::runtime::watcher::{self, Config, Event, watcher};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -30,14 +30,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub async fn new(
-        cluster: &Cluster,
-        subject: &ObjectRef,
-        labels: &str,
-        fields: &str,
-        owners: &[ObjectRef],
-    ) -> Result<Self> {
-        let config = watcher::Config::default().labels(labels).fields(fields);
+    pub async fn new(cluster: &Cluster, subject: &ObjectRef, config: Config, owners: &[ObjectRef]) -> Result<Self> {
         Ok(Self {
             events: watcher(cluster.api(subject).await?, config).boxed(),
             objects: BTreeMap::new(),
@@ -132,7 +125,8 @@ impl Cluster {
         limit: Duration,
         check: impl Fn(Option<&K>) -> Result<Check<T>>,
     ) -> Result<T> {
-        let watch = Watch::new(self, target, "", &format!("metadata.name={}", target.name), &[]).await?;
+        let by_name = Config::default().fields(&format!("metadata.name={}", target.name));
+        let watch = Watch::new(self, target, by_name, &[]).await?;
         watch.until(target, limit, &|watch| check(watch.objects()?.first())).await
     }
 
@@ -144,7 +138,8 @@ impl Cluster {
         limit: Duration,
         check: impl Fn(&[K]) -> Result<Check<T>>,
     ) -> Result<T> {
-        Watch::new(self, like, labels, "", &[]).await?.until(like, limit, &|watch| check(&watch.objects()?)).await
+        let watch = Watch::new(self, like, Config::default().labels(labels), &[]).await?;
+        watch.until(like, limit, &|watch| check(&watch.objects()?)).await
     }
 
     /// Waits for a rollout, or whatever else [`readiness::of`] takes as ready for the kind.
