@@ -1,13 +1,9 @@
 //! The table of a run's cases: one row for each, with its repeats as a range.
 
-use std::path::Path;
+use brixbench_model::{Latency, Metric};
 
-use brixbench_model::{Latency, Metadata, Metric, Summary};
-
-use crate::arm::Arm;
 use crate::grid::{Cell, Grid, Tone};
-use crate::run::{Case, Run};
-use crate::{cost, format, traffic};
+use crate::run::{Arm, Case, Run};
 
 /// What to show of each run. A column is left out where no row has it.
 #[derive(Clone, Copy)]
@@ -65,16 +61,6 @@ impl Column {
     }
 }
 
-/// The cases side by side, for a terminal. It has no final newline.
-pub fn case_table(summary: &Summary, metadata: &Metadata) -> String {
-    let run = Run::new(Path::new(""), Some(metadata.clone()), summary.clone(), Vec::new());
-    let grids = [grid(&run), steps(&run), traffic::classes(&run)];
-    let tables = grids.iter().filter(|grid| !grid.rows.is_empty()).map(Grid::terminal);
-    let findings = Some(cost::findings(&run).join("\n")).filter(|text| !text.is_empty());
-    let label = if summary.simulated { " (simulated)" } else { "" };
-    tables.chain(findings.map(|text| format::printable(&text) + label)).collect::<Vec<_>>().join("\n\n")
-}
-
 pub fn grid(run: &Run) -> Grid {
     of_arms(&run.arms(), &COLUMNS, Some(("Status", status)))
 }
@@ -97,7 +83,7 @@ pub fn engines(run: &Run) -> Grid {
 /// A column of words, by its title.
 pub type Remark = (&'static str, fn(&Arm) -> Cell);
 
-/// It has no rows where there is neither a figure nor a remark to show.
+/// It has no rows where there is neither a metric nor a remark to show.
 pub fn of_arms(arms: &[Arm], columns: &[Column], remark: Option<Remark>) -> Grid {
     let is_known = |column: &Column| arms.iter().any(|arm| arm.span(|run| column.of(run)).is_some());
     let columns: Vec<_> = columns.iter().copied().filter(is_known).collect();

@@ -13,38 +13,40 @@ use anyhow::{Context, Result};
 use resvg::tiny_skia::{Pixmap, Transform};
 use resvg::usvg::{Options, Tree, fontdb};
 
-use self::canvas::{Anchor, Canvas, Font};
+pub use self::canvas::Drawing;
+use self::canvas::{Anchor, Canvas, Font, MARGIN, WIDTH};
+use self::lines::LineChart;
+use self::rows::RowChart;
 pub use self::style::Style;
 use self::style::{ALERT, INK, MUTED};
 
-const WIDTH: f64 = 1100.0;
-const MARGIN: f64 = 20.0;
 const PNG_SCALE: f32 = 1.5;
-/// A figure of hundreds of cases is drawn smaller instead of growing without bound.
+/// A chart of hundreds of cases is drawn smaller instead of growing without bound.
 const MAX_PNG_HEIGHT: f32 = 16_000.0;
 
-pub struct Figure {
-    pub title: String,
-    /// How to read it.
-    pub note: String,
-    pub chart: Chart,
+pub struct Chart {
+    title: String,
+    /// The note says how to read the chart.
+    note: String,
+    plot: Plot,
 }
 
-pub enum Chart {
-    Rows(rows::RowChart),
-    Lines(lines::LineChart),
+enum Plot {
+    Rows(RowChart),
+    Lines(LineChart),
 }
 
-pub struct Drawing {
-    /// Of its files.
-    pub name: String,
-    pub title: String,
-    pub svg: String,
-    /// JSON for the page's script: where the values are.
-    pub hover: String,
-}
+impl Chart {
+    /// There is no chart without a row.
+    pub fn rows(title: &str, note: &str, plot: RowChart) -> Option<Self> {
+        (!plot.rows.is_empty()).then(|| Self { title: title.into(), note: note.into(), plot: Plot::Rows(plot) })
+    }
 
-impl Figure {
+    /// There is no chart without a panel.
+    pub fn lines(title: &str, note: &str, plot: LineChart) -> Option<Self> {
+        (!plot.panels.is_empty()).then(|| Self { title: title.into(), note: note.into(), plot: Plot::Lines(plot) })
+    }
+
     pub fn draw(&self, name: &str, notice: Option<&str>) -> Drawing {
         let mut canvas = Canvas::default();
         canvas.text((MARGIN, 26.0), &self.title, Font::new(17.0, INK).bold());
@@ -56,9 +58,9 @@ impl Figure {
             canvas.text((MARGIN, y), &line, Font::new(12.0, MUTED));
             y += 16.0;
         }
-        let bottom = match &self.chart {
-            Chart::Rows(chart) => chart.draw(&mut canvas, y),
-            Chart::Lines(chart) => chart.draw(&mut canvas, y),
+        let bottom = match &self.plot {
+            Plot::Rows(chart) => chart.draw(&mut canvas, y),
+            Plot::Lines(chart) => chart.draw(&mut canvas, y),
         };
         canvas.finish(name, &self.title, bottom + MARGIN / 2.0)
     }

@@ -13,14 +13,6 @@ pub struct Conclusion {
     pub reasons: Vec<String>,
 }
 
-pub fn tone(outcome: Outcome) -> Tone {
-    match outcome {
-        Outcome::Pass => Tone::Good,
-        Outcome::Inconclusive => Tone::Unsure,
-        Outcome::Invalid | Outcome::Regression => Tone::Bad,
-    }
-}
-
 impl Conclusion {
     pub fn of(run: &Run) -> Self {
         // The gravest first, and among those that pass their test, the greatest gain.
@@ -65,7 +57,7 @@ impl Conclusion {
             format!("{} failed: {}", case.result.testcase, case.failure_reason().lines().next().unwrap_or_default())
         }));
         reasons.extend(verdicts.map(|verdict| {
-            let is_worth_it = has_cause(verdict) || verdict.outcome > Outcome::Inconclusive;
+            let is_worth_it = explanation::with_cause(verdict).is_some() || verdict.outcome > Outcome::Inconclusive;
             let said = why(verdict).into_iter().filter(|_| is_worth_it);
             [explanation::headline(verdict) + "."].into_iter().chain(said).collect::<Vec<_>>().join(" ")
         }));
@@ -77,10 +69,6 @@ impl Conclusion {
         let reasons = reasons.iter().map(|reason| format::one_line(reason)).collect();
         Self { tone, headline: format::one_line(&headline), reasons }
     }
-}
-
-fn has_cause(verdict: &Verdict) -> bool {
-    verdict.explanation.as_ref().is_some_and(|explanation| explanation.cause.is_some())
 }
 
 /// The explanation, and what stands in the way of an answer.
@@ -100,8 +88,8 @@ fn why(verdict: &Verdict) -> Vec<String> {
 fn without_comparison(run: &Run) -> String {
     let of_lone_case = || {
         let [only] = &run.arms()[..] else { return None };
-        let figures = [Latency::Ttft.median(), Latency::Tpot.median(), Metric::OutputThroughput];
-        let [ttft, tpot, rate] = figures.map(|metric| only.metric(metric).map(format::rough));
+        let metrics = [Latency::Ttft.median(), Latency::Tpot.median(), Metric::OutputThroughput];
+        let [ttft, tpot, rate] = metrics.map(|metric| only.metric(metric).map(format::rough));
         let (ttft, tpot, rate) = (ttft?, tpot?, rate?);
         Some(format!(
             "At the median, the first token took {ttft} ms and each further one {tpot} ms, with {rate} output tokens a \

@@ -3,11 +3,10 @@
 use brixbench_model::{Metric, Unit};
 use brixbench_stats::verdict::Likeness;
 
-use crate::arm::Arm;
 use crate::cases::{self, Column};
 use crate::format::rough;
 use crate::grid::{Cell, Grid, Tone};
-use crate::run::{Case, Run};
+use crate::run::{Arm, Case, Run};
 
 const COLUMNS: [Column; 8] = [
     Column::Number(Metric::CapacityRequestRate, "Capacity req/s"),

@@ -53,9 +53,13 @@ fn against_history(verdict: &Verdict, gain: Option<&MetricVerdict>, loss: Option
     }
 }
 
-/// How far its best figure gained, for ranking candidates.
+/// How far its best metric gained, for ranking candidates.
 pub fn gain(verdict: &Verdict) -> f64 {
     furthest(verdict, true).map_or(0.0, distance)
+}
+
+pub fn with_cause(verdict: &Verdict) -> Option<&Explanation> {
+    verdict.explanation.as_ref().filter(|explanation| explanation.cause.is_some())
 }
 
 pub fn sentences(verdict: &Verdict) -> &[String] {

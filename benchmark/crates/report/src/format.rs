@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use brixbench_model::display;
 pub use brixbench_model::display::{count, number, or_dash, quantity, signed_percent};
+use brixbench_model::{Metric, display};
 use comfy_table::{CellAlignment, Table, presets};
 
 /// Three significant digits, for the ends of a range and for sentences.
@@ -15,6 +15,11 @@ pub fn rough(value: f64) -> String {
 /// A part of a latency, which may be next to nothing.
 pub fn milliseconds(ms: f64) -> String {
     if ms.abs() < 1.0 { format!("{:.2}", (100.0 * ms).round() / 100.0 + 0.0) } else { rough(ms) }
+}
+
+/// The value gets the unit of the metric that `key` names.
+pub fn of_metric(key: &str, value: f64) -> String {
+    quantity(value, Metric::of_key(key).map_or("", |metric| metric.unit().symbol()))
 }
 
 pub fn utc(time: jiff::Timestamp) -> String {

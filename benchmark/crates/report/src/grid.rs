@@ -1,26 +1,17 @@
 //! A table that can be shown in a terminal, in Markdown or on a page.
 
-use crate::arm::Span;
 use crate::format;
+use crate::span::Span;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// A tone displays as its class on a page.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub enum Tone {
     #[default]
     Plain,
     Good,
     Unsure,
     Bad,
-}
-
-impl Tone {
-    pub fn class(self) -> &'static str {
-        match self {
-            Self::Plain => "plain",
-            Self::Good => "good",
-            Self::Unsure => "unsure",
-            Self::Bad => "bad",
-        }
-    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -50,10 +41,8 @@ impl Cell {
 
     pub fn span(span: Option<Span>) -> Self {
         let ends = span.map(|span| [span.low, span.high].map(format::rough)).filter(|[low, high]| low != high);
-        Self {
-            range: ends.map(|ends| ends.join("–")).unwrap_or_default(),
-            ..Self::number(span.map(|span| span.average))
-        }
+        let range = ends.map(|ends| ends.join("–")).unwrap_or_default();
+        Self { range, ..Self::number(span.map(|span| span.average)) }
     }
 
     pub fn toned(self, tone: Tone) -> Self {

@@ -4,19 +4,25 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use brixbench_model::display::{self, SIMULATED};
-use brixbench_model::{Metric, in_words};
-use brixbench_stats::history::{Change, Findings};
+use brixbench_model::in_words;
+use brixbench_stats::history::{Change, Findings, Line};
 use brixbench_store::files;
+use rayon::prelude::*;
 
+use crate::conclusion::Conclusion;
 use crate::grid::{Cell, Grid, Tone};
-use crate::{format, page};
+use crate::page::{Block, Page};
+use crate::{charts, format};
 
 const PAGE: &str = "history.html";
+/// With more cases, those without a step are folded away.
+const MOST_OPEN: usize = 3;
+const MOST_HEADLINED: usize = 5;
 
 /// Gives the page's path.
 pub fn write(findings: &Findings, out: &Path) -> Result<PathBuf> {
     files::write_json(&out.join(files::HISTORY_JSON), findings)?;
-    files::write(&out.join(PAGE), page::history::html(findings)?)?;
+    files::write(&out.join(PAGE), html(findings)?)?;
     Ok(out.join(PAGE))
 }
 
@@ -24,7 +30,7 @@ pub fn text(findings: &Findings) -> String {
     let mut lines = vec![format!("{}.", headline(findings))];
     for changes in steps(findings) {
         lines.extend([String::new(), heading(findings, &changes)]);
-        lines.extend(figures(&changes).terminal().lines().map(|line| format!("  {line}")));
+        lines.extend(metrics(&changes).terminal().lines().map(|line| format!("  {line}")));
         lines.push(format!("  It lies {}, where this changed:", span(&changes)));
         lines.extend(causes(&changes).into_iter().map(|cause| format!("    {cause}")));
         lines.extend(changes[0].manifest_lines.iter().map(|line| format!("    manifest: {line}")));
@@ -36,7 +42,7 @@ pub fn text(findings: &Findings) -> String {
     lines.iter().map(|line| format::one_line(line) + "\n").collect()
 }
 
-pub(crate) fn headline(findings: &Findings) -> String {
+fn headline(findings: &Findings) -> String {
     let (steps, runs) = (steps(findings), format::count(findings.runs.len(), "run"));
     let regressions = steps.iter().filter(|changes| changes.iter().any(|change| change.is_regression)).count();
     match steps.len() {
@@ -46,7 +52,7 @@ pub(crate) fn headline(findings: &Findings) -> String {
 }
 
 /// The changes of one case that may lie at the same run are one step. The one whose place is surest comes first.
-pub(crate) fn steps(findings: &Findings) -> Vec<Vec<&Change>> {
+fn steps(findings: &Findings) -> Vec<Vec<&Change>> {
     let mut changes: Vec<_> = findings.changes.iter().collect();
     changes.sort_by_key(|change| change.between[1] - change.between[0]);
     let mut steps = Vec::<Vec<&Change>>::new();
@@ -64,21 +70,20 @@ pub(crate) fn steps(findings: &Findings) -> Vec<Vec<&Change>> {
     steps
 }
 
-pub(crate) fn heading(findings: &Findings, changes: &[&Change]) -> String {
+fn heading(findings: &Findings, changes: &[&Change]) -> String {
     let Change { case, index, .. } = changes[0];
     let subject = if case.is_empty() { "A step" } else { case };
     format!("{subject} at run {index}, {}", findings.runs[*index])
 }
 
 /// The runs between which [`causes`] looks.
-pub(crate) fn span(changes: &[&Change]) -> String {
+fn span(changes: &[&Change]) -> String {
     format!("between runs {} and {}", changes[0].between[0], changes[0].between[1])
 }
 
-pub(crate) fn figures(changes: &[&Change]) -> Grid {
+fn metrics(changes: &[&Change]) -> Grid {
     let row = |change: &&Change| {
-        let unit = Metric::of_key(&change.metric).map_or("", |metric| metric.unit().symbol());
-        let level = |value: f64| Cell::shown(Some(value), |it| format::quantity(it, unit));
+        let level = |value: f64| Cell::shown(Some(value), |it| format::of_metric(&change.metric, it));
         let (way, tone) = match (change.is_regression, change.is_worse) {
             (true, _) => ("worse", Tone::Bad),
             (_, true) => ("a little worse", Tone::Unsure),
@@ -98,10 +103,58 @@ pub(crate) fn figures(changes: &[&Change]) -> Grid {
 }
 
 /// What else changed between the two runs around a step.
-pub(crate) fn causes(changes: &[&Change]) -> Vec<String> {
+fn causes(changes: &[&Change]) -> Vec<String> {
     let Change { commits, differences, manifest_lines, .. } = changes[0];
     let commits = commits.iter().map(|[from, to]| format!("commits: {from:.10}..{to:.10}"));
     let differences = differences.iter().map(|it| format!("{}: {} → {}", it.aspect, it.baseline, it.candidate));
     let causes: Vec<_> = commits.chain(differences).collect();
     if causes.is_empty() && manifest_lines.is_empty() { vec!["nothing that is recorded".into()] } else { causes }
+}
+
+fn html(findings: &Findings) -> Result<String> {
+    let steps = steps(findings);
+    let cases: Vec<_> = findings.lines.chunk_by(|a, b| a.label() == b.label()).collect();
+    let drawn = cases.par_iter().filter_map(|lines| {
+        let notice = lines[0].simulated.then_some("SIMULATED");
+        let chart = Block::Chart(charts::history::chart(findings, lines)?.draw("history", notice));
+        match cases.len() <= MOST_OPEN || lines.iter().any(Line::has_steps) {
+            true => Some((false, chart)),
+            false => Some((true, Block::Folded(format!("{}: no step", lines[0].label()), vec![chart]))),
+        }
+    });
+    let mut drawn: Vec<_> = drawn.collect();
+    drawn.sort_by_key(|(is_folded, _)| *is_folded);
+
+    let left_out = findings.left_out.iter().map(|it| vec![Cell::text(&it.run), Cell::text(&it.reason)]);
+    let left_out = Block::table(Grid::new(&["Run left out", "Reason"], left_out));
+    let notes = findings.notes.iter().map(|note| Block::Text(display::capitalized(note) + "."));
+    let page = Page {
+        title: format!("History of {}", format::count(findings.runs.len(), "run")),
+        subtitle: [findings.runs.first(), findings.runs.last()].map(|run| run.map_or("", |run| &run.run)).join(" to "),
+        simulation_notice: findings.simulated.then(|| "SIMULATED where marked".into()),
+        conclusion: Some(Conclusion {
+            tone: if findings.changes.iter().any(|change| change.is_regression) { Tone::Bad } else { Tone::Good },
+            headline: headline(findings),
+            reasons: steps.iter().rev().take(MOST_HEADLINED).map(|changes| sentence(findings, changes)).collect(),
+        }),
+        sections: vec![
+            ("Cases", drawn.into_iter().map(|(_, block)| block).collect()),
+            ("Steps, newest first", steps.iter().rev().flat_map(|changes| step(findings, changes)).collect()),
+            ("Notes", notes.chain(left_out).collect()),
+        ],
+    };
+    page.html()
+}
+
+fn sentence(findings: &Findings, changes: &[&Change]) -> String {
+    let moves = changes.iter().map(|it| format!("{} {}", in_words(&it.metric), format::signed_percent(it.change_pct)));
+    format::one_line(&format!("{}: {}.", heading(findings, changes), moves.collect::<Vec<_>>().join(", ")))
+}
+
+fn step(findings: &Findings, changes: &[&Change]) -> Vec<Block> {
+    let causes = causes(changes).into_iter().map(|cause| vec![Cell::text(cause)]);
+    let tables = [metrics(changes), Grid::new(&[&format!("What changed {}", span(changes))], causes)];
+    let tables = tables.into_iter().filter_map(Block::table).collect();
+    let manifest = Some(changes[0].manifest_lines.join("\n")).filter(|lines| !lines.is_empty()).map(Block::Code);
+    [Block::Heading(heading(findings, changes)), Block::Beside(tables)].into_iter().chain(manifest).collect()
 }

@@ -4,8 +4,7 @@ use anyhow::Result;
 use askama::Template;
 use brixbench_model::Grade;
 
-use crate::format;
-use crate::format::{one_line, printable};
+use crate::format::{self, one_line, printable};
 use crate::run::Run;
 
 #[derive(Template)]
@@ -20,31 +19,24 @@ struct Suite {
 struct Test {
     name: String,
     seconds: f64,
-    mark: Option<Mark>,
+    grade: Grade,
     detail: String,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Mark {
-    Failure,
-    Skipped,
-}
-
 impl Suite {
-    fn count(&self, mark: Mark) -> usize {
-        self.tests.iter().filter(|test| test.mark == Some(mark)).count()
+    fn count(&self, grade: Grade) -> usize {
+        self.tests.iter().filter(|test| test.grade == grade).count()
+    }
+
+    fn failures(&self) -> usize {
+        self.tests.len() - self.count(Grade::Passed) - self.count(Grade::InconclusiveAllowed)
     }
 }
 
 impl Test {
     fn new(name: &str, simulated: bool, grade: Grade, detail: &str) -> Self {
-        let mark = match grade {
-            Grade::Passed => None,
-            Grade::InconclusiveAllowed => Some(Mark::Skipped),
-            _ => Some(Mark::Failure),
-        };
         let name = one_line(name) + if simulated { " (simulated)" } else { "" };
-        Self { name, seconds: 0.0, mark, detail: printable(detail) }
+        Self { name, seconds: 0.0, grade, detail: printable(detail) }
     }
 
     fn message(&self) -> &str {

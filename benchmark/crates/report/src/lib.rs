@@ -1,15 +1,14 @@
-//! Tables, figures, HTML and exports. Everything here is drawn from a run's stored files, and can be drawn again.
+//! Tables, charts, HTML and exports. Everything here is drawn from a run's stored files, and can be drawn again.
 //!
 //! Internal to brixbench: this API may change in any release.
 
-mod arm;
 pub mod backends;
 mod cases;
 mod chart;
+mod charts;
 mod conclusion;
 mod cost;
 mod explanation;
-mod figures;
 mod format;
 mod grid;
 pub mod history;
@@ -18,11 +17,12 @@ mod page;
 pub mod pushgateway;
 mod render;
 mod run;
+mod span;
 mod summary_csv;
 mod traffic;
+mod trend;
 pub mod verdicts;
 
-pub use cases::case_table;
-pub use render::{append_step_summary, plot, render};
+pub use render::{append_step_summary, case_table, plot, render};
 pub use run::newest_run;
 pub use summary_csv::summary_csv;

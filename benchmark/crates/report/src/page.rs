@@ -1,11 +1,8 @@
 //! HTML pages. Each is one file that loads nothing, and all share one template.
 
-pub mod backends;
 mod comparison;
-pub mod history;
 mod provenance;
 pub mod run;
-pub mod trend;
 
 use anyhow::Result;
 use askama::Template;
@@ -19,18 +16,18 @@ pub const SIMULATION_CAVEAT: &str = "These numbers come from a timing model, and
 
 #[derive(Template)]
 #[template(path = "page.html")]
-struct Page {
-    title: String,
-    subtitle: String,
-    simulation_notice: Option<String>,
-    conclusion: Option<Conclusion>,
+pub struct Page {
+    pub title: String,
+    pub subtitle: String,
+    pub simulation_notice: Option<String>,
+    pub conclusion: Option<Conclusion>,
     /// Those without blocks are left out.
-    sections: Vec<(&'static str, Vec<Block>)>,
+    pub sections: Vec<(&'static str, Vec<Block>)>,
 }
 
 #[derive(Template)]
 #[template(path = "block.html")]
-enum Block {
+pub enum Block {
     Heading(String),
     Text(String),
     Table(Grid),
@@ -38,22 +35,24 @@ enum Block {
     Beside(Vec<Block>),
     /// Blocks that are folded away under a heading.
     Folded(String, Vec<Block>),
-    Figure(Drawing),
+    Chart(Drawing),
     Code(String),
 }
 
 impl Page {
-    fn html(&self) -> Result<String> {
+    pub fn html(&self) -> Result<String> {
         Ok(format::printable(&self.render()?) + "\n")
     }
 }
 
 impl Block {
-    fn table_unless_empty(grid: Grid) -> Option<Self> {
+    /// A table without rows is left out.
+    pub fn table(grid: Grid) -> Option<Self> {
         (!grid.rows.is_empty()).then_some(Self::Table(grid))
     }
 
-    fn folded_unless_empty(heading: &str, blocks: impl IntoIterator<Item = Self>) -> Option<Self> {
+    /// A heading without blocks is left out.
+    fn folded(heading: &str, blocks: impl IntoIterator<Item = Self>) -> Option<Self> {
         let blocks: Vec<_> = blocks.into_iter().collect();
         (!blocks.is_empty()).then(|| Self::Folded(heading.into(), blocks))
     }

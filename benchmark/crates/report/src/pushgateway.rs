@@ -1,4 +1,4 @@
-//! A case's figures in a Prometheus Pushgateway.
+//! A case's metrics in a Prometheus Pushgateway.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -41,7 +41,7 @@ impl Pushgateway {
         Ok(Self { url, job: job.into() })
     }
 
-    /// Replaces the case's group, so that none of an earlier run's figures stay. Needs a rustls provider installed.
+    /// Replaces the case's group, so that none of an earlier run's metrics stay. Needs a rustls provider installed.
     pub async fn push(&self, scenario: &str, result: &CaseResult) -> Result<()> {
         let mut path = format!("{}/metrics", self.url.path().trim_end_matches('/').trim_end_matches("/metrics"));
         for (label, value) in
@@ -99,10 +99,8 @@ fn exposition(result: &CaseResult) -> String {
     for (metric, value) in result.metrics.all().filter(|(metric, _)| passed || COUNTS.contains(metric)) {
         let Some(value) = value else { continue };
         let value = if metric.unit() == Unit::Milliseconds { value / 1e3 } else { value };
-        match metric {
-            Metric::Latency(statistic, _) => add(&prometheus_name(metric), &format!(",stat=\"{statistic}\""), value),
-            _ => add(&prometheus_name(metric), "", value),
-        }
+        let label = if let Metric::Latency(statistic, _) = metric { &format!(",stat=\"{statistic}\"") } else { "" };
+        add(&prometheus_name(metric), label, value);
     }
     families.into_values().collect()
 }

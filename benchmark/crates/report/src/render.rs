@@ -1,23 +1,24 @@
-//! Writing figures, pages and CI summaries to disk.
+//! A run as files, as a CI's summary and for a terminal.
 
 use std::fs::OpenOptions;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use brixbench_model::{Metadata, Summary};
 use brixbench_stats::imported;
 use brixbench_store::files;
 use rayon::prelude::*;
 
-use crate::chart::{Drawing, Figure};
+use crate::chart::{Chart, Drawing};
 use crate::conclusion::Conclusion;
-use crate::figures::trend::Trend;
-use crate::format::markdown;
+use crate::format::{self, markdown};
 use crate::grid::Grid;
 use crate::run::Run;
-use crate::{cases, figures, junit, page, verdicts};
+use crate::trend::{self, Trend};
+use crate::{cases, charts, cost, junit, page, traffic, verdicts};
 
-/// Draws a run's figures, `report.html` and `junit.xml` into its folder, and returns the report's path.
+/// Draws a run's charts, `report.html` and `junit.xml` into its folder, and returns the report's path.
 pub fn render(run_dir: &Path) -> Result<PathBuf> {
     plot(&[run_dir.into()], None)
 }
@@ -44,14 +45,14 @@ pub fn plot(inputs: &[PathBuf], out: Option<&Path>) -> Result<PathBuf> {
             if run.metadata.is_some() && !run.is_running {
                 files::write(&out.join(files::JUNIT), junit::xml(&run)?)?;
             }
-            let drawings = write_figures(&out, figures::of_run(&run), run.simulation_notice())?;
+            let drawings = write_charts(&out, charts::of_run(&run), run.simulation_notice())?;
             (out, page::run::html(&run, drawings)?)
         }
         Err(runs) => {
             let trend = Trend::new(runs)?;
             let out = out.map_or_else(|| trend.default_folder(), |out| Ok(out.into()))?;
-            let drawings = write_figures(&out, vec![("trend", trend.figure())], trend.simulation_notice())?;
-            (out, page::trend::html(&trend, drawings)?)
+            let drawings = write_charts(&out, vec![("trend", trend.chart())], trend.simulation_notice())?;
+            (out, trend::html(&trend, drawings)?)
         }
     };
     let report = out.join(files::REPORT);
@@ -59,15 +60,15 @@ pub fn plot(inputs: &[PathBuf], out: Option<&Path>) -> Result<PathBuf> {
     Ok(report)
 }
 
-fn write_figures(out: &Path, figures: Vec<(&str, Option<Figure>)>, notice: Option<String>) -> Result<Vec<Drawing>> {
-    let written = figures.into_par_iter().map(|(name, figure)| {
+fn write_charts(out: &Path, charts: Vec<(&str, Option<Chart>)>, notice: Option<String>) -> Result<Vec<Drawing>> {
+    let written = charts.into_par_iter().map(|(name, chart)| {
         let [svg, png] = ["svg", "png"].map(|extension| out.join(files::FIGURES).join(format!("{name}.{extension}")));
-        let Some(figure) = figure else {
+        let Some(chart) = chart else {
             // One that an earlier drawing left would pass for this run's.
             let _ = (std::fs::remove_file(svg), std::fs::remove_file(png));
             return Ok(None);
         };
-        let drawing = figure.draw(name, notice.as_deref());
+        let drawing = chart.draw(name, notice.as_deref());
         files::write(&svg, &drawing.svg)?;
         files::write(&png, drawing.png().with_context(|| format!("cannot draw {}", png.display()))?)?;
         Ok(Some(drawing))
@@ -91,4 +92,14 @@ pub fn append_step_summary(run_dir: &Path, file: &Path) -> Result<()> {
     appended
         .and_then(|mut file| file.write_all(format!("\n{}", parts.join("\n")).as_bytes()))
         .with_context(|| format!("cannot append to {}", file.display()))
+}
+
+/// The cases side by side, for a terminal. It has no final newline.
+pub fn case_table(summary: &Summary, metadata: &Metadata) -> String {
+    let run = Run::new(Path::new(""), Some(metadata.clone()), summary.clone());
+    let grids = [cases::grid(&run), cases::steps(&run), traffic::classes(&run)];
+    let tables = grids.iter().filter(|grid| !grid.rows.is_empty()).map(Grid::terminal);
+    let findings = Some(cost::findings(&run).join("\n")).filter(|text| !text.is_empty());
+    let label = if summary.simulated { " (simulated)" } else { "" };
+    tables.chain(findings.map(|text| format::printable(&text) + label)).collect::<Vec<_>>().join("\n\n")
 }

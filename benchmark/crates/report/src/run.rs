@@ -4,16 +4,18 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use brixbench_model::{
-    CaseResult, EngineMetrics, Grade, Metadata, Metric, Replicas, RunKey, RunKind, Summary, Verdict, display, grades,
+    CaseResult, EngineMetrics, Grade, Latency, Metadata, Metric, Replicas, RunKey, RunKind, Statistic, Summary,
+    Verdict, display, grades,
 };
 use brixbench_stats::timeslices::Timeslices;
 use brixbench_stats::{AnalyzeOptions, inputs};
 use brixbench_store::{RunFolder, files};
 
-use crate::arm::Arm;
 use crate::chart::Style;
+use crate::span::Span;
 use crate::{format, summary_csv};
 
+#[derive(Default)]
 pub struct Run {
     pub folder: PathBuf,
     /// `None` for a lone `summary.csv` and for result files.
@@ -46,27 +48,22 @@ pub struct Case {
 impl Run {
     /// Reads a run's folder, a file that stands for it, or a `summary.csv`; without the cases' own files.
     pub fn open(path: &Path) -> Result<Self> {
-        ensure!(
-            path.exists(),
-            "{} does not exist; name a run's folder, a summary.csv or a result file",
-            path.display()
-        );
+        let name = path.display();
+        ensure!(path.exists(), "{name} does not exist; name a run's folder, a summary.csv or a result file");
         if let Some(folder) = inputs::run_folder(path) {
             return Self::from_folder(&folder);
         }
         if path.is_dir() {
             let csv = path.join(files::SUMMARY_CSV);
-            ensure!(csv.exists(), "{} is not a run: it has no summary.json or summary.csv", path.display());
+            ensure!(csv.exists(), "{name} is not a run: it has no summary.json or summary.csv");
             return Self::open(&csv);
         }
 
         // An unedited summary.csv stands for its run, whose fuller report it must not replace.
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let table = summary_csv::read(path)?;
-        match Self::from_folder(folder).ok().filter(|run| summary_csv::agrees(&table, &run.summary)) {
-            Some(run) => Ok(run),
-            None => Ok(Self::new(folder, None, table, Vec::new())),
-        }
+        let whole = Self::from_folder(folder).ok().filter(|run| summary_csv::agrees(&table, &run.summary));
+        Ok(whole.unwrap_or_else(|| Self::new(folder, None, table)))
     }
 
     /// Reads result files as the cases of one run. Its folder is a new one, so that no run's own report is replaced.
@@ -77,21 +74,21 @@ impl Run {
         } else {
             first.with_file_name(format!("{}-report", first.file_stem().unwrap_or_default().to_string_lossy()))
         };
-        Ok(Self::new(&folder, None, brixbench_stats::imported::summary(inputs)?, Vec::new()))
+        Ok(Self::new(&folder, None, brixbench_stats::imported::summary(inputs)?))
     }
 
     fn from_folder(path: &Path) -> Result<Self> {
         let run = RunFolder::open(path)?;
         let verdicts = run.verdicts()?;
         let is_running = run.is_running();
-        let mut run = Self { is_running, ..Self::new(path, Some(run.metadata), run.summary, verdicts) };
+        let mut run = Self { verdicts, is_running, ..Self::new(path, Some(run.metadata), run.summary) };
         for case in run.cases.iter_mut().chain(&mut run.steps) {
             case.is_running = is_running && case.result.finished_at.is_none();
         }
         Ok(run)
     }
 
-    pub fn new(folder: &Path, metadata: Option<Metadata>, summary: Summary, verdicts: Vec<Verdict>) -> Self {
+    pub fn new(folder: &Path, metadata: Option<Metadata>, summary: Summary) -> Self {
         let is_mixed = summary.results.iter().any(|result| !result.simulated);
         let (mut names, mut cases, mut steps) = (Vec::new(), Vec::new(), Vec::new());
         for result in in_order(&summary, metadata.as_ref()) {
@@ -109,16 +106,7 @@ impl Run {
                 replicas: None,
             });
         }
-        Self {
-            folder: folder.into(),
-            metadata,
-            summary,
-            verdicts,
-            cases,
-            steps,
-            is_running: false,
-            unreadable: Vec::new(),
-        }
+        Self { folder: folder.into(), metadata, summary, cases, steps, ..Self::default() }
     }
 
     pub fn read_case_files(&mut self) {
@@ -157,6 +145,23 @@ impl Run {
         self.cases.iter().chain(&self.steps)
     }
 
+    /// The percentiles above the median that some case reports for `latency`, in rising order.
+    pub fn tail_percentiles(&self, latency: Latency) -> Vec<f64> {
+        let metrics = self.cases_and_steps().flat_map(|case| case.result.metrics.all());
+        let tail = metrics.filter_map(|(metric, _)| match metric {
+            Metric::Latency(Statistic::Percentile(percent), name) if name == latency && percent > 50.0 => Some(percent),
+            _ => None,
+        });
+        let mut percents: Vec<_> = tail.collect();
+        percents.sort_by(f64::total_cmp);
+        percents.dedup();
+        percents
+    }
+
+    pub fn has_repeats(&self) -> bool {
+        self.cases.iter().any(|case| case.result.testcase.is_repeat())
+    }
+
     pub fn name(&self) -> &str {
         if self.summary.scenario.is_empty() { files::SUMMARY_CSV } else { &self.summary.scenario }
     }
@@ -173,7 +178,7 @@ impl Run {
         }
     }
 
-    /// For a figure's row about a verdict, which it names where there are several.
+    /// For a chart's row about a verdict, which it names where there are several.
     pub fn row_label(&self, verdict: &Verdict, subject: &str) -> String {
         let is_unique = self.verdicts.iter().filter(|other| other.candidate == verdict.candidate).count() == 1;
         match (self.verdicts.len(), is_unique) {
@@ -183,7 +188,7 @@ impl Run {
         }
     }
 
-    /// The warning that every figure and page of a simulated run carries.
+    /// The warning that every chart and page of a simulated run carries.
     pub fn simulation_notice(&self) -> Option<String> {
         let speedups = self.cases.iter().filter_map(|case| Some(case.result.simulation?.speedup));
         self.summary.simulated.then(|| match speedups.fold(1.0, f64::max) {
@@ -223,7 +228,7 @@ impl Case {
         self.result.error.as_deref().unwrap_or(fallback)
     }
 
-    /// For a case that has records and no timeslices. One that is running gets its figures so far.
+    /// For a case that has records and no timeslices. One that is running gets its metrics so far.
     fn read_records(&mut self, records: &Path) -> Result<()> {
         let analysis = brixbench_stats::analyze(records, &AnalyzeOptions::default())?;
         // Several loads may have used one name for their records.
@@ -235,6 +240,39 @@ impl Case {
             self.timeslices = Some(analysis.timeslices);
         }
         Ok(())
+    }
+}
+
+/// An arm is a case with its repeats, which tables and charts show as one row.
+pub struct Arm<'a> {
+    pub first: &'a Case,
+    /// With the first.
+    pub runs: Vec<&'a Case>,
+}
+
+impl<'a> Arm<'a> {
+    /// Repeats follow their first run in `cases`.
+    pub fn group(cases: &'a [Case]) -> Vec<Self> {
+        let together = cases.chunk_by(|a, b| a.result.testcase.original() == b.result.testcase.original());
+        together.map(|runs| Self { first: &runs[0], runs: runs.iter().collect() }).collect()
+    }
+
+    pub fn failures(&self) -> usize {
+        self.runs.iter().filter(|run| run.has_failed()).count()
+    }
+
+    /// The runs whose metrics count: a failed one only where there is no other.
+    pub fn counted(&self) -> impl Iterator<Item = &'a Case> {
+        let has_sound = self.failures() < self.runs.len();
+        self.runs.iter().copied().filter(move |run| !(has_sound && run.has_failed()))
+    }
+
+    pub fn metric(&self, metric: Metric) -> Option<f64> {
+        Some(self.span(|run| run.metric(metric))?.average)
+    }
+
+    pub fn span(&self, value: impl Fn(&Case) -> Option<f64>) -> Option<Span> {
+        Span::of(self.counted().filter_map(value))
     }
 }
 

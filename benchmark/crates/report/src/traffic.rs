@@ -2,10 +2,10 @@
 
 use brixbench_model::{Beside, GroupMetrics, Latency, Metric, Metrics};
 
-use crate::arm::{Arm, Span};
 use crate::format;
 use crate::grid::{Cell, Grid};
-use crate::run::Run;
+use crate::run::{Arm, Run};
+use crate::span::Span;
 
 const CLASS_COLUMNS: [(Metric, &str); 9] = [
     (Metric::Completed, "Done"),
@@ -27,7 +27,7 @@ const SESSION_COLUMNS: [(Metric, &str); 6] = [
     (Metric::IdealCachedTokenShare, "With an ideal cache"),
 ];
 
-/// The names of a row, and the figures of each of its runs.
+/// The names of a row, and the metrics of each of its runs.
 type Part = (Vec<String>, Vec<Metrics>);
 
 pub fn classes(run: &Run) -> Grid {

@@ -58,7 +58,7 @@ pub fn markdown(verdicts: &[Verdict]) -> String {
             let rows: String = verdict.metrics.iter().map(row).collect();
             parts.push(format!("| {} |\n|---|--:|--:|--:|--:|--:|---|\n{rows}", COLUMNS.join(" | ")));
         }
-        if let Some(why) = verdict.explanation.as_ref().filter(|why| why.cause.is_some()) {
+        if let Some(why) = explanation::with_cause(verdict) {
             let grids = [explanation::parts(why.latencies.first()), explanation::shares(why)];
             parts.extend(grids.iter().filter(|grid| !grid.rows.is_empty()).map(Grid::markdown));
         }
@@ -80,8 +80,8 @@ fn write_csv(verdicts: &[Verdict], out: &mut impl Write) -> io::Result<()> {
             ([&verdict.name, &verdict.baseline, &verdict.candidate].map(|name| csv_cell(name)), verdict.simulated);
         for m in &verdict.metrics {
             let gate = (csv_cell(&m.metric), &m.unit, m.direction, m.threshold_pct, m.pairs);
-            let figures = [m.baseline, m.candidate, m.change_pct, m.lower_pct, m.upper_pct];
-            csv.serialize((&names, gate, figures, m.improved, m.repeats_needed, m.outcome, csv_cell(&m.reason)))?;
+            let values = [m.baseline, m.candidate, m.change_pct, m.lower_pct, m.upper_pct];
+            csv.serialize((&names, gate, values, m.improved, m.repeats_needed, m.outcome, csv_cell(&m.reason)))?;
         }
         if verdict.metrics.is_empty() {
             csv.serialize((&names, [""; 4], verdict.pairs, [""; 7], verdict.outcome, csv_cell(&verdict.reason)))?;
@@ -109,9 +109,6 @@ fn cells(metric: &MetricVerdict) -> [String; 7] {
     ]
 }
 
-fn sentence(difference: &Difference) -> String {
-    format!(
-        "{} is {} in the baseline and {} in the candidate",
-        difference.aspect, difference.baseline, difference.candidate
-    )
+fn sentence(Difference { aspect, baseline, candidate, .. }: &Difference) -> String {
+    format!("{aspect} is {baseline} in the baseline and {candidate} in the candidate")
 }

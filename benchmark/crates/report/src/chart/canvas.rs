@@ -4,10 +4,21 @@ use askama::filters::{Html, escape};
 use serde::Serialize;
 
 use super::style::{Colour, Style};
-use super::{Drawing, WIDTH};
 use crate::format;
 
+pub const WIDTH: f64 = 1100.0;
+pub const MARGIN: f64 = 20.0;
+
 pub type Point = (f64, f64);
+
+pub struct Drawing {
+    /// Its files have this name.
+    pub name: String,
+    pub title: String,
+    pub svg: String,
+    /// This JSON tells the page's script where the values are.
+    pub hover: String,
+}
 
 #[derive(Clone, Copy)]
 pub enum Anchor {
@@ -150,21 +161,16 @@ impl Canvas {
     }
 
     pub fn finish(mut self, name: &str, title: &str, height: f64) -> Drawing {
-        let (name, plain_title) = (name.into(), title.into());
-        let (title, height, body) = (escaped(title), height.ceil(), self.body);
+        let (label, height, body) = (escaped(title), height.ceil(), self.body);
         let svg = format!(
             "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{WIDTH}\" height=\"{height}\" \
-             viewBox=\"0 0 {WIDTH} {height}\" role=\"img\" aria-label=\"{title}\" fill=\"none\" \
+             viewBox=\"0 0 {WIDTH} {height}\" role=\"img\" aria-label=\"{label}\" fill=\"none\" \
              stroke-linejoin=\"round\" font-family=\"DejaVu Sans, Verdana, sans-serif\">\n\
              <rect width=\"{WIDTH}\" height=\"{height}\" fill=\"#fff\"/>\n{body}</svg>\n"
         );
         self.hover.retain(|hover| !hover.spots.is_empty());
         // It goes into a script element, which a `<` could end.
-        Drawing {
-            name,
-            title: plain_title,
-            svg,
-            hover: serde_json::json!(self.hover).to_string().replace('<', "\\u003c"),
-        }
+        let hover = serde_json::json!(self.hover).to_string().replace('<', "\\u003c");
+        Drawing { name: name.into(), title: title.into(), svg, hover }
     }
 }

@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::canvas::{Anchor, Canvas, Font, Pen};
+use super::canvas::{Anchor, Canvas, Font, MARGIN, Pen, WIDTH};
 use super::scale::Scale;
 use super::style::{ALERT, GRID, INK, MUTED, SHADE, Style, WHITE};
-use super::{MARGIN, WIDTH, text};
+use super::text;
 use crate::format;
 
 const LEFT: f64 = 70.0;
@@ -82,7 +82,24 @@ struct Frame<'a> {
     pen_width: f64,
 }
 
+impl Point {
+    pub fn new(x: f64, y: Option<f64>) -> Self {
+        Self { x, y, marker: None }
+    }
+}
+
+impl Series {
+    pub fn new(label: &str, style: Style, points: impl IntoIterator<Item = Point>) -> Self {
+        Self { label: label.into(), style, points: points.into_iter().collect(), emphasis: None }
+    }
+}
+
 impl Panel {
+    pub fn new(title: &str, unit: &'static str, series: impl IntoIterator<Item = Series>) -> Self {
+        let series = series.into_iter().collect();
+        Self { title: title.into(), unit, remark: String::new(), series, limits: Vec::new() }
+    }
+
     pub fn has_values(&self) -> bool {
         self.values().next().is_some()
     }
@@ -97,6 +114,12 @@ impl Panel {
 }
 
 impl LineChart {
+    /// The legend names the series of the first panel.
+    pub fn new(axis: Axis, panels: Vec<Panel>) -> Self {
+        let series = panels.first().into_iter().flat_map(|panel| &panel.series);
+        Self { axis, band: None, legend: series.map(|series| (series.label.clone(), series.style)).collect(), panels }
+    }
+
     /// Returns its lower edge.
     pub fn draw(&self, canvas: &mut Canvas, top: f64) -> f64 {
         let mut values: Vec<_> = self.panels.iter().flat_map(Panel::points).map(|point| point.x).collect();
@@ -126,13 +149,8 @@ impl LineChart {
         let height = match (has_labels, self.panels.len()) {
             (true, 1) => 380.0,
             (true, _) => 220.0,
-            (false, _) => {
-                if is_crowded {
-                    220.0
-                } else {
-                    140.0
-                }
-            }
+            (false, _) if is_crowded => 220.0,
+            (false, _) => 140.0,
         };
         let values: Vec<_> = panel.values().chain(panel.limits.iter().map(|(limit, _)| *limit)).collect();
         let (bottom, pixels) = (top + height, (top + height, top + 16.0));
@@ -141,11 +159,8 @@ impl LineChart {
             false => Scale::logarithmic_from(LOG_FROM_RATIO_WITH_LIMIT, &values, pixels, 22.0),
         };
 
-        canvas.text(
-            (LEFT, top - 14.0),
-            &(y.title(&panel.title, panel.unit) + &panel.remark),
-            Font::new(12.0, INK).bold(),
-        );
+        let title = y.title(&panel.title, panel.unit) + &panel.remark;
+        canvas.text((LEFT, top - 14.0), &title, Font::new(12.0, INK).bold());
         if let Some((start, end)) = self.band {
             canvas.rect((x.at(start), top), (x.at(end), bottom), SHADE, None);
         }
@@ -190,7 +205,7 @@ impl LineChart {
 
     fn draw_legend(&self, canvas: &mut Canvas, top: f64) -> f64 {
         const SAMPLE: f64 = 42.0;
-        let widest = self.legend.iter().map(|(label, _)| text::width(label, 12.0)).fold(0.0, f64::max);
+        let widest = text::widest(self.legend.iter().map(|(label, _)| label), 12.0);
         let columns = ((RIGHT - LEFT) / (SAMPLE + widest + 20.0)).floor().max(2.0);
         let column_width = (RIGHT - LEFT) / columns;
         let wrapped = |(label, _): &(String, Style)| text::wrap(label, 12.0, column_width - SAMPLE - 16.0, 2);
@@ -199,16 +214,9 @@ impl LineChart {
         let rows = self.legend.len().div_ceil(columns as usize);
         for (index, ((_, style), lines)) in self.legend.iter().zip(&labels).enumerate() {
             let (x, y) = (LEFT + column_width * (index / rows) as f64, top + 10.0 + row_height * (index % rows) as f64);
+            let width = if *style == Style::BAND { BAND_WIDTH } else { 3.0 };
             canvas.group(*style, "", |canvas| {
-                canvas.line(
-                    (x, y),
-                    (x + SAMPLE - 8.0, y),
-                    Pen {
-                        colour: style.colour,
-                        width: if *style == Style::BAND { BAND_WIDTH } else { 3.0 },
-                        dashes: style.dashes,
-                    },
-                );
+                canvas.line((x, y), (x + SAMPLE - 8.0, y), Pen { colour: style.colour, width, dashes: style.dashes });
                 for (number, line) in lines.iter().enumerate() {
                     canvas.text((x + SAMPLE, y + 14.0 * number as f64), line, Font::new(12.0, INK));
                 }
@@ -219,16 +227,18 @@ impl LineChart {
 }
 
 impl Frame<'_> {
+    fn place(&self, point: &Point) -> Option<(f64, f64)> {
+        Some((self.x.at(point.x), self.y.at(point.y?)))
+    }
+
     fn draw_line(&self, canvas: &mut Canvas, series: &Series) {
         let Style { colour, dashes, .. } = series.style;
         if series.style == Style::BAND {
-            let places = series.points.iter().filter_map(|point| Some((self.x.at(point.x), self.y.at(point.y?))));
+            let places = series.points.iter().filter_map(|point| self.place(point));
             return canvas.lines([&places.collect::<Vec<_>>()[..]], Pen::solid(colour, BAND_WIDTH));
         }
         let mut draw = |colour, (start, end): (f64, f64)| {
-            let place = |point: &Point| {
-                point.y.filter(|_| (start..=end).contains(&point.x)).map(|y| (self.x.at(point.x), self.y.at(y)))
-            };
+            let place = |point: &Point| self.place(point).filter(|_| (start..=end).contains(&point.x));
             let places: Vec<_> = series.points.iter().map(place).collect();
             let stretches: Vec<Vec<_>> =
                 places.split(Option::is_none).map(|stretch| stretch.iter().flatten().copied().collect()).collect();
@@ -253,22 +263,19 @@ impl Frame<'_> {
         let (x, y) = (self.x.at(point.x), point.y.map_or(self.top, |y| self.y.at(y)));
         canvas.spot((x, x), y, description);
         let Some(marker) = &point.marker else { return };
-        let colour = marker.style.colour;
         match marker.shape {
-            Shape::Cross => canvas.cross((x, y), colour),
-            Shape::Dot => canvas.dot((x, y), 4.5, colour),
-            Shape::Ringed => {
-                canvas.dot((x, y), 4.5, colour);
-                canvas.ring((x, y), 9.0, colour);
-            }
+            Shape::Cross => canvas.cross((x, y), marker.style.colour),
+            Shape::Dot | Shape::Ringed => canvas.dot((x, y), 4.5, marker.style.colour),
+        }
+        if marker.shape == Shape::Ringed {
+            canvas.ring((x, y), 9.0, marker.style.colour);
         }
     }
 
     /// Each label goes beside its marker, within the panel. One that has no room is left to hovering.
     fn label_markers(&self, canvas: &mut Canvas, panel: &Panel) {
-        let place = |point: &Point| Some((self.x.at(point.x), self.y.at(point.y?)));
         let mut markers: Vec<_> =
-            panel.points().filter_map(|point| Some((place(point)?, point.marker.as_ref()?))).collect();
+            panel.points().filter_map(|point| Some((self.place(point)?, point.marker.as_ref()?))).collect();
         markers.sort_by_key(|(_, marker)| marker.shape != Shape::Ringed);
         // Middles, with half of their widths.
         let mut taken: Vec<_> = markers.iter().map(|(middle, _)| (*middle, 5.0)).collect();

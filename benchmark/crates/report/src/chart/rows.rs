@@ -1,11 +1,11 @@
 //! One labelled row for each case, across panels that each have one unit. It grows downwards with the cases.
 
-use super::canvas::{Anchor, Canvas, Font, Pen};
+use super::canvas::{Anchor, Canvas, Font, MARGIN, Pen, WIDTH};
 use super::scale::Scale;
 use super::style::{ALERT, Colour, GRID, INK, MUTED, SHADE, Style, WHITE};
-use super::{MARGIN, WIDTH, text};
-use crate::arm::Span;
+use super::text;
 use crate::format;
+use crate::span::Span;
 
 const LABEL_SIZE: f64 = 12.0;
 const MAX_LABEL_WIDTH: f64 = 340.0;
@@ -59,6 +59,11 @@ struct Slot<'a> {
 }
 
 impl RowChart {
+    /// Each row has one mark, in percent.
+    pub fn of_percentages(title: &str, rows: Vec<Row>) -> Self {
+        Self { panels: vec![(title.into(), "%")], panels_share_a_scale: false, rows }
+    }
+
     /// Where no panel has a mark they all stay, to show the rows that failed.
     pub fn without_empty_panels(mut self) -> Self {
         let is_used = |panel: usize| self.rows.iter().any(|row| row.marks[panel].is_some());
@@ -74,8 +79,8 @@ impl RowChart {
     pub fn draw(&self, canvas: &mut Canvas, top: f64) -> f64 {
         let labels: Vec<_> =
             self.rows.iter().map(|row| text::wrap(&row.label, LABEL_SIZE, MAX_LABEL_WIDTH, 3)).collect();
-        let label_width = widest(labels.iter().flatten(), LABEL_SIZE);
-        let remark_width = widest(self.rows.iter().map(|row| &row.remark), SMALL);
+        let label_width = text::widest(labels.iter().flatten(), LABEL_SIZE);
+        let remark_width = text::widest(self.rows.iter().map(|row| &row.remark), SMALL);
         let row_height = (6.0 + 14.0 * labels.iter().map(Vec::len).max().unwrap_or(1) as f64).max(26.0);
         let (rows_top, left) = (top + 24.0, MARGIN + 18.0 + label_width + GUTTER);
         let rows_bottom = rows_top + row_height * self.rows.len() as f64;
@@ -85,12 +90,8 @@ impl RowChart {
         for (index, (row, lines)) in self.rows.iter().zip(&labels).enumerate() {
             let y = middle(index);
             if index % 2 == 0 {
-                canvas.rect(
-                    (MARGIN - 6.0, y - row_height / 2.0),
-                    (WIDTH - MARGIN + 6.0, y + row_height / 2.0),
-                    SHADE,
-                    None,
-                );
+                let (upper, lower) = (y - row_height / 2.0, y + row_height / 2.0);
+                canvas.rect((MARGIN - 6.0, upper), (WIDTH - MARGIN + 6.0, lower), SHADE, None);
             }
             canvas.rect((MARGIN, y - 5.0), (MARGIN + 10.0, y + 5.0), row.style.colour, None);
             for (number, line) in lines.iter().enumerate() {
@@ -257,8 +258,4 @@ impl Slot<'_> {
 
 fn bar_label(value: f64, row: &Row) -> String {
     format::number(value) + if row.has_failed { " (failed)" } else { "" }
-}
-
-fn widest<'a>(texts: impl Iterator<Item = &'a String>, size: f64) -> f64 {
-    texts.map(|text| text::width(text, size)).fold(0.0, f64::max)
 }

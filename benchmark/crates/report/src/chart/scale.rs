@@ -14,9 +14,8 @@ pub struct Scale {
     /// In logarithms where the scale is logarithmic.
     domain: (f64, f64),
     pixels: (f64, f64),
-    pub is_log: bool,
-    /// Added to a value before its logarithm is taken.
-    offset: f64,
+    /// A logarithmic scale adds this to a value before it takes the logarithm.
+    log_offset: Option<f64>,
     pub ticks: Vec<(f64, String)>,
 }
 
@@ -34,7 +33,7 @@ impl Scale {
         let decade = 10_f64.powf(rough.log10().floor());
         let step = [1.0, 2.0, 5.0].into_iter().find(|factor| factor * decade >= rough).unwrap_or(10.0) * decade;
         let ticks = multiples(step, low, high).map(|value| (value, tick_label(value, high.max(-low)))).collect();
-        Self { domain: (low, high), pixels, is_log: false, offset: 0.0, ticks }
+        Self { domain: (low, high), pixels, log_offset: None, ticks }
     }
 
     /// Logarithmic where the values are positive and far apart.
@@ -54,13 +53,7 @@ impl Scale {
         let powers = multiples(decades_per_tick.ceil(), domain.0 - 1.0, domain.1).map(|exponent| 10_f64.powf(exponent));
         let values = powers.flat_map(|power| factors.iter().map(move |factor| factor * power));
         let within = values.filter(|value| (domain.0..=domain.1).contains(&value.log10()));
-        Self {
-            domain,
-            pixels,
-            is_log: true,
-            offset: 0.0,
-            ticks: within.map(|value| (value, tick_label(value, value))).collect(),
-        }
+        Self { domain, pixels, log_offset: Some(0.0), ticks: within.map(|it| (it, tick_label(it, it))).collect() }
     }
 
     /// For changes in percent. Where one is over threefold it is logarithmic in the ratio, or that one would leave no room
@@ -72,7 +65,7 @@ impl Scale {
         }
         let scale = Self::logarithmic_from(1.0, &[low.max(-90.0) + 100.0, high + 100.0], pixels, spacing);
         let ticks = scale.ticks.iter().map(|(value, _)| (value - 100.0, tick_label(value - 100.0, 0.0))).collect();
-        Self { offset: 100.0, ticks, ..scale }
+        Self { log_offset: scale.log_offset.map(|_| 100.0), ticks, ..scale }
     }
 
     /// For seconds since 1970, in UTC.
@@ -90,18 +83,18 @@ impl Scale {
         let label =
             |second: f64| Timestamp::from_second(second as i64).unwrap_or_default().strftime(pattern).to_string();
         let ticks = multiples(step, low, high).map(|second| (second, label(second))).collect();
-        Self { domain: (low, high), pixels, is_log: false, offset: 0.0, ticks }
+        Self { domain: (low, high), pixels, log_offset: None, ticks }
     }
 
     pub fn at(&self, value: f64) -> f64 {
-        let value = if self.is_log { (value + self.offset).max(f64::MIN_POSITIVE).log10() } else { value };
+        let value = self.log_offset.map_or(value, |offset| (value + offset).max(f64::MIN_POSITIVE).log10());
         let share = ((value - self.domain.0) / (self.domain.1 - self.domain.0)).clamp(0.0, 1.0);
         self.pixels.0 + share * (self.pixels.1 - self.pixels.0)
     }
 
     /// Such as `TTFT (ms, log)`.
     pub fn title(&self, name: &str, unit: &str) -> String {
-        format!("{name} ({unit}{})", if self.is_log { ", log" } else { "" })
+        format!("{name} ({unit}{})", if self.log_offset.is_some() { ", log" } else { "" })
     }
 }
 

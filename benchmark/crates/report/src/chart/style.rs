@@ -29,7 +29,7 @@ impl Colour {
     }
 }
 
-/// How one case looks in every figure.
+/// How one case looks in every chart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Style {
     pub(super) id: usize,

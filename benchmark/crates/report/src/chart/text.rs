@@ -4,6 +4,10 @@ pub fn width(text: &str, size: f64) -> f64 {
     text.chars().map(ems).sum::<f64>() * size
 }
 
+pub fn widest<'a>(texts: impl Iterator<Item = &'a String>, size: f64) -> f64 {
+    texts.map(|text| width(text, size)).fold(0.0, f64::max)
+}
+
 fn ems(c: char) -> f64 {
     match c {
         'i' | 'j' | 'l' | 'I' | ' ' | '.' | ',' | ':' | '/' | '\'' => 0.33,

@@ -5,7 +5,7 @@ use brixbench_model::{Difference, MetricVerdict, Outcome, Verdict, in_words};
 
 use super::Block;
 use crate::grid::{Cell, Grid, Tone};
-use crate::{conclusion, explanation, format};
+use crate::{explanation, format};
 
 /// Past this many verdicts, each is folded away under its headline.
 const MOST_OPEN: usize = 2;
@@ -31,15 +31,15 @@ pub fn blocks(verdicts: &[Verdict]) -> Vec<Block> {
 fn tables(verdict: &Verdict) -> impl Iterator<Item = Block> {
     let why = verdict.explanation.as_ref();
     let evidence = why.map(explanation::shares).into_iter().chain([differences(verdict)]);
-    let evidence: Vec<_> = evidence.filter_map(Block::table_unless_empty).collect();
-    let parts = Block::table_unless_empty(explanation::parts(why.into_iter().flat_map(|why| &why.latencies)));
+    let evidence: Vec<_> = evidence.filter_map(Block::table).collect();
+    let parts = Block::table(explanation::parts(why.into_iter().flat_map(|why| &why.latencies)));
     let parts = parts.into_iter().flat_map(|table| [Block::Text(POINTS.into()), table]);
     let warning = |text: &String| vec![Cell::text("warning").toned(Tone::Unsure), Cell::text(text)];
     let optional = [
-        Block::table_unless_empty(gates(verdict)),
+        Block::table(gates(verdict)),
         (!evidence.is_empty()).then_some(Block::Beside(evidence)),
-        Block::table_unless_empty(Grid::new(&["Kind", "Message"], verdict.warnings.iter().map(warning))),
-        Block::folded_unless_empty("Where the time went, for each latency", parts),
+        Block::table(Grid::new(&["Kind", "Message"], verdict.warnings.iter().map(warning))),
+        Block::folded("Where the time went, for each latency", parts),
     ];
     optional.into_iter().flatten().chain(verdict.notes.iter().map(|note| Block::Text(capitalized(note) + ".")))
 }
@@ -48,10 +48,13 @@ fn gates(verdict: &Verdict) -> Grid {
     let row = |gate: &MetricVerdict| {
         let value = |value| Cell::shown(value, |value| format::quantity(value, &gate.unit));
         let percent = |percent| Cell::shown(percent, format::signed_percent);
-        let outcome = match gate.outcome {
-            Outcome::Pass if gate.improved && gate.has_moved() => "better".into(),
-            Outcome::Pass | Outcome::Regression => gate.outcome.to_string(),
-            Outcome::Inconclusive | Outcome::Invalid => format!("{}: it {}", gate.outcome, gate.reason),
+        let with_reason = || format!("{}: it {}", gate.outcome, gate.reason);
+        let (outcome, tone) = match gate.outcome {
+            Outcome::Pass if gate.improved && gate.has_moved() => ("better".into(), Tone::Good),
+            Outcome::Pass => (gate.outcome.to_string(), Tone::Good),
+            Outcome::Regression => (gate.outcome.to_string(), Tone::Bad),
+            Outcome::Inconclusive => (with_reason(), Tone::Unsure),
+            Outcome::Invalid => (with_reason(), Tone::Bad),
         };
         vec![
             Cell::text(capitalized(&in_words(&gate.metric))),
@@ -61,7 +64,7 @@ fn gates(verdict: &Verdict) -> Grid {
             percent(gate.lower_pct),
             percent(gate.upper_pct),
             Cell::shown(Some(gate.threshold_pct), |threshold| format!("{threshold}%")),
-            Cell::text(outcome).toned(conclusion::tone(gate.outcome)),
+            Cell::text(outcome).toned(tone),
         ]
     };
     let columns = ["Figure", "Baseline", "Candidate", "Change", "Lower", "Upper", "Threshold", "Outcome"];

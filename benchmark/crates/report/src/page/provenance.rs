@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use brixbench_model::{CaseResult, Metadata, PodFacts};
+use brixbench_model::{CaseResult, Metadata, PodFacts, Simulation};
 
 use super::Block;
 use crate::format;
 use crate::grid::{Cell, Grid};
-use crate::run::Run;
+use crate::run::{Case, Run};
 
 /// How a case was set up, by aspect. Names of pods and nodes are left out, since they always differ.
 fn setup(result: &CaseResult) -> BTreeMap<String, String> {
@@ -16,6 +16,8 @@ fn setup(result: &CaseResult) -> BTreeMap<String, String> {
     let distinct = |values: BTreeSet<String>| Some(Vec::from_iter(values).join(", "));
     let pods = || provenance.pods.iter();
     let gpus: u64 = pods().map(|pod| u64::from(pod.gpus)).sum();
+    let simulation =
+        |it: Simulation| format!("{} of {} requests, at {}× speed", it.requests, it.original_requests, it.speedup);
     let named = [
         ("provider", Some(result.provider.clone())),
         ("version", result.version.clone()),
@@ -27,12 +29,7 @@ fn setup(result: &CaseResult) -> BTreeMap<String, String> {
         ("GPU type", distinct(pods().filter_map(|pod| pod.gpu_type.clone()).collect())),
         ("images", distinct(pods().flat_map(|pod| pod.images.keys().cloned()).collect())),
         ("workload hash", Some(provenance.workload_hash.clone())),
-        (
-            "simulation",
-            result
-                .simulation
-                .map(|it| format!("{} of {} requests, at {}× speed", it.requests, it.original_requests, it.speedup)),
-        ),
+        ("simulation", result.simulation.map(simulation)),
     ];
     let roles = topology.into_iter().flat_map(|topology| &topology.roles).map(|role| {
         let details = [
@@ -51,13 +48,8 @@ fn setup(result: &CaseResult) -> BTreeMap<String, String> {
     });
     let named = named.into_iter().filter_map(|(aspect, value)| Some((aspect.to_string(), value?)));
     let engine = provenance.setup.iter().map(|(key, value)| (format!("engine.{key}"), value.clone()));
-    named
-        .chain(roles)
-        .chain(workload)
-        .chain(engine)
-        .chain(provenance.stack.clone())
-        .filter(|(_, value)| !value.is_empty())
-        .collect()
+    let all = named.chain(roles).chain(workload).chain(engine).chain(provenance.stack.clone());
+    all.filter(|(_, value)| !value.is_empty()).collect()
 }
 
 pub fn differences(run: &Run) -> Option<Block> {
@@ -70,42 +62,30 @@ pub fn differences(run: &Run) -> Option<Block> {
     for aspect in setups.iter().flat_map(|(_, setup)| setup.keys()).collect::<BTreeSet<_>>() {
         let mut cases_by_value = BTreeMap::<_, Vec<_>>::new();
         for (name, setup) in &setups {
-            cases_by_value
-                .entry(setup.get(aspect).map(|value| format::natural_key(value)))
-                .or_default()
-                .push(name.as_str());
+            let value = setup.get(aspect).map(|value| format::natural_key(value));
+            cases_by_value.entry(value).or_default().push(name.as_str());
         }
         if cases_by_value.len() > 1 {
             rows.extend(cases_by_value.iter().map(|(value, names)| {
-                [aspect.as_str(), value.as_ref().map_or("(none recorded)", |(_, value)| value), &names.join(", ")]
-                    .map(Cell::text)
-                    .into()
+                let value = value.as_ref().map_or("(none recorded)", |(_, value)| value);
+                vec![Cell::text(aspect), Cell::text(value), Cell::text(names.join(", "))]
             }));
         }
     }
-    let table = Block::table_unless_empty(Grid::new(&["Aspect", "Value", "Cases"], rows));
+    let table = Block::table(Grid::new(&["Aspect", "Value", "Cases"], rows));
     table.or_else(|| Some(Block::Text("Nothing that was recorded differs between the cases.".into())))
 }
 
 pub fn blocks(run: &Run) -> Vec<Block> {
     let of_run = run.metadata.as_ref().map(|metadata| Block::Table(fact_grid(run_facts(metadata))));
-    let of_cases = run.cases_and_steps().map(|case| {
-        let pods = case
-            .result
-            .provenance
-            .pods
-            .iter()
-            .map(|pod| (format!("pod {}/{}", pod.namespace, pod.name), pod_facts(pod)));
-        let timings =
-            run.metadata.as_ref().and_then(|metadata| metadata.timings.get(&case.result.testcase.to_string()));
+    let of_cases = run.cases_and_steps().filter_map(|Case { result, label, .. }| {
+        let pods = result.provenance.pods.iter().map(pod_fact);
+        let timings = run.metadata.as_ref().and_then(|metadata| metadata.timings.get(&result.testcase.to_string()));
         let phases: Vec<_> =
             timings.into_iter().flatten().map(|time| format!("{} {:.1} s", time.phase, time.seconds)).collect();
-        let facts = setup(&case.result).into_iter().chain(pods).chain([("phases".into(), phases.join(", "))]);
-        (case.label.clone(), fact_grid(facts))
+        let facts = setup(result).into_iter().chain(pods).chain([("phases".into(), phases.join(", "))]);
+        Block::folded(label, Block::table(fact_grid(facts)))
     });
-    let of_cases = of_cases
-        .filter(|(_, grid)| !grid.rows.is_empty())
-        .map(|(label, grid)| Block::Folded(label, vec![Block::Table(grid)]));
     of_run.into_iter().chain(of_cases).collect()
 }
 
@@ -127,14 +107,11 @@ fn run_facts(metadata: &Metadata) -> [(&'static str, String); 8] {
     ]
 }
 
-fn pod_facts(pod: &PodFacts) -> String {
+fn pod_fact(pod: &PodFacts) -> (String, String) {
     let node = pod.node.as_ref().map(|node| format!("node {node}"));
     let gpus = (pod.gpus > 0).then(|| format!("{} × {}", pod.gpus, pod.gpu_type.as_deref().unwrap_or("GPU")));
     let images = pod.images.iter().map(|(image, digest)| format!("{image} = {digest}"));
-    node.into_iter()
-        .chain(gpus)
-        .chain([format::count(pod.restarts as usize, "restart")])
-        .chain(images)
-        .collect::<Vec<_>>()
-        .join("\n")
+    let restarts = format::count(pod.restarts as usize, "restart");
+    let lines: Vec<_> = node.into_iter().chain(gpus).chain([restarts]).chain(images).collect();
+    (format!("pod {}/{}", pod.namespace, pod.name), lines.join("\n"))
 }

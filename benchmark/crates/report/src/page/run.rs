@@ -8,9 +8,9 @@ use crate::chart::Drawing;
 use crate::conclusion::Conclusion;
 use crate::grid::{Cell, Grid, Tone};
 use crate::run::{Case, Run};
-use crate::{cases, cost, figures, traffic};
+use crate::{cases, charts, cost, traffic};
 
-/// A table of more rows goes under its figures.
+/// A table of more rows goes under its charts.
 const LONG_TABLE: usize = 8;
 const RANGES: &str = "A row with repeats shows their median, and under it their range.";
 
@@ -18,22 +18,20 @@ const RANGES: &str = "A row with repeats shows their median, and under it their 
 pub fn html(run: &Run, mut drawings: Vec<Drawing>) -> Result<String> {
     let metadata = run.metadata.as_ref();
     let subtitle = metadata.map(|metadata| [metadata.run_id.clone(), metadata.target.to_string()]).unwrap_or_default();
-    let mut figure = |name: &str| drawings.extract_if(.., |drawing| drawing.name == name).next().map(Block::Figure);
-    let table = Block::table_unless_empty;
+    let mut chart = |name: &str| drawings.extract_if(.., |drawing| drawing.name == name).next().map(Block::Chart);
 
-    let verdicts = [figure(figures::EXPLANATION), figure(figures::COMPARISONS)].into_iter().flatten();
+    let verdicts = [chart(charts::EXPLANATION), chart(charts::COMPARISONS)].into_iter().flatten();
     let verdicts = verdicts.chain(comparison::blocks(&run.verdicts)).collect();
-    let steps = Block::folded_unless_empty("Each step of the searches", table(cases::steps(run)));
-    let mut load = [table(cost::grid(run)), figure(figures::FRONTIER), figure(figures::SWEEP), steps];
+    let steps = Block::folded("Each step of the searches", Block::table(cases::steps(run)));
+    let mut load = [Block::table(cost::grid(run)), chart(charts::FRONTIER), chart(charts::SWEEP), steps];
     if run.arms().len() > LONG_TABLE {
         load[..3].rotate_left(1);
     }
-    let has_repeats = run.cases.iter().any(|case| case.result.testcase.is_repeat());
     let overview = [
-        table(cases::grid(run)),
-        has_repeats.then(|| Block::Text(RANGES.into())),
-        table(remarks(run)),
-        figure(figures::OVERVIEW),
+        Block::table(cases::grid(run)),
+        run.has_repeats().then(|| Block::Text(RANGES.into())),
+        Block::table(remarks(run)),
+        chart(charts::OVERVIEW),
         run.summary.gpu_time().map(|time| Block::Text(format!("The run took {time}."))),
     ];
     let mut sections = vec![
@@ -41,13 +39,13 @@ pub fn html(run: &Run, mut drawings: Vec<Drawing>) -> Result<String> {
         ("Cases", overview.into_iter().flatten().collect()),
         ("Load and cost", load.into_iter().flatten().collect()),
         ("Classes", classes(run)),
-        ("Sessions", table(traffic::sessions(run)).into_iter().collect()),
+        ("Sessions", Block::table(traffic::sessions(run)).into_iter().collect()),
     ];
     // A study of capacity or cost has its answer there.
     if run.verdicts.is_empty() && !cost::findings(run).is_empty() {
         sections.swap(1, 2);
     }
-    let folded = drawings.into_iter().map(|drawing| Block::Folded(drawing.title.clone(), vec![Block::Figure(drawing)]));
+    let folded = drawings.into_iter().map(|drawing| Block::Folded(drawing.title.clone(), vec![Block::Chart(drawing)]));
     sections.push(("More figures", folded.chain(run.unreadable.iter().cloned().map(Block::Text)).collect()));
     sections.push(("Details", details(run)));
     let page = Page {
@@ -64,14 +62,11 @@ fn details(run: &Run) -> Vec<Block> {
     let errors = Grid::new(&["Case", "Class", "Requests", "Messages"], run.cases_and_steps().flat_map(error_rows));
     let command = run.metadata.iter().map(|metadata| metadata.command.clone()).filter(|command| !command.is_empty());
     let all = [
-        Block::folded_unless_empty(
-            "The engines' own figures, as means",
-            Block::table_unless_empty(cases::engines(run)),
-        ),
-        Block::folded_unless_empty("Failed requests, by kind", Block::table_unless_empty(errors)),
-        Block::folded_unless_empty("What differed between the cases", provenance::differences(run)),
-        Block::folded_unless_empty("What ran", provenance::blocks(run)),
-        Block::folded_unless_empty("Repeat this run", command.map(Block::Code)),
+        Block::folded("The engines' own figures, as means", Block::table(cases::engines(run))),
+        Block::folded("Failed requests, by kind", Block::table(errors)),
+        Block::folded("What differed between the cases", provenance::differences(run)),
+        Block::folded("What ran", provenance::blocks(run)),
+        Block::folded("Repeat this run", command.map(Block::Code)),
     ];
     all.into_iter().flatten().collect()
 }
@@ -80,9 +75,9 @@ fn classes(run: &Run) -> Vec<Block> {
     const NOTE: &str = "What each class does to the others. A class is busy while over half of its peak number of \
                         requests are in flight. Classes that peak together share the blame; to be sure, compare \
                         with a case that switches one off.";
-    let interference = Block::table_unless_empty(traffic::interference(run));
+    let interference = Block::table(traffic::interference(run));
     let explained = interference.into_iter().flat_map(|table| [Block::Text(NOTE.into()), table]);
-    Block::table_unless_empty(traffic::classes(run)).into_iter().chain(explained).collect()
+    Block::table(traffic::classes(run)).into_iter().chain(explained).collect()
 }
 
 fn remarks(run: &Run) -> Grid {

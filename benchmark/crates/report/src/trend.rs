@@ -1,4 +1,4 @@
-//! The same cases over several runs.
+//! The same cases over several runs, as a chart and as a page.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -8,11 +8,14 @@ use brixbench_model::{Latency, Metric};
 use jiff::Timestamp;
 
 use crate::chart::lines::{Axis, LineChart, Marker, Panel, Point, Series, Shape};
-use crate::chart::{Chart, Figure, Style};
+use crate::chart::{Chart, Drawing, Style};
+use crate::conclusion::Conclusion;
 use crate::format;
+use crate::grid::{Cell, Grid, Tone};
+use crate::page::{Block, Page};
 use crate::run::{Case, Run};
 
-pub const METRICS: [(Metric, &str); 5] = [
+const METRICS: [(Metric, &str); 5] = [
     (Metric::OutputThroughput, "Output throughput"),
     (Latency::Ttft.median(), "Median TTFT"),
     (Latency::Ttft.p99(), "p99 TTFT"),
@@ -22,7 +25,7 @@ pub const METRICS: [(Metric, &str); 5] = [
 
 pub struct Trend {
     /// Oldest first.
-    pub runs: Vec<(Timestamp, Run)>,
+    runs: Vec<(Timestamp, Run)>,
 }
 
 impl Trend {
@@ -51,7 +54,7 @@ impl Trend {
     }
 
     /// Each line's label and points. A simulated case never shares a line with a real one.
-    pub fn lines(&self) -> Vec<(String, Vec<(Timestamp, &Case)>)> {
+    fn lines(&self) -> Vec<(String, Vec<(Timestamp, &Case)>)> {
         let mut scenarios = self.runs.iter().map(|(_, run)| &run.summary.scenario).filter(|name| !name.is_empty());
         let first = scenarios.next();
         let names_scenarios = scenarios.any(|name| Some(name) != first);
@@ -67,10 +70,9 @@ impl Trend {
         lines.into_iter().map(|((_, label), points)| (label, points)).collect()
     }
 
-    pub fn figure(&self) -> Option<Figure> {
+    pub fn chart(&self) -> Option<Chart> {
         let lines = self.lines();
         let panel = |(key, title): (Metric, &str)| {
-            let unit = key.unit().symbol();
             let series = lines.iter().enumerate().map(|(index, (label, points))| {
                 let style = Style::nth(index);
                 let point = |(time, case): &(Timestamp, &Case)| Point {
@@ -78,16 +80,51 @@ impl Trend {
                     y: case.metric(key).filter(|_| !case.has_failed()),
                     marker: case.has_failed().then(|| Marker { label: String::new(), style, shape: Shape::Cross }),
                 };
-                Series { label: label.clone(), style, points: points.iter().map(point).collect(), emphasis: None }
+                Series::new(label, style, points.iter().map(point))
             });
-            Panel { title: title.into(), unit, remark: String::new(), series: series.collect(), limits: Vec::new() }
+            Panel::new(title, key.unit().symbol(), series)
         };
         let panels: Vec<_> = METRICS.into_iter().map(panel).filter(Panel::has_values).collect();
-        let legend = lines.iter().enumerate().map(|(index, (label, _))| (label.clone(), Style::nth(index))).collect();
-        (!panels.is_empty()).then(|| Figure {
-            title: format!("Trend over {}", format::count(self.runs.len(), "run")),
-            note: "One point for each run of a case. A cross above a panel is a run in which the case failed.".into(),
-            chart: Chart::Lines(LineChart { axis: Axis::Calendar, band: None, panels, legend }),
-        })
+        let note = "One point for each run of a case. A cross above a panel is a run in which the case failed.";
+        Chart::lines(&self.title(), note, LineChart::new(Axis::Calendar, panels))
     }
+
+    fn title(&self) -> String {
+        format!("Trend over {}", format::count(self.runs.len(), "run"))
+    }
+}
+
+pub fn html(trend: &Trend, drawings: Vec<Drawing>) -> Result<String> {
+    let runs = trend.runs.iter().map(|(time, run)| {
+        let Conclusion { headline, tone, .. } = Conclusion::of(run);
+        let id =
+            run.metadata.as_ref().map_or_else(|| run.folder.display().to_string(), |metadata| metadata.run_id.clone());
+        vec![Cell::text(format::utc(*time)), Cell::text(id), Cell::text(headline).toned(tone)]
+    });
+    let mut results = Vec::new();
+    for (label, points) in trend.lines() {
+        results.extend(points.iter().map(|(time, case)| {
+            let status = if case.has_failed() { Cell::text("FAILED").toned(Tone::Bad) } else { Cell::text("passed") };
+            let version = case.result.version.as_ref().or(case.result.resolved_commit.as_ref());
+            let facts =
+                [Cell::text(&label), Cell::text(format::utc(*time)), Cell::text(version.map_or("", |it| it)), status];
+            facts.into_iter().chain(METRICS.map(|(key, ..)| Cell::number(case.metric(key)))).collect()
+        }));
+    }
+    let mut results = Grid::new(&["Case", "Started", "Version", "Status"], results);
+    results.columns.extend(METRICS.map(|(metric, title)| format!("{title} ({})", metric.unit().symbol())));
+    let page = Page {
+        title: trend.title(),
+        subtitle:
+            "A trend judges nothing: brixbench history finds the steps in it, and brixbench compare gives a verdict."
+                .into(),
+        simulation_notice: trend.simulation_notice(),
+        conclusion: None,
+        sections: vec![
+            ("Figures", drawings.into_iter().map(Block::Chart).collect()),
+            ("Runs", vec![Block::Table(Grid::new(&["Started", "Run", "Verdict"], runs))]),
+            ("Cases", vec![Block::Table(results)]),
+        ],
+    };
+    page.html()
 }

@@ -1,20 +1,18 @@
-//! What each figure shows.
+//! What each chart shows.
 
 mod by_case;
 mod by_turn;
-mod comparisons;
 mod curves;
 mod engines;
-mod explanation;
 mod frontier;
 pub mod history;
 mod over_time;
 mod sweep;
-pub mod trend;
+mod verdicts;
 
-use brixbench_model::{Latency, Metric, Statistic};
+use brixbench_model::Latency;
 
-use crate::chart::Figure;
+use crate::chart::Chart;
 use crate::run::Run;
 
 // Those that the page shows unfolded.
@@ -24,8 +22,8 @@ pub const COMPARISONS: &str = "11-comparisons";
 pub const EXPLANATION: &str = "17-explanation";
 pub const FRONTIER: &str = "18-frontier";
 
-/// Each figure's file name; `None` where the run has nothing for it. The first three names are the Go brixbench's.
-pub fn of_run(run: &Run) -> Vec<(&'static str, Option<Figure>)> {
+/// Each chart's file name; `None` where the run has nothing for it. The first three names are the Go brixbench's.
+pub fn of_run(run: &Run) -> Vec<(&'static str, Option<Chart>)> {
     vec![
         (OVERVIEW, by_case::overview(run)),
         ("02-ttft-latency", by_case::percentiles(run, Latency::Ttft, "Time to first token")),
@@ -35,29 +33,15 @@ pub fn of_run(run: &Run) -> Vec<(&'static str, Option<Figure>)> {
         ("06-latency-distributions", by_case::distributions(run)),
         ("07-latency-over-time", over_time::latency(run)),
         ("08-load-over-time", over_time::load(run)),
-        ("09-engines-over-time", engines::figure(run)),
-        (SWEEP, sweep::figure(run)),
-        (COMPARISONS, comparisons::figure(run)),
+        ("09-engines-over-time", engines::chart(run)),
+        (SWEEP, sweep::chart(run)),
+        (COMPARISONS, verdicts::comparisons(run)),
         ("12-requests-per-pod", by_case::requests_per_pod(run)),
         ("13-cases-over-time", over_time::case_by_case(run)),
         ("14-replicas-over-time", over_time::replicas(run)),
         ("15-classes-over-time", over_time::classes(run)),
-        ("16-by-turn", by_turn::figure(run)),
-        (EXPLANATION, explanation::figure(run)),
-        (FRONTIER, frontier::figure(run)),
+        ("16-by-turn", by_turn::chart(run)),
+        (EXPLANATION, verdicts::explanation(run)),
+        (FRONTIER, frontier::chart(run)),
     ]
-}
-
-/// The percentiles above the median that some case reports for `latency`, in rising order.
-fn tail_percentiles(run: &Run, latency: Latency) -> Vec<f64> {
-    let metrics = run.cases_and_steps().flat_map(|case| case.result.metrics.all());
-    let mut percents: Vec<_> = metrics
-        .filter_map(|(metric, _)| match metric {
-            Metric::Latency(Statistic::Percentile(percent), name) if name == latency && percent > 50.0 => Some(percent),
-            _ => None,
-        })
-        .collect();
-    percents.sort_by(f64::total_cmp);
-    percents.dedup();
-    percents
 }

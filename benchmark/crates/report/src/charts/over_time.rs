@@ -1,11 +1,11 @@
 //! Timeslices, with the cases overlaid.
 
-use brixbench_stats::timeslices::{Timeslices, Window};
+use brixbench_stats::timeslices::Window;
 
 use super::by_case;
+use crate::chart::Chart;
 use crate::chart::lines::{Axis, LineChart, Panel, Point, Series};
 use crate::chart::rows::{Mark, RowChart};
-use crate::chart::{Chart, Figure};
 use crate::format;
 use crate::run::{Case, Run};
 
@@ -23,7 +23,7 @@ pub enum Merge {
     Worst,
 }
 
-/// The time axis that all these figures share.
+/// The time axis that all these charts share.
 pub struct Timeline<'a> {
     run: &'a Run,
     end_s: f64,
@@ -52,30 +52,19 @@ impl<'a> Timeline<'a> {
         values: impl Fn(&Case) -> Vec<(f64, Option<f64>)>,
     ) -> Panel {
         let series = self.run.cases.iter().map(|case| Series {
-            label: case.label.clone(),
-            style: case.style,
-            points: self.points(&values(case), merge),
             emphasis: steady_state(case),
+            ..Series::new(&case.label, case.style, self.points(&values(case), merge))
         });
         let remark = match (self.merged_s, merge) {
             (Some(seconds), Merge::Mean) => format!(", mean over {}", format::quantity(seconds, "s")),
             (Some(seconds), Merge::Worst) => format!(", highest in {}", format::quantity(seconds, "s")),
             (None, _) => String::new(),
         };
-        Panel {
-            title: title.into(),
-            unit,
-            remark,
-            series: series.filter(|series| !series.points.is_empty()).collect(),
-            limits: Vec::new(),
-        }
+        Panel { remark, ..Panel::new(title, unit, series.filter(|series| !series.points.is_empty())) }
     }
 
     fn slice_panel(&self, title: &str, unit: &'static str, merge: Merge, value: fn(&Window) -> Option<f64>) -> Panel {
-        let values = |slices: &Timeslices| {
-            slices.timeslices.iter().map(|slice| ((slice.start_s + slice.end_s) / 2.0, value(slice))).collect()
-        };
-        self.panel(title, unit, merge, |case| case.timeslices.as_ref().map(values).unwrap_or_default())
+        self.panel(title, unit, merge, |case| slices(case).map(|slice| (middle(slice), value(slice))).collect())
     }
 
     pub fn tail_ttft(&self) -> Panel {
@@ -90,12 +79,12 @@ impl<'a> Timeline<'a> {
                 Merge::Mean => (!known.is_empty()).then(|| known.iter().sum::<f64>() / known.len() as f64),
                 Merge::Worst => known.into_iter().reduce(f64::max),
             };
-            Point { x: (values[0].0 + values[values.len() - 1].0) / 2.0, y, marker: None }
+            Point::new((values[0].0 + values[values.len() - 1].0) / 2.0, y)
         };
         values.chunk_by(|a, b| together(a.0, b.0)).map(point).collect()
     }
 
-    pub fn figure(&self, title: &str, note: &str, mut panels: Vec<Panel>) -> Option<Figure> {
+    pub fn chart(&self, title: &str, note: &str, mut panels: Vec<Panel>) -> Option<Chart> {
         panels.retain(shows_something);
         let steady: Vec<_> = self.run.cases.iter().filter_map(steady_state).collect();
         let common =
@@ -116,17 +105,17 @@ impl<'a> Timeline<'a> {
             (format!("{}{remark}", case.label), case.style)
         });
         let legend = legend.collect();
-        (!panels.is_empty()).then(|| Figure {
-            title: title.into(),
-            note: format!("{note} {steady_note}"),
-            chart: Chart::Lines(LineChart {
-                axis: Axis::Linear { title: "Time since the first measured request", unit: "s", reaches: self.end_s },
-                band: common,
-                panels,
-                legend,
-            }),
-        })
+        let axis = Axis::Linear { title: "Time since the first measured request", unit: "s", reaches: self.end_s };
+        Chart::lines(title, &format!("{note} {steady_note}"), LineChart { axis, band: common, panels, legend })
     }
+}
+
+fn slices(case: &Case) -> impl Iterator<Item = &Window> {
+    case.timeslices.iter().flat_map(|slices| &slices.timeslices)
+}
+
+fn middle(slice: &Window) -> f64 {
+    (slice.start_s + slice.end_s) / 2.0
 }
 
 /// A line of zeros, such as that of errors where there were none, is not worth its room.
@@ -138,7 +127,7 @@ fn steady_state(case: &Case) -> Option<(f64, f64)> {
     case.timeslices.as_ref()?.steady_state.as_ref().map(|window| (window.start_s, window.end_s))
 }
 
-pub fn latency(run: &Run) -> Option<Figure> {
+pub fn latency(run: &Run) -> Option<Chart> {
     let timeline = Timeline::new(run);
     let panels = vec![
         timeline.slice_panel("Median TTFT", "ms", Merge::Mean, |slice| slice.metrics.ttft_ms.percentile(50.0)),
@@ -147,27 +136,23 @@ pub fn latency(run: &Run) -> Option<Figure> {
         timeline.slice_panel("p99 ITL", "ms", Merge::Worst, |slice| slice.metrics.itl_ms.percentile(99.0)),
         timeline.slice_panel("Median E2EL", "ms", Merge::Mean, |slice| slice.metrics.e2el_ms.percentile(50.0)),
     ];
-    timeline.figure("Latency over time", "A request counts in the slice in which it started.", panels)
+    timeline.chart("Latency over time", "A request counts in the slice in which it started.", panels)
 }
 
-pub fn replicas(run: &Run) -> Option<Figure> {
+pub fn replicas(run: &Run) -> Option<Chart> {
     let timeline = Timeline::new(run);
     let ready = timeline.panel("Ready replicas", "pods", Merge::Mean, |case| {
-        let Some((replicas, slices)) = case.replicas.as_ref().zip(case.timeslices.as_ref()) else { return Vec::new() };
-        let middles = slices.timeslices.iter().map(|slice| (slice.start_s + slice.end_s) / 2.0);
-        middles.map(|time_s| (time_s, replicas.ready_at(time_s).map(f64::from))).collect()
+        let Some(replicas) = &case.replicas else { return Vec::new() };
+        slices(case).map(middle).map(|time_s| (time_s, replicas.ready_at(time_s).map(f64::from))).collect()
     });
     ready.has_values().then_some(())?;
     let e2el = timeline.slice_panel("Median E2EL", "ms", Merge::Mean, |slice| slice.metrics.e2el_ms.percentile(50.0));
-    timeline.figure(
-        "Replicas and latency",
-        "The engine pods that were ready, over what the client saw.",
-        vec![ready, timeline.tail_ttft(), e2el],
-    )
+    let panels = vec![ready, timeline.tail_ttft(), e2el];
+    timeline.chart("Replicas and latency", "The engine pods that were ready, over what the client saw.", panels)
 }
 
 /// Stacked over one axis, so that one class's load can be read against another's latency.
-pub fn classes(run: &Run) -> Option<Figure> {
+pub fn classes(run: &Run) -> Option<Chart> {
     let timeline = Timeline::new(run);
     let mut names = Vec::new();
     for class in run.cases.iter().flat_map(|case| &case.timeslices).flat_map(|slices| &slices.classes) {
@@ -179,7 +164,7 @@ pub fn classes(run: &Run) -> Option<Figure> {
         timeline.panel(&format!("{name}: {title}"), unit, merge, |case| {
             let classes = case.timeslices.iter().flat_map(|slices| &slices.classes);
             let slices = classes.filter(|class| class.name == *name).flat_map(|class| &class.timeslices);
-            slices.map(|slice| ((slice.start_s + slice.end_s) / 2.0, value(slice))).collect()
+            slices.map(|slice| (middle(slice), value(slice))).collect()
         })
     };
     let panels = names.into_iter().flat_map(|name| {
@@ -188,7 +173,7 @@ pub fn classes(run: &Run) -> Option<Figure> {
             panel(name, "median TTFT", "ms", Merge::Mean, |slice| slice.metrics.ttft_ms.percentile(50.0)),
         ]
     });
-    timeline.figure("Classes over time", "Read one class's concurrency against another's TTFT.", panels.collect())
+    timeline.chart("Classes over time", "Read one class's concurrency against another's TTFT.", panels.collect())
 }
 
 fn load_panels(timeline: &Timeline) -> Vec<Panel> {
@@ -201,14 +186,14 @@ fn load_panels(timeline: &Timeline) -> Vec<Panel> {
     ]
 }
 
-pub fn load(run: &Run) -> Option<Figure> {
+pub fn load(run: &Run) -> Option<Chart> {
     let timeline = Timeline::new(run);
     let title = "Throughput, concurrency and errors over time";
-    timeline.figure(title, "A token counts when it arrived.", load_panels(&timeline))
+    timeline.chart(title, "A token counts when it arrived.", load_panels(&timeline))
 }
 
 /// With many cases, each also gets a row to itself.
-pub fn case_by_case(run: &Run) -> Option<Figure> {
+pub fn case_by_case(run: &Run) -> Option<Chart> {
     let timeline = Timeline::new(run);
     let mut panels = load_panels(&timeline);
     panels.insert(0, timeline.tail_ttft());
@@ -225,17 +210,10 @@ pub fn case_by_case(run: &Run) -> Option<Figure> {
         };
         panels.iter().zip(&peaks).map(course).collect()
     };
-    let heights = panels
-        .iter()
-        .zip(&peaks)
-        .map(|(panel, peak)| format!("{} is {}", panel.title, format::quantity(*peak, panel.unit)));
-    Some(Figure {
-        title: "Over time, case by case".into(),
-        note: format!("At a row's full height, {}.", heights.collect::<Vec<_>>().join("; ")),
-        chart: Chart::Rows(RowChart {
-            panels: panels.iter().map(|panel| (panel.title.clone(), panel.unit)).collect(),
-            panels_share_a_scale: true,
-            rows: arms.iter().map(|arm| by_case::row(arm.first, marks(arm.first))).collect(),
-        }),
-    })
+    let height = |(panel, peak): (&Panel, &f64)| format!("{} is {}", panel.title, format::quantity(*peak, panel.unit));
+    let heights: Vec<_> = panels.iter().zip(&peaks).map(height).collect();
+    let rows = arms.iter().map(|arm| by_case::row(arm.first, marks(arm.first))).collect();
+    let panels = panels.iter().map(|panel| (panel.title.clone(), panel.unit)).collect();
+    let note = format!("At a row's full height, {}.", heights.join("; "));
+    Chart::rows("Over time, case by case", &note, RowChart { panels, panels_share_a_scale: true, rows })
 }

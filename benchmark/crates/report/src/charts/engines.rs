@@ -3,10 +3,10 @@
 use brixbench_model::{EngineSample, EngineSeries};
 
 use super::over_time::{Merge, Timeline};
-use crate::arm::Span;
-use crate::chart::Figure;
+use crate::chart::Chart;
 use crate::chart::lines::Panel;
 use crate::run::{Case, Run};
+use crate::span::Span;
 
 /// An engine has gone once it has missed about this many samples.
 const MISSED_SAMPLES: f64 = 3.0;
@@ -41,12 +41,8 @@ fn moments(case: &Case) -> Vec<Moment<'_>> {
     let times = most_sampled.into_iter().flat_map(|engine| &engine.samples).map(|sample| sample.time_s);
     let mean_gap_s = Span::of(times.clone()).map_or(0.0, |span| (span.high - span.low) / times.clone().count() as f64);
     let gone_s = MISSED_SAMPLES * mean_gap_s.max(1.0);
-    times
-        .map(|time_s| Moment {
-            time_s,
-            samples: engines.iter().filter_map(|engine| nearest(engine, time_s, gone_s)).collect(),
-        })
-        .collect()
+    let samples_at = |time_s| engines.iter().filter_map(|engine| nearest(engine, time_s, gone_s)).collect();
+    times.map(|time_s| Moment { time_s, samples: samples_at(time_s) }).collect()
 }
 
 fn nearest(engine: &EngineSeries, time_s: f64, gone_s: f64) -> Option<&EngineSample> {
@@ -57,7 +53,7 @@ fn nearest(engine: &EngineSeries, time_s: f64, gone_s: f64) -> Option<&EngineSam
     neighbours.filter(is_near).min_by(|a, b| (a.time_s - time_s).abs().total_cmp(&(b.time_s - time_s).abs()))
 }
 
-pub fn figure(run: &Run) -> Option<Figure> {
+pub fn chart(run: &Run) -> Option<Chart> {
     let timeline = Timeline::new(run);
     let panel = |title, unit, merge, value: fn(&Moment, &Moment) -> Option<f64>| {
         timeline.panel(title, unit, merge, |case| {
@@ -79,5 +75,5 @@ pub fn figure(run: &Run) -> Option<Figure> {
         return None;
     }
     panels.insert(0, timeline.tail_ttft());
-    timeline.figure("The engines' side", "Sampled from /metrics, under the client's TTFT.", panels)
+    timeline.chart("The engines' side", "Sampled from /metrics, under the client's TTFT.", panels)
 }

@@ -2,11 +2,10 @@
 
 use brixbench_model::SweepPoint;
 
-use crate::arm::Arm;
 use crate::chart::Style;
-use crate::chart::lines::{Marker, Shape};
+use crate::chart::lines::{Marker, Point, Series, Shape};
 use crate::cost;
-use crate::run::Run;
+use crate::run::{Arm, Run};
 
 const LOAD_KEYS: [(&str, &str); 3] = [
     ("request-rate", "requests a second"),
@@ -26,8 +25,7 @@ pub struct Curve<'a> {
 pub struct Stop<'a> {
     pub arm: Arm<'a>,
     load: &'a str,
-    /// It is the step that a search gave as the capacity.
-    is_capacity: bool,
+    shape: Shape,
 }
 
 /// In the scenario's order. A case that is part of no sweep of the load is a curve of one stop.
@@ -35,21 +33,25 @@ pub fn of(run: &Run) -> Vec<Curve<'_>> {
     let mut curves = Vec::<Curve>::new();
     for arm in run.arms() {
         let (first, point) = (arm.first, arm.first.result.sweep.as_ref());
-        let steps = Arm::group(&run.steps)
-            .into_iter()
-            .filter(|step| step.first.result.testcase.case == first.result.testcase.case);
-        let mut steps = steps.peekable();
-        let is_search = steps.peek().is_some();
-        for arm in if is_search { steps.collect() } else { vec![arm] } {
+        let mut steps = Arm::group(&run.steps);
+        steps.retain(|step| step.first.result.testcase.case == first.result.testcase.case);
+        let is_search = !steps.is_empty();
+        for arm in if is_search { steps } else { vec![arm] } {
             let result = &arm.first.result;
             let placed = result.sweep.as_ref().and_then(load_of);
             let name = match (point, placed) {
                 (Some(point), Some((key, ..))) if !is_search => name_without(point, key),
                 _ => first.label.clone(),
             };
-            let is_capacity =
-                is_search && result.result_path.is_some() && result.result_path == first.result.result_path;
-            let stop = Stop { arm, load: placed.map_or("", |(_, load, _)| load), is_capacity };
+            let shape = if arm.failures() > 0 || cost::meets_slo(&arm) == Some(false) {
+                Shape::Cross
+            } else if is_search && result.result_path.is_some() && result.result_path == first.result.result_path {
+                // The search gave this step as the capacity.
+                Shape::Ringed
+            } else {
+                Shape::Dot
+            };
+            let stop = Stop { arm, load: placed.map_or("", |(_, load, _)| load), shape };
             match curves.iter_mut().find(|curve| curve.name == name) {
                 Some(curve) => curve.stops.push(stop),
                 None => {
@@ -66,19 +68,19 @@ pub fn of(run: &Run) -> Vec<Curve<'_>> {
 }
 
 impl Curve<'_> {
-    pub fn marker(&self, stop: &Stop) -> Marker {
-        let has_missed = stop.arm.failures() > 0 || cost::meets_slo(&stop.arm) == Some(false);
-        let shape = match (has_missed, stop.is_capacity) {
-            (true, _) => Shape::Cross,
-            (false, true) => Shape::Ringed,
-            (false, false) => Shape::Dot,
+    /// `place` gives the position of an arm's point. An arm without one is left out.
+    pub fn series(&self, place: impl Fn(&Arm) -> Option<(f64, Option<f64>)>) -> Series {
+        let point = |stop: &Stop| {
+            let (x, y) = place(&stop.arm)?;
+            let label = if self.unit.is_some() { stop.load } else { &self.name };
+            Some(Point { x, y, marker: Some(Marker { label: label.into(), style: self.style, shape: stop.shape }) })
         };
-        Marker {
-            label: if self.unit.is_some() { stop.load.into() } else { self.name.clone() },
-            style: self.style,
-            shape,
-        }
+        Series::new(&self.name, self.style, self.stops.iter().filter_map(point))
     }
+}
+
+pub fn arms<'a>(curves: &'a [Curve]) -> impl Iterator<Item = &'a Arm<'a>> {
+    curves.iter().flat_map(|curve| &curve.stops).map(|stop| &stop.arm)
 }
 
 /// How to read the markers of these curves.
@@ -86,8 +88,7 @@ pub fn key(curves: &[Curve]) -> String {
     let mut units: Vec<_> = curves.iter().filter_map(|curve| curve.unit).collect();
     units.sort_unstable();
     units.dedup();
-    let has =
-        |shape: Shape| curves.iter().any(|curve| curve.stops.iter().any(|stop| curve.marker(stop).shape == shape));
+    let has = |shape: Shape| curves.iter().flat_map(|curve| &curve.stops).any(|stop| stop.shape == shape);
     let sentences = [
         (!units.is_empty()).then(|| format!("A point's number is its load, in {}.", units.join(" or "))),
         has(Shape::Ringed).then(|| "A ring is the capacity that a search found.".into()),
