@@ -39,7 +39,7 @@ fn release_aibrix(mirrors: &Mirrors) {
                 if object.kind != "CustomResourceDefinition" {
                     fit(&mut object.body, version);
                 }
-                format!("---\n{}\n", object.body)
+                format!("---\n{}\n", *object.body)
             });
             mirrors.write(&format!("web/{version}/{}", file.file_name().display()), &documents.collect::<String>());
         }

@@ -7,11 +7,11 @@ use anyhow::Result;
 use brixbench_model::{Arrivals, Class, SweepPoint};
 use serde_json::json;
 
-use crate::format::CaseKeys;
+use crate::format::{CaseKeys, ClientKind};
 use crate::manifest::Object;
 use crate::plan::{Aibrix, Bound, Case, Expectations, Provider, Searched, Serving, Stack};
 use crate::serving::{LastRead, ServingPath};
-use crate::workload::{self, ClientKind, Workload};
+use crate::workload::{self, Workload};
 use crate::yaml::Spot;
 use crate::{Overrides, Price, expect, locate, matrix, price, serving, sharing};
 
@@ -89,22 +89,18 @@ fn check_search(over: Option<Searched>, expect: &Expectations, point: &matrix::P
 /// Settings that are valid one by one, and would measure something else than they seem to.
 fn contradictions(serving: &Serving, workload: &Workload) -> Vec<String> {
     let Some(stack) = serving.stack() else { return Vec::new() };
-    let mut found = Vec::new();
+    let (options, path, mut found) = (&workload.options, stack.manifest.path.display(), Vec::new());
     let is_theirs = matches!(stack.provider, Provider::Service(_));
     if !is_theirs && !stack.manifest.objects.iter().any(Object::is_workload) {
-        let path = stack.manifest.path.display();
         found.push(format!("{path} has no workload of a known kind, so the simulator takes it as one engine"));
     }
     if let (Some(served), Some(asked)) = (&stack.topology.model, workload.model())
         && served != asked
-        && workload.options.lora_modules.is_empty()
+        && options.lora_modules.is_empty()
     {
         found.push(format!("the workload asks for the model `{asked}`, and the manifest serves `{served}`"));
     }
-    if workload.kind == ClientKind::VllmBench
-        && workload.options.num_warmups > 0
-        && workload.options.dataset_name.is_file()
-    {
+    if workload.kind == ClientKind::VllmBench && options.num_warmups > 0 && options.dataset_name.is_file() {
         found
             .push("`vllm bench serve` warms up with prompts of the same file, which may prime the prefix cache".into());
     }
@@ -139,10 +135,7 @@ fn contradictions(serving: &Serving, workload: &Workload) -> Vec<String> {
         found.push(format!("up to {at_once} requests may be in flight, and AIBrix's Envoy as released admits {most}"));
     }
     if header.or(algorithm).as_deref() == Some("pd") && !stack.topology.is_disaggregated() {
-        found.push(format!(
-            "routing `pd` needs prefill and decode roles, which {} lacks",
-            stack.manifest.path.display()
-        ));
+        found.push(format!("routing `pd` needs prefill and decode roles, which {path} lacks"));
     }
     found
 }

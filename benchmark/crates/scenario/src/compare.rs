@@ -1,7 +1,6 @@
 //! One entry of `Compare`.
 
 use anyhow::Result;
-use brixbench_model::text::suggestion;
 use brixbench_model::{Plan, default_compared};
 
 use crate::format::CompareKeys;
@@ -19,9 +18,8 @@ pub fn read(keys: &CompareKeys, spot: &Spot, cases: &[Case]) -> Result<Vec<Plan>
         return Err(spot.key("repeat").error(format!("expected 1 to {MAX_REPEAT}")));
     }
     if !(repeat..=MAX_REPEAT).contains(&max_repeat) || (repeat == 1 && max_repeat > 1) {
-        return Err(spot
-            .key("maxRepeat")
-            .error(format!("expected `repeat` to {MAX_REPEAT}, with a `repeat` of 2 or more")));
+        let expected = format!("expected `repeat` to {MAX_REPEAT}, with a `repeat` of 2 or more");
+        return Err(spot.key("maxRepeat").error(expected));
     }
     if keys.candidates.is_empty() {
         return Err(spot.key("candidates").error("name at least one case"));
@@ -70,9 +68,6 @@ fn arm(spot: &Spot, name: String, cases: &[Case]) -> Result<String> {
             Err(spot.error("a capacity search cannot be an arm, since its load varies"))
         }
         Some(_) => Ok(name),
-        None => {
-            let names: Vec<_> = cases.iter().map(|case| case.name.as_str()).collect();
-            Err(spot.error(format!("there is no case `{name}`{}", suggestion(&name, &names))))
-        }
+        None => Err(gates::unknown_case(spot, &name, cases)),
     }
 }

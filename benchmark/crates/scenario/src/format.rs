@@ -7,8 +7,6 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::workload::ClientKind;
-
 pub fn scenario_schema() -> Value {
     schemars::schema_for!(ScenarioFile).to_value()
 }
@@ -324,6 +322,22 @@ pub struct HistoryKeys {
     /// What an earlier run may differ in and still count: target, scenario, or what a comparison's `differ` takes.
     #[serde(default)]
     pub differ: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ClientKind {
+    VllmBench,
+    Native,
+}
+
+impl ClientKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::VllmBench => "vllm-bench",
+            Self::Native => "native",
+        }
+    }
 }
 
 /// A brixbench workload.

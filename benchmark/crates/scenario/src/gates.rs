@@ -7,6 +7,7 @@ use brixbench_model::text::suggestion;
 use brixbench_model::{DEFAULT_THRESHOLD_PCT, Direction, Metric, Threshold, split_class};
 
 use crate::expect::known_metric;
+use crate::plan::Case;
 use crate::workload::{flag_name, known_flags};
 use crate::yaml::Spot;
 
@@ -30,10 +31,10 @@ impl GateKeys<'_> {
             }
         };
         let common = percent(spot.key("threshold"), self.threshold.unwrap_or(DEFAULT_THRESHOLD_PCT))?;
-        let mut thresholds = Vec::<(String, f64)>::new();
-        let mut set = |name: String, value: f64| match thresholds.iter_mut().find(|(known, _)| *known == name) {
-            Some(known) => known.1 = value,
-            None => thresholds.push((name, value)),
+        let mut thresholds = Vec::<Threshold>::new();
+        let mut set = |metric: String, percent: f64| match thresholds.iter_mut().find(|known| known.metric == metric) {
+            Some(known) => known.percent = percent,
+            None => thresholds.push(Threshold { metric, percent }),
         };
         if self.metrics.is_empty() {
             defaults.into_iter().for_each(|metric| set(metric, common));
@@ -46,13 +47,11 @@ impl GateKeys<'_> {
             set(judged(&spot, name)?, percent(spot, value)?);
         }
         let cannot_fail =
-            |(name, percent): &&(String, f64)| *percent >= 100.0 && direction(name) == Some(Direction::HigherIsBetter);
-        match thresholds.iter().find(cannot_fail) {
-            Some((name, percent)) => {
-                Err(spot.error(format!("{name} cannot fall by {percent}%; give it a threshold under 100")))
-            }
-            None => Ok(thresholds.into_iter().map(|(metric, percent)| Threshold { metric, percent }).collect()),
+            |it: &&Threshold| it.percent >= 100.0 && direction(&it.metric) == Some(Direction::HigherIsBetter);
+        if let Some(Threshold { metric, percent }) = thresholds.iter().find(cannot_fail) {
+            return Err(spot.error(format!("{metric} cannot fall by {percent}%; give it a threshold under 100")));
         }
+        Ok(thresholds)
     }
 }
 
@@ -76,4 +75,9 @@ pub fn differences(differ: &[String], spot: &Spot, further: &[&str]) -> Result<V
         ))),
     };
     differ.iter().zip(spot.key("differ").items()).map(difference).collect()
+}
+
+pub fn unknown_case(spot: &Spot, name: &str, cases: &[Case]) -> anyhow::Error {
+    let names: Vec<_> = cases.iter().map(|case| case.name.as_str()).collect();
+    spot.error(format!("there is no case `{name}`{}", suggestion(name, &names)))
 }

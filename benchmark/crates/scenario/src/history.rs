@@ -1,7 +1,6 @@
 //! One entry of `History`.
 
 use anyhow::Result;
-use brixbench_model::text::suggestion;
 use brixbench_model::{DEFAULT_HISTORY, HistoryPlan, LEAST_HISTORY, default_compared};
 
 use crate::format::HistoryKeys;
@@ -14,16 +13,14 @@ use crate::yaml::Spot;
 pub fn read(keys: &HistoryKeys, spot: &Spot, cases: &[Case]) -> Result<Vec<HistoryPlan>> {
     let runs = keys.runs.unwrap_or(DEFAULT_HISTORY);
     if runs < LEAST_HISTORY {
-        return Err(spot
-            .key("runs")
-            .error(format!("expected {LEAST_HISTORY} or more, since fewer do not show the noise")));
+        let expected = format!("expected {LEAST_HISTORY} or more, since fewer do not show the noise");
+        return Err(spot.key("runs").error(expected));
     }
     let is_called =
         |case: &Case, name: &String| case.name == *name || case.sweep.as_ref().is_some_and(|it| it.case == *name);
     for (name, spot) in keys.cases.iter().zip(spot.key("cases").items()) {
         if !cases.iter().any(|case| is_called(case, name)) {
-            let names: Vec<_> = cases.iter().map(|case| case.name.as_str()).collect();
-            return Err(spot.error(format!("there is no case `{name}`{}", suggestion(name, &names))));
+            return Err(gates::unknown_case(&spot, name, cases));
         }
     }
     let from = keys.from.as_deref().map(|typed| place(&spot.key("from"), typed.trim())).transpose()?;
@@ -54,6 +51,6 @@ fn place(spot: &Spot, typed: &str) -> Result<String> {
     match typed.split_once("://") {
         Some(("s3" | "tos", _)) => Ok(typed.into()),
         Some(_) => Err(spot.expected("a folder, or a store such as s3://BUCKET/PREFIX")),
-        None => Ok(locate::find(spot, typed).unwrap_or_else(|| locate::expand_home(typed)).to_string_lossy().into()),
+        None => Ok(locate::path(spot, typed).to_string_lossy().into()),
     }
 }

@@ -5,29 +5,28 @@
 mod case;
 mod compare;
 mod expect;
+mod format;
 mod gates;
 mod history;
-mod overrides;
-mod setup;
-mod sharing;
-
-mod format;
 mod locate;
 pub mod manifest;
 mod matrix;
+mod overrides;
 mod plan;
 mod price;
 pub mod process;
 mod read;
 mod serving;
 pub mod settings;
+mod setup;
+mod sharing;
 mod workload;
 pub mod yaml;
 
-pub use format::{scenario_schema, workload_schema};
+pub use format::{ClientKind, scenario_schema, workload_schema};
 pub use overrides::Overrides;
 pub use plan::*;
 pub use price::Price;
 pub use read::{read, read_with, scenario_files};
 pub use serving::kustomize;
-pub use workload::{ClientKind, ClientPod, Flag, LoadFlags, Workload, hash_of_shape};
+pub use workload::{ClientPod, Flag, LoadFlags, Workload, hash_of_shape};

@@ -12,6 +12,11 @@ pub fn find(spot: &Spot, typed: &str) -> Option<PathBuf> {
     candidates(spot, typed).into_iter().find(|path| path.exists())
 }
 
+/// Gives what [`find`] finds, or else the path as it was typed, since it need not exist.
+pub fn path(spot: &Spot, typed: &str) -> PathBuf {
+    find(spot, typed).unwrap_or_else(|| expand_home(typed))
+}
+
 /// The file at the path that `spot` holds.
 pub fn file(spot: &Spot) -> Result<PathBuf> {
     file_called(spot, spot.text()?)
@@ -28,7 +33,7 @@ pub fn file_called(spot: &Spot, typed: &str) -> Result<PathBuf> {
     Err(spot.error(format!("there is no file `{typed}`{}{tried}", hint.unwrap_or_default())))
 }
 
-pub fn expand_home(typed: &str) -> PathBuf {
+fn expand_home(typed: &str) -> PathBuf {
     match (Path::new(typed).strip_prefix("~"), std::env::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),
         _ => typed.into(),

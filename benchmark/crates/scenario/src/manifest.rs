@@ -7,17 +7,23 @@ mod topology;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use brixbench_model::text::suggestion;
 use serde_json::Value;
 
 pub use self::body::Body;
 pub(crate) use self::topology::{engine_settings, topology};
-use crate::plan::ServicePort;
 use crate::yaml::{self, AsWritten, Fill, Spot};
 
 /// Helm's annotation. With the value `keep`, no teardown deletes the object.
 pub const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
+/// AIBrix's gateway pools every pod of the cluster that has this label or annotation.
+pub(crate) const MODEL_LABEL: &str = "model.aibrix.ai/name";
+
+/// Any value but a list has no items.
+pub(crate) fn items(list: &Value) -> std::slice::Iter<'_, Value> {
+    list.as_array().map(|list| list.iter()).unwrap_or_default()
+}
 
 /// Whether a CRD defines the kinds of this version, so that a controller outside Kubernetes acts on them.
 pub fn is_custom(api_version: &str) -> bool {
@@ -45,23 +51,28 @@ pub struct Object {
     pub origin: Option<String>,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct ServicePort {
+    pub namespace: String,
+    pub name: String,
+    pub port: u16,
+}
+
 impl Object {
     pub fn new(body: Value) -> Result<Self> {
         let text = |pointer: &str| {
             body.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty()).map(String::from)
         };
-        let required = |pointer: &str| match text(pointer) {
-            Some(text) => Ok(text),
-            None => bail!("this is no Kubernetes object: it lacks `{}`", pointer[1..].replace('/', ".")),
+        let required = |pointer: &str| {
+            text(pointer)
+                .with_context(|| format!("this is no Kubernetes object: it lacks `{}`", pointer[1..].replace('/', ".")))
         };
         let (api_version, kind, name) = (required("/apiVersion")?, required("/kind")?, required("/metadata/name")?);
         let namespace = text("/metadata/namespace");
         // They become parts of a request's path.
         for name in namespace.iter().chain([&name]) {
-            ensure!(
-                !name.contains(['/', '%', '?', '#', ' ']) && !name.starts_with('.'),
-                "`{name}` is not a valid name"
-            );
+            let is_valid = !name.contains(['/', '%', '?', '#', ' ']) && !name.starts_with('.');
+            ensure!(is_valid, "`{name}` is not a valid name");
         }
         Ok(Self { api_version, kind, name, namespace, body: Body::new(body), origin: None })
     }
@@ -141,10 +152,10 @@ impl Manifest {
 
     /// The Service to load: the one that `wanted` (`NAME` or `NAME:PORT`) names, or else the only likely one.
     pub(crate) fn service(&self, wanted: Option<&str>, default_namespace: &str) -> Result<ServicePort> {
-        let (name, port) = wanted.map_or((None, None), |wanted| match wanted.split_once(':') {
+        let (name, port) = match wanted.and_then(|wanted| wanted.split_once(':')) {
             Some((name, port)) => (Some(name), Some(port)),
-            None => (Some(wanted), None),
-        });
+            None => (wanted, None),
+        };
         let mut services: Vec<_> = self.of_kind("Service").collect();
         let names: Vec<_> = services.iter().map(|service| service.name.as_str()).collect();
         let has_address = |service: &&Object| service.body["spec"]["clusterIP"] != "None";
@@ -153,30 +164,25 @@ impl Manifest {
             None if services.iter().any(has_address) => services.retain(has_address),
             None => {}
         }
+        let has_controller = self.objects.iter().any(Object::is_custom);
         let service = match (&services[..], name) {
             ([service], _) => service,
-            ([], Some(name)) if self.objects.iter().any(Object::is_custom) => {
+            ([], Some(name)) => {
+                let missing = format!("the manifest has no Service `{name}`{}", suggestion(name, &names));
+                ensure!(has_controller, missing);
                 let Some(port) = port.and_then(|port| port.parse().ok()) else {
-                    bail!(
-                        "the manifest has no Service `{name}`{}; if a controller makes it, write `{name}:PORT`",
-                        suggestion(name, &names)
-                    );
+                    bail!("{missing}; if a controller makes it, write `{name}:PORT`");
                 };
                 return Ok(ServicePort { namespace: default_namespace.into(), name: name.into(), port });
             }
-            ([], Some(name)) => bail!("the manifest has no Service `{name}`{}", suggestion(name, &names)),
-            ([], None) => bail!(
-                "{} has no Service, so there is no address to send the load to{}",
-                self.path.display(),
-                if self.objects.iter().any(Object::is_custom) {
-                    "; name the one that a controller makes in `engine.service`"
-                } else {
-                    ""
-                }
-            ),
+            ([], None) => {
+                let hint =
+                    if has_controller { "; name the one that a controller makes in `engine.service`" } else { "" };
+                bail!("{} has no Service, so there is no address to send the load to{hint}", self.path.display())
+            }
             _ => bail!("the manifest has several Services ({}); name one in `engine.service`", names.join(", ")),
         };
-        let ports = service.body["spec"]["ports"].as_array().map_or(&[][..], Vec::as_slice);
+        let ports = items(&service.body["spec"]["ports"]).as_slice();
         let called = |name: &str| {
             ports.iter().find(|port| port["name"] == name || name.parse::<u64>().is_ok_and(|n| port["port"] == n))
         };
@@ -185,30 +191,23 @@ impl Manifest {
             (None, [only]) => Some(only),
             (None, _) => ["http", "8000", "80"].into_iter().find_map(called),
         };
+        let name = service.name.clone();
         let Some(port) = chosen.and_then(|port| u16::try_from(port["port"].as_u64()?).ok()) else {
-            bail!(
-                "cannot tell the port of Service {0}; write `engine.service: {0}:PORT` with one that it has",
-                service.name
-            );
+            bail!("cannot tell the port of Service {name}; write `engine.service: {name}:PORT` with one that it has");
         };
         let namespace = service.namespace.as_deref().unwrap_or(default_namespace).into();
-        Ok(ServicePort { namespace, name: service.name.clone(), port })
+        Ok(ServicePort { namespace, name, port })
     }
 
     pub(crate) fn check_dynamo_graph(&self, namespace: &str) -> Result<()> {
         let Some(graph) = self.of_kind(dynamo_graph::KIND).next() else {
             bail!("{} has no DynamoGraphDeployment", self.path.display());
         };
+        let (name, is_in_namespace) = (&graph.name, graph.namespace.as_deref().is_none_or(|named| named == namespace));
+        ensure!(is_in_namespace, "DynamoGraphDeployment {name} must name no namespace, or {namespace}");
         ensure!(
-            graph.namespace.as_deref().is_none_or(|named| named == namespace),
-            "DynamoGraphDeployment {} must name no namespace, or {namespace}",
-            graph.name
-        );
-        let has_worker = dynamo_graph::components(graph).iter().any(|component| !component.is_frontend());
-        ensure!(
-            has_worker,
-            "DynamoGraphDeployment {} has no worker under `spec.components` (v1beta1) or `spec.services` (v1alpha1)",
-            graph.name
+            dynamo_graph::components(graph).iter().any(|component| !component.is_frontend()),
+            "DynamoGraphDeployment {name} has no worker under `spec.components` (v1beta1) or `spec.services` (v1alpha1)"
         );
         Ok(())
     }

@@ -42,7 +42,7 @@ enum Label<'a> {
 #[derive(Clone)]
 pub struct Point<'a> {
     choices: Vec<Choice<'a>>,
-    overrides: &'a Overrides,
+    pub overrides: &'a Overrides,
 }
 
 pub fn points<'a>(matrix: &Spot<'a>, overrides: &'a Overrides) -> Result<Vec<Point<'a>>> {
@@ -190,10 +190,6 @@ impl<'a> Point<'a> {
         let written = |value: &Spot| value.text().map_or_else(|_| value.to_json().to_string(), Into::into);
         let settings = self.settings().filter(|(key, _)| !key.is_load());
         settings.map(|(key, value)| format!("{}={}\n", key.name(), written(&value))).collect()
-    }
-
-    pub fn overrides(&self) -> &'a Overrides {
-        self.overrides
     }
 
     pub fn sets(&self, flag: &str) -> bool {

@@ -10,7 +10,8 @@ use regex::Regex;
 use serde_json::Value;
 use url::Url;
 
-use crate::manifest::{Manifest, Object};
+pub use crate::manifest::ServicePort;
+use crate::manifest::{self, Manifest, Object};
 use crate::process::Processes;
 use crate::workload::Workload;
 
@@ -106,13 +107,6 @@ pub enum Provider {
     Llmd(Llmd),
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct ServicePort {
-    pub namespace: String,
-    pub name: String,
-    pub port: u16,
-}
-
 /// A Service that someone else has deployed.
 #[derive(Clone, Debug)]
 pub struct Running {
@@ -134,8 +128,7 @@ pub struct Aibrix {
 }
 
 impl Aibrix {
-    /// The gateway pools every pod of the cluster that has this label or annotation.
-    pub const MODEL_LABEL: &str = "model.aibrix.ai/name";
+    pub const MODEL_LABEL: &str = manifest::MODEL_LABEL;
     /// The timeout of the released route, which also cuts a reply that is still streaming.
     pub const REQUEST_LIMIT_S: u64 = 120;
     /// Envoy's default circuit breakers, which the release leaves as they are.

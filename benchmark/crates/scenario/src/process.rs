@@ -1,8 +1,9 @@
 //! Local processes, and the placeholders by which they find each other.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::path::Path;
+
+use derive_more::Display;
 
 /// What `provider: process` starts.
 #[derive(Clone, Debug)]
@@ -21,20 +22,24 @@ pub struct Process {
 }
 
 /// One argument, or the value of one variable.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Display)]
+#[display("{}", _0.iter().map(Part::to_string).collect::<String>())]
 pub struct Template(pub Vec<Part>);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Display)]
 pub enum Part {
     Text(String),
     /// Without a process it is the replica's own, and without a label the main one.
+    #[display("{{{}}}", port_name(process, label))]
     Port {
         process: Option<String>,
         label: Option<String>,
     },
     /// The address of each replica of a process.
+    #[display("{{{_0}.urls}}")]
     Urls(String),
     /// An empty folder that the processes share.
+    #[display("{{dir}}")]
     Folder,
 }
 
@@ -92,23 +97,6 @@ impl Template {
     }
 }
 
-impl fmt::Display for Template {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|part| part.fmt(f))
-    }
-}
-
-impl fmt::Display for Part {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Text(text) => f.write_str(text),
-            Self::Port { process, label } => {
-                let words: Vec<_> =
-                    [process.as_deref(), Some("port"), label.as_deref()].into_iter().flatten().collect();
-                write!(f, "{{{}}}", words.join("."))
-            }
-            Self::Urls(process) => write!(f, "{{{process}.urls}}"),
-            Self::Folder => f.write_str("{dir}"),
-        }
-    }
+fn port_name(process: &Option<String>, label: &Option<String>) -> String {
+    [process.as_deref(), Some("port"), label.as_deref()].into_iter().flatten().collect::<Vec<_>>().join(".")
 }

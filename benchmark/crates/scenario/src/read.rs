@@ -103,14 +103,13 @@ impl Case {
 /// The YAML files of a folder, by name.
 pub fn scenario_files(folder: &Path) -> Result<Vec<PathBuf>> {
     let entries = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let mut paths: Vec<_> = (entries.with_context(|| format!("cannot list {}", folder.display()))?.iter())
-        // Editors and macOS leave hidden twins beside a file.
-        .filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'))
-        .map(|entry| entry.path())
-        .filter(|path| {
-            path.extension().is_some_and(|e| e.eq_ignore_ascii_case("yaml") || e.eq_ignore_ascii_case("yml"))
-        })
-        .collect();
+    let entries = entries.with_context(|| format!("cannot list {}", folder.display()))?;
+    // Editors and macOS leave hidden twins beside a file.
+    let shown = entries.iter().filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
+    let mut paths: Vec<_> = shown.map(|entry| entry.path()).collect();
+    paths.retain(|path| {
+        path.extension().is_some_and(|e| e.eq_ignore_ascii_case("yaml") || e.eq_ignore_ascii_case("yml"))
+    });
     paths.sort();
     Ok(paths)
 }

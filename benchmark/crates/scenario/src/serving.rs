@@ -1,10 +1,10 @@
 //! A case's `provider`, and the keys that belong to it.
 
 mod aibrix;
-mod chart;
 mod helm_values;
 mod objects;
 mod process;
+mod rendered;
 mod secrets;
 mod shell;
 mod stack;
@@ -16,13 +16,13 @@ use anyhow::Result;
 use brixbench_store::redact;
 use url::Url;
 
-pub use self::objects::{LastRead, kustomize};
+pub use self::rendered::{LastRead, kustomize};
 use self::variables::Variables;
 use crate::format::{CaseKeys, ProviderName};
 use crate::matrix::Point;
 use crate::plan::Serving;
 use crate::setup;
-use crate::yaml::Spot;
+use crate::yaml::{Fill, Spot};
 
 pub struct ServingPath {
     pub serving: Serving,
@@ -70,7 +70,6 @@ fn refuse_foreign_keys(keys: &CaseKeys, spot: &Spot, point: &Point) -> Result<()
     const DEPLOYING: &[ProviderName] = &[Plain, Aibrix, Dynamo, Llmd];
     let engine = spot.key("engine");
     let switch = |key: &str, on: bool| on.then(|| spot.key(key));
-    let set = |spot: Spot<'_>| !spot.items().is_empty();
     let owners: [(Option<Spot>, &[ProviderName]); 23] = [
         (switch("elastic", keys.elastic), &[Plain, Service, Aibrix, Dynamo, Llmd]),
         (switch("fullstack", keys.fullstack), &[Aibrix]),
@@ -97,7 +96,9 @@ fn refuse_foreign_keys(keys: &CaseKeys, spot: &Spot, point: &Point) -> Result<()
         (Some(engine.key("url")), &[Endpoint]),
     ];
     for (key, providers) in owners {
-        if let Some(key) = key.filter(|key| set(key.clone()) && !providers.contains(&keys.provider.unwrap_or(Plain))) {
+        if let Some(key) =
+            key.filter(|key| !key.items().is_empty() && !providers.contains(&keys.provider.unwrap_or(Plain)))
+        {
             let provider = spot.key("provider").text().unwrap_or("null");
             return Err(key.error(format!("provider {provider} has no use for this key; remove it")));
         }

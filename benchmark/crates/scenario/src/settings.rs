@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use brixbench_store::redact;
 use clap::ValueEnum;
 use jiff::tz::TimeZone;
 
-use crate::workload::ClientKind;
+use crate::format::ClientKind;
 use crate::yaml::boolean;
 
 const PREFIX: &str = "BENCHMARK_";
+const LLMD_CHART: &str = "oci://ghcr.io/llm-d/charts/llm-d-router-standalone";
+const LLMD_CRD_PROJECT: &str = "kubernetes-sigs/gateway-api-inference-extension";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum TargetKind {
@@ -131,13 +134,8 @@ impl Mirrors {
             aibrix_releases: releases(env.parsed("AIBRIX_RELEASES", http_url)?, "vllm-project/aibrix"),
             dynamo_repository: repository(env.text("DYNAMO_REPOSITORY"), "ai-dynamo/dynamo"),
             llmd_repository: repository(env.text("LLMD_REPOSITORY"), "llm-d/llm-d"),
-            llmd_chart: env
-                .text("LLMD_CHART")
-                .map_or("oci://ghcr.io/llm-d/charts/llm-d-router-standalone".into(), whole),
-            llmd_crd_releases: releases(
-                env.parsed("LLMD_CRD_RELEASES", http_url)?,
-                "kubernetes-sigs/gateway-api-inference-extension",
-            ),
+            llmd_chart: env.text("LLMD_CHART").map_or(LLMD_CHART.into(), whole),
+            llmd_crd_releases: releases(env.parsed("LLMD_CRD_RELEASES", http_url)?, LLMD_CRD_PROJECT),
         })
     }
 }
@@ -190,7 +188,7 @@ impl Settings {
             gateway_endpoint: env.parsed("GATEWAY_ENDPOINT", http_url)?,
             gateway_image: env.text("GATEWAY_IMAGE"),
             gateway_commit: env.parsed("GATEWAY_COMMIT", |text| {
-                anyhow::ensure!(text.len() == 40 && hex::decode(text).is_ok(), "expected 40 hex digits");
+                ensure!(text.len() == 40 && hex::decode(text).is_ok(), "expected 40 hex digits");
                 Ok(text.to_lowercase())
             })?,
             image_builder: env.text("IMAGE_BUILDER").unwrap_or("docker".into()),
@@ -216,7 +214,7 @@ impl Settings {
 
     /// `set` as it may be stored.
     pub fn shown_set(&self) -> Vec<String> {
-        self.set.iter().map(|setting| brixbench_store::redact::text(setting)).collect()
+        self.set.iter().map(|setting| redact::text(setting)).collect()
     }
 
     /// For downloads, checkouts and what `clean` needs to find.
@@ -240,7 +238,7 @@ fn switch(text: &str) -> Result<bool> {
 
 fn http_url(text: &str) -> Result<String> {
     let text = if text.contains("://") { text.into() } else { format!("http://{text}") };
-    anyhow::ensure!(matches!(url::Url::parse(&text)?.scheme(), "http" | "https"), "expected an http or https address");
+    ensure!(matches!(url::Url::parse(&text)?.scheme(), "http" | "https"), "expected an http or https address");
     Ok(text.trim_end_matches('/').into())
 }
 
@@ -263,7 +261,7 @@ impl Env {
     }
 
     fn parsed<T>(&mut self, name: &'static str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
-        let shown = |text: &str| format!("{PREFIX}{name}={}", brixbench_store::redact::text(text));
+        let shown = |text: &str| format!("{PREFIX}{name}={}", redact::text(text));
         self.text(name).map(|text| parse(&text).with_context(|| shown(&text))).transpose()
     }
 

@@ -24,13 +24,12 @@ pub fn of(serving: &Serving) -> BTreeMap<String, String> {
             let mut setup = BTreeMap::new();
             for process in &processes.all {
                 let name = &process.name;
-                redact::learn(
-                    &process.env.iter().map(|(name, value)| (name, value.to_string())).collect::<BTreeMap<_, _>>(),
-                );
+                let env: BTreeMap<_, _> = process.env.iter().map(|(name, value)| (name, value.to_string())).collect();
+                redact::learn(&env);
                 setup.insert(format!("{name}.command"), redact::copy(&process.words()).join(" "));
                 setup.insert(format!("{name}.replicas"), process.replicas.to_string());
-                for (variable, value) in &process.env {
-                    setup.insert(format!("{name}.env.{variable}"), redact::named(variable, &value.to_string()));
+                for (variable, value) in env {
+                    setup.insert(format!("{name}.env.{variable}"), redact::named(variable, &value));
                 }
             }
             setup

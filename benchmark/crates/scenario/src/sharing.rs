@@ -1,5 +1,6 @@
 //! Which cases have the same engines, and the order that starts those least often.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
@@ -66,27 +67,19 @@ pub(crate) fn mark_arms(cases: &mut [Case], plans: &[(&Plan, bool, Spot)]) -> Re
                 difference(arms[0], other)
             )));
         }
-        let mut separate = plans.iter().filter(|(_, shares, _)| !shares);
-        if let Some((other, ..)) =
-            separate.find(|(other, ..)| other.arms().any(|arm| plan.arms().any(|own| own == arm)))
-        {
-            return Err(
-                spot.error(format!("`{}` counts the same runs, so it needs `shareEngines: true` too", other.name))
-            );
+        let is_arm = |name: &str| plan.arms().any(|arm| arm == name);
+        if let Some((other, ..)) = plans.iter().find(|(other, shares, _)| !shares && other.arms().any(is_arm)) {
+            let name = &other.name;
+            return Err(spot.error(format!("`{name}` counts the same runs, so it needs `shareEngines: true` too")));
         }
-        cases
-            .iter_mut()
-            .filter(|case| plan.arms().any(|arm| arm == case.name))
-            .for_each(|arm| arm.shares_engines = true);
+        cases.iter_mut().filter(|case| is_arm(&case.name)).for_each(|arm| arm.shares_engines = true);
     }
     Ok(())
 }
 
 fn difference(a: &Case, b: &Case) -> String {
-    let mut keys: Vec<_> = a.setup.keys().chain(b.setup.keys()).map(String::as_str).collect();
-    keys.retain(|key| a.setup.get(*key) != b.setup.get(*key));
-    keys.sort_unstable();
-    keys.dedup();
+    let all: BTreeSet<_> = a.setup.keys().chain(b.setup.keys()).map(String::as_str).collect();
+    let keys: Vec<_> = all.into_iter().filter(|key| a.setup.get(*key) != b.setup.get(*key)).collect();
     if keys.is_empty() { "their provider, namespace or secrets".into() } else { keys.join(", ") }
 }
 

@@ -15,11 +15,10 @@ use brixbench_model::{Load, LoadOptions, ROUTING_HEADER};
 use brixbench_store::{files, redact};
 use serde_json::Value;
 
-pub use self::flags::ClientKind;
 pub(crate) use self::flags::{flag_name, known_flags};
 pub use self::load::{Flag, LoadFlags};
 pub use self::shape::hash_of_shape;
-use crate::format::WorkloadFile;
+use crate::format::{ClientKind, WorkloadFile};
 use crate::settings;
 use crate::yaml::{self, Spot};
 
@@ -136,21 +135,16 @@ pub(crate) fn read(path: &Path, overrides: &[(&str, Spot)], is_search: bool) -> 
     if let Some(name) = &result_filename
         && (files::slug(name) != name.to_lowercase() || files::is_case_file(name))
     {
-        return Err(root
-            .key("artifacts")
-            .key("resultFilename")
-            .expected("a plain file name that a case does not use yet"));
+        let spot = root.key("artifacts").key("resultFilename");
+        return Err(spot.expected("a plain file name that a case does not use yet"));
     }
     for key in ["modelHostPath", "rootHostPath"].map(|key| root.key(key)) {
         if key.text().is_ok_and(|path| !path.starts_with('/')) {
             return Err(key.expected("an absolute path"));
         }
     }
-    if let Some(ours) = ["containers", "initContainers", "volumes", "restartPolicy"]
-        .map(|key| root.key("podSpec").key(key))
-        .into_iter()
-        .find(Spot::is_present)
-    {
+    let ours = ["containers", "initContainers", "volumes", "restartPolicy"].map(|key| root.key("podSpec").key(key));
+    if let Some(ours) = ours.into_iter().find(Spot::is_present) {
         return Err(ours.error("the harness sets this itself"));
     }
     let extra = (!keys.extra_args.is_empty()).then(|| root.key("extraArgs").say("only `vllm bench serve` takes these"));

@@ -1,7 +1,6 @@
 //! An object's JSON, kept small: a matrix holds its manifest once for each point.
 
 use std::collections::HashSet;
-use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, OnceLock};
 
@@ -42,11 +41,5 @@ impl DerefMut for Body {
         let _ = Deref::deref(self);
         self.packed = None;
         self.parsed.get_mut().expect("it has just been parsed")
-    }
-}
-
-impl fmt::Display for Body {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Value::fmt(self, f)
     }
 }

@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use brixbench_model::text;
 use serde_json::Value;
 
+use super::items;
+
 /// The words of containers' commands, scripts included, with the variables that they set filled in.
 pub struct CommandLine {
     words: Vec<String>,
@@ -19,7 +21,7 @@ fn is_flag(word: &str, flags: &[&str]) -> bool {
 impl CommandLine {
     /// `env` is what the containers get besides their own.
     pub fn of(containers: &[&Value], env: &[&Value]) -> Self {
-        let list = |key: &'static str| containers.iter().flat_map(move |c| c[key].as_array().into_iter().flatten());
+        let list = |key: &'static str| containers.iter().flat_map(move |c| items(&c[key]));
         let mut variables: HashMap<_, _> = (env.iter().copied().chain(list("env")))
             .filter_map(|entry| Some((entry["name"].as_str()?.into(), entry["value"].as_str()?.into())))
             .collect();

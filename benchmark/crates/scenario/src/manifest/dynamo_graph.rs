@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Object;
+use super::{Object, items};
 
 pub const KIND: &str = "DynamoGraphDeployment";
 
@@ -26,9 +26,6 @@ impl Component<'_> {
 }
 
 pub fn components(graph: &Object) -> Vec<Component<'_>> {
-    fn items(list: &Value) -> impl Iterator<Item = &Value> {
-        list.as_array().into_iter().flatten()
-    }
     let graph = &graph.body["spec"];
     let listed = items(&graph["components"]).map(|spec| Component {
         name: spec["name"].as_str().unwrap_or_default(),

@@ -7,8 +7,7 @@ use brixbench_model::{Role, Stage, Topology};
 use serde_json::Value;
 
 use super::command_line::CommandLine;
-use super::{Manifest, Object, dynamo_graph};
-use crate::Aibrix;
+use super::{MODEL_LABEL, Manifest, Object, dynamo_graph, items};
 
 /// On a workload or its pod template: multiplies that role's simulated times.
 const SLOWDOWN: &str = "brixbench.aibrix.ai/simulated-slowdown";
@@ -34,7 +33,7 @@ pub fn topology(manifest: &Manifest) -> Result<Topology> {
     for object in &manifest.objects {
         for group in groups(object) {
             let command = CommandLine::of(&group.containers, &group.env);
-            let label = group.metadata["labels"]["model.aibrix.ai/name"].as_str().map(String::from);
+            let label = group.metadata["labels"][MODEL_LABEL].as_str().map(String::from);
             let model = label.or(group.model.map(Into::into)).or_else(|| command.model());
             topology.routing = topology.routing.or_else(|| command.routing());
             let is_engine = model.is_some() && !group.role.is_some_and(|role| role.eq_ignore_ascii_case("frontend"));
@@ -87,27 +86,19 @@ pub fn groups(object: &Object) -> Vec<Group<'_>> {
         }
         "LeaderWorkerSet" => {
             let templates = &spec["leaderWorkerTemplate"];
-            vec![Group::of(
-                &object.name,
-                replicas(spec),
-                templates.get("leaderTemplate").unwrap_or(&templates["workerTemplate"]),
-            )]
+            let template = templates.get("leaderTemplate").unwrap_or(&templates["workerTemplate"]);
+            vec![Group::of(&object.name, replicas(spec), template)]
         }
-        "StormService" => (spec["template"]["spec"]["roles"].as_array().into_iter().flatten())
-            .map(|role| {
+        "StormService" => {
+            let groups = items(&spec["template"]["spec"]["roles"]).map(|role| {
                 let name = role["name"].as_str().unwrap_or(&object.name);
-                Group {
-                    role: Some(name),
-                    ..Group::of(
-                        name,
-                        replicas(spec).zip(replicas(role)).map(|(sets, pods)| sets.saturating_mul(pods)),
-                        &role["template"],
-                    )
-                }
-            })
-            .collect(),
-        dynamo_graph::KIND => (dynamo_graph::components(object).into_iter())
-            .map(|dynamo_graph::Component { name, role, spec, metadata, containers, env }| Group {
+                let count = replicas(spec).zip(replicas(role)).map(|(sets, pods)| sets.saturating_mul(pods));
+                Group { role: Some(name), ..Group::of(name, count, &role["template"]) }
+            });
+            groups.collect()
+        }
+        dynamo_graph::KIND => {
+            let group = |dynamo_graph::Component { name, role, spec, metadata, containers, env }| Group {
                 name,
                 role,
                 replicas: replicas(spec),
@@ -115,11 +106,12 @@ pub fn groups(object: &Object) -> Vec<Group<'_>> {
                 metadata,
                 containers,
                 env,
-            })
-            .collect(),
+            };
+            dynamo_graph::components(object).into_iter().map(group).collect()
+        }
         "RayClusterFleet" => {
             let head = Group::of(&object.name, replicas(spec), &spec["template"]["spec"]["headGroupSpec"]["template"]);
-            vec![Group { model: spec["template"]["metadata"]["labels"][Aibrix::MODEL_LABEL].as_str(), ..head }]
+            vec![Group { model: spec["template"]["metadata"]["labels"][MODEL_LABEL].as_str(), ..head }]
         }
         "LLMInferenceService" => {
             let model = spec["model"]["name"].as_str().or(Some(&object.name));
@@ -130,7 +122,7 @@ pub fn groups(object: &Object) -> Vec<Group<'_>> {
             let groups = parts.into_iter().map(|(role, part)| Group {
                 role,
                 model,
-                containers: part["template"]["containers"].as_array().into_iter().flatten().collect(),
+                containers: items(&part["template"]["containers"]).collect(),
                 ..Group::of(role.unwrap_or(&object.name), replicas(part), &Value::Null)
             });
             groups.collect()
@@ -143,7 +135,7 @@ impl<'a> Group<'a> {
     fn of(name: &'a str, replicas: Option<u64>, template: &'a Value) -> Self {
         let metadata = &template["metadata"];
         let role = ["llm-d.ai/role", "role-name", "role"].iter().find_map(|label| metadata["labels"][label].as_str());
-        let containers = template["spec"]["containers"].as_array().into_iter().flatten().collect();
+        let containers = items(&template["spec"]["containers"]).collect();
         Self { name, role, replicas, model: None, metadata, containers, env: Vec::new() }
     }
 
@@ -161,11 +153,8 @@ impl<'a> Group<'a> {
         let slowdown = slowdown.map_or(Some(1.0), |value| value.as_f64().or_else(|| value.as_str()?.parse().ok()));
         ensure!(slowdown.is_some_and(|n| (0.01..=100.0).contains(&n)), "{SLOWDOWN} must be a number from 0.01 to 100");
         let Some(replicas) = self.replicas.and_then(|count| count.try_into().ok()) else {
-            bail!(
-                "{}: the replicas of {} must be a whole number, without quotes",
-                object.origin.as_deref().unwrap_or_default(),
-                self.name
-            );
+            let place = object.origin.as_deref().unwrap_or_default();
+            bail!("{place}: the replicas of {} must be a whole number, without quotes", self.name);
         };
         Ok(Role {
             tensor_parallel: number(&["--tensor-parallel-size", "-tp", "--tp", "--tp-size"]).unwrap_or(1),

@@ -25,18 +25,13 @@ pub fn read(keys: &CaseKeys, spot: &Spot, point: &Point, warnings: &mut Vec<Stri
     }
     redact::learn(&gateway_env);
     let image = keys.gateway.as_ref().and_then(|gateway| gateway.image.as_ref());
+    let resources = spot.key("gateway").key("resources").items();
     Ok(Aibrix {
         source: source(keys, spot, warnings)?,
         fullstack: keys.fullstack,
         vke_dev: keys.vke_dev,
         gateway_env,
-        gateway_resources: spot
-            .key("gateway")
-            .key("resources")
-            .items()
-            .iter()
-            .map(gateway_file)
-            .collect::<Result<_>>()?,
+        gateway_resources: resources.iter().map(gateway_file).collect::<Result<_>>()?,
         base_image: image.and_then(|image| image.base_image.clone()),
         output_repository: image.and_then(|image| image.output_repository.clone()),
     })
@@ -56,7 +51,7 @@ fn source(keys: &CaseKeys, spot: &Spot, warnings: &mut Vec<String>) -> Result<So
         (None, Some(commit), None) => Ok(Source::Commit(revision("commit", commit.trim())?)),
         (None, None, Some(typed)) => {
             let spot = spot.key("localPath");
-            let path = locate::find(&spot, typed).unwrap_or_else(|| locate::expand_home(typed));
+            let path = locate::path(&spot, typed);
             if !path.exists() {
                 warnings.push(spot.say(format!("{} does not exist on this machine", path.display())));
             } else if !path.join(".git").exists() {

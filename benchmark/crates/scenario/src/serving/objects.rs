@@ -1,30 +1,15 @@
 //! The engine's Kubernetes objects, from a manifest, a chart or a kustomization.
 
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-
-use anyhow::{Context, Result, bail, ensure};
-use brixbench_store::logs;
+use anyhow::Result;
 use serde_json::Value;
 
-use super::chart;
+use super::rendered::{self, LastRead};
 use super::variables::Variables;
 use crate::locate;
-use crate::manifest::{Manifest, Object, RESOURCE_POLICY};
-use crate::yaml::{self, Fill, Spot};
+use crate::manifest::{self, Manifest, Object, RESOURCE_POLICY};
+use crate::yaml::{self, Spot};
 
 const SOURCES: [&str; 3] = ["manifest", "helm", "kustomize"];
-
-/// What the last point of a matrix was read from. Its neighbour often needs the same.
-#[derive(Default)]
-pub struct LastRead(Option<(String, yaml::File)>);
-
-impl LastRead {
-    pub(super) fn get(&mut self, key: String, read: impl FnOnce() -> Result<yaml::File>) -> Result<&yaml::File> {
-        let kept = self.0.take().filter(|(last, _)| *last == key).map(|(_, file)| file);
-        Ok(&self.0.insert((key, kept.map_or_else(read, Ok)?)).1)
-    }
-}
 
 /// The one key of `engine` that gives its objects.
 pub fn source<'a>(engine: &Spot<'a>) -> Result<Spot<'a>> {
@@ -40,60 +25,13 @@ pub fn source<'a>(engine: &Spot<'a>) -> Result<Spot<'a>> {
 pub fn read(engine: &Spot, namespace: &str, variables: &mut Variables, last: &mut LastRead) -> Result<Manifest> {
     let spot = source(engine)?;
     if !engine.key("helm").is_null() {
-        return chart::render(&spot, namespace, variables, last);
+        return rendered::chart(&spot, namespace, variables, last);
     }
     if engine.key("kustomize").is_null() {
         let path = locate::file(&spot)?;
         return Manifest::filled(&path, last.get(String::new(), || yaml::File::read(&path))?, variables);
     }
-    let typed = variables.fill(spot.text()?);
-    let found = locate::find(&spot, &typed).ok_or_else(|| spot.error(format!("there is no folder `{typed}`")))?;
-    let folder = found.parent().filter(|_| found.is_file()).unwrap_or(&found);
-    let name = rendered_name(folder);
-    let build = || yaml::File::parse(&name, &output(kustomize()?.arg(folder))?);
-    let file = last.get(typed, build).map_err(|error| spot.error(format!("{error:#}")))?;
-    Ok(Manifest { is_rendered: true, ..Manifest::filled(&name, file, &mut Unquoted(variables))? })
-}
-
-/// Kustomize drops the quotes around `"${N}"`, so its place has to say that the value is text.
-struct Unquoted<'v, 'a>(&'v mut Variables<'a>);
-
-impl Fill for Unquoted<'_, '_> {
-    fn text(&mut self, text: &str) -> String {
-        self.0.text(text)
-    }
-
-    fn words(&mut self, text: &str) -> Option<Vec<String>> {
-        self.0.words(text)
-    }
-
-    fn keeps_text(&self, key: &str) -> bool {
-        ["args", "command", "env", "labels", "matchLabels", "annotations", "data", "stringData"].contains(&key)
-    }
-}
-
-/// The command that builds a kustomization, without its folder.
-pub fn kustomize() -> Result<Command> {
-    let mut programs = [("kustomize", "build"), ("kubectl", "kustomize")].into_iter();
-    let found = programs.find(|(program, _)| which::which(program).is_ok());
-    let (program, verb) = found.context("it needs kustomize or kubectl, and neither is on PATH")?;
-    let mut command = Command::new(program);
-    command.arg(verb);
-    Ok(command)
-}
-
-/// Stands for a program's output in errors, whose line numbers are not those of any file.
-pub(super) fn rendered_name(source: &Path) -> PathBuf {
-    format!("{} (rendered)", source.display()).into()
-}
-
-pub(super) fn output(command: &mut Command) -> Result<String> {
-    let program = command.get_program().to_string_lossy().into_owned();
-    let Ok(output) = command.stdin(Stdio::null()).output() else { bail!("it needs {program}, which is not on PATH") };
-    ensure!(output.status.success(), "{program} cannot render it:{}", logs::last_lines(&output.stderr));
-    let limit = yaml::MAX_BYTES;
-    ensure!(output.stdout.len() as u64 <= limit, "what {program} renders is over the limit of {} MiB", limit >> 20);
-    Ok(String::from_utf8(output.stdout)?)
+    rendered::kustomization(&spot, variables, last)
 }
 
 /// What the cluster would accept, and the user is unlikely to mean.
@@ -122,7 +60,7 @@ pub fn warnings(manifest: &Manifest) -> Vec<String> {
 fn env_values(value: &Value) -> Vec<&Value> {
     match value {
         Value::Object(keys) => {
-            let own = value["env"].as_array().into_iter().flatten().map(|entry| &entry["value"]);
+            let own = manifest::items(&value["env"]).map(|entry| &entry["value"]);
             own.chain(keys.values().flat_map(env_values)).collect()
         }
         Value::Array(items) => items.iter().flat_map(env_values).collect(),

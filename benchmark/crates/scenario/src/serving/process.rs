@@ -13,7 +13,7 @@ use super::variables::Variables;
 use crate::format::{EngineKeys, ProcessKeys};
 use crate::locate;
 use crate::process::{Part, Process, Processes, Template};
-use crate::yaml::Spot;
+use crate::yaml::{Fill, Spot};
 
 const MAX_REPLICAS: u32 = 64;
 

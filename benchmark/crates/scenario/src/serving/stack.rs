@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::objects::{self, LastRead};
+use super::rendered::LastRead;
 use super::variables::Variables;
-use super::{aibrix, check_name, helm_values, secrets};
+use super::{aibrix, check_name, helm_values, objects, secrets};
 use crate::format::{CaseKeys, ProviderName};
 use crate::manifest::{self, Manifest};
 use crate::matrix::Point;
 use crate::plan::{Dynamo, Llmd, OWN_NAMESPACES, Provider, Running, ServicePort, Stack};
-use crate::yaml::Spot;
+use crate::yaml::{Fill, Spot};
 
 pub fn read(
     keys: &CaseKeys,
@@ -46,9 +46,8 @@ pub fn read(
     let (source, manifest) =
         (objects::source(&engine)?, objects::read(&engine, fixed.unwrap_or(adhoc), variables, last_read)?);
     warnings.extend(objects::warnings(&manifest));
-    if let Some(twice) =
-        secrets.iter().find(|secret| manifest.of_kind("Secret").any(|object| object.name == secret.name))
-    {
+    let is_an_object = |name: &str| manifest.of_kind("Secret").any(|object| object.name == name);
+    if let Some(twice) = secrets.iter().find(|secret| is_an_object(&secret.name)) {
         return Err(spot.key("secrets").key(&twice.name).error("the engine's objects hold a Secret of this name too"));
     }
     let mut topology = manifest::topology(&manifest).map_err(|error| source.error(error))?;

@@ -35,8 +35,18 @@ impl<'a> Variable<'a> {
 }
 
 impl Fill for Variables<'_> {
-    fn text(&mut self, text: &str) -> String {
-        self.fill(text)
+    /// Replaces declared names only, so that a script's own `${VAR}` stays. No shell reads `${NAME|default}`, so that
+    /// form is always ours.
+    fn fill(&mut self, text: &str) -> String {
+        let mut parts = text.split("${");
+        let mut filled = String::from(parts.next().unwrap_or_default());
+        for part in parts {
+            match part.split_once('}').and_then(|(inside, rest)| Some((self.value(inside)?, rest))) {
+                Some((value, rest)) => filled.extend([value.as_str(), rest]),
+                None => filled.extend(["${", part]),
+            }
+        }
+        filled
     }
 
     fn words(&mut self, text: &str) -> Option<Vec<String>> {
@@ -50,7 +60,7 @@ impl Fill for Variables<'_> {
 
 impl<'a> Variables<'a> {
     pub fn read(case: &Spot<'a>, point: &Point<'a>) -> Result<Self> {
-        let (mut values, overrides) = (BTreeMap::new(), point.overrides());
+        let (mut values, overrides) = (BTreeMap::new(), point.overrides);
         for (name, spot) in case.key("variables").entries()?.into_iter().chain(point.variables()) {
             values.insert(name, Variable::read(&spot, Some(spot.clone()))?);
         }
@@ -66,20 +76,6 @@ impl<'a> Variables<'a> {
     /// One argument of a command, or as many as its variable lists.
     pub fn fill_word(&mut self, word: &str) -> Vec<String> {
         self.words(word).unwrap_or_else(|| vec![self.fill(word)])
-    }
-
-    /// Replaces declared names only, so that a script's own `${VAR}` stays. No shell reads `${NAME|default}`, so that
-    /// form is always ours.
-    pub fn fill(&mut self, text: &str) -> String {
-        let mut parts = text.split("${");
-        let mut filled = String::from(parts.next().unwrap_or_default());
-        for part in parts {
-            match part.split_once('}').and_then(|(inside, rest)| Some((self.value(inside)?, rest))) {
-                Some((value, rest)) => filled.extend([value.as_str(), rest]),
-                None => filled.extend(["${", part]),
-            }
-        }
-        filled
     }
 
     fn value(&mut self, inside: &str) -> Option<String> {

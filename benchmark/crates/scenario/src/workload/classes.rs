@@ -4,8 +4,9 @@ use anyhow::Result;
 use brixbench_model::text::suggestion;
 use brixbench_model::{LoadClass, Property, properties_of, replaces, split_class};
 
-use super::flags::{self, ClientKind, Given, flag_name};
+use super::flags::{self, Given, flag_name};
 use super::load::LoadFlags;
+use crate::format::ClientKind;
 use crate::yaml::{self, Spot};
 
 struct Class<'a> {

@@ -3,32 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-
 use brixbench_model::text::{same_key, suggestion};
 use brixbench_model::{InvalidOption, Property, VLLM_ONLY_FLAGS, properties_of, split_class};
-use schemars::JsonSchema;
-use serde::Deserialize;
 
 use super::defaults;
 use super::load::{Flag, LoadFlags, PARSER};
+use crate::format::ClientKind;
 use crate::locate;
 use crate::yaml::{self, Spot};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum ClientKind {
-    VllmBench,
-    Native,
-}
-
-impl ClientKind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::VllmBench => "vllm-bench",
-            Self::Native => "native",
-        }
-    }
-}
 
 /// Values that only `vllm bench serve` has.
 const VLLM_ONLY_VALUES: [(&str, &[&str]); 3] =
@@ -142,8 +124,7 @@ pub fn read_unchecked(
     args: &Spot,
     is_search: bool,
 ) -> Result<(LoadFlags, Option<String>)> {
-    let spot_of = |name: &str| given.spot_of(name);
-    if spot_of("model").is_none() {
+    if given.spot_of("model").is_none() {
         return Err(args.error("the key `model` is missing"));
     }
 
@@ -162,11 +143,11 @@ pub fn read_unchecked(
         flags.push(flag);
     }
     let mut defaults = defaults::of(&flags, given.file("dataset-path").as_deref(), is_search);
-    defaults.retain(|flag| spot_of(&flag.name).is_none());
+    defaults.retain(|flag| given.spot_of(&flag.name).is_none());
     flags.extend(defaults);
 
     let mut options = LoadFlags::new(flags.clone()).map_err(|error| {
-        let alone = |flag: &Flag| Some((spot_of(&flag.name)?, LoadFlags::new(vec![flag.clone()]).err()?));
+        let alone = |flag: &Flag| Some((given.spot_of(&flag.name)?, LoadFlags::new(vec![flag.clone()]).err()?));
         let (spot, error) = flags.iter().find_map(alone).unwrap_or((args, error));
         spot.error(error)
     })?;
@@ -210,13 +191,9 @@ fn flag(name: &str, spot: &Spot) -> Result<Option<Flag>> {
             let items = spot.items().iter().map(Spot::text).collect::<Result<Vec<_>>>()?;
             match arg.and_then(clap::Arg::get_value_delimiter) {
                 Some(_) => vec![items.join(",").replace(' ', "")],
-                None if name == "goodput" => items
-                    .join(" ")
-                    .replace(": ", ":")
-                    .split(char::is_whitespace)
-                    .filter(|w| !w.is_empty())
-                    .map(Into::into)
-                    .collect(),
+                None if name == "goodput" => {
+                    items.join(" ").replace(": ", ":").split_whitespace().map(Into::into).collect()
+                }
                 None => items.into_iter().map(|item| if item == ".inf" { "inf" } else { item }.into()).collect(),
             }
         }

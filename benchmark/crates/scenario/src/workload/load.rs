@@ -1,10 +1,9 @@
 //! A load as flags, which is the one form in which it is written and changed.
 
-use brixbench_model::LoadClass;
 use std::sync::LazyLock;
 
 use anyhow::{Result, anyhow};
-use brixbench_model::{InvalidOption, LoadOptions};
+use brixbench_model::{InvalidOption, LoadClass, LoadOptions};
 use clap::{Command, CommandFactory, FromArgMatches};
 
 pub(super) static PARSER: LazyLock<Command> = LazyLock::new(|| {
@@ -78,18 +77,9 @@ impl LoadFlags {
         self.written.iter().find(|flag| flag.name == name)?.values.first()
     }
 
-    pub fn is_set(&self, name: &str) -> bool {
-        self.written.iter().chain(&self.refined).any(|flag| flag.name == name)
-    }
-
     /// Whether the backend is one that the native client has too. If not, the parsed one is only the default.
     pub fn has_known_api(&self) -> bool {
         self.is_native("backend") && self.is_native("endpoint-type")
-    }
-
-    /// The same for the dataset.
-    pub fn has_known_dataset(&self) -> bool {
-        self.is_native("dataset-name")
     }
 
     fn is_native(&self, name: &str) -> bool {
@@ -105,7 +95,7 @@ impl LoadFlags {
         if self.has_known_api() {
             self.check_api()?;
         }
-        if self.has_known_dataset() {
+        if self.is_native("dataset-name") {
             self.check_dataset()?;
         }
         Ok(())

@@ -11,8 +11,8 @@ use brixbench_store::{redact, rows};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::flags::ClientKind;
 use super::load::Flag;
+use crate::format::ClientKind;
 
 /// `written` are the workload's flags, and `options` what the client is given.
 pub fn of(kind: ClientKind, written: &[Flag], options: &LoadOptions) -> BTreeMap<String, Value> {

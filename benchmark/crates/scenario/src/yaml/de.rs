@@ -1,11 +1,11 @@
 //! Serde over a [`Spot`], by the type asked for and not by how the value was quoted.
 
 use std::fmt;
-use std::marker::PhantomData;
 use std::str::FromStr;
 
 use brixbench_model::text::{same_key, suggestion};
-use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
+use serde::de::value::{MapDeserializer, SeqDeserializer};
+use serde::de::{self, DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
 
 use super::Spot;
 
@@ -20,7 +20,7 @@ pub fn boolean(text: &str) -> Option<bool> {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// From serde, which knows no places.
+    /// Serde knows no places, so the struct that is being read adds its own.
     #[error("{0}")]
     Unplaced(String),
     #[error(transparent)]
@@ -44,14 +44,7 @@ impl de::Error for Error {
 impl Spot<'_> {
     /// Reads a type leniently: keys and choices in any case, quoted numbers, `yes` and `no`.
     pub fn read<T: DeserializeOwned>(&self) -> anyhow::Result<T> {
-        Ok(self.read_seed(PhantomData)?)
-    }
-
-    fn read_seed<'de, S: DeserializeSeed<'de>>(&self, seed: S) -> Result<S::Value, Error> {
-        seed.deserialize(self.clone()).map_err(|error| match error {
-            Error::Unplaced(message) => self.error(message).into(),
-            placed => placed,
-        })
+        Ok(T::deserialize(self.clone())?)
     }
 
     fn parsed<T: FromStr>(&self, what: &str) -> Result<T, Error> {
@@ -64,7 +57,7 @@ impl<'de> Deserializer<'de> for Spot<'_> {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        self.to_json().deserialize_any(visitor).map_err(de::Error::custom)
+        self.to_json().deserialize_any(visitor).map_err(|error| self.error(error).into())
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -90,11 +83,11 @@ impl<'de> Deserializer<'de> for Spot<'_> {
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        visitor.visit_seq(Items(self.items().into_iter()))
+        visitor.visit_seq(SeqDeserializer::new(self.items().into_iter()))
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        visitor.visit_map(Entries { rest: self.entries()?.into_iter(), value: self })
+        visitor.visit_map(MapDeserializer::new(self.entries()?.into_iter()))
     }
 
     fn deserialize_struct<V: Visitor<'de>>(
@@ -111,7 +104,10 @@ impl<'de> Deserializer<'de> for Spot<'_> {
                 None => return Err(value.error(format!("unknown key{}", suggestion(key, fields))).into()),
             }
         }
-        visitor.visit_map(Entries { rest: known.into_iter(), value: self })
+        visitor.visit_map(MapDeserializer::new(known.into_iter())).map_err(|error| match error {
+            Error::Unplaced(message) => self.error(message).into(),
+            placed => placed,
+        })
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
@@ -133,31 +129,10 @@ impl<'de> Deserializer<'de> for Spot<'_> {
     }
 }
 
-struct Items<'a>(std::vec::IntoIter<Spot<'a>>);
+impl IntoDeserializer<'_, Error> for Spot<'_> {
+    type Deserializer = Self;
 
-impl<'de> de::SeqAccess<'de> for Items<'_> {
-    type Error = Error;
-
-    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
-        self.0.next().map(|item| item.read_seed(seed)).transpose()
-    }
-}
-
-struct Entries<'a> {
-    rest: std::vec::IntoIter<(&'a str, Spot<'a>)>,
-    value: Spot<'a>,
-}
-
-impl<'de> de::MapAccess<'de> for Entries<'_> {
-    type Error = Error;
-
-    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
-        let Some((key, value)) = self.rest.next() else { return Ok(None) };
-        self.value = value;
-        seed.deserialize(key.into_deserializer()).map(Some)
-    }
-
-    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
-        self.value.read_seed(seed)
+    fn into_deserializer(self) -> Self {
+        self
     }
 }

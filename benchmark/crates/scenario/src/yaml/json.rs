@@ -8,7 +8,7 @@ use super::tree::{NULLS, Node, Value};
 /// Fills variables into a document.
 pub trait Fill {
     /// The result stays one key or value, whatever it holds.
-    fn text(&mut self, text: &str) -> String;
+    fn fill(&mut self, text: &str) -> String;
 
     /// What a value stands for, where it is just a variable that holds a list.
     fn words(&mut self, _: &str) -> Option<Vec<String>> {
@@ -25,7 +25,7 @@ pub trait Fill {
 pub struct AsWritten;
 
 impl Fill for AsWritten {
-    fn text(&mut self, text: &str) -> String {
+    fn fill(&mut self, text: &str) -> String {
         text.into()
     }
 }
@@ -35,15 +35,15 @@ impl Spot<'_> {
         self.to_json_with(&mut AsWritten)
     }
 
-    pub(crate) fn to_json_with(&self, fill: &mut dyn Fill) -> Json {
-        self.node.map_or(Json::Null, |node| convert(node, fill, false))
+    pub(crate) fn to_json_with(&self, variables: &mut dyn Fill) -> Json {
+        self.node.map_or(Json::Null, |node| convert(node, variables, false))
     }
 }
 
-fn convert(node: &Node, fill: &mut dyn Fill, keeps_text: bool) -> Json {
+fn convert(node: &Node, variables: &mut dyn Fill, keeps_text: bool) -> Json {
     match &node.value {
         Value::List(items) => {
-            let spliced = |item: &Node| match (convert(item, fill, keeps_text), &item.value) {
+            let spliced = |item: &Node| match (convert(item, variables, keeps_text), &item.value) {
                 (Json::Array(words), Value::Scalar { .. }) => words,
                 (one, _) => vec![one],
             };
@@ -51,13 +51,13 @@ fn convert(node: &Node, fill: &mut dyn Fill, keeps_text: bool) -> Json {
         }
         Value::Map(entries) => {
             let pair = |entry: &Node| {
-                let keeps_text = keeps_text || fill.keeps_text(&entry.key);
-                (fill.text(&entry.key), convert(entry, fill, keeps_text))
+                let keeps_text = keeps_text || variables.keeps_text(&entry.key);
+                (variables.fill(&entry.key), convert(entry, variables, keeps_text))
             };
             entries.iter().map(pair).collect()
         }
-        Value::Scalar { text, plain } => fill.words(text).map(Json::from).unwrap_or_else(|| {
-            let filled = fill.text(text);
+        Value::Scalar { text, plain } => variables.words(text).map(Json::from).unwrap_or_else(|| {
+            let filled = variables.fill(text);
             let is_typed = *plain && (filled == *text || !keeps_text);
             is_typed.then(|| typed(&filled)).flatten().unwrap_or(Json::String(filled))
         }),

@@ -1,13 +1,12 @@
-//! `engine.helm`. Helm only renders the chart, so its objects go the way of a manifest's.
+//! `engine.helm` and `engine.kustomize`. Their programs only render, so the objects go the way of a manifest's.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
-use anyhow::Result;
-use brixbench_store::{files, redact};
+use anyhow::{Context, Result, bail, ensure};
+use brixbench_store::{files, logs, redact};
 use serde_json::Value;
 
-use super::objects::{LastRead, output, rendered_name};
 use super::variables::Variables;
 use crate::locate;
 use crate::manifest::{Manifest, Object};
@@ -15,7 +14,18 @@ use crate::yaml::{self, AsWritten, Fill, Spot};
 
 const DEFAULT_RELEASE: &str = "engine";
 
-pub fn render(spot: &Spot, namespace: &str, variables: &mut Variables, last: &mut LastRead) -> Result<Manifest> {
+/// What the last point of a matrix was read from. Its neighbour often needs the same.
+#[derive(Default)]
+pub struct LastRead(Option<(String, yaml::File)>);
+
+impl LastRead {
+    pub(super) fn get(&mut self, key: String, read: impl FnOnce() -> Result<yaml::File>) -> Result<&yaml::File> {
+        let kept = self.0.take().filter(|(last, _)| *last == key).map(|(_, file)| file);
+        Ok(&self.0.insert((key, kept.map_or_else(read, Ok)?)).1)
+    }
+}
+
+pub fn chart(spot: &Spot, namespace: &str, variables: &mut Variables, last: &mut LastRead) -> Result<Manifest> {
     let mut filled = |key: &str| spot.key(key).text().ok().map(|text| variables.fill(text));
     let (typed, release) = (filled("chart").unwrap_or_default(), filled("release").unwrap_or(DEFAULT_RELEASE.into()));
     let repo = filled("repo");
@@ -70,7 +80,7 @@ fn template(release: &str, chart: &Path, flags: &[String], values: &[Value]) -> 
     let (mut helm, copies) = (Command::new("helm"), tempfile::tempdir()?);
     helm.arg("template").args(flags);
     for (index, document) in values.iter().enumerate() {
-        let path: PathBuf = copies.path().join(format!("{index}.json"));
+        let path = copies.path().join(format!("{index}.json"));
         files::write_json(&path, document)?;
         helm.arg("--values").arg(path);
     }
@@ -83,4 +93,55 @@ fn template(release: &str, chart: &Path, flags: &[String], values: &[Value]) -> 
 fn is_installed(object: &Object) -> bool {
     let hooks = object.body["metadata"]["annotations"]["helm.sh/hook"].as_str();
     hooks.is_none_or(|hooks| hooks.split(',').any(|hook| matches!(hook.trim(), "pre-install" | "post-install")))
+}
+
+pub fn kustomization(spot: &Spot, variables: &mut Variables, last: &mut LastRead) -> Result<Manifest> {
+    let typed = variables.fill(spot.text()?);
+    let found = locate::find(spot, &typed).ok_or_else(|| spot.error(format!("there is no folder `{typed}`")))?;
+    let folder = found.parent().filter(|_| found.is_file()).unwrap_or(&found);
+    let name = rendered_name(folder);
+    let build = || yaml::File::parse(&name, &output(kustomize()?.arg(folder))?);
+    let file = last.get(typed, build).map_err(|error| spot.error(format!("{error:#}")))?;
+    Ok(Manifest { is_rendered: true, ..Manifest::filled(&name, file, &mut Unquoted(variables))? })
+}
+
+/// Kustomize drops the quotes around `"${N}"`, so its place has to say that the value is text.
+struct Unquoted<'v, 'a>(&'v mut Variables<'a>);
+
+impl Fill for Unquoted<'_, '_> {
+    fn fill(&mut self, text: &str) -> String {
+        self.0.fill(text)
+    }
+
+    fn words(&mut self, text: &str) -> Option<Vec<String>> {
+        self.0.words(text)
+    }
+
+    fn keeps_text(&self, key: &str) -> bool {
+        ["args", "command", "env", "labels", "matchLabels", "annotations", "data", "stringData"].contains(&key)
+    }
+}
+
+/// The command that builds a kustomization, without its folder.
+pub fn kustomize() -> Result<Command> {
+    let mut programs = [("kustomize", "build"), ("kubectl", "kustomize")].into_iter();
+    let found = programs.find(|(program, _)| which::which(program).is_ok());
+    let (program, verb) = found.context("it needs kustomize or kubectl, and neither is on PATH")?;
+    let mut command = Command::new(program);
+    command.arg(verb);
+    Ok(command)
+}
+
+/// Stands for a program's output in errors, whose line numbers are not those of any file.
+fn rendered_name(source: &Path) -> PathBuf {
+    format!("{} (rendered)", source.display()).into()
+}
+
+fn output(command: &mut Command) -> Result<String> {
+    let program = command.get_program().to_string_lossy().into_owned();
+    let Ok(output) = command.stdin(Stdio::null()).output() else { bail!("it needs {program}, which is not on PATH") };
+    ensure!(output.status.success(), "{program} cannot render it:{}", logs::last_lines(&output.stderr));
+    let limit = yaml::MAX_BYTES;
+    ensure!(output.stdout.len() as u64 <= limit, "what {program} renders is over the limit of {} MiB", limit >> 20);
+    Ok(String::from_utf8(output.stdout)?)
 }
