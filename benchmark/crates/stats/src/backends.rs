@@ -87,11 +87,10 @@ impl BackendComparison {
     pub fn read(path: &Path, options: &BackendOptions) -> Result<Self> {
         let mut comparison = Self::new(options)?;
         let table = Table::read(path, &REQUIRED)?;
-        let (kept, filtered): (Vec<_>, Vec<_>) =
-            table.rows().partition(|row| row.text("test_name").contains(&options.name_filter));
-
+        let filter = &options.name_filter;
+        let kept: Vec<_> = table.rows().filter(|row| row.text("test_name").contains(filter)).collect();
         let named: Vec<_> = kept.iter().filter_map(|row| Named::new(*row, options)).collect();
-        let without_backend = kept.len() - named.len();
+        let (filtered, without_backend) = (table.rows().len() - kept.len(), kept.len() - named.len());
         let cases = comparison.group(&named)?;
 
         let mut others = BTreeSet::new();
@@ -120,12 +119,8 @@ impl BackendComparison {
         } else if pairs.is_empty() {
             notices.push(format!("no case has both {default_backend} and {baseline_backend}, so nothing was compared"));
         }
-        if !filtered.is_empty() {
-            notices.push(format!(
-                "left out {} without `{}` in the test_name",
-                rows(filtered.len()),
-                options.name_filter
-            ));
+        if filtered > 0 {
+            notices.push(format!("left out {} without `{filter}` in the test_name", rows(filtered)));
         }
         if without_backend > 0 {
             notices.push(format!("left out {} whose test_name names no backend", rows(without_backend)));

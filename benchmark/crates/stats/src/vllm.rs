@@ -69,30 +69,19 @@ pub(crate) fn read_records(path: &Path) -> Result<(RecordsHeader, Vec<Record>)> 
     result.into_records(options, path)
 }
 
+/// It refuses the several results that `--append-result` leaves in one file.
 fn read_one(path: &Path) -> Result<ResultFile> {
-    let mut results = read(path)?;
-    let count = results.len();
-    ensure!(
-        count == 1,
-        "{} holds {count} results, one a line; put the one to analyse in a file of its own",
-        path.display()
-    );
-    Ok(results.remove(0))
-}
-
-/// One result, or several from `--append-result`.
-fn read(path: &Path) -> Result<Vec<ResultFile>> {
-    let text = files::read_text(path, MAX_BYTES)?;
+    let (text, file) = (files::read_text(path, MAX_BYTES)?, path.display());
     let parse =
         |text: &str| serde_json::Deserializer::from_str(text).into_iter().collect::<Result<Vec<ResultFile>, _>>();
-    let mut results = parse(&text)
-        .or_else(|_| parse(&without_python_numbers(&text)))
-        .with_context(|| format!("{} is not a result file of `vllm bench serve`", path.display()))?;
-    ensure!(!results.is_empty(), "{} is empty", path.display());
-    for result in &mut results {
-        result.normalise().with_context(|| format!("{} is not a result file of `vllm bench serve`", path.display()))?;
+    let refusal = || format!("{file} is not a result file of `vllm bench serve`");
+    let mut results = parse(&text).or_else(|_| parse(&without_python_numbers(&text))).with_context(refusal)?;
+    results.iter_mut().try_for_each(ResultFile::normalise).with_context(refusal)?;
+    match results.len() {
+        0 => bail!("{file} is empty"),
+        1 => Ok(results.remove(0)),
+        count => bail!("{file} holds {count} results, one a line; put the one to analyse in a file of its own"),
     }
-    Ok(results)
 }
 
 /// The metrics of a result file that gives no records, and why it gives none.
@@ -143,7 +132,7 @@ pub(crate) fn without_python_numbers(text: &str) -> std::borrow::Cow<'_, str> {
 /// Times are in seconds.
 #[derive(Deserialize)]
 #[serde(expecting = "a JSON object")]
-pub(crate) struct ResultFile {
+struct ResultFile {
     #[serde(default, deserialize_with = "token_counts")]
     input_lens: Option<Vec<u32>>,
     #[serde(default, deserialize_with = "token_counts")]

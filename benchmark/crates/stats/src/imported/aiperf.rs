@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::load::{ARRIVALS, CONCURRENCY, DURATION, Load, MODEL, RATE, REQUESTS};
 use super::node::Node;
-use super::{Client, Keys, Reading};
+use super::reading::{Keys, Reading, measured_keys};
 
 /// The first releases state none.
 const SCHEMA_VERSIONS: [&str; 5] = ["1.0", "1.1", "1.2", "1.3", "1.4"];
@@ -77,7 +77,7 @@ pub(super) fn read(json: &str) -> Result<Reading> {
         SCHEMA_VERSIONS.join(", ")
     );
 
-    let mut metrics = figures(&export)?;
+    let mut metrics = read_metrics(&export)?;
     let config = export.get("input_config");
     let load = if config.exists() { load(&config, &mut metrics)? } else { Load::of_file(&metrics) };
     let failure = if export.value["was_cancelled"] == true {
@@ -88,14 +88,11 @@ pub(super) fn read(json: &str) -> Result<Reading> {
     } else {
         None
     };
-    Ok(Reading {
-        failure,
-        slo_ms: limits(&config),
-        ..Reading::new(Client::Aiperf, metrics, load, export.measured_keys())
-    })
+    let names = measured_keys(export.value.as_object().into_iter().flatten());
+    Ok(Reading { failure, slo_ms: limits(&config), ..Reading::new("aiperf", metrics, load, names) })
 }
 
-fn figures(export: &Node) -> Result<Metrics> {
+fn read_metrics(export: &Node) -> Result<Metrics> {
     let mut metrics = Metrics::default();
     let count = |key: &str| {
         let metric = export.get(key);

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use brixbench_model::{CaseResult, RunKey, Summary, SweepPoint};
 
-use super::Imported;
 use super::guidellm::SYNCHRONOUS;
 use super::load::{self, RATE, STEP, Settings};
+use super::reading::Imported;
+use super::sources;
 
 /// The name of the series that files of one load each make together.
 const POOLED: &str = "results";
@@ -24,7 +25,7 @@ pub fn summary(inputs: &[PathBuf]) -> Result<Summary> {
     let title = names.join(", ");
     let mut all = Vec::<Series>::new();
     for (input, name) in inputs.iter().zip(names) {
-        let mut runs = super::read(input)?;
+        let mut runs = sources::read(input)?;
         if let Some(cause) = runs.iter().find_map(|run| run.unread.as_ref()) {
             bail!("{cause}");
         }
@@ -84,12 +85,8 @@ fn input_names(inputs: &[PathBuf]) -> Vec<String> {
     names
 }
 
-fn case(
-    Imported { mut result, load, caveats, .. }: Imported,
-    key: RunKey,
-    series: &str,
-    mut point: Settings,
-) -> CaseResult {
+fn case(run: Imported, key: RunKey, series: &str, mut point: Settings) -> CaseResult {
+    let Imported { mut result, load, caveats, .. } = run;
     if let Some(step) = point.remove(STEP) {
         let rate = load.option(RATE).filter(|_| step != SYNCHRONOUS).unwrap_or(&step);
         let rounded = rate.parse().ok().filter(|rate: &f64| rate.is_finite()).map(brixbench_model::display::number);

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::load::{ARRIVALS, CONCURRENCY, DURATION, Load, MODEL, RATE, REQUESTS, STEP};
 use super::node::Node;
-use super::{Client, Keys, Reading};
+use super::reading::{Keys, Reading, measured_keys};
 
 /// The first step of a sweep, with one request at a time.
 pub(super) const SYNCHRONOUS: &str = "synchronous";
@@ -21,18 +21,8 @@ const LATENCIES: [(&str, Latency, f64); 4] = [
     ("request_latency", Latency::E2el, 1000.0),
     ("time_to_first_output_token_ms", Latency::FirstAnswer, 1.0),
 ];
-const PERCENTILES: [(&str, f64); 10] = [
-    ("p01", 1.0),
-    ("p05", 5.0),
-    ("p10", 10.0),
-    ("p25", 25.0),
-    ("p50", 50.0),
-    ("p75", 75.0),
-    ("p90", 90.0),
-    ("p95", 95.0),
-    ("p99", 99.0),
-    ("p999", 99.9),
-];
+/// Their keys have two digits before the point and leave the point out, as in `p05` and `p999`.
+const PERCENTILES: [f64; 10] = [1.0, 5.0, 10.0, 25.0, 50.0, 75.0, 90.0, 95.0, 99.0, 99.9];
 const SCALARS: [(&str, &str, Metric); 6] = [
     ("prompt_token_count", "total_sum", Metric::TotalInputTokens),
     ("output_token_count", "total_sum", Metric::TotalOutputTokens),
@@ -85,13 +75,14 @@ impl Benchmark {
     fn read(&self, place: &str, arguments: &Value) -> Result<Reading> {
         let source = Node::new(&self.metrics, format!("{place}.metrics"));
         let config = Node::new(&self.config, format!("{place}.config"));
-        let mut metrics = figures(&source)?;
+        let mut metrics = read_metrics(&source)?;
         if let Some(seconds) = Node::new(&self.duration, format!("{place}.duration")).number()? {
             metrics.set(Metric::Duration, seconds);
         }
         let load = if config.exists() { load(&config, arguments, &mut metrics)? } else { Load::of_file(&metrics) };
 
-        let mut reading = Reading::new(Client::Guidellm, metrics, load, source.measured_keys());
+        let names = measured_keys(self.metrics.as_object().into_iter().flatten());
+        let mut reading = Reading::new("guidellm", metrics, load, names);
         for latency in [Latency::Ttft, Latency::Tpot, Latency::E2el] {
             let limit = config.get("slo").get(&format!("{}_ms", latency.name())).number()?;
             reading.slo_ms.extend(limit.map(|limit| (latency.name().into(), limit)));
@@ -110,7 +101,7 @@ impl Benchmark {
     }
 }
 
-fn figures(source: &Node) -> Result<Metrics> {
+fn read_metrics(source: &Node) -> Result<Metrics> {
     let mut metrics = Metrics::default();
     for (key, metric) in [("successful", Metric::Completed), ("errored", Metric::Failed)] {
         let count = source.get("request_totals").get(key);
@@ -131,8 +122,8 @@ fn figures(source: &Node) -> Result<Metrics> {
         let is_sampled = distribution.get("mean").number()? != Some(0.0);
         let plain = [("mean", Statistic::Mean), ("median", Statistic::Median), ("std_dev", Statistic::Std)];
         let plain = plain.map(|(field, statistic)| (distribution.get(field), statistic));
-        let percentiles = distribution.get("percentiles");
-        let percentiles = PERCENTILES.map(|(field, percent)| (percentiles.get(field), Statistic::Percentile(percent)));
+        let percentile = |percent: f64| distribution.get("percentiles").get(&format!("p{percent:02}").replace('.', ""));
+        let percentiles = PERCENTILES.map(|percent| (percentile(percent), Statistic::Percentile(percent)));
         for (field, statistic) in plain.into_iter().chain(percentiles) {
             if let Some(value) = field.number()? {
                 metrics.set(Metric::Latency(statistic, latency), is_sampled.then_some(value * unit_ms));

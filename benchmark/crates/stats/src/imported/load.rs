@@ -47,6 +47,10 @@ impl Load {
     /// Of a result in vLLM's layout.
     pub(super) fn of_file(metrics: &Metrics) -> Self {
         let mut load = Self::of_case(metrics);
+        // In SGLang's results it names the engine as well as the API, and engines are what people compare.
+        if let Some(backend) = metrics.settings.get("backend") {
+            load.label("backend", backend);
+        }
         if metrics.searched().is_none() {
             load.copy(metrics, "num_prompts", REQUESTS);
             load.sizes.extend(metrics.named("num_prompts").map(|count| (REQUESTS, count)));

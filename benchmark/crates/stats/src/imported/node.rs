@@ -26,12 +26,6 @@ impl<'a> Node<'a> {
         !self.value.is_null()
     }
 
-    /// The keys of an object that hold more than text.
-    pub fn measured_keys(&self) -> Vec<String> {
-        let entries = self.value.as_object().into_iter().flatten();
-        entries.filter(|(_, value)| value.is_number() || value.is_object()).map(|(key, _)| key.clone()).collect()
-    }
-
     pub fn number(&self) -> Result<Option<f64>> {
         self.read(Value::as_f64, "a number")
     }

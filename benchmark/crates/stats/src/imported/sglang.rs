@@ -6,8 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::load::Load;
-use super::node::Node;
-use super::{Client, Keys, Reading};
+use super::reading::{Keys, Reading, measured_keys};
 use crate::vllm;
 
 const E2EL_SUFFIX: &str = "_e2e_latency_ms";
@@ -24,7 +23,7 @@ pub(super) fn read(json: &str) -> Result<Reading> {
     let server = summary.remove("server_info").unwrap_or_default();
     let slo_ms = summary.remove("goodput_slos_ms");
     summary.retain(|_, value| !value.is_array());
-    let names = Node::new(&Value::Object(summary.clone()), "").measured_keys();
+    let names = measured_keys(&summary);
     let mut metrics =
         Metrics::from(JsonObject::from_iter(summary.into_iter().map(|(key, value)| (our_name(key), value))));
 
@@ -54,7 +53,7 @@ pub(super) fn read(json: &str) -> Result<Reading> {
 
     let load = load(&metrics);
     let slo_ms = slo_ms.and_then(|limits| Deserialize::deserialize(limits).ok()).unwrap_or_default();
-    Ok(Reading { slo_ms, caveats, ..Reading::new(Client::Sglang, metrics, load, names) })
+    Ok(Reading { slo_ms, caveats, ..Reading::new("sglang", metrics, load, names) })
 }
 
 fn our_name(key: String) -> String {
@@ -75,10 +74,6 @@ fn load(metrics: &Metrics) -> Load {
     };
     for (key, value) in metrics.settings.iter().filter(|(key, _)| key.starts_with(prefix) || *key == "dataset_name") {
         load.set(&key.replace('_', "-"), value);
-    }
-    // It names the engine as well as the API, and engines are what people compare.
-    if let Some(backend) = metrics.settings.get("backend") {
-        load.label("backend", backend);
     }
     load
 }

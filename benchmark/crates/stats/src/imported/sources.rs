@@ -1,12 +1,15 @@
-//! Which files a path stands for.
+//! Which files a path stands for, and which tool wrote each.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use brixbench_store::files;
+use serde_json::value::RawValue;
 
-use super::vllm_bench::RUN_NUMBER;
+use super::reading::{Imported, Keys, RUN_NUMBER, Reading};
+use super::{aiperf, guidellm, sglang, vllm_bench};
+use crate::vllm;
 
 const AIPERF_SUMMARY: &str = "profile_export_aiperf.json";
 /// AIPerf writes it before each run of a series.
@@ -36,14 +39,80 @@ pub fn holds_results(path: &Path) -> bool {
     }
 }
 
-pub(super) fn files_of(path: &Path) -> Result<Vec<PathBuf>> {
+/// Every run in a file, or in a folder that a tool has filled.
+pub(crate) fn read(path: &Path) -> Result<Vec<Imported>> {
+    let mut runs = Vec::new();
+    for file in files_of(path)? {
+        runs.extend(read_file(&file)?);
+    }
+    if runs.len() > 1 {
+        for run in &mut runs {
+            run.result.repeat_of = Some(path.display().to_string());
+        }
+    }
+    Ok(runs)
+}
+
+fn read_file(path: &Path) -> Result<Vec<Imported>> {
+    let file = path.display();
+    let mut text = files::read_text(path, vllm::MAX_BYTES)?;
+    if documents(&text).is_err() {
+        text = vllm::without_python_numbers(&text).into_owned();
+    }
+    let documents = documents(&text).with_context(|| format!("{file} is not a result file in JSON"))?;
+    ensure!(!documents.is_empty(), "{file} is empty");
+
+    let mut runs = Vec::new();
+    let (mut line, mut counted_to) = (1, 0);
+    for document in &documents {
+        let offset = document.get().as_ptr().addr() - text.as_ptr().addr();
+        line += text[counted_to..offset].matches('\n').count();
+        counted_to = offset;
+        let place = if documents.len() == 1 { file.to_string() } else { format!("{file}:{line}") };
+        let readings = read_document(document.get()).with_context(|| format!("cannot read {place}"))?;
+        let is_alone = readings.len() == 1;
+        for (index, reading) in readings.into_iter().enumerate() {
+            runs.push(reading.at(&if is_alone { place.clone() } else { format!("{place}[{index}]") }));
+        }
+    }
+    Ok(runs)
+}
+
+/// The results of a file: one, one after another as they were appended, or an array of them.
+fn documents(text: &str) -> serde_json::Result<Vec<&RawValue>> {
+    if text.trim_start().starts_with('[') {
+        serde_json::from_str(text)
+    } else {
+        serde_json::Deserializer::from_str(text).into_iter().collect()
+    }
+}
+
+fn read_document(json: &str) -> Result<Vec<Reading>> {
+    let keys: Keys = serde_json::from_str(json).ok().context("it is not a JSON object")?;
+    if sglang::wrote(&keys) {
+        Ok(vec![sglang::read(json)?])
+    } else if vllm_bench::wrote(&keys) {
+        Ok(vec![vllm_bench::read(json)?])
+    } else if aiperf::wrote(&keys) {
+        Ok(vec![aiperf::read(json)?])
+    } else if guidellm::wrote(&keys) {
+        guidellm::read(json)
+    } else {
+        bail!(
+            "it has no count of `completed`, as a result of brixbench, vLLM or SGLang has, and is neither AIPerf's \
+             profile_export_aiperf.json nor guidellm's benchmarks.json"
+        )
+    }
+}
+
+fn files_of(path: &Path) -> Result<Vec<PathBuf>> {
     if path.is_dir() {
         return find(path, MAX_DEPTH);
     }
     if !is_sweep_table(path) {
         return Ok(vec![path.into()]);
     }
-    // The table does not tell a setting from a figure, and leaves out the runs that failed.
+    // The table does not tell a setting from a metric, and leaves out the runs that failed.
     let found = find(path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new(".")), 1)?;
     ensure!(
         !found.is_empty(),

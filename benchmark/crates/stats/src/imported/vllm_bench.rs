@@ -4,11 +4,8 @@ use anyhow::Result;
 use brixbench_model::{Latency, LoadOptions, Metric, Metrics, Statistic};
 
 use super::load::Load;
-use super::{Client, Keys, Reading};
+use super::reading::{Keys, RUN_NUMBER, Reading, measured_keys};
 use crate::vllm;
-
-/// A sweep adds this to a result, and after it the flags that it set for the server and for the client.
-pub(super) const RUN_NUMBER: &str = "run_number";
 
 pub(super) fn wrote(keys: &Keys) -> bool {
     keys.contains_key("completed")
@@ -19,31 +16,22 @@ pub(super) fn read(json: &str) -> Result<Reading> {
     let (mut metrics, _) = vllm::metrics_of(summary.clone());
     add_medians(&mut metrics);
     let mut load = Load::of_file(&metrics);
-    if let Some(backend) = summary.get("backend") {
-        load.label("backend", backend);
-    }
 
     let mut entries = summary.iter();
-    let measured = entries.by_ref().take_while(|(key, _)| *key != RUN_NUMBER);
-    // Text is `--metadata`, and no metric.
-    let names = measured.filter(|(_, value)| value.is_number() || value.is_object()).map(|(key, _)| key.clone());
-    let names = names.collect();
+    let names = measured_keys(entries.by_ref().take_while(|(key, _)| *key != RUN_NUMBER));
+    let client_flags = serde_json::to_value(LoadOptions::default())?;
     // A file whose keys were sorted has metrics after the run's number too.
-    let flags: Vec<_> = entries.filter(|(key, _)| Metric::named(key).is_none()).collect();
-    if !flags.is_empty() {
-        let client_flags = serde_json::to_value(LoadOptions::default())?;
-        for (key, value) in flags {
-            let flag = key.trim_start_matches(['_', '-']).replace('_', "-");
-            load.label(&flag, value);
-            if client_flags.get(&flag).is_some() && !["host", "port", "base-url", "label"].contains(&flag.as_str()) {
-                load.set(&flag, value);
-            }
+    for (key, value) in entries.filter(|(key, _)| Metric::named(key).is_none()) {
+        let flag = key.trim_start_matches(['_', '-']).replace('_', "-");
+        load.label(&flag, value);
+        if client_flags.get(&flag).is_some() && !["host", "port", "base-url", "label"].contains(&flag.as_str()) {
+            load.set(&flag, value);
         }
     }
 
     // `analyze` adds keys of ours to vLLM's results too, but only our client knows how late it was.
     let is_ours = metrics.has(Latency::ClientLag.p99());
-    Ok(Reading::new(if is_ours { Client::Native } else { Client::VllmBench }, metrics, load, names))
+    Ok(Reading::new(if is_ours { "native" } else { "vllm-bench" }, metrics, load, names))
 }
 
 /// A 50th percentile is the median.
