@@ -51,6 +51,13 @@ struct KvTransferParams {
     remote_port: Option<IgnoredAny>,
 }
 
+impl Prompt {
+    /// Gives the prompt of a request in any of the APIs.
+    pub fn from_request_body(body: &[u8]) -> serde_json::Result<Self> {
+        Ok(serde_json::from_slice::<Body>(body)?.prompt())
+    }
+}
+
 impl Body {
     pub fn tokens(&self) -> Vec<u32> {
         let mut tokens = match &self.prompt {

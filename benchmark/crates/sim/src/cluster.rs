@@ -14,6 +14,9 @@ use crate::router::{Algorithm, Pod, Route, Router, Strategy};
 
 const MAX_ENGINES: u64 = 1024;
 
+/// A request's tokens appear here as the cluster advances. Dropping it cancels the request.
+pub type Tokens = UnboundedReceiver<Token>;
+
 struct Transfer {
     arrives: Duration,
     destination: usize,
@@ -56,8 +59,7 @@ impl Cluster {
         self.router.route(strategy.unwrap_or(self.default_strategy), &pods.collect::<Vec<_>>(), prompt)
     }
 
-    /// Starts a request, whose tokens appear as the cluster advances. Dropping the receiver cancels it.
-    pub fn submit(&mut self, now: Duration, route: Route, prompt: Prompt, max_tokens: u32) -> UnboundedReceiver<Token> {
+    pub fn submit(&mut self, now: Duration, route: Route, prompt: Prompt, max_tokens: u32) -> Tokens {
         let (output, tokens) = unbounded_channel();
         let first = route.prefill.unwrap_or(route.target);
         let mut sequence = Sequence::new(prompt, max_tokens, output, self.engines[first].seat(), now);
@@ -67,16 +69,14 @@ impl Cluster {
     }
 
     /// Starts a request whose prompt was computed outside this process, and only has to be fetched.
-    pub(crate) fn submit_prefilled(
-        &mut self,
-        now: Duration,
-        engine: usize,
-        prompt: Prompt,
-        max_tokens: u32,
-    ) -> UnboundedReceiver<Token> {
+    pub(crate) fn submit_prefilled(&mut self, now: Duration, engine: usize, prompt: Prompt, max_tokens: u32) -> Tokens {
         let (output, tokens) = unbounded_channel();
         self.transfer(now, engine, engine, Sequence::new(prompt, max_tokens, output, self.engines[engine].seat(), now));
         tokens
+    }
+
+    pub(crate) fn is_busy(&self) -> bool {
+        self.engines.iter().any(|engine| engine.in_flight() > 0)
     }
 
     /// The engines' `/metrics`.

@@ -4,12 +4,12 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use brixbench_api::Api;
-use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep_until};
 
 use crate::api::Body;
+use crate::cluster::Tokens;
 use crate::costs::KV_BYTES_PER_TOKEN;
-use crate::engine::{Seat, Token};
+use crate::engine::Seat;
 use crate::fault::{self, Break, Fault};
 use crate::http::{JSON, Wire};
 use crate::prompt::Prompt;
@@ -33,7 +33,7 @@ impl Refusal {
 }
 
 enum Pace {
-    Modelled(UnboundedReceiver<Token>),
+    Modelled(Tokens),
     Fixed { due: Option<Instant>, gap: Duration, cached_tokens: u32, _seat: Seat },
 }
 
@@ -86,7 +86,6 @@ pub struct Completion {
     pace: Pace,
     routing_headers: String,
     streams: bool,
-
     prompt_tokens: u32,
     /// How many tokens are sent, which a fault may lessen.
     output_tokens: u32,
@@ -127,10 +126,9 @@ impl Completion {
         };
         let (route, routing_headers) = route(server, strategy, &prompt, arrived)?;
         Ok(Self {
-            stream: Stream::new(api, body, serial, model, &answer(server, body, fault)),
+            stream: Stream::new(api, body, serial, model, answer(server, body, fault)),
             routing_headers,
             streams: body.streams(),
-
             prompt_tokens: prompt.tokens,
             output_tokens,
             breaks,
@@ -156,11 +154,7 @@ impl Completion {
             let body = fault.unwrap_or_else(|| self.stream.whole(counts, self.handover.as_ref()));
             return wire.respond(200, JSON, &self.routing_headers, &body).await;
         }
-        match fault {
-            Some(data) => self.stream.break_off(wire, &data).await?,
-            None => self.stream.close(wire, counts).await?,
-        }
-        wire.end_events().await
+        self.stream.close(wire, counts, fault).await
     }
 
     async fn generate(&mut self, wire: &mut Wire) -> io::Result<u32> {
@@ -195,9 +189,8 @@ impl Completion {
 fn answer(server: &Server, body: &Body, fault: Option<Fault>) -> Text {
     let (asked, earlier) = (body.code_word(), server.last_code_word.get());
     server.last_code_word.set(asked.or(earlier));
-    let is_busy = || server.cluster.borrow().engines.iter().any(|engine| engine.in_flight() > 0);
     Text::new(match fault {
-        Some(Fault::Garble) if is_busy() => None,
+        Some(Fault::Garble) if server.cluster.borrow().is_busy() => None,
         Some(Fault::Swap) => earlier,
         _ => asked,
     })

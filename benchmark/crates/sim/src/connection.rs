@@ -56,10 +56,8 @@ fn answer(server: &Server, request: Request) -> Result<Answer, Refusal> {
         ("POST", path) if let Some(api) = Api::ALL.into_iter().find(|api| api.path() == path) => complete(api),
         ("POST", "/tokenize") => {
             let tokens = body()?.tokens();
-            page(
-                JSON,
-                json!({ "count": tokens.len(), "max_model_len": MAX_MODEL_TOKENS, "tokens": tokens }).to_string(),
-            )
+            let counted = json!({ "count": tokens.len(), "max_model_len": MAX_MODEL_TOKENS, "tokens": tokens });
+            page(JSON, counted.to_string())
         }
         ("GET", "/v1/models") => {
             let card = json!({

@@ -1,4 +1,4 @@
-//! What work costs. The figures are of the right order for an 8B model on one large GPU, and are not measurements.
+//! What work costs. The numbers are of the right order for an 8B model on one large GPU, and are not measurements.
 //!
 //! `docs/simulator.md` states them for users.
 

@@ -40,20 +40,18 @@ pub struct Sequence {
 
 impl Sequence {
     pub fn new(prompt: Prompt, max_tokens: u32, output: UnboundedSender<Token>, seat: Seat, now: Duration) -> Self {
-        let (computed_tokens, cached_tokens, generated_tokens, decoder) = (0, 0, 0, None);
-        let (arrived, scheduled, first_token) = (now, now, now);
         Self {
             prompt,
             max_tokens,
-            computed_tokens,
-            cached_tokens,
-            generated_tokens,
+            computed_tokens: 0,
+            cached_tokens: 0,
+            generated_tokens: 0,
             output,
             seat,
-            decoder,
-            arrived,
-            scheduled,
-            first_token,
+            decoder: None,
+            arrived: now,
+            scheduled: now,
+            first_token: now,
         }
     }
 
@@ -85,24 +83,19 @@ pub struct Counters {
     pub transfers: u64,
     pub transferred_bytes: u64,
     pub transfer_time: Duration,
-    pub times: Times,
+    /// It counts the requests that the engine is done with, whose times the next three add up.
+    pub timed_requests: u64,
+    pub queue_time: Duration,
+    pub prefill_time: Duration,
+    pub decode_time: Duration,
 }
 
-/// Sums over the requests that an engine is done with.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Times {
-    pub requests: u64,
-    pub queue: Duration,
-    pub prefill: Duration,
-    pub decode: Duration,
-}
-
-impl Times {
-    fn add(&mut self, sequence: &Sequence, now: Duration) {
-        self.requests += 1;
-        self.queue += sequence.scheduled.saturating_sub(sequence.arrived);
-        self.prefill += sequence.first_token.saturating_sub(sequence.scheduled);
-        self.decode += now.saturating_sub(sequence.first_token);
+impl Counters {
+    fn add_times(&mut self, sequence: &Sequence, now: Duration) {
+        self.timed_requests += 1;
+        self.queue_time += sequence.scheduled.saturating_sub(sequence.arrived);
+        self.prefill_time += sequence.first_token.saturating_sub(sequence.scheduled);
+        self.decode_time += now.saturating_sub(sequence.first_token);
     }
 }
 
@@ -118,8 +111,8 @@ pub struct Engine {
     max_batch: usize,
     pub kv_capacity_tokens: u64,
     cache: Option<PrefixCache>,
-    waiting: VecDeque<Sequence>,
-    running: Vec<Sequence>,
+    pub waiting: VecDeque<Sequence>,
+    pub running: Vec<Sequence>,
     seats: Seat,
 }
 
@@ -149,14 +142,6 @@ impl Engine {
 
     pub fn in_flight(&self) -> usize {
         Rc::strong_count(&self.seats) - 1
-    }
-
-    pub fn waiting(&self) -> usize {
-        self.waiting.len()
-    }
-
-    pub fn running(&self) -> usize {
-        self.running.len()
     }
 
     pub fn kv_cache_usage(&self) -> f64 {
@@ -201,7 +186,7 @@ impl Engine {
             sequence.first_token = now;
         }
         let leaving: Vec<_> = self.running.extract_if(.., |s| s.is_prefilled() && s.decoder.is_some()).collect();
-        leaving.iter().for_each(|sequence| self.counters.times.add(sequence, now));
+        leaving.iter().for_each(|sequence| self.counters.add_times(sequence, now));
         self.running.retain_mut(|sequence| {
             if !sequence.is_prefilled() {
                 return !sequence.output.is_closed();
@@ -210,7 +195,7 @@ impl Engine {
             self.counters.generated_tokens += 1;
             if sequence.generated_tokens == sequence.max_tokens {
                 self.counters.finished_requests += 1;
-                self.counters.times.add(sequence, now);
+                self.counters.add_times(sequence, now);
             }
             let delivered = sequence.output.send(Token { at: now, cached_tokens: sequence.cached_tokens }).is_ok();
             delivered && sequence.generated_tokens < sequence.max_tokens

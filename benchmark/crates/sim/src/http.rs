@@ -11,7 +11,6 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_BODY_BYTES: u64 = 64 << 20;
 pub const JSON: &str = "application/json";
 
-#[derive(Default)]
 pub struct Request {
     pub method: String,
     pub path: String,

@@ -16,9 +16,9 @@ pub fn render(engines: &[Engine], model: &str, fixed_timing: bool, started: Syst
             let _ = writeln!(page, r#"vllm:{name}{{engine="{}",model_name="{model}"}} {}"#, engine.name, value(engine));
         }
     };
-    let running = |engine: &Engine| if fixed_timing { engine.in_flight() } else { engine.running() };
+    let running = |engine: &Engine| if fixed_timing { engine.in_flight() } else { engine.running.len() };
     family("num_requests_running", "gauge", &|engine| running(engine) as f64);
-    family("num_requests_waiting", "gauge", &|engine| engine.waiting() as f64);
+    family("num_requests_waiting", "gauge", &|engine| engine.waiting.len() as f64);
     family("kv_cache_usage_perc", "gauge", &Engine::kv_cache_usage);
     family("prefix_cache_queries_total", "counter", &|engine| engine.counters.cache_queries as f64);
     family("prefix_cache_hits_total", "counter", &|engine| engine.counters.cache_hits as f64);
@@ -32,12 +32,12 @@ pub fn render(engines: &[Engine], model: &str, fixed_timing: bool, started: Syst
             family(&format!("{name}_seconds_sum"), "counter", &|engine| sum(engine.counters).as_secs_f64());
             family(&format!("{name}_seconds_count"), "counter", &|engine| count(engine.counters) as f64);
         };
-        let requests = |counters: Counters| counters.times.requests;
-        times("time_to_first_token", &|it| it.times.queue + it.times.prefill, requests);
-        times("e2e_request_latency", &|it| it.times.queue + it.times.prefill + it.times.decode, requests);
-        times("request_queue_time", &|it| it.times.queue, requests);
-        times("request_prefill_time", &|it| it.times.prefill, requests);
-        times("request_decode_time", &|it| it.times.decode, requests);
+        let requests = |counters: Counters| counters.timed_requests;
+        times("time_to_first_token", &|it| it.queue_time + it.prefill_time, requests);
+        times("e2e_request_latency", &|it| it.queue_time + it.prefill_time + it.decode_time, requests);
+        times("request_queue_time", &|it| it.queue_time, requests);
+        times("request_prefill_time", &|it| it.prefill_time, requests);
+        times("request_decode_time", &|it| it.decode_time, requests);
         times("nixl_xfer_time", &|it| it.transfer_time, |it| it.transfers);
         family("num_preemptions_total", "counter", &|_| 0.0);
     }

@@ -14,11 +14,6 @@ pub struct Prompt {
 }
 
 impl Prompt {
-    /// The prompt of a completion or chat request.
-    pub fn from_request_body(body: &[u8]) -> serde_json::Result<Self> {
-        Ok(serde_json::from_slice::<crate::api::Body>(body)?.prompt())
-    }
-
     /// Prompts with different salts share no blocks.
     pub(crate) fn from_tokens(tokens: impl IntoIterator<Item = u32>, salt: Option<&str>) -> Self {
         let mut prompt = Self::default();

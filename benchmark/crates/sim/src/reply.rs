@@ -4,13 +4,13 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
+use crate::api::Body;
 use crate::prompt::BLOCK_TOKENS;
 
 /// Of unequal length, as real tokens are.
 const WORDS: [&str; 8] = [" this", " is", " simulated", " text", " from", " a", " pretend", " engine"];
 
 /// What a reply says: stock words, of which the first gives way to the code word that a probe asked for.
-#[derive(Clone)]
 pub struct Text(Option<String>);
 
 impl Text {
@@ -69,12 +69,14 @@ pub struct Reply {
     envelope: String,
     before_text: &'static str,
     after_text: &'static str,
+    wants_usage: bool,
+    pub is_chat: bool,
     pub says: Text,
 }
 
 impl Reply {
-    pub fn new(is_chat: bool, streams: bool, serial: u64, model: &str, says: Text) -> Self {
-        let (id, object, before_text, after_text) = match (is_chat, streams) {
+    pub fn new(is_chat: bool, body: &Body, serial: u64, model: &str, says: Text) -> Self {
+        let (id, object, before_text, after_text) = match (is_chat, body.streams()) {
             (false, _) => ("cmpl", "text_completion", r#""text":""#, "\""),
             (true, true) => ("chatcmpl", "chat.completion.chunk", r#""delta":{"content":""#, "\"}"),
             (true, false) => ("chatcmpl", "chat.completion", r#""message":{"role":"assistant","content":""#, "\"}"),
@@ -84,7 +86,7 @@ impl Reply {
         let envelope = format!(
             r#"{{"id":"{id}-{serial:032x}","object":"{object}","created":{created},"model":{model},"choices":["#
         );
-        Self { envelope, before_text, after_text, says }
+        Self { envelope, before_text, after_text, wants_usage: body.wants_usage(), is_chat, says }
     }
 
     /// The chunk that opens a chat stream.
@@ -105,9 +107,9 @@ impl Reply {
         [&self.envelope, r#"{"index":0,"#, self.before_text, text, self.after_text, finish, "}"]
     }
 
-    /// The chunk that reports usage.
-    pub fn usage(&self, counts: Counts) -> String {
-        format!(r#"{}],"usage":{}}}"#, self.envelope, usage(counts))
+    /// The chunk that reports usage, if the request asked for it.
+    pub fn usage(&self, counts: Counts) -> Option<String> {
+        self.wants_usage.then(|| format!(r#"{}],"usage":{}}}"#, self.envelope, usage(counts)))
     }
 
     /// A reply that is not streamed.

@@ -53,8 +53,7 @@ impl Server {
         let mut last_use = (Instant::now(), self.completions.get());
         while last_use.0.elapsed() < limit {
             sleep((limit / 10).min(Duration::from_secs(1))).await;
-            let busy = self.cluster.borrow().engines.iter().any(|engine| engine.in_flight() > 0);
-            if busy || self.completions.get() != last_use.1 {
+            if self.cluster.borrow().is_busy() || self.completions.get() != last_use.1 {
                 last_use = (Instant::now(), self.completions.get());
             }
         }

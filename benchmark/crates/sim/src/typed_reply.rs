@@ -1,7 +1,10 @@
 //! The replies of `/v1/responses` and `/v1/messages`, with the events that vLLM sends and fewer of their keys.
 
+use std::io;
+
 use serde_json::{Value, json};
 
+use crate::http::Wire;
 use crate::reply::{Counts, Text};
 
 pub struct TypedReply {
@@ -9,6 +12,7 @@ pub struct TypedReply {
     pub serial: u64,
     pub model: String,
     pub says: Text,
+    pub sent_events: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -17,8 +21,19 @@ pub enum Form {
     Messages,
 }
 
-/// Each event's `type` is also its name.
 impl TypedReply {
+    /// Each event's `type` is also its name.
+    pub async fn send(&mut self, wire: &mut Wire, events: impl IntoIterator<Item = Value>) -> io::Result<()> {
+        for mut event in events {
+            if let Form::Responses = self.form {
+                event["sequence_number"] = self.sent_events.into();
+            }
+            self.sent_events += 1;
+            wire.event(event["type"].as_str(), &[&event.to_string()]).await?;
+        }
+        Ok(())
+    }
+
     pub fn opening(&self, prompt_tokens: u32) -> Vec<Value> {
         match self.form {
             Form::Responses => {
