@@ -1,8 +1,10 @@
-//! `--class NAME=FLAGS`, and the defaults that depend on which flags were typed.
+//! `--class NAME=FLAGS`, the flags of vLLM that are refused, and the defaults that depend on which flags were typed.
 
 use std::ffi::OsString;
 
-use brixbench_model::{Amount, Class, LoadClass, LoadOptions, Prompts, Property, properties_of, replaces};
+use brixbench_model::{
+    Amount, Class, LoadClass, LoadOptions, Prompts, Property, VLLM_ONLY_FLAGS, properties_of, replaces,
+};
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches};
@@ -17,7 +19,10 @@ impl clap::Args for Typed {
         let help = "A load that runs beside the other classes, with its own flags over the rest, such as \
                     batch='--max-concurrency 32'";
         let class = Arg::new(CLASS).long(CLASS).value_name("NAME=FLAGS").action(ArgAction::Append);
-        LoadOptions::augment_args(command).arg(class.help(help).help_heading("Arrivals"))
+        let command = LoadOptions::augment_args(command).arg(class.help(help).help_heading("Arrivals"));
+        // These flags of `vllm bench serve` are known only to be refused by name.
+        let hidden = |flag: &&'static str| Arg::new(flag).long(flag).hide(true).num_args(0..).action(ArgAction::Append);
+        command.args(VLLM_ONLY_FLAGS.iter().map(hidden))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -30,6 +35,10 @@ impl FromArgMatches for Typed {
         let mut options = options_of(matches)?;
         for text in matches.get_many::<String>(CLASS).into_iter().flatten() {
             options.classes.push(class(text, matches)?);
+        }
+        if let Some(flag) = VLLM_ONLY_FLAGS.iter().find(|flag| matches.contains_id(flag)) {
+            let message = format!("--{flag} is a flag of `vllm bench serve` that brixbench does not support");
+            return Err(clap::Error::raw(ErrorKind::UnknownArgument, message));
         }
         Ok(Self(options.into()))
     }

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use brixbench_load::Control;
-use brixbench_model::{Class, Load, LoadJob, LoadOptions, VLLM_ONLY_FLAGS};
+use brixbench_model::{Class, Load, LoadJob, LoadOptions};
 use brixbench_stats::AnalyzeOptions;
-use clap::{Arg, ArgAction, ArgMatches, Command, ValueEnum};
+use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -43,38 +43,10 @@ pub struct LoadArgs {
     /// and requests, which sends them as written]
     #[arg(long, help_heading = "Prompts")]
     salt: Option<u64>,
-    #[command(flatten)]
-    vllm_only: VllmOnlyFlags,
-}
-
-/// Hidden flags of `vllm bench serve` that are known only to be refused by name.
-struct VllmOnlyFlags;
-
-impl clap::Args for VllmOnlyFlags {
-    fn augment_args(command: Command) -> Command {
-        let arg = |flag: &&'static str| Arg::new(flag).long(flag).hide(true).num_args(0..).action(ArgAction::Append);
-        command.args(VLLM_ONLY_FLAGS.iter().map(arg))
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        Self::augment_args(command)
-    }
-}
-
-impl clap::FromArgMatches for VllmOnlyFlags {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let Some(flag) = VLLM_ONLY_FLAGS.iter().find(|flag| matches.contains_id(flag)) else { return Ok(Self) };
-        let message = format!("--{flag} is a flag of `vllm bench serve` that brixbench does not support");
-        Err(clap::Error::raw(clap::error::ErrorKind::UnknownArgument, message))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(drop)
-    }
 }
 
 pub fn run(args: LoadArgs) -> Result<ExitCode> {
-    let LoadArgs { options: Typed(options), salt, vllm_only: VllmOnlyFlags } = args;
+    let LoadArgs { options: Typed(options), salt } = args;
     let is_written = Load::of(&options).classes.iter().all(|class| class.prompts.are_written());
     let fresh = || jiff::Timestamp::now().as_microsecond().unsigned_abs();
     let salt = salt.unwrap_or_else(|| if is_written { 0 } else { fresh() });
