@@ -17,17 +17,14 @@ pub struct Chunk<'a> {
     #[serde(skip)]
     pub is_last: bool,
     /// Older vLLM and SGLang send `{"object": "error", "message": ...}`.
-    #[serde(borrow)]
-    object: Option<Text<'a>>,
+    pub(crate) object: Option<Text<'a>>,
 }
 
 #[derive(Default, Deserialize)]
 pub struct Choice<'a> {
     #[serde(borrow)]
     pub text: Option<Text<'a>>,
-    #[serde(borrow)]
     pub delta: Option<Delta<'a>>,
-    #[serde(borrow)]
     pub finish_reason: Option<Text<'a>>,
     /// Moonshot puts the counts here.
     pub usage: Option<Usage>,
@@ -39,14 +36,10 @@ pub struct Delta<'a> {
     pub role: Option<IgnoredAny>,
     #[serde(borrow)]
     pub content: Option<Text<'a>>,
-    #[serde(borrow)]
     pub reasoning: Option<Text<'a>>,
-    #[serde(borrow)]
     pub reasoning_content: Option<Text<'a>>,
     /// OpenRouter and MiniMax send a list of typed parts.
-    #[serde(borrow)]
     pub reasoning_details: Option<Text<'a>>,
-    #[serde(borrow)]
     pub refusal: Option<Text<'a>>,
     pub tool_calls: Option<Vec<ToolCall>>,
     pub function_call: Option<Function>,
@@ -217,6 +210,8 @@ impl<'de: 'a, 'a> Deserialize<'de> for FirstChoice<'a> {
 }
 
 /// A string as bytes, since a token may be half of a surrogate pair, which no `str` holds.
+///
+/// One `#[serde(borrow)]` in a struct lets all of its texts borrow from the event.
 pub struct Text<'a>(pub Cow<'a, [u8]>);
 
 impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {

@@ -131,6 +131,7 @@ impl Api {
                 return true;
             }
         }
-        [events.unfinished().event.data, body.trim_ascii()].into_iter().any(|data| has_choices(data) == Ok(true))
+        events.end();
+        [events.event().data, body.trim_ascii()].into_iter().any(|data| has_choices(data) == Ok(true))
     }
 }

@@ -24,13 +24,10 @@ struct Event<'a> {
 struct Block<'a> {
     #[serde(borrow)]
     text: Option<Text<'a>>,
-    #[serde(borrow)]
     thinking: Option<Text<'a>>,
-    #[serde(borrow)]
     partial_json: Option<Text<'a>>,
     id: Option<Value>,
     name: Option<String>,
-    #[serde(borrow)]
     stop_reason: Option<Text<'a>>,
 }
 

@@ -11,11 +11,8 @@ use crate::chunk::{self, Chunk, CompletionDetails, Delta, PromptDetails, Text, U
 struct Event<'a> {
     #[serde(borrow, rename = "type")]
     kind: Option<Text<'a>>,
-    #[serde(borrow)]
     delta: Option<&'a RawValue>,
-    #[serde(borrow)]
     item: Option<&'a RawValue>,
-    #[serde(borrow)]
     response: Option<&'a RawValue>,
     output_index: Option<Value>,
     error: Option<Value>,
@@ -33,7 +30,6 @@ struct Item {
 struct Outcome<'a> {
     #[serde(borrow)]
     status: Option<Text<'a>>,
-    #[serde(borrow)]
     incomplete_details: Option<Details<'a>>,
     usage: Option<Counts>,
     error: Option<Value>,
@@ -75,11 +71,7 @@ pub fn read(data: &[u8]) -> Result<Chunk<'_>, String> {
         b"response.completed" | b"response.incomplete" => last(part(event.response)?.unwrap_or_default()),
         b"response.failed" => failed(part::<Outcome>(event.response)?.unwrap_or_default().error),
         b"error" => Chunk::of_error(event.error, data),
-        _ => {
-            let mut chunk = Chunk::default();
-            chunk.error = event.error;
-            chunk
-        }
+        _ => Chunk { error: event.error, ..Chunk::default() },
     })
 }
 
@@ -95,15 +87,13 @@ fn last(outcome: Outcome) -> Chunk {
     if outcome.status.as_ref().is_some_and(|status| *status.0 == *b"failed") {
         return failed(outcome.error);
     }
-    let mut chunk = Chunk::of_finish(outcome.incomplete_details.and_then(|details| details.reason).or(outcome.status));
-    chunk.usage = outcome.usage.map(|counts| Usage {
+    let reason = outcome.incomplete_details.and_then(|details| details.reason).or(outcome.status);
+    let usage = outcome.usage.map(|counts| Usage {
         prompt_tokens: counts.input_tokens,
         completion_tokens: counts.output_tokens,
         prompt_tokens_details: counts.input_tokens_details,
         completion_tokens_details: counts.output_tokens_details,
         ..Usage::default()
     });
-    chunk.error = outcome.error;
-    chunk.is_last = true;
-    chunk
+    Chunk { usage, error: outcome.error, is_last: true, ..Chunk::of_finish(reason) }
 }

@@ -23,14 +23,6 @@ pub struct Event<'a> {
     pub data: &'a [u8],
 }
 
-/// What is left when the body ends.
-pub struct Unfinished<'a> {
-    /// An event without the blank line after it.
-    pub event: Event<'a>,
-    /// Lines that are not part of any event.
-    pub stray: &'a [u8],
-}
-
 #[derive(Default)]
 pub struct Events {
     /// The start of a line whose end has not come.
@@ -93,19 +85,20 @@ impl Events {
         Ok(None)
     }
 
-    pub fn unfinished(&mut self) -> Unfinished<'_> {
+    /// Takes in what is left when the body ends, so that [`Self::event`] gives an event that lacks its blank line.
+    pub fn end(&mut self) {
         self.forget_dispatched();
         if !self.line.is_empty() {
             self.end_line(&[]);
         }
-        Unfinished { event: self.event(), stray: &self.stray }
     }
 
+    /// Gives the lines that are not part of any event.
     pub fn stray(&self) -> &[u8] {
         &self.stray
     }
 
-    fn event(&self) -> Event<'_> {
+    pub fn event(&self) -> Event<'_> {
         Event { kind: self.kind, data: self.data.trim_ascii() }
     }
 

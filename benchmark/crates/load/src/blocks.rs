@@ -40,7 +40,7 @@ impl Sheet {
 /// The prompts of one chain.
 pub struct Script {
     block_tokens: u32,
-    steps: Vec<Step>,
+    pub steps: Vec<Step>,
 }
 
 pub struct Step {
@@ -107,10 +107,6 @@ impl Script {
             (last_blocks, last_output) = (blocks, output);
         }
         script
-    }
-
-    pub fn steps(&self) -> &[Step] {
-        &self.steps
     }
 
     /// The number of each prompt's first block or filler.

@@ -30,7 +30,6 @@ pub struct Control {
 struct State {
     progress: Progress,
     zero: Option<i64>,
-    ttft_count: u64,
     /// Counts by step of [`TTFT_STEP`], which keeps a long run's p99 cheap.
     ttfts: BTreeMap<i32, u64>,
     notes: Vec<Note>,
@@ -49,10 +48,10 @@ impl Control {
     /// This client's counts. With several clients, they add up to the run's.
     pub fn progress(&self) -> Progress {
         let state = self.state.lock();
-        let mut slower = 0;
+        let (all, mut slower) = (state.ttfts.values().sum::<u64>(), 0);
         let p99 = state.ttfts.iter().rev().find(|(_, count)| {
             slower += **count;
-            100 * slower > state.ttft_count
+            100 * slower > all
         });
         Progress {
             p99_ttft_ms: p99.map(|(step, _)| TTFT_STEP.powi(*step)),
@@ -112,7 +111,6 @@ impl Control {
             let ttft_ms = (first_token - record.sent_ns) as f64 / 1e6;
             *state.ttfts.entry(ttft_ms.max(1e-3).log(TTFT_STEP).round() as i32).or_default() += 1;
             state.progress.output_tokens += u64::from(record.output_tokens).max(record.itl_us.len() as u64 + 1);
-            state.ttft_count += 1;
         }
     }
 }

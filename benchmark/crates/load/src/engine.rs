@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::addresses::Addresses;
 use self::lane::Lane;
-use self::state::{Admission, Freed, MAKING_NS};
+use self::state::{Admission, Freed, LaneRun, MAKING_NS};
 pub use self::state::{Finished, Pacing, Phase, Shared};
 use crate::clock::{self, STOP_POLL, wait_until};
 use crate::request::{Place, Request};
@@ -86,12 +86,14 @@ impl Engine {
         let cap = self.shared.cap;
         let mut slots = Slots { unused: cap.unwrap_or(u64::MAX), freed, lanes: self.lanes.len() };
         thread::scope(|scope| {
-            let start = |lane| {
+            let lanes = self.lanes.iter().map(|lane| {
                 let (admit, admissions) = tokio::sync::mpsc::channel(LANE_BACKLOG);
-                let (finished, free) = (finished.clone(), cap.map(|_| free.clone()));
-                (admit, scope.spawn(move || Lane::serve(lane, phase, admissions, finished, free, stop)))
-            };
-            let lanes: Vec<_> = self.lanes.iter().map(start).collect();
+                // It gets a token of its own, since every poll of a request locks it.
+                let (finished, free, stop) = (finished.clone(), cap.map(|_| free.clone()), stop.child_token());
+                let lane_run = Arc::new(LaneRun { lane: lane.state.clone(), phase, finished, free, stop });
+                (admit, scope.spawn(move || lane.serve(lane_run, admissions)))
+            });
+            let lanes: Vec<_> = lanes.collect();
             for (Arrival { id, time_ns, session }, opening) in std::iter::from_fn(next) {
                 let Some((lane, freed_ns)) = wait_until(time_ns, stop).and_then(|()| slots.take(stop)) else { break };
                 let admitted_ns = match pacing {

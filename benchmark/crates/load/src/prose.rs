@@ -19,16 +19,12 @@ pub enum Pass {
 }
 
 pub struct Prose {
-    words: Words,
+    pub words: Words,
     pub seed: u64,
     pub salt: u64,
 }
 
 impl Prose {
-    pub fn new(words: Words, seed: u64, salt: u64) -> Self {
-        Self { words, seed, salt }
-    }
-
     /// Adds `tokens` words, which are the same for the same `purpose` and `key`. Those that open `text` are salted.
     pub fn write(&self, pass: Pass, purpose: Purpose, key: [u64; 2], tokens: u32, text: &mut String) {
         let mut words = seed::rng(purpose, &[self.seed, pass as u64, key[0], key[1]]);

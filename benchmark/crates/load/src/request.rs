@@ -42,14 +42,12 @@ pub struct Place {
     /// The session's.
     pub key: u64,
     pub chain: u32,
-    pub parent: Option<u32>,
     pub turn: u32,
 }
 
 impl Place {
     pub fn first_of(phase: RequestPhase, id: u64, session: &Session, chain: usize) -> Self {
-        let (parent, turn) = (session.chains[chain].parent, session.chains[chain].first_turn);
-        Self { phase, id, key: session.key, chain: chain as u32, parent, turn }
+        Self { phase, id, key: session.key, chain: chain as u32, turn: session.chains[chain].first_turn }
     }
 
     fn request_id(self) -> String {
@@ -138,15 +136,14 @@ impl Template {
         let own = [
             self.id_prefix.as_ref().map(|prefix| ("x-request-id", format!("{prefix}{}", place.request_id()))),
             self.session_header.as_deref().map(|name| (name, place.name_of(place.chain))),
-            self.parent_header.as_deref().zip(place.parent.map(|parent| place.name_of(parent))),
+            self.parent_header.as_deref().filter(|_| place.chain > 0).map(|name| (name, place.name_of(0))),
         ];
         head.extend(own.into_iter().flatten().map(|(name, value)| format!("{name}: {value}\r\n")));
         let mut body = Vec::with_capacity(body::likely_bytes(history, turn));
         members.write(self.model(place.id), history, turn, &mut body);
         head += &format!("content-length: {}\r\n\r\n", body.len());
-        let mut bytes = body;
-        bytes.splice(..0, head.bytes());
-        Request { api, bytes }
+        body.splice(..0, head.bytes());
+        Request { api, bytes: body }
     }
 
     fn model(&self, position: u64) -> Option<&str> {

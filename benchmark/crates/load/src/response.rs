@@ -35,7 +35,7 @@ pub struct Response {
     api: Api,
     http: Http,
     events: Events,
-    reply: Reply,
+    pub(crate) reply: Reply,
     stage: Stage,
     error_body: Vec<u8>,
     failure: Option<Failure>,
@@ -93,10 +93,6 @@ impl Response {
         self.stage = Stage::Ended;
     }
 
-    pub fn prefetch(&self) {
-        self.reply.prefetch();
-    }
-
     pub fn stage(&self) -> Stage {
         self.stage
     }
@@ -104,19 +100,6 @@ impl Response {
     /// Whether the connection can carry another request.
     pub fn is_reusable(&self) -> bool {
         self.reusable
-    }
-
-    pub fn last_token_ns(&self) -> Option<i64> {
-        self.reply.last_token_ns
-    }
-
-    pub fn token_events(&self) -> u64 {
-        self.reply.token_events()
-    }
-
-    /// The events so far, of any kind.
-    pub fn events(&self) -> u64 {
-        self.reply.events
     }
 
     /// Fills in all that the response says. Counts that the server left out are marked, for the caller to estimate.
@@ -157,7 +140,8 @@ impl Response {
 
     fn end_body(&mut self) -> Result<(), Failure> {
         if self.stage == Stage::Streaming {
-            self.reply.check_end(self.api, self.events.unfinished())?;
+            self.events.end();
+            self.reply.check_end(self.api, &self.events)?;
         }
         self.stage = Stage::Ended;
         Ok(())

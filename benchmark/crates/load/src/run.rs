@@ -50,7 +50,7 @@ pub fn prepare(job: &LoadJob, control: &Control) -> Result<Prepared> {
         }
     };
     let tokenizer = Tokenizer::choose(job.options.tokenizer.as_deref(), weights.as_ref().unwrap_or(&model), control)?;
-    job.options.tokenizer = Some(tokenizer.name().into());
+    job.options.tokenizer = Some(tokenizer.name.clone());
     job.options.change_all(|options| options.model = named(options).or(Some(model.clone())));
 
     let mut senders = Vec::new();
@@ -113,7 +113,7 @@ impl Prepared {
             simulation: job.simulation,
             clock_skew_bound_ns: None,
             imported: None,
-            tokenizer: Some(recorder.tokenizer.identity().into()),
+            tokenizer: Some(recorder.tokenizer.identity.clone()),
         };
         let mut writer = Writer::create(records, &header)?;
         let durations: Option<Vec<_>> = senders.iter().map(|sender| sender.class.duration_s()).collect();

@@ -93,7 +93,6 @@ impl Sender {
             cap,
             control: control.clone(),
             addresses: Addresses::new(&target.addresses),
-            connections: 0.into(),
             resent: 0.into(),
         }))?;
         let mut class = workload.class.clone();

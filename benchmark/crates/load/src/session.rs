@@ -14,15 +14,12 @@ pub struct Session {
     pub name: Option<String>,
     /// Names it to a router. No other arrival of any run has it.
     pub key: u64,
-    /// They run side by side. The first is the main one.
+    /// They run side by side. The first is the main one, which starts the others.
     pub chains: Vec<Chain>,
 }
 
 /// Turns that go one after the other.
-#[derive(Clone, Default)]
 pub struct Chain {
-    /// The chain that started it.
-    pub parent: Option<u32>,
     /// Over 0 where the session is joined midway.
     pub first_turn: u32,
     pub turns: Vec<Turn>,
@@ -67,7 +64,7 @@ pub struct Recorded {
     pub tag: Option<String>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Reuse {
     pub hashed_tokens: u32,
     /// Those that an endless cache would hold.

@@ -41,9 +41,9 @@ pub fn locate(name: &str) -> Result<PathBuf> {
 }
 
 pub(crate) struct Tokenizer {
-    name: String,
+    pub name: String,
     /// The same wherever the file came from.
-    identity: String,
+    pub identity: String,
     /// `None` is the built-in one.
     model: Option<tokenizers::Tokenizer>,
 }
@@ -91,14 +91,6 @@ impl Tokenizer {
         let identity = format!("SHA-256 {}", hex::encode(&Sha256::digest(&json)[..8]));
         let model = parse(json).map_err(|error| anyhow!("{} is not a tokenizer: {error}", path.display()))?;
         Ok(Self { name: name.into(), identity, model: Some(model) })
-    }
-
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub fn identity(&self) -> &str {
-        &self.identity
     }
 
     /// Without special tokens.

@@ -69,10 +69,10 @@ impl Workload {
             Err(_) if class.prompts.are_written() => Words::builtin(),
             words => words?,
         };
-        let prose = Prose::new(words, class.options.seed, salt);
+        let prose = Prose { words, seed: class.options.seed, salt };
         let source = match class.prompts.clone() {
             Prompts::Random { prefix, input, output, ratio } => {
-                Source::Synthetic(Synthetic::random(prefix, [input, output], ratio, special_tokens, control))
+                Source::Synthetic(Synthetic::random([prefix, input, output], ratio, special_tokens, control))
             }
             Prompts::PrefixRepetition { prefixes, prefix, suffix, output } => {
                 Source::Synthetic(Synthetic::repeated(prefixes, [prefix, suffix, output], &class, control))
@@ -144,7 +144,7 @@ impl Workload {
     /// A session is never empty. Outside the measured pass it is one turn.
     pub fn session(&self, pass: Pass, id: u64) -> Session {
         let (options, prose) = (&self.class.options, &self.prose);
-        let alone = |turns: Vec<Turn>| vec![Chain { turns, ..Chain::default() }];
+        let alone = |turns: Vec<Turn>| vec![Chain { first_turn: 0, turns }];
         let (name, mut chains) = match &self.source {
             Source::Synthetic(synthetic) => (None, alone(synthetic.turns(&self.class, prose, pass, id))),
             Source::Texts(texts) => (None, alone(tagged(self.pick(texts, id).clone(), prose.tag(pass)))),

@@ -2,7 +2,7 @@
 
 use std::net::{SocketAddr, TcpStream};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::thread;
 use std::time::Duration;
 
@@ -12,6 +12,8 @@ pub const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 pub struct Addresses {
     all: Vec<Address>,
     turn: AtomicUsize,
+    /// It counts the connections that were opened to any of them.
+    pub connections: AtomicU32,
 }
 
 pub struct Address {
@@ -33,7 +35,7 @@ impl Address {
 impl Addresses {
     pub fn new(sockets: &[SocketAddr]) -> Self {
         let address = |(index, &socket)| Address { index, socket, is_dead: AtomicBool::new(false) };
-        Self { all: sockets.iter().enumerate().map(address).collect(), turn: AtomicUsize::new(0) }
+        Self { all: sockets.iter().enumerate().map(address).collect(), turn: 0.into(), connections: 0.into() }
     }
 
     pub fn count(&self) -> usize {

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
+use tokio_util::either::Either;
 
 use super::addresses::{Address, Addresses, CONNECT_LIMIT};
 use super::socket::Socket;
@@ -23,52 +24,34 @@ pub struct Connection {
     pub number: u32,
     /// Which of the addresses it goes to.
     pub address: usize,
-    stream: Stream,
-}
-
-enum Stream {
-    Plain(Socket),
-    Tls(Box<TlsStream<Socket>>),
+    stream: Either<Socket, Box<TlsStream<Socket>>>,
 }
 
 impl Connection {
-    pub async fn open(
-        target: &Server,
-        addresses: &Addresses,
-        order: &[&Address],
-        opened: &AtomicU32,
-    ) -> Result<Self, Failure> {
+    pub async fn open(target: &Server, addresses: &Addresses, order: &[&Address]) -> Result<Self, Failure> {
         let (socket, address) = connect(addresses, order).await?;
         let stream = match &target.tls_name {
-            None => Stream::Plain(socket),
+            None => Either::Left(socket),
             Some(name) => {
                 // Boxed, or every plain request would carry the room for a handshake.
                 let session = Box::pin(TlsConnector::from(target.tls.clone()).connect(name.clone(), socket)).await;
                 let refused = |error| failure(FailureClass::Connect, format!("no TLS session: {error}"));
-                Stream::Tls(Box::new(session.map_err(refused)?))
+                Either::Right(Box::new(session.map_err(refused)?))
             }
         };
-        Ok(Self { number: opened.fetch_add(1, Ordering::Relaxed), address, stream })
+        Ok(Self { number: addresses.connections.fetch_add(1, Ordering::Relaxed), address, stream })
     }
 
     pub async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        match &mut self.stream {
-            Stream::Plain(socket) => socket.write_all(bytes).await,
-            Stream::Tls(stream) => {
-                stream.write_all(bytes).await?;
-                stream.flush().await
-            }
-        }
+        self.stream.write_all(bytes).await?;
+        // Only TLS holds bytes back. For a plain socket this does nothing.
+        self.stream.flush().await
     }
 
     /// Gives the length read, which is 0 at the end.
     pub fn poll_read(&mut self, cx: &mut Context, space: &mut [u8]) -> Poll<io::Result<usize>> {
         let mut buffer = ReadBuf::new(space);
-        let outcome = match &mut self.stream {
-            Stream::Plain(socket) => Pin::new(socket).poll_read(cx, &mut buffer),
-            Stream::Tls(stream) => Pin::new(stream).poll_read(cx, &mut buffer),
-        };
-        outcome.map(|outcome| match outcome {
+        Pin::new(&mut self.stream).poll_read(cx, &mut buffer).map(|outcome| match outcome {
             // Many servers close TLS without a farewell. A cut reply shows in its own framing.
             Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
             _ => Ok(buffer.filled().len()),
@@ -77,8 +60,8 @@ impl Connection {
 
     pub fn socket(&self) -> &Socket {
         match &self.stream {
-            Stream::Plain(socket) => socket,
-            Stream::Tls(stream) => stream.get_ref().0,
+            Either::Left(socket) => socket,
+            Either::Right(stream) => stream.get_ref().0,
         }
     }
 

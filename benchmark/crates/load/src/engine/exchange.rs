@@ -133,12 +133,12 @@ impl Exchange<'_> {
         let (shared, _sending) = (&self.lane.shared, self.lane.pulse.sending());
         let mut connection = match kept {
             Some(connection) => connection,
-            None => Connection::open(&shared.target, &shared.addresses, order, &shared.connections).await?,
+            None => Connection::open(&shared.target, &shared.addresses, order).await?,
         };
         self.connection = Some(connection.number);
         // A server may answer before it has read the request, as with 413, so the read decides what a failure means.
         let _ = connection.write(self.request.as_deref().unwrap_or_default()).await;
-        if self.lane.shared.quick_ack {
+        if shared.quick_ack {
             connection.socket().acknowledge_at_once();
         }
         let now = clock::now();
@@ -168,7 +168,7 @@ impl Exchange<'_> {
         stage: Stage,
     ) -> Poll<io::Result<Option<Stage>>> {
         prefetch(self);
-        self.response.prefetch();
+        self.response.reply.prefetch();
         READ_BUFFER.with_borrow_mut(|buffer| {
             while self.response.stage() == stage {
                 match ready!(connection.poll_read(cx, buffer))? {
@@ -184,14 +184,14 @@ impl Exchange<'_> {
         self.request = None;
         // A step of the wall clock could put a stamp before the one before it.
         self.read_ns = arrived_ns.unwrap_or_else(clock::now).max(self.read_ns);
-        let (events, last_token_ns) = (self.response.events(), self.response.last_token_ns());
+        let (events, last_token_ns) = (self.response.reply.events, self.response.reply.last_token_ns);
         self.response.feed(bytes, self.read_ns);
         self.end_if_endless();
-        let events = self.response.events() - events;
+        let events = self.response.reply.events - events;
         if arrived_ns.is_some() {
             self.lane.pulse.count_stamped(events);
         }
-        if self.response.last_token_ns() != last_token_ns {
+        if self.response.reply.last_token_ns != last_token_ns {
             // A stamp is the last packet's, so it is exact for an event that was read alone.
             let is_exact = arrived_ns.is_some() && events == 1;
             let doubt_ns = if is_exact { 0 } else { self.lane.pulse.stalled_at(self.read_ns) };
@@ -203,7 +203,7 @@ impl Exchange<'_> {
 
     /// A stream that never pauses never lets the timer fire, so its limits are checked as it is read.
     fn end_if_endless(&mut self) {
-        let events = self.response.token_events();
+        let events = self.response.reply.token_events();
         if let Some(limit) = self.max_tokens.filter(|limit| events > RUNAWAY.0 * u64::from(*limit) + RUNAWAY.1) {
             let message = format!("the reply went on far past the {limit} output tokens that were asked for");
             self.response.fail(failure(FailureClass::Malformed, message));
@@ -218,7 +218,7 @@ impl Exchange<'_> {
 
     /// Only tokens put it off, or keep-alive comments could hold a dead request forever.
     fn deadline_ns(&self) -> i64 {
-        let progress_ns = self.response.last_token_ns().unwrap_or(self.sent_ns);
+        let progress_ns = self.response.reply.last_token_ns.unwrap_or(self.sent_ns);
         let due_ns = self.latest_end_ns().min(progress_ns + self.lane.shared.stall_timeout_ns);
         if self.response.stage() == Stage::Trailing { due_ns.min(self.read_ns + TRAILING_NS) } else { due_ns }
     }

@@ -1,25 +1,23 @@
 //! One thread's event loop, and the sessions that it carries.
 
 use std::sync::Arc;
-use std::sync::mpsc::Sender;
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::mpsc::Receiver;
 use tokio::task::{JoinError, JoinSet};
-use tokio_util::sync::CancellationToken;
 
 use super::chain;
 use super::pulse::Pulse;
-use super::state::{Admission, Finished, Freed, LaneRun, LaneState, Phase, Shared};
+use super::state::{Admission, LaneRun, LaneState, Shared};
 
 /// In a burst, this many requests connect and are written before more start their clocks.
 const STARTS_AT_ONCE: usize = 8;
 
 /// Outlives a phase, so that the warm-up's connections serve the measurement.
 pub struct Lane {
-    state: Arc<LaneState>,
+    pub state: Arc<LaneState>,
     runtime: Runtime,
 }
 
@@ -33,16 +31,7 @@ impl Lane {
     }
 
     /// Blocks until `admissions` is closed and every session has ended.
-    pub fn serve(
-        &self,
-        phase: Phase,
-        mut admissions: Receiver<Admission>,
-        finished: Sender<Finished>,
-        free: Option<Sender<Freed>>,
-        stop: &CancellationToken,
-    ) {
-        // A token of its own, since every poll of a request locks it.
-        let lane_run = Arc::new(LaneRun { lane: self.state.clone(), phase, finished, free, stop: stop.child_token() });
+    pub fn serve(&self, lane_run: Arc<LaneRun>, mut admissions: Receiver<Admission>) {
         let beat = self.runtime.spawn(self.state.pulse.clone().beat());
         // Spawned, because the loop would nap while the future of `block_on` has work.
         let work = self.runtime.spawn(async move {

@@ -1,7 +1,7 @@
 //! What the dispatcher, its lanes and their sessions share and pass to one another.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::AtomicU64;
 use std::sync::mpsc::Sender;
 
 use brixbench_model::{Record, RequestPhase};
@@ -34,7 +34,6 @@ pub struct Shared {
     pub cap: Option<u64>,
     pub control: Control,
     pub addresses: Addresses,
-    pub connections: AtomicU32,
     /// It counts the requests that went out again because the server had closed their kept connection.
     pub resent: AtomicU64,
 }

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use brixbench_api::Api;
 use brixbench_api::chunk::{self, Choice, Chunk, PromptParts, ToolCall, Usage};
 use brixbench_api::prompt::Call;
-use brixbench_api::sse::{Event, Kind, Unfinished};
+use brixbench_api::sse::{Event, Events, Kind};
 use brixbench_model::{Failure, FailureClass, Record};
 use brixbench_store::redact;
 
@@ -32,6 +32,7 @@ pub struct Texts {
 
 #[derive(Default)]
 pub struct Reply {
+    /// It counts the events so far, of any kind.
     pub events: u64,
     last_event_ns: i64,
     pub last_token_ns: Option<i64>,
@@ -91,8 +92,8 @@ impl Reply {
     }
 
     /// Judges a body that ended before a whole last event.
-    pub fn check_end(&mut self, api: Api, unfinished: Unfinished) -> Result<(), Failure> {
-        let Unfinished { event: Event { kind, data }, stray } = unfinished;
+    pub fn check_end(&mut self, api: Api, events: &Events) -> Result<(), Failure> {
+        let (Event { kind, data }, stray) = (events.event(), events.stray());
         // It lacks only the blank line.
         if let Ok(chunk @ Chunk { is_last: true, .. }) = api.read_event(data) {
             return self.take_chunk(api, chunk, data, self.last_event_ns).map(drop);

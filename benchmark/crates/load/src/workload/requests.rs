@@ -5,8 +5,7 @@ pub mod body;
 use std::collections::HashMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use brixbench_api::Api;
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use brixbench_model::{Amount, Arrivals, Class, LoadOptions, display};
 use brixbench_store::rows::{File, Row};
 use rayon::prelude::*;
@@ -149,7 +148,7 @@ fn request(
     hashes: &mut Hashes,
 ) -> Result<Request> {
     let (content, own_limit) = match body::find(raw, row, class.api)? {
-        Some(found) => (Content::Body(found.recorded), found.max_tokens),
+        Some((recorded, limit)) => (Content::Body(recorded), limit),
         None if row.has("text_input") => {
             let text = row.find("text_input").map_or(Ok(""), |_| row.text("text_input"))?;
             ensure!(!text.is_empty(), Unsendable("`text_input` is empty".into()));
@@ -160,10 +159,7 @@ fn request(
         }
         None => {
             let wanted = "a row needs `messages`, `prompt`, `input`, `body`, `payload`, `text_input` or `input_length`";
-            return Err(row
-                .get("messages")
-                .err()
-                .map_or_else(|| anyhow::anyhow!(wanted), |error| error.context(wanted)));
+            return Err(row.get("messages").err().map_or_else(|| anyhow!(wanted), |error| error.context(wanted)));
         }
     };
     let recorded_length = row.first_of(&["output_length"]).map(|key| skipped::tokens(key, Fields::number(&row, key)?));
@@ -203,7 +199,7 @@ fn adopt(rows: &[Request], class: &mut Class) {
     options.self_timed |= rows.iter().any(|row| row.time.is_some());
     options.ignore_eos |= rows.iter().all(Request::is_made_up) && class.api.takes_ignore_eos();
     let api_of = |row: &Request| if let Content::Body(recorded) = &row.content { recorded.api } else { class.api };
-    let api: Api = api_of(&rows[0]);
+    let api = api_of(&rows[0]);
     if api != class.api && rows.iter().all(|row| api_of(row) == api) {
         options.endpoint = class.endpoint_for(api);
         (options.backend, options.endpoint_type) = (api.into(), None);

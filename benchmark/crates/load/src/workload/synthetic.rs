@@ -21,12 +21,8 @@ pub struct Synthetic {
 }
 
 impl Synthetic {
-    pub fn repeated(
-        prefixes: u32,
-        [prefix_tokens, suffix, output]: [u32; 3],
-        class: &Class,
-        control: &Control,
-    ) -> Self {
+    pub fn repeated(prefixes: u32, lengths: [u32; 3], class: &Class, control: &Control) -> Self {
+        let [prefix_tokens, suffix, output] = lengths;
         let mut order = Vec::new();
         if let Amount::Count(count) = class.amount {
             order.extend(
@@ -40,13 +36,8 @@ impl Synthetic {
         Self { prefixes, order, prefix_tokens, input: suffix..=suffix, output: output..=output }
     }
 
-    pub fn random(
-        prefix_tokens: u32,
-        [input, output]: [u32; 2],
-        ratio: RangeRatio,
-        special: u32,
-        control: &Control,
-    ) -> Self {
+    pub fn random(lengths: [u32; 3], ratio: RangeRatio, special: u32, control: &Control) -> Self {
+        let [prefix_tokens, input, output] = lengths;
         // As in vLLM, the input length includes the special tokens that the server adds, and the prefix comes on top.
         let input = RangeRatio::around(input.saturating_sub(special), ratio.input, (prefix_tokens == 0).into());
         let output = RangeRatio::around(output, ratio.output, 1);

@@ -90,13 +90,12 @@ pub fn check(file: &File, class: &Class) -> Result<()> {
 fn custom(raw: &RawValue, row: Row, class: &Class) -> Result<Turn> {
     let fixed = class.prompts.output();
     if row.find("prompt").is_none()
-        && let Some(found) = body::find(raw, row, class.api)?
+        && let Some((recorded, limit)) = body::find(raw, row, class.api)?
     {
-        let needed = found.recorded.api.backend();
-        ensure!(found.recorded.api == class.api, "this row needs --backend {needed}");
-        let own = found.max_tokens.filter(|_| row.find("output_tokens").is_none());
+        ensure!(recorded.api == class.api, "this row needs --backend {}", recorded.api.backend());
+        let own = limit.filter(|_| row.find("output_tokens").is_none());
         let max_tokens = fixed.or(own).map_or_else(|| row.tokens("output_tokens"), Ok)?;
-        return Ok(Turn::new(Prompt::Recorded(found.recorded), 0, Some(max_tokens)));
+        return Ok(Turn::new(Prompt::Recorded(recorded), 0, Some(max_tokens)));
     }
     let prompt = row.text("prompt")?;
     ensure!(!prompt.is_empty(), "`prompt` is empty");

@@ -62,12 +62,8 @@ impl Plan {
             let started = |time_s: f64| plan.chains[0].turns.partition_point(|turn| turn.start_s <= time_s);
             let end_s = turns.iter().map(|turn| turn.end_s).fold(start_s, f64::max);
             let after = started(start_s).saturating_sub(1);
-            branches.push(Branch {
-                chains: chain..chain + 1,
-                after,
-                start_s,
-                join: plan.join(started(last_start_s), end_s),
-            });
+            let join = plan.join(started(last_start_s), end_s);
+            branches.push(Branch { chains: chain..chain + 1, after, start_s, join });
         }
         for child in trace.children {
             let Some(after) = listed.iter().rposition(|position| *position < child.position) else {
@@ -110,7 +106,7 @@ impl Plan {
             {
                 first.due.think_ns = clock::from_seconds(chain.turns[past].start_s - joined_s);
             }
-            Chain { parent: (position > 0).then_some(0), first_turn: past as u32, turns }
+            Chain { first_turn: past as u32, turns }
         };
         self.chains.iter().enumerate().map(replay).collect()
     }
@@ -125,8 +121,7 @@ impl Plan {
                 due: Due::default(),
                 ..chain.turn(id, position, last, pen)
             });
-            let first_turn = last.unwrap_or(0) as u32;
-            Chain { parent: (position > 0).then_some(0), first_turn, turns: turn.into_iter().collect() }
+            Chain { first_turn: last.unwrap_or(0) as u32, turns: turn.into_iter().collect() }
         };
         self.chains.iter().enumerate().map(primer).collect()
     }
@@ -158,7 +153,7 @@ impl Plan {
                 let end_s = start_s + request.duration_s * timeline.scale;
                 let think_s = last_end_s.replace(end_s).map_or(0.0, |last_end_s| (start_s - last_end_s).max(0.0));
                 let due = Due { think_ns: clock::from_seconds(think_s), ..Due::default() };
-                let reuse = Reuse { hashed_tokens: 0, cached_tokens: 0 };
+                let reuse = Reuse::default();
                 PlannedTurn { start_s, end_s, input: request.input, output: request.output, reuse, source: None, due }
             };
             self.chains.push(PlannedChain { script: Arc::new(script), turns: members.iter().map(plan).collect() });
@@ -219,7 +214,7 @@ impl Plan {
     fn count_reuse(&mut self, block_tokens: u32, blocks: u32) {
         let mut all = Vec::new();
         for (chain, PlannedChain { script, turns }) in (0..).zip(&mut self.chains) {
-            all.extend((0_u32..).map(|turn| (chain, turn)).zip(turns.iter_mut().zip(script.steps())));
+            all.extend((0_u32..).map(|turn| (chain, turn)).zip(turns.iter_mut().zip(&script.steps)));
         }
         all.sort_by(|(_, (a, _)), (_, (b, _))| a.start_s.total_cmp(&b.start_s));
         let mut first_in = vec![None; blocks as usize];
@@ -250,14 +245,9 @@ impl PlannedChain {
             key: prompt_key(id, chain as usize, turn as usize),
             tokens: planned.reuse.cached_tokens,
         });
-        Turn {
-            lineage: Some(Lineage { key: prompt_key(id, chain, turn), shared }),
-            code_word: None,
-            prompt: Prompt::Blocks(BlockPrompt { script: self.script.clone(), turn, pen: pen.clone() }),
-            tokens: planned.input,
-            max_tokens: Some(planned.output),
-            reuse: Some(planned.reuse),
-            due: planned.due.clone(),
-        }
+        let lineage = Some(Lineage { key: prompt_key(id, chain, turn), shared });
+        let prompt = Prompt::Blocks(BlockPrompt { script: self.script.clone(), turn, pen: pen.clone() });
+        let plain = Turn::new(prompt, planned.input, Some(planned.output));
+        Turn { lineage, reuse: Some(planned.reuse), due: planned.due.clone(), ..plain }
     }
 }

@@ -29,14 +29,11 @@ const NOTES: [&str; 9] = [
     "url",
 ];
 
-pub struct Found {
-    pub recorded: Recorded,
-    pub max_tokens: Option<u32>,
-}
-
-/// `None` where the row has no body. `usual` settles which API a list of messages is in, if nothing else does.
-pub fn find(raw: &RawValue, row: Row, usual: Api) -> Result<Option<Found>> {
-    let mut members: BTreeMap<String, &RawValue> = serde_json::from_str(raw.get())?;
+/// Gives the row's body, if it has one, and the limit on the reply that the body states.
+///
+/// `usual` settles which API a list of messages is in, if nothing else does.
+pub fn find(raw: &RawValue, row: Row, usual: Api) -> Result<Option<(Recorded, Option<u32>)>> {
+    let mut members = members_of(raw)?;
     let parsed: Value;
     let (body, raw): (Row, Arc<RawValue>) = match row.first_of(&HOLDERS) {
         Some(holder) => match row.get(holder)? {
@@ -65,7 +62,7 @@ pub fn find(raw: &RawValue, row: Row, usual: Api) -> Result<Option<Found>> {
     check_sendable(body, api)?;
     let limit = body.first_of(&[api.length_key(), "max_tokens"]);
     let max_tokens = limit.map(|key| skipped::tokens(key, Some(body.number(key)?))).transpose()?;
-    Ok(Some(Found { recorded: Recorded { api, body: raw, tag: None }, max_tokens }))
+    Ok(Some((Recorded { api, body: raw, tag: None }, max_tokens)))
 }
 
 fn members_of(raw: &RawValue) -> Result<BTreeMap<String, &RawValue>> {
@@ -88,15 +85,12 @@ fn api_of(body: Row, usual: Api) -> Result<Api> {
 }
 
 fn check_sendable(body: Row, api: Api) -> Result<()> {
-    let prompt = body.find(api.prompt_key()).unwrap_or(&Value::Null);
-    ensure!(
-        prompt.is_array() || prompt.is_string() || prompt.is_null(),
-        "`{}` must be a list or text",
-        api.prompt_key()
-    );
+    let key = api.prompt_key();
+    let prompt = body.find(key).unwrap_or(&Value::Null);
+    ensure!(prompt.is_array() || prompt.is_string() || prompt.is_null(), "`{key}` must be a list or text");
     let parts = prompt.as_array().map_or(&[][..], Vec::as_slice);
     let is_empty = parts.is_empty() && prompt.as_str().is_none_or(str::is_empty);
-    ensure!(!is_empty, Unsendable(format!("`{}` is empty", api.prompt_key())));
+    ensure!(!is_empty, Unsendable(format!("`{key}` is empty")));
     let is_batch = api == Api::Completions && parts.len() > 1 && !parts[0].is_number();
     let has_choices = body.number("n").is_ok_and(|choices| choices > 1.0);
     ensure!(!is_batch && !has_choices, Unsendable("several replies are asked for at once".into()));
