@@ -112,30 +112,28 @@ pub(crate) fn object<'a, T: Deserialize<'a>>(data: &'a [u8]) -> Result<T, String
     serde_json::from_str(text).map_err(|error| error.to_string())
 }
 
-impl<'a> Delta<'a> {
+impl<'a> Chunk<'a> {
     /// An empty text is no token in the APIs whose events are typed, since their servers hold back half a character.
-    pub(crate) fn answer(text: Option<Text<'a>>) -> Self {
-        Self { content: text.filter(|text| !text.0.is_empty()), ..Self::default() }
+    pub(crate) fn of_answer(text: Option<Text<'a>>) -> Self {
+        Self::of_delta(Delta { content: text.filter(|text| !text.0.is_empty()), ..Delta::default() })
     }
 
-    pub(crate) fn thought(text: Option<Text<'a>>) -> Self {
-        Self { reasoning: text, ..Self::default() }
+    pub(crate) fn of_thought(text: Option<Text<'a>>) -> Self {
+        Self::of_delta(Delta { reasoning: text, ..Delta::default() })
     }
 
-    pub(crate) fn call_opening(index: Option<Value>, id: Option<Value>, name: Option<String>) -> Self {
+    pub(crate) fn of_call(index: Option<Value>, id: Option<Value>, name: Option<String>) -> Self {
         let function = Some(Function { name, arguments: None });
-        Self { tool_calls: Some(vec![ToolCall { index, id, function }]), ..Self::default() }
+        Self::of_delta(Delta { tool_calls: Some(vec![ToolCall { index, id, function }]), ..Delta::default() })
     }
 
-    pub(crate) fn call_arguments(index: Option<Value>, text: Option<Text>) -> Self {
+    pub(crate) fn of_arguments(index: Option<Value>, text: Option<Text>) -> Self {
         let arguments = text.map(|text| String::from_utf8_lossy(&text.0).into());
         let function = Some(Function { name: None, arguments });
-        Self { tool_calls: Some(vec![ToolCall { index, id: None, function }]), ..Self::default() }
+        Self::of_delta(Delta { tool_calls: Some(vec![ToolCall { index, id: None, function }]), ..Delta::default() })
     }
-}
 
-impl<'a> Chunk<'a> {
-    pub(crate) fn of_delta(delta: Delta<'a>) -> Self {
+    fn of_delta(delta: Delta<'a>) -> Self {
         Self { choice: Some(FirstChoice(Choice { delta: Some(delta), ..Choice::default() })), ..Self::default() }
     }
 

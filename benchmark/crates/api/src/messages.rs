@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::chunk::{self, Chunk, Delta, PromptParts, Text, Usage};
+use crate::chunk::{self, Chunk, PromptParts, Text, Usage};
 
 #[derive(Deserialize)]
 struct Event<'a> {
@@ -51,12 +51,12 @@ pub fn read(data: &[u8]) -> Result<Chunk<'_>, String> {
             counts = opening.map(|counts| Counts { output_tokens: None, ..counts });
         }
         b"content_block_start" | b"content_block_delta" => {
-            chunk = Chunk::of_delta(match block {
-                Block { name: name @ Some(_), id, .. } => Delta::call_opening(event.index, id, name),
-                Block { partial_json: text @ Some(_), .. } => Delta::call_arguments(event.index, text),
-                Block { thinking: text @ Some(_), .. } => Delta::thought(text),
-                Block { text, .. } => Delta::answer(text),
-            });
+            chunk = match block {
+                Block { name: name @ Some(_), id, .. } => Chunk::of_call(event.index, id, name),
+                Block { partial_json: text @ Some(_), .. } => Chunk::of_arguments(event.index, text),
+                Block { thinking: text @ Some(_), .. } => Chunk::of_thought(text),
+                Block { text, .. } => Chunk::of_answer(text),
+            };
         }
         b"message_delta" => chunk = Chunk::of_finish(block.stop_reason),
         b"message_stop" => chunk.is_last = true,

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::chunk::{self, Chunk, CompletionDetails, Delta, PromptDetails, Text, Usage};
+use crate::chunk::{self, Chunk, CompletionDetails, PromptDetails, Text, Usage};
 
 /// Only the type says what the other keys hold, so they are read after it.
 #[derive(Deserialize)]
@@ -52,19 +52,17 @@ struct Counts {
 pub fn read(data: &[u8]) -> Result<Chunk<'_>, String> {
     let event: Event = chunk::object(data)?;
     Ok(match event.kind.as_ref().map_or(&[][..], |kind| &kind.0) {
-        b"response.output_text.delta" | b"response.refusal.delta" => Chunk::of_delta(Delta::answer(part(event.delta)?)),
+        b"response.output_text.delta" | b"response.refusal.delta" => Chunk::of_answer(part(event.delta)?),
         b"response.reasoning_text.delta" | b"response.reasoning.delta" | b"response.reasoning_summary_text.delta" => {
-            Chunk::of_delta(Delta::thought(part(event.delta)?))
+            Chunk::of_thought(part(event.delta)?)
         }
         b"response.function_call_arguments.delta"
         | b"response.custom_tool_call_input.delta"
         | b"response.mcp_call_arguments.delta"
-        | b"response.code_interpreter_call_code.delta" => {
-            Chunk::of_delta(Delta::call_arguments(event.output_index, part(event.delta)?))
-        }
+        | b"response.code_interpreter_call_code.delta" => Chunk::of_arguments(event.output_index, part(event.delta)?),
         b"response.output_item.added" => match part::<Item>(event.item)?.unwrap_or_default() {
             Item { kind: Some(kind), call_id, name } if kind == "function_call" => {
-                Chunk::of_delta(Delta::call_opening(event.output_index, call_id, name))
+                Chunk::of_call(event.output_index, call_id, name)
             }
             _ => Chunk::default(),
         },

@@ -86,14 +86,14 @@ impl Engine {
         let cap = self.shared.cap;
         let mut slots = Slots { unused: cap.unwrap_or(u64::MAX), freed, lanes: self.lanes.len() };
         thread::scope(|scope| {
-            let lanes = self.lanes.iter().map(|lane| {
+            let mut lanes = Vec::new();
+            for lane in &self.lanes {
                 let (admit, admissions) = tokio::sync::mpsc::channel(LANE_BACKLOG);
                 // It gets a token of its own, since every poll of a request locks it.
                 let (finished, free, stop) = (finished.clone(), cap.map(|_| free.clone()), stop.child_token());
                 let lane_run = Arc::new(LaneRun { lane: lane.state.clone(), phase, finished, free, stop });
-                (admit, scope.spawn(move || lane.serve(lane_run, admissions)))
-            });
-            let lanes: Vec<_> = lanes.collect();
+                lanes.push((admit, scope.spawn(move || lane.serve(lane_run, admissions))));
+            }
             for (Arrival { id, time_ns, session }, opening) in std::iter::from_fn(next) {
                 let Some((lane, freed_ns)) = wait_until(time_ns, stop).and_then(|()| slots.take(stop)) else { break };
                 let admitted_ns = match pacing {

@@ -62,18 +62,16 @@ impl Tokenizer {
         } else {
             Err(Absent(format!("`{}` is neither a folder nor a Hugging Face name", model.escape_debug())).into())
         };
-        of_model.or_else(|error| {
-            if !error.is::<Absent>() {
-                return Err(
-                    error.context(format!("cannot load the model's tokenizer; name one, or `--tokenizer {BUILTIN}`"))
-                );
+        match of_model {
+            Err(error) if error.is::<Absent>() => {
+                control.warn(format!(
+                    "using the built-in tokenizer, so the server may count other prompt lengths; \
+                     set --tokenizer to the model's ({error:#})"
+                ));
+                Self::load(BUILTIN)
             }
-            control.warn(format!(
-                "using the built-in tokenizer, so the server may count other prompt lengths; \
-                 set --tokenizer to the model's ({error:#})"
-            ));
-            Self::load(BUILTIN)
-        })
+            other => other.context(format!("cannot load the model's tokenizer; name one, or `--tokenizer {BUILTIN}`")),
+        }
     }
 
     fn load(name: &str) -> Result<Self> {

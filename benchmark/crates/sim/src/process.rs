@@ -32,7 +32,7 @@ async fn serve(args: SimArgs) -> Result<()> {
     let lone_engine = || Topology { roles: vec![Role::new("engine", Stage::Both, 1)], ..Topology::default() };
     let topology = args.topology.clone().unwrap_or_else(lone_engine);
     let cluster = RefCell::new(Cluster::new(&topology, args.speedup).context("invalid --topology")?);
-    let server = Server {
+    let server = Rc::new(Server {
         args,
         cluster,
         origin: Instant::now(),
@@ -40,8 +40,7 @@ async fn serve(args: SimArgs) -> Result<()> {
         submitted: Notify::new(),
         completions: Cell::new(0),
         last_code_word: Cell::default(),
-    };
-    let server = Rc::new(server);
+    });
 
     // Failure only means fewer streams, and `accept` reports that when it matters.
     let maximum = getrlimit(Resource::Nofile).maximum;

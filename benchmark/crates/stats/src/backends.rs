@@ -74,13 +74,11 @@ impl BackendComparison {
     pub fn new(options: &BackendOptions) -> Result<Self> {
         check_threshold(options.threshold_pct)?;
         ensure!(options.backend_pattern.captures_len() > 1, "the backend pattern needs a group, as in ccb-([a-z]+)");
-        let (default_backend, baseline_backend) =
-            (options.default_backend.to_uppercase(), options.baseline_backend.to_uppercase());
-        let differ = baseline_backend != default_backend && baseline_backend != DEFAULT;
-        ensure!(
-            differ,
-            "the default and the baseline backend are both {default_backend}, so nothing would be compared"
-        );
+        let default_backend = options.default_backend.to_uppercase();
+        let baseline_backend = options.baseline_backend.to_uppercase();
+        if baseline_backend == default_backend || baseline_backend == DEFAULT {
+            bail!("the default and the baseline backend are both {default_backend}, so nothing would be compared");
+        }
         Ok(Self { threshold_pct: options.threshold_pct, default_backend, baseline_backend, ..Self::default() })
     }
 

@@ -47,6 +47,17 @@ pub struct TracedPrompt {
 pub struct Hashes(HashMap<String, u64>);
 
 impl TracedRequest {
+    /// `keys` name the lengths of the prompt and of the reply.
+    fn read(row: impl Fields, position: u64, keys: [&str; 2], class: &Class, hashes: &mut Hashes) -> Result<Self> {
+        let ([input, output], options) = (keys, &class.options);
+        let is_timed = class.arrivals == Arrivals::Recorded;
+        Ok(Self {
+            time_s: if is_timed { row.time(&options.timed_trace_label_timestamp)?.seconds(1.0) } else { 0.0 },
+            prompt: TracedPrompt::read(row, position, input, options, hashes)?,
+            output: skipped::tokens(output, row.number(output)?)?,
+        })
+    }
+
     pub fn turn(&self, prose: &Prose, pass: Pass, block_tokens: u32) -> Turn {
         let TracedPrompt { row, tokens, blocks, seen, seen_in } = &self.prompt;
         let tokens_of = |blocks: u32| blocks.saturating_mul(block_tokens).min(*tokens);
@@ -99,7 +110,7 @@ pub fn read(path: &Path, class @ Class { options, .. }: &Class, control: &Contro
     if rows::is_table(path) {
         let (table, lengths) = read_table(path, labels, class)?;
         for (position, row) in (0..).zip(table.rows()) {
-            let read = request(row, position, lengths, class, &mut hashes);
+            let read = TracedRequest::read(row, position, lengths, class, &mut hashes);
             // The table's own errors begin with the place.
             let has_place = |error: &anyhow::Error| error.to_string().starts_with(&row.place());
             keep(read.map_err(|error| if has_place(&error) { error } else { error.context(row.place()) }), row.line)?;
@@ -107,7 +118,8 @@ pub fn read(path: &Path, class @ Class { options, .. }: &Class, control: &Contro
     } else {
         let file = rows::File::read(path)?;
         for (position, raw) in (0..).zip(file.rows()?) {
-            keep(file.parse(raw, |row| request(row, position, labels, class, &mut hashes)), file.line_of(raw))?;
+            let read = file.parse(raw, |row| TracedRequest::read(row, position, labels, class, &mut hashes));
+            keep(read, file.line_of(raw))?;
         }
     }
     skips.report(path, "row", control)?;
@@ -149,29 +161,11 @@ pub fn check_span(path: &Path, span_s: f64, scaling_flag: &str, class: &Class) -
 /// Also gives the columns of the two lengths.
 fn read_table<'a>(path: &Path, labels: [&'a str; 2], class: &Class) -> Result<(Table, [&'a str; 2])> {
     let text = rows::table_text(path)?;
-    let parse = |lengths: [&'a str; 2]| {
-        let time = Some(&*class.options.timed_trace_label_timestamp).filter(|_| class.arrivals == Arrivals::Recorded);
-        let required: Vec<_> = lengths.into_iter().chain(time).map(text::key).collect();
-        Table::parse(path, &text, &required.iter().map(String::as_str).collect::<Vec<_>>())
-            .map(|table| (table, lengths))
-    };
     let head = text::key(&text[..text.floor_char_boundary(1 << 14)]);
     let is_named = |lengths: &[&str; 2]| lengths.iter().all(|label| head.contains(&text::key(label)));
-    parse(std::iter::once(labels).chain(KNOWN_LENGTHS).find(is_named).unwrap_or(labels))
-}
-
-fn request(
-    row: impl Fields,
-    position: u64,
-    [input, output]: [&str; 2],
-    class @ Class { options, .. }: &Class,
-    hashes: &mut Hashes,
-) -> Result<TracedRequest> {
-    let time =
-        (class.arrivals == Arrivals::Recorded).then(|| row.time(&options.timed_trace_label_timestamp)).transpose()?;
-    Ok(TracedRequest {
-        time_s: time.map_or(0.0, |time| time.seconds(1.0)),
-        prompt: TracedPrompt::read(row, position, input, options, hashes)?,
-        output: skipped::tokens(output, row.number(output)?)?,
-    })
+    let lengths = std::iter::once(labels).chain(KNOWN_LENGTHS).find(is_named).unwrap_or(labels);
+    let time = Some(&*class.options.timed_trace_label_timestamp).filter(|_| class.arrivals == Arrivals::Recorded);
+    let required: Vec<_> = lengths.into_iter().chain(time).map(text::key).collect();
+    let required: Vec<_> = required.iter().map(String::as_str).collect();
+    Ok((Table::parse(path, &text, &required)?, lengths))
 }
