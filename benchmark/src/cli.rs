@@ -2,10 +2,10 @@
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
-use crate::commands;
-use crate::harness::{self, Front};
+use crate::selection::Front;
+use crate::{commands, harness};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -69,6 +69,6 @@ pub fn main() -> ExitCode {
         Command::CompareBackends(args) => commands::compare_backends::run(args),
         Command::Plot(args) => commands::plot::run(args),
         Command::Publish(args) => commands::publish::run(args),
-        Command::Completions(args) => commands::completions::run(args),
+        Command::Completions(args) => commands::completions::run(args, Command::command()),
     })
 }

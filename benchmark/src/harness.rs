@@ -1,19 +1,18 @@
 //! Cases and comparisons as named tests. `cargo test`, `cargo scenarios` and `brixbench run` all come here.
 
-mod select;
-
 use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
-use brixbench_scenario::settings::{Flags, Settings, TargetKind};
+use brixbench_scenario::settings::{Flags, Settings};
 use libtest_mimic::{Arguments, FormatSetting, Trial};
 use parking_lot::Mutex;
 
-pub use self::select::{SCENARIO_FOLDER, Selection, Test};
 use crate::console::Console;
+use crate::repeat::Repeat;
+use crate::selection::{Front, Selection, Test};
 use crate::suite::Suite;
 
 const EXAMPLES: &str = "\
@@ -66,13 +65,6 @@ fn in_our_words(arg: clap::Arg) -> clap::Arg {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Front {
-    /// The filter goes to every test binary, so it may be meant for another.
-    Cargo,
-    Binary,
-}
-
 /// Go spells long flags with one dash.
 pub fn respell(args: impl Iterator<Item = OsString>) -> impl Iterator<Item = OsString> {
     args.map(|arg| {
@@ -109,47 +101,4 @@ pub fn run(args: Args, root: &Path, front: Front) -> Result<ExitCode> {
     let any_failed = std::panic::catch_unwind(run_trials).unwrap_or(true);
     let code = suite.lock().close(any_failed);
     Ok(code)
-}
-
-/// How to write the command that runs the same tests again.
-pub struct Repeat {
-    front: Front,
-    filters: Vec<String>,
-    exact: bool,
-}
-
-impl Repeat {
-    pub fn of_case(name: &str) -> Self {
-        Self { front: Front::Binary, filters: vec![name.into()], exact: true }
-    }
-
-    pub fn command(&self, settings: &Settings, scenario: &Path, target: TargetKind) -> String {
-        let path = quoted(&scenario.strip_prefix(&settings.root).unwrap_or(scenario).to_string_lossy());
-        let shaping =
-            ["CLIENT", "GATEWAY_IMAGE", "GATEWAY_COMMIT", "SIMULATE_WHOLE"].map(|name| format!("BENCHMARK_{name}"));
-        let mut words: Vec<_> =
-            shaping.iter().filter_map(|name| Some(format!("{name}={}", quoted(&std::env::var(name).ok()?)))).collect();
-        let simulated = target == TargetKind::Simulated;
-        match self.front {
-            // `cargo test` would hand `--set` to every other test program too.
-            Front::Cargo if settings.set.is_empty() => {
-                words.extend(simulated.then(|| "BENCHMARK_TARGET=simulated".into()));
-                words.push(format!("BENCHMARK_SCENARIO={path} cargo test"));
-                words.extend((!self.filters.is_empty()).then(|| "--".into()));
-            }
-            Front::Cargo | Front::Binary => {
-                words.push(format!("brixbench run --scenario {path}"));
-                words.extend(simulated.then(|| "--target simulated".into()));
-                words.extend(settings.shown_set().iter().map(|setting| format!("--set {}", quoted(setting))));
-            }
-        }
-        words.extend(self.exact.then(|| "--exact".into()));
-        words.extend(self.filters.iter().map(|filter| quoted(filter)));
-        words.join(" ")
-    }
-}
-
-/// As one word for a shell.
-pub fn quoted(word: &str) -> String {
-    shlex::try_quote(word).map_or_else(|_| word.into(), String::from)
 }

@@ -10,8 +10,12 @@ mod commands;
 mod console;
 mod driver;
 mod harness;
+mod inputs;
 mod log;
+mod migration;
 mod published;
+mod repeat;
+mod selection;
 mod stop;
 mod suite;
 
@@ -38,7 +42,7 @@ pub fn test_main() -> ExitCode {
     }
     brixbench_load::install_tls();
     let args = <harness::Args as clap::Parser>::parse_from(harness::respell(std::env::args_os()));
-    brixbench_client::exit_code(workspace_root().and_then(|root| harness::run(args, &root, harness::Front::Cargo)))
+    brixbench_client::exit_code(workspace_root().and_then(|root| harness::run(args, &root, selection::Front::Cargo)))
 }
 
 /// Cargo starts a test in its package's folder, and keeps the lock file in the workspace's.

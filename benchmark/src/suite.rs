@@ -5,7 +5,6 @@ mod client;
 mod experiments;
 mod exports;
 mod history;
-mod inputs;
 mod job;
 mod measure;
 mod origin;
@@ -24,10 +23,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use brixbench_model::{Grade, RunKey, Target};
-use brixbench_scenario::Scenario;
 use brixbench_scenario::settings::{Settings, TargetKind};
+use brixbench_scenario::{Scenario, Step};
 use brixbench_stats::experiment::CaseTrial;
-use brixbench_store::redact;
 use libtest_mimic::{Completion, Failed};
 use tokio::runtime::Runtime;
 
@@ -38,17 +36,14 @@ use self::pool::Pool;
 use self::store::Store;
 pub use self::turns::claim_folder;
 use crate::console::Console;
-use crate::harness::{Repeat, Selection, Test};
 use crate::log::Log;
+use crate::repeat::Repeat;
+use crate::selection::Selection;
 use crate::stop::{Reason, Stop};
 
 pub struct Suite {
-    runtime: Runtime,
     shared: Shared,
     pool: Pool,
-
-    selection: Selection,
-    repeat: Repeat,
     /// By scenario, from its first test on.
     stores: BTreeMap<usize, Store>,
     /// Something went wrong that no stored result shows.
@@ -60,6 +55,9 @@ pub struct Suite {
 
 /// What no test changes.
 struct Shared {
+    runtime: Runtime,
+    selection: Selection,
+    repeat: Repeat,
     settings: Arc<Settings>,
     console: Arc<Console>,
     stop: Stop,
@@ -69,7 +67,6 @@ struct Shared {
 
 /// What one test borrows from the suite.
 struct Runner<'a> {
-    runtime: &'a Runtime,
     scenario: &'a Scenario,
     shared: &'a Shared,
     pool: &'a mut Pool,
@@ -109,7 +106,7 @@ impl Suite {
         if let Some(run) = &selection.resumed {
             stores.insert(0, Store::resume(run.clone(), &selection.scenarios[0], &pool)?);
         }
-        let first = &selection.scenarios[selection.tests[0].scenario()];
+        let first = &selection.scenarios[selection.tests[0].scenario];
         // On a cluster the leases refuse a second run, which would fail all but one of nextest's.
         let takes_turns =
             std::env::var_os("NEXTEST").is_some() || cases.iter().any(|case| !job::is_in_pod(case, &settings));
@@ -118,18 +115,9 @@ impl Suite {
         if outer_stop.is_none() {
             stop.listen(&runtime, settings.timeout, console.clone())?;
         }
-        let (shared, selection) = (Shared { settings, console, stop, exports, archive }, selection.clone());
-        Ok(Self {
-            runtime,
-            shared,
-            pool,
-            selection,
-            repeat,
-            stores,
-            has_erred: false,
-            lacks_folder: false,
-            _turn: turn,
-        })
+        let shared =
+            Shared { runtime, selection: selection.clone(), repeat, settings, console, stop, exports, archive };
+        Ok(Self { shared, pool, stores, has_erred: false, lacks_folder: false, _turn: turn })
     }
 
     /// Runs the selection's test at `index`.
@@ -142,7 +130,7 @@ impl Suite {
             Ok((_, cause)) => Err(cause.into()),
             Err(error) => {
                 self.has_erred = true;
-                Err(redact::scrub(&format!("{error:#}")).into())
+                Err(measure::stored_text(&error).into())
             }
         }
     }
@@ -151,7 +139,7 @@ impl Suite {
     pub fn run_alone(mut self) -> Result<PathBuf> {
         let ran = self.try_run(0);
         let log = Log::new(&self.shared.console);
-        let closed = self.runtime.block_on(self.pool.close(log.clone()));
+        let closed = self.shared.runtime.block_on(self.pool.close(log.clone()));
         log.end_phase();
         self.shared.console.log_to(None);
         ran.and(closed)?;
@@ -162,32 +150,33 @@ impl Suite {
 
     /// Gives the test's grade, and the reasons for it.
     fn try_run(&mut self, index: usize) -> Result<(Grade, String)> {
-        let Self { runtime, shared, pool, selection, stores, repeat, lacks_folder, .. } = self;
+        let Self { shared, pool, stores, lacks_folder, .. } = self;
+        let Shared { runtime, selection, repeat, settings, console, .. } = &*shared;
         let test = selection.tests[index];
-        let scenario = &selection.scenarios[test.scenario()];
-        let store = match stores.entry(test.scenario()) {
+        let scenario = &selection.scenarios[test.scenario];
+        let store = match stores.entry(test.scenario) {
             Entry::Occupied(store) => store.into_mut(),
             Entry::Vacant(place) => {
-                let selected = selection.of_scenario(test.scenario()).map(|test| selection.name(test)).collect();
-                let command = repeat.command(&shared.settings, &scenario.path, shared.settings.target());
+                let selected = selection.of_scenario(test.scenario).map(|test| selection.name(test)).collect();
+                let command = repeat.command(settings, &scenario.path, settings.target());
                 let origin = runtime.block_on(origin::of(&scenario.path));
-                let store = Store::create(scenario, selected, command, origin, &shared.settings, pool);
+                let store = Store::create(scenario, selected, command, origin, settings, pool);
                 place.insert(store.inspect_err(|_| *lacks_folder = true)?)
             }
         };
-        shared.console.log_to(store.log());
-        shared.console.begin_test(&selection.name(&test));
-        let mut runner = Runner { runtime, scenario, shared, pool, store };
-        let case = match test {
-            Test::Case { case, .. } => &scenario.cases[case],
-            Test::Comparison { comparison, .. } => return runner.compare(&scenario.comparisons[comparison]),
-            Test::History { history, .. } => return runner.judge_history(&scenario.histories[history]),
+        console.log_to(store.log());
+        console.begin_test(&selection.name(&test));
+        let mut runner = Runner { scenario, shared, pool, store };
+        let case = match test.step {
+            Step::Case(case) => &scenario.cases[case],
+            Step::Comparison(comparison) => return runner.compare(&scenario.comparisons[comparison]),
+            Step::History(history) => return runner.judge_history(&scenario.histories[history]),
         };
-        let next = selection.tests.get(index + 1).filter(|next| next.scenario() == test.scenario());
+        let next = selection.tests.get(index + 1).filter(|next| next.scenario == test.scenario);
         let (key, followed_by) = (RunKey::nth(&case.name, 1), next.and_then(|next| selection.case(next)));
         let result = match (runner.store.settled(&key), case.capacity) {
             (Some(result), _) => {
-                shared.console.heading(&format!("  {key} has finished before"));
+                console.heading(&format!("  {key} has finished before"));
                 result.clone()
             }
             (None, Some(capacity)) => runner.search_capacity(case, capacity)?,
@@ -201,12 +190,11 @@ impl Suite {
 
     /// `any_failed` is the test library's view, which also covers a panic.
     pub fn close(&mut self, any_failed: bool) -> ExitCode {
-        let Self { runtime, shared, pool, stores, selection, .. } = self;
-        let Shared { console, stop, exports, .. } = shared;
+        let Shared { runtime, selection, console, stop, exports, .. } = &self.shared;
         let log = Log::new(console);
-        let mut errors = Vec::from_iter(runtime.block_on(pool.close(log.clone())).err());
+        let mut errors = Vec::from_iter(runtime.block_on(self.pool.close(log.clone())).err());
         log.end_phase();
-        for store in stores.values_mut() {
+        for store in self.stores.values_mut() {
             console.log_to(store.log());
             errors.extend(store.finish().err());
             console.say(&store.tables());
@@ -214,15 +202,15 @@ impl Suite {
             console.say("");
         }
         console.log_to(None);
-        console.say(&target_line(pool.target(selection.cases())));
+        console.say(&target_line(self.pool.target(selection.cases())));
         let errors: Vec<_> = errors.iter().map(|error| format!("error: {error:#}")).collect();
         for line in self.closing_hints().iter().chain(&errors) {
-            self.shared.console.say(line);
+            console.say(line);
         }
 
         let grade = self.grade();
         let failed_otherwise = self.has_erred || !errors.is_empty() || (any_failed && grade.is_pass());
-        ExitCode::from(match self.shared.stop.reason() {
+        ExitCode::from(match stop.reason() {
             Some(Reason::Signal(_)) => 130,
             Some(Reason::Timeout(_)) => 1,
             None if self.lacks_folder => 2,
@@ -233,10 +221,10 @@ impl Suite {
 
     /// Of the tests that were asked for now; a resumed run may hold others.
     fn grade(&self) -> Grade {
+        let selection = &self.shared.selection;
         let mut worst = Grade::Passed;
         for (&scenario, store) in &self.stores {
-            let is_asked =
-                |name: &str| self.selection.of_scenario(scenario).any(|it| self.selection.bare_name(it) == name);
+            let is_asked = |name: &str| selection.of_scenario(scenario).any(|it| selection.bare_name(it) == name);
             // A failed repeat counts through its comparison, which it makes invalid.
             let asked =
                 store.grades().into_iter().filter(|(name, grade)| is_asked(name) && *grade != Grade::RepeatFailed);
@@ -246,12 +234,12 @@ impl Suite {
     }
 
     fn closing_hints(&self) -> Vec<String> {
-        let Shared { settings, stop, .. } = &self.shared;
+        let Shared { selection, repeat, settings, stop, .. } = &self.shared;
         let mut hints = Vec::new();
         for (&scenario, store) in &self.stores {
             if store.summary().simulated && settings.target() == TargetKind::Simulated {
-                let path = &self.selection.scenarios[scenario].path;
-                hints.push(format!("  on a cluster: {}", self.repeat.command(settings, path, TargetKind::Cluster)));
+                let path = &selection.scenarios[scenario].path;
+                hints.push(format!("  on a cluster: {}", repeat.command(settings, path, TargetKind::Cluster)));
             }
         }
         hints.extend(self.pool.kept().iter().map(|what| format!("Kept: {what}; `brixbench clean` removes it")));

@@ -13,6 +13,7 @@ use brixbench_stats::{AnalyzeOptions, RecordsFormat, export_records, inputs};
 use brixbench_store::{RunFolder, files, read_evidence, write_evidence};
 
 use super::{remark, show};
+use crate::migration;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -66,30 +67,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(code.into())
 }
 
-/// A run that stores no plans keeps its verdicts while all that they rest on is unchanged.
 fn judge_again(run: &RunFolder, summary: &Summary) -> Result<Vec<Verdict>> {
     let histories = run.histories()?;
-    if !run.metadata.comparisons.is_empty() || !histories.is_empty() {
-        return planned::of_run(&run.metadata, summary, &histories);
+    if run.metadata.comparisons.is_empty() && histories.is_empty() {
+        return migration::verdicts_without_plans(run, summary, remark);
     }
-    let mut verdicts = run.verdicts()?;
-    let is_outdated = |verdict: &mut Verdict| {
-        let is_arm = |result: &CaseResult| [&verdict.baseline, &verdict.candidate].contains(&&result.testcase.case);
-        let is_changed = |then: &CaseResult| {
-            let Some(now) = summary.result(&then.testcase).filter(|now| now.status == then.status) else { return true };
-            let values =
-                verdict.metrics.iter().map(|gate| [then, now].map(|result| result.metrics.named(&gate.metric)));
-            // A value that was migrated differs by rounding from the one that is computed now.
-            values.map(|[then, now]| then.zip(now)).any(|both| both.is_none_or(|(a, b)| (a - b).abs() > 1e-9 * a.abs()))
-        };
-        run.summary.results.iter().any(|then| is_arm(then) && is_changed(then))
-    };
-    for Verdict { name, candidate, .. } in verdicts.extract_if(.., is_outdated) {
-        remark(format!(
-            "warning: {name} has no verdict on {candidate}: its metrics changed, and the run stores no plan"
-        ));
-    }
-    Ok(verdicts)
+    planned::of_run(&run.metadata, summary, &histories)
 }
 
 impl Args {

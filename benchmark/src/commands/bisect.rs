@@ -21,7 +21,8 @@ use self::candidates::Candidates;
 use self::state::{Question, State};
 use crate::console::Console;
 use crate::driver::{Bench, Driver, End};
-use crate::harness::{Repeat, Selection};
+use crate::repeat::Repeat;
+use crate::selection::Selection;
 use crate::stop::{Reason, Stop};
 use crate::suite::{self, Suite};
 

@@ -13,7 +13,7 @@ use brixbench_scenario::settings::{Flags, Settings, TargetKind};
 use brixbench_scenario::{Aibrix, Case, ClientKind, Provider, Running, Scenario, Serving, Source, Workload};
 use brixbench_store::redact;
 
-use crate::harness::SCENARIO_FOLDER;
+use crate::selection::SCENARIO_FOLDER;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  brixbench check nightly.yaml\n  brixbench check testdata/scenarios")]

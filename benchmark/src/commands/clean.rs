@@ -31,32 +31,37 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let flags =
         Flags { target: args.namespace.as_ref().map(|_| TargetKind::Cluster).or(args.target), ..Default::default() };
     let settings = Arc::new(Settings::from_env(&std::env::current_dir()?, &flags)?);
-    let console = Console::new(false);
+    crate::suite::runtime()?.block_on(clean(settings, args.namespace.as_deref(), Console::new(false)))
+}
+
+async fn clean(settings: Arc<Settings>, only: Option<&str>, console: Arc<Console>) -> Result<ExitCode> {
     let ui: Ui = Log::new(&console);
-    crate::suite::runtime()?.block_on(async {
-        let only = args.namespace.as_deref();
-if only.is_none() {
-// A `process` case starts its server on either target.
+    if only.is_none() {
+        // A `process` case starts its server on either target.
         let stopped = local::stop_leftovers(&settings, &ui).await?;
         console.say(&format!("Local servers stopped: {stopped}"));
-        brixbench_deploy::remove_orphaned_scratch(&settings.cache_dir());}
-        match settings.chosen_target {
-            Some(TargetKind::Simulated) => {}
-            None if !Cluster::is_configured() => console.say("No cluster is configured."),
-            _ => {
-                let cluster = Cluster::connect(settings.clone(), ui).await?.with_state_in_reach(only.as_slice()).await?;
-                console.say(&format!("Cleaning {}", cluster.target()));
-                if let Err(error) = cluster.clean(only).await {
-                    console.say(&format!("error: {error:#}"));
-                    return Ok(ExitCode::FAILURE);
-                }
-                let mut kept = cluster.kept_namespaces().await?;
-kept.retain(|name| only.is_none_or(|only| only == name));
-for name in &kept { console.say(&format!("Namespace {name} stays, for what asked to be kept; `kubectl delete namespace {name}` removes it.")); }
-let place = only.map_or("there".into(), |name| format!("in namespace {name}"));
-console.say(&format!("Nothing {}of brixbench's is left {place}.", if kept.is_empty() { "" } else { "else " }));
+        brixbench_deploy::remove_orphaned_scratch(&settings.cache_dir());
+    }
+    match settings.chosen_target {
+        Some(TargetKind::Simulated) => {}
+        None if !Cluster::is_configured() => console.say("No cluster is configured."),
+        _ => {
+            let cluster = Cluster::connect(settings.clone(), ui).await?.with_state_in_reach(only.as_slice()).await?;
+            console.say(&format!("Cleaning {}", cluster.target()));
+            if let Err(error) = cluster.clean(only).await {
+                console.say(&format!("error: {error:#}"));
+                return Ok(ExitCode::FAILURE);
             }
+            let mut kept = cluster.kept_namespaces().await?;
+            kept.retain(|name| only.is_none_or(|only| only == name));
+            for name in &kept {
+                let advice = format!("`kubectl delete namespace {name}` removes it");
+                console.say(&format!("Namespace {name} stays, for what asked to be kept; {advice}."));
+            }
+            let place = only.map_or("there".into(), |name| format!("in namespace {name}"));
+            let other = if kept.is_empty() { "" } else { "else " };
+            console.say(&format!("Nothing {other}of brixbench's is left {place}."));
         }
-        Ok(ExitCode::SUCCESS)
-    })
+    }
+    Ok(ExitCode::SUCCESS)
 }

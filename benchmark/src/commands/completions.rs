@@ -3,7 +3,6 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::CommandFactory;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  brixbench completions bash > ~/.local/share/bash-completion/completions/brixbench")]
@@ -11,10 +10,10 @@ pub struct Args {
     shell: clap_complete::Shell,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: Args, mut command: clap::Command) -> Result<ExitCode> {
     // The generator panics on a closed pipe, so it writes to memory.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut crate::cli::Command::command(), "brixbench", &mut script);
+    clap_complete::generate(args.shell, &mut command, "brixbench", &mut script);
     super::show(String::from_utf8_lossy(&script));
     Ok(ExitCode::SUCCESS)
 }

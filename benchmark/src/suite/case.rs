@@ -18,7 +18,8 @@ use super::job::{self, ClientSetup};
 use super::measure::{Measured, Measurement, stored_text};
 use super::outcome::CaseOutcome;
 use super::pool::DeploymentKey;
-use super::{Runner, Shared, inputs};
+use super::{Runner, Shared};
+use crate::inputs;
 use crate::log::Log;
 
 impl Runner<'_> {

@@ -21,7 +21,7 @@ impl Bench<CaseTrial, CaseResult> for Runner<'_> {
     }
 
     fn measure(&mut self, trial: CaseTrial) -> Result<()> {
-        self.runtime.block_on(self.run_trial(trial)).map(drop)
+        self.shared.runtime.block_on(self.run_trial(trial)).map(drop)
     }
 }
 
@@ -51,7 +51,7 @@ impl Runner<'_> {
             outcome.show_findings();
             files::write_json(&self.store.case_dir(&result.testcase).join(files::BENCH_RESULTS), &result.metrics)?;
         }
-        self.runtime.block_on(self.conclude(&mut outcome, false))
+        self.shared.runtime.block_on(self.conclude(&mut outcome, false))
     }
 
     /// The arms' own tests were the first pair.
@@ -61,7 +61,7 @@ impl Runner<'_> {
         // Shared engines may serve the next comparison, and go when something else is wanted.
         if !self.scenario.case(&plan.baseline).is_some_and(|case| case.shares_engines) {
             let log = Log::new(&self.shared.console);
-            let released = self.runtime.block_on(self.pool.release(log.clone()));
+            let released = self.shared.runtime.block_on(self.pool.release(log.clone()));
             log.end_phase();
             released?;
         }

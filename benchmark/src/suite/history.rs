@@ -8,15 +8,16 @@ use brixbench_model::{
     DEFAULT_THRESHOLD_PCT, FORMAT_VERSION, Grade, HistoryPlan, JudgedHistory, LEAST_HISTORY, Noise, Outcome, Plan,
     RunKey, Verdict,
 };
-use brixbench_scenario::Scenario;
 use brixbench_scenario::settings::{Settings, TargetKind};
+use brixbench_scenario::{Scenario, Step};
 use brixbench_stats::history::{self, Nights};
 use brixbench_stats::verdict::tonight::Question;
 use brixbench_stats::verdict::{Arm, Gate};
 
 use super::Runner;
-use crate::harness::{Selection, Test, quoted};
 use crate::published::Copies;
+use crate::repeat::quoted;
+use crate::selection::Selection;
 
 /// The earlier runs, by scenario and by `from`.
 pub struct Archive(BTreeMap<(String, Option<String>), Nights>);
@@ -26,11 +27,11 @@ impl Archive {
     pub fn read(selection: &Selection, settings: &Settings) -> Result<Self> {
         let mut archive = BTreeMap::new();
         for test in &selection.tests {
-            let scenario = &selection.scenarios[test.scenario()];
-            let plan = match *test {
-                Test::Case { .. } => None,
-                Test::Comparison { comparison, .. } => scenario.history_of(&scenario.comparisons[comparison].baseline),
-                Test::History { history, .. } => Some(&scenario.histories[history]),
+            let scenario = &selection.scenarios[test.scenario];
+            let plan = match test.step {
+                Step::Case(_) => None,
+                Step::Comparison(comparison) => scenario.history_of(&scenario.comparisons[comparison].baseline),
+                Step::History(history) => Some(&scenario.histories[history]),
             };
             if let Some(plan) = plan.filter(|plan| !archive.contains_key(&key(scenario, plan))) {
                 let nights = read(scenario, plan, settings);

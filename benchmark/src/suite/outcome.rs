@@ -10,8 +10,8 @@ use brixbench_stats::assess::ClientResults;
 use brixbench_store::redact;
 use jiff::Timestamp;
 
-use super::inputs;
 use super::job::ClientSetup;
+use crate::inputs;
 use crate::log::Log;
 
 pub struct CaseOutcome {

@@ -16,7 +16,7 @@ use crate::stop::Stop;
 pub struct Pool {
     settings: Arc<Settings>,
     stop: Stop,
-    cluster: Option<Cluster>,
+    pub cluster: Option<Cluster>,
     locks: Option<Locks>,
     /// What the present case uses, or the next one will.
     live: Option<(DeploymentKey, Deployment)>,
@@ -24,26 +24,19 @@ pub struct Pool {
     kept: Vec<Deployment>,
 }
 
-/// Tells which cases can share a deployment.
+/// Cases with equal keys can share a deployment.
+#[derive(PartialEq)]
 pub struct DeploymentKey {
     scenario: String,
+    shares_engines: bool,
     within: String,
-    /// Cases with `shareEngines` need only the same engines.
-    shared_engines: Option<String>,
 }
 
 impl DeploymentKey {
     pub fn of(scenario: &Scenario, case: &Case) -> Self {
-        Self {
-            scenario: scenario.name.clone(),
-            within: case.deployment_key.clone(),
-            shared_engines: case.shares_engines.then(|| case.engines_key.clone()),
-        }
-    }
-
-    fn can_serve(&self, wanted: &Self) -> bool {
-        let is_same = self.shared_engines.is_some() || self.within == wanted.within;
-        self.scenario == wanted.scenario && self.shared_engines == wanted.shared_engines && is_same
+        // Cases with `shareEngines` need only the same engines.
+        let within = if case.shares_engines { &case.engines_key } else { &case.deployment_key };
+        Self { scenario: scenario.name.clone(), shares_engines: case.shares_engines, within: within.clone() }
     }
 }
 
@@ -73,10 +66,6 @@ impl Pool {
         Ok(())
     }
 
-    pub fn cluster(&self) -> Option<&Cluster> {
-        self.cluster.as_ref()
-    }
-
     pub fn target<'a>(&self, mut cases: impl Iterator<Item = &'a Case>) -> Target {
         match &self.cluster {
             Some(cluster) => cluster.target().clone(),
@@ -88,7 +77,7 @@ impl Pool {
     /// Releases the live deployment, unless it is the one that is wanted and is still whole.
     pub async fn release_other_than(&mut self, wanted: &DeploymentKey, ui: Ui) -> Result<()> {
         match &self.live {
-            Some((key, deployment)) if key.can_serve(wanted) && deployment.is_intact().await => Ok(()),
+            Some((key, deployment)) if key == wanted && deployment.is_intact().await => Ok(()),
             _ => self.release(ui).await,
         }
     }
@@ -166,7 +155,9 @@ impl Pool {
                 topology.routing.take_if(|_| case.shares_engines);
                 Deployment::local(local::simulator(&topology, simulation.speedup)?, settings, ui)
             }
-            (Serving::Kubernetes(stack), _) => Deployment::on_cluster(self.cluster().context("no cluster")?, stack),
+            (Serving::Kubernetes(stack), _) => {
+                Deployment::on_cluster(self.cluster.as_ref().context("no cluster")?, stack)
+            }
             (Serving::Process(processes), _) => Deployment::local(processes.clone(), settings, ui),
             (Serving::Endpoint(url), _) => {
                 let options = LoadOptions { base_url: Some(url.to_string()), ..load.job.options.clone() };

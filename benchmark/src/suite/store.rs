@@ -17,7 +17,8 @@ use brixbench_store::{RunFolder, files};
 use jiff::Timestamp;
 
 use super::pool::Pool;
-use super::{inputs, turns};
+use super::turns;
+use crate::{inputs, migration};
 
 pub struct Store {
     run: RunFolder,
@@ -79,11 +80,13 @@ impl Store {
             // Metrics that cannot be trusted are no result to keep, except as a search's sign of overload.
             result.finished &= result.metrics.findings().invalid.is_empty() || result.metrics.misses_slo();
             if let Some(case) = scenario.case(&result.testcase.case).filter(|_| result.finished) {
-                let is_unchanged = inputs::are_unchanged(case, result, &run.path)?;
+                let now = inputs::fingerprint(case)?;
+                let is_unchanged = now == result.provenance.case_hash
+                    || migration::fingerprint_of_copies(case, result, &run.path).is_ok_and(|then| then == now);
                 ensure!(is_unchanged, "case {} has changed since {path}", case.name);
                 // The runs still to come must be of the commit that a branch was then.
                 if let (Some(cluster), Some(stack), Some(commit)) =
-                    (pool.cluster(), case.serving.stack(), &result.commit)
+                    (&pool.cluster, case.serving.stack(), &result.commit)
                     && let Provider::Aibrix(Aibrix { source: Source::Commit(revision), .. }) = &stack.provider
                 {
                     cluster.pin_revision(revision, commit);

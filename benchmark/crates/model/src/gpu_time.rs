@@ -13,7 +13,7 @@ pub struct PhaseTime {
 }
 
 /// GPU-seconds, by what the GPUs were doing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, derive_more::Add)]
 pub struct GpuTime {
     pub loading: f64,
     pub measuring: f64,
@@ -38,14 +38,6 @@ impl GpuTime {
             *share += f64::from(gpus) * seconds;
         }
         time
-    }
-
-    pub fn sum(parts: impl Iterator<Item = Self>) -> Option<Self> {
-        parts.reduce(|a, b| Self {
-            loading: a.loading + b.loading,
-            measuring: a.measuring + b.measuring,
-            waiting: a.waiting + b.waiting,
-        })
     }
 }
 

@@ -1,11 +1,10 @@
 //! The commit that a run is of.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 /// The state of the repository that holds a run's scenario.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, derive_more::Display)]
+#[display("{}{}", self.short(), if *dirty == Some(true) { " with uncommitted edits" } else { "" })]
 pub struct Origin {
     pub commit: String,
     /// Whether files differed from the commit. `None` where only a CI's variables named it.
@@ -16,11 +15,5 @@ pub struct Origin {
 impl Origin {
     pub fn short(&self) -> String {
         format!("{:.10}", self.commit)
-    }
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.short(), if self.dirty == Some(true) { " with uncommitted edits" } else { "" })
     }
 }

@@ -207,7 +207,7 @@ impl Summary {
 
     /// `None` where no GPU was counted.
     pub fn gpu_time(&self) -> Option<GpuTime> {
-        GpuTime::sum(self.results.iter().filter_map(|result| result.gpu_seconds))
+        self.results.iter().filter_map(|result| result.gpu_seconds).reduce(|sum, time| sum + time)
     }
 
     pub fn result(&self, key: &RunKey) -> Option<&CaseResult> {

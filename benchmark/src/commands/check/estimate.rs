@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use brixbench_model::Class;
+use brixbench_model::display::count;
 use brixbench_scenario::{Case, Scenario, Step};
 
 pub fn of(scenario: &Scenario) -> String {
@@ -16,7 +17,6 @@ pub fn of(scenario: &Scenario) -> String {
     let times: Vec<_> = runs.iter().filter_map(|case| sending_s(case)).collect();
     let time =
         humantime::format_duration(Duration::try_from_secs_f64(times.iter().sum::<f64>().round()).unwrap_or_default());
-    let count = |count: usize, what: &str| format!("{count} {what}{}", if count == 1 { "" } else { "s" });
     let unpaced = match runs.len() - times.len() {
         0 => String::new(),
         others => format!(", without the {} whose length the server or a trace decides", count(others, "run")),

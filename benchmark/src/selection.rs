@@ -11,11 +11,16 @@ use brixbench_store::RunFolder;
 use brixbench_store::redact::REDACTED;
 use libtest_mimic::Arguments;
 
-use super::Front;
-
 pub const SCENARIO_FOLDER: &str = "testdata/scenarios";
 /// What the Go brixbench runs when nothing is named.
 const DEFAULT_ON_CLUSTER: &str = "aibrix-hello-world.yaml";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Front {
+    /// The filter goes to every test binary, so it may be meant for another.
+    Cargo,
+    Binary,
+}
 
 #[derive(Clone)]
 pub struct Selection {
@@ -26,22 +31,11 @@ pub struct Selection {
     pub resumed: Option<RunFolder>,
 }
 
-/// Indices into the scenarios, and into one's cases, comparisons or histories.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Test {
-    Case { scenario: usize, case: usize },
-    Comparison { scenario: usize, comparison: usize },
-    History { scenario: usize, history: usize },
-}
-
-impl Test {
-    pub fn scenario(self) -> usize {
-        match self {
-            Self::Case { scenario, .. } | Self::Comparison { scenario, .. } | Self::History { scenario, .. } => {
-                scenario
-            }
-        }
-    }
+pub struct Test {
+    /// The index of the test's scenario in its selection.
+    pub scenario: usize,
+    pub step: Step,
 }
 
 impl Selection {
@@ -81,8 +75,11 @@ impl Selection {
             settings.scenario.get_or_insert(found.unwrap_or(stored.clone()));
         }
         let scenarios = read(&paths(settings, filters)?, &Overrides::parse(&settings.set)?)?;
+        let mut all = Vec::new();
+        for (index, scenario) in scenarios.iter().enumerate() {
+            all.extend(scenario.steps().into_iter().map(|step| Test { scenario: index, step }));
+        }
         let mut selection = Self { scenarios: scenarios.into(), tests: Vec::new(), left_out: Vec::new(), resumed };
-        let all = selection.all();
         let wanted: Vec<_> = all.iter().copied().filter(|test| selection.is_wanted(test, filters, args)).collect();
         let (tests, left_out): (Vec<_>, Vec<_>) =
             all.iter().partition(|test| wanted.iter().any(|w| selection.needs(w, test)));
@@ -99,20 +96,18 @@ impl Selection {
 
     /// The first case of a scenario, and nothing else.
     pub fn of_first_case(scenario: Scenario) -> Self {
-        let tests = vec![Test::Case { scenario: 0, case: 0 }];
+        let tests = vec![Test { scenario: 0, step: Step::Case(0) }];
         Self { scenarios: [scenario].into(), tests, left_out: Vec::new(), resumed: None }
     }
 
     /// `<scenario>/<case>`.
     pub fn name(&self, test: &Test) -> String {
-        format!("{}/{}", self.scenarios[test.scenario()].name, self.bare_name(test))
+        format!("{}/{}", self.scenarios[test.scenario].name, self.bare_name(test))
     }
 
     pub fn case(&self, test: &Test) -> Option<&Case> {
-        match *test {
-            Test::Case { scenario, case } => Some(&self.scenarios[scenario].cases[case]),
-            Test::Comparison { .. } | Test::History { .. } => None,
-        }
+        let Step::Case(case) = test.step else { return None };
+        Some(&self.scenarios[test.scenario].cases[case])
     }
 
     pub fn cases(&self) -> impl Iterator<Item = &Case> {
@@ -120,26 +115,16 @@ impl Selection {
     }
 
     pub fn of_scenario(&self, scenario: usize) -> impl Iterator<Item = &Test> {
-        self.tests.iter().filter(move |test| test.scenario() == scenario)
+        self.tests.iter().filter(move |test| test.scenario == scenario)
     }
 
     pub fn bare_name(&self, test: &Test) -> &str {
-        match *test {
-            Test::Case { scenario, case } => &self.scenarios[scenario].cases[case].name,
-            Test::Comparison { scenario, comparison } => &self.scenarios[scenario].comparisons[comparison].name,
-            Test::History { scenario, history } => &self.scenarios[scenario].histories[history].name,
+        let scenario = &self.scenarios[test.scenario];
+        match test.step {
+            Step::Case(case) => &scenario.cases[case].name,
+            Step::Comparison(comparison) => &scenario.comparisons[comparison].name,
+            Step::History(history) => &scenario.histories[history].name,
         }
-    }
-
-    fn all(&self) -> Vec<Test> {
-        let of = |(scenario, plan): (usize, &Scenario)| {
-            plan.steps().into_iter().map(move |step| match step {
-                Step::Case(case) => Test::Case { scenario, case },
-                Step::Comparison(comparison) => Test::Comparison { scenario, comparison },
-                Step::History(history) => Test::History { scenario, history },
-            })
-        };
-        self.scenarios.iter().enumerate().flat_map(of).collect()
     }
 
     fn is_wanted(&self, test: &Test, filters: &[String], args: &Arguments) -> bool {
@@ -149,7 +134,7 @@ impl Selection {
             false => name.contains(filter),
         };
         // A comparison's default name holds its baseline's, and the name of one case must select that case alone.
-        let scenario = &self.scenarios[test.scenario()];
+        let scenario = &self.scenarios[test.scenario];
         let prefix = format!("{}/", scenario.name);
         let names_a_case = |filter: &String| {
             let is_for_this = self.case(test).is_some() || filter == self.bare_name(test) || *filter == name;
@@ -167,13 +152,13 @@ impl Selection {
 
     /// A verdict brings the cases that it judges with it.
     fn needs(&self, wanted: &Test, other: &Test) -> bool {
-        let scenario = &self.scenarios[wanted.scenario()];
-        let is_judged = |case: &Case| match *wanted {
-            Test::Case { .. } => false,
-            Test::Comparison { comparison, .. } => scenario.comparisons[comparison].arms().any(|arm| arm == case.name),
-            Test::History { history, .. } => scenario.histories[history].case == case.name,
+        let scenario = &self.scenarios[wanted.scenario];
+        let is_judged = |case: &Case| match wanted.step {
+            Step::Case(_) => false,
+            Step::Comparison(comparison) => scenario.comparisons[comparison].arms().any(|arm| arm == case.name),
+            Step::History(history) => scenario.histories[history].case == case.name,
         };
-        wanted == other || (other.scenario() == wanted.scenario() && self.case(other).is_some_and(is_judged))
+        wanted == other || (other.scenario == wanted.scenario && self.case(other).is_some_and(is_judged))
     }
 }
 

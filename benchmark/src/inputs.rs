@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use brixbench_model::CaseResult;
 use brixbench_scenario::{Case, Provider, Scenario, yaml};
 use brixbench_store::{files, redact};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-const SCENARIO: &str = "scenario.yaml";
+pub const SCENARIO: &str = "scenario.yaml";
 
 pub fn store_scenario(scenario: &Scenario, run_dir: &Path) -> Result<()> {
     copy(&scenario.path, &run_dir.join(files::INPUTS).join(SCENARIO))
@@ -34,27 +33,8 @@ pub fn fingerprint(case: &Case) -> Result<String> {
     hash(case, &entry, of_case(case).into_iter().map(|(_, path)| path), &shape)
 }
 
-/// Whether a stored result is of this very case.
-pub fn are_unchanged(case: &Case, stored: &CaseResult, run_dir: &Path) -> Result<bool> {
-    let now = fingerprint(case)?;
-    // The first release hashed paths and its own reading of the files, so its copies of them are hashed again.
-    let of_copies = || -> Result<String> {
-        let scenario = yaml::File::read(&run_dir.join(files::INPUTS).join(SCENARIO))?;
-        let name = case.sweep.as_ref().map_or(&case.name, |sweep| &sweep.case);
-        let mut entries = scenario.only_document()?.key("Tests").items().into_iter();
-        let entry = entries.find(|entry| entry.key("name").text().is_ok_and(|text| text == name));
-        let folder = run_dir.join(files::slug(&stored.testcase)).join(files::INPUTS);
-        // A search has its copies in the folder of each step.
-        let first_step = run_dir.join(files::slug(format!("{}{}1", case.name, brixbench_model::STEP)));
-        let folder = if case.capacity.is_some() { first_step.join(files::INPUTS) } else { folder };
-        let copies = of_case(case).into_iter().map(|(name, _)| folder.join(name));
-        hash(case, &entry.map(|entry| entry.to_json()).unwrap_or_default(), copies, &stored.provenance.workload)
-    };
-    Ok(now == stored.provenance.case_hash || of_copies().is_ok_and(|then| then == now))
-}
-
 /// Of `shape` only the dataset counts, which has no copy.
-fn hash(
+pub fn hash(
     case: &Case,
     entry: &Value,
     paths: impl Iterator<Item = PathBuf>,
@@ -76,7 +56,7 @@ fn hash(
 }
 
 /// Each file with the name of its copy.
-fn of_case(case: &Case) -> Vec<(String, PathBuf)> {
+pub fn of_case(case: &Case) -> Vec<(String, PathBuf)> {
     let numbered = |folder: &str, index: usize, path: &PathBuf| {
         let name = files::slug(path.file_name().unwrap_or_default().to_string_lossy());
         (format!("{folder}/{}-{name}", index + 1), path.clone())
