@@ -42,37 +42,8 @@ impl Selection {
     /// A resumed run decides the scenario and the target, and `settings` are changed to say so.
     pub fn new(settings: &mut Settings, filters: &[String], args: &Arguments, front: Front) -> Result<Self> {
         let resumed = settings.resume.as_deref().map(RunFolder::open).transpose()?;
-        if let Some(RunFolder { path, metadata, .. }) = &resumed {
-            let target = if metadata.simulated { TargetKind::Simulated } else { TargetKind::Cluster };
-            ensure!(
-                metadata.format_version > 0,
-                "{} is a run of the Go brixbench, which cannot be resumed",
-                path.display()
-            );
-            ensure!(
-                settings.chosen_target.is_none_or(|chosen| chosen == target),
-                "{} ran on {}",
-                path.display(),
-                metadata.target
-            );
-            settings.chosen_target = Some(target);
-            if settings.set.is_empty() && !metadata.set.iter().any(|setting| setting.contains(REDACTED)) {
-                settings.set = metadata.set.clone();
-            }
-            ensure!(
-                settings.shown_set() == metadata.set,
-                "{} ran with --set for [{}]; give the same",
-                path.display(),
-                metadata.set.join(", ")
-            );
-            // A checkout that has moved holds the scenario under the same last parts of its path.
-            let stored = &metadata.scenario_path;
-            let moved =
-                stored.ancestors().skip(1).filter_map(|root| Some(settings.root.join(stored.strip_prefix(root).ok()?)));
-            let found = std::iter::once(stored.clone())
-                .chain(moved.collect::<Vec<_>>().into_iter().rev())
-                .find(|path| path.is_file());
-            settings.scenario.get_or_insert(found.unwrap_or(stored.clone()));
+        if let Some(run) = &resumed {
+            adopt_settings(run, settings)?;
         }
         let scenarios = read(&paths(settings, filters)?, &Overrides::parse(&settings.set)?)?;
         let mut all = Vec::new();
@@ -160,6 +131,27 @@ impl Selection {
         };
         wanted == other || (other.scenario == wanted.scenario && self.case(other).is_some_and(is_judged))
     }
+}
+
+/// Takes over the target, the `--set` values and the scenario of a resumed run, and refuses another target or values.
+fn adopt_settings(run: &RunFolder, settings: &mut Settings) -> Result<()> {
+    let (path, metadata) = (run.path.display(), &run.metadata);
+    let target = if metadata.simulated { TargetKind::Simulated } else { TargetKind::Cluster };
+    ensure!(metadata.format_version > 0, "{path} is a run of the Go brixbench, which cannot be resumed");
+    ensure!(settings.chosen_target.is_none_or(|chosen| chosen == target), "{path} ran on {}", metadata.target);
+    settings.chosen_target = Some(target);
+    if settings.set.is_empty() && !metadata.set.iter().any(|setting| setting.contains(REDACTED)) {
+        settings.set = metadata.set.clone();
+    }
+    let has_same_set = settings.shown_set() == metadata.set;
+    ensure!(has_same_set, "{path} ran with --set for [{}]; give the same", metadata.set.join(", "));
+    // A checkout that has moved holds the scenario under the same last parts of its path.
+    let stored = &metadata.scenario_path;
+    let tails: Vec<_> = stored.ancestors().skip(1).filter_map(|root| stored.strip_prefix(root).ok()).collect();
+    let moved = tails.iter().rev().map(|tail| settings.root.join(tail));
+    let found = std::iter::once(stored.clone()).chain(moved).find(|path| path.is_file());
+    settings.scenario.get_or_insert(found.unwrap_or(stored.clone()));
+    Ok(())
 }
 
 fn paths(settings: &Settings, filters: &[String]) -> Result<Vec<PathBuf>> {

@@ -73,10 +73,8 @@ impl Stop {
 
     /// Does `work`, or drops it when the run is stopped.
     pub async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.token
-            .run_until_cancelled(work)
-            .await
-            .unwrap_or_else(|| Err(self.error().unwrap_or_else(|| anyhow!("stopped"))))
+        let finished = self.token.run_until_cancelled(work).await;
+        finished.ok_or_else(|| self.error().unwrap_or_else(|| anyhow!("stopped")))?
     }
 
     pub fn error(&self) -> Option<anyhow::Error> {

@@ -25,10 +25,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let mut code = ExitCode::SUCCESS;
-    let on_cluster = Settings::from_env(
-        &std::env::current_dir()?,
-        &Flags { target: Some(TargetKind::Cluster), ..Default::default() },
-    )?;
+    let flags = Flags { target: Some(TargetKind::Cluster), ..Default::default() };
+    let on_cluster = Settings::from_env(&std::env::current_dir()?, &flags)?;
     for path in args.paths {
         let files = if path.is_dir() { brixbench_scenario::scenario_files(&path)? } else { vec![path.clone()] };
         ensure!(!files.is_empty(), "there is no *.yaml in {}", path.display());
@@ -118,10 +116,8 @@ fn serving(case: &Case) -> String {
                 Source::Version(name) | Source::Commit(name) => name.clone(),
                 Source::LocalPath(path) => path.display().to_string(),
             };
-            format!(
-                "{source} ({})",
-                if aibrix.fullstack { "reinstalls the control plane" } else { "shared control plane" }
-            )
+            let control_plane = if aibrix.fullstack { "reinstalls the control plane" } else { "shared control plane" };
+            format!("{source} ({control_plane})")
         }
         other => other.version().unwrap_or_default().into(),
     };

@@ -22,12 +22,10 @@ impl Exports {
     /// Checks the settings, so that a slip shows before the GPU hours and not after them.
     pub fn new(settings: &Settings) -> Result<Self> {
         let pushgateway = settings.pushgateway_url.as_ref().map(|url| Pushgateway::new(url, &settings.pushgateway_job));
-        let mut publishing = settings
-            .publish
-            .then(|| brixbench_publish::Settings::from_env(|name| std::env::var(name).ok()))
-            .transpose()?;
-        if let Some(publishing) = &mut publishing {
-            (publishing.strict, publishing.timezone) = (settings.publish_strict, settings.timezone.clone());
+        let mut publishing = None;
+        if settings.publish {
+            let store = publishing.insert(brixbench_publish::Settings::from_env(|name| std::env::var(name).ok())?);
+            (store.strict, store.timezone) = (settings.publish_strict, settings.timezone.clone());
         }
         Ok(Self { pushgateway: pushgateway.transpose().context("BENCHMARK_PUSHGATEWAY_URL")?, publishing })
     }

@@ -68,12 +68,8 @@ impl Store {
     pub fn resume(mut run: RunFolder, scenario: &Scenario, pool: &Pool) -> Result<Self> {
         let lock = turns::claim_folder(&run.path)?;
         let (path, metadata) = (run.path.display(), &run.metadata);
-        ensure!(
-            metadata.scenario == scenario.name,
-            "{path} is a run of `{}`, not of `{}`",
-            metadata.scenario,
-            scenario.name
-        );
+        let is_same_scenario = metadata.scenario == scenario.name;
+        ensure!(is_same_scenario, "{path} is a run of `{}`, not of `{}`", metadata.scenario, scenario.name);
         let is_same_place = metadata.served_by.is_same_place(&target(scenario, &metadata.selected, pool));
         ensure!(is_same_place, "{path} ran on {}", metadata.target);
         for result in &mut run.summary.results {
@@ -211,16 +207,13 @@ impl Store {
     }
 
     pub fn tables(&self) -> String {
-        let mut text = format!(
-            "{}\n{}\n",
-            self.run.metadata.scenario,
-            brixbench_report::case_table(self.summary(), &self.run.metadata)
-        );
+        let RunFolder { path, metadata, summary } = &self.run;
+        let mut text = format!("{}\n{}\n", metadata.scenario, brixbench_report::case_table(summary, metadata));
         if !self.verdicts.is_empty() {
             text += &format!("{}\n", brixbench_report::verdicts::table(&self.verdicts).trim_end());
         }
-        text.extend(self.summary().gpu_time().map(|time| format!("Cost:    {time}\n")));
-        text + &format!("Results: {}", self.run.path.display())
+        text.extend(summary.gpu_time().map(|time| format!("Cost:    {time}\n")));
+        text + &format!("Results: {}", path.display())
     }
 
     /// The verdicts come from what is stored alone, exactly as `brixbench analyze` makes them.

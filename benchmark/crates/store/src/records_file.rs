@@ -20,8 +20,6 @@ use brixbench_model::{Record, RecordsHeader};
 pub use self::columns::Gaps;
 pub use self::reader::{Frame, Reader, Tail};
 
-/// The key of the schema's metadata that holds the [`RecordsHeader`] as JSON.
-const HEADER_KEY: &str = "brixbench";
 /// A larger `append` is split, which keeps a reader's batches small and Arrow's 32-bit offsets in range.
 const BATCH_BYTES: usize = 4 << 20;
 

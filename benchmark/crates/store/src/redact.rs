@@ -11,11 +11,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub use self::assignments::REDACTED;
 pub use self::known::{is_part_of_secret, remember};
 pub use self::names::names_secret;
 use self::names::takes_several;
-
-pub const REDACTED: &str = "REDACTED";
 
 /// For what others wrote, such as a log. It removes the remembered values, and whatever stands after a secret's name.
 pub fn text(text: &str) -> String {

@@ -167,10 +167,8 @@ impl Class {
             Prompts::Trace { .. } | Prompts::RecordedAgents { .. } => 32 * GUESS,
             Prompts::GeneratedAgents => {
                 let history = o.agent_growth_len.saturating_add(o.agent_output_len).saturating_mul(o.agent_turns / 2);
-                return (
-                    o.agent_system_len.saturating_add(o.agent_input_len).saturating_add(history),
-                    o.agent_output_len,
-                );
+                let first_input = o.agent_system_len.saturating_add(o.agent_input_len);
+                return (first_input.saturating_add(history), o.agent_output_len);
             }
         };
         let later_input = if o.per_turn_input_len > 0 { o.per_turn_input_len } else { input };

@@ -5,6 +5,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::class::{Amount, Arrivals, Class, Prompts};
+use crate::finding::joined;
 use crate::options::{LoadClass, LoadOptions, Property, When};
 use crate::text;
 
@@ -61,7 +62,7 @@ fn needs(condition: When) -> String {
     match condition {
         When::Datasets([only]) => format!("needs --dataset-name {only}"),
         When::Datasets([others @ .., last]) => {
-            format!("needs --dataset-name {} or {last}", crate::joined(others, ", "))
+            format!("needs --dataset-name {} or {last}", joined(others, ", "))
         }
         When::Generated => "needs --dataset-name agent_trace, without --dataset-path".into(),
         When::MultiTurn => "needs --multi-turn".into(),

@@ -15,7 +15,8 @@ use brixbench_model::{Failure, FailureClass, Record, RequestPhase};
 use serde::Deserialize;
 use serde::de::value::{Error, StrDeserializer};
 
-use super::HEADER_KEY;
+/// The key of the schema's metadata that holds the file's header as JSON.
+pub const HEADER_KEY: &str = "brixbench";
 
 /// The gaps of a batch's records, still where the file has them. They are nearly all of its bytes.
 #[derive(Clone, Debug)]

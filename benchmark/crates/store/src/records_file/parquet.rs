@@ -11,7 +11,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 
-use super::{HEADER_KEY, columns};
+use super::columns::{self, HEADER_KEY};
 
 /// A row group is held in memory until it is full.
 const ROW_GROUP_BYTES: usize = 64 << 20;

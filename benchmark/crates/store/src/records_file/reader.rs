@@ -10,13 +10,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use arrow_buffer::Buffer;
+use arrow_ipc::reader::read_record_batch;
 use arrow_schema::{DataType, SchemaRef};
 use brixbench_model::{Record, RecordsHeader};
 use bytes::Bytes;
 use memmap2::MmapOptions;
 
-use super::HEADER_KEY;
-use super::columns::{self, Gaps};
+use super::columns::{self, Gaps, HEADER_KEY};
 
 const CONTINUATION: [u8; 4] = [0xff; 4];
 const MAX_METADATA_BYTES: u64 = 16 << 20;
@@ -135,14 +135,7 @@ impl Frame {
             let (message, batch) = parse(&self.metadata)?;
             check_layout(&self.schema, batch)?;
             let (schema, version) = (self.schema.clone(), message.version());
-            columns::decode(&arrow_ipc::reader::read_record_batch(
-                &self.body,
-                batch,
-                schema,
-                &HashMap::new(),
-                None,
-                &version,
-            )?)
+            columns::decode(&read_record_batch(&self.body, batch, schema, &HashMap::new(), None, &version)?)
         };
         attempt().map_err(|cause| Tail::Damaged { good_bytes: self.position, cause: format!("{cause:#}") })
     }

@@ -4,9 +4,9 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::REDACTED;
 use super::names::{ENDINGS, WORDS, names_secret, takes_several};
 
+pub const REDACTED: &str = "REDACTED";
 const QUOTED: &str = r#"\\"[^"\n]*?\\"|"[^"\n]*"|'[^'\n]*'"#;
 const BARE: &str = r#"[^\s"'&;,\\|<>-][^\s"'&;,\\]*"#;
 

@@ -9,7 +9,7 @@ use memchr::memmem;
 use parking_lot::RwLock;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::REDACTED;
+use super::assignments::{self, REDACTED};
 use super::names::names_secret;
 
 /// Shorter values, such as `default`, would match all over a log.
@@ -43,7 +43,7 @@ pub fn remember(secret: &str) {
         let is_new = add(&mut KNOWN.write(), secret);
         // It may be a whole file, such as a registry's login.
         if is_new {
-            super::assignments::hide(secret, remember);
+            assignments::hide(secret, remember);
         }
     }
 }
