@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use brixbench_model::{DEFAULT_HISTORY, Grade, LEAST_HISTORY, Outcome, Verdicts};
-use brixbench_stats::history;
-use brixbench_stats::verdict::stored;
+use brixbench_model::{DEFAULT_HISTORY, Grade, LEAST_HISTORY, Outcome};
+use brixbench_stats::verdict::stored::{self, CompareRequest};
+use brixbench_stats::verdict::stored_history;
 
 use super::gates::GateArgs;
 use super::{remark, show};
@@ -63,7 +63,19 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     copies.of_runs(&mut args.baseline)?;
     copies.of_runs(&mut args.candidate)?;
     copies.of_history(&mut args.history, None)?;
-    let verdicts = if args.baseline.is_empty() { args.against_history()? } else { args.in_pairs()? };
+    let request = CompareRequest {
+        baseline: args.baseline,
+        candidate: args.candidate,
+        history: args.history,
+        window: args.runs as usize,
+        accept: args.accept,
+        cases: args.case,
+        gates: args.gates.named()?,
+        threshold_pct: args.gates.threshold,
+        announced: args.differ,
+    };
+    let verdicts =
+        if request.baseline.is_empty() { stored_history::compare(&request)? } else { stored::compare(&request)? };
     if let Some(out) = &args.out {
         brixbench_report::verdicts::write(&verdicts.comparisons, out)?;
     }
@@ -72,36 +84,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     if let Some(barring) = differences.find(|difference| difference.invalidates) {
         remark(format!("\nIf a difference is meant, announce it, as in --differ {}", barring.aspect.escape_debug()));
     }
-    if args.baseline.len() > 1 && args.candidate.len() == 1 && verdicts.outcome() == Outcome::Invalid {
+    if request.baseline.len() > 1 && request.candidate.len() == 1 && verdicts.outcome() == Outcome::Invalid {
         remark("\nTo judge one run against several earlier ones, give those to --history in place of --baseline");
     }
     Ok(Grade::of_outcome(verdicts.outcome()).exit_code().into())
-}
-
-impl Args {
-    fn in_pairs(&self) -> Result<Verdicts> {
-        stored::compare(&stored::Request {
-            baseline: self.baseline.clone(),
-            candidate: self.candidate.clone(),
-            history: self.history.clone(),
-            window: self.runs as usize,
-            cases: self.case.clone(),
-            gates: self.gates.named()?,
-            threshold_pct: self.gates.threshold,
-            announced: self.differ.clone(),
-        })
-    }
-
-    fn against_history(&self) -> Result<Verdicts> {
-        history::judge_tonight(&history::Request {
-            history: self.history.clone(),
-            candidate: self.candidate.clone(),
-            cases: self.case.clone(),
-            gates: self.gates.named()?,
-            threshold_pct: self.gates.threshold_pct(),
-            window: self.runs as usize,
-            accept: self.accept.clone(),
-            announced: self.differ.clone(),
-        })
-    }
 }

@@ -1,4 +1,4 @@
-//! `brixbench history`: the steps in the figures of many runs.
+//! `brixbench history`: the steps in the metrics of many runs.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -41,8 +41,8 @@ pub struct Args {
 pub fn run(mut args: Args) -> Result<ExitCode> {
     let (mut copies, gates) = (Copies::default(), args.gates.named()?);
     copies.of_history(&mut args.runs, None)?;
-    let nights = history::read(&args.runs)?;
-    let count = nights.nights.len();
+    let history = history::read(&args.runs)?;
+    let count = history.runs.len();
     ensure!(count > 1, "a history needs at least 2 runs, and these are {count}");
     let search = history::Search {
         cases: &args.case,
@@ -50,12 +50,12 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         threshold_pct: args.gates.threshold_pct(),
         announced: &args.differ,
     };
-    let findings = search.run(&nights)?;
+    let findings = search.run(&history)?;
     show(brixbench_report::history::text(&findings));
     if let Some(out) = &args.out {
         show(format!("Page: {}\n", brixbench_report::history::write(&findings, out)?.display()));
     }
     // Freeing thousands of results one by one would take a good part of the time.
-    std::mem::forget(nights);
+    std::mem::forget(history);
     Ok(ExitCode::SUCCESS)
 }

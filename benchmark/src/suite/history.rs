@@ -10,8 +10,8 @@ use brixbench_model::{
 };
 use brixbench_scenario::settings::{Settings, TargetKind};
 use brixbench_scenario::{Scenario, Step};
-use brixbench_stats::history::{self, Nights};
-use brixbench_stats::verdict::tonight::Question;
+use brixbench_stats::history::{self, Runs};
+use brixbench_stats::verdict::against_history::Question;
 use brixbench_stats::verdict::{Arm, Gate};
 
 use super::Runner;
@@ -19,11 +19,11 @@ use crate::published::Copies;
 use crate::repeat::quoted;
 use crate::selection::Selection;
 
-/// The earlier runs, by scenario and by `from`.
-pub struct Archive(BTreeMap<(String, Option<String>), Nights>);
+/// The archive holds the earlier runs, by scenario and by `from`.
+pub struct Archive(BTreeMap<(String, Option<String>), Runs>);
 
 impl Archive {
-    /// Before the first case, so that a store that cannot be read costs no GPU time.
+    /// It is read before the first case, so that a store that cannot be read costs no GPU time.
     pub fn read(selection: &Selection, settings: &Settings) -> Result<Self> {
         let mut archive = BTreeMap::new();
         for test in &selection.tests {
@@ -34,11 +34,9 @@ impl Archive {
                 Step::History(history) => Some(&scenario.histories[history]),
             };
             if let Some(plan) = plan.filter(|plan| !archive.contains_key(&key(scenario, plan))) {
-                let nights = read(scenario, plan, settings);
-                archive.insert(
-                    key(scenario, plan),
-                    nights.with_context(|| format!("cannot read the runs for {}", plan.name))?,
-                );
+                let runs = read(scenario, plan, settings)
+                    .with_context(|| format!("cannot read the runs for {}", plan.name))?;
+                archive.insert(key(scenario, plan), runs);
             }
         }
         Ok(Self(archive))
@@ -57,24 +55,24 @@ fn place(plan: &HistoryPlan, settings: &Settings) -> PathBuf {
     }
 }
 
-fn read(scenario: &Scenario, plan: &HistoryPlan, settings: &Settings) -> Result<Nights> {
+fn read(scenario: &Scenario, plan: &HistoryPlan, settings: &Settings) -> Result<Runs> {
     let takes_any = scenario.histories.iter().any(|plan| plan.differ.iter().any(|aspect| aspect == "scenario"));
     let wanted = Some(scenario.name.as_str()).filter(|_| !takes_any);
     let (mut copies, mut folder) = (Copies::default(), [place(plan, settings)]);
     copies.of_history(&mut folder, wanted)?;
-    let mut all = if folder[0].exists() { history::read_folder(&folder[0])? } else { Nights::default() };
-    all.nights.retain(|night| night.metadata().is_some_and(|run| wanted.is_none_or(|name| name == run.scenario)));
+    let mut all = if folder[0].exists() { history::read_folder(&folder[0])? } else { Runs::default() };
+    all.runs.retain(|run| run.metadata().is_some_and(|it| wanted.is_none_or(|name| name == it.scenario)));
     Ok(all)
 }
 
 impl Runner<'_> {
     pub fn judge_history(&mut self, plan: &HistoryPlan) -> Result<(Grade, String)> {
         let question = Question::of_plan(plan, self.store.summary())?;
-        let mut past = question.gather(&self.earlier(plan), &self.store.as_night(), plan.accept.as_deref());
-        if past.nights.len() < LEAST_HISTORY {
-            past.notes.push(format!("earlier runs are read from {}", place(plan, &self.shared.settings).display()));
+        let mut history = question.gather(&self.earlier(plan), &self.store.as_run(), plan.accept.as_deref());
+        if history.runs.len() < LEAST_HISTORY {
+            history.notes.push(format!("earlier runs are read from {}", place(plan, &self.shared.settings).display()));
         }
-        self.store.add_history(JudgedHistory { format_version: FORMAT_VERSION, plan: plan.clone(), past })?;
+        self.store.add_history(JudgedHistory { format_version: FORMAT_VERSION, plan: plan.clone(), history })?;
         let said = self.announce(&plan.name);
         if let Some(command) = self.store.verdicts_of(&plan.name).find_map(|(verdict, _)| self.bisect_command(verdict))
         {
@@ -83,30 +81,29 @@ impl Runner<'_> {
         Ok(said)
     }
 
-    /// Empty unless the baseline has a `History` with enough runs.
+    /// Nothing is learned unless the baseline has a `History` with enough runs.
     pub fn learn_noise(&self, comparison: &Plan) -> Result<Vec<Noise>> {
         let Some(plan) = self.scenario.history_of(&comparison.baseline) else { return Ok(Vec::new()) };
         let first = self.store.summary().result(&RunKey::nth(&plan.case, 1));
         let arm = Arm { name: plan.case.clone(), runs: first.into_iter().cloned().collect() };
-        let gates = comparison.thresholds.iter().map(|it| Gate::new(&it.metric, it.percent, None));
-        let (mut nights, tonight) = (self.earlier(plan).nights, self.store.as_night());
-        nights.retain(|night| night.elsewhere_than(&tonight, &plan.differ).is_none());
-        Ok(history::noise(&nights, &arm, &gates.collect::<Result<Vec<_>>>()?, plan.runs))
+        let gates = Gate::of_thresholds(&comparison.thresholds)?;
+        let (mut runs, current) = (self.earlier(plan).runs, self.store.as_run());
+        runs.retain(|run| run.elsewhere_than(&current, &plan.differ).is_none());
+        Ok(history::noise(&runs, &arm, &gates, plan.runs))
     }
 
-    /// Of the plan's case alone. A resumed run finds itself among the runs, and perhaps later ones.
-    fn earlier(&self, plan: &HistoryPlan) -> Nights {
+    /// Gives the earlier runs of the plan's case. A resumed run finds itself in the archive, and perhaps later ones.
+    fn earlier(&self, plan: &HistoryPlan) -> Runs {
         let all = &self.shared.archive.0[&key(self.scenario, plan)];
-        let is_earlier =
-            |night: &&history::Night| night.metadata().is_some_and(|it| it.started_at < self.store.started_at());
-        let nights = all.nights.iter().filter(is_earlier).map(|night| night.with_only(&plan.case));
-        Nights { nights: nights.collect(), unreadable: all.unreadable.clone() }
+        let is_earlier = |run: &&history::Run| run.metadata().is_some_and(|it| it.started_at < self.store.started_at());
+        let runs = all.runs.iter().filter(is_earlier).map(|run| run.with_only(&plan.case));
+        Runs { runs: runs.collect(), unreadable: all.unreadable.clone() }
     }
 
-    /// Where a regression lies between two commits.
+    /// There is a command only where a regression lies between two commits.
     fn bisect_command(&self, verdict: &Verdict) -> Option<String> {
         let (standing, settings) = (verdict.history.as_ref()?, &self.shared.settings);
-        let (good, bad) = (standing.last_good.as_ref()?.origin.as_ref()?, standing.tonight.origin.as_ref()?);
+        let (good, bad) = (standing.last_good.as_ref()?.origin.as_ref()?, standing.current.origin.as_ref()?);
         let gate = verdict.metrics.iter().find(|gate| gate.outcome == Outcome::Regression)?;
         let path = self.scenario.path.strip_prefix(&settings.root).unwrap_or(&self.scenario.path).to_string_lossy();
         let (good, bad) = (good.short(), bad.short());

@@ -11,7 +11,7 @@ use brixbench_model::{
 };
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Aibrix, Provider, Scenario, Source};
-use brixbench_stats::history::Night;
+use brixbench_stats::history::Run;
 use brixbench_stats::verdict::planned;
 use brixbench_store::{RunFolder, files};
 use jiff::Timestamp;
@@ -119,8 +119,8 @@ impl Store {
         self.run.metadata.started_at
     }
 
-    pub fn as_night(&self) -> Night {
-        Night::of_run(self.run.clone())
+    pub fn as_run(&self) -> Run {
+        Run::of_folder(self.run.clone())
     }
 
     pub fn log(&self) -> Option<File> {

@@ -1,4 +1,4 @@
-//! Whether the answers were right: the answer probes' figures, and what they say of a result.
+//! Whether the answers were right: the answer probes' metrics, and what they say of a result.
 
 use std::collections::HashMap;
 

@@ -1,5 +1,6 @@
 //! Whether a candidate is worse than its baseline. The sample is the run, never the request.
 
+pub mod against_history;
 mod bounds;
 mod comparable;
 pub mod defaults;
@@ -10,7 +11,7 @@ mod notes;
 pub mod planned;
 mod second_look;
 pub mod stored;
-pub mod tonight;
+pub mod stored_history;
 mod warnings;
 
 use std::ops::RangeInclusive;
@@ -29,17 +30,17 @@ pub struct Comparison {
     pub baseline: Arm,
     pub candidate: Arm,
     pub gates: Vec<Gate>,
-    /// The aspects in which the arms may differ, by name (`hardware.gpus`), group (`workload`) or flag (`request-rate`).
+    /// The arms may differ in these aspects, by name (`hardware.gpus`), group (`workload`) or flag (`request-rate`).
     pub announced: Vec<String>,
-    /// How many gates are judged together with these, these included. A regression must stand out among them all.
+    /// This many gates are judged together, these included. A regression must stand out among them all.
     pub family: usize,
-    /// The numbers of pairs at which the verdict may be asked for: `repeat..=maxRepeat`.
+    /// The verdict may be asked for at these numbers of pairs: `repeat..=maxRepeat`.
     pub looks: RangeInclusive<usize>,
-    /// What other runs than these have shown of the metrics' noise.
+    /// Other runs than these have shown this noise in the metrics.
     pub noise: Vec<Noise>,
 }
 
-/// The runs of one case. Those of two arms pair by position.
+/// An arm holds the runs of one case. Those of two arms pair by position.
 #[derive(Clone, Debug)]
 pub struct Arm {
     pub name: String,
@@ -47,7 +48,7 @@ pub struct Arm {
 }
 
 impl Comparison {
-    /// The one judge, for the harness and for every look at stored runs.
+    /// The harness and every look at stored runs are judged here.
     pub fn judge(&self) -> Verdict {
         let (baseline, candidate) = (&self.baseline.runs, &self.candidate.runs);
         let pairs = baseline.len().min(candidate.len());
@@ -60,7 +61,7 @@ impl Comparison {
             judged = self.gates.iter().map(|gate| gate.judge(self)).collect();
             notes = notes::of(self, &judged, &differences);
         }
-        let [baseline_kept, candidate_kept] = [baseline, candidate].map(|runs| without_odd(runs, &judged));
+        let [baseline_kept, candidate_kept] = [baseline, candidate].map(|runs| without_outlier(runs, &judged));
         let metrics: Vec<_> = judged.into_iter().map(|judged| judged.verdict).collect();
         let (outcome, reason) =
             if faults.is_empty() { conclusion(&metrics) } else { (Outcome::Invalid, faults.join("; ")) };
@@ -94,7 +95,7 @@ impl Comparison {
         self.baseline.runs.iter().chain(&self.candidate.runs)
     }
 
-    /// Why no metric of these arms may be compared.
+    /// Says why no metric of these arms may be compared.
     fn faults(&self, likeness: &Likeness) -> Vec<String> {
         let mut faults = Vec::new();
         let wanted = self.baseline.runs.len().max(self.candidate.runs.len()).max(*self.looks.start());
@@ -106,7 +107,7 @@ impl Comparison {
             }
             let first_bad = arm.runs.iter().find_map(|run| Some((&run.testcase, fault_of(run)?)));
             faults.extend(first_bad.map(|(name, fault)| format!("the {side}'s run {name} is not valid: {fault}")));
-            // Runs that were named one by one may be meant to differ, as those of several nights are.
+            // Runs that were named one by one may be meant to differ, as those of several days are.
             let changed = differences::within(&arm.runs).find(|(run, _)| run.testcase.is_repeat());
             faults.extend(changed.map(|(_, change)| format!("the {side} changed between its runs: {change}")));
         }
@@ -117,11 +118,11 @@ impl Comparison {
 }
 
 /// A pair that was set aside to find a regression would also hide its cause.
-fn without_odd(runs: &[CaseResult], judged: &[Judged]) -> Vec<CaseResult> {
-    let aside = judged.iter().filter_map(|judged| judged.odd.as_ref()).find(|odd| odd.pair.is_set_aside);
+fn without_outlier(runs: &[CaseResult], judged: &[Judged]) -> Vec<CaseResult> {
+    let aside = judged.iter().filter_map(|judged| judged.outlier.as_ref()).find(|run| run.pair.is_set_aside);
     let mut runs = runs.to_vec();
-    if let Some(odd) = aside {
-        runs.remove(odd.pair.position);
+    if let Some(outlier) = aside {
+        runs.remove(outlier.pair.position);
     }
     runs
 }

@@ -143,10 +143,10 @@ pub(crate) fn history(history: &mut JudgedHistory, summary: &Summary) {
     }
     // Only runs at the same speed as this one were taken into its history.
     let speedup = speedup_of(&history.plan.case, summary);
-    for (metric, value) in history.past.nights.iter_mut().flat_map(|run| &mut run.values) {
+    for (metric, value) in history.history.runs.iter_mut().flat_map(|run| &mut run.values) {
         *value = to_model_time(metric, *value, speedup);
     }
-    if let Some((_, reference)) = &mut history.past.witness {
+    if let Some((_, reference)) = &mut history.history.reference_run {
         result(reference);
     }
     history.format_version = FORMAT_VERSION;

@@ -43,7 +43,10 @@ pub fn draw(state: &State, candidates: &Candidates, end: End<Ending>, console: &
             candidates.all[0],
             candidates.subject()
         ),
-        End::Answered(Ending::EndFailed(end)) => bail!("{}", state.failure_of_end(end, candidates)),
+        End::Answered(Ending::EndFailed(end)) => {
+            let side = if end == 0 { "good" } else { "bad" };
+            bail!("the {side} end, {}, cannot be measured: {}", candidates.all[end], state.last_error(end))
+        }
         End::OutOfBudget => {
             format!("\nThe budget is spent after {runs}. {so_far}. A larger --budget continues the search.")
         }

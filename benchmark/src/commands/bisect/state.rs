@@ -7,12 +7,11 @@ use anyhow::{Context, Result, bail, ensure};
 use brixbench_model::{CaseResult, display};
 use brixbench_stats::experiment::Next;
 use brixbench_stats::experiment::bisection::{self, Bisection, Ending, Measurement, Search};
-use brixbench_stats::history::{self, Night};
+use brixbench_stats::history::{self, Run};
 use brixbench_stats::verdict::Likeness;
 use brixbench_store::{RunFolder, files};
 use serde::{Deserialize, Serialize};
 
-use super::candidates::Candidates;
 use crate::suite::claim_folder;
 
 const FILE: &str = "bisect.json";
@@ -21,12 +20,12 @@ pub const RUNS: &str = "runs";
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Stored {
-    /// The first bad commit or value. It is null unless the search has found exactly one.
+    /// The culprit is the first bad commit or value. It is null unless the search has found exactly one.
     culprit: Option<String>,
-    /// That the first bad one is the culprit, or else one of the suspects.
+    /// This is the probability that the first bad one is the culprit, or else one of the suspects.
     probability: f64,
     runs: usize,
-    /// The likeliest so far. There are several where some could not be measured.
+    /// The suspects are the likeliest so far. There are several where some could not be measured.
     suspects: Vec<String>,
     metric: Option<String>,
     simulated: bool,
@@ -51,9 +50,9 @@ pub struct Question {
 #[derive(Clone, Serialize, Deserialize)]
 struct Entry {
     candidate: String,
-    /// Its folder, within that of the search. There is none where the scenario could not be read.
+    /// The run's folder lies within that of the search. There is none where the scenario could not be read.
     run: Option<PathBuf>,
-    /// Why it does not count.
+    /// This says why the measurement does not count.
     error: Option<String>,
 }
 
@@ -62,8 +61,8 @@ pub struct State {
     stored: Stored,
     /// There is one for each stored entry.
     measurements: Vec<Measurement>,
-    /// The first run that counts. All later ones must be like it.
-    first: Option<Night>,
+    /// All later runs must be like the first that counts.
+    first: Option<Run>,
     /// The user asked for these candidates not to be measured.
     skipped: Vec<usize>,
     _lock: Option<File>,
@@ -89,7 +88,7 @@ impl State {
             Self { folder: folder.into(), stored, measurements: Vec::new(), first: None, skipped, _lock: lock };
         for Entry { candidate, run, error } in state.stored.measurements.clone() {
             let run = run.filter(|_| error.is_none()).map(|run| RunFolder::open(&folder.join(run))).transpose()?;
-            state.count(state.position(&candidate)?, run.map(Night::of_run));
+            state.count(state.position(&candidate)?, run.map(Run::of_folder));
         }
         state.save()?;
         Ok(state)
@@ -133,7 +132,7 @@ impl State {
     pub fn add(&mut self, position: usize, run: Result<&Path, &str>) -> Result<String> {
         let (run, shown) = match run {
             Ok(folder) => {
-                let run = Night::of_run(RunFolder::open(folder)?);
+                let run = Run::of_folder(RunFolder::open(folder)?);
                 let announced = [&self.question().differ[..], &["scenario".into()]].concat();
                 // A run on another target would count against every candidate that is left.
                 if let Some(reason) = self.first.as_ref().and_then(|first| run.elsewhere_than(first, &announced)) {
@@ -154,24 +153,21 @@ impl State {
         Ok(shown.unwrap_or_else(|reason| format!("skipped, since {reason}")))
     }
 
-    fn count(&mut self, candidate: usize, run: Option<Night>) {
+    fn count(&mut self, candidate: usize, run: Option<Run>) {
         let result = run.as_ref().and_then(|run| results(run).first().cloned());
         self.measurements.push(Measurement { candidate, result });
         self.first = self.first.take().or(run);
     }
 
-    pub fn failure_of_end(&self, end: usize, candidates: &Candidates) -> String {
-        let mut own = self.stored.measurements.iter().filter(|it| it.candidate == self.question().candidates[end]);
-        let reason = own.next_back().and_then(|it| it.error.as_deref()).unwrap_or_default();
-        format!(
-            "the {} end, {}, cannot be measured: {reason}",
-            if end == 0 { "good" } else { "bad" },
-            candidates.all[end]
-        )
+    /// Says why the candidate's latest measurement does not count.
+    pub fn last_error(&self, position: usize) -> &str {
+        let name = &self.question().candidates[position];
+        let last = self.stored.measurements.iter().rfind(|it| it.candidate == *name);
+        last.and_then(|it| it.error.as_deref()).unwrap_or_default()
     }
 
     /// Shows the metrics that are followed. The error says why the run does not count.
-    fn metrics_of(&self, run: &Night) -> Result<String> {
+    fn metrics_of(&self, run: &Run) -> Result<String> {
         let (own, first) = (results(run), results(self.first.as_ref().unwrap_or(run)));
         let unlikeness = || Likeness::of_first(own, first, &self.question().differ).why_left_out();
         if let Some(reason) = history::invalidity(own).or_else(unlikeness) {
@@ -205,7 +201,7 @@ impl State {
     }
 }
 
-/// The results of the run's only case.
-fn results(night: &Night) -> &[CaseResult] {
-    night.cases.values().next().map_or(&[], Vec::as_slice)
+/// Gives the results of the run's only case.
+fn results(run: &Run) -> &[CaseResult] {
+    run.cases.values().next().map_or(&[], Vec::as_slice)
 }

@@ -6,7 +6,8 @@ use brixbench_model::{
     CaseResult, EngineMetrics, EngineSample, EngineSeries, Metadata, Metrics, Provenance, Status, Summary,
 };
 use brixbench_stats::timeslices::{Distribution, Latencies, Timeslices, Window};
-use brixbench_stats::verdict::{Arm, Comparison, Gate};
+use brixbench_stats::verdict::defaults::default_gates;
+use brixbench_stats::verdict::{Arm, Comparison};
 use brixbench_store::files;
 use jiff::Timestamp;
 use serde_json::json;
@@ -83,7 +84,7 @@ pub fn add_comparison(run: &Path, slowness: &[f64]) {
         name: "new-vs-old".into(),
         baseline: arm("old", &vec![1.0; slowness.len()]),
         candidate: arm("new", slowness),
-        gates: Gate::defaults(5.0, &[]).unwrap(),
+        gates: default_gates(&[], 5.0).unwrap(),
         announced: Vec::new(),
         family: 4,
         looks: slowness.len()..=slowness.len(),

@@ -4,8 +4,9 @@
 
 use brixbench_model::{CaseResult, Outcome, RunName, Status, Verdict};
 use brixbench_stats::experiment::bisection::{self, Advice};
-use brixbench_stats::history::{self, Night, Nights};
-use brixbench_stats::verdict::tonight::Question;
+use brixbench_stats::history::{self, Run, Runs};
+use brixbench_stats::verdict::against_history::Question;
+use brixbench_stats::verdict::defaults::default_gates;
 use brixbench_stats::verdict::{Arm, Comparison, Gate};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -65,23 +66,23 @@ impl Cluster {
         Arm { name: "case".into(), runs: slowdowns.iter().map(run).collect() }
     }
 
-    fn nights(&mut self, slowdowns: &[f64]) -> Nights {
-        let night = |(index, run): (usize, CaseResult)| Night {
+    fn nights(&mut self, slowdowns: &[f64]) -> Runs {
+        let night = |(index, run): (usize, CaseResult)| Run {
             name: RunName { run: index.to_string(), origin: None },
-            run: None,
+            folder: None,
             cases: [("case".into(), vec![run])].into(),
         };
-        Nights { nights: self.arm(slowdowns).runs.into_iter().enumerate().map(night).collect(), unreadable: Vec::new() }
+        Runs { runs: self.arm(slowdowns).runs.into_iter().enumerate().map(night).collect(), unreadable: Vec::new() }
     }
 
     fn tonight(&mut self, earlier: &[f64], slowdown: f64) -> Outcome {
-        let (nights, tonight) = (self.nights(earlier), self.arm(&[slowdown]));
+        let (nights, current) = (self.nights(earlier), self.arm(&[slowdown]));
         let question =
-            Question { name: "night".into(), tonight, gates: gates(), window: 20, family: 4, announced: Vec::new() };
-        question.judge(&question.gather(&nights, &Night::default(), None)).outcome
+            Question { name: "night".into(), current, gates: gates(), window: 20, family: 4, announced: Vec::new() };
+        question.judge(&question.gather(&nights, &Run::default(), None)).outcome
     }
 
-    fn pairs(&mut self, history: &[Night], baseline: &[f64], candidate: &[f64]) -> Verdict {
+    fn pairs(&mut self, history: &[Run], baseline: &[f64], candidate: &[f64]) -> Verdict {
         let (baseline, candidate) = (self.arm(baseline), self.arm(candidate));
         let (noise, looks) =
             (history::noise(history, &baseline, &gates(), 20), baseline.runs.len()..=baseline.runs.len());
@@ -117,7 +118,7 @@ impl Cluster {
 }
 
 fn gates() -> Vec<Gate> {
-    Gate::defaults(5.0, &[]).unwrap()
+    default_gates(&[], 5.0).unwrap()
 }
 
 fn levels(stretches: &[(usize, f64)]) -> Vec<f64> {
@@ -187,7 +188,7 @@ fn three_pairs(
     let mut cluster = Cluster::new(noise);
     let trial = |_| {
         cluster.noise = USUAL;
-        let history = cluster.nights(&vec![1.0; nights]).nights;
+        let history = cluster.nights(&vec![1.0; nights]).runs;
         cluster.noise = noise;
         cluster.pairs(&history, &[1.0; 3], &[slowdown; 3])
     };
@@ -297,7 +298,7 @@ fn series_without_noise_are_judged_without_a_panic_or_a_pass_by_accident() {
         let series: Vec<_> = (0..length).map(|_| [1.0, 1.02, 2.0, 1e-9, 0.0][rng.random_range(0..kinds)]).collect();
         assert_ne!(cluster.tonight(&series, 5.0), Outcome::Pass, "{series:?}");
         assert!(cluster.steps(&series).iter().all(|step| step.change_pct.is_finite()), "{series:?}");
-        let history = cluster.nights(&series).nights;
+        let history = cluster.nights(&series).runs;
         assert_eq!(cluster.pairs(&history, &[1.0; 3], &[1.0; 3]).outcome, Outcome::Pass, "{series:?}");
     }
     assert_eq!(cluster.bisect(40, 1.1, 0.0).0, Some(40));

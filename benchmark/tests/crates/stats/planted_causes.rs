@@ -6,7 +6,8 @@ use std::time::Duration;
 use brixbench_model::{CaseResult, Cause, Page, Part, Record, Role, Stage, Status, Topology};
 use brixbench_sim::{Cluster, Prompt};
 use brixbench_stats::assess::{ClientLoad, engine_metrics};
-use brixbench_stats::verdict::{Arm, Comparison, Gate};
+use brixbench_stats::verdict::defaults::default_gates;
+use brixbench_stats::verdict::{Arm, Comparison};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rstest::rstest;
@@ -113,7 +114,7 @@ fn cause(baseline: &Setup, candidate: &Setup, trial: u64) -> Option<Cause> {
         name: String::new(),
         baseline: arm(baseline),
         candidate: arm(candidate),
-        gates: Gate::defaults(5.0, &[]).unwrap(),
+        gates: default_gates(&[], 5.0).unwrap(),
         announced: Vec::new(),
         family: 1,
         looks: PAIRS as usize..=PAIRS as usize,

@@ -8,7 +8,7 @@ use brixbench_model::CaseResult;
 pub use self::search::{Advice, Ending, Search, Suspects};
 use super::Experiment;
 use crate::verdict::Gate;
-use crate::verdict::defaults::{default_gates, drop_absent};
+use crate::verdict::defaults::choose_gates;
 
 pub struct Bisection {
     /// The first candidate is good and the last is bad.
@@ -56,8 +56,7 @@ impl Bisection {
         if let Some(metric) = &self.metric {
             return Ok(vec![Gate::new(metric, self.threshold_pct, None)?]);
         }
-        let mut gates = default_gates(first.as_slice(), self.threshold_pct)?;
-        drop_absent(&mut gates, first.as_slice());
+        let (gates, _) = choose_gates(&[], first.map_or(&[], std::slice::from_ref), self.threshold_pct)?;
         Ok(gates)
     }
 }

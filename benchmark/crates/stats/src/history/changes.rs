@@ -10,20 +10,20 @@ use rayon::prelude::*;
 use serde::Serialize;
 use similar::{ChangeTag, TextDiff};
 
-use super::nights::invalidity;
-use super::{Levels, Night, Nights};
+use super::levels::Levels;
+use super::runs::{Run, Runs, invalidity};
 use crate::spread::average;
-use crate::verdict::defaults::{default_gates, drop_absent};
+use crate::verdict::defaults::choose_gates;
 use crate::verdict::{Gate, Likeness};
 
 const MAX_MANIFEST_LINES: usize = 40;
 
-/// `history.json`.
+/// This is the content of `history.json`.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Findings {
     pub simulated: bool,
-    /// Oldest first. An `index` counts in here.
+    /// The oldest run comes first. Every `index` is a position in this list.
     pub runs: Vec<RunName>,
     pub changes: Vec<Change>,
     pub left_out: Vec<LeftOut>,
@@ -39,33 +39,33 @@ pub struct Findings {
 pub struct Change {
     pub case: String,
     pub metric: String,
-    /// Of the first run after the step.
+    /// This is the position of the first run after the step.
     pub index: usize,
     pub run: String,
     pub change_pct: f64,
     pub is_worse: bool,
-    /// Worse by more than the threshold.
+    /// The metric got worse by more than the threshold.
     pub is_regression: bool,
-    /// The levels, as geometric means, and the number of runs at each.
+    /// The levels are geometric means.
     pub before: f64,
     pub after: f64,
     pub runs_before: usize,
     pub runs_after: usize,
     /// Noise blurs the place of a step. It lies after the first of these two runs, and at the second at the latest.
     pub between: [usize; 2],
-    /// The commits of those two runs, where they are known and differ.
+    /// The commits of those two runs are given where they are known and differ.
     pub commits: Option<[String; 2]>,
-    /// In images, versions, flags and all else that a result records.
+    /// The two runs may differ in images, versions, flags and all else that a result records.
     pub differences: Vec<Difference>,
-    /// The lines of the engines' manifest that went or came, after `-` and `+`.
+    /// These lines of the engines' manifest went or came. Each begins with `-` or `+`.
     pub manifest_lines: Vec<String>,
 }
 
-/// One metric of one case, over the runs that are like each other.
+/// A line follows one metric of one case, over the runs that are like each other.
 #[derive(Debug)]
 pub struct Line {
     pub case: String,
-    /// Tells it from other lines of the case, such as those under another load. It is empty for the latest.
+    /// This tells it from other lines of the case, such as those under another load. It is empty for the latest.
     pub variant: String,
     pub gate: Gate,
     pub simulated: bool,
@@ -76,11 +76,11 @@ pub struct Line {
 pub struct Point {
     pub index: usize,
     pub value: f64,
-    /// That of its stretch; `None` for an outlier.
+    /// This is the level of the point's stretch. An outlier has none.
     pub level: Option<f64>,
 }
 
-/// The runs of one case that can stand in one line, newest first.
+/// A group holds the runs of one case that can stand in one line, newest first.
 struct Group<'a> {
     case: &'a str,
     variant: String,
@@ -90,40 +90,36 @@ struct Group<'a> {
 #[derive(Clone, Copy)]
 struct Member<'a> {
     index: usize,
-    night: &'a Night,
-    runs: &'a [CaseResult],
+    run: &'a Run,
+    results: &'a [CaseResult],
 }
 
 pub struct Search<'a> {
-    /// Empty takes all.
+    /// An empty list takes all cases.
     pub cases: &'a [String],
-    /// Empty means the defaults, under `threshold_pct`.
+    /// An empty list means the default gates, under `threshold_pct`.
     pub gates: &'a [Gate],
     pub threshold_pct: f64,
-    /// What runs may differ in and still share a line.
+    /// Runs may differ in these aspects and still share a line.
     pub announced: &'a [String],
 }
 
 impl Search<'_> {
-    pub fn run(&self, history: &Nights) -> Result<Findings> {
+    pub fn run(&self, history: &Runs) -> Result<Findings> {
         let Self { cases, gates, threshold_pct, announced } = *self;
-        let nights = &history.nights;
-        let known: BTreeSet<_> = nights.iter().flat_map(|night| night.cases.keys()).map(String::as_str).collect();
+        let runs = &history.runs;
+        let known: BTreeSet<_> = runs.iter().flat_map(|run| run.cases.keys()).map(String::as_str).collect();
         if let Some(case) = cases.iter().find(|case| !known.contains(case.as_str())) {
             bail!("no run has a case named `{case}`{}", text::suggestion(case, &Vec::from_iter(known)));
         }
         let wanted: Vec<_> =
             known.into_iter().filter(|case| cases.is_empty() || cases.iter().any(|it| it == case)).collect();
-        let (groups, invalid): (Vec<_>, Vec<_>) = wanted.par_iter().map(|case| group(case, nights, announced)).unzip();
+        let (groups, invalid): (Vec<_>, Vec<_>) = wanted.par_iter().map(|case| group(case, runs, announced)).unzip();
         let groups: Vec<_> = groups.into_iter().flatten().collect();
 
         let mut asked = Vec::new();
         for group in &groups {
-            let (mut gates, latest) = (gates.to_vec(), Vec::from_iter(group.members[0].runs));
-            if gates.is_empty() {
-                gates = default_gates(&latest, threshold_pct)?;
-                drop_absent(&mut gates, &latest);
-            }
+            let (gates, _) = choose_gates(gates, group.members[0].results, threshold_pct)?;
             asked.extend(gates.into_iter().map(|gate| (group, gate)));
         }
         let found: Vec<_> = asked.par_iter().map(|(group, gate)| group.follow(gate, asked.len())).collect();
@@ -140,7 +136,7 @@ impl Search<'_> {
                 display::some_of(&lacking.chain(invalid).collect::<Vec<_>>())
             );
         }
-        let started: Vec<_> = nights.iter().map(|night| Some(night.metadata()?.started_at)).collect();
+        let started: Vec<_> = runs.iter().map(|run| Some(run.metadata()?.started_at)).collect();
         let apart = groups.iter().filter(|group| !group.variant.is_empty()).map(|group| {
             let runs = display::count(group.members.len(), "run");
             format!("{} has a line of its own for {runs}, since {}", shown(group.case), group.variant)
@@ -148,8 +144,8 @@ impl Search<'_> {
         let disorder = (!started.iter().flatten().is_sorted())
             .then(|| "the runs are not in the order of their starts; they were taken in the order given".to_owned());
         Ok(Findings {
-            simulated: groups.iter().any(|group| group.members[0].runs[0].simulated),
-            runs: nights.iter().map(|night| night.name.clone()).collect(),
+            simulated: groups.iter().any(|group| group.members[0].results[0].simulated),
+            runs: runs.iter().map(|run| run.name.clone()).collect(),
             changes,
             left_out: [history.unreadable.clone(), invalid.concat()].concat(),
             notes: disorder.into_iter().chain(apart).chain(lacking).collect(),
@@ -178,16 +174,16 @@ impl Line {
     }
 }
 
-/// Also gives the runs that are in no group.
-fn group<'a>(case: &'a str, nights: &'a [Night], announced: &[String]) -> (Vec<Group<'a>>, Vec<LeftOut>) {
+/// Groups the runs of a case that are alike, and gives the invalid ones apart.
+fn group<'a>(case: &'a str, runs: &'a [Run], announced: &[String]) -> (Vec<Group<'a>>, Vec<LeftOut>) {
     let (mut groups, mut invalid) = (Vec::<Group>::new(), Vec::new());
-    for (index, night) in nights.iter().enumerate().rev() {
-        let Some(runs) = night.cases.get(case) else { continue };
-        if let Some(reason) = invalidity(runs) {
-            invalid.push(LeftOut { run: night.name.run.clone(), reason: format!("{}: {reason}", shown(case)) });
+    for (index, run) in runs.iter().enumerate().rev() {
+        let Some(results) = run.cases.get(case) else { continue };
+        if let Some(reason) = invalidity(results) {
+            invalid.push(LeftOut { run: run.name.run.clone(), reason: format!("{}: {reason}", shown(case)) });
             continue;
         }
-        let member = Member { index, night, runs };
+        let member = Member { index, run, results };
         match groups.iter().position(|group| member.unlike(group.members[0], announced).is_none()) {
             Some(position) => groups[position].members.push(member),
             None => {
@@ -201,23 +197,23 @@ fn group<'a>(case: &'a str, nights: &'a [Night], announced: &[String]) -> (Vec<G
 
 impl Member<'_> {
     fn unlike(self, other: Self, announced: &[String]) -> Option<String> {
-        let unlikeness = || Likeness::of_first(self.runs, other.runs, announced).why_left_out();
-        self.night.elsewhere_than(other.night, announced).or_else(unlikeness)
+        let unlikeness = || Likeness::of_first(self.results, other.results, announced).why_left_out();
+        self.run.elsewhere_than(other.run, announced).or_else(unlikeness)
     }
 
     fn manifest(self) -> Option<String> {
-        let (run, metadata) = self.night.run.as_ref()?;
-        let folder = run.join(files::case_folder(&self.runs[0].testcase, metadata));
+        let (path, metadata) = self.run.folder.as_ref()?;
+        let folder = path.join(files::case_folder(&self.results[0].testcase, metadata));
         files::read_text(&folder.join(files::INPUTS).join(files::ENGINE_MANIFEST), 16 * files::MIB).ok()
     }
 }
 
 impl Group<'_> {
     fn follow(&self, gate: &Gate, family: usize) -> (Line, Vec<Change>) {
-        let latest = &self.members[0].runs[0];
+        let latest = &self.members[0].results[0];
         let value = |member: &Member| {
-            let value = average(&gate.values(member.runs).ok()?);
-            (value > 0.0 && gate.means_the_same_in(member.runs.iter().chain([latest]))).then_some(value)
+            let value = average(&gate.values(member.results).ok()?);
+            (value > 0.0 && gate.means_the_same_in(member.results.iter().chain([latest]))).then_some(value)
         };
         let (members, values): (Vec<Member>, Vec<_>) =
             self.members.iter().rev().filter_map(|member| Some((*member, value(member)?))).unzip();
@@ -236,12 +232,12 @@ impl Group<'_> {
             let (around, first) = (levels.surroundings(&pair[0], &pair[1]), members[pair[1][0]]);
             let (old, new) = (members[*around.start()], members[*around.end()]);
             let (before, after) = (levels.level(&pair[0]).exp(), levels.level(&pair[1]).exp());
-            let [from, to] = [old, new].map(|member| Some(member.night.name.origin.as_ref()?.commit.clone()));
+            let [from, to] = [old, new].map(|member| Some(member.run.name.origin.as_ref()?.commit.clone()));
             Change {
                 case: self.case.into(),
                 metric: gate.metric.clone(),
                 index: first.index,
-                run: first.night.name.run.clone(),
+                run: first.run.name.run.clone(),
                 change_pct: 100.0 * (after / before - 1.0),
                 is_worse: gate.loss(after / before) > 0.0,
                 is_regression: gate.loss(after / before) > gate.limit(),
@@ -251,7 +247,7 @@ impl Group<'_> {
                 runs_after: pair[1].len(),
                 between: [old.index, new.index],
                 commits: from.zip(to).filter(|(from, to)| from != to).map(Into::into),
-                differences: Likeness::of_first(old.runs, new.runs, &[]).differences,
+                differences: Likeness::of_first(old.results, new.results, &[]).differences,
                 manifest_lines: old.manifest().zip(new.manifest()).map(changed_lines).unwrap_or_default(),
             }
         };

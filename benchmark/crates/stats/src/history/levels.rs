@@ -6,49 +6,48 @@ use std::ops::{Range, RangeInclusive};
 
 use crate::spread::{Spread, mean, median};
 
-/// The chance of a false step anywhere in a whole family of flat series.
+/// This is the chance of a false step anywhere in a whole family of flat series.
 const RISK: f64 = 0.01;
 /// One run alone is an outlier, and two make a level.
 const SHORTEST: usize = 2;
 /// A smaller step is of no interest, however sure it is.
 const LEAST_STEP: f64 = 0.01;
-/// Keeps a series without noise from dividing by zero.
+/// This keeps a series without noise from dividing by zero.
 const LEAST_DEVIATION: f64 = 1e-4;
 /// An outlier lies this many deviations from the runs around it, and at least this far.
-const ODD_DEVIATIONS: f64 = 6.0;
-const LEAST_ODD: f64 = 0.05;
-const MOST_MEMORY: f64 = 0.8;
-/// The runs around it, itself included.
+const OUTLIER_DEVIATIONS: f64 = 6.0;
+const LEAST_OUTLIER_DISTANCE: f64 = 0.05;
+const MOST_AUTOCORRELATION: f64 = 0.8;
+/// A run is compared with the median of this many runs around it, itself included.
 const AROUND: usize = 5;
 
 pub(crate) struct Levels<'a> {
     logs: &'a [f64],
-    /// The positions of each stretch's runs, without the outliers.
+    /// Each stretch lists the positions of its runs, without the outliers.
     pub stretches: Vec<Vec<usize>>,
-    pub odd: Vec<usize>,
+    pub outliers: Vec<usize>,
 }
 
 impl<'a> Levels<'a> {
     /// `family` is the number of series that are searched together.
     pub fn of(logs: &'a [f64], family: usize) -> Self {
         let deviation = rough_deviation(logs);
-        let (odd, kept): (Vec<_>, Vec<_>) = (0..logs.len()).partition(|&position| is_odd(logs, position, deviation));
+        let (outliers, kept): (Vec<_>, Vec<_>) =
+            (0..logs.len()).partition(|&position| is_outlier(logs, position, deviation));
         let sums = Sums::of(&kept.iter().map(|&position| logs[position]).collect::<Vec<_>>());
         let mut edges = sums.best_division(2.0 * (kept.len() as f64).ln() * deviation.powi(2));
         // Each position could have been a step, up or down.
         let risk = RISK / (2 * kept.len() * family).max(1) as f64;
         while let Some(weakest) = sums.weakest_edge(&edges, risk) {
             edges.remove(weakest);
-            for neighbour in [weakest - 1, weakest]
-                .into_iter()
-                .filter(|edge| (1..edges.len() - 1).contains(edge))
-                .collect::<Vec<_>>()
-            {
-                edges[neighbour] = sums.best_split(edges[neighbour - 1]..edges[neighbour + 1]);
+            for neighbour in [weakest - 1, weakest] {
+                if (1..edges.len() - 1).contains(&neighbour) {
+                    edges[neighbour] = sums.best_split(edges[neighbour - 1]..edges[neighbour + 1]);
+                }
             }
         }
         let stretches = edges.windows(2).map(|ends| kept[ends[0]..ends[1]].to_vec());
-        Self { logs, stretches: stretches.filter(|stretch| !stretch.is_empty()).collect(), odd }
+        Self { logs, stretches: stretches.filter(|stretch| !stretch.is_empty()).collect(), outliers }
     }
 
     pub fn values(&self, positions: &[usize]) -> Vec<f64> {
@@ -65,42 +64,42 @@ impl<'a> Levels<'a> {
         const RULED_OUT: f64 = 7.35;
         let both = [before, after].concat();
         let sums = Sums::of(&self.values(&both));
-        let cost = |split: usize| sums.misfit(0, split) + sums.misfit(split, both.len());
+        let cost = |split: usize| sums.residual_squares(0, split) + sums.residual_squares(split, both.len());
         let most = cost(before.len()) * (1.0 + RULED_OUT / both.len().saturating_sub(2).max(1) as f64);
         let possible = || (1..both.len()).filter(|&split| cost(split) <= most).chain([before.len()]);
         both[possible().min().unwrap_or(1) - 1]..=both[possible().max().unwrap_or(1)]
     }
 
-    /// What is left of the stretches within `positions`.
+    /// Gives what is left of the stretches within `positions`.
     pub fn between(&self, positions: Range<usize>) -> Vec<Vec<usize>> {
         let cut = |stretch: &Vec<usize>| stretch.iter().copied().filter(|it| positions.contains(it)).collect();
         self.stretches.iter().map(cut).filter(|stretch: &Vec<usize>| !stretch.is_empty()).collect()
     }
 
-    /// Of the `window` runs before `end`, each around its own level.
+    /// Gives the spread of the `window` runs before `end`, each around its own level.
     pub fn spread(&self, end: usize, window: usize) -> Spread {
         Spread::within(self.between(end.saturating_sub(window)..end).iter().map(|stretch| self.values(stretch)))
     }
 }
 
-/// From the median distance between neighbours, which neither steps nor outliers move much.
+/// Estimates the deviation from the median distance between neighbours, which steps and outliers hardly move.
 fn rough_deviation(logs: &[f64]) -> f64 {
-    /// That distance, under normal noise with a deviation of 1.
+    /// This is that distance under normal noise with a deviation of 1.
     const USUAL_DISTANCE: f64 = 0.9539;
     let distances: Vec<_> = logs.windows(2).map(|pair| (pair[1] - pair[0]).abs()).collect();
     if distances.is_empty() { LEAST_DEVIATION } else { (median(&distances) / USUAL_DISTANCE).max(LEAST_DEVIATION) }
 }
 
-/// Far from the runs around it, and with no neighbour at its own level.
-fn is_odd(logs: &[f64], position: usize, deviation: f64) -> bool {
+/// An outlier is far from the runs around it, and has no neighbour at its own level.
+fn is_outlier(logs: &[f64], position: usize, deviation: f64) -> bool {
     let start = position.saturating_sub(AROUND / 2).min(logs.len().saturating_sub(AROUND));
     let distance = (logs[position] - median(&logs[start..logs.len().min(start + AROUND)])).abs();
     let mut neighbours = [position.wrapping_sub(1), position + 1].into_iter().filter_map(|other| logs.get(other));
-    distance > (ODD_DEVIATIONS * deviation).max(LEAST_ODD)
+    distance > (OUTLIER_DEVIATIONS * deviation).max(LEAST_OUTLIER_DISTANCE)
         && neighbours.all(|other| (other - logs[position]).abs() > distance / 2.0)
 }
 
-/// Running sums, which give any stretch's mean and spread at once. An edge is a position at which a stretch begins or ends.
+/// Running sums give any stretch's mean and spread at once. An edge is a position at which a stretch begins or ends.
 struct Sums {
     values: Vec<f64>,
     squares: Vec<f64>,
@@ -122,21 +121,21 @@ impl Sums {
         (self.values[end] - self.values[start]) / (end - start) as f64
     }
 
-    /// The sum of the squared distances from the stretch's mean.
-    fn misfit(&self, start: usize, end: usize) -> f64 {
+    /// Gives the residual sum of squares around the stretch's mean.
+    fn residual_squares(&self, start: usize, end: usize) -> f64 {
         let sum = self.values[end] - self.values[start];
         (self.squares[end] - self.squares[start] - sum * sum / (end - start) as f64).max(0.0)
     }
 
-    /// The edges with the least misfit, where each stretch costs `penalty` more.
+    /// Finds the edges with the least residual sum of squares, where each stretch costs `penalty` more.
     fn best_division(&self, penalty: f64) -> Vec<usize> {
         let length = self.values.len() - 1;
-        // For each end, the least cost up to there, and where its last stretch begins.
+        // Each end has the least cost up to there, and the start of its last stretch.
         let mut best = vec![(f64::INFINITY, 0); length + 1];
         best[0].0 = 0.0;
         for end in SHORTEST..=length {
             for start in 0..end + 1 - SHORTEST {
-                let cost = best[start].0 + self.misfit(start, end) + penalty;
+                let cost = best[start].0 + self.residual_squares(start, end) + penalty;
                 if cost < best[end].0 {
                     best[end] = (cost, start);
                 }
@@ -148,40 +147,42 @@ impl Sums {
     }
 
     fn best_split(&self, Range { start, end }: Range<usize>) -> usize {
-        let cost = |split: usize| self.misfit(start, split) + self.misfit(split, end);
+        let cost = |split: usize| self.residual_squares(start, split) + self.residual_squares(split, end);
         (start + SHORTEST..=end - SHORTEST).min_by(|&a, &b| cost(a).total_cmp(&cost(b))).unwrap_or(start)
     }
 
-    /// How much of its distance from its level a run has in common with the one before, between 0 and 1.
-    fn memory(&self, edges: &[usize]) -> f64 {
+    /// Gives the lag-1 autocorrelation of the runs' distances from their levels, between 0 and 1.
+    fn autocorrelation(&self, edges: &[usize]) -> f64 {
         let (mut shared, mut all) = (0.0, f64::MIN_POSITIVE);
         for ends in edges.windows(2) {
             let level = self.mean(ends[0], ends[1]);
             let off = |position: usize| self.mean(position, position + 1) - level;
             shared += (ends[0] + 1..ends[1]).map(|position| off(position) * off(position - 1)).sum::<f64>();
-            all += self.misfit(ends[0], ends[1]);
+            all += self.residual_squares(ends[0], ends[1]);
         }
-        (shared / all).clamp(0.0, MOST_MEMORY)
+        (shared / all).clamp(0.0, MOST_AUTOCORRELATION)
     }
 
-    /// The position among `edges` of the least sure step, unless even that one stands.
+    /// Gives the position among `edges` of the least sure step, unless even that one stands.
     fn weakest_edge(&self, edges: &[usize], risk: f64) -> Option<usize> {
-        let freedom = edges.last()?.checked_sub(edges.len() - 1)?;
-        let overall = edges.windows(2).map(|ends| self.misfit(ends[0], ends[1])).sum::<f64>() / freedom as f64;
+        let degrees_of_freedom = edges.last()?.checked_sub(edges.len() - 1)?;
+        let overall = edges.windows(2).map(|ends| self.residual_squares(ends[0], ends[1])).sum::<f64>()
+            / degrees_of_freedom as f64;
         // Where luck lasts for several runs, a mean of them is less sure than their number suggests.
-        let memory = self.memory(edges);
-        let inflation = (1.0 + memory) / (1.0 - memory);
+        let autocorrelation = self.autocorrelation(edges);
+        let inflation = (1.0 + autocorrelation) / (1.0 - autocorrelation);
         let deviations = |edge: usize| {
             let [start, split, end] = [edges[edge - 1], edges[edge], edges[edge + 1]];
             let step = (self.mean(split, end) - self.mean(start, split)).abs();
             // Where the runs around a step are noisier than the rest, their noise counts.
-            let local = (self.misfit(start, split) + self.misfit(split, end)) / (end - start - 2) as f64;
+            let local =
+                (self.residual_squares(start, split) + self.residual_squares(split, end)) / (end - start - 2) as f64;
             let weight = 1.0 / (split - start) as f64 + 1.0 / (end - split) as f64;
             let error = (overall.max(local).max(LEAST_DEVIATION.powi(2)) * weight * inflation).sqrt();
             if step < LEAST_STEP { 0.0 } else { step / error }
         };
         let all = (1..edges.len() - 1).map(|edge| (edge, deviations(edge)));
         let (weakest, deviations) = all.min_by(|a, b| a.1.total_cmp(&b.1))?;
-        (Spread { deviation: 1.0, freedom }.chance_of(deviations) > risk).then_some(weakest)
+        (Spread { deviation: 1.0, degrees_of_freedom }.chance_of(deviations) > risk).then_some(weakest)
     }
 }

@@ -15,7 +15,7 @@ const LEAST_CACHE_MOVE: f64 = 0.02;
 /// can itself cost some hits.
 const LEAST_WORK_FACTOR: f64 = 1.25;
 
-/// They pair by position.
+/// The runs of the two arms pair by position.
 type Runs<'a> = Arms<&'a [CaseResult]>;
 
 pub(super) fn explain(runs: Runs, gates: &[MetricVerdict], differences: &[Difference]) -> Explanation {
@@ -48,7 +48,7 @@ pub(super) fn explain(runs: Runs, gates: &[MetricVerdict], differences: &[Differ
     explanation
 }
 
-/// The gate to explain, and its latency: a regression before a gain, and of TTFT and TPOT that which cost more time.
+/// Picks the gate to explain, and its latency: a regression before a gain, and of TTFT and TPOT the costlier one.
 fn moved_gate<'a>(runs: Runs, gates: &'a [MetricVerdict]) -> Option<(Latency, &'a MetricVerdict)> {
     let rise = |latency: Latency| runs.both(|arm| mean(arm, |run| run.metric(latency.mean()))).map_or(0.0, Arms::rise);
     let weight = |(latency, gate): &(Latency, &MetricVerdict)| {
@@ -79,9 +79,9 @@ fn latency_behind(key: &str) -> Latency {
     }
 }
 
-/// `None` unless every run has the figure.
-fn mean(runs: &[CaseResult], figure: impl Fn(&CaseResult) -> Option<f64>) -> Option<f64> {
-    Some(runs.iter().map(figure).sum::<Option<f64>>()? / runs.len() as f64)
+/// There is no mean unless every run has the metric.
+fn mean(runs: &[CaseResult], metric: impl Fn(&CaseResult) -> Option<f64>) -> Option<f64> {
+    Some(runs.iter().map(metric).sum::<Option<f64>>()? / runs.len() as f64)
 }
 
 /// A real cache may hold more than the prompts alone account for, such as its own replies. So each kind of miss takes

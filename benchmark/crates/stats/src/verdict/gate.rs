@@ -1,13 +1,13 @@
 //! One metric under one threshold.
 
 use anyhow::{Context, Result, bail, ensure};
-use brixbench_model::{CaseResult, Direction, Metric, MetricVerdict, Outcome, Source, default_compared, display};
+use brixbench_model::{CaseResult, Direction, Metric, MetricVerdict, Outcome, Source, Threshold, display};
 
 use super::Comparison;
-use super::bounds::{Learned, MAX_REPEATS, OddPair, Test};
+use super::bounds::{Bounds, Learned, MAX_REPEATS, OutlierPair, Test};
 use crate::spread::{Spread, average, mean, median};
 
-/// Keeps a change of exactly the threshold from failing through rounding.
+/// This keeps a change of exactly the threshold from failing through rounding.
 const SLACK_PCT: f64 = 1e-9;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -15,21 +15,21 @@ pub struct Gate {
     pub metric: String,
     pub threshold_pct: f64,
     pub direction: Direction,
-    /// `None` for a metric of the user's own.
+    /// A metric of the user's own is not known.
     known: Option<Metric>,
 }
 
-/// A metric's verdict, and what is worth a note about it.
+/// This holds a metric's verdict, and what is worth a note about it.
 pub(super) struct Judged {
     pub verdict: MetricVerdict,
     pub learned: Option<Learned>,
-    pub odd: Option<OddRun>,
+    pub outlier: Option<OutlierRun>,
 }
 
-pub(super) struct OddRun {
-    pub pair: OddPair,
+pub(super) struct OutlierRun {
+    pub pair: OutlierPair,
     pub name: String,
-    /// Against the median of its arm.
+    /// The change is against the median of the run's arm.
     pub change_pct: f64,
 }
 
@@ -38,7 +38,7 @@ pub(crate) fn check_threshold(percent: f64) -> Result<()> {
     Ok(())
 }
 
-/// The flat rule, on the candidate's change against the baseline.
+/// Applies the flat threshold to the candidate's change against the baseline.
 pub(crate) fn is_past_threshold(change_pct: f64, direction: Direction, threshold_pct: f64) -> bool {
     worse_sign(direction) * change_pct > threshold_pct + SLACK_PCT
 }
@@ -72,33 +72,32 @@ impl Gate {
         Ok(Self { metric: metric.into(), threshold_pct, direction, known: known.ok() })
     }
 
-    /// Median TTFT, TPOT and E2EL, and output throughput.
-    pub fn defaults(threshold_pct: f64, classes: &[&str]) -> Result<Vec<Self>> {
-        default_compared(classes).iter().map(|metric| Self::new(metric, threshold_pct, None)).collect()
+    pub fn of_thresholds(thresholds: &[Threshold]) -> Result<Vec<Self>> {
+        thresholds.iter().map(|threshold| Self::new(&threshold.metric, threshold.percent, None)).collect()
     }
 
-    /// The logarithm of a value or a ratio, signed so that more is worse.
+    /// Gives the logarithm of a value or a ratio, signed so that more is worse.
     pub(crate) fn loss(&self, value: f64) -> f64 {
         worse_sign(self.direction) * value.ln()
     }
 
-    /// The value or the ratio that has this loss.
+    /// Gives the value or the ratio that has this loss.
     pub(crate) fn value_of(&self, loss: f64) -> f64 {
         (worse_sign(self.direction) * loss).exp()
     }
 
-    /// The greatest loss that passes.
+    /// Gives the greatest loss that passes.
     pub(crate) fn limit(&self) -> f64 {
         let sign = worse_sign(self.direction);
         sign * (sign * (self.threshold_pct + SLACK_PCT) / 100.0).ln_1p()
     }
 
-    /// Signed as the value moved. With two pairs a bound can lie beyond what a float holds. Adding 0 turns -0 into 0.
-    pub(crate) fn change_pct(&self, loss: f64) -> f64 {
+    /// The sign is as the value moved. With two pairs a bound can lie beyond what a float holds. Adding 0 turns -0 into 0.
+    fn change_pct(&self, loss: f64) -> f64 {
         (100.0 * (worse_sign(self.direction) * loss).exp_m1()).min(f64::MAX) + 0.0
     }
 
-    /// An invalid one, for the judge to fill in.
+    /// Makes an invalid verdict, for the judge to fill in.
     pub(crate) fn blank(&self, pairs: usize) -> MetricVerdict {
         MetricVerdict {
             metric: self.metric.clone(),
@@ -118,7 +117,22 @@ impl Gate {
         }
     }
 
-    /// False where it was counted under different goodput limits.
+    /// Makes a verdict that lacks only its reason. The values are those of the baseline and of the candidate.
+    pub(super) fn verdict_of(&self, outcome: Outcome, bounds: Bounds, values: [f64; 2], pairs: usize) -> MetricVerdict {
+        let (best, worst) = (self.change_pct(bounds.optimistic), self.change_pct(bounds.pessimistic));
+        MetricVerdict {
+            outcome,
+            improved: bounds.is_better,
+            baseline: Some(values[0]),
+            candidate: Some(values[1]),
+            change_pct: Some(self.change_pct(bounds.loss)),
+            lower_pct: Some(best.min(worst)),
+            upper_pct: Some(best.max(worst)),
+            ..self.blank(pairs)
+        }
+    }
+
+    /// A metric means different things where it was counted under different goodput limits.
     pub(crate) fn means_the_same_in<'a>(&self, runs: impl Iterator<Item = &'a CaseResult>) -> bool {
         let mut limits = runs.map(|run| &run.slo_ms).filter(|limits| !limits.is_empty());
         let first = limits.next();
@@ -128,10 +142,8 @@ impl Gate {
 
     pub(super) fn judge(&self, comparison: &Comparison) -> Judged {
         let mut verdict = self.blank(comparison.baseline.runs.len());
-        // A pair's ratio has the noise of both its runs.
-        let learned = comparison.noise.iter().find(|noise| noise.metric == self.metric);
-        let learned =
-            learned.map(|it| Spread { deviation: it.deviation * std::f64::consts::SQRT_2, freedom: it.freedom });
+        let noise = comparison.noise.iter().find(|noise| noise.metric == self.metric);
+        let learned = noise.map(Spread::of_pair);
         match (self.values(&comparison.baseline.runs), self.values(&comparison.candidate.runs)) {
             _ if !self.means_the_same_in(comparison.runs()) => {
                 verdict.reason = "was counted under different goodput limits".into();
@@ -149,7 +161,7 @@ impl Gate {
             }
             (Ok(baseline), Ok(candidate)) => return self.judge_by_bounds([&baseline, &candidate], learned, comparison),
         }
-        Judged { verdict, learned: None, odd: None }
+        Judged { verdict, learned: None, outlier: None }
     }
 
     pub(crate) fn values(&self, runs: &[CaseResult]) -> Result<Vec<f64>, String> {
@@ -182,7 +194,6 @@ impl Gate {
         }
         let regressed = is_past_threshold(change_pct, self.direction, self.threshold_pct);
         verdict.outcome = if regressed { Outcome::Regression } else { Outcome::Pass };
-
         verdict.reason = self.describe(verdict);
     }
 
@@ -197,39 +208,29 @@ impl Gate {
         };
         let estimate = test.decide(&losses);
         let arms = arms.map(|values| &values[..estimate.pairs]);
-        let aside = estimate.odd.filter(|odd| odd.is_set_aside).map(|odd| odd.position);
-        let [baseline, candidate] = arms.map(|values| {
+        let aside = estimate.outlier.filter(|pair| pair.is_set_aside).map(|pair| pair.position);
+        let averages = arms.map(|values| {
             let counted = values.iter().enumerate().filter(|(position, _)| Some(*position) != aside);
             average(&counted.map(|(_, value)| *value).collect::<Vec<_>>())
         });
-        let (best, worst) = (self.change_pct(estimate.optimistic), self.change_pct(estimate.pessimistic));
-        let mut verdict = MetricVerdict {
-            outcome: estimate.outcome,
-            improved: estimate.is_better,
-            baseline: Some(baseline),
-            candidate: Some(candidate),
-            change_pct: Some(self.change_pct(estimate.loss)),
-            lower_pct: Some(best.min(worst)),
-            upper_pct: Some(best.max(worst)),
-            ..self.blank(estimate.pairs)
-        };
+        let mut verdict = self.verdict_of(estimate.outcome, estimate.bounds, averages, estimate.pairs);
         if estimate.outcome == Outcome::Inconclusive {
             verdict.repeats_needed = test.repeats_needed(&estimate);
         }
         verdict.reason = self.describe(&verdict);
-        let odd = estimate.odd.map(|pair| {
+        let outlier = estimate.outlier.map(|pair| {
             let [old, new] = arms.map(|values| values[pair.position] / median(values));
             let (arm, ratio) = if old.ln().abs() > new.ln().abs() {
                 (&comparison.baseline, old)
             } else {
                 (&comparison.candidate, new)
             };
-            OddRun { pair, name: arm.runs[pair.position].testcase.to_string(), change_pct: 100.0 * (ratio - 1.0) }
+            OutlierRun { pair, name: arm.runs[pair.position].testcase.to_string(), change_pct: 100.0 * (ratio - 1.0) }
         });
-        Judged { verdict, learned: estimate.learned, odd }
+        Judged { verdict, learned: estimate.learned, outlier }
     }
 
-    /// The rest of a sentence that begins with the metric's name.
+    /// Gives the rest of a sentence that begins with the metric's name.
     pub(crate) fn describe(&self, verdict: &MetricVerdict) -> String {
         let threshold = self.threshold_pct;
         let change = movement(verdict);
@@ -249,7 +250,7 @@ impl Gate {
     }
 }
 
-/// Such as `rose 7.2%`.
+/// Describes the change, as in `rose 7.2%`.
 pub(crate) fn movement(verdict: &MetricVerdict) -> String {
     match verdict.change_pct {
         Some(change) if change < 0.0 => format!("fell {:.1}%", -change),

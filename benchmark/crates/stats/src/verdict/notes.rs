@@ -28,7 +28,7 @@ pub(super) fn of(comparison: &Comparison, judged: &[Judged], differences: &[Diff
         notes.push("nothing that is recorded differs between the arms".into());
     }
     notes.extend(on_learned_noise(judged));
-    notes.extend(on_odd_runs(judged));
+    notes.extend(on_outliers(judged));
     notes
 }
 
@@ -46,13 +46,14 @@ fn on_learned_noise(judged: &[Judged]) -> impl Iterator<Item = String> {
     })
 }
 
-/// One note for each run, by the first metric in which it stands out.
-fn on_odd_runs(judged: &[Judged]) -> Vec<String> {
-    let mut odd: Vec<_> = judged.iter().filter_map(|it| Some((it.odd.as_ref()?, &it.verdict.metric))).collect();
-    odd.sort_by_key(|(run, _)| !run.pair.is_set_aside);
+/// Gives one note for each run, by the first metric in which it stands out.
+fn on_outliers(judged: &[Judged]) -> Vec<String> {
+    let mut outliers: Vec<_> =
+        judged.iter().filter_map(|it| Some((it.outlier.as_ref()?, &it.verdict.metric))).collect();
+    outliers.sort_by_key(|(run, _)| !run.pair.is_set_aside);
     let mut named = BTreeSet::new();
-    odd.retain(|(run, _)| named.insert(&run.name));
-    let notes = odd.into_iter().map(|(run, metric)| {
+    outliers.retain(|(run, _)| named.insert(&run.name));
+    let notes = outliers.into_iter().map(|(run, metric)| {
         let fate = match run.pair.is_set_aside {
             true => "its pair was set aside, and the other pairs show the regression",
             false => "it still counts, since leaving a run out must never lead to a pass",

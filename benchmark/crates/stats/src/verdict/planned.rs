@@ -3,17 +3,17 @@
 use anyhow::Result;
 use brixbench_model::{CaseResult, JudgedHistory, Metadata, Plan, RunKey, Summary, Verdict};
 
-use super::tonight::Question;
+use super::against_history::Question;
 use super::{Arm, Comparison, Gate};
 
-/// What `comparison.json` holds.
+/// Gives the verdicts that `comparison.json` holds.
 pub fn of_run(metadata: &Metadata, summary: &Summary, histories: &[JudgedHistory]) -> Result<Vec<Verdict>> {
     let mut verdicts = Vec::new();
     for plan in metadata.comparisons.iter().filter(|plan| metadata.judged.contains(&plan.name)) {
         verdicts.extend(of_plan(plan, &summary.results)?);
     }
-    for JudgedHistory { plan, past, .. } in histories {
-        verdicts.push(Question::of_plan(plan, summary)?.judge(past));
+    for JudgedHistory { plan, history, .. } in histories {
+        verdicts.push(Question::of_plan(plan, summary)?.judge(history));
     }
     Ok(verdicts)
 }
@@ -30,12 +30,11 @@ pub(super) fn last_look(plan: &Plan, candidate: &str, results: &[CaseResult]) ->
         results.iter().find(|result| result.testcase == key)
     };
     let first = |case: &str| Arm { name: case.into(), runs: nth(case, 1).into_iter().cloned().collect() };
-    let gates = plan.thresholds.iter().map(|threshold| Gate::new(&threshold.metric, threshold.percent, None));
     let mut comparison = Comparison {
         name: plan.name.clone(),
         baseline: first(&plan.baseline),
         candidate: first(candidate),
-        gates: gates.collect::<Result<_>>()?,
+        gates: Gate::of_thresholds(&plan.thresholds)?,
         announced: plan.differ.clone(),
         family: plan.family,
         looks: plan.repeat as usize..=plan.max_repeat as usize,

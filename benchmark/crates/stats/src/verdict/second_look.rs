@@ -8,7 +8,7 @@ use brixbench_store::RunFolder;
 
 use super::{Arm, Comparison, conclusion, planned};
 
-/// What a run knows of two of its cases. It is empty where it never compared them.
+/// This is what a run knows of two of its cases. It is empty where the run never compared them.
 #[derive(Default)]
 pub(super) struct FirstLook {
     /// A run may have verdicts without a plan.
@@ -37,20 +37,18 @@ impl FirstLook {
     /// Returns whether that was so.
     pub fn apply_plan(&self, comparison: &mut Comparison) -> bool {
         let holds = |named: &Arm, planned: &Arm| planned.runs.iter().all(|run| named.runs.contains(run));
-        if let Some(planned) = &self.planned
-            && holds(&comparison.baseline, &planned.baseline)
-            && holds(&comparison.candidate, &planned.candidate)
-        {
-            comparison.baseline.runs.clone_from(&planned.baseline.runs);
-            comparison.candidate.runs.clone_from(&planned.candidate.runs);
-            comparison.announced.extend_from_slice(&planned.announced);
-            (comparison.family, comparison.looks) = (planned.family, planned.looks.clone());
-            if comparison.noise.is_empty() {
-                comparison.noise.clone_from(&planned.noise);
-            }
-            return true;
+        let Some(planned) = &self.planned else { return false };
+        if !holds(&comparison.baseline, &planned.baseline) || !holds(&comparison.candidate, &planned.candidate) {
+            return false;
         }
-        false
+        comparison.baseline.runs.clone_from(&planned.baseline.runs);
+        comparison.candidate.runs.clone_from(&planned.candidate.runs);
+        comparison.announced.extend_from_slice(&planned.announced);
+        (comparison.family, comparison.looks) = (planned.family, planned.looks.clone());
+        if comparison.noise.is_empty() {
+            comparison.noise.clone_from(&planned.noise);
+        }
+        true
     }
 
     /// Picking some of the runs settles nothing. Only a looser threshold asks another question.

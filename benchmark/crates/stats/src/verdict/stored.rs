@@ -9,33 +9,36 @@ use brixbench_model::{CaseResult, DEFAULT_THRESHOLD_PCT, LEAST_HISTORY, Outcome,
 use super::defaults::{default_gates, drop_absent};
 use super::second_look::FirstLook;
 use super::{Arm, Comparison, Gate};
-use crate::history::{self, Night};
+use crate::history::{self, Run};
 use crate::imported::Imported;
 use crate::imported::load::{self, Load};
 use crate::inputs::{self, Stored};
 
+/// This is what `brixbench compare` was asked for.
 #[derive(Clone, Debug)]
-pub struct Request {
+pub struct CompareRequest {
     pub baseline: Vec<PathBuf>,
     pub candidate: Vec<PathBuf>,
-    /// Earlier runs of the baseline, from which its noise is learned.
+    /// These earlier runs show the baseline's noise. Without a baseline, the candidate is judged against them.
     pub history: Vec<PathBuf>,
-    /// How many of the latest of them count.
+    /// This many of the latest earlier runs count.
     pub window: usize,
-    /// The cases to take from runs; empty takes all.
+    /// Without a baseline, the level from this earlier run on is taken as normal.
+    pub accept: Option<String>,
+    /// These cases are taken from runs. An empty list takes all.
     pub cases: Vec<String>,
-    /// Those asked for by name. Empty means the defaults, as far as the results hold them.
+    /// These gates were asked for by name. An empty list means the defaults, as far as the results hold them.
     pub gates: Vec<Gate>,
-    /// For the default gates.
+    /// This threshold is for the default gates.
     pub threshold_pct: Option<f64>,
     pub announced: Vec<String>,
 }
 
-/// One run of a case.
+/// An entry is one run of a case.
 struct Entry {
     /// A lone result has no name to be matched by.
     case: Option<String>,
-    /// The run's folder and the case that the result comes from, by whichever path it was named.
+    /// The result comes from this run's folder and case, by whichever path it was named.
     origin: Option<(PathBuf, String)>,
     result: CaseResult,
     load: Load,
@@ -51,14 +54,13 @@ impl Entry {
     }
 }
 
-pub fn compare(request: &Request) -> Result<Verdicts> {
+pub fn compare(request: &CompareRequest) -> Result<Verdicts> {
     let (mut baseline, mut candidate) = (request.read_all(&request.baseline)?, request.read_all(&request.candidate)?);
     let loads = name_loads(&mut baseline, &mut candidate)?;
     share_options(&mut baseline, &mut candidate);
-    let known: Vec<_> = baseline.iter().chain(&candidate).filter_map(|entry| entry.case.as_deref()).collect();
-    if let Some(case) = request.cases.iter().find(|case| !known.contains(&case.as_str())) {
-        let known: Vec<_> = known.into_iter().collect::<BTreeSet<_>>().into_iter().collect();
-        bail!("no run has a case named `{case}`{}", text::suggestion(case, &known));
+    let known: BTreeSet<_> = baseline.iter().chain(&candidate).filter_map(|entry| entry.case.as_deref()).collect();
+    if let Some(case) = request.cases.iter().find(|case| !known.contains(case.as_str())) {
+        bail!("no run has a case named `{case}`{}", text::suggestion(case, &Vec::from_iter(known)));
     }
     for entries in [&mut baseline, &mut candidate] {
         entries.retain(|entry| {
@@ -71,10 +73,10 @@ pub fn compare(request: &Request) -> Result<Verdicts> {
         [("baseline", &baseline), ("candidate", &candidate)].map(|(side, entries)| caveats(side, entries)).concat();
     let origins: BTreeSet<_> = baseline.iter().chain(&candidate).map(|it| Some(it.origin.clone()?.0)).collect();
     let are_several_runs = origins.iter().flatten().count() > 1;
-    let nights = history::read(&request.history)?.nights;
+    let earlier = history::read(&request.history)?.runs;
     let mut arms = match_arms(baseline, candidate)?;
     arms.sort_by_key(|(name, ..)| loads.iter().position(|load| load == name));
-    let comparisons = arms.into_iter().map(|arms| request.comparison(arms, &first_look, &nights));
+    let comparisons = arms.into_iter().map(|arms| request.comparison(arms, &first_look, &earlier));
     let comparisons = comparisons.collect::<Result<Vec<_>>>()?;
     let all_gates: usize = comparisons.iter().map(|(comparison, _)| comparison.gates.len()).sum();
     let verdicts = comparisons.into_iter().map(|(comparison, notes)| {
@@ -93,7 +95,7 @@ pub fn compare(request: &Request) -> Result<Verdicts> {
     Ok(Verdicts::new(verdicts.collect()))
 }
 
-/// A note where all of one arm ran before all of the other.
+/// Gives a note where all of one arm ran before all of the other.
 fn ran_apart(comparison: &Comparison) -> Option<String> {
     // A result file has no more than the client's own clock.
     let time = |run: &CaseResult| {
@@ -111,13 +113,13 @@ fn ran_apart(comparison: &Comparison) -> Option<String> {
     })
 }
 
-/// Each with the run that it is about.
+/// Gives each caveat with the run that it is about.
 fn caveats(side: &str, entries: &[Entry]) -> Vec<(RunKey, String)> {
     let all = entries.iter().flat_map(|entry| entry.caveats.iter().map(|caveat| (&entry.result.testcase, caveat)));
     all.map(|(run, caveat)| (run.clone(), format!("in the {side}, {caveat}"))).collect()
 }
 
-/// Where each side is one case, and both are of one run.
+/// There is a first look where each side is one case, and both are of one run.
 fn first_look(baseline: &[Entry], candidate: &[Entry]) -> Result<FirstLook> {
     fn origin(side: &[Entry]) -> Option<&(PathBuf, String)> {
         let first = &side.first()?.origin;
@@ -129,25 +131,28 @@ fn first_look(baseline: &[Entry], candidate: &[Entry]) -> Result<FirstLook> {
     }
 }
 
-impl Request {
-    /// With notes on what was left out.
+impl CompareRequest {
+    pub(super) fn default_threshold_pct(&self) -> f64 {
+        self.threshold_pct.unwrap_or(DEFAULT_THRESHOLD_PCT)
+    }
+
+    /// Also gives notes on what was left out.
     fn comparison(
         &self,
         arms: (String, Arm, Arm),
         first_look: &FirstLook,
-        nights: &[Night],
+        earlier: &[Run],
     ) -> Result<(Comparison, Vec<String>)> {
         let (name, baseline, candidate) = arms;
-        let runs = || baseline.runs.iter().chain(&candidate.runs);
-        let runs: Vec<_> = runs().collect();
+        let runs: Vec<_> = baseline.runs.iter().chain(&candidate.runs).collect();
         let announced = self.announced.clone();
         let (mut gates, mut notes) = (self.gates.clone(), Vec::new());
         if gates.is_empty() {
-            gates = default_gates(&runs, self.threshold_pct.unwrap_or(DEFAULT_THRESHOLD_PCT))?;
+            gates = default_gates(&runs, self.default_threshold_pct())?;
             self.ask_again(first_look, &mut gates)?;
             notes = drop_absent(&mut gates, &runs);
         }
-        let noise = history::noise(nights, &baseline, &gates, self.window);
+        let noise = history::noise(earlier, &baseline, &gates, self.window);
         if !self.history.is_empty() && noise.is_empty() {
             notes.push(format!(
                 "no noise was learned from the history: that needs {LEAST_HISTORY} valid runs with the baseline's \
@@ -190,14 +195,8 @@ impl Request {
                         if let Some(cause) = unread.filter(|_| self.gates.is_empty()) {
                             bail!("{cause}; name the metrics to compare with --metric");
                         }
-                        entries.push(Entry {
-                            case: None,
-                            origin: home.clone(),
-                            result,
-                            load,
-                            is_imported: true,
-                            caveats,
-                        });
+                        let origin = home.clone();
+                        entries.push(Entry { case: None, origin, result, load, is_imported: true, caveats });
                     }
                 }
             }
@@ -249,7 +248,7 @@ fn name_loads(baseline: &mut [Entry], candidate: &mut [Entry]) -> Result<Vec<Str
 }
 
 /// Lets a verdict see all that two files of one tool say about their loads. Other results share only the few settings
-/// that are among their figures.
+/// that are among their metrics.
 fn share_options(baseline: &mut [Entry], candidate: &mut [Entry]) {
     let entries = || baseline.iter().chain(&*candidate);
     if !entries().all(|entry| entry.is_imported) {
@@ -266,7 +265,7 @@ fn share_options(baseline: &mut [Entry], candidate: &mut [Entry]) {
     }
 }
 
-/// `maxRepeat` gives two nights different numbers of runs. A run that was named by itself is no surplus.
+/// `maxRepeat` gives two runs of a scenario different numbers of repeats. One that was named by itself is no surplus.
 fn drop_surplus_repeats(a: &mut Arm, b: &mut Arm) -> Option<String> {
     let pairs = a.runs.len().min(b.runs.len());
     let longer = if a.runs.len() > pairs { a } else { b };
@@ -303,13 +302,9 @@ fn match_arms(baseline: Vec<Entry>, candidate: Vec<Entry>) -> Result<Vec<(String
     if let Some(lone) = baseline.iter().chain(&candidate).find(|entry| entry.case.is_none()) {
         bail!("{} is one result, but a run beside it has several cases; choose one with --case", lone.result.testcase);
     }
-    let arm = |entries: &[Entry], name: &String| Arm {
-        name: name.clone(),
-        runs: entries
-            .iter()
-            .filter(|entry| entry.case.as_ref() == Some(name))
-            .map(|entry| entry.result.clone())
-            .collect(),
+    let arm = |entries: &[Entry], name: &String| {
+        let of_case = entries.iter().filter(|entry| entry.case.as_ref() == Some(name));
+        Arm { name: name.clone(), runs: of_case.map(|entry| entry.result.clone()).collect() }
     };
     Ok(old_names.union(&new_names).map(|name| (name.clone(), arm(&baseline, name), arm(&candidate, name))).collect())
 }

@@ -19,9 +19,9 @@ const ENDS_DIFFER: f64 = 0.9;
 const ENDS_AGREE: f64 = 0.1;
 /// How often each end is measured, to find out whether they differ.
 const RUNS_OF_AN_END: RangeInclusive<usize> = 2..=8;
-/// The two candidates around the step are each measured this often, so that no single odd run names a culprit.
+/// The two candidates around the step are each measured this often, so that no single outlier names a culprit.
 const RUNS_AROUND_STEP: usize = 2;
-/// Counts as one more observation of the noise, so that a few runs that agree by chance are not trusted.
+/// This counts as one more observation of the noise, so that a few runs that agree by chance are not trusted.
 const PRIOR_DEVIATION: f64 = 0.02;
 /// A candidate that has worked is given up after this many failures.
 const MAX_FAILURES: usize = 2;
@@ -34,7 +34,7 @@ pub struct Search {
 
 #[derive(Clone, Default)]
 struct Candidate {
-    /// For each run, the loss under each gate.
+    /// Each run has its loss under each gate.
     runs: Vec<Vec<f64>>,
     failures: usize,
 }
@@ -55,7 +55,7 @@ pub type Advice = Next<usize, Ending>;
 /// The most probable place of the step.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Suspects {
-    /// Several where those before the last were skipped, or have not been measured yet.
+    /// There are several where those before the last were skipped, or have not been measured yet.
     pub range: RangeInclusive<usize>,
     pub probability: f64,
 }
@@ -66,7 +66,7 @@ impl Search {
         Self { gates, candidates: vec![Candidate::default(); candidates] }
     }
 
-    /// One value above 0 for each gate.
+    /// Takes one value above 0 for each gate.
     pub fn add(&mut self, candidate: usize, values: &[f64]) {
         let losses = self.gates.iter().zip(values).map(|(gate, value)| gate.loss(*value));
         self.candidates[candidate].runs.push(losses.collect());
@@ -85,7 +85,7 @@ impl Search {
         *failures >= if runs.is_empty() { 1 } else { MAX_FAILURES }
     }
 
-    /// `None` until the ends are known to differ.
+    /// Gives `None` until the ends are known to differ.
     pub fn gate(&self) -> Option<&Gate> {
         self.followed().ok().map(|gate| &self.gates[gate])
     }
@@ -120,27 +120,27 @@ impl Search {
             .map_or(Next::Answer(Ending::Found), |(candidate, _)| Next::Measure(candidate))
     }
 
-    /// `None` until the ends are known to differ.
+    /// Gives `None` until the ends are known to differ.
     pub fn suspects(&self) -> Option<Suspects> {
         Some(self.likeliest(&self.chances(self.followed().ok()?)))
     }
 
-    /// The first bad candidate, once the search has found exactly one.
+    /// Gives the first bad candidate, once the search has found exactly one.
     pub fn culprit(&self) -> Option<usize> {
         let Suspects { range, probability } =
             self.suspects().filter(|_| self.advice() == Next::Answer(Ending::Found))?;
         (range.start() == range.end() && probability >= SURE).then_some(*range.end())
     }
 
-    /// What the runs of all but two neighbours show of the noise, for a verdict on those two.
+    /// Gives the noise that the runs of all but two neighbours show, for a verdict on those two.
     pub fn noise_beside(&self, good: usize, bad: usize) -> Option<Noise> {
         let gate = self.followed().ok()?;
         let losses = self.losses(gate);
         let spread = Spread::within([losses[..good].concat(), losses[bad + 1..].concat()]);
-        (spread.freedom > 0).then(|| spread.as_noise_of(&self.gates[gate].metric))
+        spread.as_noise_of(&self.gates[gate].metric)
     }
 
-    /// The gate in which the ends were first seen to differ, or else what to do about them.
+    /// Gives the gate in which the ends were first seen to differ, or else what to do about them.
     fn followed(&self) -> Result<usize, Advice> {
         let ends = [0, self.candidates.len() - 1];
         for pairs in RUNS_OF_AN_END {
@@ -156,7 +156,7 @@ impl Search {
             }
             let odds = |gate: usize| {
                 let losses = ends.map(|end| self.candidates[end].runs[..pairs].iter().map(|run| run[gate]).collect());
-                let [good, bad] = losses.map(without_odd);
+                let [good, bad] = losses.map(without_outlier);
                 log_odds(&good, &bad, self.gates[gate].limit()).exp()
             };
             let all: Vec<_> = (0..self.gates.len()).map(odds).collect();
@@ -172,10 +172,10 @@ impl Search {
     }
 
     fn losses(&self, gate: usize) -> Vec<Vec<f64>> {
-        self.candidates.iter().map(|it| without_odd(it.runs.iter().map(|run| run[gate]).collect())).collect()
+        self.candidates.iter().map(|it| without_outlier(it.runs.iter().map(|run| run[gate]).collect())).collect()
     }
 
-    /// For each candidate, the probability that it is the first bad one. In the first place stands that of no step.
+    /// Gives each candidate's probability of being the first bad one. In the first place stands that of no step.
     fn chances(&self, gate: usize) -> Vec<f64> {
         let (losses, limit) = (self.losses(gate), self.gates[gate].limit());
         let (all, mut before) = (losses.concat(), 0);
@@ -207,21 +207,21 @@ impl Search {
 }
 
 /// Of three or more runs of one candidate, it drops one that lies far from the others, which agree.
-fn without_odd(mut losses: Vec<f64>) -> Vec<f64> {
-    const ODD_DEVIATIONS: f64 = 6.0;
+fn without_outlier(mut losses: Vec<f64>) -> Vec<f64> {
+    const OUTLIER_DEVIATIONS: f64 = 6.0;
     if losses.len() >= 3 {
         let middle = median(&losses);
         losses.sort_by(|a, b| (a - middle).abs().total_cmp(&(b - middle).abs()));
         let (furthest, rest) = (losses[losses.len() - 1], &losses[..losses.len() - 1]);
         let deviation = Spread::of(rest).deviation.max(PRIOR_DEVIATION);
-        if (furthest - mean(rest)).abs() > ODD_DEVIATIONS * deviation {
+        if (furthest - mean(rest)).abs() > OUTLIER_DEVIATIONS * deviation {
             losses.pop();
         }
     }
     losses
 }
 
-/// The logarithm of how much better a step up between the two explains them than one level does.
+/// Gives the logarithm of how much better a step up between the two explains them than one level does.
 ///
 /// The level and the noise are integrated out. The step's size has a half-Cauchy prior of twice the threshold, which is
 /// taken as flat around the estimate.
@@ -233,7 +233,8 @@ fn log_odds(good: &[f64], bad: &[f64], limit: f64) -> f64 {
     let power = count / 2.0;
     let scale = (2.0 * limit).max(PRIOR_DEVIATION);
     let prior = std::f64::consts::FRAC_2_PI / scale / (1.0 + (step / scale).powi(2));
-    let error = Spread { deviation: (with_step / weight / (count - 1.0)).sqrt(), freedom: good.len() + bad.len() - 1 };
+    let deviation = (with_step / weight / (count - 1.0)).sqrt();
+    let error = Spread { deviation, degrees_of_freedom: good.len() + bad.len() - 1 };
     let is_up = error.chance_of(-step).max(f64::MIN_POSITIVE);
     power * (without / with_step).ln()
         + 0.5 * (with_step / weight).ln()

@@ -4,7 +4,8 @@ use brixbench_model::{Arms, CaseResult, Change, Direction, Latency, Metric, Metr
 use statrs::statistics::Statistics;
 
 use super::Runs;
-use crate::verdict::bounds;
+use crate::spread::Spread;
+use crate::verdict::bounds::RISK;
 
 /// Under this, in percent, a mean has not moved.
 const LEAST_POINTS: f64 = 1.0;
@@ -14,7 +15,7 @@ const UNGATED_RISK: f64 = 0.025;
 /// A part that leads in each of this many pairs leads, however much its size varies.
 const STEADY_PAIRS: usize = 3;
 
-/// Each run's milliseconds.
+/// A series holds each run's milliseconds.
 type Series = Arms<Vec<f64>>;
 
 pub struct Parts {
@@ -24,12 +25,12 @@ pub struct Parts {
 }
 
 impl Parts {
-    /// A figure of the engines counts only if every run of both arms has it.
+    /// A metric of the engines counts only if every run of both arms has it.
     pub fn of(runs: Runs, latency: Latency) -> Option<Self> {
         let series =
             |ms: &dyn Fn(&CaseResult) -> Option<f64>| runs.both(|arm| arm.iter().map(ms).collect::<Option<Vec<_>>>());
-        let figure = |metric: Metric| series(&|run| run.metric(metric));
-        let whole = figure(latency.mean()).filter(|whole| whole.baseline.iter().all(|ms| *ms > 0.0))?;
+        let of_metric = |metric: Metric| series(&|run| run.metric(metric));
+        let whole = of_metric(latency.mean()).filter(|whole| whole.baseline.iter().all(|ms| *ms > 0.0))?;
         let mut parts = Vec::new();
         let mut add = |part: Part, series: Option<Series>| parts.extend(series.map(|series| (part, series)));
 
@@ -44,13 +45,13 @@ impl Parts {
             add(Part::Decode, decode);
             is_known
         } else {
-            let (queue, prefill) = (figure(Metric::ServerMeanQueueMs), figure(Metric::ServerMeanPrefillMs));
+            let (queue, prefill) = (of_metric(Metric::ServerMeanQueueMs), of_metric(Metric::ServerMeanPrefillMs));
             // An arm that is not disaggregated has no transfers to report.
             let transfer = series(&|run| run.metric(Metric::ServerMeanKvTransferMs).or(Some(0.0)));
             let transfer = transfer.filter(|ms| ms.baseline.iter().chain(&ms.candidate).any(|ms| *ms > 0.0));
-            let rest = figure(Metric::ServerMeanTtftMs)
+            let rest = of_metric(Metric::ServerMeanTtftMs)
                 .map(|all| without(all, [&queue, &prefill, &transfer].into_iter().flatten()));
-            let decode = figure(Metric::ServerMeanDecodeMs).filter(|_| latency == Latency::E2el);
+            let decode = of_metric(Metric::ServerMeanDecodeMs).filter(|_| latency == Latency::E2el);
             let is_known = rest.is_some() && (latency == Latency::Ttft || decode.is_some());
             add(Part::Queue, queue);
             add(Part::Prefill, prefill);
@@ -70,7 +71,7 @@ impl Parts {
         Split { metric: self.latency.mean().to_string(), change: self.change(&self.whole), parts: parts.collect() }
     }
 
-    /// Whether the mean got worse with a gate that did, or better with one that did.
+    /// Tells whether the mean got worse with a gate that did, or better with one that did.
     pub fn went_the_way_of(&self, gate: &MetricVerdict) -> bool {
         // A rise from 0 has no percentage.
         let has_risen = gate.change_pct.is_none_or(|pct| pct > 0.0);
@@ -78,11 +79,11 @@ impl Parts {
         way * self.change(&self.whole).points >= LEAST_POINTS
     }
 
-    /// Whether the mean moved so far, and so surely, that it is worth explaining although no gate did.
+    /// Tells whether the mean moved so far, and so surely, that it is worth explaining although no gate did.
     pub fn stands_out(&self) -> bool {
         let ratios: Vec<_> =
             self.whole.baseline.iter().zip(&self.whole.candidate).map(|(old, new)| (new / old).ln()).collect();
-        let is_sure = bounds::around_mean(&ratios, UNGATED_RISK).is_some_and(|(lower, upper)| lower * upper > 0.0);
+        let is_sure = around_mean(&ratios, UNGATED_RISK).is_some_and(|(lower, upper)| lower * upper > 0.0);
         is_sure && self.change(&self.whole).points.abs() >= LEAST_UNGATED_POINTS
     }
 
@@ -90,7 +91,7 @@ impl Parts {
         self.parts.iter().find(|(part, _)| *part == wanted).map(|(_, series)| self.change(series).points)
     }
 
-    /// The part that moved furthest the way of the whole, unless noise could have put it there.
+    /// Gives the part that moved furthest the way of the whole, unless noise could have put it there.
     pub fn leading(&self) -> Option<Part> {
         let way = self.change(&self.whole).points.signum();
         let furthest = |size: &dyn Fn(&Series) -> f64| {
@@ -110,7 +111,7 @@ impl Parts {
     fn change(&self, Arms { baseline, candidate }: &Series) -> Change {
         let whole_ms = self.whole.baseline.iter().mean();
         let points: Vec<_> = baseline.iter().zip(candidate).map(|(old, new)| 100.0 * (new - old) / whole_ms).collect();
-        let (lower_points, upper_points) = bounds::around_mean(&points, bounds::RISK).unzip();
+        let (lower_points, upper_points) = around_mean(&points, RISK).unzip();
         Change {
             baseline_ms: baseline.mean(),
             candidate_ms: candidate.mean(),
@@ -119,6 +120,13 @@ impl Parts {
             upper_points,
         }
     }
+}
+
+/// Gives the one-sided bounds on a mean, each at that risk. One value has none.
+fn around_mean(values: &[f64], risk: f64) -> Option<(f64, f64)> {
+    let degrees_of_freedom = values.len().checked_sub(1).filter(|degrees| *degrees > 0)?;
+    let margin = Spread { deviation: values.std_dev(), degrees_of_freedom }.margin(risk) / (values.len() as f64).sqrt();
+    Some((values.mean() - margin, values.mean() + margin))
 }
 
 fn without<'a>(mut whole: Series, parts: impl Iterator<Item = &'a Series>) -> Series {

@@ -1,57 +1,57 @@
-//! Tonight's value of one metric among those of earlier nights.
+//! The current value of one metric among those of earlier runs.
 
-use brixbench_model::{CaseResult, LEAST_HISTORY, MetricVerdict, Outcome, Past, display};
+use brixbench_model::{CaseHistory, CaseResult, LEAST_HISTORY, MetricVerdict, Outcome, display};
 
 use crate::history::Levels;
 use crate::spread::{Spread, average, mean};
 use crate::verdict::Gate;
-use crate::verdict::bounds::RISK;
+use crate::verdict::bounds::{Bounds, RISK};
 use crate::verdict::gate::{is_past_threshold, movement};
 
-/// The chance of a false regression in one night, over all metrics and cases. It is low, as it is taken every night.
+/// This is the chance of a false regression over all metrics and cases. It is low, as every run takes it anew.
 const ALARM_RISK: f64 = 0.0075;
 /// A false step would also understate the noise, so steps take only a small share of that risk.
 const STEP_CAUTION: usize = 4;
-/// A level becomes the baseline once it has lasted this many nights.
+/// A level becomes the baseline once it has lasted this many runs.
 const SETTLED: usize = 3;
-/// One night cannot prove that a change is under the threshold. It passes if it rules out this many times as much.
+/// One run cannot prove that a change is under the threshold. It passes if it rules out this many times as much.
 const RULED_OUT: f64 = 2.0;
 
-/// Positions are among the nights of a [`Past`], and the one after the last is tonight.
+/// Positions are among the runs of a [`CaseHistory`], and the one after the last is the current run.
 pub(super) struct Placed {
     pub verdict: MetricVerdict,
-    /// The last night that is surely of the baseline, and the likeliest first at another level after it.
+    /// This is the last run that is surely of the baseline. `first_bad` is the likeliest first at another level.
     pub last_good: usize,
     pub first_bad: usize,
-    /// Outliers among the latest nights.
-    pub odd: Vec<usize>,
+    /// Only the outliers among the latest runs are listed.
+    pub outliers: Vec<usize>,
 }
 
 pub(super) struct Series<'a> {
     gate: &'a Gate,
-    /// Of the nights that have a value, and then of tonight.
+    /// These are the positions of the earlier runs that have a value, and then that of the current run.
     positions: Vec<usize>,
     values: Vec<f64>,
-    /// How many of the values lie before the accepted night.
+    /// This many of the values lie before the accepted run.
     accepted: usize,
     window: usize,
     family: usize,
 }
 
 impl<'a> Series<'a> {
-    pub fn of(gate: &'a Gate, past: &Past, window: usize, family: usize) -> Self {
-        let nights = past.nights.iter().enumerate();
-        let known = nights.filter_map(|(position, night)| Some((position, *night.values.get(&gate.metric)?)));
+    pub fn of(gate: &'a Gate, history: &CaseHistory, window: usize, family: usize) -> Self {
+        let earlier = history.runs.iter().enumerate();
+        let known = earlier.filter_map(|(position, run)| Some((position, *run.values.get(&gate.metric)?)));
         let (mut positions, values): (Vec<_>, Vec<_>) = known.unzip();
-        let accepted = positions.partition_point(|position| *position < past.accepted).min(values.len().max(1) - 1);
-        positions.push(past.nights.len());
+        let accepted = positions.partition_point(|position| *position < history.accepted).min(values.len().max(1) - 1);
+        positions.push(history.runs.len());
         Self { gate, positions, values, accepted, window, family }
     }
 
     pub fn place(&self, runs: &[CaseResult]) -> Placed {
-        let tonight = self.positions[self.values.len()];
+        let current = self.positions[self.values.len()];
         let mut placed =
-            Placed { verdict: self.gate.blank(1), last_good: tonight - 1, first_bad: tonight, odd: Vec::new() };
+            Placed { verdict: self.gate.blank(1), last_good: current - 1, first_bad: current, outliers: Vec::new() };
         match self.gate.values(runs).map(|values| average(&values)) {
             Err(reason) => placed.verdict.reason = reason,
             Ok(_) if self.values.len() < LEAST_HISTORY => {
@@ -67,7 +67,7 @@ impl<'a> Series<'a> {
         placed
     }
 
-    /// A 0 has no ratio, so the flat threshold decides, and keeps the nights that it fails out of the baseline.
+    /// A 0 has no ratio, so the flat threshold decides, and keeps the runs that it fails out of the baseline.
     fn by_means(&self, value: f64, placed: &mut Placed) {
         let (mut baseline, mut last_good) = (Vec::new(), 0);
         for (index, &earlier) in self.values.iter().enumerate().skip(self.accepted) {
@@ -84,24 +84,24 @@ impl<'a> Series<'a> {
     }
 
     fn by_bounds(&self, value: f64, placed: &mut Placed) {
-        let (limit, tonight) = (self.gate.limit(), self.values.len());
-        // A 0 before the accepted night counts as the next value after it.
+        let (limit, current) = (self.gate.limit(), self.values.len());
+        // A 0 before the accepted run counts as the next value after it.
         let usable = |index: usize| self.values[index..].iter().copied().find(|value| *value > 0.0).unwrap_or(value);
-        // Tonight is among them, since it may be what shows that last night was a step.
-        let losses: Vec<_> = (0..=tonight).map(|index| self.gate.loss(usable(index))).collect();
+        // The current run is among them, since it may be what shows that the one before it was a step.
+        let losses: Vec<_> = (0..=current).map(|index| self.gate.loss(usable(index))).collect();
         let levels = Levels::of(&losses, STEP_CAUTION * self.family);
-        let mut stretches = levels.between(self.accepted..tonight);
+        let mut stretches = levels.between(self.accepted..current);
         if stretches.is_empty() {
-            stretches.push((self.accepted..tonight).collect());
+            stretches.push((self.accepted..current).collect());
         }
 
-        let mut spread = levels.spread(tonight, self.window);
+        let mut spread = levels.spread(current, self.window);
         // A regression that is too young to show as a step must not count as the old level, nor as its noise.
         let last = &stretches[stretches.len() - 1];
         let young = (last.len().saturating_sub(SETTLED).max(LEAST_HISTORY)..last.len()).find_map(|cut| {
             let before = levels.spread(last[cut], self.window);
-            let is_bad = |night: &usize| {
-                self.against(self.latest(&levels.values(&last[..cut])), &[losses[*night]], before).outcome
+            let is_bad = |index: &usize| {
+                self.against(self.latest(&levels.values(&last[..cut])), &[losses[*index]], before).outcome
                     == Outcome::Regression
             };
             last[cut..].iter().all(is_bad).then_some((cut, before))
@@ -114,19 +114,20 @@ impl<'a> Series<'a> {
         }
 
         // The best level so far is the anchor, so that neither one large step nor many small ones can sink the baseline.
-        let settled = || stretches.iter().enumerate().filter(|(index, nights)| *index == 0 || nights.len() >= SETTLED);
+        let settled =
+            || stretches.iter().enumerate().filter(|(index, stretch)| *index == 0 || stretch.len() >= SETTLED);
         let best =
             settled().min_by(|a, b| levels.level(a.1).total_cmp(&levels.level(b.1))).map_or(0, |(index, _)| index);
-        let is_near_best = |nights: &[usize]| levels.level(nights) - levels.level(&stretches[best]) <= limit;
-        let usual = settled().rfind(|(_, nights)| is_near_best(nights)).map_or(best, |(index, _)| index);
-        let first_bad = stretches.get(usual + 1).map_or(tonight, |nights| nights[0]);
+        let is_near_best = |stretch: &[usize]| levels.level(stretch) - levels.level(&stretches[best]) <= limit;
+        let usual = settled().rfind(|(_, stretch)| is_near_best(stretch)).map_or(best, |(index, _)| index);
+        let first_bad = stretches.get(usual + 1).map_or(current, |stretch| stretch[0]);
 
-        let mut verdict = self.against(self.latest(&levels.values(&stretches[usual])), &[losses[tonight]], spread);
-        if verdict.outcome != Outcome::Regression && first_bad < tonight {
-            // One night can miss a regression by luck. All the nights since its step cannot.
+        let mut verdict = self.against(self.latest(&levels.values(&stretches[usual])), &[losses[current]], spread);
+        if verdict.outcome != Outcome::Regression && first_bad < current {
+            // One run can miss a regression by luck. All the runs since its step cannot.
             let anchor = levels.values(&stretches[best]);
-            let since = [levels.values(&stretches[stretches.len() - 1]), vec![losses[tonight]]].concat();
-            let is_mended = losses[tonight] < f64::midpoint(mean(&anchor), mean(&since));
+            let since = [levels.values(&stretches[stretches.len() - 1]), vec![losses[current]]].concat();
+            let is_mended = losses[current] < f64::midpoint(mean(&anchor), mean(&since));
             let mut held = self.against(&anchor, &since, spread);
             if held.outcome == Outcome::Regression && !is_mended {
                 held.reason += &format!(", over the last {}", display::count(since.len(), "run"));
@@ -137,12 +138,13 @@ impl<'a> Series<'a> {
             Some(next) => *levels.surroundings(&stretches[usual], next).start(),
             None => stretches[usual][stretches[usual].len() - 1],
         };
-        let odd = levels.odd.iter().filter(|index| (tonight.saturating_sub(self.window)..tonight).contains(index));
+        let outliers =
+            levels.outliers.iter().filter(|index| (current.saturating_sub(self.window)..current).contains(index));
         *placed = Placed {
             verdict,
             last_good: self.positions[last_good],
             first_bad: self.positions[first_bad],
-            odd: odd.map(|&index| self.positions[index]).collect(),
+            outliers: outliers.map(|&index| self.positions[index]).collect(),
         };
     }
 
@@ -150,24 +152,15 @@ impl<'a> Series<'a> {
         let (gate, loss) = (self.gate, mean(candidate) - mean(baseline));
         let margin =
             |risk: f64| spread.margin(risk) * (1.0 / baseline.len() as f64 + 1.0 / candidate.len() as f64).sqrt();
-        let surprise = margin(ALARM_RISK / self.family as f64);
-        let (optimistic, pessimistic) = (loss - surprise, loss + margin(RISK));
-        let (best, worst) = (gate.change_pct(optimistic), gate.change_pct(pessimistic));
-        let mut verdict = MetricVerdict {
-            outcome: match loss > gate.limit() {
-                true if optimistic > 0.0 => Outcome::Regression,
-                false if pessimistic <= RULED_OUT * gate.limit() => Outcome::Pass,
-                _ => Outcome::Inconclusive,
-            },
-            improved: loss + surprise < 0.0,
-            baseline: Some(gate.value_of(mean(baseline))),
-            candidate: Some(gate.value_of(mean(candidate))),
-            change_pct: Some(gate.change_pct(loss)),
-            lower_pct: Some(best.min(worst)),
-            upper_pct: Some(best.max(worst)),
-            ..gate.blank(1)
+        let bounds = Bounds::new(loss, margin(ALARM_RISK / self.family as f64), margin(RISK));
+        let outcome = match loss > gate.limit() {
+            true if bounds.optimistic > 0.0 => Outcome::Regression,
+            false if bounds.pessimistic <= RULED_OUT * gate.limit() => Outcome::Pass,
+            _ => Outcome::Inconclusive,
         };
-        verdict.reason = match verdict.outcome {
+        let values = [baseline, candidate].map(|losses| gate.value_of(mean(losses)));
+        let mut verdict = gate.verdict_of(outcome, bounds, values, 1);
+        verdict.reason = match outcome {
             Outcome::Inconclusive => format!(
                 "{}, but earlier runs vary by {}% from one to the next, so one run cannot tell",
                 movement(&verdict),
