@@ -13,7 +13,7 @@ use crate::inputs;
 
 /// Computes a stored case's fingerprint from the run's copies of its files.
 ///
-/// Runs of the first release need this to be resumed, since it hashed paths and its own reading of the files.
+/// The first runs of format 1 need this to be resumed, since they hashed paths and their own reading of the files.
 pub fn fingerprint_of_copies(case: &Case, stored: &CaseResult, run_dir: &Path) -> Result<String> {
     let scenario = yaml::File::read(&run_dir.join(files::INPUTS).join(inputs::SCENARIO))?;
     let name = case.sweep.as_ref().map_or(&case.name, |sweep| &sweep.case);

@@ -97,13 +97,17 @@ impl Args {
             }
             let evidence = read_evidence(folder)?.unwrap_or_default();
             let results = ClientResults::read(folder, &self.options(), evidence.criteria.max_error_rate)?;
-            return Ok(self.assess(&folder.join(files::RECORDS), results, &evidence, out)?.has_failed());
+            return Ok(!self
+                .assess(&folder.join(files::RECORDS), results, &evidence, out)?
+                .metrics
+                .failures()
+                .is_empty());
         }
         let file = if input.is_dir() { input.join(files::BENCH_RESULTS) } else { input.clone() };
         let names = [files::SUMMARY_JSON, files::RECORDS, files::BENCH_RESULTS];
         ensure!(!input.is_dir() || file.exists(), "{} holds none of {}", input.display(), names.join(", "));
         let results = ClientResults::Records(brixbench_stats::analyze(&file, &self.options())?.into());
-        Ok(self.assess(&file, results, &Evidence::default(), out)?.has_failed())
+        Ok(!self.assess(&file, results, &Evidence::default(), out)?.metrics.failures().is_empty())
     }
 
     /// `records` is the file that the results were read from.

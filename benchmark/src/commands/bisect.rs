@@ -122,7 +122,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     console.say(&format!("Searching {} {}", candidates.all.len(), candidates.subject()));
 
     let (experiment, driver) =
-        (state.experiment(), Driver { console: &console, stop: &stop, budget: Some(args.budget) });
+        (state.experiment.clone(), Driver { console: &console, stop: &stop, budget: Some(args.budget) });
     let mut bench = Checkouts { runtime, settings, candidates, state, console: console.clone(), stop: stop.clone() };
     let end = driver.run(&experiment, &mut bench)?;
     let is_named = conclusion::draw(&bench.state, &bench.candidates, end, &console)?;

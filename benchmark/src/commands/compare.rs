@@ -84,8 +84,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     if let Some(barring) = differences.find(|difference| difference.invalidates) {
         remark(format!("\nIf a difference is meant, announce it, as in --differ {}", barring.aspect.escape_debug()));
     }
-    if request.baseline.len() > 1 && request.candidate.len() == 1 && verdicts.outcome() == Outcome::Invalid {
+    if request.baseline.len() > 1 && request.candidate.len() == 1 && verdicts.outcome == Outcome::Invalid {
         remark("\nTo judge one run against several earlier ones, give those to --history in place of --baseline");
     }
-    Ok(Grade::of_outcome(verdicts.outcome()).exit_code().into())
+    Ok(Grade::of_outcome(verdicts.outcome).exit_code().into())
 }

@@ -177,7 +177,6 @@ impl Store {
         stored.clone()
     }
 
-    /// Closes a comparison.
     pub fn judge(&mut self, plan: &Plan) -> Result<()> {
         if !self.run.metadata.judged.contains(&plan.name) {
             self.run.metadata.judged.push(plan.name.clone());

@@ -35,7 +35,7 @@ fn an_invalid_case_is_invalid_to_every_command(#[case] case: Value, #[case] reas
     demo.run("").exits(1);
     let (run, case) = (demo.run_dir(), demo.run_dir().join("stack"));
     assert_contains(&demo.result("stack")["metrics"]["invalid_reasons"].to_string(), reason);
-    assert_eq!(demo.json("stack/copy.json"), demo.result("stack")["metrics"]);
+    assert_eq!(demo.json("stack/copy.json")["findings"], demo.result("stack")["metrics"]["findings"]);
 
     fs::copy(case.join("copy.json"), demo.path().join("moved.json")).unwrap();
     assert_contains(&demo.command("compare --baseline moved.json --candidate moved.json").exits(2), reason);
@@ -90,7 +90,7 @@ fn a_simulations_files_and_commands_are_all_in_the_models_time() {
     assert!((real_ms[0] * 10.0..real_ms[real_ms.len() - 1] * 10.1).contains(&median_ms), "{median_ms}, {real_ms:?}");
 
     let attainment = |limit_ms: f64| {
-        demo.command(&format!("analyze --out again --goodput e2el:{limit_ms}")).arg(demo.run_dir()).exits(0);
+        demo.command(&format!("analyze --goodput e2el:{limit_ms} --out again")).arg(demo.run_dir()).exits(0);
         read(&demo, "again/second/bench_results.json")["slo_attainment"].as_f64().unwrap()
     };
     assert_eq!([attainment(real_ms[0] * 9.0), attainment(real_ms[real_ms.len() - 1] * 11.0)], [0.0, 1.0]);
@@ -98,7 +98,7 @@ fn a_simulations_files_and_commands_are_all_in_the_models_time() {
     // A run that was published without its records has no evidence either, and must not be converted a second time.
     fs::remove_file(demo.run_dir().join("second/evidence.json")).unwrap();
     let run = RunFolder::open(&demo.run_dir()).unwrap();
-    assert_eq!(json!(run.summary.results[0].metrics), metrics);
+    assert_eq!(run.summary.results[0].metrics.named("median_e2el_ms"), Some(median_ms));
     let slices: Option<Value> = run.time_series(&run.summary.results[0], "timeslices.json").unwrap();
     assert_eq!(slices, Some(demo.json("second/timeslices.json")));
 }

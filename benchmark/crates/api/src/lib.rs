@@ -1,6 +1,4 @@
 //! The inference APIs: a request's path and body, and the events of its reply. Nothing here does I/O.
-//!
-//! Internal to brixbench: this API may change in any release.
 
 pub mod chunk;
 mod messages;

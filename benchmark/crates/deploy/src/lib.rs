@@ -1,6 +1,4 @@
 //! Serving paths on Kubernetes and as local processes. Only this crate talks to a cluster.
-//!
-//! Internal to brixbench: this API may change in any release.
 
 pub mod client;
 pub mod cluster;
@@ -33,7 +31,6 @@ pub use tools::{Commands, remove_orphaned_scratch, scratch};
 /// Set for a copy of the running executable that is to act as the simulator or the client's agent.
 pub const INTERNAL_COMMAND: &str = "BRIXBENCH_INTERNAL_COMMAND";
 
-/// Where progress goes.
 pub trait Reporter: Send + Sync {
     /// Ends the current phase and begins this one.
     fn phase(&self, phase: Phase);

@@ -186,7 +186,6 @@ impl Servers {
         Ok(())
     }
 
-    /// For people.
     pub fn describe(&self) -> String {
         match (self.front(), self.url()) {
             (Some(front), Some(url)) => {

@@ -36,7 +36,6 @@ const SETTINGS: [&str; 8] = [
     "RuntimeClass",
 ];
 
-/// Whose the engines are.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Owner {
     Case,

@@ -2,8 +2,6 @@
 //!
 //! [`prepare`] does everything that can fail or take time, and [`Prepared::run`] sends the measured schedule. Both
 //! block, and bring their own threads. The client computes no statistic: it writes records.
-//!
-//! Internal to brixbench: this API may change in any release.
 
 mod blocks;
 mod clock;

@@ -39,7 +39,7 @@ pub fn headers(class: &Class, api_key: Option<&str>, api: Api) -> Result<Vec<(St
 pub struct Place {
     pub phase: RequestPhase,
     pub id: u64,
-    /// The session's.
+    /// This is the key of the request's session.
     pub key: u64,
     pub chain: u32,
     pub turn: u32,

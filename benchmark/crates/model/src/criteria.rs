@@ -30,7 +30,7 @@ pub struct Bound {
 impl Bound {
     /// Whether the bound is on what a whole search found, which no single step has.
     pub fn is_on_capacity(&self) -> bool {
-        Metric::named(&self.metric).is_some_and(|metric| metric.source() == Source::Search)
+        Metric::named(&self.metric).is_some_and(|metric| metric.row().source == Source::Search)
     }
 }
 
@@ -75,7 +75,6 @@ impl Searched {
         }
     }
 
-    /// What the search finds.
     pub fn metric(self) -> Metric {
         match self {
             Self::Rate => Metric::CapacityRequestRate,

@@ -2,12 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::metric::Latency;
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Explanation {
-    /// One or two.
     pub sentences: Vec<String>,
     /// `None` where nothing changed, or the evidence names no cause.
     pub cause: Option<Cause>,
@@ -37,19 +34,24 @@ pub enum Cause {
     Time(Part),
 }
 
-/// Where a request spends its time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Where a request spends its time. A part displays as the label of its row in a table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "camelCase")]
 pub enum Part {
+    #[display("Engines' queue")]
     Queue,
     Prefill,
+    #[display("KV transfer")]
     KvTransfer,
     Decode,
     /// What the engines count as theirs and do not divide further.
+    #[display("Engines, not divided")]
     Engine,
     /// The gateway, the router and the network.
+    #[display("Outside the engines")]
     Outside,
     /// What is left where the engines do not say how long they held a request.
+    #[display("Not accounted for")]
     Unknown,
 }
 
@@ -95,25 +97,6 @@ pub struct CacheUse {
     pub wrong_pod: Option<f64>,
     /// The pod had seen them, and did not have them.
     pub evicted: Option<f64>,
-}
-
-impl Part {
-    /// As a row of a table.
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Queue => "Engines' queue",
-            Self::Prefill => "Prefill",
-            Self::KvTransfer => "KV transfer",
-            Self::Decode => "Decode",
-            Self::Engine => "Engines, not divided",
-            Self::Outside => "Outside the engines",
-            Self::Unknown => "Not accounted for",
-        }
-    }
-}
-
-impl Split {
-    pub const LATENCIES: [Latency; 3] = [Latency::Ttft, Latency::Tpot, Latency::E2el];
 }
 
 impl<T> Arms<T> {

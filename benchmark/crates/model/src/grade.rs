@@ -7,7 +7,6 @@ use crate::verdict::{Outcome, Verdict};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Grade {
     Passed,
-    /// Under `allowInconclusive`.
     InconclusiveAllowed,
     Inconclusive,
     /// The run ended before the test had a result.

@@ -1,6 +1,4 @@
 //! The types that every part of brixbench shares. Nothing here does I/O.
-//!
-//! Internal to brixbench: this API may change in any release.
 
 pub mod agent;
 mod criteria;

@@ -202,8 +202,9 @@ pub enum Statistic {
     Percentile(f64),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub enum Direction {
+    #[default]
     #[serde(rename = "lower")]
     LowerIsBetter,
     #[serde(rename = "higher")]
@@ -243,14 +244,6 @@ impl Metric {
 
     pub fn unit(self) -> Unit {
         self.row().unit
-    }
-
-    pub fn direction(self) -> Option<Direction> {
-        self.row().direction
-    }
-
-    pub fn source(self) -> Source {
-        self.row().source
     }
 }
 

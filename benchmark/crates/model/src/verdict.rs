@@ -9,24 +9,25 @@ use crate::metric::{DEFAULT_THRESHOLD_PCT, Direction};
 use crate::results::FORMAT_VERSION;
 
 /// Ordered so that the greatest of several outcomes is the one to report.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "lowercase")]
 #[display(rename_all = "lowercase")]
 pub enum Outcome {
     Pass,
     Inconclusive,
+    #[default]
     Invalid,
     Regression,
 }
 
-/// `comparison.json`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Verdicts {
     #[serde(default)]
     pub format_version: u32,
     pub simulated: bool,
-    outcome: Outcome,
+    /// This is the gravest outcome. With nothing to judge, it is invalid.
+    pub outcome: Outcome,
     pub comparisons: Vec<Verdict>,
 }
 
@@ -60,7 +61,7 @@ pub struct Verdict {
 }
 
 /// Percentages are of the candidate against the baseline, signed as the value moved.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct MetricVerdict {
     pub metric: String,
@@ -112,7 +113,7 @@ impl MetricVerdict {
         self.outcome == Outcome::Regression || (is_large && is_sure && !is_unproven_gain)
     }
 
-    /// By the estimate alone.
+    /// This goes by the estimate alone, and not by its bounds.
     pub fn is_better(&self) -> bool {
         self.change_pct.is_some_and(|pct| pct != 0.0 && (pct < 0.0) == (self.direction == Direction::LowerIsBetter))
     }
@@ -120,13 +121,8 @@ impl MetricVerdict {
 
 impl Verdicts {
     pub fn new(comparisons: Vec<Verdict>) -> Self {
-        let outcome = comparisons.iter().map(|verdict| verdict.outcome).max().unwrap_or(Outcome::Invalid);
+        let outcome = comparisons.iter().map(|verdict| verdict.outcome).max().unwrap_or_default();
         let simulated = comparisons.iter().any(|verdict| verdict.simulated);
         Self { format_version: FORMAT_VERSION, simulated, outcome, comparisons }
-    }
-
-    /// The gravest outcome. Nothing to judge is invalid.
-    pub fn outcome(&self) -> Outcome {
-        self.outcome
     }
 }

@@ -1,6 +1,4 @@
 //! Runs in an S3-compatible store, in the Go brixbench's layout.
-//!
-//! Internal to brixbench: this API may change in any release.
 
 mod aggregate;
 mod bucket;

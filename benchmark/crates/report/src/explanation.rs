@@ -90,7 +90,7 @@ fn change(gate: &MetricVerdict) -> String {
 
 /// A split's rows: the whole, and then its parts.
 pub fn rows(split: &Split) -> impl Iterator<Item = (String, Change)> {
-    let parts = split.parts.iter().map(|part| (part.part.label().into(), part.change));
+    let parts = split.parts.iter().map(|part| (part.part.to_string(), part.change));
     [(capitalized(&in_words(&split.metric)), split.change)].into_iter().chain(parts)
 }
 

@@ -1,6 +1,4 @@
 //! Tables, charts, HTML and exports. Everything here is drawn from a run's stored files, and can be drawn again.
-//!
-//! Internal to brixbench: this API may change in any release.
 
 pub mod backends;
 mod cases;

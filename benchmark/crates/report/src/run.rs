@@ -246,7 +246,7 @@ impl Case {
 /// An arm is a case with its repeats, which tables and charts show as one row.
 pub struct Arm<'a> {
     pub first: &'a Case,
-    /// With the first.
+    /// The first run is among them.
     pub runs: Vec<&'a Case>,
 }
 

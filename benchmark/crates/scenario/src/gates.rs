@@ -56,7 +56,7 @@ impl GateKeys<'_> {
 }
 
 fn direction(name: &str) -> Option<Direction> {
-    Metric::of_key(name).ok()?.direction()
+    Metric::of_key(name).ok()?.row().direction
 }
 
 /// `further` are aspects that only this kind of verdict knows.

@@ -45,7 +45,6 @@ pub struct Object {
     pub kind: String,
     pub name: String,
     pub namespace: Option<String>,
-    /// The whole object.
     pub body: Body,
     /// `file:line`, where it came from a file.
     pub origin: Option<String>,

@@ -19,7 +19,6 @@ use self::tree::{Node, Value};
 
 pub const MAX_BYTES: u64 = 16 * files::MIB;
 
-/// A parsed file.
 pub struct File {
     path: PathBuf,
     documents: Vec<Node>,

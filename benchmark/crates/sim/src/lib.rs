@@ -2,8 +2,6 @@
 //!
 //! [`Cluster`] is the timing model. It does no I/O and reads no clock: the server tells it the time. So a late wake-up
 //! delays the delivery of a token, but never the schedule of the tokens after it.
-//!
-//! Internal to brixbench: this API may change in any release.
 
 mod api;
 mod args;

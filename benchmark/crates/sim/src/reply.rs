@@ -31,7 +31,6 @@ pub fn error(message: &str, status: u16) -> String {
     json!({ "error": { "message": message, "type": "SimulatorError", "param": null, "code": status } }).to_string()
 }
 
-/// A request's tokens.
 #[derive(Clone, Copy)]
 pub struct Counts {
     pub prompt: u32,

@@ -121,10 +121,6 @@ fn add_engines(counters: Counters, metrics: &mut Metrics, findings: &mut Finding
 }
 
 impl Assessment {
-    pub fn has_failed(&self) -> bool {
-        !self.metrics.failures().is_empty()
-    }
-
     pub fn apply_to(&self, result: &mut CaseResult) {
         result.metrics.clone_from(&self.metrics);
         if let Some(requests) = &self.requests_per_pod {

@@ -17,7 +17,7 @@ use crate::ragged::Ragged;
 /// Fewer rows are not worth a thread's while.
 pub(crate) const ROWS_PER_TASK: usize = 1 << 15;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Columns {
     pub(crate) phase: Array1<RequestPhase>,
     pub(crate) succeeded: Array1<bool>,
@@ -47,7 +47,7 @@ pub struct Columns {
 pub(crate) type SessionId = (Option<u8>, u64);
 
 /// What only the summary of the whole run reads.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Details {
     pub id: u64,
     pub class: Option<u8>,
@@ -68,7 +68,7 @@ pub(crate) struct Details {
     pub requested_output_tokens: Option<u32>,
     pub has_counted_first_chunk: bool,
     pub hidden_tokens: u32,
-    /// With its client.
+    /// The first number is the client, and the second its connection.
     pub connection: Option<(u32, u32)>,
 }
 
@@ -160,14 +160,10 @@ impl Columns {
             end_ns: self.end_ns.select(Axis(0), &rows),
             output_tokens: self.output_tokens.select(Axis(0), &rows),
             later_tokens: self.later_tokens.select(Axis(0), &rows),
-            is_buffered: false,
             itl_us: self.itl_us.select(&rows),
             details: self.details.select(Axis(0), &rows),
             failures: failures.collect(),
-            texts: BTreeMap::new(),
-            session_names: BTreeMap::new(),
-            prompts: BTreeMap::new(),
-            code_words: BTreeMap::new(),
+            ..Self::default()
         }
     }
 

@@ -10,7 +10,6 @@ use anyhow::Result;
 use brixbench_model::{RunKey, Searched};
 
 pub trait Experiment {
-    /// What to measure.
     type Trial;
     /// What a trial that has been measured showed.
     type Outcome;

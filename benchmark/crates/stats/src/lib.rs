@@ -1,6 +1,4 @@
 //! Summaries, timeslices and verdicts, with no network and no clock.
-//!
-//! Internal to brixbench: this API may change in any release.
 
 mod analysis;
 pub mod assess;

@@ -35,7 +35,7 @@ impl Ragged {
         self.batches.extend(later.batches);
     }
 
-    /// It shares the values.
+    /// The selection shares the values, and copies none.
     pub fn select(&self, rows: &[usize]) -> Self {
         let places = rows.iter().map(|&row| self.places[row]).collect();
         Self { batches: self.batches.clone(), places, visited: AtomicU64::new(0) }

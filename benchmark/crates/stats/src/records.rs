@@ -63,10 +63,10 @@ pub fn export_records(input: &Path, format: RecordsFormat, out: &Path) -> Result
     let source = Records::open(input)?;
     let simulated = source.header.simulation.is_some();
     files::write_with(out, |file| {
-        let rows = source.map(|record| Row { record, simulated });
+        let mut rows = source.map(|record| Row { record, simulated });
         match format {
             RecordsFormat::Csv => write_csv(rows, file),
-            RecordsFormat::JsonLines => write_json_lines(rows, file),
+            RecordsFormat::JsonLines => rows.try_for_each(|row| writeln!(file, "{}", serde_json::to_string(&row)?)),
         }
     })
 }
@@ -76,14 +76,6 @@ struct Row {
     #[serde(flatten)]
     record: Record,
     simulated: bool,
-}
-
-fn write_json_lines(rows: impl Iterator<Item = Row>, out: &mut impl Write) -> io::Result<()> {
-    for row in rows {
-        serde_json::to_writer(&mut *out, &row)?;
-        out.write_all(b"\n")?;
-    }
-    Ok(())
 }
 
 /// The lists and the headers are JSON within their cells.

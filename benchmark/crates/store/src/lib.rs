@@ -1,6 +1,4 @@
 //! Files on disk: a run's folder, its records, users' text and tables, and what must not be stored.
-//!
-//! Internal to brixbench: this API may change in any release.
 
 pub mod files;
 pub mod logs;

@@ -106,7 +106,7 @@ pub fn metrics(metrics: &mut Metrics) -> f64 {
 pub(crate) fn evidence(result: &CaseResult, own_file: Option<Metrics>) -> Evidence {
     let mut carried = Metrics::default();
     for (metric, value) in result.metrics.all() {
-        if !matches!(metric.source(), Source::Records | Source::Limits) {
+        if !matches!(metric.row().source, Source::Records | Source::Limits) {
             carried.set(metric, value);
         }
     }

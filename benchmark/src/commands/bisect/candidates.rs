@@ -25,7 +25,7 @@ pub struct Candidates {
 pub struct Candidate {
     /// A commit's whole hash, or a value.
     pub name: String,
-    /// Of a commit.
+    /// Only a commit has a subject.
     subject: Option<String>,
 }
 

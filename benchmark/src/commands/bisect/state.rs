@@ -63,8 +63,7 @@ pub struct State {
     measurements: Vec<Measurement>,
     /// All later runs must be like the first that counts.
     first: Option<Run>,
-    /// The user asked for these candidates not to be measured.
-    skipped: Vec<usize>,
+    pub experiment: Bisection,
     _lock: Option<File>,
 }
 
@@ -83,9 +82,11 @@ impl State {
         // What kept an end from being measured may have been mended since.
         let is_end = |name: &String| ends.iter().any(|end| question.candidates[*end] == *name);
         stored.measurements.retain(|it| it.error.is_none() || (stored.question == question && !is_end(&it.candidate)));
+        let (metric, threshold_pct) = (question.metric.clone(), question.threshold_pct);
+        let experiment = Bisection { candidates: question.candidates.len(), skipped, metric, threshold_pct };
         stored.question = question;
         let mut state =
-            Self { folder: folder.into(), stored, measurements: Vec::new(), first: None, skipped, _lock: lock };
+            Self { folder: folder.into(), stored, measurements: Vec::new(), first: None, experiment, _lock: lock };
         for Entry { candidate, run, error } in state.stored.measurements.clone() {
             let run = run.filter(|_| error.is_none()).map(|run| RunFolder::open(&folder.join(run))).transpose()?;
             state.count(state.position(&candidate)?, run.map(Run::of_folder));
@@ -114,18 +115,8 @@ impl State {
         self.measurements.iter().filter(|it| it.candidate == position).filter_map(|it| it.result.clone()).collect()
     }
 
-    pub fn experiment(&self) -> Bisection {
-        let Question { candidates, metric, threshold_pct, .. } = self.question();
-        Bisection {
-            candidates: candidates.len(),
-            skipped: self.skipped.clone(),
-            metric: metric.clone(),
-            threshold_pct: *threshold_pct,
-        }
-    }
-
     pub fn search(&self) -> Result<Search> {
-        self.experiment().search(&self.measurements)
+        self.experiment.search(&self.measurements)
     }
 
     /// Takes a run's folder, or why there is none. Gives a line on what it showed.
@@ -173,7 +164,7 @@ impl State {
         if let Some(reason) = history::invalidity(own).or_else(unlikeness) {
             bail!(reason);
         }
-        let gates = self.experiment().gates(first.first())?;
+        let gates = self.experiment.gates(first.first())?;
         let values = bisection::values(&gates, own.first().context("it has no result")?)?;
         let shown = gates.iter().zip(values).map(|(gate, value)| format!("{} {}", gate.metric, display::number(value)));
         Ok(shown.collect::<Vec<_>>().join(", "))

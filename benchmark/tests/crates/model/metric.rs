@@ -8,7 +8,7 @@ use rstest::rstest;
 #[case("output_throughput", Some(HigherIsBetter))]
 #[case("total_input_tokens", None)]
 fn known_metrics_have_their_direction(#[case] name: &str, #[case] direction: Option<Direction>) {
-    assert_eq!(name.parse::<Metric>().unwrap().direction(), direction);
+    assert_eq!(name.parse::<Metric>().unwrap().row().direction, direction);
 }
 
 #[test]

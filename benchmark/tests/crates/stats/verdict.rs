@@ -178,7 +178,7 @@ fn looser_limits_cannot_improve_goodput(#[case] metric: &str, #[case] outcome: O
 
 #[test]
 fn nothing_to_judge_is_invalid() {
-    assert_eq!(Verdicts::new(Vec::new()).outcome(), Invalid);
+    assert_eq!(Verdicts::new(Vec::new()).outcome, Invalid);
     assert_eq!(Comparison { gates: Vec::new(), ..comparison(TPOT, &[1.0], &[1.0]) }.judge().outcome, Invalid);
 }
 
@@ -189,7 +189,7 @@ fn verdicts_are_written_as_a_table_markdown_and_csv() {
     let slower = comparison(TPOT, &[10.0, 10.2, 9.9], &[11.5, 11.6, 11.2]);
     let verdicts = [simulated, Comparison { name: "=a|<b>\n_c_".into(), ..slower }, changed(other_gpu, "")];
     let verdicts = Verdicts::new(verdicts.iter().map(Comparison::judge).collect());
-    assert_eq!(verdicts.outcome(), Regression);
+    assert_eq!(verdicts.outcome, Regression);
 
     let dir = tempfile::tempdir().unwrap();
     brixbench_report::verdicts::write(&verdicts.comparisons, dir.path()).unwrap();
@@ -238,10 +238,10 @@ fn an_arm_whose_commit_moved_is_named(#[case] second_run: &str, #[case] outcome:
 fn the_runs_warnings_reach_the_verdict_once_each() {
     let mut comparison = comparison(TPOT, &[10.0; 3], &[10.0; 3]);
     for (run, count) in comparison.candidate.runs.iter_mut().zip([7, 12, 9]) {
-        run.warnings = vec![format!("{count} replies arrived all at once")];
+        run.metrics.merge(json!({"findings": {"warnings": [{"few_probes": count}]}}));
     }
     let verdicts = [comparison.judge()];
-    let expected = "arning: new and 2 other runs: 7 replies arrived all at once\n";
+    let expected = "arning: new and 2 other runs: only 7 probes were answered";
     assert_contains(&brixbench_report::verdicts::markdown(&verdicts), expected);
     assert_contains(&brixbench_report::verdicts::table(&verdicts), expected);
     assert_eq!(verdicts[0].warnings.len(), 1);

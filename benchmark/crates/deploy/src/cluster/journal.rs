@@ -33,9 +33,15 @@ pub enum Undo {
     /// Delete an object that we created.
     Delete(ObjectRef),
     /// Take back a change to an object that was there before.
-    Restore { target: ObjectRef, uid: String, change: Box<Change> },
-    /// Uninstall a Helm release.
-    Release { namespace: String, name: String },
+    Restore {
+        target: ObjectRef,
+        uid: String,
+        change: Box<Change>,
+    },
+    Release {
+        namespace: String,
+        name: String,
+    },
     /// Delete all that an operator made of one kind in one namespace, and see them go. The name is unused.
     Drain(ObjectRef),
 }

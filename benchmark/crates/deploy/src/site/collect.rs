@@ -12,7 +12,6 @@ use crate::cluster::evidence::{list_of, write_yaml};
 use crate::cluster::{CRD, Meta, to_json};
 use crate::errors::all_ok;
 
-/// What really ran.
 #[derive(Clone, Default)]
 pub struct Observed {
     pub pods: Vec<PodFacts>,

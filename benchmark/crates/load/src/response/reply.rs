@@ -21,7 +21,6 @@ const MAX_REPLY_BYTES: usize = 64 << 20;
 const ABORTS: &[&str] =
     &["abort", "aborted", "cancelled", "canceled", "error", "timeout", "insufficient_system_resource"];
 
-/// What a reply said.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Texts {
     pub answer: String,

@@ -48,7 +48,6 @@ pub enum Mark {
 
 const SPREAD: [&str; 7] = ["p1", "p25", "median", "p75", "p95", "p99", "max"];
 
-/// Where one mark goes.
 struct Slot<'a> {
     scale: &'a Scale,
     edges: (f64, f64),

@@ -10,6 +10,7 @@ use super::Experiment;
 use crate::verdict::Gate;
 use crate::verdict::defaults::choose_gates;
 
+#[derive(Clone)]
 pub struct Bisection {
     /// The first candidate is good and the last is bad.
     pub candidates: usize,

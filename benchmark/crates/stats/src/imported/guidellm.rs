@@ -39,7 +39,7 @@ struct Report {
     metadata: Value,
     /// The command's arguments in version 1.
     args: Value,
-    /// And in version 2.
+    /// Version 2 has them here.
     config: Value,
     benchmarks: Vec<Benchmark>,
 }

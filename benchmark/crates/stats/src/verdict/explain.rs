@@ -4,10 +4,12 @@ mod sentences;
 mod split;
 
 use brixbench_model::{
-    Arms, CacheUse, CaseResult, Cause, Difference, Explanation, Latency, Metric, MetricVerdict, Outcome, Part, Split,
+    Arms, CacheUse, CaseResult, Cause, Difference, Explanation, Latency, Metric, MetricVerdict, Outcome, Part,
 };
 
 use self::split::Parts;
+
+const LATENCIES: [Latency; 3] = [Latency::Ttft, Latency::Tpot, Latency::E2el];
 
 /// The cache counts as having changed once its share moves this far.
 const LEAST_CACHE_MOVE: f64 = 0.02;
@@ -20,11 +22,10 @@ type Runs<'a> = Arms<&'a [CaseResult]>;
 
 pub(super) fn explain(runs: Runs, gates: &[MetricVerdict], differences: &[Difference]) -> Explanation {
     // Cache misses of a minority of the requests leave every median as it was.
-    let ungated =
-        || Split::LATENCIES.into_iter().find(|it| Parts::of(runs, *it).is_some_and(|parts| parts.stands_out()));
+    let ungated = || LATENCIES.into_iter().find(|it| Parts::of(runs, *it).is_some_and(|parts| parts.stands_out()));
     let subject =
         moved_gate(runs, gates).map(|(latency, gate)| (latency, Some(gate))).or_else(|| Some((ungated()?, None)));
-    let mut latencies = Split::LATENCIES;
+    let mut latencies = LATENCIES;
     latencies.sort_by_key(|latency| subject.is_some_and(|(subject, _)| subject != *latency));
     let mut explanation = Explanation {
         latencies: latencies.into_iter().filter_map(|latency| Some(Parts::of(runs, latency)?.split())).collect(),

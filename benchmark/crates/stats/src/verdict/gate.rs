@@ -59,9 +59,13 @@ impl Gate {
             (Err(unknown), None) => bail!("{unknown} (a metric of your own needs a direction, lower or higher)"),
             (Err(_), Some(direction)) => direction,
             (Ok(known), stated) => {
-                let contradicts = known.direction().zip(stated).is_some_and(|(known, stated)| known != stated);
+                let contradicts = known.row().direction.zip(stated).is_some_and(|(known, stated)| known != stated);
                 ensure!(!contradicts, "the direction given for {metric} is the opposite of its own");
-                known.direction().or(stated).with_context(|| format!("{metric} needs a direction, lower or higher"))?
+                known
+                    .row()
+                    .direction
+                    .or(stated)
+                    .with_context(|| format!("{metric} needs a direction, lower or higher"))?
             }
         };
         let can_fail = direction == Direction::LowerIsBetter || threshold_pct < 100.0;
@@ -104,16 +108,8 @@ impl Gate {
             unit: self.known.map_or("", |known| known.unit().symbol()).into(),
             direction: self.direction,
             threshold_pct: self.threshold_pct,
-            outcome: Outcome::Invalid,
-            improved: false,
-            reason: String::new(),
             pairs,
-            baseline: None,
-            candidate: None,
-            change_pct: None,
-            lower_pct: None,
-            upper_pct: None,
-            repeats_needed: None,
+            ..MetricVerdict::default()
         }
     }
 
@@ -136,7 +132,7 @@ impl Gate {
     pub(crate) fn means_the_same_in<'a>(&self, runs: impl Iterator<Item = &'a CaseResult>) -> bool {
         let mut limits = runs.map(|run| &run.slo_ms).filter(|limits| !limits.is_empty());
         let first = limits.next();
-        !self.known.is_some_and(|known| matches!(known.source(), Source::Limits | Source::Search))
+        !self.known.is_some_and(|known| matches!(known.row().source, Source::Limits | Source::Search))
             || limits.all(|other| Some(other) == first)
     }
 

@@ -39,7 +39,6 @@ struct Candidate {
     failures: usize,
 }
 
-/// How a bisection ends.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ending {
     /// The step is as well known as it can be.
