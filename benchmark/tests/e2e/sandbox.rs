@@ -145,9 +145,10 @@ impl Sandbox {
         run
     }
 
-    /// The first with these labels.
+    /// The first running pod with these labels. A client's image without a shell leaves a failed pod beside it.
     pub fn pod(&self, labels: &str) -> String {
-        kubectl(&format!("get pods -n {} -l {labels} -o jsonpath={{.items[0].metadata.name}}", self.namespace))
+        let running = format!("-n {} -l {labels} --field-selector=status.phase=Running", self.namespace);
+        kubectl(&format!("get pods {running} -o jsonpath={{.items[0].metadata.name}}"))
     }
 
     pub fn error(&self) -> String {
