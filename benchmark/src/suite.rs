@@ -22,10 +22,9 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use brixbench_model::{Grade, RunKey, Target};
+use brixbench_model::{Grade, Target};
 use brixbench_scenario::settings::{Settings, TargetKind};
 use brixbench_scenario::{Scenario, Step};
-use brixbench_stats::experiment::CaseTrial;
 use libtest_mimic::{Completion, Failed};
 use tokio::runtime::Runtime;
 
@@ -173,18 +172,7 @@ impl Suite {
             Step::History(history) => return runner.judge_history(&scenario.histories[history]),
         };
         let next = selection.tests.get(index + 1).filter(|next| next.scenario == test.scenario);
-        let (key, followed_by) = (RunKey::nth(&case.name, 1), next.and_then(|next| selection.case(next)));
-        let result = match (runner.store.settled(&key), case.capacity) {
-            (Some(result), _) => {
-                console.heading(&format!("  {key} has finished before"));
-                result.clone()
-            }
-            (None, Some(capacity)) => runner.search_capacity(case, capacity)?,
-            (None, None) => {
-                let trial = CaseTrial { key, load: None, followed_by: followed_by.map(|next| next.name.clone()) };
-                runtime.block_on(runner.run_trial(trial))?
-            }
-        };
+        let result = runner.run_case(case, next.and_then(|next| selection.case(next)))?;
         Ok((Grade::of_result(&result), result.error.unwrap_or_default()))
     }
 

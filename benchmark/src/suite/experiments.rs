@@ -33,8 +33,22 @@ impl Runner<'_> {
         Driver { console: &self.shared.console, stop: &self.shared.stop, budget: None }.run(experiment, self)
     }
 
+    /// A case is one trial, unless it asks for an experiment.
+    pub fn run_case(&mut self, case: &Case, followed_by: Option<&Case>) -> Result<CaseResult> {
+        let key = RunKey::nth(&case.name, 1);
+        if let Some(result) = self.store.settled(&key) {
+            self.shared.console.heading(&format!("  {key} has finished before"));
+            return Ok(result.clone());
+        }
+        if let Some(capacity) = case.capacity {
+            return self.search_capacity(case, capacity);
+        }
+        let trial = CaseTrial { key, load: None, followed_by: followed_by.map(|next| next.name.clone()) };
+        self.shared.runtime.block_on(self.run_trial(trial))
+    }
+
     /// Each step is a result of its own, and all use one deployment.
-    pub fn search_capacity(&mut self, case: &Case, capacity: Capacity) -> Result<CaseResult> {
+    fn search_capacity(&mut self, case: &Case, capacity: Capacity) -> Result<CaseResult> {
         let (mut outcome, _) = self.begin(RunKey::nth(&case.name, 1), case, &case.workload);
         self.store.put(outcome.result())?;
         let search = CapacitySearch { case: &case.name, capacity, bounds: &case.expect.bounds };
