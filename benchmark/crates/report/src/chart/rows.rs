@@ -32,7 +32,7 @@ pub struct Row {
 }
 
 pub enum Mark {
-    /// Up to the median, with a whisker over the repeats.
+    /// The bar reaches the average, with a whisker over the repeats.
     Bar(Span),
     /// A bar either way from zero, with a whisker over its bounds. A part is paler than a whole.
     Part { points: f64, bounds: Option<(f64, f64)>, is_whole: bool },

@@ -21,7 +21,7 @@ fn note(run: &Run, always: &str, of_repeats: &str) -> String {
     format!("{always}{}", if run.has_repeats() { of_repeats } else { "" })
 }
 
-const WHISKERS: &str = " A bar is the median of a case's repeats, and its whisker their range.";
+const WHISKERS: &str = " A bar is the geometric mean of a case's repeats, and its whisker their range.";
 
 /// Takes each panel's metric and title.
 fn bars(run: &Run, panels: Vec<(Metric, String)>, panels_share_a_scale: bool) -> RowChart {
@@ -77,7 +77,7 @@ pub fn distributions(run: &Run) -> Option<Chart> {
     }
     let panels = ["TTFT", "TPOT", "ITL", "E2EL"].map(|title| (title.into(), "ms")).into();
     let plot = RowChart { panels, panels_share_a_scale: false, rows }.without_empty_panels();
-    Chart::rows("Latency distributions", &note(run, READING, " Each is the median of a case's repeats."), plot)
+    Chart::rows("Latency distributions", &note(run, READING, " Each is the geometric mean of a case's repeats."), plot)
 }
 
 /// Pods have other names in each repeat, so it shows the first run.

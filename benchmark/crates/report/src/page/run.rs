@@ -12,7 +12,7 @@ use crate::{cases, charts, cost, traffic};
 
 /// A table of more rows goes under its charts.
 const LONG_TABLE: usize = 8;
-const RANGES: &str = "A row with repeats shows their median, and under it their range.";
+const RANGES: &str = "A row with repeats shows their geometric mean, and under it their range.";
 
 /// The answer comes first, then the evidence for it. All else is folded away.
 pub fn html(run: &Run, mut drawings: Vec<Drawing>) -> Result<String> {
