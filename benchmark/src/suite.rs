@@ -11,6 +11,7 @@ mod origin;
 mod outcome;
 mod pool;
 mod shrink;
+mod step;
 mod store;
 mod turns;
 
@@ -31,6 +32,7 @@ use tokio::runtime::Runtime;
 use self::exports::Exports;
 use self::history::Archive;
 pub use self::job::{check as check_case, check_datasets, namespaces};
+pub use self::origin::accepted;
 use self::pool::Pool;
 use self::store::Store;
 pub use self::turns::claim_folder;
@@ -95,7 +97,7 @@ impl Suite {
         }
         job::check_datasets(&cases)?;
         let exports = Exports::new(&settings)?;
-        let archive = Archive::read(selection, &settings)?;
+        let archive = Archive::read(selection, &settings, &exports)?;
         let mut pool = runtime.block_on(Pool::connect(&settings, &cases, &stop, Log::new(&console)))?;
         console.say(&target_line(pool.target(cases.iter().copied())));
         for warning in &settings.warnings {
@@ -103,7 +105,7 @@ impl Suite {
         }
         let mut stores = BTreeMap::new();
         if let Some(run) = &selection.resumed {
-            stores.insert(0, Store::resume(run.clone(), &selection.scenarios[0], &pool)?);
+            stores.insert(0, Store::resume(run.clone(), &selection.scenarios[0], &settings, &pool)?);
         }
         let first = &selection.scenarios[selection.tests[0].scenario];
         // On a cluster the leases refuse a second run, which would fail all but one of nextest's.

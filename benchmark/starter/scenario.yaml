@@ -19,6 +19,6 @@ Compare:
   - name: verdict
     baseline: caching-off
     candidates: [caching-on]
-    metrics: [median_ttft_ms]
+    metrics: [median_ttft_ms] # without this line: medians, tails, throughput, SLO attainment and errors
     threshold: 5 # percent
-    # With one run of each, noise can decide. For a gate, set `repeat: 5` and `maxRepeat: 10`.
+    # Pairs of runs are added until the verdict is decided, up to 8.

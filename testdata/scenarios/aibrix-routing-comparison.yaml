@@ -17,10 +17,12 @@ Tests:
       headers: {target-pod: server}
       counters: [vllm:prefix_cache_hits_total]
 Compare:
-  - name: routing-against-random
+  - &comparison
+    name: routing-against-random
     baseline: routing-random
-    candidates: [routing-least-request, routing-prefix-cache]
+    candidates: [routing-prefix-cache]
     metrics: [median_ttft_ms]
     repeat: 3
     shareEngines: true
-    allowInconclusive: true # two of the rules may well tie
+    allowInconclusive: true # the rules tie where one GPU's cache holds all the prefixes
+  - {<<: *comparison, name: routing-against-least-request, baseline: routing-least-request}

@@ -42,7 +42,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     // Building first keeps the compiler off the cores of a starting cluster.
-    let artifacts = workspace::build(&["test", "--workspace", "--test", "e2e", "--no-run"], &[])?;
+    let artifacts = workspace::build(&["test", "--workspace", "--test", "e2e", "--test", "crates", "--no-run"], &[])?;
     let client = image::static_debug_client(&artifacts)?;
     let images = Images::build(&client)?;
     environment.push(("BRIXBENCH_E2E_CLIENT", client.into()));
@@ -65,12 +65,31 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let tests: Vec<_> = listed.lines().filter_map(|line| line.strip_suffix(": test")).collect();
     ensure!(!tests.is_empty(), "no end-to-end test is selected");
 
+    let rates_hold =
+        args.filter.is_some() || args.real.is_some() || check_error_rates(&artifacts.executable("crates")?, args.full)?;
     let was_up = cluster.is_up();
     let outcomes = run_schedule(&runner, &Schedule::of(&tests), &images, &archives);
     if !was_up && cluster.is_up() {
         cluster.down()?;
     }
-    Ok(if lanes::summarize(outcomes?) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if lanes::summarize(outcomes?) && rates_hold { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Runs the simulations of `docs/statistics.md` that `cargo test` leaves out. Gives whether they passed.
+fn check_error_rates(program: &Path, full: bool) -> Result<bool> {
+    let has_nightlies = env::var_os("BRIXBENCH_GPU_DATA_DIR").is_some_and(|folder| !folder.is_empty());
+    let mut command = Command::new(program);
+    command.args(["stats::rates::", "--ignored"]);
+    for (name, runs, why) in [
+        ("::under_real_noise", has_nightlies, "need the public nightlies in BRIXBENCH_GPU_DATA_DIR"),
+        ("::slow_", full, "are slow; --full runs them"),
+    ] {
+        if !runs {
+            eprintln!("ignoring the simulations named {name}, which {why}");
+            command.args(["--skip", name]);
+        }
+    }
+    Ok(command.status()?.success())
 }
 
 fn run_schedule(runner: &Runner, schedule: &Schedule, images: &Images, archives: &[PathBuf]) -> Result<Vec<Outcome>> {

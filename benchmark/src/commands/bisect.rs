@@ -60,8 +60,8 @@ pub struct Args {
     /// Its values, from the good one to the bad one
     #[arg(long, num_args = 1.., value_name = "VALUE", requires = "variable", allow_negative_numbers = true)]
     values: Vec<String>,
-    /// A key of bench_results.json [default: of median TTFT, TPOT and E2EL and output throughput, the one in which the
-    /// ends differ most clearly]
+    /// A key of bench_results.json [default: of the default latencies and output throughput, the one in which the ends
+    /// differ most clearly]
     #[arg(long, value_name = "NAME")]
     metric: Option<String>,
     /// About how large a step matters; the verdict on the culprit is judged by it
@@ -102,7 +102,6 @@ struct Checkouts {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     Gate::new(args.metric.as_deref().unwrap_or("median_ttft_ms"), args.threshold, None)?;
-    // The working folder changes with the commit that is measured.
     let (out, settings, runtime) = (absolute(&args.out)?, args.settings()?, suite::runtime()?);
     let (console, stop) = (Console::new(false), Stop::default());
     let candidates = runtime.block_on(Candidates::of(&args, &settings))?;

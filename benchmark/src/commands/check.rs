@@ -7,12 +7,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use brixbench_model::{Amount, Arrivals, Class, Threshold};
+use brixbench_model::{Amount, Arrivals, Class, Metric, Threshold};
 use brixbench_scenario::process::{Process, Processes};
 use brixbench_scenario::settings::{Flags, Settings, TargetKind};
 use brixbench_scenario::{Aibrix, Case, ClientKind, Provider, Running, Scenario, Serving, Source, Workload};
 use brixbench_store::redact;
 
+use self::estimate::Luck;
 use crate::selection::SCENARIO_FOLDER;
 
 #[derive(clap::Args)]
@@ -65,14 +66,26 @@ fn plan(scenario: &Scenario, on_cluster: &Settings) -> Result<String> {
         case.warnings.iter().try_for_each(|warning| writeln!(text, "    warning: {warning}"))?;
     }
     for comparison in &scenario.comparisons {
-        let (candidates, least, most) = (comparison.candidates.join(", "), comparison.repeat, comparison.max_repeat);
-        let runs = if most > least { format!("{least} to {most}") } else { least.to_string() };
+        let (candidates, most) = (comparison.candidates.join(", "), comparison.max_repeat);
+        let least = estimate::least_pairs(comparison);
+        let mut runs = if most > least { format!("{least} to {most}") } else { least.to_string() };
+        match comparison.loads {
+            Some(1) => {}
+            Some(loads) => write!(runs, ", with {loads} loads in each")?,
+            None => runs += ", with further loads in each where that saves time",
+        }
         writeln!(
             text,
             "  {}\n    compare: {candidates} against {}; runs of each: {runs}",
             comparison.name, comparison.baseline
         )?;
         writeln!(text, "    gates:   {}", gates(&comparison.thresholds))?;
+        if most == 1 && comparison.stated_noise_pct.is_none() && scenario.history_of(&comparison.baseline).is_none() {
+            writeln!(
+                text,
+                "    warning: one pair cannot pass without a `History` or a stated `noise`; remove `repeat`"
+            )?;
+        }
         if scenario.could_share(comparison)
             && least > 1
             && comparison.arms().filter_map(|arm| scenario.case(arm)).all(|arm| arm.workload.kind == ClientKind::Native)
@@ -89,12 +102,19 @@ fn plan(scenario: &Scenario, on_cluster: &Settings) -> Result<String> {
         writeln!(text, "  {}\n    history: {} against its last {} runs in {from}", plan.name, plan.case, plan.runs)?;
         writeln!(text, "    gates:   {}", gates(&plan.thresholds))?;
     }
-    writeln!(text, "  in all: {}", estimate::of(scenario))?;
+    let [least, most] = [Luck::Best, Luck::Worst].map(|luck| estimate::of(scenario, luck));
+    writeln!(text, "  in all: at least {least}\n          at most {most}")?;
     Ok(text)
 }
 
 fn gates(thresholds: &[Threshold]) -> String {
-    thresholds.iter().map(|it| format!("{} {}%", it.metric, it.percent)).collect::<Vec<_>>().join(", ")
+    let show =
+        |it: &Threshold| match it.is_default && Metric::of_key(&it.metric).is_ok_and(Metric::is_share_of_requests) {
+            // Its threshold in points depends on the baseline.
+            true => it.metric.clone(),
+            false => format!("{} {}%", it.metric, it.percent),
+        };
+    thresholds.iter().map(show).collect::<Vec<_>>().join(", ")
 }
 
 fn serving(case: &Case) -> String {
@@ -127,7 +147,7 @@ fn serving(case: &Case) -> String {
     format!("{} {source} in {}: {}{routing}", case.serving.provider_name(), stack.namespace, roles.join(" + "))
 }
 
-fn local(Processes { all, serves }: &Processes) -> String {
+fn local(Processes { all, serves, .. }: &Processes) -> String {
     let command = |process: &Process| redact::copy(&process.words()).join(" ");
     if let [lone] = &all[..] {
         return format!("process `{}`", command(lone));

@@ -6,11 +6,11 @@ use brixbench_stats::verdict::Gate;
 
 #[derive(clap::Args)]
 pub struct GateArgs {
-    /// Keys of bench_results.json, each with a threshold of its own if wanted [default: median TTFT, TPOT and E2EL,
-    /// and output throughput]
+    /// Keys of bench_results.json, each with a threshold of its own if wanted [default: the medians and tails of
+    /// TTFT, TPOT and E2EL, output throughput, SLO attainment and the error rate]
     #[arg(long, num_args = 1.., value_delimiter = ',', value_name = "NAME[=PERCENT]", value_parser = metric)]
     metric: Vec<(String, Option<f64>)>,
-    /// How much worse a metric may get [default: 5]
+    /// How much worse a metric may get; the default tails get twice this, and at least 20 [default: 5]
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     pub threshold: Option<f64>,
     /// Which way is better, for a metric that brixbench does not know

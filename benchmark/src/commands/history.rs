@@ -16,13 +16,13 @@ Examples:
   brixbench history s3://results/benchmarks/brixbench-results --metric p99_ttft_ms --out history
   brixbench history monday.json tuesday.json wednesday.json thursday.json friday.json
 
-It lists every step of 1% or more that noise cannot explain; the threshold only says which of them the page shows in red.
+It lists every step or drift of 1% or more that noise cannot explain; the threshold only says which of them the page shows in red.
 It exits with 0 whatever it finds. To fail a build, use `brixbench compare --history`.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, allow_negative_numbers = true)]
 pub struct Args {
-    /// Runs or result files, oldest first; or a folder of runs, or a store (s3://BUCKET/PREFIX)
+    /// Runs or result files, oldest first where they have no dates; or a folder of runs, or a store (s3://BUCKET/PREFIX)
     #[arg(required = true, value_name = "RUN")]
     runs: Vec<PathBuf>,
     /// Follow only these cases
@@ -30,7 +30,7 @@ pub struct Args {
     case: Vec<String>,
     #[command(flatten)]
     gates: GateArgs,
-    /// What runs may differ in and still share a line: target, scenario, workload, hardware, lengths or client
+    /// What runs may differ in and still share a line: target, scenario, branch, workload, hardware, lengths or client
     #[arg(long, num_args = 1.., value_delimiter = ',', value_name = "ASPECT")]
     differ: Vec<String>,
     /// Where to write history.json and history.html [default: only print the steps]

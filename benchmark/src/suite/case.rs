@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use brixbench_deploy::{Reporter, Ui};
-use brixbench_model::{CaseResult, Class, Criteria, Fault, Load, Phase, RunKey, RunKind, SweepPoint, Warning};
+use brixbench_model::{CaseResult, Class, Criteria, Fault, Load, Phase, RunKey, SweepPoint, Warning};
 use brixbench_scenario::{Case, ClientKind, Scenario, Serving, Workload};
 use brixbench_stats::assess::assess;
-use brixbench_stats::experiment::CaseTrial;
+use brixbench_stats::experiment::{CaseTrial, comparison};
 use brixbench_store::{files, logs, redact, write_evidence};
 use jiff::Timestamp;
 use regex::Regex;
@@ -18,12 +18,24 @@ use super::job::{self, ClientSetup};
 use super::measure::{Measured, Measurement, stored_text};
 use super::outcome::CaseOutcome;
 use super::pool::DeploymentKey;
-use super::{Runner, Shared};
+use super::{Runner, Shared, step};
 use crate::inputs;
 use crate::log::Log;
 
 impl Runner<'_> {
-    pub async fn run_trial(&mut self, CaseTrial { key, load: level, followed_by }: CaseTrial) -> Result<CaseResult> {
+    /// Gives the result of the trial's first load. A comparison may want further ones while the engines are there.
+    pub async fn run_trial(&mut self, trial: CaseTrial) -> Result<CaseResult> {
+        let (first, mut further) = self.run_load(trial.clone()).await?;
+        while let Some(key) = further.filter(|_| self.shared.stop.reason().is_none()) {
+            self.shared.console.heading(&format!("  {key}"));
+            (_, further) = self.run_load(CaseTrial { key, ..trial.clone() }).await?;
+        }
+        Ok(first)
+    }
+
+    /// Also gives the load that is to follow on the same engines.
+    async fn run_load(&mut self, trial: CaseTrial) -> Result<(CaseResult, Option<RunKey>)> {
+        let CaseTrial { key, load: level, length, followed_by } = trial;
         let case = self.scenario.case(&key.case).with_context(|| format!("there is no case {}", key.case))?;
         let at_level = level.map(|(over, level)| case.workload.at(over, level)).transpose()?;
         let workload = at_level.as_ref().unwrap_or(&case.workload);
@@ -31,22 +43,36 @@ impl Runner<'_> {
         if let Some((over, level)) = level {
             let values = [(over.flag().into(), level.to_string())].into();
             outcome.facts.sweep = Some(SweepPoint { case: case.name.clone(), values });
+            step::prepare(&mut load.job, case, length);
+            outcome.facts.simulation = load.job.simulation;
         }
-        // Each pair draws its own arrivals and lengths, so that the bounds cover the workload's luck too.
-        if let RunKind::Repeat(number) = key.kind {
-            load.job.options.seed = load.job.options.seed.wrapping_add(u64::from(number - 1));
-        }
+        load.job.options.seed = load.job.options.seed.wrapping_add(key.seed_offset());
         let fits_next =
             followed_by.and_then(|next| self.scenario.case(&next)).is_some_and(|next| next.can_follow(case));
         let keep = key.is_step()
             || case.shares_engines
             || (fits_next && (load.client == ClientKind::Native || may_change_seed(self.scenario, case)));
+        let may_load_again = !workload.repeats_its_prompts(load.client);
 
         let attempt = self.attempt(&mut outcome, case, workload, load).await;
         let result = &mut outcome.facts;
         result.finished = attempt.is_ok() && result.metrics.findings().interruption().is_none();
         result.faults = attempt.err().map(|error| Fault::Aborted(stored_text(&error))).into_iter().collect();
-        self.conclude(&mut outcome, keep).await
+        outcome.count_time();
+        let further = if may_load_again { self.further_load(outcome.result()) } else { Ok(None) };
+        let keep = keep || matches!(further, Ok(Some(_)));
+        Ok((self.conclude(&mut outcome, keep).await?, further?))
+    }
+
+    fn further_load(&self, latest: CaseResult) -> Result<Option<RunKey>> {
+        let key = latest.testcase.clone();
+        let mut plans = self.store.plans().iter().filter(|plan| plan.arms().any(|arm| arm == key.case)).peekable();
+        if latest.has_failed() || plans.peek().is_none() {
+            return Ok(None);
+        }
+        let earlier = self.store.all_settled().filter(|result| result.testcase != key).cloned();
+        let results: Vec<_> = earlier.chain([latest]).collect();
+        plans.find_map(|plan| comparison::further_load(plan, &results, &key).transpose()).transpose()
     }
 
     pub fn begin(&self, key: RunKey, case: &Case, workload: &Workload) -> (CaseOutcome, ClientSetup) {
@@ -65,7 +91,8 @@ impl Runner<'_> {
         let Shared { settings, stop, .. } = self.shared;
         let (ui, wanted): (Ui, _) = (outcome.log.clone(), DeploymentKey::of(self.scenario, case));
         self.pool.release_other_than(&wanted, ui.clone()).await?;
-        let folder = self.store.fresh_case_dir(&outcome.facts.testcase)?;
+        let (folder, earlier_attempts) = self.store.fresh_case_dir(&outcome.facts.testcase)?;
+        earlier_attempts.into_iter().for_each(|attempt| ui.warn(Warning::Scenario(attempt)));
         self.store.put(outcome.result())?;
 
         inputs::store_case(case, &folder)?;
@@ -73,11 +100,14 @@ impl Runner<'_> {
         announce(case, workload, &load, &ui);
         stop.unless_stopped(load.fetch_tokenizer()).await?;
 
+        let processes = if let Serving::Process(processes) = &case.serving { Some(processes) } else { None };
+        let files = processes.map(|processes| processes.file_hashes(&settings.root));
         let (deployment, is_reused) = self.pool.provide(wanted, case, &load, ui.clone()).await?;
         let mut client = Client::new(deployment, load.client, workload, &outcome.facts.testcase.to_string());
         let measurement = Measurement {
             deployment,
             is_reused,
+            has_new_seed: outcome.facts.testcase.load() > 1,
             workload,
             proof: load.proof,
             log_patterns: &case.expect.logs,
@@ -95,6 +125,9 @@ impl Runner<'_> {
         let observed = deployment.collect(&folder).await;
         outcome.facts.gateway_url = deployment.url().map(redact::text);
         outcome.add_observed(observed, settings);
+        if let Some((processes, files)) = processes.zip(files) {
+            outcome.facts.provenance.files = redact::copy(&processes.unchanged_files(&settings.root, files));
+        }
         outcome.hold_gpus(case, is_reused || deployment.was_running() || !case.serving.starts_engines());
         outcome.facts.provenance.engines_id = deployment.engines_id().filter(|_| case.shares_engines || settings.keep);
 
@@ -135,7 +168,7 @@ impl Runner<'_> {
             exports.push(&self.scenario.name, &outcome.result(), &outcome.log).await;
         }
         outcome.log.end_phase();
-        outcome.count_gpu_time();
+        outcome.count_time();
         let result = outcome.result();
         self.store.set_times(&result.testcase, outcome.log.times());
         let cause = || result.error.clone().unwrap_or("the case passed, but its result is not stored".into());

@@ -1,7 +1,7 @@
 //! A scenario's experiments: comparisons and capacity searches. Their trials are results of the scenario's run.
 
 use anyhow::Result;
-use brixbench_model::{Capacity, CaseResult, Grade, Outcome, Plan, RunKey};
+use brixbench_model::{Capacity, CaseResult, Grade, Metric, Outcome, Plan, RunKey};
 use brixbench_scenario::Case;
 use brixbench_stats::experiment::capacity::CapacitySearch;
 use brixbench_stats::experiment::{CaseTrial, Experiment};
@@ -43,7 +43,7 @@ impl Runner<'_> {
         if let Some(capacity) = case.capacity {
             return self.search_capacity(case, capacity);
         }
-        let trial = CaseTrial { key, load: None, followed_by: followed_by.map(|next| next.name.clone()) };
+        let trial = CaseTrial { followed_by: followed_by.map(|next| next.name.clone()), ..CaseTrial::of(key) };
         self.shared.runtime.block_on(self.run_trial(trial))
     }
 
@@ -61,7 +61,12 @@ impl Runner<'_> {
         let result = &outcome.facts;
         if let Some(level) = result.metric(capacity.over.metric()) {
             let label = if result.simulated { " (simulated)" } else { "" };
-            self.shared.console.heading(&format!("  capacity: {}{label}", capacity.over.show(level)));
+            let upper = result.metric(Metric::CapacityUpperBound).map(|upper| format!(", and less than {upper}"));
+            self.shared.console.heading(&format!(
+                "  capacity: {}{}{label}",
+                capacity.over.show(level),
+                upper.unwrap_or_default()
+            ));
             outcome.show_findings();
             files::write_json(&self.store.case_dir(&result.testcase).join(files::BENCH_RESULTS), &result.metrics)?;
         }
@@ -89,7 +94,7 @@ impl Runner<'_> {
         let (mut worst, mut reasons) = (Grade::Passed, Vec::new());
         for (verdict, grade) in self.store.verdicts_of(test) {
             let baseline = if verdict.history.is_some() { "its history" } else { &verdict.baseline };
-            let line = format!("{} against {baseline}: {}: {}", verdict.candidate, verdict.outcome, verdict.reason);
+            let line = format!("{} against {baseline}: {}: {}", verdict.candidate, verdict.outcome, verdict.account());
             self.shared.console.heading(&format!("  {line}"));
             for sentence in verdict.explanation.iter().filter(|it| it.cause.is_some()).flat_map(|it| &it.sentences) {
                 self.shared.console.heading(&format!("  {sentence}"));
@@ -97,6 +102,11 @@ impl Runner<'_> {
             worst = worst.max(grade);
             if verdict.outcome != Outcome::Pass {
                 reasons.push(line);
+            }
+            if grade == Grade::Inconclusive && self.store.allows_doubt(test) && !verdict.is_tolerable_doubt() {
+                reasons.push(
+                    "`allowInconclusive` covers neither a lost history nor a change of over twice the threshold".into(),
+                );
             }
         }
         (worst, reasons.join("\n"))

@@ -30,6 +30,10 @@ impl Exports {
         Ok(Self { pushgateway: pushgateway.transpose().context("BENCHMARK_PUSHGATEWAY_URL")?, publishing })
     }
 
+    pub fn publishes_to(&self, store: &str) -> bool {
+        self.publishing.as_ref().is_some_and(|settings| settings.is_store(store))
+    }
+
     pub async fn push(&self, scenario: &str, result: &CaseResult, log: &Log) {
         let Some(pushgateway) = &self.pushgateway else { return };
         log.phase(Phase::Push);

@@ -1,7 +1,7 @@
 //! A scenario's `History`: the earlier runs, the verdict against them, and the noise that they show.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{PathBuf, absolute};
 
 use anyhow::{Context, Result};
 use brixbench_model::{
@@ -10,11 +10,12 @@ use brixbench_model::{
 };
 use brixbench_scenario::settings::{Settings, TargetKind};
 use brixbench_scenario::{Scenario, Step};
-use brixbench_stats::history::{self, Runs};
+use brixbench_stats::history::{self, Mainline, Runs};
 use brixbench_stats::verdict::against_history::Question;
 use brixbench_stats::verdict::{Arm, Gate};
 
-use super::Runner;
+use super::exports::Exports;
+use super::{Runner, origin};
 use crate::published::Copies;
 use crate::repeat::quoted;
 use crate::selection::Selection;
@@ -24,7 +25,7 @@ pub struct Archive(BTreeMap<(String, Option<String>), Runs>);
 
 impl Archive {
     /// It is read before the first case, so that a store that cannot be read costs no GPU time.
-    pub fn read(selection: &Selection, settings: &Settings) -> Result<Self> {
+    pub fn read(selection: &Selection, settings: &Settings, exports: &Exports) -> Result<Self> {
         let mut archive = BTreeMap::new();
         for test in &selection.tests {
             let scenario = &selection.scenarios[test.scenario];
@@ -34,7 +35,7 @@ impl Archive {
                 Step::History(history) => Some(&scenario.histories[history]),
             };
             if let Some(plan) = plan.filter(|plan| !archive.contains_key(&key(scenario, plan))) {
-                let runs = read(scenario, plan, settings)
+                let runs = read(scenario, plan, settings, exports)
                     .with_context(|| format!("cannot read the runs for {}", plan.name))?;
                 archive.insert(key(scenario, plan), runs);
             }
@@ -55,20 +56,33 @@ fn place(plan: &HistoryPlan, settings: &Settings) -> PathBuf {
     }
 }
 
-fn read(scenario: &Scenario, plan: &HistoryPlan, settings: &Settings) -> Result<Runs> {
+fn read(scenario: &Scenario, plan: &HistoryPlan, settings: &Settings, exports: &Exports) -> Result<Runs> {
     let takes_any = scenario.histories.iter().any(|plan| plan.differ.iter().any(|aspect| aspect == "scenario"));
     let wanted = Some(scenario.name.as_str()).filter(|_| !takes_any);
     let (mut copies, mut folder) = (Copies::default(), [place(plan, settings)]);
     copies.of_history(&mut folder, wanted)?;
     let mut all = if folder[0].exists() { history::read_folder(&folder[0])? } else { Runs::default() };
     all.runs.retain(|run| run.metadata().is_some_and(|it| wanted.is_none_or(|name| name == it.scenario)));
+    // Where this run does not go there itself, a mistyped place would be a new history on every night.
+    let place = place(plan, settings);
+    all.missing = match plan.from.as_deref().filter(|from| brixbench_publish::is_published(from)) {
+        Some(store) => (all.runs.is_empty() && !exports.publishes_to(store))
+            .then(|| format!("{store} holds no run of this scenario, and this run is not published there")),
+        None => (!place.exists() && absolute(&place)? != absolute(&settings.log_dir)?)
+            .then(|| format!("the folder {} does not exist", place.display())),
+    };
     Ok(all)
 }
 
 impl Runner<'_> {
     pub fn judge_history(&mut self, plan: &HistoryPlan) -> Result<(Grade, String)> {
         let question = Question::of_plan(plan, self.store.summary())?;
-        let mut history = question.gather(&self.earlier(plan), &self.store.as_run(), plan.accept.as_deref());
+        let scenario = absolute(&self.scenario.path)?;
+        let accepted = |name: &String| {
+            self.shared.runtime.block_on(origin::accepted(name, scenario.parent().unwrap_or(&scenario)))
+        };
+        let mut history =
+            question.gather(&self.earlier(plan), &self.store.as_run(), plan.accept.as_ref().map(accepted).as_ref());
         if history.runs.len() < LEAST_HISTORY {
             history.notes.push(format!("earlier runs are read from {}", place(plan, &self.shared.settings).display()));
         }
@@ -88,7 +102,8 @@ impl Runner<'_> {
         let arm = Arm { name: plan.case.clone(), runs: first.into_iter().cloned().collect() };
         let gates = Gate::of_thresholds(&comparison.thresholds)?;
         let (mut runs, current) = (self.earlier(plan).runs, self.store.as_run());
-        runs.retain(|run| run.elsewhere_than(&current, &plan.differ).is_none());
+        let mainline = Mainline::of(&current, &runs, &plan.differ);
+        runs.retain(|run| mainline.excludes(run).is_none() && run.elsewhere_than(&current, &plan.differ).is_none());
         Ok(history::noise(&runs, &arm, &gates, plan.runs))
     }
 
@@ -97,14 +112,14 @@ impl Runner<'_> {
         let all = &self.shared.archive.0[&key(self.scenario, plan)];
         let is_earlier = |run: &&history::Run| run.metadata().is_some_and(|it| it.started_at < self.store.started_at());
         let runs = all.runs.iter().filter(is_earlier).map(|run| run.with_only(&plan.case));
-        Runs { runs: runs.collect(), unreadable: all.unreadable.clone() }
+        Runs { runs: runs.collect(), unreadable: all.unreadable.clone(), missing: all.missing.clone() }
     }
 
     /// There is a command only where a regression lies between two commits.
     fn bisect_command(&self, verdict: &Verdict) -> Option<String> {
         let (standing, settings) = (verdict.history.as_ref()?, &self.shared.settings);
         let (good, bad) = (standing.last_good.as_ref()?.origin.as_ref()?, standing.current.origin.as_ref()?);
-        let gate = verdict.metrics.iter().find(|gate| gate.outcome == Outcome::Regression)?;
+        let gate = verdict.metrics.iter().find(|gate| gate.outcome == Outcome::Regression && !gate.in_points)?;
         let path = self.scenario.path.strip_prefix(&settings.root).unwrap_or(&self.scenario.path).to_string_lossy();
         let (good, bad) = (good.short(), bad.short());
         let mut words = vec!["brixbench", "bisect", "--scenario", &path, "--case", &verdict.candidate];

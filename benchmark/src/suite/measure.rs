@@ -56,6 +56,8 @@ pub struct Measurement<'a> {
     pub deployment: &'a Deployment,
     /// The deployment has served an earlier case.
     pub is_reused: bool,
+    /// The job's seed is one that these engines have not had in this run.
+    pub has_new_seed: bool,
     pub workload: &'a Workload,
     pub proof: Proof,
     pub log_patterns: &'a [Regex],
@@ -72,7 +74,7 @@ impl<'a> Measurement<'a> {
         let mut ready = stop.unless_stopped(self.get_ready(client, &job)).await?;
         let by_vllm = matches!(client, Client::Vllm(_));
         job.options.base_url = Some(ready.url.into());
-        if by_vllm && (self.is_reused || deployment.was_running()) {
+        if by_vllm && ((self.is_reused && !self.has_new_seed) || deployment.was_running()) {
             // vLLM's client has no salt, and its seed alone decides its prompts.
             job.options.seed = job.salt >> 34;
             ui.note(&format!("the engines have served before, so the client's seed is {}", job.options.seed));
@@ -95,6 +97,7 @@ impl<'a> Measurement<'a> {
             interruption = timeout(lag, disturbance).await.ok();
         }
 
+        let engines_changed = interruption.is_some() && stop.reason().is_none();
         // Each of these errors explains those after it, so the first is the one to report.
         let audit = match interruption.or(sent.err()).or(unreadable) {
             Some(error) => Err(error),
@@ -108,6 +111,7 @@ impl<'a> Measurement<'a> {
         let axis = results.as_ref().and_then(ClientResults::analysis).map(|analysis| analysis.time_axis);
         let evidence = Evidence {
             interruption: audit.as_ref().err().map(stored_text),
+            engines_changed,
             audit: audit.unwrap_or_default(),
             engines: Some(self.readings(&sampler, &job.options, by_vllm)),
             replicas: axis.and_then(|axis| deployment.replicas(axis)),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use brixbench_deploy::{Observed, Reporter};
-use brixbench_model::{CaseResult, Fault, GpuTime, Metric, PodFacts, Provenance, RunKey, Topology};
+use brixbench_model::{CaseResult, Fault, GpuTime, Metric, PodFacts, Provenance, RunKey, RunSeconds, Topology};
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Case, Provider, Source, Workload, hash_of_shape};
 use brixbench_stats::assess::ClientResults;
@@ -95,8 +95,9 @@ impl CaseOutcome {
         self.facts.provenance.pods.iter().filter(|pod| pod.node.is_some())
     }
 
-    /// This is called once the last phase has ended.
-    pub fn count_gpu_time(&mut self) {
+    /// Counts the phases that have ended so far.
+    pub fn count_time(&mut self) {
+        self.facts.seconds = Some(RunSeconds::of(&self.log.times()));
         let mut time = GpuTime::of(self.gpus, &self.log.times(), self.were_running);
         if self.has_followed_pods {
             time.measuring = self.facts.metric(Metric::GpuSeconds).unwrap_or(time.measuring);

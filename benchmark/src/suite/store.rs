@@ -4,16 +4,16 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use brixbench_model::{
     CaseResult, FORMAT_VERSION, Grade, JudgedHistory, Metadata, Noise, Origin, PhaseTime, Plan, RunKey, Summary,
     Target, Verdict, grades,
 };
 use brixbench_scenario::settings::Settings;
-use brixbench_scenario::{Aibrix, Provider, Scenario, Source};
+use brixbench_scenario::{Aibrix, Provider, Scenario, Serving, Source};
 use brixbench_stats::history::Run;
 use brixbench_stats::verdict::planned;
-use brixbench_store::{RunFolder, files};
+use brixbench_store::{RunFolder, files, redact};
 use jiff::Timestamp;
 
 use super::pool::Pool;
@@ -65,21 +65,33 @@ impl Store {
     }
 
     /// Refuses where the new results would not belong with the old.
-    pub fn resume(mut run: RunFolder, scenario: &Scenario, pool: &Pool) -> Result<Self> {
+    pub fn resume(mut run: RunFolder, scenario: &Scenario, settings: &Settings, pool: &Pool) -> Result<Self> {
         let lock = turns::claim_folder(&run.path)?;
         let (path, metadata) = (run.path.display(), &run.metadata);
         let is_same_scenario = metadata.scenario == scenario.name;
         ensure!(is_same_scenario, "{path} is a run of `{}`, not of `{}`", metadata.scenario, scenario.name);
         let is_same_place = metadata.served_by.is_same_place(&target(scenario, &metadata.selected, pool));
         ensure!(is_same_place, "{path} ran on {}", metadata.target);
+        // A further load cannot be made up for, since its engines are gone. Its pair counts without it.
+        run.summary.results.retain(|result| result.testcase.load() == 1 || !result.may_be_retried());
         for result in &mut run.summary.results {
-            // Metrics that cannot be trusted are no result to keep, except as a search's sign of overload.
-            result.finished &= result.metrics.findings().invalid.is_empty() || result.metrics.misses_slo();
+            result.finished = !result.may_be_retried();
             if let Some(case) = scenario.case(&result.testcase.case).filter(|_| result.finished) {
                 let now = inputs::fingerprint(case)?;
                 let is_unchanged = now == result.provenance.case_hash
                     || migration::fingerprint_of_copies(case, result, &run.path).is_ok_and(|then| then == now);
                 ensure!(is_unchanged, "case {} has changed since {path}", case.name);
+                if let Serving::Process(processes) = &case.serving {
+                    let now = redact::copy(&processes.file_hashes(&settings.root));
+                    if let Some((file, _)) =
+                        result.provenance.files.iter().find(|(file, hash)| now.get(*file) != Some(hash))
+                    {
+                        bail!(
+                            "case {} has changed since {path}: its command names {file}, which was edited",
+                            case.name
+                        );
+                    }
+                }
                 // The runs still to come must be of the commit that a branch was then.
                 if let (Some(cluster), Some(stack), Some(commit)) =
                     (&pool.cluster, case.serving.stack(), &result.commit)
@@ -115,6 +127,10 @@ impl Store {
         &self.run.summary
     }
 
+    pub fn plans(&self) -> &[Plan] {
+        &self.run.metadata.comparisons
+    }
+
     pub fn started_at(&self) -> Timestamp {
         self.run.metadata.started_at
     }
@@ -140,18 +156,24 @@ impl Store {
         self.run.case_dir(key)
     }
 
-    /// An empty folder for a case. What an unfinished attempt left there is moved aside.
-    pub fn fresh_case_dir(&self, key: &RunKey) -> Result<PathBuf> {
+    /// Gives an empty folder for a case. What an earlier attempt left there is moved aside, and a sentence names it.
+    pub fn fresh_case_dir(&self, key: &RunKey) -> Result<(PathBuf, Option<String>)> {
         let folder = self.case_dir(key);
         let cannot = || format!("cannot create {}", folder.display());
-        let mut asides = (1..).map(|n| PathBuf::from(format!("{}{}{n}", folder.display(), files::ATTEMPT)));
-        if folder.exists()
-            && let Some(aside) = asides.find(|aside| !aside.exists())
-        {
-            fs::rename(&folder, aside).with_context(cannot)?;
+        let asides = (1..).map(|n| PathBuf::from(format!("{}{}{n}", folder.display(), files::ATTEMPT)));
+        let mut attempts = None;
+        if folder.exists() {
+            let count = asides.clone().take_while(|aside| aside.exists()).count() + 1;
+            let all: Vec<_> = asides.take(count).collect();
+            fs::rename(&folder, &all[count - 1]).with_context(cannot)?;
+            let error = self.summary().result(key).and_then(|result| result.error.as_deref()?.lines().next());
+            let names: Vec<_> =
+                all.iter().map(|aside| aside.file_name().unwrap_or_default().to_string_lossy()).collect();
+            let ending = error.map(|error| format!("; the last one ended with: {error}")).unwrap_or_default();
+            attempts = Some(format!("this is attempt {}, after those in {}{ending}", count + 1, names.join(", ")));
         }
         fs::create_dir(&folder).with_context(cannot)?;
-        Ok(folder)
+        Ok((folder, attempts))
     }
 
     pub fn put(&mut self, result: CaseResult) -> Result<()> {
@@ -186,6 +208,8 @@ impl Store {
 
     pub fn add_history(&mut self, history: JudgedHistory) -> Result<()> {
         self.histories.retain(|other| other.plan.name != history.plan.name);
+        self.run.metadata.lost_histories.retain(|case| *case != history.plan.case);
+        self.run.metadata.lost_histories.extend(history.history.lost.as_ref().map(|_| history.plan.case.clone()));
         self.histories.push(history);
         files::write_json(&RunFolder::histories_file(self.path()), &self.histories)?;
         self.save_with_verdicts()
@@ -194,6 +218,10 @@ impl Store {
     pub fn verdicts_of(&self, test: &str) -> impl Iterator<Item = (&Verdict, Grade)> {
         let own = self.verdicts.iter().filter(move |verdict| verdict.name == test);
         own.map(|verdict| (verdict, Grade::of_verdict(verdict, Some(&self.run.metadata))))
+    }
+
+    pub fn allows_doubt(&self, test: &str) -> bool {
+        self.run.metadata.may_be_inconclusive.iter().any(|name| name == test)
     }
 
     pub fn finish(&mut self) -> Result<()> {

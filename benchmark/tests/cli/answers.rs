@@ -56,6 +56,7 @@ fn wrong_answers_with_status_200_make_the_case_invalid(#[case] fault: &str, #[ca
     assert_contains(&demo.run("").exits(1), cause);
     assert_eq!(demo.result("stack")["metrics"]["failed"], 0);
     assert_contains(&demo.command("analyze").arg(demo.run_dir()).exits(1), cause);
+    assert_contains(&demo.run("--resume").arg(demo.run_dir()).exits(1), "stack has finished before");
 }
 
 #[test]

@@ -43,7 +43,7 @@ fn an_invalid_case_is_invalid_to_every_command(#[case] case: Value, #[case] reas
         assert_contains(&demo.command("analyze").arg(input).exits(1), reason);
     }
     demo.run("--resume").arg(&run).exits(1);
-    assert!(run.join("stack.attempt-1").is_dir(), "the invalid result was kept");
+    assert!(!run.join("stack.attempt-1").exists(), "a retry could hide what was found");
 }
 
 #[test]

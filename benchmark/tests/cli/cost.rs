@@ -48,7 +48,7 @@ fn a_search_over_concurrency_finds_the_highest_whole_number() {
          expect: {metrics: {connections: {max: 7}, capacity_concurrency: {min: 4}}}\n    \
          vllmArgs: {num-prompts: 32, request-rate: inf}",
     );
-    assert_contains(&demo.run("second").exits(0), "second meets its SLO up to 7 requests at once");
+    assert_contains(&demo.run("second").exits(0), "second meets its SLO up to 7 requests at once, and misses it at 8");
     assert_eq!(demo.result("second")["metrics"]["capacity_concurrency"], 7.0);
     assert_contains(&demo.read("figures/10-latency-against-throughput.svg"), "in requests at once");
     assert_contains(&demo.read("figures/18-frontier.svg"), "A ring is the capacity");
@@ -57,7 +57,7 @@ fn a_search_over_concurrency_finds_the_highest_whole_number() {
     std::fs::rename(demo.run_dir(), &earlier).unwrap();
     demo.edit(SCENARIO, "max: 7", "max: 5");
     demo.run("second").exits(0);
-    let said = demo.command("compare --baseline earlier --candidate").arg(demo.run_dir()).exits(1);
+    let said = demo.command("compare --noise 1 --baseline earlier --candidate").arg(demo.run_dir()).exits(1);
     assert_contains(&said, "capacity_concurrency fell 28.6%");
 }
 

@@ -35,7 +35,7 @@ fn an_engine_that_served_nothing_is_named_in_the_verdict_and_the_report() {
     let idle = metrics_server(|_, _| Some("vllm:request_success_total 3\n".into()));
     let demo = demo(json!({}));
     let case = |name: &str| json!({"name": name, "provider": "process", "benchmark": "load.yaml", "engine": {"command": SIMULATOR, "metrics": [busy, idle]}});
-    let compare = json!({"baseline": "a", "candidates": "b", "metrics": "completed"});
+    let compare = json!({"baseline": "a", "candidates": "b", "metrics": "completed", "noise": 0});
     demo.write(SCENARIO, &json!({"Scenario": "demo", "Tests": [case("a"), case("b")], "Compare": compare}).to_string());
     demo.run("").exits(0);
     let warning = format!("b: {} served next to none of the load", idle.trim_start_matches("http://"));

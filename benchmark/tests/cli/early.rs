@@ -44,7 +44,7 @@ fn a_proxy_is_named_when_an_endpoint_cannot_be_reached() {
 
 #[rstest]
 #[case("analyze run --out again", 0)]
-#[case("compare --baseline run/new-r40 --candidate run/old-r40 --threshold 0.1", 1)]
+#[case("compare --baseline run/new-r40 --candidate run/old-r40 --threshold 0.1 --noise 0", 1)]
 #[case("check scenario.yaml", 0)]
 #[case("plot run", 0)]
 #[case("completions bash", 0)]

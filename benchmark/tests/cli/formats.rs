@@ -111,8 +111,8 @@ fn runs_of_both_formats_share_a_history() {
     assert_eq!(history["runs"].as_array().unwrap().len(), 7);
     assert_eq!([&history["changes"], &history["leftOut"], &history["notes"]], [&json!([]); 3]);
 
-    let mut compare =
-        project.command("compare --metric request_throughput --threshold 50 --out judged --history earlier run");
+    let mut compare = project
+        .command("compare --case old --metric request_throughput --threshold 50 --out judged --history earlier run");
     compare.arg("--candidate").arg(project.run_dir()).exits(0);
     let gate = json(&project, "judged/comparison.json")["comparisons"][0]["metrics"][0].take();
     assert_eq!(["baseline", "candidate"].map(|side| gate[side].as_f64().unwrap().round()), [1.0, 1.0]);
@@ -126,7 +126,7 @@ fn a_stored_run_is_resumed_without_measuring_its_finished_cases_again() {
     let after = RunFolder::open(&project.path().join("run")).unwrap();
     let changed =
         before.summary.results.iter().zip(&after.summary.results).filter(|(then, now)| json!(then) != json!(now));
-    assert_eq!(Vec::from_iter(changed.map(|(then, _)| then.testcase.to_string())), ["unproven"]);
+    assert_eq!(changed.count(), 0);
     assert_eq!(after.verdicts().unwrap()[0].metrics[0].baseline.unwrap().round(), 167.0);
 }
 

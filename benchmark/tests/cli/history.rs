@@ -14,7 +14,7 @@ use crate::support::{Expect, assert_contains};
 const WOBBLE: [f64; 7] = [1.0, 1.01, 0.99, 1.005, 0.995, 1.012, 0.988];
 
 /// Runs called `night-NN` in `logs`, with one case whose TTFT has these levels.
-fn nights(levels: &[f64]) -> Project {
+pub fn nights(levels: &[f64]) -> Project {
     let project = Project::with(&[]);
     for (index, level) in levels.iter().enumerate() {
         let (run, is_slow) = (format!("logs/night-{index:02}"), *level > 1.05);
@@ -36,15 +36,15 @@ fn nights(levels: &[f64]) -> Project {
     project
 }
 
-fn levels(stretches: &[(usize, f64)]) -> Vec<f64> {
+pub fn levels(stretches: &[(usize, f64)]) -> Vec<f64> {
     stretches.iter().flat_map(|(count, level)| vec![*level; *count]).collect()
 }
 
-fn judge(project: &Project, night: usize, more: &str) -> Command {
+pub fn judge(project: &Project, night: usize, more: &str) -> Command {
     project.command(&format!("compare --history logs --candidate logs/night-{night:02} {more}"))
 }
 
-fn read(project: &Project, path: &str) -> Value {
+pub fn read(project: &Project, path: &str) -> Value {
     serde_json::from_str(&fs::read_to_string(project.path().join(path)).unwrap()).unwrap()
 }
 
@@ -63,7 +63,7 @@ fn read(project: &Project, path: &str) -> Value {
 #[case::accepted(11, "--accept night-10", 0, "the level from night-10 on is accepted")]
 #[case::accepted_by_commit(39, "--accept 1010101", 0, "pass")]
 #[case::accepted_too_early(39, "--accept night-08", 1, "regression")]
-#[case::accepted_by_a_slip(39, "--accept nihgt-10", 1, "not among the earlier runs, so nothing is accepted")]
+#[case::accepted_by_a_slip(39, "--accept nihgt-10", 1, "nor a commit that one contains, so nothing is accepted")]
 #[case::under_a_looser_threshold(39, "--threshold 30", 0, "pass")]
 #[case::a_count_that_was_zero(39, "--metric failed", 1, "failed rose from 0 to 1")]
 fn a_regression_stays_until_it_is_mended_or_accepted(
@@ -130,7 +130,7 @@ fn results(project: &Project, prefix: &str, ttfts: &[f64]) -> String {
 #[case::too_noisy_alone(&[100.0, 102.0], &[102.0, 101.0], false, 3, "the runs were not interleaved")]
 #[case::shortened(&[100.0, 102.0], &[102.0, 101.0], true, 0, "was learned from other runs")]
 #[case::one_pair(&[100.0], &[110.0], true, 1, "was learned from other runs")]
-#[case::contradicted(&[100.0, 108.0, 92.0], &[107.0, 99.0, 98.0], true, 3, "these pairs contradict the noise")]
+#[case::contradicted(&[100.0, 108.0, 92.0], &[107.0, 99.0, 98.0], true, 3, "these pairs contradict the stated or learned noise")]
 #[case::odd_run_set_aside(&[100.0, 101.0, 200.0, 99.0, 100.0], &[110.0, 110.0, 111.0, 110.0, 109.0], false, 1, "a2.json is an outlier, with median_ttft_ms at +100.0% against its arm's median; its pair was set aside")]
 #[case::odd_run_among_three(&[100.0, 101.0, 100.0], &[110.0, 220.0, 111.0], true, 1, "b1.json is an outlier")]
 #[case::odd_run_grants_no_pass(&[100.0, 101.0, 100.0, 99.0, 100.0], &[100.0, 200.0, 101.0, 100.0, 99.0], false, 3, "it still counts")]
@@ -146,6 +146,28 @@ fn pairs(#[case] old: &[f64], #[case] new: &[f64], #[case] has_history: bool, #[
         );
     }
     assert_contains(&project.command(&words).exits(code), said);
+}
+
+#[test]
+fn a_drift_is_one_change_and_the_gate_agrees() {
+    let project = nights(&Vec::from_iter((-9..=25).map(|night: i32| 1.01_f64.powi(night.max(0)))));
+    let said = project.command("history logs --metric median_ttft_ms --out out").exits(0);
+    assert_contains(&said, "1 drift in 35 runs, with 1 worse than the threshold");
+    assert_contains(&said, "A regression of chat stands since run 1");
+    assert_eq!(read(&project, "out/history.json")["changes"][0]["isDrift"], true);
+    assert_contains(&judge(&project, 34, "--metric median_ttft_ms").exits(1), "median_ttft_ms rose 2");
+}
+
+#[test]
+fn result_files_are_taken_in_the_order_of_their_dates() {
+    let project = Project::with(&[]);
+    let history = results(&project, "h", &[100.0, 101.0, 99.0, 100.0, 102.0, 99.0, 130.0, 131.0, 129.0, 130.0]);
+    let (backwards, tonight) =
+        (history.split(' ').rev().collect::<Vec<_>>().join(" "), results(&project, "b", &[130.0]));
+    assert_contains(
+        &project.command(&format!("compare --history {backwards} --candidate {tonight}")).exits(1),
+        "began with h6.json",
+    );
 }
 
 #[test]
@@ -184,7 +206,7 @@ fn steps_come_with_what_changed_at_them() {
 #[rstest]
 #[case("history logs/night-00", "a history needs at least 2 runs")]
 #[case("history logs --case caht", "did you mean `chat`")]
-#[case("history logs --metric p99_ttft_ms", "chat has no value of p99_ttft_ms above 0")]
+#[case("history logs --metric p99_ttft_ms", "chat has no value of p99_ttft_ms")]
 #[case("history logs absent", "absent")]
 #[case("compare --history logs --candidate logs/night-06 logs/night-07", "are two runs")]
 #[case("compare --history logs --candidate logs/night-07 --runs 2", "--runs")]
@@ -286,7 +308,7 @@ fn a_comparison_learns_its_noise_from_the_baselines_history() {
     let demo = Demo::new(&format!(
         "Compare: {{baseline: first, candidates: second, {gates}}}\nHistory: {{cases: first, allowInconclusive: true}}"
     ));
-    assert_contains(&demo.run("").exits(0), "the flat threshold decided");
+    assert_contains(&demo.run("").exits(0), "second against first: pass");
     backdate(&demo, 7);
     assert_contains(&demo.run("compare").exits(0), "the noise of median_e2el_ms was learned from other runs");
     assert_eq!(demo.json("metadata.json")["comparisons"][0]["noise"][0]["freedom"], 6);

@@ -90,12 +90,13 @@ fn a_filter_does_not_shrink_the_family_that_is_stored() {
     let plan = json!({
         "name": "one", "baseline": "first", "candidates": ["second"],
         "thresholds": [{"metric": "completed", "percent": 5.0}],
-        "repeat": 1, "maxRepeat": 1, "allowInconclusive": false, "differ": [], "family": 5,
+        "repeat": 1, "maxRepeat": 8, "loads": null, "interleaved": false, "allowInconclusive": false, "differ": [],
+        "family": 10,
     });
     assert_eq!(demo.json("metadata.json")["comparisons"], json!([plan]));
 }
 
-/// Five pairs that would pass as a fixed number, but not as the last of three looks.
+/// Six pairs that would pass as a fixed number, but not as one of many looks.
 fn undecided_run(metric: &str, keeps_plan: bool) -> Project {
     let run = |case: &str, number: u32, log_ratio: f64| CaseResult {
         testcase: RunKey::nth(case, number),
@@ -106,12 +107,13 @@ fn undecided_run(metric: &str, keeps_plan: bool) -> Project {
         .unwrap(),
         ..CaseResult::default()
     };
-    let pairs =
-        (1..).zip([0.0, 0.05, -0.05, 0.03, -0.03]).flat_map(|(n, ratio)| [run("a", n, 0.0), run("b", n, ratio)]);
+    let pairs = (1..)
+        .zip([0.06, -0.03, 0.05, -0.04, 0.018, 0.018])
+        .flat_map(|(n, ratio)| [run("a", n, 0.0), run("b", n, ratio)]);
     let summary = Summary::new("s", pairs.collect(), Default::default());
     let plan = json!({
         "name": "gate", "baseline": "a", "candidates": ["b"], "thresholds": [{"metric": metric, "percent": 5}],
-        "repeat": 3, "maxRepeat": 5, "allowInconclusive": false, "differ": [], "family": 1,
+        "repeat": 1, "maxRepeat": 20, "allowInconclusive": false, "differ": [], "family": 1,
     });
     let metadata: Metadata = serde_json::from_value(json!({"comparisons": [plan], "judged": ["gate"]})).unwrap();
 
@@ -134,7 +136,7 @@ fn undecided_run(metric: &str, keeps_plan: bool) -> Project {
 #[case::the_first_pair_alone("run/a/bench_results.json --candidate run/b/bench_results.json", 3)]
 #[case::a_run_and_a_case("run --case a --candidate run/b", 3)]
 #[case::copies_in_the_cases_folders("run/a/copy.json --candidate run/b/copy.json", 3)]
-#[case::the_best_pair_alone("run/a.repeat-3 --candidate run/b.repeat-3 --threshold 5", 3)]
+#[case::the_best_pair_alone("run/a.repeat-4 --candidate run/b.repeat-4 --threshold 5 --noise 0", 3)]
 #[case::a_looser_threshold_is_another_question("run/a --candidate run/b --threshold 20", 0)]
 #[case::another_metric_is_another_question("run/a --candidate run/b --metric median_tpot_ms", 0)]
 fn compare_does_not_pass_what_the_run_left_inconclusive(
@@ -148,10 +150,10 @@ fn compare_does_not_pass_what_the_run_left_inconclusive(
 }
 
 #[test]
-fn five_pairs_that_no_plan_gathered_are_judged_as_a_fixed_number() {
+fn pairs_that_no_plan_gathered_are_judged_as_a_fixed_number() {
     let project = undecided_run("median_ttft_ms", false);
     std::fs::remove_file(project.path().join("run/comparison.json")).unwrap();
-    assert_contains(&project.command("compare --baseline run/a --candidate run/b").exits(0), "5 pairs");
+    assert_contains(&project.command("compare --baseline run/a --candidate run/b").exits(0), "6 pairs");
 }
 
 #[test]

@@ -19,12 +19,12 @@ fn arms(baseline: &[Value], candidate: &[Value]) -> Project {
 }
 
 fn compare(project: &Project, flags: &str, code: i32) -> String {
-    project.command(&format!("compare --baseline old.json --candidate new.json {flags}")).exits(code)
+    project.command(&format!("compare --baseline old.json --candidate new.json --noise 0 {flags}")).exits(code)
 }
 
 /// Each comparison as `NAME OUTCOME PAIRS`.
 fn outcomes(project: &Project, words: &str, code: i32) -> Vec<String> {
-    project.command(&format!("compare {words} --out verdict")).exits(code);
+    project.command(&format!("compare {words} --noise 0 --out verdict")).exits(code);
     let verdicts: Value = brixbench_store::files::read_json(&project.path().join("verdict/comparison.json")).unwrap();
     let line = |it: &Value| format!("{} {} {}", it["name"], it["outcome"], it["pairs"]).replace('"', "");
     verdicts["comparisons"].as_array().unwrap().iter().map(line).collect()
@@ -107,13 +107,13 @@ fn another_load_must_be_announced(#[case] layout: Layout, #[case] changes: Value
 
 #[rstest]
 #[case(sglang, json!({}), 0, "SGLang records failed requests only with --output-details")]
-#[case(sglang, json!({"errors": vec![""; 110]}), 2, "10 of 110 requests failed")]
-#[case(aiperf, json!({"error_request_count": {"avg": 10.0}}), 2, "10 of 110 requests failed")]
-#[case(aiperf, json!({"request_count": null, "error_summary": [{"count": 7}]}), 2, "all 7 requests failed")]
+#[case(sglang, json!({"completed": 90, "errors": vec![""; 100]}), 1, "10 of 100 requests failed")]
+#[case(aiperf, json!({"error_request_count": {"avg": 10.0}}), 1, "10 of 110 requests failed")]
+#[case(aiperf, json!({"request_count": null, "error_summary": [{"count": 7}]}), 1, "all 7 requests failed")]
 #[case(aiperf, json!({"was_cancelled": true}), 2, "AIPerf was cancelled")]
 #[case(aiperf, json!({"is_complete": false, "incomplete_reason": "a worker died"}), 2, "incomplete: a worker died")]
 #[case(aiperf, json!({"time_to_first_token": {"unit": "sec", "p50": 0.08}}), 1, "median_ttft_ms rose 100.0%")]
-#[case(guidellm, json!({"/benchmarks/0/metrics/request_totals/errored": 10}), 2, "10 of 110 requests failed")]
+#[case(guidellm, json!({"/benchmarks/0/metrics/request_totals/errored": 10}), 1, "10 of 110 requests failed")]
 #[case(guidellm, json!({"/benchmarks/0/metrics/request_totals/incomplete": 4}), 0, "in the candidate, guidellm cut off 4 requests")]
 #[case(guidellm, json!({"/benchmarks/0/warnings": [{"message": "slow data"}]}), 0, "guidellm warns: slow data")]
 #[case(

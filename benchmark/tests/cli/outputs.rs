@@ -12,8 +12,12 @@ fn replace(text: &str, pattern: &str, by: &str) -> String {
 
 #[rstest]
 #[case::analyze("analyze", "analyze run/old-r40 --goodput ttft:30", 0)]
-#[case::compare_cases("compare_cases", "compare --baseline run/new-r40 --candidate run/old-r40 --threshold 0.1", 1)]
-#[case::compare_runs("compare_runs", "compare --baseline run --candidate run", 0)]
+#[case::compare_cases(
+    "compare_cases",
+    "compare --baseline run/new-r40 --candidate run/old-r40 --threshold 0.1 --noise 0",
+    1
+)]
+#[case::compare_runs("compare_runs", "compare --baseline run --candidate run", 3)]
 #[case::check("check", "check scenario.yaml", 0)]
 fn commands_on_a_stored_run_print_the_same(#[case] name: &str, #[case] words: &str, #[case] code: i32) {
     let project = stored_run("format-1");

@@ -58,7 +58,7 @@ fn analyze_gives_the_same_slices_from_every_kind_of_input() {
     assert_eq!(slices("a").as_array().unwrap().len(), 6);
     assert!(["b", "c", "d/one"].iter().all(|out| slices(out) == slices("a")));
     assert_eq!(read(&dir, "b/bench_results.json"), read(&dir, "d/one/bench_results.json"));
-    assert_contains(&run(&dir, "compare --baseline d --candidate vllm.json", 0), "One: pass");
+    assert_contains(&run(&dir, "compare --baseline d --candidate vllm.json --noise 0", 0), "One: pass");
 }
 
 #[test]
@@ -156,37 +156,40 @@ fn results() -> TempDir {
 }
 
 #[rstest]
-#[case("100", "102", 0, "flat threshold")]
-#[case("100", "102", 0, "no result holds median_e2el_ms")]
-#[case("100", "110", 1, "median_ttft_ms rose 10.0%")]
-#[case("100", "110 --threshold 15%", 0, "+15%")]
-#[case("100", "110 --metric median_ttft_ms=15,output_throughput", 0, "-5%")]
+#[case("100", "102", 3, "one pair cannot show the noise")]
+#[case("100", "102", 3, "to decide, run 5 pairs (`repeat: 5`)")]
+#[case("100", "102 --noise 0.5", 0, "the bounds rest on the stated noise")]
+#[case("100", "102 --noise -1", 2, "from 0 to 100")]
+#[case("100", "102", 3, "no result holds median_e2el_ms")]
+#[case("100", "110 --noise 1", 1, "median_ttft_ms rose 10.0%")]
+#[case("100", "110 --noise 1 --threshold 15%", 0, "+15%")]
+#[case("100", "110 --noise 1 --metric median_ttft_ms=15,output_throughput", 0, "-5%")]
 #[case("100 101 102", "120 121 122", 1, "3 pairs")]
 #[case("100 101 102", "lines", 1, "3 pairs")]
 #[case("100 110 120", "120 100 110", 3, "repeats would decide")]
-#[case("100 100", "101 101", 0, "100 is given more than once")]
+#[case("100 100 100", "101 101 101", 0, "100 is given more than once")]
 #[case("100 101", "102", 2, "the candidate has 1 of 2 runs")]
-#[case("100", "errors", 2, "9 of 109 requests failed")]
+#[case("100", "errors", 1, "9 of 109 requests failed")]
 #[case("100", "simulated", 2, "never compared with real ones")]
 #[case("100", "faster-load", 2, "--differ workload.request-rate")]
-#[case("100", "faster-load --differ request-rate", 0, "is 8 in the baseline and 16 in the candidate")]
+#[case("100", "faster-load --differ request-rate", 3, "is 8 in the baseline and 16 in the candidate")]
 #[case("100", "110 --metric mine", 2, "needs a direction")]
-#[case("100", "110 --metric mine --direction mine=higher", 0, "+10.0%")]
+#[case("100", "110 --metric mine --direction mine=higher", 3, "+10.0%")]
 #[case("100", "110 --direction mine=higher", 2, "no --metric does")]
 #[case("100", "102 --metric median_e2el_ms", 2, "has no value in 100")]
 #[case("100", "gone", 2, "cannot read gone")]
 #[case("old", "new", 1, "a: regression (a against a, 3 pairs)")]
-#[case("old/summary.json", "new --case b", 0, "b: pass")]
+#[case("old/summary.json", "new --case b --noise 1", 0, "b: pass")]
 #[case("old", "new --case c", 2, "expected one of: a, b")]
 #[case("old", "short", 2, "the candidate has no run of b")]
-#[case("once", "short", 0, "only the first run of each was paired")]
-#[case("new", "once --case a", 0, "only the first run of each was paired")]
-#[case("once", "new --case a", 1, "median_ttft_ms rose 30.0%")]
-#[case("100", "lines", 1, "only the first run of each was paired")]
+#[case("once", "short", 3, "only the first run of each was paired")]
+#[case("new", "once --case a", 3, "only the first run of each was paired")]
+#[case("once", "new --case a --noise 1", 1, "median_ttft_ms rose 30.0%")]
+#[case("100", "lines", 3, "only the first run of each was paired")]
 #[case("100", "101 102 110 120", 2, "the baseline has 1 of 4 runs")]
 #[case("old", "100", 2, "choose one with --case")]
-#[case("holds-20", "holds-15", 1, "capacity_request_rate fell 25.0%")]
-#[case("old/b", "110", 1, "110 against b")]
+#[case("holds-20", "holds-15 --noise 1", 1, "capacity_request_rate fell 25.0%")]
+#[case("old/b", "110", 3, "110 against b")]
 fn compare(#[case] baseline: &str, #[case] candidate: &str, #[case] code: i32, #[case] message: &str) {
     assert_contains(&run(&results(), &format!("compare --baseline {baseline} --candidate {candidate}"), code), message);
 }
@@ -194,8 +197,8 @@ fn compare(#[case] baseline: &str, #[case] candidate: &str, #[case] code: i32, #
 #[test]
 fn compare_writes_its_files() {
     let dir = results();
-    run(&dir, "compare --baseline old --candidate new --out verdict", 1);
+    run(&dir, "compare --baseline old --candidate new --noise 1 --out verdict", 1);
     assert_contains(&read(&dir, "verdict/comparison.json"), r#""outcome": "regression""#);
     assert_contains(&read(&dir, "verdict/comparison.md"), "### b: pass");
-    assert_eq!(read(&dir, "verdict/comparison.csv").lines().count(), 5);
+    assert_eq!(read(&dir, "verdict/comparison.csv").lines().count(), 7);
 }

@@ -61,7 +61,7 @@ mod full {
         let (off, on) = (project.run_dir().join("caching-off"), project.run_dir().join("caching-on"));
         let mut slower = brixbench(project.path());
         assert_contains(
-            &slower.args(["compare", "--baseline"]).arg(on).arg("--candidate").arg(off).exits(1),
+            &slower.args(["compare", "--noise", "1", "--baseline"]).arg(on).arg("--candidate").arg(off).exits(1),
             "median_ttft_ms",
         );
 

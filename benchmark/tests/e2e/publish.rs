@@ -151,7 +151,9 @@ fn publishers_at_once_lose_no_row(store: &Store) {
 
 fn a_published_run_is_a_baseline(store: &Store) {
     store.make_run("slower", 150.0);
-    let compare = |baseline, candidate| store.brixbench(&["compare", "--baseline", baseline, "--candidate", candidate]);
+    let compare = |baseline, candidate| {
+        store.brixbench(&["compare", "--noise", "1", "--baseline", baseline, "--candidate", candidate])
+    };
     compare("tos://results/team/runs/night-0/", "night-1").exits(0);
     assert_contains(&compare("s3://results/team/runs/night-0", "slower").exits(1), "median_ttft_ms rose 50.0%");
     assert_contains(&compare("s3://results/team/runs/none", "slower").exits(2), "is not a published run");

@@ -126,3 +126,41 @@ mod full {
         assert_handled_like_a_manifest("kustomize: overlay");
     }
 }
+
+#[rstest]
+#[case::a_wrong_key("set: {image.tga: v1}", "set: {image.tga: v2}", Some("the Helm value `image.tga`"))]
+#[case::beside_a_right_one("set: {tga: v1, size: 1}", "set: {tga: v2, size: 2}", Some("the Helm value `tga`"))]
+#[case::in_a_values_file("values: [right.yaml]", "values: [right.yaml, wrong.yaml]", Some("their Helm values files"))]
+#[case::a_right_key("set: {size: 1}", "set: {size: 2}", None)]
+#[case::equal_arms("values: [right.yaml]", "values: [chart/../right.yaml]", None)]
+#[ignore = "needs helm; run by cargo xtask e2e"]
+fn arms_whose_settings_render_the_same_are_refused(#[case] old: &str, #[case] new: &str, #[case] idle: Option<&str>) {
+    let objects = format!(
+        "{SERVICE}\n---\nkind: ConfigMap\napiVersion: v1\nmetadata: {{name: c}}\ndata: {{size: 's{{{{ .Values.size }}}}'}}"
+    );
+    let project = Project::with(&[
+        ("chart/Chart.yaml", CHART),
+        ("chart/templates/all.yaml", &objects),
+        ("right.yaml", "size: 3"),
+        ("wrong.yaml", "szie: 4"),
+        ("load.yaml", "{kind: native, vllmArgs: {model: m}}"),
+    ]);
+    let case = |name: &str, keys: &str| {
+        format!("- {{name: {name}, provider: plain, benchmark: load.yaml, engine: {{helm: {{chart: chart, {keys}}}}}}}")
+    };
+    project.write(
+        "s.yaml",
+        &format!(
+            "Scenario: s\nTests:\n{}\n{}\nCompare: {{baseline: a, candidates: b}}",
+            case("a", old),
+            case("b", new)
+        ),
+    );
+    let said = project.command("check s.yaml").exits(if idle.is_some() { 2 } else { 0 });
+    assert_contains(
+        &said,
+        &idle.map_or("compare: b against a".into(), |it| {
+            format!("`a` and `b` differ in {it}, but the chart renders the same")
+        }),
+    );
+}

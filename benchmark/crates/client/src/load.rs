@@ -39,17 +39,15 @@ const PLAIN_LINE_EVERY: Duration = Duration::from_secs(10);
 pub struct LoadArgs {
     #[command(flatten)]
     options: Typed,
-    /// Changes how prompts begin, so that they miss the server's cache [default: random; 0 for sharegpt, custom
-    /// and requests, which sends them as written]
+    /// Changes how prompts begin, so that they miss the server's cache [default: random]. With 0, the prompts of
+    /// a file are sent as they are written
     #[arg(long, help_heading = "Prompts")]
     salt: Option<u64>,
 }
 
 pub fn run(args: LoadArgs) -> Result<ExitCode> {
     let LoadArgs { options: Typed(options), salt } = args;
-    let is_written = Load::of(&options).classes.iter().all(|class| class.prompts.are_written());
-    let fresh = || jiff::Timestamp::now().as_microsecond().unsigned_abs();
-    let salt = salt.unwrap_or_else(|| if is_written { 0 } else { fresh() });
+    let salt = salt.unwrap_or_else(|| jiff::Timestamp::now().as_microsecond().unsigned_abs());
     let job = LoadJob { api_key: std::env::var("OPENAI_API_KEY").ok(), salt, ..LoadJob::new(*options) };
 
     let control = Control::default();

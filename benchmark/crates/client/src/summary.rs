@@ -71,10 +71,10 @@ fn table(metrics: &Metrics) -> Vec<String> {
         }
     }
 
-    // The statistics are those of the end-to-end latency, which every result has.
+    // The statistics are those of ITL, which every result has, and only as they were asked for.
     let shown = |(metric, _)| match metric {
         Metric::Latency(Statistic::Std | Statistic::Percentile(50.0), _) => None,
-        Metric::Latency(statistic, Latency::E2el) => Some(statistic),
+        Metric::Latency(statistic, Latency::Itl) => Some(statistic),
         _ => None,
     };
     let statistics: Vec<_> = metrics.all().filter_map(shown).collect();

@@ -149,7 +149,7 @@ impl Deployment {
                     servers.await_workers(limit, &self.ui).await?;
                     let served = self.probe(url, job, servers.has_router(), limit).await;
                     served.map_err(|error| anyhow!("{error:#}{}", servers.last_lines()))?;
-                    if self.settings.keep { servers.declare() } else { Ok(()) }
+                    if self.settings.keep { servers.declare(&self.settings) } else { Ok(()) }
                 };
                 tokio::select! {
                     ready = ready => ready,

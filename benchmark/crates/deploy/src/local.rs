@@ -45,15 +45,18 @@ fn this_program() -> Result<String> {
 pub(crate) struct Servers {
     processes: Processes,
     started: OnceLock<Vec<Server>>,
+    /// These are the hashes of the files that the commands name, from before they were started.
+    files_at_start: OnceLock<BTreeMap<String, String>>,
 }
 
 impl Servers {
     pub fn new(processes: Processes) -> Self {
-        Self { processes, started: OnceLock::new() }
+        Self { processes, started: OnceLock::new(), files_at_start: OnceLock::new() }
     }
 
     /// Starts them all at once. After an error, [`Self::stop`] ends those that did start.
     pub fn start(&self, settings: &Settings) -> Result<()> {
+        self.files_at_start.get_or_init(|| self.processes.file_hashes(&settings.root));
         let mut started = Vec::new();
         let outcome = self.start_each(settings, &mut started);
         self.started.get_or_init(|| started);
@@ -62,9 +65,12 @@ impl Servers {
 
     /// Takes over those that an earlier run kept, if they are the same and all still run.
     pub fn adopt(&self, settings: &Settings) {
-        let identity = self.identity();
+        let (identity, files) = (self.identity(), self.processes.file_hashes(&settings.root));
+        let is_same = |kept: &Kept| {
+            kept.identity == identity && kept.files.iter().all(|(name, hash)| files.get(name) == Some(hash))
+        };
         let same = registry::leftovers(settings).into_iter().filter_map(|(entry, _)| {
-            let kept = entry.kept().filter(|kept| kept.identity == identity && entry.is_alive())?;
+            let kept = entry.kept().filter(|kept| is_same(kept) && entry.is_alive())?;
             Some(Server::adopt(entry, kept.contact))
         });
         let mut same: Vec<_> = same.collect();
@@ -81,8 +87,12 @@ impl Servers {
     }
 
     /// Notes that they are ready, for a later run.
-    pub fn declare(&self) -> Result<()> {
-        let kept = |server: &Server| Kept { identity: self.identity(), contact: server.contact.clone() };
+    pub fn declare(&self, settings: &Settings) -> Result<()> {
+        // Adopted servers have been declared by the run that started them.
+        let Some(at_start) = self.files_at_start.get() else { return Ok(()) };
+        let files = self.processes.unchanged_files(&settings.root, at_start.clone());
+        let kept =
+            |server: &Server| Kept { identity: self.identity(), files: files.clone(), contact: server.contact.clone() };
         self.all().iter().try_for_each(|server| server.entry.declare(&kept(server)))
     }
 
@@ -102,7 +112,7 @@ impl Servers {
                 let (entry, lifeline, log) = Entry::create(settings)?;
                 let place = addresses.of(process, replica, shared.get_or_insert_with(|| entry.shared_folder()));
                 let mut command = command(process, &place).inspect_err(|_| entry.remove())?;
-                command.current_dir(&settings.root);
+                command.current_dir(settings.root.join(&self.processes.folder));
                 started.push(Server::start(name, command, &place, (entry, lifeline, log))?);
             }
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use backon::BlockingRetryable;
-use brixbench_model::{Note, Progress, Record, RequestPhase};
+use brixbench_model::{Limit, LimitedMetric, Note, Progress, Record, RequestPhase, Tolerance};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -33,6 +33,24 @@ struct State {
     /// Counts by step of [`TTFT_STEP`], which keeps a long run's p99 cheap.
     ttfts: BTreeMap<i32, u64>,
     notes: Vec<Note>,
+    /// Each tolerance comes with the requests that have missed it.
+    misses: Vec<(Tolerance, u64)>,
+}
+
+impl State {
+    /// Gives the TTFT that the slowest `percent` of the requests exceed.
+    fn ttft_of_slowest(&self, percent: u64) -> Option<f64> {
+        let (all, mut slower) = (self.ttfts.values().sum::<u64>(), 0);
+        let found = self.ttfts.iter().rev().find(|(_, count)| {
+            slower += **count;
+            100 * slower > percent * all
+        });
+        found.map(|(step, _)| TTFT_STEP.powi(*step))
+    }
+
+    fn elapsed_s(&self) -> f64 {
+        self.zero.map_or(0.0, |zero| (clock::now() - zero).max(0) as f64 / 1e9)
+    }
 }
 
 impl Control {
@@ -48,16 +66,23 @@ impl Control {
     /// This client's counts. With several clients, they add up to the run's.
     pub fn progress(&self) -> Progress {
         let state = self.state.lock();
-        let (all, mut slower) = (state.ttfts.values().sum::<u64>(), 0);
-        let p99 = state.ttfts.iter().rev().find(|(_, count)| {
-            slower += **count;
-            100 * slower > all
-        });
-        Progress {
-            p99_ttft_ms: p99.map(|(step, _)| TTFT_STEP.powi(*step)),
-            elapsed_s: state.zero.map_or(0.0, |zero| (clock::now() - zero).max(0) as f64 / 1e9),
-            ..state.progress
-        }
+        Progress { p99_ttft_ms: state.ttft_of_slowest(1), elapsed_s: state.elapsed_s(), ..state.progress }
+    }
+
+    pub(crate) fn median_ttft_ms(&self) -> Option<f64> {
+        self.state.lock().ttft_of_slowest(50)
+    }
+
+    /// So many requests have missed a tolerance that the rest of the load could not make up for them.
+    pub(crate) fn is_hopeless(&self) -> bool {
+        let state = self.state.lock();
+        let Progress { planned, finished, duration_s, .. } = state.progress;
+        let at_this_pace =
+            || finished as f64 * duration_s.map_or(1.0, |seconds| (seconds / state.elapsed_s()).max(1.0));
+        state
+            .misses
+            .iter()
+            .any(|(it, misses)| it.is_hopeless(*misses, planned.map_or_else(at_this_pace, |all| all as f64)))
     }
 
     /// Lines for the user since the last call.
@@ -89,8 +114,9 @@ impl Control {
         self.state.lock().notes.push(Note::Warning(self.subject.clone() + &warning.into()));
     }
 
-    pub(crate) fn begin(&self, zero: i64, planned: Option<u64>, duration_s: Option<f64>) {
+    pub(crate) fn begin(&self, zero: i64, planned: Option<u64>, duration_s: Option<f64>, tolerances: &[Tolerance]) {
         let mut state = self.state.lock();
+        state.misses = tolerances.iter().map(|tolerance| (tolerance.clone(), 0)).collect();
         state.zero = Some(zero);
         (state.progress.planned, state.progress.duration_s) = (planned, duration_s);
     }
@@ -107,10 +133,25 @@ impl Control {
         state.progress.in_flight -= 1;
         state.progress.finished += 1;
         state.progress.failed += u64::from(record.failure.is_some());
+        for (tolerance, misses) in &mut state.misses {
+            *misses += u64::from(record.failure.is_some() || tolerance.limits.iter().any(|it| is_over(record, *it)));
+        }
         if let (None, Some(first_token)) = (&record.failure, record.first_token_ns) {
             let ttft_ms = (first_token - record.sent_ns) as f64 / 1e6;
             *state.ttfts.entry(ttft_ms.max(1e-3).log(TTFT_STEP).round() as i32).or_default() += 1;
             state.progress.output_tokens += u64::from(record.output_tokens).max(record.itl_us.len() as u64 + 1);
         }
     }
+}
+
+/// It times from the sending, which is never more than the analysis counts.
+fn is_over(record: &Record, limit: Limit) -> bool {
+    let Some((first, last)) = record.first_token_ns.zip(record.last_token_ns) else { return false };
+    let later_tokens = i64::from(record.output_tokens).max(record.itl_us.len() as i64 + 1) - 1;
+    let ns = match limit.metric {
+        LimitedMetric::Ttft => first - record.sent_ns,
+        LimitedMetric::Tpot => (last - first) / later_tokens.max(1),
+        LimitedMetric::E2el => last - record.sent_ns,
+    };
+    ns as f64 / 1e6 > limit.ms
 }

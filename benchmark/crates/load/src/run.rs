@@ -118,7 +118,7 @@ impl Prepared {
         let mut writer = Writer::create(records, &header)?;
         let durations: Option<Vec<_>> = senders.iter().map(|sender| sender.class.duration_s()).collect();
         let duration_s = durations.and_then(|all| all.into_iter().reduce(f64::max));
-        control.begin(zero_ns, senders.iter().map(|sender| Some(sender.planned?.1)).sum(), duration_s);
+        control.begin(zero_ns, senders.iter().map(|sender| Some(sender.planned?.1)).sum(), duration_s, &job.tolerances);
 
         let throttled_before = limits::throttled();
         let stop = control.stop.child_token();

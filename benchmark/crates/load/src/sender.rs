@@ -20,6 +20,8 @@ use crate::tokenizer::Tokenizer;
 use crate::workload::Workload;
 use crate::{Control, clock};
 
+/// A first token that takes longer than this hardly waits for a delayed acknowledgement.
+const QUICKER_THAN_AN_ACK_MS: f64 = 36.0;
 const READY_TOKENS: u32 = 8;
 /// With this many right, one wrong answer in five under load shows within about 70 probes.
 const IDLE_PROBES: u64 = 32;
@@ -65,7 +67,7 @@ impl Sender {
         let cap = options.max_concurrency.map(u64::from);
         ensure!(cap.is_none_or(|cap| cap >= share.clients), "--max-concurrency is less than the number of clients");
         let cap = cap.map(|cap| share.of(cap));
-        ensure!(cfg!(target_os = "linux") || !options.quick_ack, "--quick-ack needs Linux");
+        ensure!(cfg!(target_os = "linux") || !options.acknowledges_at_once(), "--quick-ack needs Linux");
 
         // Classes that are otherwise alike must not arrive in step, or find each other's prompts in a cache.
         let mut class = class.clone();
@@ -87,7 +89,8 @@ impl Sender {
             keep_headers: POD_HEADERS.map(String::from).into_iter().chain(keep_headers).collect(),
             stall_timeout_ns: clock::from_seconds(options.stall_timeout_sec),
             request_timeout_ns: clock::from_seconds(options.request_timeout_sec),
-            quick_ack: options.quick_ack,
+            quick_ack: options.acknowledges_at_once(),
+            has_held_a_token: false.into(),
             client: job.client,
             class: name.map(Into::into),
             cap,
@@ -175,7 +178,18 @@ impl Sender {
                 time_ns: zero_ns + clock::from_seconds(seconds),
                 session: self.workload.session(Pass::Measured, id),
             });
+        // Requests in flight still end, so that the next load meets an idle server.
+        let plan = plan.take_while(|_| !self.control.is_hopeless());
         self.engine.send(Phase { kind: RequestPhase::Measured, pacing, cutoff_ns }, plan, finished, stop);
+
+        let is_quick = self.control.median_ttft_ms().is_some_and(|ms| ms < QUICKER_THAN_AN_ACK_MS);
+        if is_quick && self.engine.shared.has_held_a_token.load(Ordering::Relaxed) {
+            self.control.warn(
+                "an ordinary client would likely wait 40 ms for its first token: the server held one back until a \
+                 delayed TCP acknowledgement, which measured requests send at once; set TCP_NODELAY in the server, or \
+                 turn `quick-ack` off to measure that wait",
+            );
+        }
 
         let left_out = self.engine.shared.addresses.left_out();
         if !left_out.is_empty() {

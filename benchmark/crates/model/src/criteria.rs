@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::finding::joined;
-use crate::metric::{Metric, Source};
+use crate::metric::{Latency, Metric, Source, Statistic};
+use crate::options::{Limit, LimitedMetric};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -42,6 +43,43 @@ pub struct Capacity {
     pub max: f64,
     pub precision_pct: f64,
     pub attainment_pct: f64,
+}
+
+/// This share of the requests may fail or miss the limits.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tolerance {
+    pub limits: Vec<Limit>,
+    pub share: f64,
+}
+
+impl Tolerance {
+    /// A maximum on a percentile says what share of the requests may be slower.
+    pub fn of_bound(bound: &Bound) -> Option<Self> {
+        let Metric::Latency(statistic, latency) = Metric::named(&bound.metric)? else { return None };
+        let share = match statistic {
+            Statistic::Median => 0.5,
+            Statistic::Percentile(percent) => 1.0 - percent / 100.0,
+            Statistic::Mean | Statistic::Std => return None,
+        };
+        let metric = match latency {
+            Latency::Ttft | Latency::TtftFromSchedule => LimitedMetric::Ttft,
+            Latency::Tpot => LimitedMetric::Tpot,
+            Latency::E2el | Latency::E2elFromSchedule => LimitedMetric::E2el,
+            _ => return None,
+        };
+        Some(Self { limits: vec![Limit { metric, ms: bound.max? }], share })
+    }
+
+    pub fn of_goodput(limits: &[Limit], search: Capacity) -> Option<Self> {
+        (!limits.is_empty()).then(|| Self { limits: limits.into(), share: 1.0 - search.attainment_pct / 100.0 })
+    }
+
+    /// Misses come in bursts, so it takes several times the tolerated number to be sure.
+    pub fn is_hopeless(&self, misses: u64, planned: f64) -> bool {
+        const LEAST_MISSES: u64 = 10;
+        let share = f64::midpoint(self.share, 1.0).min(5.0 * self.share);
+        misses >= LEAST_MISSES && misses as f64 > share * planned
+    }
 }
 
 /// What a capacity search varies.

@@ -15,6 +15,9 @@ pub struct Evidence {
     pub criteria: Criteria,
     /// What cut the measurement short.
     pub interruption: Option<String>,
+    /// The interruption was a change of the engines, and neither a signal nor an error of the client.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub engines_changed: bool,
     pub engines: Option<Readings>,
     /// The patterns of `expect.logs` that no engine's log matched. Logs rotate, so they are searched while they exist.
     pub unmatched_logs: Vec<String>,

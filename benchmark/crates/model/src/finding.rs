@@ -40,6 +40,10 @@ pub enum Unmet {
     LowAttainment { share: f64, wanted_pct: f64 },
     #[display("only {achieved:.2} of the planned {offered:.2} requests/s were sent")]
     RateNotReached { achieved: f64, offered: f64 },
+    #[display("the queue kept growing")]
+    GrowingQueue,
+    #[display("so many requests missed that the step was ended early")]
+    GivenUp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Display, Serialize, Deserialize)]
@@ -55,8 +59,10 @@ pub enum Side {
 #[derive(Clone, Debug, PartialEq, Display, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Invalid {
-    /// A signal, a change of the engines or an error of the client cut the measurement short.
+    /// A signal or an error of the client cut the measurement short.
     Interrupted(String),
+    /// An engine stopped, restarted or was replaced during the load.
+    EnginesChanged(String),
     #[display("the run is partial: {}", _0.join(", and "))]
     Partial(Vec<String>),
     #[display("no request was measured")]
@@ -99,6 +105,16 @@ pub enum Invalid {
         accuracy: f64,
         idle: f64,
     },
+    #[display(
+        "even the idle server returned only {:.0}% of the probes' code words, so they cannot show wrong answers; its \
+         output is broken, or the model is too small for `answer-probes`",
+        100.0 * idle
+    )]
+    ProbesUnanswered {
+        idle: f64,
+    },
+    #[display("only {_0} probes were answered, too few to show wrong answers; raise `answer-probes`")]
+    FewProbes(f64),
     #[display("the file states {stated} completed requests, but its arrays hold {found}")]
     CountsDisagree {
         stated: f64,
@@ -173,8 +189,8 @@ pub enum Warning {
     },
     #[display(
         "the first tokens of {requests} requests came together, so TTFT is up to 40 ms too high and TPOT too low: the \
-         server likely waits for a delayed TCP acknowledgement, as it would for any client; the native client's \
-         `quick-ack` measures without that wait"
+         server likely waits for a delayed TCP acknowledgement, as it would for any client; the native client \
+         measures without that wait, unless `quick-ack` is false"
     )]
     HeldFirstTokens {
         requests: f64,
@@ -253,7 +269,20 @@ pub enum Warning {
         server: String,
         sign: String,
     },
-    #[display("the search did not run under these limits, so its steps give only a lower bound on the capacity")]
+    #[display(
+        "the queue kept growing, by {:.0} ms for each second of load: the server cannot sustain this rate, and its \
+         latencies depend on how long the load lasts",
+        1e3 * growth
+    )]
+    GrowingQueue {
+        growth: f64,
+    },
+    #[display(
+        "the steps do not show that this load meets the SLO for long, since they were too short, too few, too near \
+         the limits or run under other limits; the capacity may be lower"
+    )]
+    CapacityUnconfirmed,
+    #[display("the search did not run under these limits, so the capacity may be higher")]
     SearchUnfinished,
     #[display("a rate that missed the SLO reached the concurrency cap of {cap}, so the cap may be the limit")]
     SearchMetCap {
@@ -263,16 +292,6 @@ pub enum Warning {
     SearchMetTop {
         key: String,
     },
-    #[display(
-        "even the idle server returned only {:.0}% of the probes' code words, so they cannot show wrong answers; the \
-         model may be too small, or its output broken",
-        100.0 * idle
-    )]
-    ProbesUnanswered {
-        idle: f64,
-    },
-    #[display("only {_0} probes were answered, too few to show wrong answers; raise `answer-probes`")]
-    FewProbes(f64),
     #[display("there is no cost, since {_0}")]
     NoCost(String),
     #[display("class {_0}: {_1}")]
@@ -301,6 +320,33 @@ pub struct TokensDisagree {
 }
 
 const NOT_ALL_COUNTED: &str = "a cache or other engines answered too, or `engine.metrics` should list more pages";
+
+impl Invalid {
+    fn without_class(&self) -> &Self {
+        if let Self::OfClass(_, reason) = self { reason } else { self }
+    }
+
+    /// The measurement went wrong on our side, and says nothing about the server.
+    pub fn is_the_clients_fault(&self) -> bool {
+        matches!(
+            self.without_class(),
+            Self::Interrupted(_) | Self::Partial(_) | Self::ClientLag { .. } | Self::ClientFailures(_)
+        )
+    }
+
+    pub fn is_about_failed_requests(&self) -> bool {
+        matches!(self.without_class(), Self::TooManyErrors { .. } | Self::AllFailed { .. })
+    }
+
+    pub fn is_about_wrong_answers(&self) -> bool {
+        matches!(self.without_class(), Self::ProbeLeaks(_) | Self::ProbesFail { .. } | Self::ProbesUnanswered { .. })
+    }
+
+    /// It counts against the server, even in a load that was cut short.
+    pub fn is_lasting(&self) -> bool {
+        matches!(self.without_class(), Self::ProbeLeaks(_) | Self::ProbesFail { .. } | Self::EnginesChanged(_))
+    }
+}
 
 impl Warning {
     /// Whether the two warn of the same thing, whatever their numbers.
@@ -332,7 +378,7 @@ impl Findings {
 
     /// An interruption explains all other findings, so it is the only one to report.
     pub fn interruption(&self) -> Option<&Invalid> {
-        self.invalid.iter().find(|reason| matches!(reason, Invalid::Interrupted(_)))
+        self.invalid.iter().find(|reason| matches!(reason, Invalid::Interrupted(_) | Invalid::EnginesChanged(_)))
     }
 }
 

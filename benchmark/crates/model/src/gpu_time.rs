@@ -12,6 +12,30 @@ pub struct PhaseTime {
     pub seconds: f64,
 }
 
+/// How long one run took, in the two parts that a comparison trades against each other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RunSeconds {
+    /// Bringing the engines up and taking them down, which a further load does not need.
+    pub start: f64,
+    /// The load, with its warm-up and the collection of its evidence.
+    pub load: f64,
+}
+
+impl RunSeconds {
+    pub fn of(phases: &[PhaseTime]) -> Self {
+        let mut time = Self::default();
+        for PhaseTime { phase, seconds } in phases {
+            match phase {
+                // Later runs find these in a cache.
+                Phase::Source | Phase::GatewayImage => {}
+                Phase::Client | Phase::Load | Phase::Analyze | Phase::Collect | Phase::Push => time.load += seconds,
+                _ => time.start += seconds,
+            }
+        }
+        time
+    }
+}
+
 /// GPU-seconds, by what the GPUs were doing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, derive_more::Add)]
 pub struct GpuTime {

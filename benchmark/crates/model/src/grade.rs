@@ -41,7 +41,7 @@ impl Grade {
             // What is allowed is doubt after all the planned pairs, and not a comparison that was cut short.
             let plan = metadata.comparisons.iter().find(|plan| plan.name == verdict.name);
             let is_whole = plan.is_none_or(|plan| verdict.pairs >= plan.max_repeat as usize);
-            is_whole && metadata.may_be_inconclusive.contains(&verdict.name)
+            is_whole && verdict.is_tolerable_doubt() && metadata.may_be_inconclusive.contains(&verdict.name)
         });
         match verdict.outcome {
             Outcome::Inconclusive if is_allowed => Self::InconclusiveAllowed,

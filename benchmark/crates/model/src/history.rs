@@ -1,12 +1,12 @@
 //! Runs among earlier runs: where each came from, and what the current one is judged against.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::gates::Threshold;
 use crate::origin::Origin;
-use crate::plan::Threshold;
 use crate::run::CaseResult;
 
 /// With fewer earlier runs, their noise is too uncertain to judge by.
@@ -48,7 +48,11 @@ pub struct CaseHistory {
     #[serde(rename = "nights")]
     pub runs: Vec<EarlierRun>,
     /// The level counts from the run at this position on. Those before it still show the noise.
+    /// The position after the last is that of the current run.
     pub accepted: usize,
+    /// This says why earlier runs should count and do not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lost: Option<String>,
     pub left_out: Vec<LeftOut>,
     /// The current setup and timings are compared with the run at this position, by this first result of it.
     #[serde(rename = "witness")]
@@ -95,14 +99,33 @@ pub struct Standing {
     /// After a regression, these are the last run at the old level and the first after it.
     pub last_good: Option<RunName>,
     pub first_bad: Option<RunName>,
+    /// The case had a history, which no longer counts.
+    #[serde(rename = "lost", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_lost: bool,
 }
 
-impl RunName {
-    /// A run is called by its name, or by the start of its commit.
-    pub fn is_called(&self, name: &str) -> bool {
-        const SHORTEST_HASH: usize = 7;
-        let is_commit = |origin: &Origin| name.len() >= SHORTEST_HASH && origin.commit.starts_with(name);
-        std::path::Path::new(name).ends_with(&self.run) || self.origin.as_ref().is_some_and(is_commit)
+/// The user takes the level from this run, or this commit, on as normal.
+#[derive(Clone, Debug, Default)]
+pub struct Accepted {
+    pub name: String,
+    /// Where the name is a commit's, these commits contain it.
+    pub descendants: BTreeSet<String>,
+}
+
+impl Accepted {
+    /// A shorter start of a hash could name a commit by accident.
+    const SHORTEST_HASH: usize = 7;
+
+    pub fn is_hash(name: &str) -> bool {
+        name.len() >= Self::SHORTEST_HASH && name.chars().all(|c| c.is_ascii_hexdigit())
+    }
+
+    pub fn covers(&self, run: &RunName) -> bool {
+        let is_covered = |Origin { commit, .. }: &Origin| {
+            (Self::is_hash(&self.name) && commit.starts_with(&self.name)) || self.descendants.contains(commit)
+        };
+        let is_named = !run.run.is_empty() && std::path::Path::new(&self.name).ends_with(&run.run);
+        is_named || run.origin.as_ref().is_some_and(is_covered)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::criteria::Tolerance;
 use crate::options::LoadOptions;
 use crate::simulation::Simulation;
 
@@ -19,11 +20,23 @@ pub struct LoadJob {
     /// Response headers to keep in the records, besides the routing ones.
     pub keep_headers: Vec<String>,
     pub simulation: Option<Simulation>,
+    /// A step of a capacity search stops sending once it is far past one of these.
+    #[serde(default)]
+    pub tolerances: Vec<Tolerance>,
 }
 
 impl LoadJob {
     pub fn new(options: LoadOptions) -> Self {
-        Self { options, api_key: None, salt: 0, client: 0, clients: 1, keep_headers: Vec::new(), simulation: None }
+        Self {
+            options,
+            api_key: None,
+            salt: 0,
+            client: 0,
+            clients: 1,
+            keep_headers: Vec::new(),
+            simulation: None,
+            tolerances: Vec::new(),
+        }
     }
 }
 

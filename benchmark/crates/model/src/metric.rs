@@ -10,17 +10,6 @@ use self::Direction::{HigherIsBetter, LowerIsBetter};
 use crate::options::split_class;
 use crate::text;
 
-/// A comparison judges these metrics unless it is told otherwise.
-const DEFAULT_COMPARED: [Metric; 4] =
-    [Latency::Ttft.median(), Latency::Tpot.median(), Latency::E2el.median(), Metric::OutputThroughput];
-pub const DEFAULT_THRESHOLD_PCT: f64 = 5.0;
-
-/// A load with classes is judged by class, since a median over all requests could hide what happens to a small one.
-pub fn default_compared(classes: &[&str]) -> Vec<String> {
-    let prefixes = classes.iter().map(|class| format!("classes.{class}.")).chain(classes.is_empty().then(String::new));
-    prefixes.flat_map(|prefix| DEFAULT_COMPARED.map(|metric| format!("{prefix}{metric}"))).collect()
-}
-
 const LOWER: Option<Direction> = Some(LowerIsBetter);
 const HIGHER: Option<Direction> = Some(HigherIsBetter);
 const NEITHER: Option<Direction> = None;
@@ -108,6 +97,10 @@ metrics! {
     SteadyOutputThroughput: "steady_output_throughput", TokensPerSecond, HIGHER, Records, Level;
     CapacityRequestRate: "capacity_request_rate", RequestsPerSecond, HIGHER, Search, Level;
     CapacityConcurrency: "capacity_concurrency", Count, HIGHER, Search, Level;
+    CapacityUpperBound: "capacity_upper_bound", Count, HIGHER, Search, Level, "upper bound of the capacity";
+    SloUsage: "slo_usage", Ratio, LOWER, Limits, Level, "SLO usage";
+    SloUsageSpread: "slo_usage_spread", Ratio, NEITHER, Limits, Level, "spread of the SLO usage";
+    QueueGrowth: "queue_growth", Ratio, NEITHER, Records, Level;
     OfferedRequestRate: "offered_request_rate", RequestsPerSecond, NEITHER, Records, Level;
     AchievedRequestRate: "achieved_request_rate", RequestsPerSecond, HIGHER, Records, Level;
     InputLengthDrift: "input_length_drift", Ratio, NEITHER, Records, Level;
@@ -244,6 +237,16 @@ impl Metric {
 
     pub fn unit(self) -> Unit {
         self.row().unit
+    }
+
+    /// A tail depends on a few slow requests.
+    pub fn is_tail(self) -> bool {
+        matches!(self, Self::Latency(Statistic::Percentile(90.0..), _))
+    }
+
+    /// The metric is the share of requests that went wrong, or the share that did not.
+    pub fn is_share_of_requests(self) -> bool {
+        matches!(self, Self::ErrorRate | Self::SloAttainment)
     }
 }
 

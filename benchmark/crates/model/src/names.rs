@@ -4,6 +4,7 @@ use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 pub const REPEAT: &str = ".repeat-";
+const LOAD: &str = "-load-";
 pub const STEP: &str = ".step-";
 
 /// One run of a case. Its `Display` is the result's `testcase`, and names its folder.
@@ -23,6 +24,9 @@ pub enum RunKind {
     /// Counts from 2.
     #[display("{REPEAT}{_0}")]
     Repeat(u32),
+    /// A further load within one pair of a comparison. The repeat counts from 1, and the load from 2.
+    #[display("{REPEAT}{repeat}{LOAD}{load}")]
+    FurtherLoad { repeat: u32, load: u32 },
     /// Of a capacity search; counts from 1.
     #[display("{STEP}{_0}")]
     Step(u32),
@@ -34,8 +38,35 @@ impl RunKey {
         Self { case: case.into(), kind: if number == 1 { RunKind::First } else { RunKind::Repeat(number) } }
     }
 
+    /// One of the loads of the case's `repeat`th run. Both count from 1.
+    pub fn of_load(case: &str, repeat: u32, load: u32) -> Self {
+        match load {
+            1 => Self::nth(case, repeat),
+            _ => Self { case: case.into(), kind: RunKind::FurtherLoad { repeat, load } },
+        }
+    }
+
+    /// The number of its repeat or its step, from 1.
+    pub fn number(&self) -> u32 {
+        match self.kind {
+            RunKind::First => 1,
+            RunKind::Repeat(number) | RunKind::Step(number) | RunKind::FurtherLoad { repeat: number, .. } => number,
+        }
+    }
+
+    /// Its number among the loads of its repeat, from 1.
+    pub fn load(&self) -> u32 {
+        if let RunKind::FurtherLoad { load, .. } = self.kind { load } else { 1 }
+    }
+
+    /// Each run draws its own arrivals and lengths, so that bounds cover the workload's luck too. The arms of a
+    /// comparison draw the same.
+    pub fn seed_offset(&self) -> u64 {
+        u64::from(self.number() - 1) + 1000 * u64::from(self.load() - 1)
+    }
+
     pub fn is_repeat(&self) -> bool {
-        matches!(self.kind, RunKind::Repeat(_))
+        matches!(self.kind, RunKind::Repeat(_) | RunKind::FurtherLoad { .. })
     }
 
     pub fn is_step(&self) -> bool {
@@ -52,11 +83,16 @@ impl RunKey {
 impl<S: AsRef<str>> From<S> for RunKey {
     fn from(name: S) -> Self {
         let name = name.as_ref();
-        let numbered = |infix: &str, kind: fn(u32) -> RunKind| {
-            let (case, number) = name.rsplit_once(infix)?;
-            Some(Self { case: case.into(), kind: kind(number.parse().ok()?) }).filter(|key| key.to_string() == name)
+        let repeat = || {
+            let (case, numbers) = name.rsplit_once(REPEAT)?;
+            let (repeat, load) = numbers.split_once(LOAD).unwrap_or((numbers, "1"));
+            Some(Self::of_load(case, repeat.parse().ok()?, load.parse().ok()?))
         };
-        let further = numbered(REPEAT, RunKind::Repeat).or_else(|| numbered(STEP, RunKind::Step));
+        let step = || {
+            let (case, number) = name.rsplit_once(STEP)?;
+            Some(Self { case: case.into(), kind: RunKind::Step(number.parse().ok()?) })
+        };
+        let further = repeat().or_else(step).filter(|key| key.to_string() == name);
         further.unwrap_or_else(|| Self::nth(name, 1))
     }
 }

@@ -10,6 +10,9 @@ pub struct Origin {
     /// Whether files differed from the commit. `None` where only a CI's variables named it.
     pub dirty: Option<bool>,
     pub branch: Option<String>,
+    /// A run of a pull request names the branch that it would be merged into.
+    #[serde(rename = "baseBranch", default, skip_serializing_if = "Option::is_none")]
+    pub base_branch: Option<String>,
 }
 
 impl Origin {

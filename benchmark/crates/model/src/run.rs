@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::finding::Fault;
-use crate::gpu_time::{GpuTime, PhaseTime};
+use crate::finding::{Fault, Invalid};
+use crate::gpu_time::{GpuTime, PhaseTime, RunSeconds};
 use crate::metric::Metric;
 use crate::names::{RunKey, Target};
 use crate::origin::Origin;
@@ -51,6 +51,9 @@ pub struct Metadata {
     /// Those that were carried out, and so have verdicts.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub judged: Vec<String>,
+    /// The cases whose history was lost. Later runs fail too, until one of them is accepted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lost_histories: Vec<String>,
     /// The harness's time, by case.
     pub timings: BTreeMap<String, Vec<PhaseTime>>,
 }
@@ -127,6 +130,8 @@ pub struct CaseResult {
     pub warnings: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_seconds: Option<GpuTime>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds: Option<RunSeconds>,
     pub provenance: Provenance,
 }
 
@@ -169,6 +174,9 @@ pub struct Provenance {
     /// What the scenario asked of the engines: its variables, their flags and a hash of the manifest.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub setup: BTreeMap<String, String>,
+    /// A hash of each file that a local server's command names, and that the server did not change.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, String>,
     /// From the `target-pod` response header.
     pub requests_per_pod: BTreeMap<String, u64>,
     /// How far the counters of `expect.counters` rose during the load, over all engines.
@@ -236,8 +244,22 @@ impl CaseResult {
         self.status == Status::Failed || (self.nothing_succeeded() && !self.metrics.misses_slo())
     }
 
+    /// Whether a resumed run measures it again. What counts against the server stays, since a retry would hide it.
+    pub fn may_be_retried(&self) -> bool {
+        let invalid = || self.metrics.findings().invalid.iter();
+        let was_cut_short = !self.finished || invalid().any(Invalid::is_the_clients_fault);
+        was_cut_short && !invalid().any(Invalid::is_lasting)
+    }
+
     /// Then `vllm bench serve` writes its latencies as zeros.
     pub fn nothing_succeeded(&self) -> bool {
         self.metric(Metric::Completed) == Some(0.0)
     }
+}
+
+/// Groups the runs of one case into samples. The further loads of a repeat follow it, and belong to its sample.
+pub fn samples(runs: &[CaseResult]) -> impl Iterator<Item = &[CaseResult]> + Clone {
+    runs.chunk_by(|CaseResult { testcase: before, .. }, CaseResult { testcase: next, .. }| {
+        next.load() > before.load() && next.number() == before.number() && next.case == before.case
+    })
 }

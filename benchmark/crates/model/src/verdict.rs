@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::display;
 use crate::explanation::Explanation;
+use crate::gates::DEFAULT_THRESHOLD_PCT;
 use crate::history::Standing;
-use crate::metric::{DEFAULT_THRESHOLD_PCT, Direction};
+use crate::metric::{Direction, Metric, in_words};
 use crate::results::FORMAT_VERSION;
 
 /// Ordered so that the greatest of several outcomes is the one to report.
@@ -40,6 +41,9 @@ pub struct Verdict {
     pub outcome: Outcome,
     /// Names the metrics, or the faults, that decided.
     pub reason: String,
+    /// An inconclusive verdict names the cheapest way to decide.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub advice: Option<String>,
     pub simulated: bool,
     pub pairs: usize,
     /// Where the baseline is the candidate's own earlier runs.
@@ -68,8 +72,11 @@ pub struct MetricVerdict {
     pub unit: String,
     pub direction: Direction,
     pub threshold_pct: f64,
+    /// The threshold, the change and the bounds are percentage points of all requests.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_points: bool,
     pub outcome: Outcome,
-    /// A pass that is better than no change, beyond doubt.
+    /// A pass that is better by enough to matter, and beyond doubt.
     pub improved: bool,
     pub reason: String,
     /// The pairs that decided. An early look can settle one metric while others need more.
@@ -78,10 +85,10 @@ pub struct MetricVerdict {
     pub baseline: Option<f64>,
     pub candidate: Option<f64>,
     pub change_pct: Option<f64>,
-    /// The one-sided bounds that decided; `None` under the flat threshold.
+    /// The one-sided bounds that decided; `None` where one pair shows nothing of the noise.
     pub lower_pct: Option<f64>,
     pub upper_pct: Option<f64>,
-    /// The pairs that would settle an inconclusive verdict, if estimate and noise stay as they are.
+    /// The pairs that would likely settle an inconclusive verdict.
     pub repeats_needed: Option<usize>,
 }
 
@@ -102,15 +109,91 @@ impl Verdict {
             None => format!("{} against {}, {}", self.candidate, self.baseline, display::count(self.pairs, "pair")),
         }
     }
+
+    /// Says how large a loss the runs have ruled out. One pair without known noise rules out none.
+    pub fn ruled_out(&self) -> Option<String> {
+        let (shares, ratios): (Vec<_>, Vec<_>) = self.metrics.iter().partition(|metric| metric.in_points);
+        let (tails, levels): (Vec<_>, Vec<_>) = ratios.into_iter().partition(|metric| metric.is_tail());
+        let most = |metrics: &[&MetricVerdict]| {
+            metrics.iter().try_fold(0.0, |most: f64, metric| Some(most.max(metric.greatest_loss()?)))
+        };
+        let (level, tail) = (most(&levels)?, most(&tails)?);
+        let mut sentence = match (&levels[..], &tails[..]) {
+            ([], []) => return None,
+            ([only], []) | ([], [only]) => {
+                format!("{} is not worse by more than {}%", in_words(&only.metric), level.max(tail))
+            }
+            ([], _) => format!("no tail is worse by more than {tail}%"),
+            (_, []) => format!("no metric is worse by more than {level}%, though no tail was judged"),
+            _ => format!("no metric is worse by more than {level}%, or a tail by more than {tail}%"),
+        };
+        // A share that is perfect in the candidate has nothing left to rule out.
+        let best = |share: &MetricVerdict| f64::from(share.direction == Direction::HigherIsBetter);
+        for share in shares.into_iter().filter(|share| share.candidate != Some(best(share))) {
+            let points = share.amount(share.greatest_loss()?);
+            sentence += &format!("; {} is not worse by more than {points}", in_words(&share.metric));
+        }
+        Some(sentence)
+    }
+
+    /// Gives the reason, and after an inconclusive one what was ruled out and how to decide.
+    pub fn account(&self) -> String {
+        let ruled_out = self.ruled_out().filter(|_| self.outcome == Outcome::Inconclusive);
+        [Some(self.reason.clone()), ruled_out, self.advice.clone()].into_iter().flatten().collect::<Vec<_>>().join("; ")
+    }
+
+    /// `allowInconclusive` is for a new history, and for doubt near the threshold.
+    pub fn is_tolerable_doubt(&self) -> bool {
+        let is_near = |metric: &MetricVerdict| match metric.change_pct {
+            Some(change) => metric.is_better() || change.abs() <= 2.0 * metric.threshold_pct,
+            // A rise from 0 has no percentage.
+            None => metric.candidate.is_none(),
+        };
+        self.history.as_ref().is_none_or(|history| !history.is_lost) && self.metrics.iter().all(is_near)
+    }
 }
 
 impl MetricVerdict {
-    /// Whether it changed by enough to matter, and by more than the runs' noise where that is known.
+    /// Whether it changed by enough to matter, and by more than noise can explain.
     pub fn has_moved(&self) -> bool {
-        let is_large = self.change_pct.is_some_and(|pct| pct.abs() > self.threshold_pct.min(DEFAULT_THRESHOLD_PCT));
-        let is_sure = self.lower_pct.zip(self.upper_pct).is_none_or(|(lower, upper)| lower > 0.0 || upper < 0.0);
-        let is_unproven_gain = self.is_better() && self.lower_pct.is_some() && !self.improved;
-        self.outcome == Outcome::Regression || (is_large && is_sure && !is_unproven_gain)
+        let is_sure_loss = self.loss_bounds().is_some_and(|(least, _)| least > 0.0);
+        self.outcome == Outcome::Regression || self.improved || (is_sure_loss && self.is_large())
+    }
+
+    pub fn is_large(&self) -> bool {
+        self.change_pct.is_some_and(|pct| pct.abs() > self.threshold_pct.min(DEFAULT_THRESHOLD_PCT))
+    }
+
+    /// Gives a size with its unit, such as `5%` or `1.2 points`.
+    pub fn amount(&self, size: impl std::fmt::Display) -> String {
+        match size.to_string() {
+            size if !self.in_points => format!("{size}%"),
+            size if size == "1" => "1 point".into(),
+            size => format!("{size} points"),
+        }
+    }
+
+    /// Shows the change or a bound in a table, such as `+7.2%` or `-0.25 pt`.
+    pub fn signed(&self, change: f64) -> String {
+        if self.in_points { format!("{change:+.2} pt") } else { display::signed_percent(change) }
+    }
+
+    fn is_tail(&self) -> bool {
+        Metric::of_key(&self.metric).is_ok_and(Metric::is_tail)
+    }
+
+    /// Gives the least and the greatest loss that fit the runs.
+    fn loss_bounds(&self) -> Option<(f64, f64)> {
+        let (lower, upper) = self.lower_pct.zip(self.upper_pct)?;
+        Some(if self.direction == Direction::LowerIsBetter { (lower, upper) } else { (-upper, -lower) })
+    }
+
+    /// Gives the pessimistic bound as a round number, or the threshold where that is more.
+    fn greatest_loss(&self) -> Option<f64> {
+        let (_, bound) = self.loss_bounds().filter(|_| self.outcome <= Outcome::Inconclusive)?;
+        let steps = if self.in_points { 10.0 } else { 1.0 };
+        let is_within = bound <= self.threshold_pct + 0.005;
+        Some(if is_within { self.threshold_pct } else { (bound * steps).ceil() / steps }).filter(|most| *most < 1e4)
     }
 
     /// This goes by the estimate alone, and not by its bounds.

@@ -23,7 +23,7 @@ struct Listed {
     scenario: String,
 }
 
-fn without_scheme(uri: &str) -> Option<&str> {
+pub(crate) fn without_scheme(uri: &str) -> Option<&str> {
     uri.strip_prefix("tos://").or_else(|| uri.strip_prefix("s3://")).map(|rest| rest.trim_end_matches('/'))
 }
 

@@ -59,6 +59,11 @@ impl Settings {
         })
     }
 
+    /// Tells whether runs are published to the store at `uri`.
+    pub fn is_store(&self, uri: &str) -> bool {
+        crate::fetch::without_scheme(uri).is_some_and(|place| place == format!("{}/{}", self.bucket, self.prefix))
+    }
+
     pub(crate) fn object(&self, relative: &str) -> Result<Path> {
         Ok(Path::parse(format!("{}/{relative}", self.prefix))?)
     }

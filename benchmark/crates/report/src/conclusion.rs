@@ -79,6 +79,7 @@ fn why(verdict: &Verdict) -> Vec<String> {
     // The one that needs most repeats speaks for the rest.
     let worst = open.rev().max_by_key(|gate| gate.repeats_needed.unwrap_or(usize::MAX));
     sentences.extend(worst.map(|gate| format!("{} {}.", capitalized(&in_words(&gate.metric)), gate.reason)));
+    sentences.extend(verdict.advice.iter().map(|advice| format!("{}.", capitalized(advice))));
     if sentences.is_empty() {
         sentences.push(format!("{}.", capitalized(&verdict.reason)));
     }

@@ -1,6 +1,6 @@
 //! Capacity and cost: their table, and the sentence that names the cheapest case.
 
-use brixbench_model::{Metric, Unit};
+use brixbench_model::{DEFAULT_THRESHOLD_PCT, Metric, Unit, display};
 use brixbench_stats::verdict::Likeness;
 
 use crate::cases::{self, Column};
@@ -8,9 +8,10 @@ use crate::format::rough;
 use crate::grid::{Cell, Grid, Tone};
 use crate::run::{Arm, Case, Run};
 
-const COLUMNS: [Column; 8] = [
+const COLUMNS: [Column; 9] = [
     Column::Number(Metric::CapacityRequestRate, "Capacity req/s"),
     Column::Number(Metric::CapacityConcurrency, "Capacity at once"),
+    Column::Number(Metric::CapacityUpperBound, "Upper bound"),
     Column::Number(Metric::Gpus, "GPUs"),
     Column::Number(Metric::OutputThroughputPerGpu, "Out tok/s per GPU"),
     Column::Number(Metric::TotalTokenThroughputPerGpu, "All tok/s per GPU"),
@@ -50,8 +51,10 @@ pub fn grid(run: &Run) -> Grid {
 
 /// Which case is the cheapest, and then what each search found. Whole sentences.
 pub fn findings(run: &Run) -> Vec<String> {
-    let searches =
-        run.cases.iter().filter_map(|case| Some(format!("{} meets its SLO up to {}.", case.label, capacity(case)?)));
+    let searches = run.cases.iter().filter_map(|case| {
+        let upper = case.metric(Metric::CapacityUpperBound).map(|load| format!(", and misses it at {}", rough(load)));
+        Some(format!("{} meets its SLO up to {}{}.", case.label, capacity(case)?, upper.unwrap_or_default()))
+    });
     cheapest(run).into_iter().chain(searches).collect()
 }
 
@@ -96,13 +99,37 @@ fn cheapest(run: &Run) -> Option<String> {
     let Some(best) = arms.first() else { return has_slo.then(|| "No case meets the SLO.".into()) };
     let amount = |arm: &Arm| format!("{}{}", if is_priced { "$" } else { "" }, rough(expense(arm).abs()));
     let unit = if is_priced { "for a million output tokens" } else { "output tokens a second per GPU" };
-    let rank = match (has_slo, arms.len()) {
-        (false, _) => "is the cheapest, with no SLO set",
-        (true, 1) => "is the only case that meets the SLO",
-        (true, _) => "is the cheapest that meets the SLO",
+    let among = if has_slo { " that meets the SLO" } else { ", with no SLO set" };
+    let tied: Vec<_> = arms.iter().filter(|arm| is_tie(best, arm, expense)).map(|arm| &arm.first.label).collect();
+    let Some(next) = arms.get(1) else {
+        let rank = if has_slo { "the only case that meets the SLO" } else { "the cheapest, with no SLO set" };
+        return Some(format!("{} is {rank}: {} {unit}.", best.first.label, amount(best)));
     };
-    let next = arms.get(1).map(|next| format!(", against {} for {}", amount(next), next.first.label));
-    Some(format!("{} {rank}: {} {unit}{}.", best.first.label, amount(best), next.unwrap_or_default()))
+    if tied.len() > 1 {
+        return Some(format!(
+            "There is a tie for the cheapest case{among}: {}, from {} {unit}.",
+            display::some_of(&tied),
+            amount(best)
+        ));
+    }
+    let (best_label, next_label) = (&best.first.label, &next.first.label);
+    Some(format!(
+        "{best_label} is the cheapest{among}: {} {unit}, against {} for {next_label}.",
+        amount(best),
+        amount(next)
+    ))
+}
+
+/// `other` is tied with the `best` where the difference is too small to matter, or lies within what is known of their
+/// noise: the range of their runs, and the bounds of a capacity.
+fn is_tie(best: &Arm, other: &Arm, expense: impl Fn(&Arm) -> f64) -> bool {
+    let efficiency = |arm: &Arm| arm.span(|run| run.metric(Metric::OutputThroughputPerGpu));
+    let worst_luck = efficiency(best).map_or(1.0, |span| span.average / span.low);
+    let best_luck = efficiency(other).map_or(1.0, |span| span.high / span.average);
+    let found = other.first.result.metrics.searched().and_then(|metric| other.metric(metric));
+    let unproven = other.metric(Metric::CapacityUpperBound).zip(found).map_or(1.0, |(upper, found)| upper / found);
+    let margin = (worst_luck * best_luck * unproven).max(1.0 + DEFAULT_THRESHOLD_PCT / 100.0);
+    (expense(other) / expense(best)).ln().abs() <= margin.ln()
 }
 
 fn is_same_task(a: &Case, b: &Case) -> bool {

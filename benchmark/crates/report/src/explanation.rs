@@ -6,50 +6,47 @@ use brixbench_model::{Arms, CacheUse, Change, Explanation, MetricVerdict, Outcom
 use crate::format;
 use crate::grid::{Cell, Grid};
 
-/// Who won, and by how much. It has no full stop.
+/// Says who won and by how much, and what was ruled out. It has no full stop.
 pub fn headline(verdict: &Verdict) -> String {
-    let Verdict { baseline, candidate, .. } = verdict;
-    let (gain, loss) = (furthest(verdict, true), furthest(verdict, false));
-    if verdict.history.is_some() {
-        return against_history(verdict, gain, loss);
-    }
-    // One pair has no bounds.
-    let beats = if verdict.pairs > 1 { "beats" } else { "seems to beat" };
-    match (verdict.outcome, gain, loss) {
+    let (candidate, ruled_out) = (&verdict.candidate, verdict.ruled_out());
+    let baseline = match &verdict.history {
+        Some(_) => "its earlier runs",
+        // Two runs of one scenario have the same cases.
+        None if verdict.baseline == *candidate => "its baseline",
+        None => &verdict.baseline,
+    };
+    // A lone metric that is better is plainly no worse.
+    let is_news = |_: &&String| !matches!(&verdict.metrics[..], [only] if only.improved);
+    let and_ruled_out =
+        ruled_out.as_ref().filter(is_news).map(|sentence| format!(", and {sentence}")).unwrap_or_default();
+    match (verdict.outcome, furthest(verdict, true), furthest(verdict, false)) {
         (Outcome::Invalid, ..) => format!("Invalid: {candidate} cannot be judged against {baseline}"),
-        (Outcome::Regression, None, Some(loss)) => {
-            format!("Regression: {baseline} {beats} {candidate}, whose {}", change(loss))
+        (Outcome::Regression, _, None) => format!("Regression: {candidate} fails where {baseline} does not"),
+        (Outcome::Regression, gain, Some(loss)) => {
+            let though = gain.map(|gain| format!(", though its {}", change(gain))).unwrap_or_default();
+            format!("Regression: against {baseline}, {candidate}'s {}{though}", change(loss))
         }
-        (Outcome::Regression, Some(gain), Some(loss)) => {
-            format!("Regression: against {baseline}, {candidate}'s {}, though its {}", change(loss), change(gain))
+        (Outcome::Inconclusive, gain, _) => {
+            let gain = gain.map(|gain| format!("its {}, and ", change(gain))).unwrap_or_default();
+            let known = ruled_out
+                .map_or("nothing is ruled out yet".into(), |it| format!("{it}, but smaller losses are not ruled out"));
+            format!("Inconclusive for {candidate} against {baseline}: {gain}{known}")
         }
-        (Outcome::Inconclusive, Some(gain), None) => {
-            format!("Inconclusive: against {baseline}, {candidate}'s {}, but other figures are unsettled", change(gain))
+        (Outcome::Pass, Some(gain), None) => {
+            format!("{candidate} beats {baseline}: its {}{and_ruled_out}", change(gain))
         }
-        (Outcome::Inconclusive, ..) => {
-            format!("Inconclusive: it is unsettled whether {candidate} is worse than {baseline}")
+        (Outcome::Pass, Some(gain), Some(loss)) => format!(
+            "A trade: against {baseline}, {candidate}'s {} and its {}{and_ruled_out}",
+            change(gain),
+            change(loss)
+        ),
+        (Outcome::Pass, None, Some(loss)) => {
+            format!("Against {baseline}, {candidate}'s {}{and_ruled_out}", change(loss))
         }
-        (_, Some(gain), None) => format!("{candidate} {beats} {baseline}: its {}", change(gain)),
-        (_, Some(gain), Some(loss)) => {
-            format!("A trade: against {baseline}, {candidate}'s {}, and its {}", change(gain), change(loss))
+        (Outcome::Pass, None, None) => {
+            let known = ruled_out.unwrap_or("no metric is past its threshold".into());
+            format!("{} ({candidate} against {baseline})", capitalized(&known))
         }
-        (_, None, Some(loss)) => {
-            format!("{baseline} {beats} {candidate}, whose {}, within the threshold", change(loss))
-        }
-        (_, None, None) => format!("No winner: {candidate} is no worse than {baseline}, and not clearly better"),
-    }
-}
-
-fn against_history(verdict: &Verdict, gain: Option<&MetricVerdict>, loss: Option<&MetricVerdict>) -> String {
-    let case = &verdict.candidate;
-    match (verdict.outcome, gain, loss) {
-        (Outcome::Invalid, ..) => format!("Invalid: {case} cannot be judged against its earlier runs"),
-        (Outcome::Regression, _, Some(loss)) => {
-            format!("Regression: against its earlier runs, {case}'s {}", change(loss))
-        }
-        (Outcome::Inconclusive, ..) => format!("Inconclusive: it is unsettled whether {case} is worse than before"),
-        (_, Some(gain), _) => format!("{case} is better than before: its {}", change(gain)),
-        (_, None, _) => format!("{case} is in line with its earlier runs"),
     }
 }
 
@@ -81,6 +78,9 @@ fn distance(gate: &MetricVerdict) -> f64 {
 /// Such as `median TTFT is 64% lower`.
 fn change(gate: &MetricVerdict) -> String {
     let amount = match gate.change_pct {
+        Some(points) if gate.in_points => {
+            format!("{} {}", gate.amount(size(points)), if points < 0.0 { "lower" } else { "higher" })
+        }
         Some(pct) if pct >= 200.0 => format!("{} times as high", size(1.0 + pct / 100.0)),
         Some(pct) => format!("{}% {}", size(pct), if pct < 0.0 { "lower" } else { "higher" }),
         None => "no longer 0".into(),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use brixbench_model::display::{self, SIMULATED};
 use brixbench_model::in_words;
-use brixbench_stats::history::{Change, Findings, Line};
+use brixbench_stats::history::{Change, Findings, Line, Regression};
 use brixbench_store::files;
 use rayon::prelude::*;
 
@@ -28,6 +28,7 @@ pub fn write(findings: &Findings, out: &Path) -> Result<PathBuf> {
 
 pub fn text(findings: &Findings) -> String {
     let mut lines = vec![format!("{}.", headline(findings))];
+    lines.extend(regressions(findings));
     for changes in steps(findings) {
         lines.extend([String::new(), heading(findings, &changes)]);
         lines.extend(metrics(&changes).terminal().lines().map(|line| format!("  {line}")));
@@ -45,10 +46,21 @@ pub fn text(findings: &Findings) -> String {
 fn headline(findings: &Findings) -> String {
     let (steps, runs) = (steps(findings), format::count(findings.runs.len(), "run"));
     let regressions = steps.iter().filter(|changes| changes.iter().any(|change| change.is_regression)).count();
+    let drifts = steps.iter().filter(|changes| changes[0].is_drift).count();
+    let counts = [(steps.len() - drifts, "step"), (drifts, "drift")].into_iter().filter(|(count, _)| *count > 0);
+    let found = counts.map(|(count, noun)| format::count(count, noun)).collect::<Vec<_>>().join(" and ");
     match steps.len() {
         0 => format!("No step stands out from the noise of {runs}"),
-        count => format!("{} in {runs}, with {regressions} worse than the threshold", format::count(count, "step")),
+        _ => format!("{found} in {runs}, with {regressions} worse than the threshold"),
     }
+}
+
+/// Gives a sentence on each metric for which the nightly gate would fail the latest run.
+fn regressions(findings: &Findings) -> impl Iterator<Item = String> {
+    findings.regressions.iter().map(|Regression { case, metric, since, reason }| {
+        let subject = if case.is_empty() { String::new() } else { format!(" of {case}") };
+        format::one_line(&format!("A regression{subject} stands since run {since}: {} {reason}.", in_words(metric)))
+    })
 }
 
 /// The changes of one case that may lie at the same run are one step. The one whose place is surest comes first.
@@ -59,7 +71,10 @@ fn steps(findings: &Findings) -> Vec<Vec<&Change>> {
     for change in changes {
         let is_same = |step: &&mut Vec<&Change>| {
             let overlaps = step[0].between[0] < change.between[1] && change.between[0] < step[0].between[1];
-            step[0].case == change.case && overlaps && step.iter().all(|other| other.metric != change.metric)
+            step[0].case == change.case
+                && step[0].is_drift == change.is_drift
+                && overlaps
+                && step.iter().all(|other| other.metric != change.metric)
         };
         match steps.iter_mut().find(is_same) {
             Some(step) => step.push(change),
@@ -71,9 +86,14 @@ fn steps(findings: &Findings) -> Vec<Vec<&Change>> {
 }
 
 fn heading(findings: &Findings, changes: &[&Change]) -> String {
-    let Change { case, index, .. } = changes[0];
-    let subject = if case.is_empty() { "A step" } else { case };
-    format!("{subject} at run {index}, {}", findings.runs[*index])
+    let Change { case, index, is_drift, .. } = changes[0];
+    let subject = match (case.is_empty(), is_drift) {
+        (true, false) => "A step at".into(),
+        (true, true) => "A drift from".into(),
+        (false, false) => format!("{case} at"),
+        (false, true) => format!("{case} drifts from"),
+    };
+    format!("{subject} run {index}, {}", findings.runs[*index])
 }
 
 /// The runs between which [`causes`] looks.
@@ -92,10 +112,10 @@ fn metrics(changes: &[&Change]) -> Grid {
         vec![
             Cell::text(display::capitalized(&in_words(&change.metric))),
             Cell::text(way).toned(tone),
-            Cell::shown(Some(change.change_pct), format::signed_percent),
+            Cell::shown(change.change_pct, format::signed_percent),
             level(change.before),
             level(change.after),
-            Cell::number(Some(change.runs_before as f64)),
+            Cell::number((!change.is_drift).then_some(change.runs_before as f64)),
             Cell::number(Some(change.runs_after as f64)),
         ]
     };
@@ -133,9 +153,16 @@ fn html(findings: &Findings) -> Result<String> {
         subtitle: [findings.runs.first(), findings.runs.last()].map(|run| run.map_or("", |run| &run.run)).join(" to "),
         simulation_notice: findings.simulated.then(|| "SIMULATED where marked".into()),
         conclusion: Some(Conclusion {
-            tone: if findings.changes.iter().any(|change| change.is_regression) { Tone::Bad } else { Tone::Good },
+            tone: match (findings.regressions.is_empty(), findings.changes.iter().any(|change| change.is_regression)) {
+                (false, _) => Tone::Bad,
+                (true, true) => Tone::Unsure,
+                (true, false) => Tone::Good,
+            },
             headline: headline(findings),
-            reasons: steps.iter().rev().take(MOST_HEADLINED).map(|changes| sentence(findings, changes)).collect(),
+            reasons: regressions(findings)
+                .take(MOST_HEADLINED)
+                .chain(steps.iter().rev().take(MOST_HEADLINED).map(|changes| sentence(findings, changes)))
+                .collect(),
         }),
         sections: vec![
             ("Cases", drawn.into_iter().map(|(_, block)| block).collect()),
@@ -147,7 +174,8 @@ fn html(findings: &Findings) -> Result<String> {
 }
 
 fn sentence(findings: &Findings, changes: &[&Change]) -> String {
-    let moves = changes.iter().map(|it| format!("{} {}", in_words(&it.metric), format::signed_percent(it.change_pct)));
+    let size = |change: &Change| change.change_pct.map_or("up from 0".into(), format::signed_percent);
+    let moves = changes.iter().map(|change| format!("{} {}", in_words(&change.metric), size(change)));
     format::one_line(&format!("{}: {}.", heading(findings, changes), moves.collect::<Vec<_>>().join(", ")))
 }
 

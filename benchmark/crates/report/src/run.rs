@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use brixbench_model::{
-    CaseResult, EngineMetrics, Grade, Latency, Metadata, Metric, Replicas, RunKey, RunKind, Statistic, Summary,
-    Verdict, display, grades,
+    CaseResult, EngineMetrics, Grade, Latency, Metadata, Metric, Replicas, RunKey, Statistic, Summary, Verdict,
+    display, grades,
 };
 use brixbench_stats::timeslices::Timeslices;
 use brixbench_stats::{AnalyzeOptions, inputs};
@@ -292,13 +292,10 @@ pub fn newest_run(log_dir: &Path) -> Result<PathBuf> {
 fn in_order<'a>(summary: &'a Summary, metadata: Option<&Metadata>) -> Vec<&'a CaseResult> {
     let tests = metadata.map_or(&[][..], |metadata| &metadata.selected);
     let mut results: Vec<_> = summary.results.iter().collect();
-    results.sort_by_cached_key(|CaseResult { testcase: RunKey { case, kind }, .. }| {
-        let test = format!("{}/{case}", summary.scenario);
-        let number = match kind {
-            RunKind::First => 0,
-            RunKind::Repeat(number) | RunKind::Step(number) => *number,
-        };
-        (tests.iter().position(|it| *it == test).unwrap_or(tests.len()), format::natural_key(case), number)
+    results.sort_by_cached_key(|CaseResult { testcase: key, .. }| {
+        let test = format!("{}/{}", summary.scenario, key.case);
+        let position = tests.iter().position(|it| *it == test).unwrap_or(tests.len());
+        (position, format::natural_key(&key.case), key.is_step(), key.number(), key.load())
     });
     results
 }

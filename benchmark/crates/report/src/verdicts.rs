@@ -31,6 +31,7 @@ pub fn write(verdicts: &[Verdict], dir: &Path) -> Result<()> {
 pub fn table(verdicts: &[Verdict]) -> String {
     let block = |verdict: &Verdict| {
         let mut text = one_line(&format!("{}: {} ({})", verdict.name, verdict.outcome, verdict.arms())) + "\n";
+        text += &(one_line(&explanation::headline(verdict)) + ".\n");
         if !verdict.metrics.is_empty() {
             text += &format::table(&COLUMNS, 1..6, verdict.metrics.iter().map(|metric| cells(metric).into()));
         }
@@ -38,7 +39,9 @@ pub fn table(verdicts: &[Verdict]) -> String {
         let notes = verdict.notes.iter().map(|note| format!("note: {note}"));
         let warnings = verdict.warnings.iter().map(|warning| format!("warning: {warning}"));
         let why = explanation::sentences(verdict).iter().map(|sentence| format!("why: {sentence}"));
-        let lines = [verdict.reason.clone()].into_iter().chain(why).chain(differences).chain(notes).chain(warnings);
+        // The headline has already said what was ruled out.
+        let account = Some(verdict.account()).filter(|account| verdict.ruled_out().as_ref() != Some(account));
+        let lines = account.into_iter().chain(why).chain(differences).chain(notes).chain(warnings);
         text.extend(lines.chain(verdict.simulated.then(|| SIMULATED.into())).map(|line| one_line(&line) + "\n"));
         text
     };
@@ -52,7 +55,7 @@ pub fn markdown(verdicts: &[Verdict]) -> String {
         parts.extend(verdict.simulated.then(|| format!("**{SIMULATED}**\n")));
         let why = explanation::sentences(verdict).iter().map(|sentence| format!(" {}", escaped(sentence)));
         parts.push(format!("**{}.**{}\n", escaped(&explanation::headline(verdict)), why.collect::<String>()));
-        parts.push(format!("Compared {}: {}.\n", escaped(&verdict.arms()), escaped(&verdict.reason)));
+        parts.push(format!("Compared {}: {}.\n", escaped(&verdict.arms()), escaped(&verdict.account())));
         if !verdict.metrics.is_empty() {
             let row = |metric| format!("| {} |\n", cells(metric).map(|cell| escaped(&cell)).join(" | "));
             let rows: String = verdict.metrics.iter().map(row).collect();
@@ -79,7 +82,13 @@ fn write_csv(verdicts: &[Verdict], out: &mut impl Write) -> io::Result<()> {
         let names =
             ([&verdict.name, &verdict.baseline, &verdict.candidate].map(|name| csv_cell(name)), verdict.simulated);
         for m in &verdict.metrics {
-            let gate = (csv_cell(&m.metric), &m.unit, m.direction, m.threshold_pct, m.pairs);
+            let gate = (
+                csv_cell(&m.metric),
+                if m.in_points { "points" } else { &m.unit },
+                m.direction,
+                m.threshold_pct,
+                m.pairs,
+            );
             let values = [m.baseline, m.candidate, m.change_pct, m.lower_pct, m.upper_pct];
             csv.serialize((&names, gate, values, m.improved, m.repeats_needed, m.outcome, csv_cell(&m.reason)))?;
         }
@@ -92,7 +101,7 @@ fn write_csv(verdicts: &[Verdict], out: &mut impl Write) -> io::Result<()> {
 
 fn cells(metric: &MetricVerdict) -> [String; 7] {
     let value = |value: Option<f64>| or_dash(value, |value| format::quantity(value, &metric.unit));
-    let percent = |percent: Option<f64>| or_dash(percent, format::signed_percent);
+    let percent = |percent: Option<f64>| or_dash(percent, |change| metric.signed(change));
     let bounds = match metric.lower_pct {
         Some(_) => format!("{} to {}", percent(metric.lower_pct), percent(metric.upper_pct)),
         None => "-".into(),
@@ -104,7 +113,7 @@ fn cells(metric: &MetricVerdict) -> [String; 7] {
         value(metric.candidate),
         percent(metric.change_pct),
         bounds,
-        format!("{sign}{}%", metric.threshold_pct),
+        format!("{sign}{}", metric.amount(metric.threshold_pct)),
         format!("{}{}", metric.outcome, if metric.improved { " (improved)" } else { "" }),
     ]
 }

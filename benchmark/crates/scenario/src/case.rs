@@ -13,7 +13,7 @@ use crate::plan::{Aibrix, Bound, Case, Expectations, Provider, Searched, Serving
 use crate::serving::{LastRead, ServingPath};
 use crate::workload::{self, Workload};
 use crate::yaml::Spot;
-use crate::{Overrides, Price, expect, locate, matrix, price, serving, sharing};
+use crate::{Overrides, Price, expect, locate, matrix, no_effect, price, serving, sharing};
 
 pub fn read(keys: &CaseKeys, spot: &Spot, set: &Overrides, usual_price: Option<&Price>) -> Result<Vec<Case>> {
     let workload_path = locate::file(&spot.key("benchmark"))?;
@@ -32,6 +32,7 @@ pub fn read(keys: &CaseKeys, spot: &Spot, set: &Overrides, usual_price: Option<&
         let mut overrides = spot.key("vllmArgs").entries()?;
         overrides.extend(point.load());
         let workload = workload::read(&workload_path, &overrides, keys.capacity.is_some())?;
+        set.note_heeded(&workload);
         warnings.extend(contradictions(&serving, &workload).into_iter().map(|warning| spot.say(warning)));
         let expect = expect::read(keys.expect.as_ref(), &spot.key("expect"), &serving, &workload)?;
         let capacity =
@@ -66,7 +67,9 @@ pub fn read(keys: &CaseKeys, spot: &Spot, set: &Overrides, usual_price: Option<&
             warnings,
         })
     };
-    matrix::points(&spot.key("matrix"), set)?.into_iter().map(case_at).collect()
+    let cases = matrix::points(&spot.key("matrix"), set)?.into_iter().map(case_at).collect::<Result<Vec<_>>>()?;
+    no_effect::check_matrix(&cases, &spot.key("matrix"))?;
+    Ok(cases)
 }
 
 fn check_search(over: Option<Searched>, expect: &Expectations, point: &matrix::Point, spot: &Spot) -> Result<()> {

@@ -1,25 +1,27 @@
 //! One entry of `Compare`.
 
 use anyhow::Result;
-use brixbench_model::{Plan, default_compared};
+use brixbench_model::{DEFAULT_MAX_PAIRS, MAX_PAIRS, NOISE_PCT, Plan};
 
 use crate::format::CompareKeys;
 use crate::gates::{self, GateKeys};
 use crate::plan::Case;
 use crate::yaml::Spot;
 
-const MAX_REPEAT: u32 = 100;
-
 /// Arms that are whole matrices give one comparison for each point.
 pub fn read(keys: &CompareKeys, spot: &Spot, cases: &[Case]) -> Result<Vec<Plan>> {
     let repeat = keys.repeat.unwrap_or(1);
-    let max_repeat = keys.max_repeat.unwrap_or(repeat);
-    if !(1..=MAX_REPEAT).contains(&repeat) {
-        return Err(spot.key("repeat").error(format!("expected 1 to {MAX_REPEAT}")));
+    let max_repeat = keys.max_repeat.or(keys.repeat).unwrap_or(DEFAULT_MAX_PAIRS);
+    for (key, count) in [("repeat", repeat), ("loads", keys.loads.unwrap_or(1))] {
+        if !(1..=MAX_PAIRS).contains(&count) {
+            return Err(spot.key(key).error(format!("expected 1 to {MAX_PAIRS}")));
+        }
     }
-    if !(repeat..=MAX_REPEAT).contains(&max_repeat) || (repeat == 1 && max_repeat > 1) {
-        let expected = format!("expected `repeat` to {MAX_REPEAT}, with a `repeat` of 2 or more");
-        return Err(spot.key("maxRepeat").error(expected));
+    if !(repeat..=MAX_PAIRS).contains(&max_repeat) {
+        return Err(spot.key("maxRepeat").error(format!("expected {repeat} to {MAX_PAIRS}")));
+    }
+    if keys.noise.is_some_and(|percent| !NOISE_PCT.contains(&percent)) {
+        return Err(spot.key("noise").expected("a percentage from 0 to 100"));
     }
     if keys.candidates.is_empty() {
         return Err(spot.key("candidates").error("name at least one case"));
@@ -45,18 +47,33 @@ pub fn read(keys: &CompareKeys, spot: &Spot, cases: &[Case]) -> Result<Vec<Plan>
         let arms = || cases.iter().filter(|case| case.name == baseline || candidates.contains(&case.name));
         let mut classes = arms().next().map(|arm| arm.workload.class_names()).unwrap_or_default();
         classes.retain(|class| arms().all(|arm| arm.workload.class_names().contains(class)));
+        let is_interleaved = keys.share_engines || arms().all(|arm| !arm.serving.starts_engines());
+        let repeats_prompts = arms().find(|arm| arm.workload.repeats_its_prompts(arm.workload.kind));
+        let loads = match (keys.loads, repeats_prompts) {
+            (Some(2..), Some(Case { name, .. })) => {
+                return Err(spot.key("loads").error(format!(
+                    "`{name}` needs `kind: native` for this, since `vllm bench serve` would meet its own prompts in the \
+                     engines' caches"
+                )));
+            }
+            (None, None) if keys.repeat.is_none() && keys.noise.is_none() => None,
+            (loads, _) => loads.or(Some(1)),
+        };
         Ok(Plan {
             name: keys.name.as_ref().map_or_else(|| format!("compare-{baseline}"), |name| format!("{name}{suffix}")),
             baseline,
             candidates,
-            thresholds: gates.read(spot, &classes, default_compared(&classes))?,
+            thresholds: gates.read(spot, &classes, None)?,
             repeat,
             max_repeat,
+            loads,
+            is_interleaved,
             allow_inconclusive: keys.allow_inconclusive,
             differ: differ.clone(),
             // Known once every comparison is read.
             family: 0,
             noise: Vec::new(),
+            stated_noise_pct: keys.noise,
         })
     };
     suffixes.into_iter().map(comparison_at).collect()

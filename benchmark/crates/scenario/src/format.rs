@@ -260,7 +260,7 @@ pub struct CapacityKeys {
     /// In place of the rates: how many requests are in flight at all times.
     pub min_concurrency: Option<u32>,
     pub max_concurrency: Option<u32>,
-    /// Stop when the passing and the failing load are within this many percent (default 5).
+    /// Stop when the two bounds are within this many percent, or as near as noise lets them be (default 5).
     pub precision: Option<f64>,
     /// The percentage of requests that must meet the goodput limits (default 99).
     pub attainment: Option<f64>,
@@ -273,18 +273,24 @@ pub struct CompareKeys {
     pub name: Option<String>,
     pub baseline: String,
     pub candidates: Vec<String>,
-    /// Keys of bench_results.json (default: median TTFT, TPOT and E2EL, and output throughput).
+    /// Keys of bench_results.json (default: the medians and tails of TTFT, TPOT and E2EL, output throughput, SLO
+    /// attainment and the error rate).
     #[serde(default)]
     pub metrics: Vec<String>,
-    /// How many percent worse is a regression (default 5).
+    /// How many percent worse is a regression (default 5). The default tails get twice that, and at least 20.
     pub threshold: Option<f64>,
     /// Thresholds of single metrics.
     #[serde(default)]
     pub thresholds: BTreeMap<String, f64>,
-    /// How often the baseline and each candidate are run (default 1).
+    /// How often the baseline and each candidate are run at least (default: until the verdict is decided).
     pub repeat: Option<u32>,
-    /// More runs while the verdict is undecided, up to this many.
+    /// More runs while the verdict is undecided, up to this many (default: `repeat`, or else 8).
     pub max_repeat: Option<u32>,
+    /// How many loads each arm gets in one pair (default: 1 with `repeat` or `noise`, or else by their cost and noise).
+    pub loads: Option<u32>,
+    /// By how many percent the medians of one run vary, if you know. One pair can then decide.
+    pub noise: Option<f64>,
+    /// Pass where all planned pairs leave it in doubt, and no estimate is over twice its threshold.
     #[serde(default)]
     pub allow_inconclusive: bool,
     /// Run all arms on one set of engines. They may then differ only in the gateway or the load.
@@ -305,21 +311,22 @@ pub struct HistoryKeys {
     pub from: Option<String>,
     /// How many of the latest runs give the usual level and the noise (default 20).
     pub runs: Option<usize>,
-    /// Keys of bench_results.json (default: median TTFT, TPOT and E2EL, and output throughput).
+    /// Keys of bench_results.json (default: the medians and tails of TTFT, TPOT and E2EL, output throughput, SLO
+    /// attainment and the error rate).
     #[serde(default)]
     pub metrics: Vec<String>,
-    /// How many percent worse is a regression (default 5).
+    /// How many percent worse is a regression (default 5). The default tails get twice that, and at least 20.
     pub threshold: Option<f64>,
     /// Thresholds of single metrics.
     #[serde(default)]
     pub thresholds: BTreeMap<String, f64>,
-    /// A run, or its commit. The level from there on is taken as normal, which ends a regression.
+    /// A run, or a commit. The level from there on is taken as normal, which ends a regression.
     #[schemars(with = "Option<Scalar>")]
     pub accept: Option<String>,
-    /// Pass while there are too few earlier runs, or they are too noisy to tell.
+    /// Pass while the history is new, or noise leaves a change of up to twice the threshold in doubt.
     #[serde(default)]
     pub allow_inconclusive: bool,
-    /// What an earlier run may differ in and still count: target, scenario, or what a comparison's `differ` takes.
+    /// What an earlier run may differ in and still count: target, scenario, branch, or what a comparison's `differ` takes.
     #[serde(default)]
     pub differ: Vec<String>,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use brixbench_model::text::suggestion;
-use brixbench_model::{DEFAULT_THRESHOLD_PCT, Direction, Metric, Threshold, split_class};
+use brixbench_model::{DEFAULT_THRESHOLD_PCT, Direction, Metric, Threshold, default_thresholds, split_class};
 
 use crate::expect::known_metric;
 use crate::plan::Case;
@@ -18,8 +18,8 @@ pub struct GateKeys<'a> {
 }
 
 impl GateKeys<'_> {
-    /// `classes` are those that every arm has.
-    pub fn read(&self, spot: &Spot, classes: &[&str], defaults: Vec<String>) -> Result<Vec<Threshold>> {
+    /// `classes` are those that every arm has. A search is judged by the metric that it finds.
+    pub fn read(&self, spot: &Spot, classes: &[&str], searched: Option<Metric>) -> Result<Vec<Threshold>> {
         let percent = |spot: Spot, value: f64| {
             if value > 0.0 { Ok(value) } else { Err(spot.error("expected a percentage over 0")) }
         };
@@ -31,14 +31,16 @@ impl GateKeys<'_> {
             }
         };
         let common = percent(spot.key("threshold"), self.threshold.unwrap_or(DEFAULT_THRESHOLD_PCT))?;
-        let mut thresholds = Vec::<Threshold>::new();
-        let mut set = |metric: String, percent: f64| match thresholds.iter_mut().find(|known| known.metric == metric) {
-            Some(known) => known.percent = percent,
-            None => thresholds.push(Threshold { metric, percent }),
+        let named = |metric: String, percent: f64| Threshold { metric, percent, is_default: false };
+        let mut thresholds = match searched {
+            _ if !self.metrics.is_empty() => Vec::new(),
+            Some(metric) => vec![named(metric.to_string(), common)],
+            None => default_thresholds(classes, common),
         };
-        if self.metrics.is_empty() {
-            defaults.into_iter().for_each(|metric| set(metric, common));
-        }
+        let mut set = |metric: String, percent: f64| match thresholds.iter_mut().find(|known| known.metric == metric) {
+            Some(known) => *known = named(metric, percent),
+            None => thresholds.push(named(metric, percent)),
+        };
         for (name, spot) in self.metrics.iter().zip(spot.key("metrics").items()) {
             set(judged(&spot, name)?, common);
         }
@@ -46,9 +48,12 @@ impl GateKeys<'_> {
             let spot = spot.key("thresholds").key(name);
             set(judged(&spot, name)?, percent(spot, value)?);
         }
-        let cannot_fail =
-            |it: &&Threshold| it.percent >= 100.0 && direction(&it.metric) == Some(Direction::HigherIsBetter);
-        if let Some(Threshold { metric, percent }) = thresholds.iter().find(cannot_fail) {
+        let cannot_fail = |it: &&Threshold| {
+            // The default threshold of a share applies to the requests that went wrong.
+            let is_of_misses = it.is_default && Metric::of_key(&it.metric).is_ok_and(Metric::is_share_of_requests);
+            it.percent >= 100.0 && direction(&it.metric) == Some(Direction::HigherIsBetter) && !is_of_misses
+        };
+        if let Some(Threshold { metric, percent, .. }) = thresholds.iter().find(cannot_fail) {
             return Err(spot.error(format!("{metric} cannot fall by {percent}%; give it a threshold under 100")));
         }
         Ok(thresholds)

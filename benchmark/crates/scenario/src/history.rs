@@ -1,7 +1,7 @@
 //! One entry of `History`.
 
 use anyhow::Result;
-use brixbench_model::{DEFAULT_HISTORY, HistoryPlan, LEAST_HISTORY, default_compared};
+use brixbench_model::{DEFAULT_HISTORY, HistoryPlan, LEAST_HISTORY};
 
 use crate::format::HistoryKeys;
 use crate::gates::{self, GateKeys};
@@ -24,17 +24,17 @@ pub fn read(keys: &HistoryKeys, spot: &Spot, cases: &[Case]) -> Result<Vec<Histo
         }
     }
     let from = keys.from.as_deref().map(|typed| place(&spot.key("from"), typed.trim())).transpose()?;
-    let differ = gates::differences(&keys.differ, spot, &["target", "scenario"])?;
+    let differ = gates::differences(&keys.differ, spot, &["target", "scenario", "branch"])?;
     let gates = GateKeys { metrics: &keys.metrics, threshold: keys.threshold, thresholds: &keys.thresholds };
     let plan = |case: &Case| {
         let classes = case.workload.class_names();
-        let searched = case.capacity.map(|search| vec![search.over.metric().to_string()]);
+        let searched = case.capacity.map(|search| search.over.metric());
         Ok(HistoryPlan {
             name: format!("history-{}", case.name),
             case: case.name.clone(),
             from: from.clone(),
             runs,
-            thresholds: gates.read(spot, &classes, searched.unwrap_or_else(|| default_compared(&classes)))?,
+            thresholds: gates.read(spot, &classes, searched)?,
             accept: keys.accept.as_ref().map(|name| name.trim().into()),
             allow_inconclusive: keys.allow_inconclusive,
             differ: differ.clone(),

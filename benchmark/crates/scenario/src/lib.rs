@@ -9,6 +9,7 @@ mod history;
 mod locate;
 pub mod manifest;
 mod matrix;
+mod no_effect;
 mod overrides;
 mod plan;
 mod price;

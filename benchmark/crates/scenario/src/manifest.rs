@@ -36,6 +36,8 @@ pub struct Manifest {
     pub path: PathBuf,
     /// A program made it, so `path` is no file.
     pub is_rendered: bool,
+    /// A manifest that Helm has rendered keeps what it was rendered from.
+    pub chart_input: Option<std::sync::Arc<crate::serving::ChartInput>>,
     pub objects: Vec<Object>,
 }
 
@@ -137,7 +139,7 @@ impl Manifest {
         for document in file.documents() {
             objects.extend(Object::all_in(&document, document.to_json_with(fill))?);
         }
-        Ok(Self { path: path.into(), is_rendered: false, objects })
+        Ok(Self { path: path.into(), is_rendered: false, chart_input: None, objects })
     }
 
     pub fn of_kind(&self, kind: &str) -> impl Iterator<Item = &Object> {

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use brixbench_store::redact;
 
+use crate::workload::Workload;
 use crate::yaml::{self, Spot};
 
 #[derive(Default)]
@@ -24,7 +25,7 @@ impl Overrides {
             let (key, value) = (key.trim().trim_start_matches('-'), value.trim());
             let file = yaml::File::of_flag(Path::new("--set"), key, value)?;
             redact::learn(&file.only_document()?.to_json());
-            Ok(Override { key: key.into(), file, is_used: Cell::new(!key.starts_with("variables.")) })
+            Ok(Override { key: key.into(), file, is_used: Cell::new(false) })
         };
         settings.iter().map(parse).collect::<Result<_>>().map(Self)
     }
@@ -40,9 +41,22 @@ impl Overrides {
         same.for_each(|it| it.is_used.set(true));
     }
 
+    /// The same holds for a load option.
+    pub(crate) fn note_heeded(&self, workload: &Workload) {
+        let heeded = self.0.iter().filter(|it| !it.key.starts_with("variables.") && workload.heeds(&it.key));
+        heeded.for_each(|it| it.is_used.set(true));
+    }
+
     pub fn refuse_unused(&self) -> Result<()> {
         match self.0.iter().find(|it| !it.is_used.get()) {
-            Some(Override { key, .. }) => bail!("--set {key}: no case uses this variable"),
+            Some(Override { key, .. }) if key.starts_with("variables.") => {
+                bail!("--set {key}: no case uses this variable")
+            }
+            Some(Override { key, .. }) => {
+                bail!(
+                    "--set {key} would change nothing: it belongs to another dataset or other arrivals than any case has"
+                )
+            }
             None => Ok(()),
         }
     }

@@ -1,9 +1,14 @@
 //! Local processes, and the placeholders by which they find each other.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
 use derive_more::Display;
+use sha2::{Digest, Sha256};
+
+/// Of a larger file, such as a model, only this much is hashed, with its size.
+const HASHED_BYTES: u64 = 4 << 20;
 
 /// What `provider: process` starts.
 #[derive(Clone, Debug)]
@@ -11,6 +16,8 @@ pub struct Processes {
     pub all: Vec<Process>,
     /// The position of the one that gets the load. It has one replica, and a port.
     pub serves: usize,
+    /// They run in this folder, which is relative to the project's.
+    pub folder: PathBuf,
 }
 
 #[derive(Clone, Debug)]
@@ -55,7 +62,36 @@ impl Processes {
             command: command.iter().map(|word| Template::with_port(word)).collect(),
             env: env.iter().map(|(name, value)| (name.clone(), Template::with_port(value))).collect(),
         };
-        Self { all: vec![process], serves: 0 }
+        Self { all: vec![process], serves: 0, folder: PathBuf::new() }
+    }
+
+    /// Gives all that could be a path in the commands, such as `serve.sh` in `sh -c "exec ./serve.sh --config=a.yaml"`.
+    pub fn possible_paths(&self) -> BTreeSet<&str> {
+        let texts = self.all.iter().flat_map(Process::parts).filter_map(|part| match part {
+            Part::Text(text) => Some(text.as_str()),
+            _ => None,
+        });
+        let pieces = texts.flat_map(|text| text.split([' ', '\n', '=', ';', '"', '\'']).chain([text]));
+        pieces.filter(|piece| !piece.is_empty()).collect()
+    }
+
+    /// Hashes each file that the commands name, so that an edited script is not taken for the same server.
+    pub fn file_hashes(&self, root: &Path) -> BTreeMap<String, String> {
+        let hash = |name: &str| {
+            let path = Some(root.join(&self.folder).join(name)).filter(|path| path.is_file())?;
+            let file = std::fs::File::open(path).ok()?;
+            let mut hash = Sha256::new_with_prefix(file.metadata().ok()?.len().to_le_bytes());
+            std::io::copy(&mut file.take(HASHED_BYTES), &mut hash).ok()?;
+            Some((name.to_owned(), format!("SHA-256 {}", hex::encode(&hash.finalize()[..6]))))
+        };
+        self.possible_paths().into_iter().filter_map(hash).collect()
+    }
+
+    /// Gives those of the `earlier` hashes that still hold. The rest are of files that the server writes, such as a log.
+    pub fn unchanged_files(&self, root: &Path, mut earlier: BTreeMap<String, String>) -> BTreeMap<String, String> {
+        let now = self.file_hashes(root);
+        earlier.retain(|name, hash| now.get(name) == Some(hash));
+        earlier
     }
 }
 

@@ -10,7 +10,7 @@ use brixbench_store::{files, redact};
 use crate::format::ScenarioFile;
 use crate::plan::{Case, Scenario};
 use crate::yaml::{self, Spot};
-use crate::{Overrides, case, compare, history, sharing};
+use crate::{Overrides, case, compare, history, no_effect, sharing};
 
 const MAX_CASES: usize = 1024;
 
@@ -49,6 +49,7 @@ pub fn read_with(path: &Path, overrides: &Overrides) -> Result<Scenario> {
     for (keys, spot) in keys.compare.iter().zip(root.key("Compare").items()) {
         for comparison in compare::read(keys, &spot, &cases)? {
             names.claim(&spot.key("name"), &comparison.name)?;
+            no_effect::check_arms(&comparison, &cases, &spot)?;
             comparisons.push(comparison);
             sharing.push((keys.share_engines, spot.key("shareEngines")));
         }

@@ -16,7 +16,7 @@ use anyhow::Result;
 use brixbench_store::redact;
 use url::Url;
 
-pub use self::rendered::{LastRead, kustomize};
+pub use self::rendered::{ChartInput, LastRead, kustomize};
 use self::variables::Variables;
 use crate::format::{CaseKeys, ProviderName};
 use crate::matrix::Point;

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use brixbench_model::{Load, LoadOptions, ROUTING_HEADER};
+use brixbench_model::{Load, LoadOptions, Property, ROUTING_HEADER};
 use brixbench_store::{files, redact};
 use serde_json::Value;
 
@@ -79,6 +79,27 @@ impl Workload {
         let mut workload = self.clone();
         workload.options.set(over.flag(), load)?;
         Ok(workload)
+    }
+
+    /// vLLM's client has no salt, and another seed does not change the prompts of a file.
+    pub fn repeats_its_prompts(&self, client: ClientKind) -> bool {
+        client == ClientKind::VllmBench && (self.options.dataset_name.is_file() || self.not_native.is_some())
+    }
+
+    /// Tells whether an option can change this load. Many belong to one dataset or one kind of arrivals.
+    pub(crate) fn heeds(&self, key: &str) -> bool {
+        let name = flag_name(key);
+        let (class, flag) = brixbench_model::split_class(&name);
+        let conditions = brixbench_model::properties_of(flag).iter().filter_map(|property| match property {
+            Property::Stated(condition) | Property::IfChanged(condition) => Some(*condition),
+            _ => None,
+        });
+        let (conditions, classes) = (Vec::from_iter(conditions), self.load().classes);
+        let mut meant = classes.iter().filter(|it| class.is_none() || it.name.as_deref() == class);
+        // A switch of a whole class, or what only vLLM's client knows, cannot be judged here.
+        conditions.is_empty()
+            || self.not_native.is_some()
+            || meant.any(|it| conditions.iter().any(|when| it.meets(*when)))
     }
 
     /// Checks a load that `vllm bench serve` is to send.

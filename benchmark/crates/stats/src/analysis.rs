@@ -30,7 +30,7 @@ pub struct Analysis {
     pub time_axis: TimeAxis,
     pub header_counts: HeaderCounts,
     pub timeslices: Timeslices,
-    columns: Columns,
+    pub(crate) columns: Columns,
 }
 
 /// A file of records, read into memory.

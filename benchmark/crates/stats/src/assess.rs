@@ -6,6 +6,7 @@ mod counters;
 mod cross_check;
 mod engine_metrics;
 pub(crate) mod expectations;
+pub(crate) mod slo_usage;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -84,6 +85,7 @@ pub fn assess(client: &ClientResults, evidence: &Evidence) -> Assessment {
 
     cost::add(evidence, &mut metrics, &mut findings);
     match &evidence.interruption {
+        Some(cause) if evidence.engines_changed => findings.invalid.insert(0, Invalid::EnginesChanged(cause.clone())),
         Some(cause) => findings.invalid.insert(0, Invalid::Interrupted(cause.clone())),
         None => {
             if let Some(counters) = counters.filter(|counters| counters.0.tenancy != Tenancy::Elastic) {
@@ -97,7 +99,7 @@ pub fn assess(client: &ClientResults, evidence: &Evidence) -> Assessment {
                 client.headers(),
                 completed,
             ));
-            expectations::judge(&evidence.criteria, &mut metrics, &mut findings);
+            expectations::judge(&evidence.criteria, client.analysis(), &mut metrics, &mut findings);
         }
     }
 

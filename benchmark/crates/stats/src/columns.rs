@@ -227,11 +227,16 @@ impl Columns {
 
     #[inline]
     pub(crate) fn meets(&self, row: usize, limits: &[Limit], clock: Clock) -> bool {
-        limits.iter().all(|limit| match limit.metric {
-            LimitedMetric::Ttft => self.ttft_ms(row, clock) <= limit.ms,
-            LimitedMetric::Tpot => self.tpot_ms(row).is_none_or(|tpot| tpot <= limit.ms),
-            LimitedMetric::E2el => self.e2el_ms(row, clock) <= limit.ms,
-        })
+        limits.iter().all(|limit| self.limited_ms(row, limit.metric, clock).is_none_or(|ms| ms <= limit.ms))
+    }
+
+    #[inline]
+    pub(crate) fn limited_ms(&self, row: usize, metric: LimitedMetric, clock: Clock) -> Option<f64> {
+        match metric {
+            LimitedMetric::Ttft => Some(self.ttft_ms(row, clock)),
+            LimitedMetric::Tpot => self.tpot_ms(row),
+            LimitedMetric::E2el => Some(self.e2el_ms(row, clock)),
+        }
     }
 
     /// All that a success delivered.

@@ -4,7 +4,7 @@
 
 pub mod bisection;
 pub mod capacity;
-mod comparison;
+pub mod comparison;
 
 use anyhow::Result;
 use brixbench_model::{RunKey, Searched};
@@ -30,8 +30,23 @@ pub struct CaseTrial {
     pub key: RunKey,
     /// A rate or a concurrency that replaces the workload's own.
     pub load: Option<(Searched, f64)>,
+    /// A step that has to show a capacity is at least this long, whatever the workload says.
+    pub length: Option<Length>,
     /// The case that is likely to run next, and may take this trial's deployment over.
     pub followed_by: Option<String>,
+}
+
+/// A workload is bounded either by its arrivals or by its time, so a length says both.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Length {
+    pub arrivals: u64,
+    pub seconds: f64,
+}
+
+impl CaseTrial {
+    pub fn of(key: RunKey) -> Self {
+        Self { key, load: None, length: None, followed_by: None }
+    }
 }
 
 impl std::fmt::Display for CaseTrial {

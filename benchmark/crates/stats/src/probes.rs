@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use brixbench_model::{Findings, Invalid, Metric, Metrics, RequestPhase, Warning};
+use brixbench_model::{Findings, Invalid, Metric, Metrics, RequestPhase};
 use statrs::distribution::{DiscreteCDF, Hypergeometric};
 
 use crate::columns::{CodeWords, Columns, quotient};
@@ -47,10 +47,11 @@ pub(crate) fn judge(metrics: &Metrics, findings: &mut Findings) {
     findings.invalid.extend(number(Metric::ProbeLeaks).filter(|leaks| *leaks > 0.0).map(Invalid::ProbeLeaks));
     let (Some(probes), Some(idle_probes)) = (number(Metric::Probes), number(Metric::IdleProbes)) else { return };
     let idle = number(Metric::IdleProbeAccuracy).unwrap_or(0.0);
+    // Probes that were asked for and prove nothing would let wrong answers pass.
     if idle < LEAST_IDLE_ACCURACY && probes + idle_probes > 0.0 {
-        findings.warnings.push(Warning::ProbesUnanswered { idle });
+        findings.invalid.push(Invalid::ProbesUnanswered { idle });
     } else if probes < LEAST_PROBES && idle_probes > 0.0 {
-        findings.warnings.push(Warning::FewProbes(probes));
+        findings.invalid.push(Invalid::FewProbes(probes));
     }
     if let Some(accuracy) = number(Metric::ProbeAccuracy)
         && chance_of_so_few((probes, accuracy), (idle_probes, idle)).is_some_and(|chance| chance < RISK)

@@ -9,8 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use brixbench_model::{
-    Arrivals, Dataset, ErrorCount, Latency, Load, LoadOptions, Metric, Metrics, Rate, RecordsHeader, RequestPhase,
-    Statistic,
+    Arrivals, Dataset, ErrorCount, GATED_LATENCIES, Latency, LimitedMetric, Load, LoadOptions, Metric, Metrics, Rate,
+    RecordsHeader, RequestPhase, Statistic, TAIL_PERCENTILES, requests_needed_for,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -194,6 +194,21 @@ impl Calculation<'_> {
         let no_gaps = Distribution::default();
         self.set_latency(Latency::Itl, if self.columns.is_buffered { &no_gaps } else { itl_ms });
         self.set_latency(Latency::E2el, e2el_ms);
+        self.lower_tails();
+    }
+
+    /// A short run is judged by a lower percentile than p99, so it has those even where nobody asked for them.
+    fn lower_tails(&mut self) {
+        // Twice as many, so that the other arm of a comparison has them too.
+        let is_short = (self.successes.len() as f64) < 2.0 * requests_needed_for(TAIL_PERCENTILES[0]);
+        let (columns, lower) = (self.columns, &TAIL_PERCENTILES[1..]);
+        let limited = [LimitedMetric::Ttft, LimitedMetric::Tpot, LimitedMetric::E2el];
+        for (latency, limited) in GATED_LATENCIES.into_iter().zip(limited).filter(|_| is_short) {
+            let values = self.successes.iter().filter_map(|&row| columns.limited_ms(row, limited, Clock::Sent));
+            for (percent, value) in Distribution::of(values, lower).percentiles {
+                self.set(Metric::Latency(Statistic::Percentile(percent), latency), value);
+            }
+        }
     }
 
     /// As InferenceX has it. An agent waits for whole replies, so there the time to the first token counts too.

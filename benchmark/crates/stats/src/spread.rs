@@ -1,5 +1,8 @@
 //! An estimate of noise, and how far it can be trusted.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
 use brixbench_model::Noise;
 use statrs::distribution::{ContinuousCDF, FisherSnedecor, StudentsT};
 
@@ -31,7 +34,7 @@ pub(crate) fn median(values: &[f64]) -> f64 {
 }
 
 impl Spread {
-    const UNKNOWN: Self = Self { deviation: 0.0, degrees_of_freedom: 0 };
+    pub const UNKNOWN: Self = Self { deviation: 0.0, degrees_of_freedom: 0 };
 
     /// Measures the spread around the values' own mean.
     pub fn of(values: &[f64]) -> Self {
@@ -53,6 +56,15 @@ impl Spread {
         Self::from_squares(self.squares() + other.squares(), self.degrees_of_freedom + other.degrees_of_freedom)
     }
 
+    /// Gives the spread of a mean of `count` such values.
+    pub fn of_mean(self, count: usize) -> Self {
+        self.times(1.0 / (count as f64).sqrt())
+    }
+
+    pub fn times(self, factor: f64) -> Self {
+        Self { deviation: self.deviation * factor, ..self }
+    }
+
     /// Gives the sum of the squared distances from the mean.
     pub fn squares(self) -> f64 {
         self.deviation.powi(2) * self.degrees_of_freedom as f64
@@ -60,8 +72,11 @@ impl Spread {
 
     /// One value exceeds the truth by this margin only with the chance `risk`.
     pub fn margin(self, risk: f64) -> f64 {
-        let student = StudentsT::new(0.0, 1.0, self.degrees_of_freedom as f64);
-        student.map_or(f64::INFINITY, |student| student.inverse_cdf(1.0 - risk) * self.deviation)
+        // A quantile is found by iteration, and a plan asks for the same few thousands of times.
+        thread_local!(static QUANTILES: RefCell<BTreeMap<(usize, u64), f64>> = RefCell::default());
+        let Ok(student) = StudentsT::new(0.0, 1.0, self.degrees_of_freedom as f64) else { return f64::INFINITY };
+        let (key, quantile) = ((self.degrees_of_freedom, risk.to_bits()), || student.inverse_cdf(1.0 - risk));
+        self.deviation * QUANTILES.with_borrow_mut(|known| *known.entry(key).or_insert_with(quantile))
     }
 
     /// Gives the chance that noise alone reaches `distance`, on one side.
@@ -88,7 +103,7 @@ impl Spread {
         (degrees_of_freedom > 0).then(|| Noise { metric: metric.into(), deviation, degrees_of_freedom })
     }
 
-    fn from_squares(squares: f64, degrees_of_freedom: usize) -> Self {
+    pub fn from_squares(squares: f64, degrees_of_freedom: usize) -> Self {
         let deviation = if degrees_of_freedom == 0 { 0.0 } else { (squares / degrees_of_freedom as f64).sqrt() };
         Self { deviation, degrees_of_freedom }
     }

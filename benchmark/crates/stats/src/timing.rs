@@ -1,10 +1,11 @@
-//! Streams whose timing is not what the formulas assume. Each test gives a count, if that is more than chance.
+//! Streams whose timing is not what the formulas assume. Each test speaks only where the sign is more than chance.
 
 use std::ops::Range;
 
 use rayon::prelude::*;
 
 use crate::columns::{Clock, Columns, ROWS_PER_TASK, ms};
+use crate::spread::median;
 
 const MIN_SHARE: f64 = 0.2;
 /// For the signs that an honest stream shows now and then.
@@ -65,4 +66,33 @@ pub fn early_role(columns: &Columns, successes: &[usize]) -> Option<usize> {
         let first_us = f64::from(*first);
         reply.chunks > reply.tokens && first_us > 2.0 * pace_us && first_us / 1e3 > columns.ttft_ms(row, Clock::Sent)
     })
+}
+
+/// Gives the time that the wait for a first token gains in each unit of time, where it rises throughout a steady load.
+///
+/// That is also about the share by which the arrivals exceed what the server completes.
+pub fn queue_growth(columns: &Columns, successes: &[usize], clock: Clock) -> Option<f64> {
+    const LEAST_IN_A_QUARTER: usize = 10;
+    /// The median of a quarter needs no more requests than this.
+    const MOST_IN_A_QUARTER: usize = 2000;
+    const LEAST_GROWTH: f64 = 0.02;
+    const LEAST_FACTOR: f64 = 1.5;
+
+    let size = Some(successes.len() / 4).filter(|size| *size >= LEAST_IN_A_QUARTER)?;
+    let sampled = successes.iter().step_by(size.div_ceil(MOST_IN_A_QUARTER));
+    let start_and_wait = |&row: &usize| {
+        let wait_ms = columns.ttft_ms(row, clock);
+        (ms(columns.first_token_ns[row]) - wait_ms, wait_ms)
+    };
+    let mut requests: Vec<_> = sampled.map(start_and_wait).collect();
+    requests.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+    let of_quarter = |quarter: &[(f64, f64)]| {
+        (quarter[quarter.len() / 2].0, median(&Vec::from_iter(quarter.iter().map(|(_, wait_ms)| *wait_ms))))
+    };
+    let quarters: Vec<_> = requests.chunks_exact(requests.len() / 4).map(of_quarter).collect();
+    let ((began_ms, first_ms), (ended_ms, last_ms)) = (quarters[0], quarters[3]);
+    // A queue that has settled, or one slow spell, does not rise in every quarter.
+    let is_steady = quarters.array_windows().all(|[a, b]| b.1 - a.1 >= (last_ms - first_ms) / 8.0);
+    let growth = (last_ms - first_ms) / (ended_ms - began_ms);
+    (is_steady && growth.is_finite() && growth >= LEAST_GROWTH && last_ms >= LEAST_FACTOR * first_ms).then_some(growth)
 }

@@ -163,6 +163,7 @@ fn warnings(metrics: &Metrics) -> impl Iterator<Item = Warning> {
         buffered.map(|requests| Warning::Buffered { requests, is_most: 2.0 * requests > completed }),
         number(Metric::TotalHiddenTokens).map(|tokens| Warning::HiddenReasoning { tokens }),
         number(Metric::RequestsWithEarlyRole).map(|requests| Warning::EarlyRole { requests }),
+        number(Metric::QueueGrowth).map(|growth| Warning::GrowingQueue { growth }),
         capped.map(|requests| Warning::HeldByCap { requests }),
     ];
     warnings.into_iter().flatten()

@@ -204,8 +204,11 @@ impl ResultFile {
             _ => None,
         };
         // The metrics are in the order of their statistics.
-        let mut percents: Vec<_> = summary.all().filter_map(percent).collect();
-        percents.dedup();
+        let all: Vec<_> = summary.all().filter_map(percent).collect();
+        // Every latency has the percentiles that were asked for, and only some have those of the default gate.
+        let groups = all.chunk_by(|a, b| a == b);
+        let latencies = groups.clone().map(<[f64]>::len).max();
+        let percents: Vec<_> = groups.filter(|group| Some(group.len()) == latencies).map(|group| group[0]).collect();
         if !percents.is_empty() {
             options.metric_percentiles = percents;
         }

@@ -49,7 +49,7 @@ fn result(result: &mut CaseResult) {
     for line in result.error.iter().flat_map(|error| error.lines()) {
         match (line.strip_prefix("invalid: "), &mut result.metrics.findings) {
             (Some(reason), Some(Findings { invalid, .. })) => {
-                let reason = Invalid::Recorded(reason.into());
+                let reason = invalid_reason(reason.into());
                 invalid.extend((!invalid.contains(&reason)).then_some(reason));
             }
             _ => other_errors.push(line),
@@ -64,6 +64,18 @@ fn result(result: &mut CaseResult) {
     result.remarks = result.warnings.iter().filter(is_remark).cloned().collect();
 }
 
+/// A resumed run has to know which results were the client's fault, and which count against the server.
+fn invalid_reason(sentence: String) -> Invalid {
+    let first_number = || sentence.split(' ').find_map(|word| word.parse::<f64>().ok());
+    let typed = [
+        sentence.strip_prefix("the run is partial: ").map(|causes| Invalid::Partial(vec![causes.into()])),
+        first_number().map(|lag_ms| Invalid::ClientLag { lag_ms, limit_ms: 100.0 }),
+        first_number().map(|count| Invalid::ClientFailures(count as u64)),
+        first_number().map(Invalid::ProbeLeaks),
+    ];
+    typed.into_iter().flatten().find(|reason| reason.to_string() == sentence).unwrap_or(Invalid::Recorded(sentence))
+}
+
 /// Takes the results in a summary, a table or a result file. Gives the factor by which their times were multiplied.
 pub fn metrics(metrics: &mut Metrics) -> f64 {
     if metrics.findings.is_some() {
@@ -74,7 +86,7 @@ pub fn metrics(metrics: &mut Metrics) -> f64 {
         let sentences = |stored: Value| Vec::deserialize(&stored).unwrap_or_else(|_| vec![stored.to_string()]);
         let warnings = metrics.settings.shift_remove("warnings").map(sentences).unwrap_or_default();
         metrics.findings = Some(Findings {
-            invalid: sentences(reasons).into_iter().map(Invalid::Recorded).collect(),
+            invalid: sentences(reasons).into_iter().map(invalid_reason).collect(),
             unmet: Vec::new(),
             warnings: warnings.into_iter().map(Warning::Recorded).collect(),
         });

@@ -1,17 +1,19 @@
 //! What a search goes through, and the scenario at each of those.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use brixbench_deploy::{Commands, Commit, Repository, scratch};
 use brixbench_model::{display, text};
+use brixbench_scenario::process::Processes;
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Aibrix, Case, Overrides, Provider, Scenario, Serving, Source};
 use brixbench_store::redact;
 use tempfile::TempDir;
 
 use super::Args;
+use crate::commands::remark;
 
 const MAX_CANDIDATES: usize = 10_000;
 
@@ -30,8 +32,9 @@ pub struct Candidate {
 }
 
 enum Kind {
-    /// The paths are those of the scenario and of the working folder, within the clone.
+    /// `scenario` and `here` are the scenario and the working folder, within the clone.
     Commits {
+        repository: PathBuf,
         clone: TempDir,
         scenario: PathBuf,
         here: PathBuf,
@@ -103,21 +106,24 @@ impl Candidates {
         }
     }
 
-    /// The scenario at one candidate, with our case alone. It may change the working folder and the settings.
+    /// The scenario at one candidate, with our case alone. It may change the settings.
     pub async fn prepare(&self, position: usize, settings: &mut Settings) -> Result<Scenario> {
         let name = &self.all[position].name;
         match &self.kind {
-            Kind::Commits { clone, scenario, here } => {
-                // A checkout may remove the folder that we stand in.
-                std::env::set_current_dir(clone.path())?;
-                Repository::existing(&Commands::default(), clone.path()).check_out(name).await?;
-                // So that a command's relative paths lead to this commit's files.
-                std::env::set_current_dir(here.ancestors().find(|folder| folder.is_dir()).unwrap_or(clone.path()))?;
+            Kind::Commits { repository, clone, scenario, here } => {
+                let commands = Commands::default();
+                let lacking = Repository::existing(&commands, repository).check_out_to(clone.path(), name).await?;
+                if !lacking.is_empty() {
+                    let files = display::some_of(&Vec::from_iter(lacking.iter().map(|file| file.to_string_lossy())));
+                    remark(format!(
+                        "warning: at {name:.10}, {files} are only pointers of Git LFS; `git lfs fetch --all` brings their content"
+                    ));
+                }
                 settings.scenario = Some(scenario.clone());
-                let scenario = read_case(settings, &self.case)?;
-                // A cluster's case starts no command here, and KUBECONFIG may be a relative path.
-                if scenario.cases[0].serving.stack().is_some() {
-                    std::env::set_current_dir(&settings.root)?;
+                let mut scenario = read_case(settings, &self.case)?;
+                if let Serving::Process(processes) = &mut scenario.cases[0].serving {
+                    processes.folder = here.ancestors().find(|folder| folder.is_dir()).unwrap_or(clone.path()).into();
+                    link_untracked(processes, &settings.root).await?;
                 }
                 Ok(scenario)
             }
@@ -140,6 +146,29 @@ impl Candidates {
             }
         }
     }
+}
+
+/// Links what a command names and no commit holds, such as a model or a virtual environment, into the clone.
+async fn link_untracked(processes: &Processes, working_folder: &Path) -> Result<()> {
+    let commands = Commands::default();
+    let repository = Repository::existing(&commands, working_folder);
+    for name in processes.possible_paths() {
+        let is_inside =
+            Path::new(name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        if !is_inside || !working_folder.join(name).exists() {
+            continue;
+        }
+        // The topmost missing folder is linked, since a program may need its neighbours.
+        let ancestors = Vec::from_iter(Path::new(name).ancestors());
+        for part in ancestors.into_iter().rev().filter(|part| !processes.folder.join(part).exists()) {
+            if !repository.tracks(&part.to_string_lossy()).await {
+                let link = processes.folder.join(part);
+                link.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+                std::os::unix::fs::symlink(working_folder.join(part), link)?;
+            }
+        }
+    }
+    Ok(())
 }
 
 fn values(variable: &str, values: &[String]) -> Result<(Kind, Vec<Candidate>)> {
@@ -169,10 +198,10 @@ async fn commits(args: &Args, revisions: [&str; 2], settings: &Settings) -> Resu
     let (good, bad) = (good.ok().with_context(|| lacks(revisions[0]))?, bad.ok().with_context(|| lacks(revisions[1]))?);
     let commits = own.commits_between(&good, &bad).await?;
     let clone = scratch(&settings.cache_dir())?;
-    Repository::existing(&commands, &root).lend_to(clone.path()).await?;
+    Repository::existing(&commands, &root).ensure_whole(&good, &bad).await?;
     let within = |path: &Path| clone.path().join(path.strip_prefix(&root).unwrap_or(Path::new("")));
     let (scenario, here) = (within(&path), within(&settings.root.canonicalize()?));
-    Ok((Kind::Commits { clone, scenario, here }, commits))
+    Ok((Kind::Commits { repository: root, clone, scenario, here }, commits))
 }
 
 async fn of_gateway(case: &str, revisions: [&str; 2], settings: &Settings) -> Result<(Kind, Vec<Commit>)> {

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use brixbench_model::{Verdict, display};
-use brixbench_stats::experiment::bisection::{Ending, Search, Suspects};
+use brixbench_stats::experiment::bisection::{Course, Ending, Suspects};
 use brixbench_stats::verdict::{Arm, Comparison};
 
 use super::candidates::Candidates;
@@ -12,10 +12,10 @@ use crate::driver::End;
 
 /// Also writes the verdict on what was found. Gives whether that is one culprit.
 pub fn draw(state: &State, candidates: &Candidates, end: End<Ending>, console: &Console) -> Result<bool> {
-    let (search, runs) = (state.search()?, display::count(state.measurements().len(), "run"));
-    let suspects = search.suspects();
+    let (course, runs) = (state.course()?, display::count(state.measurements().len(), "run"));
+    let suspects = course.search.suspects();
     let verdict = suspects.as_ref().filter(|_| matches!(end, End::Answered(Ending::Found)));
-    if let Some(verdict) = verdict.and_then(|suspects| against_predecessor(suspects, &search, state, candidates)) {
+    if let Some(verdict) = verdict.and_then(|suspects| against_predecessor(suspects, &course, state, candidates)) {
         let verdicts = [verdict];
         brixbench_report::verdicts::write(&verdicts, state.folder())?;
         console.say(&format!("\n{}", brixbench_report::verdicts::table(&verdicts).trim_end()));
@@ -58,30 +58,28 @@ pub fn draw(state: &State, candidates: &Candidates, end: End<Ending>, console: &
         console.say(display::SIMULATED);
     }
     console.say(&format!("Results: {}", state.folder().display()));
-    Ok(search.culprit().is_some())
+    Ok(course.culprit().is_some())
 }
 
-/// The runs of the other candidates show the noise, so two pairs can decide.
+/// It judges the pairs that confirmed the suspect. The search's own runs show the noise, so two pairs can decide.
 fn against_predecessor(
     suspects: &Suspects,
-    search: &Search,
+    course: &Course,
     state: &State,
     candidates: &Candidates,
 ) -> Option<Verdict> {
     let (good, bad) = (suspects.range.start() - 1, *suspects.range.end());
-    let [mut baseline, mut candidate] =
-        [good, bad].map(|position| Arm { name: candidates.all[position].short(), runs: state.results_of(position) });
+    let [mut baseline, mut candidate] = [good, bad].map(|position| Arm {
+        name: candidates.all[position].short(),
+        runs: state.results_of(position, course.confirming_from.unwrap_or(0)),
+    });
     let pairs = baseline.runs.len().min(candidate.runs.len());
     [&mut baseline, &mut candidate].into_iter().for_each(|arm| arm.runs.truncate(pairs));
+    let (name, gates) = (format!("bisect-{}", state.question().case), vec![course.search.gate()?.clone()]);
     let comparison = Comparison {
-        name: format!("bisect-{}", state.question().case),
-        baseline,
-        candidate,
-        gates: vec![search.gate()?.clone()],
         announced: state.question().differ.clone(),
-        family: 1,
-        looks: pairs..=pairs,
-        noise: search.noise_beside(good, bad).into_iter().collect(),
+        noise: course.search.noise().into_iter().collect(),
+        ..Comparison::new(&name, baseline, candidate, gates)
     };
     Some(comparison.judge())
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use brixbench_model::{CaseResult, display};
 use brixbench_stats::experiment::Next;
-use brixbench_stats::experiment::bisection::{self, Bisection, Ending, Measurement, Search};
+use brixbench_stats::experiment::bisection::{self, Bisection, Course, Ending, Measurement};
 use brixbench_stats::history::{self, Run};
 use brixbench_stats::verdict::Likeness;
 use brixbench_store::{RunFolder, files};
@@ -29,6 +29,9 @@ struct Stored {
     suspects: Vec<String>,
     metric: Option<String>,
     simulated: bool,
+    /// Fresh pairs have to confirm a suspect. Format version 1 did not ask for that.
+    #[serde(default)]
+    confirms: bool,
     question: Question,
     measurements: Vec<Entry>,
 }
@@ -83,7 +86,14 @@ impl State {
         let is_end = |name: &String| ends.iter().any(|end| question.candidates[*end] == *name);
         stored.measurements.retain(|it| it.error.is_none() || (stored.question == question && !is_end(&it.candidate)));
         let (metric, threshold_pct) = (question.metric.clone(), question.threshold_pct);
-        let experiment = Bisection { candidates: question.candidates.len(), skipped, metric, threshold_pct };
+        stored.confirms |= stored.culprit.is_none();
+        let experiment = Bisection {
+            candidates: question.candidates.len(),
+            skipped,
+            metric,
+            threshold_pct,
+            confirms: stored.confirms,
+        };
         stored.question = question;
         let mut state =
             Self { folder: folder.into(), stored, measurements: Vec::new(), first: None, experiment, _lock: lock };
@@ -111,12 +121,17 @@ impl State {
         self.stored.simulated
     }
 
-    pub fn results_of(&self, position: usize) -> Vec<CaseResult> {
-        self.measurements.iter().filter(|it| it.candidate == position).filter_map(|it| it.result.clone()).collect()
+    /// Gives a candidate's results among the measurements from `first` on.
+    pub fn results_of(&self, position: usize, first: usize) -> Vec<CaseResult> {
+        self.measurements[first..]
+            .iter()
+            .filter(|it| it.candidate == position)
+            .filter_map(|it| it.result.clone())
+            .collect()
     }
 
-    pub fn search(&self) -> Result<Search> {
-        self.experiment.search(&self.measurements)
+    pub fn course(&self) -> Result<Course> {
+        self.experiment.course(&self.measurements)
     }
 
     /// Takes a run's folder, or why there is none. Gives a line on what it showed.
@@ -139,9 +154,13 @@ impl State {
             run: run.as_ref().map(|run| Path::new(RUNS).join(&run.name.run)),
             error: shown.clone().err(),
         });
+        let restarts = self.course()?.restarts;
         self.count(position, run.filter(|_| shown.is_ok()));
         self.save()?;
-        Ok(shown.unwrap_or_else(|reason| format!("skipped, since {reason}")))
+        let restart =
+            "; fresh runs do not confirm the suspect, so the host may have changed, and the search begins again";
+        let restart = if self.course()?.restarts > restarts { restart } else { "" };
+        Ok(shown.unwrap_or_else(|reason| format!("skipped, since {reason}")) + restart)
     }
 
     fn count(&mut self, candidate: usize, run: Option<Run>) {
@@ -178,13 +197,13 @@ impl State {
     }
 
     fn save(&mut self) -> Result<()> {
-        let search = self.search()?;
-        let (advice, stored) = (search.advice(), &mut self.stored);
+        let course = self.course()?;
+        let (search, advice, stored) = (&course.search, course.advice.clone(), &mut self.stored);
         let suspects = search.suspects().filter(|_| advice != Next::Answer(Ending::EndsAgree));
         stored.probability = suspects.as_ref().map_or(0.0, |suspects| suspects.probability);
         stored.suspects =
             suspects.map(|suspects| stored.question.candidates[suspects.range].to_vec()).unwrap_or_default();
-        stored.culprit = search.culprit().map(|culprit| stored.question.candidates[culprit].clone());
+        stored.culprit = course.culprit().map(|culprit| stored.question.candidates[culprit].clone());
         stored.metric = search.gate().map(|gate| gate.metric.clone());
         stored.runs = stored.measurements.len();
         stored.simulated = self.measurements.iter().flat_map(|it| &it.result).any(|result| result.simulated);

@@ -1,50 +1,77 @@
-//! The least that a scenario costs: how often it starts engines, and how long it sends.
+//! The least and the most that a scenario costs: how often it starts engines, and how long it sends.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use brixbench_model::Class;
 use brixbench_model::display::count;
+use brixbench_model::{Class, MAX_CHOSEN_LOADS, MAX_CHOSEN_LOADS_S, Plan};
 use brixbench_scenario::{Case, Scenario, Step};
+use brixbench_stats::experiment::capacity::{MOST_STEPS, STEPS_OF_A_BOUND};
 
-pub fn of(scenario: &Scenario) -> String {
-    let runs = least_runs(scenario);
+#[derive(Clone, Copy, PartialEq)]
+pub enum Luck {
+    Best,
+    Worst,
+}
+
+/// Such as `10 runs, 10 engine starts and 26m 40s of load`.
+pub fn of(scenario: &Scenario, luck: Luck) -> String {
+    let turns = turns(scenario, luck);
     let mut starts = 0;
-    for (index, case) in runs.iter().enumerate().filter(|(_, case)| case.serving.starts_engines()) {
-        let follows = index.checked_sub(1).is_some_and(|before| case.can_follow(runs[before]));
+    for (index, case) in turns.iter().enumerate().filter(|(_, case)| case.serving.starts_engines()) {
+        let follows = index.checked_sub(1).is_some_and(|before| case.can_follow(turns[before]));
         starts += usize::from(!follows);
     }
-    let times: Vec<_> = runs.iter().filter_map(|case| sending_s(case)).collect();
+    let runs: Vec<_> = turns.iter().flat_map(|case| std::iter::repeat_n(*case, loads(scenario, case, luck))).collect();
+    // A search chooses the length of its later steps.
+    let is_planned = |case: &&&Case| luck == Luck::Best || case.capacity.is_none();
+    let times: Vec<_> = runs.iter().filter(is_planned).filter_map(|case| sending_s(case)).collect();
     let time =
         humantime::format_duration(Duration::try_from_secs_f64(times.iter().sum::<f64>().round()).unwrap_or_default());
     let unpaced = match runs.len() - times.len() {
         0 => String::new(),
         others => format!(", without the {} whose length the server or a trace decides", count(others, "run")),
     };
-    format!("at least {}, {} and {time} of load{unpaced}", count(runs.len(), "run"), count(starts, "engine start"))
+    format!("{}, {} and {time} of load{unpaced}", count(runs.len(), "run"), count(starts, "engine start"))
 }
 
-/// In their order, with each comparison's fewest repeats, and one step of each search.
-fn least_runs(scenario: &Scenario) -> Vec<&Case> {
-    let (mut runs, mut done) = (Vec::new(), BTreeSet::new());
+/// Without a stated noise, a plan that may add pairs takes at least two.
+pub fn least_pairs(plan: &Plan) -> u32 {
+    if plan.stated_noise_pct.is_some() { plan.repeat } else { plan.repeat.max(plan.max_repeat.min(2)) }
+}
+
+/// Gives each case once for each of its repeats, in their order.
+fn turns(scenario: &Scenario, luck: Luck) -> Vec<&Case> {
+    let (mut turns, mut done) = (Vec::new(), BTreeSet::new());
     for step in scenario.steps() {
         let plan = match step {
             Step::Case(index) => {
-                runs.push(&scenario.cases[index]);
+                turns.push(&scenario.cases[index]);
                 continue;
             }
             Step::History(_) => continue,
             Step::Comparison(index) => &scenario.comparisons[index],
         };
-        for number in 2..=plan.repeat {
+        for number in 2..=if luck == Luck::Best { least_pairs(plan) } else { plan.max_repeat } {
             let mut arms: Vec<_> = plan.arms().filter(|arm| done.insert((*arm, number))).collect();
             if number.is_multiple_of(2) {
                 arms.reverse();
             }
-            runs.extend(arms.into_iter().filter_map(|arm| scenario.case(arm)));
+            turns.extend(arms.into_iter().filter_map(|arm| scenario.case(arm)));
         }
     }
-    runs
+    turns
+}
+
+/// Counts the loads in one turn of a case, or the steps of its search.
+fn loads(scenario: &Scenario, case: &Case, luck: Luck) -> usize {
+    if case.capacity.is_some() {
+        return if luck == Luck::Best { STEPS_OF_A_BOUND } else { MOST_STEPS };
+    }
+    let fitting = sending_s(case).map_or(MAX_CHOSEN_LOADS, |seconds| (MAX_CHOSEN_LOADS_S / seconds) as u32);
+    let chosen = if luck == Luck::Best { 1 } else { fitting.clamp(1, MAX_CHOSEN_LOADS) };
+    let plans = scenario.comparisons.iter().filter(|plan| plan.arms().any(|arm| arm == case.name));
+    plans.map(|plan| plan.loads.unwrap_or(chosen)).max().unwrap_or(1) as usize
 }
 
 fn sending_s(case: &Case) -> Option<f64> {

@@ -79,16 +79,8 @@ pub fn add_comparison(run: &Path, slowness: &[f64]) {
         name: name.into(),
         runs: slowness.iter().map(|it| case(name, *it)).collect(),
     };
-    let comparison = Comparison {
-        noise: Vec::new(),
-        name: "new-vs-old".into(),
-        baseline: arm("old", &vec![1.0; slowness.len()]),
-        candidate: arm("new", slowness),
-        gates: default_gates(&[], 5.0).unwrap(),
-        announced: Vec::new(),
-        family: 4,
-        looks: slowness.len()..=slowness.len(),
-    };
+    let (old, new) = (arm("old", &vec![1.0; slowness.len()]), arm("new", slowness));
+    let comparison = Comparison::new("new-vs-old", old, new, default_gates(&[], 5.0).unwrap());
     brixbench_report::verdicts::write(&[comparison.judge()], run).unwrap();
 }
 

@@ -9,11 +9,11 @@ use crate::support::Merge;
 #[rstest]
 #[case::no_cases(vec![], &[], "No case has a result")]
 #[case::no_comparison(vec![case("a", 1.0)], &[], "Passed: 1 case")]
-#[case::pass(vec![case("a", 1.0)], &[1.0], "No winner: new is no worse than old, and not clearly better")]
-#[case::gain(vec![case("a", 1.0)], &[0.36, 0.36], "new beats old: its median TTFT is 64% lower")]
-#[case::gain_in_one_pair(vec![case("a", 1.0)], &[0.5], "new seems to beat old: its median TTFT is 50% lower")]
-#[case::noise(vec![case("a", 1.0)], &[0.8, 1.3], "Inconclusive: it is unsettled whether new is worse than old")]
-#[case::regression(vec![case("a", 1.0)], &[1.5, 1.5], "Regression: old beats new, whose median TTFT is 50% higher")]
+#[case::pass(vec![case("a", 1.0)], &[1.0; 3], "No metric is worse by more than 5%, or a tail by more than 20% (new against old)")]
+#[case::gain(vec![case("a", 1.0)], &[0.36, 0.36], "new beats old: its median TTFT is 64% lower, and no metric is worse by more than 5%, or a tail by more than 20%")]
+#[case::gain_in_one_pair(vec![case("a", 1.0)], &[0.5], "Inconclusive for new against old: nothing is ruled out yet")]
+#[case::noise(vec![case("a", 1.0)], &[0.8, 1.3], "Inconclusive for new against old: no metric is worse by more than 43%, or a tail by more than 44%, but smaller losses are not ruled out")]
+#[case::regression(vec![case("a", 1.0)], &[1.5, 1.5], "Regression: against old, new's median TTFT is 50% higher")]
 #[case::failure(vec![case("a", 1.0), failed("b", "no GPU")], &[1.0], "Failed: 1 of 2 cases")]
 fn the_headline_is_the_worst_news_or_else_the_winner(
     #[case] results: Vec<CaseResult>,
@@ -35,7 +35,7 @@ fn the_report_leads_with_the_verdict_and_foreign_text_stays_text() {
     old.metrics.merge(json!({"errors_by_class": { "http": 3 }}));
     old.metrics.merge(json!({"error_messages": [{ "class": "http", "message": "<h1>Busy</h1>", "count": 3 }]}));
     let run = fixture::run("text", vec![old, case("</script><b>|\u{1b}", 1.0), case("new", 1.5)]);
-    fixture::add_comparison(&run, &[1.5]);
+    fixture::add_comparison(&run, &[1.5, 1.5]);
     let html = std::fs::read_to_string(render(&run).unwrap()).unwrap();
 
     let order = [

@@ -70,7 +70,19 @@ const SECOND: &str = "provider: endpoint, engine: {url: 'http://localhost'}, ben
     "Compare: [{baseline: one, candidates: [one]}]",
     "demo.yaml:11: Compare[0].candidates[0]: `one` is already an arm"
 )]
-#[case("Compare: [{baseline: one, candidates: [x], maxRepeat: 5}]", "demo.yaml:11: Compare[0].maxRepeat: expected")]
+#[case("Compare: [{baseline: one, candidates: [x], loads: 0}]", "demo.yaml:11: Compare[0].loads: expected 1 to 100")]
+#[case(
+    "Compare: [{baseline: one, candidates: [x], noise: -1}]",
+    "demo.yaml:11: Compare[0].noise: expected a percentage"
+)]
+#[case(
+    "    matrix: {prefix-repetition-prefix-len: [64, 128]}",
+    "demo.yaml:11: Tests[0].matrix.prefix-repetition-prefix-len: this would change nothing"
+)]
+#[case(
+    "Compare: [{baseline: one, candidates: [x], repeat: 6, maxRepeat: 5}]",
+    "demo.yaml:11: Compare[0].maxRepeat: expected"
+)]
 #[case(
     "    matrix: {seed: [1, 2]}\nCompare: [{baseline: one-seed-1, candidates: [one-seed-2], threshold: 100}]",
     "demo.yaml:12: Compare[0]: output_throughput cannot fall by 100%"

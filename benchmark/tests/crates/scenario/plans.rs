@@ -58,7 +58,7 @@ fn matrices_are_compared_point_by_point() {
     let names: Vec<_> = scenario.cases.iter().map(|case| case.name.as_str()).collect();
     assert_eq!(names, ["one-random-r4", "one-random-r0.5", "two-random-r4", "two-random-r0.5"]);
     assert_eq!(scenario.comparisons[1].arms().collect::<Vec<_>>(), [names[1], names[3]]);
-    assert_eq!(scenario.comparisons[1].thresholds.len(), 5);
+    assert_eq!(scenario.comparisons[1].thresholds.len(), 10);
     assert!(scenario.cases[3].workload.options.metric_percentiles.contains(&99.9));
 }
 

@@ -58,7 +58,8 @@ fn a_comparison_gates_each_class_that_its_arms_share() {
     let scenario = native(CLASSES, keys).unwrap();
     let gates: Vec<_> =
         scenario.comparisons[0].thresholds.iter().map(|it| it.metric.strip_prefix("classes.Chat.")).collect();
-    assert_eq!(gates, ["median_ttft_ms", "median_tpot_ms", "median_e2el_ms", "output_throughput"].map(Some));
+    let usual = brixbench_model::default_thresholds(&[], 5.0);
+    assert_eq!(gates, Vec::from_iter(usual.iter().map(|it| Some(it.metric.as_str()))));
 }
 
 #[rstest]

@@ -1,13 +1,13 @@
 mod cache_misses;
+mod default_gate;
 mod engine_metrics;
 mod experiments;
 mod explanation;
-mod history_rates;
 mod parquet;
 mod planted_causes;
 mod probes;
+mod rates;
 mod results;
-mod simulation;
 mod support;
 mod timeslices;
 mod traffic;

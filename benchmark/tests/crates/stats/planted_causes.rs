@@ -109,16 +109,7 @@ fn cause(baseline: &Setup, candidate: &Setup, trial: u64) -> Option<Cause> {
         let runs = (0..PAIRS).map(|pair| run(setup, StdRng::seed_from_u64(trial * PAIRS + pair), &mut luck));
         Arm { name: String::new(), runs: runs.collect() }
     };
-    let comparison = Comparison {
-        noise: Vec::new(),
-        name: String::new(),
-        baseline: arm(baseline),
-        candidate: arm(candidate),
-        gates: default_gates(&[], 5.0).unwrap(),
-        announced: Vec::new(),
-        family: 1,
-        looks: PAIRS as usize..=PAIRS as usize,
-    };
+    let comparison = Comparison::new("", arm(baseline), arm(candidate), default_gates(&[], 5.0).unwrap());
     comparison.judge().explanation.unwrap().cause
 }
 

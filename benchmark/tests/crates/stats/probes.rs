@@ -30,8 +30,8 @@ fn chance_is_no_fault(#[case] idle: [u32; 2], #[case] loaded: [u32; 2]) {
 #[rstest]
 #[case::one_in_five([32, 0], [56, 14], "wrong answers: 80% of 70 probes got their code word back, against 100% on the idle server|")]
 #[case::all_of_a_few([32, 0], [0, 5], "wrong answers: 0% of 5 probes")]
-#[case::unable([2, 30], [1, 49], "|even the idle server returned only 6% of the probes' code words")]
-#[case::too_few([32, 0], [2, 0], "|only 2 probes were answered")]
+#[case::unable([2, 30], [1, 49], "or the model is too small for `answer-probes`|")]
+#[case::too_few([32, 0], [2, 0], "only 2 probes were answered, too few to show wrong answers; raise `answer-probes`|")]
 fn accuracy_is_held_against_the_idle_servers(#[case] idle: [u32; 2], #[case] loaded: [u32; 2], #[case] said: &str) {
     assert_contains(&findings(idle, loaded, Vec::new()), said);
 }

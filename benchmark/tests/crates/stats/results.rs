@@ -267,13 +267,13 @@ fn appended_results_take_a_line_each() {
 }
 
 #[rstest]
-#[case::as_dynamo_sends_them(44, &[0, 0, 0, 3, 6, 6, 6], json!({}), true)]
-#[case::already_acknowledged_at_once(44, &[0, 0, 0, 3, 6, 6, 6], json!({"quick-ack": true}), false)]
-#[case::an_honest_40_ms(44, &[6, 6, 6, 6], json!({}), false)]
-#[case::too_early_for_the_delay(20, &[0, 6, 6, 6], json!({}), false)]
-#[case::two_tokens_after_a_long_prefill(900, &[0, 6, 6, 6], json!({}), false)]
-#[case::always_in_pairs(44, &[0, 6, 0, 6, 0, 6], json!({}), false)]
-#[case::buffered_whole(44, &[0, 0, 0, 0], json!({}), false)]
+#[case::as_dynamo_sends_them(44, &[0, 0, 0, 3, 6, 6, 6], json!({"quick-ack": false}), true)]
+#[case::already_acknowledged_at_once(44, &[0, 0, 0, 3, 6, 6, 6], json!({}), false)]
+#[case::an_honest_40_ms(44, &[6, 6, 6, 6], json!({"quick-ack": false}), false)]
+#[case::too_early_for_the_delay(20, &[0, 6, 6, 6], json!({"quick-ack": false}), false)]
+#[case::two_tokens_after_a_long_prefill(900, &[0, 6, 6, 6], json!({"quick-ack": false}), false)]
+#[case::always_in_pairs(44, &[0, 6, 0, 6, 0, 6], json!({"quick-ack": false}), false)]
+#[case::buffered_whole(44, &[0, 0, 0, 0], json!({"quick-ack": false}), false)]
 fn first_tokens_held_for_a_delayed_ack_are_warned_of(
     #[case] ttft: i64,
     #[case] gaps: &[u32],
@@ -354,4 +354,17 @@ fn the_figures_do_not_depend_on_the_number_of_threads(#[values(None, Some(2), So
     });
     assert_eq!(one.2.overall.request_count, damaged_batch.map_or(40, |batch| 4 * batch));
     assert_eq!(one, several);
+}
+
+#[rstest]
+#[case::growing(|n| 50 + 10 * n, "10", true)]
+#[case::settled(|n: i64| 50 + 10 * n.min(20), "10", false)]
+#[case::one_slow_spell(|n| if n > 80 { 900 } else { 50 }, "10", false)]
+#[case::too_slowly_to_matter(|n| 50 + n, "10", false)]
+#[case::all_sent_at_once(|n| 50 + 10 * n, "inf", false)]
+fn a_queue_that_keeps_growing_is_warned_of(#[case] ttft: fn(i64) -> i64, #[case] rate: &str, #[case] is_warned: bool) {
+    let records: Vec<_> = (0..100).map(|n| request(n * 100, ttft(n), &[5])).collect();
+    let warnings =
+        joined(&analyze(json!({"options": {"request-rate": rate}}), &records).metrics.findings().warnings, "");
+    assert_eq!(warnings.contains("the queue kept growing, by 100 ms for each second"), is_warned, "{warnings}");
 }

@@ -42,7 +42,7 @@ pub fn header(mut fields: Value) -> RecordsHeader {
 
 pub fn write_records(path: &Path, header: &RecordsHeader, records: &[Record]) {
     let mut writer = Writer::create(path, header).unwrap();
-    records.chunks(4).for_each(|batch| writer.append(batch).unwrap());
+    records.chunks(4.max(records.len() / 20)).for_each(|batch| writer.append(batch).unwrap());
     writer.finish().unwrap();
 }
 
@@ -63,16 +63,7 @@ pub fn comparison(metric: &str, baseline: &[f64], candidate: &[f64]) -> Comparis
         };
         Arm { name: name.into(), runs: values.iter().map(run).collect() }
     };
-    Comparison {
-        name: "gate".into(),
-        baseline: arm("old", baseline),
-        candidate: arm("new", candidate),
-        gates: vec![Gate::new(metric, 5.0, None).unwrap()],
-        announced: Vec::new(),
-        family: 1,
-        noise: Vec::new(),
-        looks: baseline.len()..=baseline.len(),
-    }
+    Comparison::new("gate", arm("old", baseline), arm("new", candidate), vec![Gate::new(metric, 5.0, None).unwrap()])
 }
 
 #[track_caller]

@@ -17,19 +17,22 @@ const THROUGHPUT: &str = "output_throughput";
 #[rstest]
 #[case(TPOT, &[10.0], &[20.0], Regression, "median_tpot_ms rose 100.0%, past the threshold of 5%")]
 #[case(THROUGHPUT, &[100.0], &[50.0], Regression, "output_throughput fell 50.0%")]
-#[case(TPOT, &[100.0], &[105.0], Pass, "no metric is worse")]
-#[case(THROUGHPUT, &[100.0], &[95.0], Pass, "no metric is worse")]
-#[case(THROUGHPUT, &[100.0, 200.0], &[95.0, 190.0], Pass, "no metric is worse")]
-#[case(THROUGHPUT, &[100.0, 200.0], &[94.9, 189.8], Regression, "fell 5.1%")]
+#[case(TPOT, &[10.0], &[10.0], Inconclusive, "one pair cannot show the noise")]
+#[case(TPOT, &[10.0], &[15.0], Inconclusive, "one pair cannot show the noise")]
+#[case("p99_ttft_ms", &[46.0], &[100.0], Inconclusive, "one pair cannot show the noise")]
+#[case("p99_ttft_ms", &[46.0], &[345.0], Regression, "rose 650.0%")]
+#[case(TPOT, &[100.0; 3], &[100.0; 3], Pass, "median TPOT is not worse by more than 5%")]
+#[case(TPOT, &[100.0; 2], &[1000.0, 3000.0], Regression, "rose 1632.1%")]
+#[case(TPOT, &[100.0; 4], &[145.0, 178.0, 148.0, 131.0], Regression, "rose 49.6%")]
 #[case(TPOT, &[20.0, 21.0, 19.0], &[10.0, 10.0, 10.0], Pass, "median_tpot_ms improved: it fell 50.0%")]
-#[case(TPOT, &[100.0, 110.0, 120.0], &[120.0, 100.0, 110.0], Inconclusive, "about 31 repeats would decide")]
+#[case(TPOT, &[100.0, 110.0, 120.0], &[120.0, 100.0, 110.0], Inconclusive, "34 repeats would decide if the arms are equal")]
 #[case(TPOT, &[100.0, 100.0, 100.0], &[90.0, 110.0, 150.0], Inconclusive, "rose 14.1%")]
-#[case(TPOT, &[100.0, 100.0], &[100.0, 110.2], Inconclusive, "1000 repeats would not decide")]
+#[case(TPOT, &[100.0; 8], &[104.99; 8], Inconclusive, "1000 repeats would not tell that from the threshold")]
 #[case(TPOT, &[10.0], &[0.0], Invalid, "is 0 in new, which cannot be a measurement")]
 #[case(TPOT, &[10.0, f64::NAN], &[10.0, 10.0], Invalid, "has no value in old")]
 #[case("request_goodput", &[4.0, 5.0], &[0.0, 0.0], Regression, "fell 100.0%")]
 #[case("request_goodput", &[0.0], &[0.0], Invalid, "is 0 in both arms")]
-#[case("error_rate", &[0.0, 0.0], &[0.0, 0.0], Pass, "no metric is worse")]
+#[case("error_rate", &[0.0, 0.0], &[0.0, 0.0], Pass, "error rate is not worse")]
 #[case("error_rate", &[0.0], &[0.005], Regression, "rose from 0 to 0.005")]
 #[case(TPOT, &[10.0], &[], Invalid, "the candidate has no run of new")]
 #[case(TPOT, &[10.0, 10.0], &[10.0], Invalid, "the candidate has 1 of 2 runs")]
@@ -48,23 +51,40 @@ fn outcomes(
 
 #[test]
 fn the_bounds_are_those_of_a_t_table() {
-    // Log ratios with a mean of 0.1 and a standard error of 0.02.
-    let new = [0.06, 0.06, 0.1, 0.14, 0.14].map(|log: f64| (0.1 + (log - 0.1) * 1.25_f64.sqrt()).exp());
+    // Log ratios with a mean of 0.08 and the very deviation that is expected, so that only the degrees of freedom grow.
+    let new = [-1.0, -1.0, 0.0, 1.0, 1.0].map(|distance: f64| (0.08 + 0.035 * distance).exp());
     let verdict = |family| Comparison { family, ..comparison(TPOT, &[1.0; 5], &new) }.judge().metrics.remove(0);
-    let percent = |t: f64| 100.0 * (0.1 + t * 0.02).exp_m1();
-    assert_near(verdict(10).change_pct, percent(0.0), 1e-9);
-    assert_near(verdict(10).upper_pct, percent(2.132), 0.002);
-    assert_near(verdict(10).lower_pct, percent(-4.604), 0.002);
-    assert_eq!([verdict(10).outcome, verdict(50).outcome], [Regression, Inconclusive]);
+    let percent = |t: f64| 100.0 * (0.08 + t * 0.035 / 5_f64.sqrt()).exp_m1();
+    assert_near(verdict(6).change_pct, percent(0.0), 1e-9);
+    // With 6 degrees of freedom, at 5% and at 0.25%.
+    assert_near(verdict(6).upper_pct, percent(1.943), 0.002);
+    assert_near(verdict(6).lower_pct, percent(-4.317), 0.002);
+    assert_eq!([verdict(6).outcome, verdict(50).outcome], [Regression, Inconclusive]);
+}
+
+#[rstest]
+#[case::at_the_threshold(0.0, 105.0, Pass)]
+#[case::past_it(0.0, 105.1, Regression)]
+#[case::quiet(1.0, 101.0, Pass)]
+#[case::quiet_and_slower(1.0, 110.0, Regression)]
+#[case::noisy(8.0, 100.0, Inconclusive)]
+#[case::noisier_than_seems_plausible(30.0, 200.0, Inconclusive)]
+fn a_stated_noise_lets_one_pair_decide(#[case] noise: f64, #[case] new: f64, #[case] outcome: Outcome) {
+    let verdict = Comparison { stated_noise_pct: Some(noise), ..comparison(TPOT, &[100.0], &[new]) }.judge();
+    assert_eq!(verdict.outcome, outcome, "{}", verdict.reason);
 }
 
 #[test]
-fn one_run_an_arm_says_that_the_flat_threshold_decided() {
-    assert_contains(&comparison(TPOT, &[10.0], &[10.0]).judge().notes[0], "flat threshold");
+fn pairs_that_contradict_a_stated_noise_are_believed() {
+    let noisy = comparison(TPOT, &[100.0; 3], &[130.0, 80.0, 120.0]);
+    let verdict = Comparison { stated_noise_pct: Some(0.5), ..noisy }.judge();
+    assert_eq!(verdict.outcome, Inconclusive);
+    assert_contains(&verdict.notes.concat(), "contradict the stated or learned noise");
 }
 
 #[rstest]
 #[case::one_pair_shows_no_noise(&[100.0], 1, (Inconclusive, true, 1))]
+#[case::nor_that_one_run_is_no_mishap(&[300.0], 1, (Inconclusive, true, 1))]
 #[case::decided_early(&[100.0, 100.1, 100.0], 3, (Pass, false, 3))]
 #[case::undecided(&[90.0, 110.0, 100.0], 3, (Inconclusive, true, 3))]
 #[case::out_of_repeats(&[90.0, 110.0, 100.0, 85.0, 115.0], 3, (Inconclusive, false, 5))]
@@ -90,7 +110,7 @@ fn changed(change: fn(&mut CaseResult), announced: &str) -> Comparison {
         run.metrics.merge(json!({"completed": 100, "total_input_tokens": 10_000}));
     }
     change(&mut comparison.candidate.runs[0]);
-    Comparison { announced: vec![announced.into()], ..comparison }
+    Comparison { announced: vec![announced.into()], stated_noise_pct: Some(0.0), ..comparison }
 }
 
 fn other_gpu(run: &mut CaseResult) {
@@ -118,7 +138,6 @@ fn longer_prompts(run: &mut CaseResult) {
 #[case(|run: &mut CaseResult| run.simulated = true, "simulated", "simulated results are never compared with real ones")]
 #[case(|run: &mut CaseResult| run.simulation = Some(Simulation { speedup: 10.0, requests: 1, original_requests: 1 }), "", "different speeds")]
 #[case(|run: &mut CaseResult| run.status = Status::Failed, "", "the case failed")]
-#[case(|run: &mut CaseResult| run.metrics.merge(json!({"failed": 2})), "", "2 of 102 requests failed")]
 #[case(|run: &mut CaseResult| run.metrics.merge(json!({"findings": {"invalid": [{"client_failures": 3}]}})), "", "client-limited")]
 fn arms_that_cannot_be_compared(#[case] change: fn(&mut CaseResult), #[case] announced: &str, #[case] reason: &str) {
     let verdict = changed(change, announced).judge();
@@ -170,7 +189,7 @@ fn senseless_gates(
 #[case("request_goodput", Invalid)]
 #[case(TPOT, Pass)]
 fn looser_limits_cannot_improve_goodput(#[case] metric: &str, #[case] outcome: Outcome) {
-    let mut comparison = comparison(metric, &[5.0], &[5.0]);
+    let mut comparison = comparison(metric, &[5.0; 3], &[5.0; 3]);
     comparison.baseline.runs[0].slo_ms.insert("ttft".into(), 100.0);
     comparison.candidate.runs[0].slo_ms.insert("ttft".into(), 900.0);
     assert_eq!(comparison.judge().outcome, outcome);
@@ -207,7 +226,7 @@ fn verdicts_are_written_as_a_table_markdown_and_csv() {
 }
 
 #[rstest]
-#[case::one_pair(&[10.0], &[5.0], 1, false)]
+#[case::too_small_to_matter(&[10.0; 8], &[9.6; 8], 1, false)]
 #[case::alone(&[10.0; 3], &[9.0, 9.5, 9.3], 1, true)]
 #[case::among_twelve(&[10.0; 3], &[9.0, 9.5, 9.3], 12, false)]
 fn an_improvement_needs_a_corrected_bound(
@@ -238,10 +257,10 @@ fn an_arm_whose_commit_moved_is_named(#[case] second_run: &str, #[case] outcome:
 fn the_runs_warnings_reach_the_verdict_once_each() {
     let mut comparison = comparison(TPOT, &[10.0; 3], &[10.0; 3]);
     for (run, count) in comparison.candidate.runs.iter_mut().zip([7, 12, 9]) {
-        run.metrics.merge(json!({"findings": {"warnings": [{"few_probes": count}]}}));
+        run.metrics.merge(json!({"findings": {"warnings": [{"held_by_cap": {"requests": count}}]}}));
     }
     let verdicts = [comparison.judge()];
-    let expected = "arning: new and 2 other runs: only 7 probes were answered";
+    let expected = "arning: new and 2 other runs: the concurrency cap held 7 requests back";
     assert_contains(&brixbench_report::verdicts::markdown(&verdicts), expected);
     assert_contains(&brixbench_report::verdicts::table(&verdicts), expected);
     assert_eq!(verdicts[0].warnings.len(), 1);
@@ -250,7 +269,7 @@ fn the_runs_warnings_reach_the_verdict_once_each() {
 #[test]
 fn warnings_are_merged_by_their_kind_and_not_by_their_text() {
     let mut comparison = comparison("median_ttft_ms", &[1.0, 1.0], &[1.0, 1.0]);
-    let of_class = |name: &str| json!({"of_class": [name, {"few_probes": 3.0}]});
+    let of_class = |name: &str| json!({"of_class": [name, {"held_by_cap": {"requests": 3.0}}]});
     let warnings = [
         json!([{"output_length_drift": {"share": -0.1}}, of_class("tier1")]),
         json!([{"output_length_drift": {"share": 0.2}}, of_class("tier2")]),

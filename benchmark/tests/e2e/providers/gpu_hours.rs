@@ -25,7 +25,7 @@ fn the_bundled_routing_comparison_starts_its_engines_once() {
     let edits = [
         ("repeat: 3", "repeat: 2"),
         ("REPLICAS: 4", "REPLICAS: 2"),
-        ("routing-least-request, ", ""),
+        ("  - {<<: *comparison", "#"),
         ("least-request, ", ""),
         ("[median_ttft_ms]", "[completed]"),
         ("    matrix:", "    vllmArgs: {num-prompts: 32, request-rate: 16}\n    matrix:"),

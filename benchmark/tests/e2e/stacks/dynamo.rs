@@ -83,7 +83,7 @@ fn disaggregated_workers_each_see_every_request() {
 
     let result = project.result("dynamo");
     assert_eq!(result["provenance"]["requestsPerPod"], json!({"decode": 40, "prefill": 40}));
-    assert_eq!(crate::support::warnings_of(&result), [""; 0]);
+    assert!(crate::support::warnings_of(&result).iter().all(|it| it.contains("an ordinary client")), "{result:#}");
     let [ours, theirs] = totals(&result, TOKENS);
     assert_eq!(ours, theirs);
 }
@@ -91,7 +91,10 @@ fn disaggregated_workers_each_see_every_request() {
 #[test]
 #[ignore = "needs ai-dynamo; run by cargo xtask e2e"]
 fn with_quick_ack_the_mean_ttft_is_the_servers_own_and_without_it_the_wait_is_named() {
-    let project = with_workers(&[worker("worker", "")], json!({"matrix": {"quick-ack": [true, false]}}));
+    let project = with_workers(
+        &[worker("worker", "")],
+        json!({"matrix": {"quick-ack": [true, false]}, "vllmArgs": {"num-warmups": 4}}),
+    );
     sealed(&project, "DYNAMO", RUN).exits(0);
 
     let (quick, ordinary) = (project.result("dynamo-quick-ack-true"), project.result("dynamo-quick-ack-false"));
@@ -102,7 +105,8 @@ fn with_quick_ack_the_mean_ttft_is_the_servers_own_and_without_it_the_wait_is_na
         ordinary["metrics"]["mean_ttft_ms"].as_f64().unwrap()
     );
     assert!((ours - theirs).abs() <= 0.1 * theirs + 3.0, "{ours} ms against the server's {theirs}");
-    assert!(!warnings(&quick).contains("quick-ack"));
+    assert!(!warnings(&quick).contains("came together"));
+    assert!(ours >= 30.0 || warnings(&quick).contains("an ordinary client would likely wait 40 ms"), "{quick:#}");
     assert_contains(&warnings(&ordinary), "delayed TCP acknowledgement");
 }
 

@@ -37,6 +37,9 @@ pub struct Entry {
 pub struct Kept {
     /// A hash of the processes that were started together.
     pub identity: String,
+    /// These are the hashes of the files that their commands name.
+    #[serde(default)]
+    pub files: std::collections::BTreeMap<String, String>,
     #[serde(flatten)]
     pub contact: Contact,
 }

@@ -1,6 +1,6 @@
 //! Sources from git. Files are exported from objects into a folder of their own, so no user's checkout is changed.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -9,6 +9,8 @@ use brixbench_store::redact;
 use tokio::process::Command;
 
 use super::{Commands, scratch};
+
+mod borrowing;
 
 pub struct Repository<'a> {
     commands: &'a Commands,
@@ -70,7 +72,7 @@ impl<'a> Repository<'a> {
         let edits = self.run(&["--no-optional-locks", "status", "--porcelain", "--untracked-files=no"]).await?;
         let is_known = !self.run(&["--literal-pathspecs", "ls-files", "--", &file.to_string_lossy()]).await?.is_empty();
         let branch = self.run(&["symbolic-ref", "--quiet", "--short", "HEAD"]).await.ok();
-        Ok(Origin { commit, dirty: Some(!edits.is_empty() || !is_known), branch })
+        Ok(Origin { commit, dirty: Some(!edits.is_empty() || !is_known), branch, base_branch: None })
     }
 
     pub async fn root(&self) -> Result<PathBuf> {
@@ -91,23 +93,22 @@ impl<'a> Repository<'a> {
         };
         let range = format!("{first}..{last}");
         let descendants: HashSet<_> = log(&["--ancestry-path", &range]).await?.into_iter().map(|it| it.hash).collect();
-        ensure!(!descendants.is_empty(), "{last:.10} does not come after {first:.10} in the repository's history");
+        let is_shallow = self.run(&["rev-parse", "--is-shallow-repository"]).await? == "true";
+        let hint = if is_shallow { "; it is a shallow clone, so run `git fetch --unshallow`" } else { "" };
+        ensure!(
+            !descendants.is_empty(),
+            "{last:.10} does not come after {first:.10} in the repository's history{hint}"
+        );
         let mut later = log(&["--first-parent", &range]).await?;
         later.retain(|commit| descendants.contains(&commit.hash));
         Ok([log(&["--max-count=1", first]).await?, later].concat())
     }
 
-    /// A clone that borrows the objects. Unlike `git worktree`, it leaves nothing in this repository, even after a kill.
-    pub async fn lend_to(&self, folder: &Path) -> Result<()> {
-        self.run(&["clone", "--quiet", "--shared", "--no-checkout", "--", ".", &folder.to_string_lossy()])
-            .await
-            .map(drop)
-    }
-
-    /// Leaves exactly the files of `commit`. Only for a clone of our own.
-    pub async fn check_out(&self, commit: &str) -> Result<()> {
-        self.run(&["checkout", "--quiet", "--force", "--detach", commit]).await?;
-        self.run(&["clean", "--quiet", "-ffdx"]).await.map(drop)
+    /// Gives the commits that contain `commit`, as far as this repository knows them.
+    pub async fn descendants(&self, commit: &str) -> Result<BTreeSet<String>> {
+        let excluded = format!("^{}", self.commit(commit).await?);
+        let listed = self.run(&["rev-list", "--ancestry-path", "--all", &excluded, "--"]).await?;
+        Ok(listed.lines().map(Into::into).collect())
     }
 
     /// The last `v*` tag before `commit`.

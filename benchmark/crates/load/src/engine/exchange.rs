@@ -7,7 +7,7 @@ use std::pin::pin;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 
-use brixbench_model::{Failure, FailureClass, Record};
+use brixbench_model::{Failure, FailureClass, Record, RequestPhase};
 use brixbench_store::redact;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -24,6 +24,8 @@ use crate::response::{Response, Stage, Texts, failure};
 const TRAILING_NS: i64 = 100 * MS;
 /// A kept connection that ends this soon, without a byte, was closed before the request reached the server.
 const STALE_NS: i64 = 1000 * MS;
+/// Linux puts an acknowledgement off for 40 ms, and its timer may fire a tick or two late.
+const DELAYED_ACK_NS: std::ops::Range<i64> = 39 * MS..50 * MS;
 /// A reply has run away once it has this many times its limit in token events, and then this many more.
 const RUNAWAY: (u64, u64) = (10, 1000);
 
@@ -37,7 +39,10 @@ struct Exchange<'a> {
     response: Response,
     /// Kept until the response begins, in case it must go out again.
     request: Option<Vec<u8>>,
+    is_measured: bool,
     sent_ns: i64,
+    /// When the first bytes arrived.
+    began_ns: Option<i64>,
     /// When the last bytes arrived.
     read_ns: i64,
     doubt: Doubt,
@@ -62,7 +67,9 @@ pub async fn run(lane: &LaneState, request: Request, record: &mut Record, stop: 
         lane,
         response,
         request: Some(request.bytes),
+        is_measured: record.phase == RequestPhase::Measured,
         sent_ns,
+        began_ns: None,
         read_ns: sent_ns,
         doubt: Doubt::default(),
         max_tokens: record.requested_output_tokens,
@@ -91,6 +98,11 @@ pub async fn run(lane: &LaneState, request: Request, record: &mut Record, stop: 
     }
     record.connection = exchange.connection;
     let texts = exchange.response.finish(record);
+    let first_token_wait = record.first_token_ns.zip(exchange.began_ns).map(|(token, headers)| token - headers);
+    if lane.shared.quick_ack && !exchange.is_measured && first_token_wait.is_some_and(|ns| DELAYED_ACK_NS.contains(&ns))
+    {
+        lane.shared.has_held_a_token.store(true, Ordering::Relaxed);
+    }
     if let (Some(404 | 405), Some(failure)) = (record.http_status, &mut record.failure) {
         failure.message += &format!(" (POST {})", redact::scrub(lane.shared.template.path(request.api)));
     }
@@ -139,7 +151,8 @@ impl Exchange<'_> {
         // A server may answer before it has read the request, as with 413, so the read decides what a failure means.
         let _ = connection.write(self.request.as_deref().unwrap_or_default()).await;
         if shared.quick_ack {
-            connection.socket().acknowledge_at_once();
+            // Unmeasured requests go as an ordinary client's do, and so show whether that would wait.
+            connection.socket().acknowledge_at_once(self.is_measured);
         }
         let now = clock::now();
         self.doubt.departure_ns = self.lane.pulse.stalled_at(now).min(now - self.sent_ns);
@@ -184,6 +197,7 @@ impl Exchange<'_> {
         self.request = None;
         // A step of the wall clock could put a stamp before the one before it.
         self.read_ns = arrived_ns.unwrap_or_else(clock::now).max(self.read_ns);
+        self.began_ns.get_or_insert(self.read_ns);
         let (events, last_token_ns) = (self.response.reply.events, self.response.reply.last_token_ns);
         self.response.feed(bytes, self.read_ns);
         self.end_if_endless();

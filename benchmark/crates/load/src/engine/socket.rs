@@ -23,11 +23,11 @@ impl Socket {
         Ok(Self { stream, arrived_ns: None })
     }
 
-    /// Holds until the next write, after which the kernel may delay its acknowledgements again.
-    pub fn acknowledge_at_once(&self) {
+    /// Holds until the next write. With `false`, even a new connection delays its acknowledgements as a kept one does.
+    pub fn acknowledge_at_once(&self, at_once: bool) {
         // A broken connection shows in the read.
         #[cfg(target_os = "linux")]
-        let _ = self.stream.set_quickack(true);
+        let _ = self.stream.set_quickack(at_once);
     }
 }
 

@@ -1,7 +1,7 @@
 //! What the dispatcher, its lanes and their sessions share and pass to one another.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::Sender;
 
 use brixbench_model::{Record, RequestPhase};
@@ -28,6 +28,8 @@ pub struct Shared {
     pub stall_timeout_ns: i64,
     pub request_timeout_ns: i64,
     pub quick_ack: bool,
+    /// An unmeasured request's first token came when a delayed acknowledgement would have let it go.
+    pub has_held_a_token: AtomicBool,
     pub client: u32,
     pub class: Option<String>,
     /// This client's share of `--max-concurrency`.

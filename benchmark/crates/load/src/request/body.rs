@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::response::Texts;
+use crate::seed::{self, Purpose};
 use crate::session::{Message, Prompt, Recorded, Turn};
 
 /// Room for a request's head and its body's other keys.
@@ -150,11 +151,17 @@ fn write_conversation(mut writer: PromptWriter, history: &[PastTurn], next: &Mes
     writer.finish();
 }
 
-/// Says whether there was a text.
+/// Says whether there was a text, or a prompt of token ids.
 fn tag_first_text(value: &mut Value, tag: &str) -> bool {
     match value {
         Value::String(text) => {
             *text = format!("{tag} {text}");
+            true
+        }
+        // Every vocabulary has the ids of single bytes, so one of those stands for each word of the tag.
+        Value::Array(ids) if ids.first().is_some_and(Value::is_u64) => {
+            let id = |word: &str| 32 + seed::number(Purpose::Salt, &Vec::from_iter(word.bytes().map(u64::from))) % 224;
+            ids.splice(..0, tag.split_whitespace().map(|word| id(word).into()));
             true
         }
         Value::Array(parts) => parts.iter_mut().any(|part| tag_first_text(part, tag)),

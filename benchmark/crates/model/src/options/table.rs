@@ -79,8 +79,9 @@ load_options! {
         request_id_prefix: Option<String>, [NotLoad, Secret];
         /// Accept any TLS certificate
         insecure: bool, [NotLoad, Shared];
-        /// Acknowledge each reply's packets at once, for servers that hold tokens back until then (Linux only)
-        quick_ack: bool, [NativeOnly];
+        /// Acknowledge each reply's packets at once, since some servers hold tokens back until then [default: true on
+        /// Linux, which it needs]
+        quick_ack: Option<bool>, (num_args = 0..=1, default_missing_value = "true", value_name = "BOOL"), [NativeOnly];
         /// Open a new connection for each request, so that a Service, which picks a pod for each, spreads the load
         connection_per_request: bool, [Emulated];
         /// Wait up to this long for a first completion; 0 skips the check
@@ -314,6 +315,10 @@ impl LoadOptions {
     pub fn values(&self) -> impl Iterator<Item = (&'static Declaration, Value)> + use<> {
         let values = serde_json::to_value(self).unwrap_or_default();
         OPTIONS.iter().map(move |option| (option, values[&option.flag].clone()))
+    }
+
+    pub fn acknowledges_at_once(&self) -> bool {
+        self.quick_ack.unwrap_or(cfg!(target_os = "linux"))
     }
 
     /// Changes the whole load and each class alike.

@@ -19,7 +19,9 @@ pub fn chart(findings: &Findings, lines: &[Line]) -> Option<Chart> {
 
 fn panel(line: &Line) -> Panel {
     let first = line.points.iter().find_map(|point| point.level).unwrap_or(line.points[0].value);
-    let percent = |value: f64, of: f64| 100.0 * (value / of - 1.0);
+    // A share may begin at 0, so it is drawn in points of all requests.
+    let (gate, is_in_points) = (&line.gate, line.gate.is_default_share() || first == 0.0);
+    let percent = |value: f64, of: f64| 100.0 * if is_in_points { value - of } else { value / of - 1.0 };
     let at = |x: f64, value: f64| Point::new(x, Some(percent(value, first)));
     let (runs_style, level_style) = (Style::nth(4), Style::nth(5));
     let (mut runs, mut levels, mut previous) = (Vec::new(), Vec::new(), None::<(f64, f64)>);
@@ -33,7 +35,7 @@ fn panel(line: &Line) -> Panel {
         runs.push(at(x, point.value));
         match previous.replace((x, level)) {
             None => levels.push(at(x, level)),
-            Some((last, old)) if old != level => {
+            Some((last, old)) if point.begins_stretch => {
                 let label = format::signed_percent(percent(level, old));
                 let ring = Marker { label, style: level_style, shape: Shape::Ringed };
                 levels.extend([at(last, old), Point { marker: Some(ring), ..at(x, level) }]);
@@ -43,12 +45,11 @@ fn panel(line: &Line) -> Panel {
     }
     levels.extend(previous.map(|(x, level)| at(x, level)));
 
-    let gate = &line.gate;
     let limit = if gate.direction == Direction::LowerIsBetter { gate.threshold_pct } else { -gate.threshold_pct };
     let series = [Series::new("one run", runs_style, runs), Series::new("the level", level_style, levels)];
     Panel {
         remark: format!(", from {}", format::of_metric(&gate.metric, first)),
-        limits: vec![(limit, format!("{}% worse", gate.threshold_pct))],
-        ..Panel::new(&capitalized(&in_words(&gate.metric)), "%", series)
+        limits: Vec::from_iter((!is_in_points).then(|| (limit, format!("{}% worse", gate.threshold_pct)))),
+        ..Panel::new(&capitalized(&in_words(&gate.metric)), if is_in_points { "points" } else { "%" }, series)
     }
 }

@@ -1,6 +1,6 @@
 //! Charts of verdicts: each interval against its threshold, and the change of a mean latency, part by part.
 
-use brixbench_model::{Change, Direction, MetricVerdict, Verdict, in_words};
+use brixbench_model::{Change, Direction, MetricVerdict, Outcome, Verdict, in_words};
 
 use crate::chart::rows::{Mark, Row, RowChart};
 use crate::chart::{Chart, Style};
@@ -11,7 +11,12 @@ use crate::{explanation, format};
 const LEAST_SHARE: f64 = 0.1;
 
 pub fn comparisons(run: &Run) -> Option<Chart> {
-    let rows = run.verdicts.iter().flat_map(|verdict| verdict.metrics.iter().map(|gate| gate_row(run, verdict, gate)));
+    // A share that passes would only add a row in other units.
+    let is_shown = |gate: &&MetricVerdict| !gate.in_points || gate.outcome != Outcome::Pass;
+    let rows = run
+        .verdicts
+        .iter()
+        .flat_map(|verdict| verdict.metrics.iter().filter(is_shown).map(|gate| gate_row(run, verdict, gate)));
     let note = "The dot is the estimate, in the candidate's colour. The line joins the bounds that decide the outcome; \
                 one pair of runs has none. Red is worse than the threshold.";
     let plot = RowChart::of_percentages("Change from the baseline", rows.collect());
@@ -23,7 +28,7 @@ fn gate_row(run: &Run, verdict: &Verdict, gate: &MetricVerdict) -> Row {
     let bounds = gate.lower_pct.zip(gate.upper_pct);
     let threshold = if higher_is_worse { gate.threshold_pct } else { -gate.threshold_pct };
     let mark = gate.change_pct.map(|estimate| Mark::Change { estimate, bounds, threshold, higher_is_worse });
-    let change = gate.change_pct.map(|change| format!(", {}", format::signed_percent(change)));
+    let change = gate.change_pct.map(|change| format!(", {}", gate.signed(change)));
     let remark = format!("{}{}", gate.outcome, change.unwrap_or_default());
     row(run, verdict, run.row_label(verdict, &in_words(&gate.metric)), mark, remark)
 }

@@ -47,10 +47,10 @@ fn tables(verdict: &Verdict) -> impl Iterator<Item = Block> {
 fn gates(verdict: &Verdict) -> Grid {
     let row = |gate: &MetricVerdict| {
         let value = |value| Cell::shown(value, |value| format::quantity(value, &gate.unit));
-        let percent = |percent| Cell::shown(percent, format::signed_percent);
+        let percent = |percent| Cell::shown(percent, |change| gate.signed(change));
         let with_reason = || format!("{}: it {}", gate.outcome, gate.reason);
         let (outcome, tone) = match gate.outcome {
-            Outcome::Pass if gate.improved && gate.has_moved() => ("better".into(), Tone::Good),
+            Outcome::Pass if gate.improved => ("better".into(), Tone::Good),
             Outcome::Pass => (gate.outcome.to_string(), Tone::Good),
             Outcome::Regression => (gate.outcome.to_string(), Tone::Bad),
             Outcome::Inconclusive => (with_reason(), Tone::Unsure),
@@ -63,7 +63,7 @@ fn gates(verdict: &Verdict) -> Grid {
             percent(gate.change_pct),
             percent(gate.lower_pct),
             percent(gate.upper_pct),
-            Cell::shown(Some(gate.threshold_pct), |threshold| format!("{threshold}%")),
+            Cell::shown(Some(gate.threshold_pct), |threshold| gate.amount(threshold)),
             Cell::text(outcome).toned(tone),
         ]
     };

@@ -50,7 +50,7 @@ pub fn read(
         process.parts().try_for_each(|part| check_reference(part, &all)).map_err(|cause| spot.error(cause))?;
     }
     let serves = serving_process(&all, keys.serves.as_deref()).map_err(|cause| engine.key("serves").error(cause))?;
-    Ok(Processes { all, serves })
+    Ok(Processes { all, serves, folder: Default::default() })
 }
 
 struct Reader<'r, 'a> {

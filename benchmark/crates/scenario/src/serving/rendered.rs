@@ -1,5 +1,6 @@
 //! `engine.helm` and `engine.kustomize`. Their programs only render, so the objects go the way of a manifest's.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -33,27 +34,81 @@ pub fn chart(spot: &Spot, namespace: &str, variables: &mut Variables, last: &mut
     let mut flags = vec![format!("--namespace={namespace}"), "--include-crds".into(), "--skip-tests".into()];
     flags.extend(repo.map(|url| format!("--repo={url}")));
     flags.extend(filled("version").map(|version| format!("--version={version}")));
+    let mut set = Vec::new();
     for (key, value) in spot.key("set").entries()? {
-        settings(key, &value, variables, &mut flags)?;
+        settings(key, &value, variables, &mut set)?;
     }
     let mut values = Vec::new();
     for file in spot.key("values").items() {
         let path = locate::file_called(&file, &variables.fill(file.text()?))?;
         values.extend(yaml::File::read(&path)?.documents().map(|document| document.to_json_with(variables)));
     }
-    redact::learn(&(&flags, &values));
+    redact::learn(&(&flags, Vec::from_iter(set.iter().map(|(_, flag)| flag)), &values));
 
     let name = rendered_name(Path::new(&redact::text(&chart.to_string_lossy())));
-    let key = format!("{chart:?} {release} {flags:?} {values:?}");
-    let file = last.get(key, || yaml::File::parse(&name, &template(&release, &chart, &flags, &values)?));
+    let input = ChartInput { release, chart, flags, set, values };
+    let key = format!("{:?} {} {:?} {:?} {:?}", input.chart, input.release, input.flags, input.set, input.values);
+    let file = last.get(key, || yaml::File::parse(&name, &input.render()?));
     let mut manifest =
         Manifest::filled(&name, file.map_err(|error| spot.error(format!("{error:#}")))?, &mut AsWritten)?;
     manifest.objects.retain(is_installed);
-    Ok(Manifest { is_rendered: true, ..manifest })
+    Ok(Manifest { is_rendered: true, chart_input: Some(input.into()), ..manifest })
+}
+
+/// This is all that `helm template` is given. It may hold secrets.
+#[derive(Clone, derive_more::Debug)]
+#[debug("{chart:?}")]
+pub struct ChartInput {
+    release: String,
+    chart: PathBuf,
+    flags: Vec<String>,
+    /// Each key comes with its flag.
+    set: Vec<(String, String)>,
+    values: Vec<Value>,
+}
+
+impl ChartInput {
+    fn render(&self) -> Result<String> {
+        let (mut helm, copies) = (Command::new("helm"), tempfile::tempdir()?);
+        helm.arg("template").args(&self.flags).args(self.set.iter().map(|(_, flag)| flag));
+        for (index, document) in self.values.iter().enumerate() {
+            let path = copies.path().join(format!("{index}.json"));
+            files::write_json(&path, document)?;
+            helm.arg("--values").arg(path);
+        }
+        let text = output(helm.args(["--", &self.release]).arg(&self.chart))?;
+        // A registry's report of the download may come first.
+        Ok(text[text.find("---\n").unwrap_or(0)..].into())
+    }
+
+    /// Names a setting in which the two differ, and that neither renders differently with the other's value.
+    pub(crate) fn idle_difference(&self, other: &Self) -> Option<String> {
+        let differing =
+            self.set.iter().chain(&other.set).filter(|it| !(self.set.contains(it) && other.set.contains(it)));
+        let keys: BTreeSet<_> = differing.map(|(key, _)| Some(key)).collect();
+        // No key stands for the values files as a whole.
+        let mut settings = keys.into_iter().chain((self.values != other.values).then_some(None));
+        let idle =
+            settings.find(|key| self.renders_the_same_with(other, *key) && other.renders_the_same_with(self, *key))?;
+        Some(idle.map_or("their Helm values files".into(), |key| format!("the Helm value `{key}`")))
+    }
+
+    fn renders_the_same_with(&self, other: &Self, key: Option<&String>) -> bool {
+        let mut mixed = self.clone();
+        match key {
+            Some(key) => {
+                mixed.set.retain(|(own, _)| own != key);
+                mixed.set.extend(other.set.iter().filter(|(own, _)| own == key).cloned());
+            }
+            None => mixed.values.clone_from(&other.values),
+        }
+        // A value without which the chart cannot be rendered has an effect too.
+        mixed.render().is_ok_and(|text| self.render().is_ok_and(|own| own == text))
+    }
 }
 
 /// Adds a flag for each value under `key`, so that a map changes only the keys that it names.
-fn settings(key: &str, value: &Spot, variables: &mut Variables, flags: &mut Vec<String>) -> Result<()> {
+fn settings(key: &str, value: &Spot, variables: &mut Variables, flags: &mut Vec<(String, String)>) -> Result<()> {
     if value.is_map() && !value.entries()?.is_empty() {
         let below = |(inner, value): (&str, Spot)| {
             settings(&format!("{key}.{}", inner.replace('.', "\\.")), &value, variables, flags)
@@ -72,21 +127,8 @@ fn settings(key: &str, value: &Spot, variables: &mut Variables, flags: &mut Vec<
     };
     redact::learn(&serde_json::json!({key: value}));
     // From JSON, Helm reads a whole number as a float, and prints a million as 1e+06.
-    flags.push(format!("--set{}={key}={value}", if value.is_i64() { "" } else { "-json" }));
+    flags.push((key.into(), format!("--set{}={key}={value}", if value.is_i64() { "" } else { "-json" })));
     Ok(())
-}
-
-fn template(release: &str, chart: &Path, flags: &[String], values: &[Value]) -> Result<String> {
-    let (mut helm, copies) = (Command::new("helm"), tempfile::tempdir()?);
-    helm.arg("template").args(flags);
-    for (index, document) in values.iter().enumerate() {
-        let path = copies.path().join(format!("{index}.json"));
-        files::write_json(&path, document)?;
-        helm.arg("--values").arg(path);
-    }
-    let text = output(helm.args(["--", release]).arg(chart))?;
-    // A registry's report of the download may come first.
-    Ok(text[text.find("---\n").unwrap_or(0)..].into())
 }
 
 /// A hook for an upgrade, a rollback or a deletion is no part of an installation.

@@ -28,7 +28,7 @@ pub fn read(
     if keys.provider == Some(ProviderName::Service) {
         let running =
             Running { service: running_service(&engine.key("service"), service)?, pods: filled(&keys.engine.pods) };
-        let manifest = Manifest { path: PathBuf::new(), is_rendered: true, objects: Vec::new() };
+        let manifest = Manifest { path: PathBuf::new(), is_rendered: true, chart_input: None, objects: Vec::new() };
         let (namespace, topology) =
             (named.unwrap_or(running.service.namespace.clone()), manifest::topology(&manifest)?);
         return Ok(Stack { provider: Provider::Service(running), manifest, namespace, topology, is_elastic, secrets });

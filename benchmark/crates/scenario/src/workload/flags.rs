@@ -136,6 +136,10 @@ pub fn read_unchecked(
             anyhow::ensure!(kind == ClientKind::VllmBench, refusal);
             not_native.get_or_insert(refusal);
         } else if kind == ClientKind::VllmBench && properties_of(name).contains(&Property::NativeOnly) {
+            // What that client lacks is off already.
+            if flag.values == ["false"] {
+                continue;
+            }
             return Err(spot.error("`vllm bench serve` has no such flag; it needs `kind: native`"));
         } else if kind == ClientKind::VllmBench && flag.values.iter().any(|value| OWN_VALUES.contains(&(name, value))) {
             return Err(spot.error("`vllm bench serve` has no such value; it needs `kind: native`"));
@@ -168,7 +172,13 @@ fn flag(name: &str, spot: &Spot) -> Result<Option<Flag>> {
     }
     let takes_many = arg.is_some_and(|arg| arg.get_num_args().is_some_and(|count| count.max_values() > 1));
     let is_switch = arg.is_some_and(|arg| !arg.get_action().takes_values());
+    // Such a switch is on by default, so `false` has to be passed on.
+    let is_on_or_off = arg.is_some_and(|arg| arg.get_num_args().is_some_and(|count| count == (0..=1).into()));
     let values = match spot.to_json() {
+        _ if is_on_or_off && !spot.is_null() => match spot.text().ok().and_then(yaml::boolean) {
+            Some(on) => vec![on.to_string()],
+            None => return Err(spot.expected("true or false")),
+        },
         serde_json::Value::Bool(false) => return Ok(None),
         _ if spot.is_null() || spot.text().is_ok_and(str::is_empty) => Vec::new(),
         _ if is_switch => match spot.text().ok().and_then(yaml::boolean) {

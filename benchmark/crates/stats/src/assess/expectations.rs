@@ -3,19 +3,32 @@
 use std::collections::BTreeMap;
 
 use brixbench_model::{
-    Bound, Criteria, Evidence, Extent, Findings, HeaderCounts, Invalid, Latency, Metric, Metrics, Searched, Side, Unmet,
+    Bound, Criteria, Evidence, Extent, Findings, HeaderCounts, Invalid, Latency, Metric, Metrics, Searched, Side,
+    Unmet, Warning,
 };
 use regex::Regex;
+
+use super::slo_usage;
+use crate::Analysis;
 
 /// A concurrency cap can keep latencies low by not sending, so a step must also keep up with its rate.
 const MIN_ACHIEVED_SHARE: f64 = 0.9;
 
-pub(super) fn judge(criteria: &Criteria, metrics: &mut Metrics, findings: &mut Findings) {
+/// `analysis` holds the records, where there are any.
+pub(super) fn judge(criteria: &Criteria, analysis: Option<&Analysis>, metrics: &mut Metrics, findings: &mut Findings) {
     findings.unmet.extend(broken_bounds(criteria.bounds.iter().filter(|bound| !bound.is_on_capacity()), metrics));
     let Some(search) = criteria.search else { return };
+    slo_usage::add(search, &criteria.bounds, analysis, metrics);
 
+    // Nothing interrupted the step, so the client itself has ended it.
+    if findings.invalid.extract_if(.., |reason| matches!(reason, Invalid::Partial(_))).count() > 0 {
+        findings.unmet.push(Unmet::GivenUp);
+    }
+    if findings.warnings.extract_if(.., |warning| matches!(warning, Warning::GrowingQueue { .. })).count() > 0 {
+        findings.unmet.push(Unmet::GrowingQueue);
+    }
     // Failed requests are a sign of overload in a search, so they make a miss and not a failed step.
-    let is_overloaded = matches!(findings.invalid[..], [Invalid::TooManyErrors { .. } | Invalid::AllFailed { .. }]);
+    let is_overloaded = matches!(&findings.invalid[..], [only] if only.is_about_failed_requests());
     let wanted_pct = search.attainment_pct;
     match metrics.number(Metric::SloAttainment) {
         Some(share) if share * 100.0 < wanted_pct => findings.unmet.push(Unmet::LowAttainment { share, wanted_pct }),

@@ -1,10 +1,35 @@
-//! The search for the highest rate or concurrency that meets a case's SLO, by bisecting its logarithm.
+//! The search for the highest rate or concurrency that meets a case's SLO.
+//!
+//! Short steps bisect the logarithm of the load until the answer is near. Long ones go on from there, and each of the
+//! two bounds then has to stand out from the noise of its steps.
+
+mod step;
 
 use anyhow::Result;
 use brixbench_model::{Bound, Capacity, CaseResult, Fault, Metric, RunKey, RunKind, Searched, Warning};
 
+use self::step::Step;
 use super::{CaseTrial, Experiment, Next};
 use crate::assess::expectations::broken_bounds;
+use crate::spread::{Spread, mean};
+
+/// Until steps show otherwise, the SLO usage is expected to vary by 5% between the parts of a step.
+const PRIOR: Spread = Spread { deviation: 0.05, degrees_of_freedom: 2 };
+/// A mean of steps must lie this many standard errors under the limit to meet it, or over the limit to miss it.
+const MET_ERRORS: f64 = 1.0;
+const MISSED_ERRORS: f64 = 1.5;
+/// Long waits come in rare bursts, which most steps do not contain. So steps read too low, by up to this many
+/// deviations. These three numbers were chosen on the simulated queues of `docs/statistics.md`.
+const OPTIMISM: f64 = 1.5;
+/// A bound rests on this many steps, so that no lucky or unlucky one decides.
+pub const STEPS_OF_A_BOUND: usize = 2;
+/// A load stays unclear after this many steps, even if too few of them were long enough to count.
+const MOST_STEPS_AT_A_LOAD: usize = 4;
+/// While the two ends are further apart than this factor, the workload's own length is enough to choose a side.
+const SCOUTING_RATIO: f64 = 1.5;
+/// After this many steps no new load is tried, and the rest confirm the bounds.
+const MOST_NARROWING_STEPS: usize = 20;
+pub const MOST_STEPS: usize = 30;
 
 pub struct CapacitySearch<'a> {
     pub case: &'a str,
@@ -12,17 +37,42 @@ pub struct CapacitySearch<'a> {
     pub bounds: &'a [Bound],
 }
 
-/// The steps of a search, each with its load.
+#[derive(Clone, Copy, PartialEq)]
+enum Standing {
+    Met,
+    /// Further steps have yet to confirm it.
+    SeemsMet,
+    /// It is too near the SLO for its steps to tell.
+    Unclear,
+    SeemsMissed,
+    Missed,
+}
+
+/// These are the steps at one load.
+struct Level<'a> {
+    load: f64,
+    steps: Vec<Step<'a>>,
+    standing: Standing,
+}
+
 struct Bracket<'a> {
     steps: usize,
-    /// The highest step that met the SLO, below any that missed it.
-    passed: Option<(f64, &'a CaseResult)>,
-    /// The lowest step that missed the SLO.
-    missed: Option<(f64, &'a CaseResult)>,
+    /// The lowest load comes first. They end with the first that misses the SLO or seems to.
+    levels: Vec<Level<'a>>,
     /// A step that could not be measured ends the search.
     failed: Option<&'a CaseResult>,
-    /// The concurrency cap, if a step that missed has reached it.
-    reached_cap: Option<f64>,
+    /// The workload cannot be made as long as a step has to be.
+    cannot_grow: bool,
+}
+
+impl Bracket<'_> {
+    fn lower(&self) -> Option<&Level<'_>> {
+        self.levels.iter().rfind(|level| matches!(level.standing, Standing::Met | Standing::SeemsMet))
+    }
+
+    fn upper(&self) -> Option<&Level<'_>> {
+        self.levels.last().filter(|level| matches!(level.standing, Standing::Missed | Standing::SeemsMissed))
+    }
 }
 
 /// The answer is made by [`CapacitySearch::conclude`], which `analyze` also calls.
@@ -32,13 +82,14 @@ impl Experiment for CapacitySearch<'_> {
     type Answer = ();
 
     fn next(&self, results: &[CaseResult]) -> Result<Next<CaseTrial, ()>> {
-        let bracket = self.bracket(results);
-        let step = |level: f64| CaseTrial {
-            key: RunKey { case: self.case.into(), kind: RunKind::Step(bracket.steps as u32 + 1) },
-            load: Some((self.capacity.over, level)),
-            followed_by: None,
-        };
-        Ok(self.next_level(&bracket).map_or(Next::Answer(()), |level| Next::Measure(step(level))))
+        let (bracket, over) = (self.bracket(results), self.capacity.over);
+        let Some((load, is_long)) = self.next_load(&bracket) else { return Ok(Next::Answer(())) };
+        // The latencies of the nearest load that met the SLO say how long is long enough.
+        let below = || bracket.levels.iter().filter(|level| level.load <= load).flat_map(|level| &level.steps);
+        let model = below().rfind(|step| step.meets_slo).or_else(|| below().rfind(|step| !step.is_plain_miss()));
+        let key = RunKey { case: self.case.into(), kind: RunKind::Step(bracket.steps as u32 + 1) };
+        let length = model.filter(|_| is_long).map(|step| step.length_at(over, load));
+        Ok(Next::Measure(CaseTrial { load: Some((over, load)), length, ..CaseTrial::of(key) }))
     }
 }
 
@@ -48,75 +99,136 @@ impl CapacitySearch<'_> {
         let (bracket, over) = (self.bracket(results), self.capacity.over);
         let CaseResult { testcase, sweep, started_at, finished_at, gpu_seconds, mut faults, .. } = search.clone();
         faults.retain(|fault| matches!(fault, Fault::Teardown(_)));
-        let best = match bracket.passed {
-            Some((_, step)) => step.clone(),
+        let always_met = || bracket.levels.iter().find(|level| level.steps.iter().all(|step| step.meets_slo));
+        let lower = bracket.lower().or_else(always_met);
+        let best = match lower.and_then(|level| level.steps.iter().rfind(|step| step.meets_slo)) {
+            Some(step) => step.result.clone(),
             None => CaseResult { metrics: Default::default(), result_path: None, ..search.clone() },
         };
         let finished = bracket.failed.is_none();
         *search = CaseResult { testcase, sweep, started_at, finished_at, gpu_seconds, faults, finished, ..best };
 
-        match (bracket.failed, bracket.passed, bracket.missed) {
+        let first_miss = bracket.levels.iter().flat_map(|level| &level.steps).find(|step| !step.meets_slo);
+        match (bracket.failed, lower, first_miss) {
             (Some(step), ..) => {
                 let error = step.error.clone().unwrap_or_default();
                 search.faults.insert(0, Fault::StepFailed { step: step.testcase.clone(), error });
             }
-            (None, Some((level, _)), missed) => {
+            (None, Some(lower), _) => {
                 let metrics = &mut search.metrics;
-                metrics.set(over.metric(), level);
+                metrics.set(over.metric(), lower.load);
+                metrics.set(Metric::CapacityUpperBound, bracket.upper().map(|upper| upper.load));
                 let unmet = broken_bounds(self.bounds.iter().filter(|bound| bound.is_on_capacity()), metrics);
                 let findings = metrics.findings.get_or_insert_default();
                 findings.unmet = unmet;
-                findings.warnings.extend(bracket.reached_cap.map(|cap| Warning::SearchMetCap { cap }));
-                if self.next_level(&bracket).is_some() {
-                    findings.warnings.push(Warning::SearchUnfinished);
-                } else if missed.is_none() {
-                    findings.warnings.push(Warning::SearchMetTop { key: over.keys()[1].into() });
-                }
+                findings.warnings.extend(self.warnings(&bracket, lower));
             }
-            (None, None, Some((level, step))) => {
-                search.faults.insert(0, Fault::NoCapacity { load: over.show(level), misses: step.metrics.misses() });
+            (None, None, Some(step)) => {
+                let (load, misses) = (over.show(step.load), step.result.metrics.misses());
+                search.faults.insert(0, Fault::NoCapacity { load, misses });
             }
             (None, None, None) => (search.faults, search.finished) = (vec![Fault::Unfinished], false),
         }
         search.conclude();
     }
 
-    fn bracket<'r>(&self, results: &'r [CaseResult]) -> Bracket<'r> {
-        let steps = || results.iter().filter(|result| result.testcase.is_step() && result.testcase.case == self.case);
-        let load = |step: &CaseResult| step.sweep.as_ref()?.values.get(self.capacity.over.flag())?.parse::<f64>().ok();
-        let those = |meets_slo: bool| {
-            let fitting = steps().filter(move |step| step.metrics.meets_slo == Some(meets_slo));
-            fitting.filter_map(move |step| Some((load(step)?, step)))
+    fn warnings(&self, bracket: &Bracket, lower: &Level) -> impl Iterator<Item = Warning> {
+        let over = self.capacity.over;
+        let cap_if_reached = |step: &Step| {
+            let cap = step.result.metrics.named("max_concurrency").filter(|_| over == Searched::Rate)?;
+            (step.result.metric(Metric::MaxConcurrentRequests)? >= cap).then_some(Warning::SearchMetCap { cap })
         };
-        let missed = those(false).min_by(|a, b| a.0.total_cmp(&b.0));
-        let below = those(true).filter(|(level, _)| missed.is_none_or(|(lowest, _)| *level < lowest));
-        let cap_if_reached = |(_, step): (f64, &CaseResult)| {
-            let cap = step.metrics.named("max_concurrency").filter(|_| self.capacity.over == Searched::Rate)?;
-            (step.metric(Metric::MaxConcurrentRequests)? >= cap).then_some(cap)
+        let has_untried_load =
+            self.next_load(bracket).is_some_and(|(load, _)| bracket.levels.iter().all(|it| it.load != load));
+        let higher = match bracket.upper() {
+            _ if has_untried_load && lower.standing == Standing::Met => Some(Warning::SearchUnfinished),
+            None => Some(Warning::SearchMetTop { key: over.keys()[1].into() }),
+            Some(upper) => upper.steps.iter().find_map(cap_if_reached),
         };
-        Bracket {
-            steps: steps().count(),
-            passed: below.max_by(|a, b| a.0.total_cmp(&b.0)),
-            missed,
-            failed: steps().find(|step| step.has_failed() || step.metrics.meets_slo.is_none()),
-            reached_cap: those(false).find_map(cap_if_reached),
-        }
+        (lower.standing != Standing::Met || bracket.cannot_grow)
+            .then_some(Warning::CapacityUnconfirmed)
+            .into_iter()
+            .chain(higher)
     }
 
-    fn next_level(&self, bracket: &Bracket) -> Option<f64> {
-        let Capacity { over, min, max, precision_pct, .. } = self.capacity;
-        match (bracket.passed, bracket.missed) {
-            _ if bracket.failed.is_some() => None,
-            (None, None) => Some(min),
-            (None, Some(_)) => None,
-            (Some((passed, _)), None) => (passed < max).then_some(max),
-            (Some((passed, _)), Some((missed, _))) => {
-                let middle = match over {
-                    Searched::Rate => format!("{:.3e}", (passed * missed).sqrt()).parse().ok()?,
-                    Searched::Concurrency => (passed * missed).sqrt().round(),
-                };
-                (missed / passed > 1.0 + precision_pct / 100.0 && middle > passed).then_some(middle)
-            }
+    fn bracket<'r>(&self, results: &'r [CaseResult]) -> Bracket<'r> {
+        let own = || results.iter().filter(|result| result.testcase.is_step() && result.testcase.case == self.case);
+        let mut steps: Vec<_> = own().filter_map(|result| Step::of(result, self.capacity, self.bounds)).collect();
+        steps.sort_by(|a, b| {
+            a.load.total_cmp(&b.load).then(a.result.testcase.number().cmp(&b.result.testcase.number()))
+        });
+        // A dataset may run out. Its whole length then has to do, and the capacity stays unconfirmed.
+        let cannot_grow = steps.array_windows().any(|[earlier, later]| later.has_failed_to_grow_from(earlier));
+        for step in steps.iter_mut().filter(|_| cannot_grow) {
+            (step.is_long_enough, step.wait_excess) = (true, f64::NEG_INFINITY);
         }
+        let spreads = steps.iter().filter(|step| step.is_long_enough).filter_map(|step| step.spread);
+        let noise = spreads.fold(PRIOR, Spread::pooled);
+        let level =
+            |steps: &[Step<'r>]| Level { load: steps[0].load, steps: steps.to_vec(), standing: standing(steps, noise) };
+        let mut levels: Vec<_> = steps.chunk_by(|a, b| a.load == b.load).map(level).collect();
+        let upper = levels.iter().position(|level| matches!(level.standing, Standing::Missed | Standing::SeemsMissed));
+        levels.truncate(upper.map_or(usize::MAX, |position| position + 1));
+        let failed = own().find(|step| step.has_failed() || step.metrics.meets_slo.is_none());
+        Bracket { steps: own().count(), levels, failed, cannot_grow }
+    }
+
+    /// Gives the load of the next step, and whether that step has to be long.
+    fn next_load(&self, bracket: &Bracket) -> Option<(f64, bool)> {
+        if bracket.failed.is_some() || bracket.steps >= MOST_STEPS {
+            return None;
+        }
+        let (Some(highest), lower, upper) = (bracket.levels.last(), bracket.lower(), bracket.upper()) else {
+            return Some((self.capacity.min, false));
+        };
+        if upper.is_none() && highest.load < self.capacity.max {
+            return Some((self.capacity.max, false));
+        }
+        let is_unconfirmed = |level: &&Level| matches!(level.standing, Standing::SeemsMet | Standing::SeemsMissed);
+        let confirming = || [lower, upper].into_iter().flatten().find(is_unconfirmed).map(|level| (level.load, true));
+        self.narrowing(bracket).filter(|_| bracket.steps < MOST_NARROWING_STEPS).or_else(confirming)
+    }
+
+    /// Halves the gap between the two ends, or between an end and the unclear loads next to it.
+    fn narrowing(&self, bracket: &Bracket) -> Option<(f64, bool)> {
+        let floor = bracket.lower().map_or(0.0, |lower| lower.load);
+        let inside: Vec<_> = bracket.levels.iter().filter(|level| level.load >= floor).collect();
+        let unclear: Vec<_> = inside.iter().filter(|it| it.standing == Standing::Unclear).map(|it| it.load).collect();
+        // It is not worth placing an end more exactly than noise has blurred the answer.
+        let blur = unclear.last().zip(unclear.first()).map_or(1.0, |(last, first)| (last / first).sqrt());
+        let tolerance = blur.max(1.0 + self.capacity.precision_pct / 100.0);
+        inside.array_windows().find_map(|[low, high]| {
+            let middle = match self.capacity.over {
+                Searched::Rate => format!("{:.3e}", (low.load * high.load).sqrt()).parse().ok()?,
+                Searched::Concurrency => (low.load * high.load).sqrt().round(),
+            };
+            let (ratio, has_end) =
+                (high.load / low.load, [low, high].iter().any(|it| it.standing != Standing::Unclear));
+            let is_worth_it = has_end && ratio > tolerance && low.load < middle && middle < high.load;
+            is_worth_it.then_some((middle, ratio <= SCOUTING_RATIO || !unclear.is_empty()))
+        })
+    }
+}
+
+fn standing(steps: &[Step], noise: Spread) -> Standing {
+    // A short step understates a queue, so it can show only a miss, and only while no step at its load disagrees.
+    let have_all_missed = steps.iter().all(|step| !step.meets_slo);
+    let was_given_up = |step: &Step| step.result.metrics.partial == Some(true);
+    let counted: Vec<_> =
+        steps.iter().filter(|step| step.is_long_enough || have_all_missed || was_given_up(step)).collect();
+    let may_go_on = steps.len() < MOST_STEPS_AT_A_LOAD;
+    let Some(latest) = counted.last() else {
+        return if may_go_on { Standing::SeemsMet } else { Standing::Unclear };
+    };
+    let excess = mean(&Vec::from_iter(counted.iter().map(|step| step.excess)));
+    let error = noise.of_mean(counted.len().max(STEPS_OF_A_BOUND)).deviation;
+    let meets = |excess: f64| excess + OPTIMISM * noise.deviation + MET_ERRORS * error < 0.0;
+    let misses = excess > MISSED_ERRORS * error || counted.iter().all(|step| step.is_plain_miss());
+    match counted.len() >= STEPS_OF_A_BOUND {
+        true if misses => Standing::Missed,
+        true if meets(excess.max(latest.wait_excess)) => Standing::Met,
+        false if misses && may_go_on => Standing::SeemsMissed,
+        false if meets(excess) && may_go_on => Standing::SeemsMet,
+        _ => Standing::Unclear,
     }
 }

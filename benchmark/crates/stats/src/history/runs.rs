@@ -6,12 +6,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use brixbench_model::{CaseResult, LeftOut, Metadata, RunName, Summary, Target, display};
 use brixbench_store::{RunFolder, files};
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
 use rayon::prelude::*;
 
 use crate::imported::load;
 use crate::inputs::{self, Stored};
 use crate::validity::fault_of;
 use crate::verdict::Likeness;
+use crate::vllm::DATE_FORMAT;
 
 /// The time to find the steps grows with the square of the number of runs.
 const MAX_RUNS: usize = 10_000;
@@ -31,25 +34,37 @@ pub struct Runs {
     pub runs: Vec<Run>,
     /// These runs of a folder could not be read.
     pub unreadable: Vec<LeftOut>,
+    /// This says why the place where the runs should be looks like the wrong one.
+    pub missing: Option<String>,
 }
 
-/// Reads runs, result files and folders of runs, in the order given.
+/// Reads runs, result files and folders of runs. They are in the order of their times where all have one, and else
+/// in the order given.
 pub fn read(paths: &[PathBuf]) -> Result<Runs> {
     ensure!(paths.len() <= MAX_RUNS, "a history is limited to {MAX_RUNS} runs");
     let of_path = |path: &PathBuf| match is_folder_of_runs(path)? {
         true => read_folder(path),
-        false => Ok(Runs { runs: vec![Run::read(path)?], unreadable: Vec::new() }),
+        false => Ok(Runs { runs: vec![Run::read(path)?], ..Runs::default() }),
     };
     let mut all = Runs::default();
     for part in paths.par_iter().map(of_path).collect::<Vec<_>>() {
-        let Runs { runs, unreadable } = part?;
+        let Runs { runs, unreadable, .. } = part?;
         all.runs.extend(runs);
         all.unreadable.extend(unreadable);
     }
     let mut seen = BTreeSet::new();
     // A run that is named twice would make the noise look smaller.
     all.runs.retain(|run| seen.insert(run.place()));
+    if all.runs.iter().all(|run| run.time().is_some()) {
+        all.runs.sort_by_cached_key(Run::time);
+    }
     Ok(all)
+}
+
+/// A result file has no more than the client's own clock.
+pub(crate) fn time_of(result: &CaseResult) -> Option<DateTime> {
+    let of_client = || DateTime::strptime(DATE_FORMAT, result.metrics.settings.get("date")?.as_str()?).ok();
+    result.started_at.map(|time| Offset::UTC.to_datetime(time)).or_else(of_client)
 }
 
 /// Reads the runs in a folder, in the order of their starts.
@@ -132,6 +147,11 @@ impl Run {
         self.folder.as_ref().map(|(_, metadata)| metadata)
     }
 
+    fn time(&self) -> Option<DateTime> {
+        let of_results = || self.cases.values().flatten().filter_map(time_of).min();
+        self.metadata().map(|metadata| Offset::UTC.to_datetime(metadata.started_at)).or_else(of_results)
+    }
+
     /// A run is also the same as its published copy.
     pub fn is_same_run(&self, other: &Self) -> bool {
         let start = |run: &Self| run.metadata().map(|metadata| metadata.started_at);
@@ -163,13 +183,18 @@ impl Run {
         like: &[CaseResult],
         announced: &[String],
     ) -> Result<&[CaseResult], String> {
+        let runs = self.valid_runs(case, like)?;
+        Likeness::of_first(runs, like, announced).why_left_out().map_or(Ok(runs), Err)
+    }
+
+    /// Gives its results of `case`, or says why they are no sample of anything.
+    pub(crate) fn valid_runs(&self, case: &str, like: &[CaseResult]) -> Result<&[CaseResult], String> {
         // A result file has no case's name to go by.
         let is_nameless = |name: &str| name.is_empty() || like.iter().all(|run| run.provider.is_empty());
         let lone = self.cases.iter().next().filter(|(name, _)| self.cases.len() == 1 && is_nameless(name));
         let runs = self.cases.get(case).or(lone.map(|(_, runs)| runs));
         let runs = runs.ok_or_else(|| format!("it has no result of {case}"))?;
-        let fault = invalidity(runs).or_else(|| Likeness::of_first(runs, like, announced).why_left_out());
-        fault.map_or(Ok(runs), Err)
+        invalidity(runs).map_or(Ok(runs), Err)
     }
 }
 

@@ -14,7 +14,7 @@ impl Calculation<'_> {
         let Self { columns, header, .. } = *self;
         // A sped-up simulator's tokens are bunched by its timer.
         let is_sped_up = header.simulation.is_some_and(|simulation| simulation.speedup > 1.0);
-        let may_be_held = !header.options.quick_ack && !is_sped_up;
+        let may_be_held = (self.is_vllms() || !header.options.acknowledges_at_once()) && !is_sped_up;
         let held = timing::held_for_ack(columns, &self.successes).filter(|_| may_be_held);
         let early = if self.is_vllms() { timing::early_role(columns, &self.successes) } else { None };
         let counts = [
@@ -30,6 +30,9 @@ impl Calculation<'_> {
         if let Some(drift) = self.output_length_drift() {
             self.set(Metric::OutputLengthDrift, drift);
         }
+        if let Some(growth) = self.queue_growth() {
+            self.set(Metric::QueueGrowth, growth);
+        }
     }
 
     /// The offered and the achieved rate of vLLM's client, where it fell behind. It records no lateness of its own,
@@ -41,6 +44,20 @@ impl Calculation<'_> {
         let starts = || self.rows.iter().map(|&row| self.columns.sent_ns[row]);
         let achieved = quotient(self.rows.len() as f64, seconds(starts().max()? - starts().min()?))?;
         (achieved < offered).then_some((offered, achieved))
+    }
+
+    /// A ramp is meant to lengthen the queue, and so do the growing prompts of a session.
+    fn queue_growth(&self) -> Option<f64> {
+        let Load { classes } = Load::of(&self.header.options);
+        let is_steady = match &classes[..] {
+            [_] if self.is_vllms() => {
+                self.metrics.named("request_rate").is_some() && !self.metrics.settings.contains_key("ramp_up_strategy")
+            }
+            [only] => matches!(only.arrivals, Arrivals::Steady(_)) && !only.counts_sessions(),
+            _ => false,
+        };
+        let clock = if self.slicing.paced { Clock::Scheduled } else { Clock::Sent };
+        is_steady.then(|| timing::queue_growth(self.columns, &self.successes, clock))?
     }
 
     /// A result file of our own client can be imported too.

@@ -9,7 +9,8 @@ use serde_json::Value;
 /// A difference in an aspect that begins with one of these must be announced.
 const GUARDED: [&str; 4] = ["workload", "hardware", "lengths", "client"];
 /// What makes the runs of one arm samples of one thing.
-const IDENTITY: [&str; 6] = ["version", "commit", "image-digests", "engine.manifest", "hardware", "workload.tokenizer"];
+const IDENTITY: [&str; 7] =
+    ["file", "version", "commit", "image-digests", "engine.manifest", "hardware", "workload.tokenizer"];
 /// How far the arms' tokens per request may differ.
 const LENGTH_TOLERANCE: f64 = 0.05;
 
@@ -144,6 +145,9 @@ fn facts(run: &CaseResult, other: &CaseResult) -> Facts {
     }
     if both(&|run| !run.provenance.setup.is_empty()) {
         provenance.setup.iter().for_each(|(key, value)| add(&format!("engine.{key}"), Some(value.clone())));
+    }
+    for (file, hash) in provenance.files.iter().filter(|(file, _)| other.provenance.files.contains_key(*file)) {
+        add(&format!("file.{file}"), Some(hash.clone()));
     }
     if both(&|run| !run.provider.is_empty()) {
         add("provider", Some(run.provider.clone()));

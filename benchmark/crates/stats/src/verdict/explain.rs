@@ -4,7 +4,7 @@ mod sentences;
 mod split;
 
 use brixbench_model::{
-    Arms, CacheUse, CaseResult, Cause, Difference, Explanation, Latency, Metric, MetricVerdict, Outcome, Part,
+    Arms, CacheUse, CaseResult, Cause, Difference, Explanation, Latency, Metric, MetricVerdict, Outcome, Part, samples,
 };
 
 use self::split::Parts;
@@ -17,12 +17,21 @@ const LEAST_CACHE_MOVE: f64 = 0.02;
 /// can itself cost some hits.
 const LEAST_WORK_FACTOR: f64 = 1.25;
 
-/// The runs of the two arms pair by position.
+/// The samples of the two arms pair by position.
 type Runs<'a> = Arms<&'a [CaseResult]>;
 
-pub(super) fn explain(runs: Runs, gates: &[MetricVerdict], differences: &[Difference]) -> Explanation {
+/// `is_established` tells whether a metric without a gate has changed by more than noise can explain.
+pub(super) fn explain(
+    runs: Runs,
+    gates: &[MetricVerdict],
+    differences: &[Difference],
+    is_established: impl Fn(Metric) -> bool,
+) -> Explanation {
     // Cache misses of a minority of the requests leave every median as it was.
-    let ungated = || LATENCIES.into_iter().find(|it| Parts::of(runs, *it).is_some_and(|parts| parts.stands_out()));
+    let stands_out = |latency: &Latency| {
+        Parts::of(runs, *latency).is_some_and(|parts| parts.has_moved_far()) && is_established(latency.mean())
+    };
+    let ungated = || LATENCIES.into_iter().find(stands_out);
     let subject =
         moved_gate(runs, gates).map(|(latency, gate)| (latency, Some(gate))).or_else(|| Some((ungated()?, None)));
     let mut latencies = LATENCIES;
@@ -108,9 +117,9 @@ fn busiest_pod_share(runs: &[CaseResult]) -> Option<f64> {
 fn cache_cause(runs: Runs, parts: &Parts, leading: Option<Part>, cache: Arms<CacheUse>) -> Option<Cause> {
     let way = parts.split().change.points.signum();
     let missed = cache.map(|cache| 1.0 - cache.cached);
-    let mut pairs = runs.baseline.iter().zip(runs.candidate);
-    let is_steady = pairs.all(|(old, new)| {
-        old.metrics.cached_share().zip(new.metrics.cached_share()).is_some_and(|(old, new)| way * (old - new) > 0.0)
+    let is_steady = samples(runs.baseline).zip(samples(runs.candidate)).all(|(baseline, candidate)| {
+        let cached = Arms { baseline, candidate }.both(|loads| mean(loads, |run| run.metrics.cached_share()));
+        cached.is_some_and(|cached| way * cached.rise() < 0.0)
     });
     let is_much_work = (missed.candidate / missed.baseline).ln().abs() >= LEAST_WORK_FACTOR.ln();
     let fits = match leading {

@@ -1,14 +1,10 @@
 //! One metric under one threshold.
 
 use anyhow::{Context, Result, bail, ensure};
-use brixbench_model::{CaseResult, Direction, Metric, MetricVerdict, Outcome, Source, Threshold, display};
-
-use super::Comparison;
-use super::bounds::{Bounds, Learned, MAX_REPEATS, OutlierPair, Test};
-use crate::spread::{Spread, average, mean, median};
+use brixbench_model::{CaseResult, Direction, Metric, MetricVerdict, Outcome, Source, Threshold, display, split_class};
 
 /// This keeps a change of exactly the threshold from failing through rounding.
-const SLACK_PCT: f64 = 1e-9;
+pub(super) const SLACK_PCT: f64 = 1e-9;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gate {
@@ -16,21 +12,18 @@ pub struct Gate {
     pub threshold_pct: f64,
     pub direction: Direction,
     /// A metric of the user's own is not known.
-    known: Option<Metric>,
+    pub(crate) known: Option<Metric>,
+    pub(crate) role: Role,
 }
 
-/// This holds a metric's verdict, and what is worth a note about it.
-pub(super) struct Judged {
-    pub verdict: MetricVerdict,
-    pub learned: Option<Learned>,
-    pub outlier: Option<OutlierRun>,
-}
-
-pub(super) struct OutlierRun {
-    pub pair: OutlierPair,
-    pub name: String,
-    /// The change is against the median of the run's arm.
-    pub change_pct: f64,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Role {
+    /// The user asked for it, so it is judged whatever the runs hold.
+    Named,
+    /// It is fitted to what the runs can support.
+    Default,
+    /// The runs have too few requests to clear this percentile. It counts only where it is past its threshold.
+    Watched,
 }
 
 pub(crate) fn check_threshold(percent: f64) -> Result<()> {
@@ -53,6 +46,15 @@ fn worse_sign(direction: Direction) -> f64 {
 impl Gate {
     /// A metric that is not in the table, or has no better way there, needs its `direction`.
     pub fn new(metric: &str, threshold_pct: f64, direction: Option<Direction>) -> Result<Self> {
+        Self::with_role(metric, threshold_pct, direction, Role::Named)
+    }
+
+    pub fn of_thresholds(thresholds: &[Threshold]) -> Result<Vec<Self>> {
+        let role = |it: &Threshold| if it.is_default { Role::Default } else { Role::Named };
+        thresholds.iter().map(|it| Self::with_role(&it.metric, it.percent, None, role(it))).collect()
+    }
+
+    fn with_role(metric: &str, threshold_pct: f64, direction: Option<Direction>, role: Role) -> Result<Self> {
         check_threshold(threshold_pct)?;
         let known = Metric::of_key(metric);
         let direction = match (&known, direction) {
@@ -68,16 +70,17 @@ impl Gate {
                     .with_context(|| format!("{metric} needs a direction, lower or higher"))?
             }
         };
-        let can_fail = direction == Direction::LowerIsBetter || threshold_pct < 100.0;
+        let gate = Self { metric: metric.into(), threshold_pct, direction, known: known.ok(), role };
         ensure!(
-            can_fail,
+            direction == Direction::LowerIsBetter || threshold_pct < 100.0 || gate.is_default_share(),
             "{metric} cannot fall by more than 100%, so a threshold of {threshold_pct}% would never fail"
         );
-        Ok(Self { metric: metric.into(), threshold_pct, direction, known: known.ok() })
+        Ok(gate)
     }
 
-    pub fn of_thresholds(thresholds: &[Threshold]) -> Result<Vec<Self>> {
-        thresholds.iter().map(|threshold| Self::new(&threshold.metric, threshold.percent, None)).collect()
+    /// Its threshold then applies to the share of requests that went wrong.
+    pub fn is_default_share(&self) -> bool {
+        self.role != Role::Named && self.known.is_some_and(Metric::is_share_of_requests)
     }
 
     /// Gives the logarithm of a value or a ratio, signed so that more is worse.
@@ -96,11 +99,6 @@ impl Gate {
         sign * (sign * (self.threshold_pct + SLACK_PCT) / 100.0).ln_1p()
     }
 
-    /// The sign is as the value moved. With two pairs a bound can lie beyond what a float holds. Adding 0 turns -0 into 0.
-    fn change_pct(&self, loss: f64) -> f64 {
-        (100.0 * (worse_sign(self.direction) * loss).exp_m1()).min(f64::MAX) + 0.0
-    }
-
     /// Makes an invalid verdict, for the judge to fill in.
     pub(crate) fn blank(&self, pairs: usize) -> MetricVerdict {
         MetricVerdict {
@@ -113,19 +111,10 @@ impl Gate {
         }
     }
 
-    /// Makes a verdict that lacks only its reason. The values are those of the baseline and of the candidate.
-    pub(super) fn verdict_of(&self, outcome: Outcome, bounds: Bounds, values: [f64; 2], pairs: usize) -> MetricVerdict {
-        let (best, worst) = (self.change_pct(bounds.optimistic), self.change_pct(bounds.pessimistic));
-        MetricVerdict {
-            outcome,
-            improved: bounds.is_better,
-            baseline: Some(values[0]),
-            candidate: Some(values[1]),
-            change_pct: Some(self.change_pct(bounds.loss)),
-            lower_pct: Some(best.min(worst)),
-            upper_pct: Some(best.max(worst)),
-            ..self.blank(pairs)
-        }
+    /// A watched percentile has a say only where its estimate is past the threshold.
+    pub(crate) fn has_a_say(&self, verdict: &MetricVerdict) -> bool {
+        let is_past = |change: f64| is_past_threshold(change, self.direction, self.threshold_pct);
+        self.role != Role::Watched || verdict.change_pct.is_some_and(is_past)
     }
 
     /// A metric means different things where it was counted under different goodput limits.
@@ -136,35 +125,34 @@ impl Gate {
             || limits.all(|other| Some(other) == first)
     }
 
-    pub(super) fn judge(&self, comparison: &Comparison) -> Judged {
-        let mut verdict = self.blank(comparison.baseline.runs.len());
-        let noise = comparison.noise.iter().find(|noise| noise.metric == self.metric);
-        let learned = noise.map(Spread::of_pair);
-        match (self.values(&comparison.baseline.runs), self.values(&comparison.candidate.runs)) {
-            _ if !self.means_the_same_in(comparison.runs()) => {
-                verdict.reason = "was counted under different goodput limits".into();
-            }
-            (Err(reason), _) | (_, Err(reason)) => verdict.reason = reason,
-            (Ok(baseline), Ok(candidate)) if baseline.iter().chain(&candidate).any(|value| *value == 0.0) => {
-                self.judge_with_zeros(&baseline, &candidate, &mut verdict);
-            }
-            (Ok(baseline), Ok(candidate)) if baseline.len() == 1 && learned.is_none() => {
-                self.judge_flat(&baseline, &candidate, &mut verdict);
-                if *comparison.looks.end() > 1 {
-                    verdict.outcome = Outcome::Inconclusive;
-                    verdict.reason = "needs a second pair to show its noise".into();
-                }
-            }
-            (Ok(baseline), Ok(candidate)) => return self.judge_by_bounds([&baseline, &candidate], learned, comparison),
-        }
-        Judged { verdict, learned: None, outlier: None }
+    /// Gives the key of another metric of the same class.
+    pub(crate) fn key_beside(&self, metric: Metric) -> String {
+        split_class(&self.metric).0.map_or_else(|| metric.to_string(), |class| format!("classes.{class}.{metric}"))
+    }
+
+    pub(crate) fn count_in(&self, run: &CaseResult, count: Metric) -> Option<f64> {
+        run.metrics.named(&self.key_beside(count))
+    }
+
+    /// Gives the fewest requests that any of the runs completed, where they say so.
+    pub(crate) fn requests<'a>(&self, runs: impl IntoIterator<Item = &'a CaseResult>) -> Option<f64> {
+        runs.into_iter().filter_map(|run| self.count_in(run, Metric::Completed)).reduce(f64::min)
+    }
+
+    pub(crate) fn value(&self, run: &CaseResult) -> Option<f64> {
+        // Other tools count failures, and give no rate.
+        let from_counts = || {
+            let failed = self.count_in(run, Metric::Failed).filter(|_| self.known == Some(Metric::ErrorRate))?;
+            Some(failed / (failed + self.count_in(run, Metric::Completed)?)).filter(|rate| rate.is_finite())
+        };
+        run.metrics.named(&self.metric).or_else(from_counts)
     }
 
     pub(crate) fn values(&self, runs: &[CaseResult]) -> Result<Vec<f64>, String> {
         let is_time = self.known.is_some_and(|known| known.unit().is_time())
             // An idle engine may well have no queue at all.
             && self.known != Some(Metric::ServerMeanQueueMs);
-        let values = runs.iter().map(|run| match run.metrics.named(&self.metric) {
+        let values = runs.iter().map(|run| match self.value(run) {
             None => Err(format!("has no value in {}", run.testcase)),
             Some(value) if value < 0.0 || (value == 0.0 && is_time) => {
                 Err(format!("is {value} in {}, which cannot be a measurement", run.testcase))
@@ -174,83 +162,31 @@ impl Gate {
         values.collect()
     }
 
-    pub(crate) fn judge_with_zeros(&self, baseline: &[f64], candidate: &[f64], verdict: &mut MetricVerdict) {
-        self.judge_flat(baseline, candidate, verdict);
-        verdict.reason += ", by the flat threshold on the means, since a 0 has no ratio";
+    /// Where more is better, values that are all 0 show that nothing worked.
+    pub(crate) fn is_void(&self, values: &[f64]) -> bool {
+        self.direction == Direction::HigherIsBetter && !self.is_default_share() && values.iter().all(|it| *it == 0.0)
     }
+}
 
-    fn judge_flat(&self, baseline: &[f64], candidate: &[f64], verdict: &mut MetricVerdict) {
-        let (baseline, candidate) = (mean(baseline), mean(candidate));
-        let change_pct = if baseline == candidate { 0.0 } else { (candidate - baseline) / baseline * 100.0 };
-        (verdict.baseline, verdict.candidate) = (Some(baseline), Some(candidate));
-        verdict.change_pct = change_pct.is_finite().then_some(change_pct);
-        if baseline == 0.0 && candidate == 0.0 && self.direction == Direction::HigherIsBetter {
-            verdict.reason = "is 0 in both arms, which cannot pass".into();
-            return;
+/// Gives the rest of a sentence that begins with the metric's name. `doubt` says why it is inconclusive.
+pub(crate) fn describe(verdict: &MetricVerdict, doubt: impl FnOnce() -> String) -> String {
+    let (change, threshold) = (movement(verdict), verdict.amount(verdict.threshold_pct));
+    match verdict.outcome {
+        Outcome::Pass if verdict.improved => format!("improved: it {change}"),
+        Outcome::Pass if verdict.is_better() && verdict.is_large() => {
+            format!("{change}, which more repeats could show to be a gain")
         }
-        let regressed = is_past_threshold(change_pct, self.direction, self.threshold_pct);
-        verdict.outcome = if regressed { Outcome::Regression } else { Outcome::Pass };
-        verdict.reason = self.describe(verdict);
-    }
-
-    fn judge_by_bounds(&self, arms: [&[f64]; 2], learned: Option<Spread>, comparison: &Comparison) -> Judged {
-        let losses: Vec<_> = arms[0].iter().zip(arms[1]).map(|(old, new)| self.loss(new / old)).collect();
-        let least_pairs = if learned.is_some() { 1 } else { 2 };
-        let test = Test {
-            limit: self.limit(),
-            family: comparison.family.max(comparison.gates.len()),
-            looks: (*comparison.looks.start()).max(least_pairs)..=losses.len().max(*comparison.looks.end()),
-            learned,
-        };
-        let estimate = test.decide(&losses);
-        let arms = arms.map(|values| &values[..estimate.pairs]);
-        let aside = estimate.outlier.filter(|pair| pair.is_set_aside).map(|pair| pair.position);
-        let averages = arms.map(|values| {
-            let counted = values.iter().enumerate().filter(|(position, _)| Some(*position) != aside);
-            average(&counted.map(|(_, value)| *value).collect::<Vec<_>>())
-        });
-        let mut verdict = self.verdict_of(estimate.outcome, estimate.bounds, averages, estimate.pairs);
-        if estimate.outcome == Outcome::Inconclusive {
-            verdict.repeats_needed = test.repeats_needed(&estimate);
-        }
-        verdict.reason = self.describe(&verdict);
-        let outlier = estimate.outlier.map(|pair| {
-            let [old, new] = arms.map(|values| values[pair.position] / median(values));
-            let (arm, ratio) = if old.ln().abs() > new.ln().abs() {
-                (&comparison.baseline, old)
-            } else {
-                (&comparison.candidate, new)
-            };
-            OutlierRun { pair, name: arm.runs[pair.position].testcase.to_string(), change_pct: 100.0 * (ratio - 1.0) }
-        });
-        Judged { verdict, learned: estimate.learned, outlier }
-    }
-
-    /// Gives the rest of a sentence that begins with the metric's name.
-    pub(crate) fn describe(&self, verdict: &MetricVerdict) -> String {
-        let threshold = self.threshold_pct;
-        let change = movement(verdict);
-        let looks_better = verdict.change_pct.is_some_and(|pct| is_past_threshold(-pct, self.direction, threshold));
-        match (verdict.outcome, verdict.repeats_needed) {
-            (Outcome::Pass, _) if verdict.improved => format!("improved: it {change}"),
-            (Outcome::Pass, _) if looks_better => format!("{change}, which more repeats could show to be a gain"),
-            (Outcome::Pass, _) => format!("{change}, within the threshold of {threshold}%"),
-            (Outcome::Regression, _) => format!("{change}, past the threshold of {threshold}%"),
-            (_, Some(repeats)) => {
-                format!("{change}, but the runs are too noisy to tell; about {repeats} repeats would decide")
-            }
-            (_, None) => {
-                format!("{change}, so near the threshold of {threshold}% that {MAX_REPEATS} repeats would not decide")
-            }
-        }
+        Outcome::Pass => format!("{change}, within the threshold of {threshold}"),
+        Outcome::Regression => format!("{change}, past the threshold of {threshold}"),
+        Outcome::Inconclusive | Outcome::Invalid => format!("{change}, but {}", doubt()),
     }
 }
 
 /// Describes the change, as in `rose 7.2%`.
-pub(crate) fn movement(verdict: &MetricVerdict) -> String {
+fn movement(verdict: &MetricVerdict) -> String {
+    let size = |change: f64| verdict.amount(format!("{:.*}", 1 + usize::from(verdict.in_points), change.abs()));
     match verdict.change_pct {
-        Some(change) if change < 0.0 => format!("fell {:.1}%", -change),
-        Some(change) => format!("rose {change:.1}%"),
+        Some(change) => format!("{} {}", if change < 0.0 { "fell" } else { "rose" }, size(change)),
         None => format!("rose from 0 to {}", display::or_dash(verdict.candidate, display::number)),
     }
 }

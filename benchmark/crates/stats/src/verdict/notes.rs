@@ -2,17 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use brixbench_model::{CaseResult, Difference, display};
+use brixbench_model::{CaseResult, Difference, display, samples};
 
 use super::Comparison;
-use super::bounds::Learned;
-use super::gate::Judged;
+use super::bounds::NoiseUse;
+use super::paired::Judged;
 
 pub(super) fn of(comparison: &Comparison, judged: &[Judged], differences: &[Difference]) -> Vec<String> {
     let mut notes = Vec::new();
-    let is_flat = judged.iter().any(|judged| judged.learned.is_none());
-    if comparison.baseline.runs.len() == 1 && *comparison.looks.end() <= 1 && is_flat {
-        notes.push("with one run of each case the noise is unknown, so the flat threshold decided, and luck can flip the verdict".into());
+    let loads: BTreeSet<_> = samples(&comparison.candidate.runs).map(<[_]>::len).collect();
+    if let Some((least, most)) = loads.first().zip(loads.last()).filter(|(_, most)| **most > 1) {
+        let count = if least == most { most.to_string() } else { format!("{least} to {most}") };
+        notes.push(format!("in each pair, an arm had {count} loads with different seeds, which count as one sample"));
     }
     let has_pods = |run: &CaseResult| !run.provenance.pods.is_empty();
     if !comparison.runs().all(|run| run.simulated || has_pods(run)) {
@@ -27,21 +28,22 @@ pub(super) fn of(comparison: &Comparison, judged: &[Judged], differences: &[Diff
     if differences.is_empty() && comparison.runs().all(has_pods) {
         notes.push("nothing that is recorded differs between the arms".into());
     }
-    notes.extend(on_learned_noise(judged));
+    notes.extend(on_known_noise(judged));
     notes.extend(on_outliers(judged));
     notes
 }
 
-fn on_learned_noise(judged: &[Judged]) -> impl Iterator<Item = String> {
-    [Learned::Used, Learned::Contradicted, Learned::TooNoisy].into_iter().filter_map(|fate| {
-        let metrics = judged.iter().filter(|it| it.learned == Some(fate)).map(|it| &it.verdict.metric);
+fn on_known_noise(judged: &[Judged]) -> impl Iterator<Item = String> {
+    [NoiseUse::Stated, NoiseUse::Learned, NoiseUse::Contradicted, NoiseUse::TooNoisy].into_iter().filter_map(|fate| {
+        let metrics = judged.iter().filter(|it| it.noise_use == Some(fate)).map(|it| &it.verdict.metric);
         let metrics = Some(display::some_of(&metrics.collect::<Vec<_>>())).filter(|names| !names.is_empty())?;
         Some(match fate {
-            Learned::Used => format!("the noise of {metrics} was learned from other runs as well as these pairs"),
-            Learned::Contradicted => {
-                format!("these pairs contradict the noise that other runs showed in {metrics}, so it was not used")
+            NoiseUse::Stated => "the bounds rest on the stated noise, and hold only if that is true".into(),
+            NoiseUse::Learned => format!("the noise of {metrics} was learned from other runs as well as these pairs"),
+            NoiseUse::Contradicted => {
+                format!("these pairs contradict the stated or learned noise of {metrics}, so it was not used")
             }
-            Learned::TooNoisy => format!("other runs vary too much in {metrics} to help, so only these pairs count"),
+            NoiseUse::TooNoisy => format!("other runs vary too much in {metrics} to help, so only these pairs count"),
         })
     })
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use brixbench_model::{MetricVerdict, Outcome, Verdict};
 use brixbench_store::RunFolder;
 
-use super::{Arm, Comparison, conclusion, planned};
+use super::{Arm, Comparison, conclude, planned};
 
 /// This is what a run knows of two of its cases. It is empty where the run never compared them.
 #[derive(Default)]
@@ -45,6 +45,8 @@ impl FirstLook {
         comparison.candidate.runs.clone_from(&planned.candidate.runs);
         comparison.announced.extend_from_slice(&planned.announced);
         (comparison.family, comparison.looks) = (planned.family, planned.looks.clone());
+        comparison.is_interleaved = planned.is_interleaved;
+        comparison.stated_noise_pct = comparison.stated_noise_pct.or(planned.stated_noise_pct);
         if comparison.noise.is_empty() {
             comparison.noise.clone_from(&planned.noise);
         }
@@ -55,12 +57,17 @@ impl FirstLook {
     pub fn keep_undecided(&self, verdict: &mut Verdict) {
         for first in &self.undecided {
             let passed = |metric: &&mut MetricVerdict| metric.metric == first.metric && metric.outcome == Outcome::Pass;
-            let Some(metric) = verdict.metrics.iter_mut().find(passed) else { continue };
+            // One pair was inconclusive for lack of a noise, and not for what it showed.
+            let Some(metric) = verdict.metrics.iter_mut().find(passed).filter(|_| first.lower_pct.is_some()) else {
+                continue;
+            };
             let (name, threshold) = (&first.metric, first.threshold_pct);
-            verdict.notes.push(format!("the run's own comparison left {name} inconclusive at {threshold}%"));
-            if metric.threshold_pct <= threshold {
+            verdict
+                .notes
+                .push(format!("the run's own comparison left {name} inconclusive at {}", first.amount(threshold)));
+            if metric.threshold_pct <= threshold || metric.in_points {
                 *metric = first.clone();
-                (verdict.outcome, verdict.reason) = conclusion(&verdict.metrics);
+                conclude(verdict);
             }
         }
     }

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use brixbench_model::{CaseResult, DEFAULT_THRESHOLD_PCT, LEAST_HISTORY, Outcome, RunKey, Status, Verdicts, text};
+use brixbench_model::{
+    Accepted, CaseResult, DEFAULT_THRESHOLD_PCT, LEAST_HISTORY, Outcome, RunKey, Status, Verdicts, samples, text,
+};
 
-use super::defaults::{default_gates, drop_absent};
+use super::defaults::{default_gates, with_substitutes};
 use super::second_look::FirstLook;
 use super::{Arm, Comparison, Gate};
 use crate::history::{self, Run};
@@ -24,13 +26,15 @@ pub struct CompareRequest {
     /// This many of the latest earlier runs count.
     pub window: usize,
     /// Without a baseline, the level from this earlier run on is taken as normal.
-    pub accept: Option<String>,
+    pub accept: Option<Accepted>,
     /// These cases are taken from runs. An empty list takes all.
     pub cases: Vec<String>,
     /// These gates were asked for by name. An empty list means the defaults, as far as the results hold them.
     pub gates: Vec<Gate>,
     /// This threshold is for the default gates.
     pub threshold_pct: Option<f64>,
+    /// The user says that one run's medians vary by this many percent.
+    pub noise_pct: Option<f64>,
     pub announced: Vec<String>,
 }
 
@@ -82,7 +86,7 @@ pub fn compare(request: &CompareRequest) -> Result<Verdicts> {
     let verdicts = comparisons.into_iter().map(|(comparison, notes)| {
         let own = caveats.iter().filter(|(key, _)| comparison.runs().any(|run| run.testcase == *key));
         let own: BTreeSet<_> = own.map(|(_, caveat)| caveat.clone()).collect();
-        let apart = ran_apart(&comparison).filter(|_| are_several_runs || comparison.baseline.runs.len() > 1);
+        let apart = ran_apart(&comparison).filter(|_| are_several_runs || comparison.baseline.samples() > 1);
         let mut verdict = Comparison { family: comparison.family.max(all_gates), ..comparison }.judge();
         first_look.keep_undecided(&mut verdict);
         if verdict.outcome != Outcome::Invalid {
@@ -97,13 +101,7 @@ pub fn compare(request: &CompareRequest) -> Result<Verdicts> {
 
 /// Gives a note where all of one arm ran before all of the other.
 fn ran_apart(comparison: &Comparison) -> Option<String> {
-    // A result file has no more than the client's own clock.
-    let time = |run: &CaseResult| {
-        let of_client =
-            || jiff::civil::DateTime::strptime("%Y%m%d-%H%M%S", run.metrics.settings.get("date")?.as_str()?).ok();
-        run.started_at.map(|time| jiff::tz::Offset::UTC.to_datetime(time)).or_else(of_client)
-    };
-    let times = |arm: &Arm| arm.runs.iter().map(time).collect::<Option<BTreeSet<_>>>();
+    let times = |arm: &Arm| arm.runs.iter().map(history::time_of).collect::<Option<BTreeSet<_>>>();
     let (old, new) = (times(&comparison.baseline)?, times(&comparison.candidate)?);
     (old.last()? < new.first()? || new.last()? < old.first()?).then(|| {
         "the runs were not interleaved: all of one arm ran before the other. Whatever else changed in between, such as \
@@ -150,7 +148,6 @@ impl CompareRequest {
         if gates.is_empty() {
             gates = default_gates(&runs, self.default_threshold_pct())?;
             self.ask_again(first_look, &mut gates)?;
-            notes = drop_absent(&mut gates, &runs);
         }
         let noise = history::noise(earlier, &baseline, &gates, self.window);
         if !self.history.is_empty() && noise.is_empty() {
@@ -159,12 +156,16 @@ impl CompareRequest {
                  case, workload and hardware"
             ));
         }
-        let mut comparison =
-            Comparison { name, baseline, candidate, family: gates.len(), gates, announced, looks: 0..=0, noise };
+        let mut comparison = Comparison {
+            announced,
+            noise,
+            stated_noise_pct: self.noise_pct,
+            ..Comparison::new(&name, baseline, candidate, gates)
+        };
         // A run that the plan wanted is missed, and not made up for by leaving out its partner.
         if !first_look.apply_plan(&mut comparison) {
             notes.extend(drop_surplus_repeats(&mut comparison.baseline, &mut comparison.candidate));
-            comparison.looks = comparison.baseline.runs.len()..=comparison.baseline.runs.len();
+            comparison.looks = comparison.baseline.samples()..=comparison.baseline.samples();
         }
         Ok((comparison, notes))
     }
@@ -206,8 +207,14 @@ impl CompareRequest {
 
     /// Adds what the arms' own run left open.
     fn ask_again(&self, first_look: &FirstLook, gates: &mut Vec<Gate>) -> Result<()> {
-        for open in &first_look.undecided {
-            let gate = Gate::new(&open.metric, self.threshold_pct.unwrap_or(open.threshold_pct), None)?;
+        // The shares are among the default gates already, and their thresholds in points are no percentages.
+        let defaults = with_substitutes(gates);
+        for open in first_look.undecided.iter().filter(|open| !open.in_points) {
+            // A tail that had a wider threshold than the one that is asked for now gets the wider default.
+            let wider = defaults.iter().find(|gate| gate.metric == open.metric).map(|gate| gate.threshold_pct);
+            let asked =
+                self.threshold_pct.map(|percent| wider.filter(|_| open.threshold_pct > percent).unwrap_or(percent));
+            let gate = Gate::new(&open.metric, asked.unwrap_or(open.threshold_pct), None)?;
             match gates.iter_mut().find(|known| known.metric == gate.metric) {
                 Some(known) => *known = gate,
                 None => gates.push(gate),
@@ -267,15 +274,16 @@ fn share_options(baseline: &mut [Entry], candidate: &mut [Entry]) {
 
 /// `maxRepeat` gives two runs of a scenario different numbers of repeats. One that was named by itself is no surplus.
 fn drop_surplus_repeats(a: &mut Arm, b: &mut Arm) -> Option<String> {
-    let pairs = a.runs.len().min(b.runs.len());
-    let longer = if a.runs.len() > pairs { a } else { b };
-    let surplus = &longer.runs[pairs..];
+    let pairs = a.samples().min(b.samples());
+    let longer = if a.samples() > pairs { a } else { b };
+    let paired = samples(&longer.runs).take(pairs).map(<[_]>::len).sum();
+    let surplus = &longer.runs[paired..];
     let may_go =
         |run: &CaseResult| (run.testcase.is_repeat() || run.repeat_of.is_some()) && run.status == Status::Passed;
     if pairs == 0 || surplus.is_empty() || !surplus.iter().all(may_go) {
         return None;
     }
-    longer.runs.truncate(pairs);
+    longer.runs.truncate(paired);
     Some(match pairs {
         1 => "one side has more repeats, so only the first run of each was paired".into(),
         _ => format!("one side has more repeats, so the first {pairs} of each were paired"),

@@ -5,9 +5,10 @@ use brixbench_model::{Verdicts, text};
 
 use super::Arm;
 use super::against_history::Question;
-use super::defaults::choose_gates;
+use super::defaults::named_or_default;
 use super::stored::CompareRequest;
 use crate::history::{self, Run};
+use crate::inputs;
 
 /// The candidate is one run, or the result files of one run.
 pub fn compare(request: &CompareRequest) -> Result<Verdicts> {
@@ -22,10 +23,17 @@ pub fn compare(request: &CompareRequest) -> Result<Verdicts> {
     if let Some(case) = request.cases.iter().find(|case| !known.contains(&case.as_str())) {
         bail!("the candidate has no case named `{case}`{}", text::suggestion(case, &known));
     }
-    let wanted = current.cases.iter().filter(|(case, _)| request.cases.is_empty() || request.cases.contains(case));
+    // A whole run that ended early, or was filtered, must not pass on the cases that it happens to have.
+    let mut cases = current.cases.clone();
+    if request.candidate.iter().any(|path| inputs::run_folder(path).is_some()) {
+        let latest =
+            earlier.runs.iter().rfind(|run| run.folder.is_some() && run.elsewhere_than(&current, &[]).is_none());
+        latest.iter().flat_map(|run| run.cases.keys()).for_each(|case| _ = cases.entry(case.clone()).or_default());
+    }
+    let wanted = cases.iter().filter(|(case, _)| request.cases.is_empty() || request.cases.contains(case));
     let mut questions = Vec::new();
     for (case, runs) in wanted {
-        let (gates, notes) = choose_gates(&request.gates, runs, request.default_threshold_pct())?;
+        let gates = named_or_default(&request.gates, &Vec::from_iter(runs), request.default_threshold_pct())?;
         let question = Question {
             name: if case.is_empty() { "history".into() } else { format!("history-{case}") },
             current: Arm { name: if case.is_empty() { &current.name.run } else { case }.clone(), runs: runs.clone() },
@@ -34,13 +42,16 @@ pub fn compare(request: &CompareRequest) -> Result<Verdicts> {
             window: request.window,
             announced: request.announced.clone(),
         };
-        questions.push((question, notes));
+        questions.push(question);
     }
-    let family = questions.iter().map(|(question, _)| question.gates.len()).sum();
-    let verdicts = questions.into_iter().map(|(question, notes)| {
+    let family = questions.iter().map(|question| question.gates.len()).sum();
+    let verdicts = questions.into_iter().map(|question| {
         let question = Question { family, ..question };
-        let mut verdict = question.judge(&question.gather(&earlier, &current, request.accept.as_deref()));
-        verdict.notes.extend(notes);
+        let mut verdict = question.judge(&question.gather(&earlier, &current, request.accept.as_ref()));
+        if question.current.runs.is_empty() {
+            verdict.notes =
+                vec!["the run before it has this case; to judge only the others, name them with --case".into()];
+        }
         verdict
     });
     Ok(Verdicts::new(verdicts.collect()))

@@ -8,6 +8,7 @@ use std::ops::RangeInclusive;
 use brixbench_model::Noise;
 use statrs::function::beta::ln_beta;
 
+use super::confirmation::Confirmation;
 use crate::experiment::Next;
 use crate::spread::{Spread, mean, median};
 use crate::verdict::Gate;
@@ -125,18 +126,35 @@ impl Search {
     }
 
     /// Gives the first bad candidate, once the search has found exactly one.
-    pub fn culprit(&self) -> Option<usize> {
+    pub(super) fn culprit(&self) -> Option<usize> {
         let Suspects { range, probability } =
             self.suspects().filter(|_| self.advice() == Next::Answer(Ending::Found))?;
         (range.start() == range.end() && probability >= SURE).then_some(*range.end())
     }
 
-    /// Gives the noise that the runs of all but two neighbours show, for a verdict on those two.
-    pub fn noise_beside(&self, good: usize, bad: usize) -> Option<Noise> {
-        let gate = self.followed().ok()?;
+    /// Begins the test of the suspects, once the search has found them.
+    pub(super) fn confirmation(&self) -> Option<Confirmation> {
+        let Suspects { range, .. } = self.suspects().filter(|_| self.advice() == Next::Answer(Ending::Found))?;
+        let (gate, candidates) = (self.followed().ok()?, [range.start() - 1, *range.end()]);
         let losses = self.losses(gate);
-        let spread = Spread::within([losses[..good].concat(), losses[bad + 1..].concat()]);
-        spread.as_noise_of(&self.gates[gate].metric)
+        let (good, bad) = (losses[..*range.start()].concat(), losses[*range.end()..].concat());
+        let prior = Spread { deviation: PRIOR_DEVIATION, degrees_of_freedom: 1 };
+        // A candidate that has been given up cannot be measured again.
+        candidates.iter().all(|candidate| !self.is_skipped(*candidate)).then(|| Confirmation {
+            candidates,
+            gate: (gate, self.gates[gate].clone()),
+            step: mean(&bad) - mean(&good),
+            noise: Spread::within([&good, &bad]).pooled(prior),
+            losses: Default::default(),
+        })
+    }
+
+    /// Gives the noise that the search's runs show, for a verdict on the suspect.
+    pub fn noise(&self) -> Option<Noise> {
+        let (gate, Suspects { range, .. }) = (self.followed().ok()?, self.suspects()?);
+        let losses = self.losses(gate);
+        Spread::within([losses[..*range.start()].concat(), losses[*range.end()..].concat()])
+            .as_noise_of(&self.gates[gate].metric)
     }
 
     /// Gives the gate in which the ends were first seen to differ, or else what to do about them.

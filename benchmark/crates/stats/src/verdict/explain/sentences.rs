@@ -169,6 +169,7 @@ fn clause(difference @ Difference { aspect, baseline, candidate, .. }: &Differen
     let name = match aspect.as_str() {
         "engine.manifest" => return "the engines' manifest changed".into(),
         "image-digests" => return "an image changed under its tag".into(),
+        _ if aspect.starts_with("file.") => return format!("`{}` was edited", &aspect["file.".len()..]),
         "kv-backend" => "the KV-transfer backend".into(),
         "hardware.gpus" => "the count of GPUs".into(),
         "hardware.gpu-type" => "the GPU type".into(),

@@ -1,9 +1,11 @@
 //! A mean latency as parts that add up. Only means do; percentiles do not.
 
-use brixbench_model::{Arms, CaseResult, Change, Direction, Latency, Metric, MetricVerdict, Part, PartChange, Split};
+use brixbench_model::{
+    Arms, CaseResult, Change, Direction, Latency, Metric, MetricVerdict, Part, PartChange, Split, samples,
+};
 use statrs::statistics::Statistics;
 
-use super::Runs;
+use super::{Runs, mean};
 use crate::spread::Spread;
 use crate::verdict::bounds::RISK;
 
@@ -11,11 +13,10 @@ use crate::verdict::bounds::RISK;
 const LEAST_POINTS: f64 = 1.0;
 /// Nobody asked about a mean that no gate follows, so it takes more to be named.
 const LEAST_UNGATED_POINTS: f64 = 10.0;
-const UNGATED_RISK: f64 = 0.025;
 /// A part that leads in each of this many pairs leads, however much its size varies.
 const STEADY_PAIRS: usize = 3;
 
-/// A series holds each run's milliseconds.
+/// A series holds each sample's milliseconds.
 type Series = Arms<Vec<f64>>;
 
 pub struct Parts {
@@ -27,8 +28,9 @@ pub struct Parts {
 impl Parts {
     /// A metric of the engines counts only if every run of both arms has it.
     pub fn of(runs: Runs, latency: Latency) -> Option<Self> {
-        let series =
-            |ms: &dyn Fn(&CaseResult) -> Option<f64>| runs.both(|arm| arm.iter().map(ms).collect::<Option<Vec<_>>>());
+        let series = |ms: &dyn Fn(&CaseResult) -> Option<f64>| {
+            runs.both(|arm| samples(arm).map(|loads| mean(loads, ms)).collect::<Option<Vec<_>>>())
+        };
         let of_metric = |metric: Metric| series(&|run| run.metric(metric));
         let whole = of_metric(latency.mean()).filter(|whole| whole.baseline.iter().all(|ms| *ms > 0.0))?;
         let mut parts = Vec::new();
@@ -79,12 +81,9 @@ impl Parts {
         way * self.change(&self.whole).points >= LEAST_POINTS
     }
 
-    /// Tells whether the mean moved so far, and so surely, that it is worth explaining although no gate did.
-    pub fn stands_out(&self) -> bool {
-        let ratios: Vec<_> =
-            self.whole.baseline.iter().zip(&self.whole.candidate).map(|(old, new)| (new / old).ln()).collect();
-        let is_sure = around_mean(&ratios, UNGATED_RISK).is_some_and(|(lower, upper)| lower * upper > 0.0);
-        is_sure && self.change(&self.whole).points.abs() >= LEAST_UNGATED_POINTS
+    /// Tells whether the mean moved so far that it is worth explaining although no gate did.
+    pub fn has_moved_far(&self) -> bool {
+        self.change(&self.whole).points.abs() >= LEAST_UNGATED_POINTS
     }
 
     pub fn points_of(&self, wanted: Part) -> Option<f64> {

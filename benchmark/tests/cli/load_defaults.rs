@@ -1,0 +1,47 @@
+//! What `brixbench load` does by default so that a cache or a delayed acknowledgement cannot pose as the server's speed.
+
+use std::time::Duration;
+
+use rstest::rstest;
+use serde_json::{Value, json};
+
+use crate::load::mock::{CHUNKED, DONE, Mock, TOKEN, chunk};
+use crate::support::project::Project;
+
+/// Gives what it printed, and its result. A busy machine can make any run client-limited, so the exit code is ignored.
+fn load(project: &Project, mock: &Mock, flags: &str) -> (String, Value) {
+    let words = format!("load --port {} --model m --tokenizer builtin --result-filename r.json {flags}", mock.port);
+    let said = String::from_utf8(project.command(&words).output().unwrap().stderr).unwrap();
+    (said, brixbench_store::files::read_json(&project.path().join("r.json")).unwrap())
+}
+
+#[rstest]
+#[case::text(json!("one two three"))]
+#[case::token_ids(json!([5, 6, 7]))]
+fn a_second_load_of_one_log_sends_other_openings(#[case] prompt: Value) {
+    let mock = Mock::start(|_, socket| write!(socket, "{CHUNKED}{}{}", chunk(&format!("{TOKEN}{DONE}")), chunk("")));
+    let project = Project::with(&[("log.jsonl", &json!({"prompt": prompt, "max_tokens": 1}).to_string())]);
+    for salt in ["", "", "--salt 0"] {
+        load(&project, &mock, &format!("--dataset-name requests --dataset-path log.jsonl {salt}"));
+    }
+    let sent: Vec<_> = mock.requests().iter().map(|request| request.body["prompt"].clone()).collect();
+    assert!(sent[0] != sent[1] && sent[2] == prompt, "{sent:?}");
+    assert!(sent[0].to_string().ends_with(&prompt.to_string()[1..]), "{sent:?}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_server_that_waits_for_an_acknowledgement_is_measured_without_the_wait_and_named() {
+    let with_nagles_algorithm = |socket: std::net::TcpStream| socket.set_nodelay(false).map(|()| socket).unwrap();
+    let mock = Mock::wrapped(with_nagles_algorithm, |_, socket| {
+        socket.write_all(CHUNKED.as_bytes())?;
+        std::thread::sleep(Duration::from_millis(2));
+        socket.write_all((chunk(&format!("{TOKEN}{DONE}")) + &chunk("")).as_bytes())
+    });
+    let (project, flags) = (Project::with(&[]), "--num-prompts 15 --num-warmups 5 --max-concurrency 1 --output-len 1");
+    let ((said, quick), (_, ordinary)) =
+        (load(&project, &mock, flags), load(&project, &mock, &format!("{flags} --quick-ack false")));
+    let [quick, ordinary] = [quick, ordinary].map(|result| result["median_ttft_ms"].as_f64().unwrap());
+    assert!(ordinary >= 39.0 && quick < ordinary, "{quick} and {ordinary}");
+    assert!(quick >= 36.0 || said.contains("an ordinary client would likely wait 40 ms"), "{said}");
+}
