@@ -112,7 +112,7 @@ mod full {
         const TOKEN: &str = "hf_notARealToken123";
         let guide = Guide::open("compare-on-a-cluster")
             .with("num-prompts: 400\n  request-rate: 4", "num-prompts: 8\n  request-rate: 8")
-            .with("repeat: 3,", "threshold: 99, metrics: output_throughput, repeat: 2,")
+            .with("[fp8]}", "[fp8], threshold: 99, metrics: output_throughput, repeat: 2}")
             .with("kubectl delete", "kubectl get --namespace kv-cache pvc models\nkubectl delete");
         let cached = "cache/brixbench/tokenizers/models--meta-llama--Llama-3.1-8B-Instruct/tokenizer.json";
         guide.provide(cached, &tokenizer());
@@ -128,7 +128,7 @@ mod full {
     }
 
     #[test]
-    #[ignore = "takes a minute; run by cargo xtask e2e --full"]
+    #[ignore = "takes three minutes; run by cargo xtask e2e --full"]
     fn the_cheapest_configuration_is_named() {
         let guide = Guide::open("capacity-and-cost");
         guide.command(&[]).exits(0);

@@ -1,6 +1,6 @@
 //! How another thread watches and stops a run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,6 +35,21 @@ struct State {
     notes: Vec<Note>,
     /// Each tolerance comes with the requests that have missed it.
     misses: Vec<(Tolerance, u64)>,
+    /// These requests have no first token yet. They are followed only where there are tolerances.
+    waiting: BTreeSet<Waiting>,
+}
+
+/// This identifies a request in flight. The one that has waited longest sorts first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Waiting {
+    admitted_ns: i64,
+    id: u64,
+}
+
+impl Waiting {
+    pub fn of(record: &Record) -> Self {
+        Self { admitted_ns: record.admitted_ns, id: record.id }
+    }
 }
 
 impl State {
@@ -46,6 +61,14 @@ impl State {
             100 * slower > percent * all
         });
         found.map(|(step, _)| TTFT_STEP.powi(*step))
+    }
+
+    /// Counts the requests that have waited past a limit, since a long queue delays their ends by minutes.
+    fn overdue(&self, tolerance: &Tolerance) -> u64 {
+        let limits = tolerance.limits.iter().filter(|limit| limit.metric != LimitedMetric::Tpot);
+        let Some(ms) = limits.map(|limit| limit.ms).reduce(f64::min) else { return 0 };
+        let cutoff = Waiting { admitted_ns: clock::now() - clock::from_seconds(ms / 1e3), id: 0 };
+        self.waiting.range(..cutoff).count() as u64
     }
 
     fn elapsed_s(&self) -> f64 {
@@ -76,13 +99,13 @@ impl Control {
     /// So many requests have missed a tolerance that the rest of the load could not make up for them.
     pub(crate) fn is_hopeless(&self) -> bool {
         let state = self.state.lock();
-        let Progress { planned, finished, duration_s, .. } = state.progress;
+        let Progress { planned, finished, in_flight, duration_s, .. } = state.progress;
         let at_this_pace =
-            || finished as f64 * duration_s.map_or(1.0, |seconds| (seconds / state.elapsed_s()).max(1.0));
-        state
-            .misses
-            .iter()
-            .any(|(it, misses)| it.is_hopeless(*misses, planned.map_or_else(at_this_pace, |all| all as f64)))
+            || (finished + in_flight) as f64 * duration_s.map_or(1.0, |seconds| (seconds / state.elapsed_s()).max(1.0));
+        state.misses.iter().any(|(tolerance, misses)| {
+            tolerance
+                .is_hopeless(misses + state.overdue(tolerance), planned.map_or_else(at_this_pace, |all| all as f64))
+        })
     }
 
     /// Lines for the user since the last call.
@@ -122,7 +145,18 @@ impl Control {
     }
 
     pub(crate) fn count_start(&self, record: &Record) {
-        self.state.lock().progress.in_flight += u64::from(record.phase == RequestPhase::Measured);
+        if record.phase != RequestPhase::Measured {
+            return;
+        }
+        let mut state = self.state.lock();
+        state.progress.in_flight += 1;
+        if !state.misses.is_empty() {
+            state.waiting.insert(Waiting::of(record));
+        }
+    }
+
+    pub(crate) fn count_first_token(&self, request: Waiting) {
+        self.state.lock().waiting.remove(&request);
     }
 
     pub(crate) fn count_end(&self, record: &Record) {
@@ -130,6 +164,7 @@ impl Control {
             return;
         }
         let mut state = self.state.lock();
+        state.waiting.remove(&Waiting::of(record));
         state.progress.in_flight -= 1;
         state.progress.finished += 1;
         state.progress.failed += u64::from(record.failure.is_some());

@@ -28,11 +28,12 @@ pub fn of(scenario: &Scenario, luck: Luck) -> String {
     let times: Vec<_> = runs.iter().filter(is_planned).filter_map(|case| sending_s(case)).collect();
     let time =
         humantime::format_duration(Duration::try_from_secs_f64(times.iter().sum::<f64>().round()).unwrap_or_default());
-    let unpaced = match runs.len() - times.len() {
-        0 => String::new(),
-        others => format!(", without the {} whose length the server or a trace decides", count(others, "run")),
-    };
-    format!("{}, {} and {time} of load{unpaced}", count(runs.len(), "run"), count(starts, "engine start"))
+    let (starts, open) = (count(starts, "engine start"), "whose length the server, a search or a trace decides");
+    match (count(runs.len(), "run"), runs.len() - times.len()) {
+        (runs, 0) => format!("{runs}, {starts} and {time} of load"),
+        (runs, _) if times.is_empty() => format!("{starts} and {runs}, {open}"),
+        (runs, others) => format!("{runs}, {starts} and {time} of load, without the {} {open}", count(others, "run")),
+    }
 }
 
 /// Without a stated noise, a plan that may add pairs takes at least two.

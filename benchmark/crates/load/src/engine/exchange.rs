@@ -16,6 +16,7 @@ use super::addresses::Address;
 use super::connection::Connection;
 use super::state::LaneState;
 use crate::clock::{self, MS};
+use crate::control::Waiting;
 use crate::prefetch::prefetch;
 use crate::request::Request;
 use crate::response::{Response, Stage, Texts, failure};
@@ -40,6 +41,7 @@ struct Exchange<'a> {
     /// Kept until the response begins, in case it must go out again.
     request: Option<Vec<u8>>,
     is_measured: bool,
+    waiting: Waiting,
     sent_ns: i64,
     /// When the first bytes arrived.
     began_ns: Option<i64>,
@@ -69,6 +71,7 @@ pub async fn run(lane: &LaneState, request: Request, record: &mut Record, stop: 
         request: Some(request.bytes),
         is_measured: record.phase == RequestPhase::Measured,
         sent_ns,
+        waiting: Waiting::of(record),
         began_ns: None,
         read_ns: sent_ns,
         doubt: Doubt::default(),
@@ -212,6 +215,9 @@ impl Exchange<'_> {
             let of_token =
                 if last_token_ns.is_none() { &mut self.doubt.first_token_ns } else { &mut self.doubt.last_token_ns };
             *of_token = doubt_ns.min(self.read_ns - self.sent_ns);
+            if last_token_ns.is_none() {
+                self.lane.shared.control.count_first_token(self.waiting);
+            }
         }
     }
 

@@ -53,7 +53,12 @@ pub fn of(run: &Run) -> Vec<Curve<'_>> {
             };
             let stop = Stop { arm, load: placed.map_or("", |(_, load, _)| load), shape };
             match curves.iter_mut().find(|curve| curve.name == name) {
-                Some(curve) => curve.stops.push(stop),
+                // A search may try one load several times. Its latest step there is the longest.
+                Some(curve) => match curve.stops.iter_mut().find(|other| is_search && other.load == stop.load) {
+                    Some(other) if other.shape == Shape::Ringed => {}
+                    Some(other) => *other = stop,
+                    None => curve.stops.push(stop),
+                },
                 None => {
                     let (style, unit) = (Style::nth(curves.len()), placed.map(|(.., unit)| unit));
                     curves.push(Curve { name, style, unit, stops: vec![stop] });
