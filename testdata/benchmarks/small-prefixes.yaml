@@ -12,4 +12,3 @@ vllmArgs:
   ignore-eos: true
   num-prompts: 48
   request-rate: 6
-  quick-ack: true # Dynamo's frontend holds its first tokens until the client acknowledges its headers

@@ -119,3 +119,9 @@ fn only_doubt_near_the_threshold_is_tolerable(#[case] ttfts: &[f64], #[case] is_
     assert_eq!((verdict.outcome, verdict.is_tolerable_doubt()), (Inconclusive, is_tolerable));
     assert_eq!(verdict.explanation.unwrap().cause, None);
 }
+
+#[test]
+fn advice_on_capacity_searches_names_no_key_that_they_lack() {
+    let verdict = judge(&[json!({"capacity_request_rate": 10})], &[json!({"capacity_request_rate": 10})]);
+    assert_contains(&verdict.advice.unwrap(), "pairs of searches; one pair");
+}

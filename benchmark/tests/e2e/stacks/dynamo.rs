@@ -135,14 +135,15 @@ fn agent_sessions_in_every_api_agree_with_the_frontends_counts() {
 mod full {
     use super::*;
 
-    /// It rests on times, so the workers are slowed further against the machine's noise.
+    /// The load is lighter than the example's, since Dynamo's router gives up cache hits to relieve a busy worker.
     #[test]
     #[ignore = "needs ai-dynamo; run by cargo xtask e2e --full"]
     fn kv_routing_is_explained_by_the_cache() {
         let project = example();
-        project.edit("scenario.yaml", "--speedup-ratio 0.33", "--speedup-ratio 0.2");
+        project.edit("testdata/benchmarks/small-prefixes.yaml", "request-rate: 6", "request-rate: 4");
         sealed(&project, "DYNAMO", RUN).exits(0);
         let explanation = &project.json("comparison.json")["comparisons"][0]["explanation"];
+        println!("{}", explanation["sentences"]);
         assert_eq!(explanation["cause"], "cache", "{explanation:#}");
     }
 

@@ -142,7 +142,9 @@ impl Design {
 pub(super) fn advice(comparison: &Comparison, judged: &[Judged]) -> String {
     let outlooks: Vec<_> = judged.iter().filter_map(|judged| judged.outlook).collect();
     let (pairs, most_pairs) = (comparison.pairs(), MAX_PAIRS as usize);
-    let seconds = seconds_of(comparison.runs(), comparison.is_interleaved);
+    // A capacity search has no keys for repeats, and its result has the time of only one step.
+    let is_search = comparison.runs().any(|run| run.metrics.searched().is_some());
+    let seconds = seconds_of(comparison.runs(), comparison.is_interleaved).filter(|_| !is_search);
     let (risks, unknown) = (Risks::of(comparison.whole_family()), RunSeconds { start: 0.0, load: f64::INFINITY });
     let design = Design::cheapest(&outlooks, seconds.unwrap_or(unknown), risks, most_pairs);
     let Some(mut design) = design.filter(|design| design.pairs <= most_pairs) else {
@@ -154,6 +156,7 @@ pub(super) fn advice(comparison: &Comparison, judged: &[Judged]) -> String {
     design.pairs = counted.fold(design.pairs.max(pairs + usize::from(!has_more_loads)), usize::max);
 
     let keys = match design.loads {
+        _ if is_search => format!("{} pairs of searches", design.pairs),
         1 => format!("{} pairs (`repeat: {0}`)", design.pairs),
         loads => format!("{} pairs of {loads} loads (`repeat: {0}`, `loads: {loads}`)", design.pairs),
     };
