@@ -16,6 +16,7 @@ mod migration;
 mod published;
 mod repeat;
 mod selection;
+mod shareable;
 mod stop;
 mod suite;
 

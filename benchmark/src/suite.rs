@@ -2,6 +2,7 @@
 
 mod case;
 mod client;
+mod errors;
 mod experiments;
 mod exports;
 mod history;
@@ -131,7 +132,7 @@ impl Suite {
             Ok((_, cause)) => Err(cause.into()),
             Err(error) => {
                 self.has_erred = true;
-                Err(measure::stored_text(&error).into())
+                Err(errors::stored_text(&error).into())
             }
         }
     }
@@ -193,7 +194,7 @@ impl Suite {
         }
         console.log_to(None);
         console.say(&target_line(self.pool.target(selection.cases())));
-        let errors: Vec<_> = errors.iter().map(|error| format!("error: {error:#}")).collect();
+        let errors: Vec<_> = errors.iter().map(|error| format!("error: {}", errors::stored_text(error))).collect();
         for line in self.closing_hints().iter().chain(&errors) {
             console.say(line);
         }
@@ -203,7 +204,7 @@ impl Suite {
         ExitCode::from(match stop.reason() {
             Some(Reason::Signal(_)) => 130,
             Some(Reason::Timeout(_)) => 1,
-            None if self.lacks_folder => 2,
+            None if self.lacks_folder || errors::disk_was_full() => 2,
             None if failed_otherwise => 1,
             None => grade.exit_code(),
         })

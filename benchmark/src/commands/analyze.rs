@@ -56,8 +56,15 @@ enum Format {
 pub fn run(args: Args) -> Result<ExitCode> {
     args.slice_duration.map_or(Ok(()), brixbench_stats::check_slice_duration)?;
     let input = &args.input;
-    let code = match inputs::run_folder(input) {
-        Some(folder) => args.analyze_run(RunFolder::open(&folder)?)?,
+    let run = inputs::run_folder(input).map(|folder| RunFolder::open(&folder)).transpose()?;
+    // A run may be analysed again into itself, or into an earlier analysis of it.
+    let is_own = |out: &&Path| {
+        let start = |run: &RunFolder| (run.metadata.run_id.clone(), run.metadata.started_at);
+        RunFolder::open(out).is_ok_and(|other| run.as_ref().map(start) == Some(start(&other)))
+    };
+    args.out.as_deref().filter(|out| !is_own(out)).map_or(Ok(()), files::ensure_is_no_run)?;
+    let code = match run {
+        Some(run) => args.analyze_run(run)?,
         None => u8::from(args.analyze_input()?),
     };
     match &args.out {

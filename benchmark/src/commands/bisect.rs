@@ -103,6 +103,7 @@ struct Checkouts {
 pub fn run(args: Args) -> Result<ExitCode> {
     Gate::new(args.metric.as_deref().unwrap_or("median_ttft_ms"), args.threshold, None)?;
     let (out, settings, runtime) = (absolute(&args.out)?, args.settings()?, suite::runtime()?);
+    brixbench_store::files::ensure_is_no_run(&out)?;
     let (console, stop) = (Console::new(false), Stop::default());
     let candidates = runtime.block_on(Candidates::of(&args, &settings))?;
     let question = Question {

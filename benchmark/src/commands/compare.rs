@@ -68,6 +68,7 @@ fn noise(text: &str) -> Result<f64, String> {
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
+    args.out.as_deref().map_or(Ok(()), brixbench_store::files::ensure_is_no_run)?;
     let mut copies = Copies::default();
     copies.of_runs(&mut args.baseline)?;
     copies.of_runs(&mut args.candidate)?;

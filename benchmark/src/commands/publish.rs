@@ -30,7 +30,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut settings = Settings::from_env(|name| env::var(name).ok())?;
     settings.timezone = brixbench_scenario::settings::Settings::from_env(Path::new(""), &Flags::default())?.timezone;
     settings.strict = true;
-    let Published { uri, files, warnings } = block_on(brixbench_publish::publish(&args.run, &settings))?;
+    let Published { uri, files, warnings } = block_on(crate::shareable::publish(&args.run, &settings))?;
     for warning in warnings {
         remark(format!("warning: {warning}"));
     }

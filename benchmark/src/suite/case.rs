@@ -14,8 +14,9 @@ use jiff::Timestamp;
 use regex::Regex;
 
 use super::client::Client;
+use super::errors::stored_text;
 use super::job::{self, ClientSetup};
-use super::measure::{Measured, Measurement, stored_text};
+use super::measure::{Measured, Measurement};
 use super::outcome::CaseOutcome;
 use super::pool::DeploymentKey;
 use super::{Runner, Shared, step};
@@ -112,6 +113,7 @@ impl Runner<'_> {
             proof: load.proof,
             log_patterns: &case.expect.logs,
             metrics_urls: if job::is_simulated(case, settings) { &[] } else { &case.metrics_urls },
+            metrics_period: case.metrics_period,
             folder: &folder,
             stop,
             ui: &ui,

@@ -60,7 +60,7 @@ impl Exports {
         } else if let Some(Reason::Signal(_)) = stop.reason() {
             console.say("Not published: the run was interrupted; `brixbench publish` can still do it");
         } else {
-            match brixbench_publish::publish(store.path(), settings).await {
+            match crate::shareable::publish(store.path(), settings).await {
                 Ok(published) => {
                     for warning in &published.warnings {
                         console.say(&format!("warning: {warning}"));

@@ -10,16 +10,17 @@ use brixbench_deploy::{Deployment, Proof, Ui};
 use brixbench_model::{
     Class, EngineMetrics, Evidence, Load, LoadJob, LoadOptions, Metric, Phase, Readings, Tenancy, Unmeasured,
 };
-use brixbench_scenario::Workload;
+use brixbench_scenario::{MetricsPeriod, Workload};
 use brixbench_stats::AnalyzeOptions;
 use brixbench_stats::assess::ClientResults;
-use brixbench_store::{files, redact};
+use brixbench_store::files;
 use regex::Regex;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 use url::Url;
 
 use super::client::Client;
+use super::errors::stored_text;
 use crate::stop::Stop;
 
 /// The kubelet reports a death a moment after the requests have failed from it.
@@ -37,10 +38,6 @@ pub struct Measured {
     /// The patterns that no log matched before the load. The kubelet rotates a long log's first lines away.
     pub unmatched: Vec<Regex>,
     pub seed: u64,
-}
-
-pub fn stored_text(error: &Error) -> String {
-    redact::scrub(&format!("{error:#}"))
 }
 
 /// A deployment that serves, and the watch on it.
@@ -62,6 +59,7 @@ pub struct Measurement<'a> {
     pub proof: Proof,
     pub log_patterns: &'a [Regex],
     pub metrics_urls: &'a [Url],
+    pub metrics_period: MetricsPeriod,
     pub folder: &'a Path,
     pub stop: &'a Stop,
     pub ui: &'a Ui,
@@ -74,6 +72,9 @@ impl<'a> Measurement<'a> {
         let mut ready = stop.unless_stopped(self.get_ready(client, &job)).await?;
         let by_vllm = matches!(client, Client::Vllm(_));
         job.options.base_url = Some(ready.url.into());
+        if let Some(seconds) = deployment.wait_left_to_the_client().filter(|_| !self.is_reused) {
+            job.options.ready_check_timeout_sec = job.options.ready_check_timeout_sec.max(seconds.as_secs());
+        }
         if by_vllm && ((self.is_reused && !self.has_new_seed) || deployment.was_running()) {
             // vLLM's client has no salt, and its seed alone decides its prompts.
             job.options.seed = job.salt >> 34;
@@ -84,6 +85,7 @@ impl<'a> Measurement<'a> {
 
         ui.phase(Phase::Analyze);
         let Ready { mut sampler, unmatched, disturbance, .. } = ready;
+        let fetch_share = sampler.fetch_share().filter(|_| job.simulation.is_none());
         if interruption.is_none() {
             sampler.finish().await;
         }
@@ -113,7 +115,7 @@ impl<'a> Measurement<'a> {
             interruption: audit.as_ref().err().map(stored_text),
             engines_changed,
             audit: audit.unwrap_or_default(),
-            engines: Some(self.readings(&sampler, &job.options, by_vllm)),
+            engines: Some(Readings { fetch_share, ..self.readings(&sampler, &job.options, by_vllm) }),
             replicas: axis.and_then(|axis| deployment.replicas(axis)),
             ..Evidence::default()
         };
@@ -146,7 +148,10 @@ impl<'a> Measurement<'a> {
     async fn send(&self, client: &mut Client<'_>, job: &LoadJob, ready: &mut Ready<'_>) -> (Result<()>, Option<Error>) {
         let (halt, mut disturbed) = (self.stop.child_token(), None);
         let shortest_s = if self.deployment.site().is_some() { 1.0 } else { 0.05 };
-        let period = Duration::from_secs_f64((job.options.slice_duration / 2.0).clamp(shortest_s, 1.0));
+        let period = match self.metrics_period {
+            MetricsPeriod::Every(period) => period,
+            _ => Duration::from_secs_f64((job.options.slice_duration / 2.0).clamp(shortest_s, 1.0)),
+        };
         let watch = async {
             disturbed = Some((&mut ready.disturbance).await);
             halt.cancel();
@@ -156,7 +161,15 @@ impl<'a> Measurement<'a> {
         let sample = async {
             loop {
                 sleep(period).await;
-                sampler.lock().await.sample().await;
+                let is_due = match self.metrics_period {
+                    // The simulator's figures do not depend on the time that its page takes.
+                    MetricsPeriod::Affordable => job.simulation.is_some() || sampler.lock().await.can_afford_a_sample(),
+                    MetricsPeriod::Every(_) => true,
+                    MetricsPeriod::Ends => false,
+                };
+                if is_due {
+                    sampler.lock().await.sample().await;
+                }
                 if self.deployment.tenancy() == Tenancy::Elastic
                     && let Ok(present) = self.deployment.metrics_sources(job, self.metrics_urls).await
                 {
@@ -200,6 +213,7 @@ impl<'a> Measurement<'a> {
             has_doubles: sampler.has_doubles,
             counted_warmups: if by_vllm { options.num_warmups } else { 0 },
             unmeasured: self.known(options).map(unmeasured),
+            fetch_share: None,
         }
     }
 

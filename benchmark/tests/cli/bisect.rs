@@ -131,3 +131,16 @@ fn a_slip_is_refused_before_any_run(#[case] words: &str, #[case] said: &str) {
     assert_contains(&bisect(&demo, words).exits(2), said);
     assert!(!demo.path().join("out/runs").exists());
 }
+
+#[test]
+fn values_that_are_secrets_are_not_stored() {
+    let demo = crate::fixture::Demo::new("");
+    demo.edit("engine.yaml", "serve, m]", "serve, m, '--api-key=${LOGIN|none}']");
+    let words = "--case first --variable LOGIN --values sesame-one sesame-two --budget 1 --out found";
+    let said = demo
+        .command(&format!("bisect --scenario {} {words}", crate::fixture::SCENARIO))
+        .env("BENCHMARK_TARGET", "simulated")
+        .exits(3);
+    let stored = std::fs::read_to_string(demo.path().join("found/bisect.json")).unwrap();
+    assert!(!said.contains("sesame") && !stored.contains("sesame"), "{said}{stored}");
+}

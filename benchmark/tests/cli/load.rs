@@ -243,3 +243,15 @@ fn plot_draws_a_result_with_the_timeslices_of_its_own_records_and_no_others() {
     brixbench(dir.path()).args(["plot", "r.json"]).exits(0);
     assert!(!over_time.exists());
 }
+
+#[test]
+fn the_hub_gets_the_older_variables_token_and_its_rate_limit_is_heeded() {
+    let (dir, server) = (tempfile::tempdir().unwrap(), Mock::start(mock::reply));
+    let hub = Mock::start(|_, out| {
+        write!(out, "HTTP/1.1 429 Busy\r\nRateLimit: \"resolvers\";r=0;t=900\r\nContent-Length: 0\r\n\r\n")
+    });
+    let mut command = with_hub(load(dir.path(), &server, "--tokenizer org/busy"), dir.path(), &hub);
+    assert_contains(&command.env("HUGGING_FACE_HUB_TOKEN", "hf_older").exits(2), "the hub asks to wait 900 s");
+    let requests = hub.requests();
+    assert_eq!((requests.len(), requests[0].header("authorization")), (1, Some("Bearer hf_older")));
+}

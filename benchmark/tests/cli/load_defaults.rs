@@ -45,3 +45,26 @@ fn a_server_that_waits_for_an_acknowledgement_is_measured_without_the_wait_and_n
     assert!(ordinary >= 39.0 && quick < ordinary, "{quick} and {ordinary}");
     assert!(quick >= 36.0 || said.contains("an ordinary client would likely wait 40 ms"), "{said}");
 }
+
+#[test]
+fn the_salt_leaves_a_billing_header_at_the_start_of_its_block() {
+    let mock = Mock::start(crate::load::mock::reply);
+    let system = ["x-anthropic-billing-header: cch=1", "rules"].map(|text| json!({"type": "text", "text": text}));
+    let row = json!({"system": system, "messages": [{"role": "user", "content": "task"}], "max_tokens": 1});
+    let project = Project::with(&[("log.jsonl", &row.to_string())]);
+    load(&project, &mock, "--dataset-name requests --dataset-path log.jsonl");
+    let sent = &mock.requests()[0].body["system"];
+    assert!(sent[0] == system[0] && sent[1] != system[1], "{sent}");
+}
+
+#[test]
+fn an_earlier_result_of_the_same_name_is_kept_with_its_records() {
+    let (mock, project) = (Mock::start(crate::load::mock::reply), Project::with(&[]));
+    (1..=3).for_each(|count| _ = load(&project, &mock, &format!("--num-prompts {count}")));
+    for (count, ending) in [(1, ".~1~"), (2, ".~2~"), (3, "")] {
+        let result: Value = brixbench_store::files::read_json(&project.path().join(format!("r.json{ending}"))).unwrap();
+        let (_, records, _) =
+            brixbench_store::records_file::read(&project.path().join(format!("r.records.arrow{ending}"))).unwrap();
+        assert_eq!((&result["num_prompts"], records.len()), (&json!(count), count));
+    }
+}

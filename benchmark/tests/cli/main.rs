@@ -4,6 +4,7 @@
 mod support;
 
 mod answers;
+mod as_typed;
 mod assessment;
 mod bisect;
 mod bisect_checkouts;
@@ -12,6 +13,7 @@ mod capacity;
 mod compare_backends;
 mod cost;
 mod cross_checks;
+mod descendants;
 mod early;
 mod explained;
 mod fixture;
@@ -39,3 +41,5 @@ mod sharing;
 mod sim;
 mod stored;
 mod traffic;
+mod undisturbed;
+mod users_data;

@@ -110,6 +110,7 @@ fn another_load_must_be_announced(#[case] layout: Layout, #[case] changes: Value
 #[case(sglang, json!({"completed": 90, "errors": vec![""; 100]}), 1, "10 of 100 requests failed")]
 #[case(aiperf, json!({"error_request_count": {"avg": 10.0}}), 1, "10 of 110 requests failed")]
 #[case(aiperf, json!({"request_count": null, "error_summary": [{"count": 7}]}), 1, "all 7 requests failed")]
+#[case(aiperf, json!({"schema_version": "1.5"}), 0, "median_ttft_ms")]
 #[case(aiperf, json!({"was_cancelled": true}), 2, "AIPerf was cancelled")]
 #[case(aiperf, json!({"is_complete": false, "incomplete_reason": "a worker died"}), 2, "incomplete: a worker died")]
 #[case(aiperf, json!({"time_to_first_token": {"unit": "sec", "p50": 0.08}}), 1, "median_ttft_ms rose 100.0%")]

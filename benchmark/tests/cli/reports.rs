@@ -36,7 +36,7 @@ fn a_failed_push_is_retried_then_reported(#[case] statuses: &'static [u16], #[ca
     assert_eq!(output.contains("cannot push"), warning.is_some(), "{output}");
     assert_contains(&output, warning.unwrap_or_default());
     assert!(!output.contains("hunter2"));
-    let put = "PUT /metrics/job@base64/YmVuY2htYXJrLXN1aXRl/scenario@base64/cw==/case@base64/Yw== HTTP/1.1";
+    let put = "PUT /metrics/job@base64/YmVuY2htYXJrLXN1aXRl/scenario@base64/cw==/case@base64/Yw==/target@base64/c2ltdWxhdGVk HTTP/1.1";
     assert_eq!(requests.join().unwrap(), vec![put; statuses.len()]);
 }
 

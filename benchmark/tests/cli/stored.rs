@@ -202,3 +202,23 @@ fn compare_writes_its_files() {
     assert_contains(&read(&dir, "verdict/comparison.md"), "### b: pass");
     assert_eq!(read(&dir, "verdict/comparison.csv").lines().count(), 7);
 }
+
+#[test]
+fn no_command_writes_over_another_runs_verdict() {
+    let demo = crate::fixture::Demo::new("");
+    demo.run("first").exits(0);
+    let earlier = demo.run_dir();
+    demo.run("first").exits(0);
+    let run = demo.run_dir().display().to_string();
+    for words in [format!("compare --baseline {run} --candidate {run} --out"), format!("analyze {run} --out")] {
+        assert_contains(&demo.command(&words).arg(&earlier).exits(2), "is a run, whose own files would be replaced");
+    }
+}
+
+#[test]
+fn a_disk_that_takes_no_more_is_no_regression() {
+    let demo = crate::fixture::Demo::new("");
+    let script = format!("trap '' XFSZ; ulimit -f 16; exec {} run first", env!("CARGO_BIN_EXE_brixbench"));
+    let mut limited = crate::support::isolated(std::process::Command::new("sh"), demo.path());
+    assert_contains(&limited.args(["-c", &script]).exits(2), "cannot write");
+}

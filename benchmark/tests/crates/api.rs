@@ -9,7 +9,7 @@ use serde_json::json;
     "messages": [{"role": "user", "content": "Hello"}],
 }))]
 fn the_probe_asks_as_the_load_does(#[case] api: Api, #[case] body: serde_json::Value) {
-    assert_eq!(api.probe_body("m"), body);
+    assert_eq!(api.probe_body("m", api.fewest_tokens()), body);
     assert_eq!(Api::of_endpoint(&format!("/proxy{}/?key=1", api.path())), Some(api));
 }
 

@@ -15,6 +15,7 @@ mod kubectl_oracle;
 mod llama;
 mod load;
 mod memory;
+mod ordinary;
 mod own_objects;
 mod predecessor;
 mod providers;

@@ -146,7 +146,9 @@ fn arms_whose_settings_render_the_same_are_refused(#[case] old: &str, #[case] ne
         ("load.yaml", "{kind: native, vllmArgs: {model: m}}"),
     ]);
     let case = |name: &str, keys: &str| {
-        format!("- {{name: {name}, provider: plain, benchmark: load.yaml, engine: {{helm: {{chart: chart, {keys}}}}}}}")
+        format!(
+            "- {{name: {name}, provider: plain, benchmark: load.yaml, engine: {{type: vllm, helm: {{chart: chart, {keys}}}}}}}"
+        )
     };
     project.write(
         "s.yaml",
@@ -163,4 +165,18 @@ fn arms_whose_settings_render_the_same_are_refused(#[case] old: &str, #[case] ne
             format!("`a` and `b` differ in {it}, but the chart renders the same")
         }),
     );
+}
+
+#[test]
+#[ignore = "needs helm; run by cargo xtask e2e"]
+fn a_secret_of_a_charts_own_values_is_known_under_any_name() {
+    let template = "{apiVersion: v1, kind: ConfigMap, metadata: {name: seen}, data: {it: {{ .Values.secrets.hub }}}}";
+    let files = [
+        ("c/Chart.yaml", CHART),
+        ("c/values.yaml", "secrets: {hub: sesame-of-the-chart}"),
+        ("c/templates/a.yaml", template),
+        ("c/templates/b.yaml", SERVICE),
+    ];
+    let rendered = data(&read("helm: {chart: c}", &files).unwrap());
+    assert_eq!(brixbench_store::redact::scrub(rendered["it"].as_str().unwrap()), "REDACTED");
 }

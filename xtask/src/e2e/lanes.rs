@@ -19,7 +19,7 @@ const LANES: [&[&str]; 4] = [
     &["cluster::", "elastic::", "faults::", "memory::", "stacks::dynamo::full::a_worker_that_takes_long"],
     &["cluster::full::", "providers::aibrix::", "publish::", "report::"],
     &["kubectl_oracle::", "predecessor::", "providers::"],
-    &["faults::full::a_signal", "own_objects::", "rendering::", "reuse::", "tenant::"],
+    &["faults::full::a_signal", "ordinary::", "own_objects::", "rendering::", "reuse::", "tenant::"],
 ];
 
 /// How many of the slowest tests the summary names.

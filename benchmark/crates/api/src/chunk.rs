@@ -16,6 +16,12 @@ pub struct Chunk<'a> {
     /// The reply is whole with it.
     #[serde(skip)]
     pub is_last: bool,
+    /// The position of the output item or the content block that the event is about.
+    #[serde(skip)]
+    pub item: Option<u64>,
+    /// The event may state that item, or the reply, in full. [`crate::whole::read`] gives that output.
+    #[serde(skip)]
+    pub may_be_whole: bool,
     /// Older vLLM and SGLang send `{"object": "error", "message": ...}`.
     pub(crate) object: Option<Text<'a>>,
 }
@@ -25,6 +31,8 @@ pub struct Choice<'a> {
     #[serde(borrow)]
     pub text: Option<Text<'a>>,
     pub delta: Option<Delta<'a>>,
+    /// A gateway that cannot stream sends the whole reply in one chunk.
+    message: Option<IgnoredAny>,
     pub finish_reason: Option<Text<'a>>,
     /// Moonshot puts the counts here.
     pub usage: Option<Usage>,
@@ -63,12 +71,28 @@ pub struct Function {
 pub struct Usage {
     pub prompt_tokens: Option<u32>,
     pub completion_tokens: Option<u32>,
+    pub total_tokens: Option<u32>,
     pub prompt_tokens_details: Option<PromptDetails>,
     pub completion_tokens_details: Option<CompletionDetails>,
     /// DeepSeek's name for `cached_tokens`.
     pub prompt_cache_hit_tokens: Option<u32>,
     #[serde(skip)]
     pub prompt_parts: PromptParts,
+}
+
+impl Usage {
+    pub fn reasoning_tokens(self) -> Option<u32> {
+        self.completion_tokens_details?.reasoning_tokens
+    }
+
+    /// Includes the reasoning, which xAI and gateways in front of Gemini count beside the completion and not within it.
+    pub fn output_tokens(self) -> Option<u32> {
+        let (completion, reasoning) = (self.completion_tokens?, self.reasoning_tokens().unwrap_or(0));
+        let both = completion.saturating_add(reasoning);
+        let total_has_both =
+            self.total_tokens.zip(self.prompt_tokens).is_some_and(|(all, prompt)| all.saturating_sub(prompt) == both);
+        Some(if total_has_both || reasoning > completion { both } else { completion })
+    }
 }
 
 /// `/v1/messages` counts a prompt in three parts, and an event may tell any of them.
@@ -100,7 +124,14 @@ pub struct PromptDetails {
 
 #[derive(Clone, Copy, Deserialize)]
 pub struct CompletionDetails {
+    #[serde(alias = "thinking_tokens")]
     pub reasoning_tokens: Option<u32>,
+}
+
+pub(crate) fn read(data: &[u8]) -> Result<Chunk<'_>, String> {
+    let mut chunk: Chunk = object(data)?;
+    chunk.may_be_whole = chunk.choice.as_ref().is_some_and(|choice| choice.0.message.is_some());
+    Ok(chunk)
 }
 
 pub(crate) fn object<'a, T: Deserialize<'a>>(data: &'a [u8]) -> Result<T, String> {
@@ -110,6 +141,12 @@ pub(crate) fn object<'a, T: Deserialize<'a>>(data: &'a [u8]) -> Result<T, String
         return Err("it is not a JSON object".into());
     }
     serde_json::from_str(text).map_err(|error| error.to_string())
+}
+
+impl<'a> Choice<'a> {
+    pub(crate) fn of_delta(delta: Delta<'a>) -> Self {
+        Self { delta: Some(delta), ..Self::default() }
+    }
 }
 
 impl<'a> Chunk<'a> {
@@ -133,8 +170,12 @@ impl<'a> Chunk<'a> {
         Self::of_delta(Delta { tool_calls: Some(vec![ToolCall { index, id: None, function }]), ..Delta::default() })
     }
 
+    pub(crate) fn of_whole() -> Self {
+        Self { may_be_whole: true, ..Self::default() }
+    }
+
     fn of_delta(delta: Delta<'a>) -> Self {
-        Self { choice: Some(FirstChoice(Choice { delta: Some(delta), ..Choice::default() })), ..Self::default() }
+        Self { choice: Some(FirstChoice(Choice::of_delta(delta))), ..Self::default() }
     }
 
     pub(crate) fn of_finish(finish_reason: Option<Text<'a>>) -> Self {
@@ -178,7 +219,7 @@ fn message(error: &Value) -> String {
 }
 
 /// What servers that always write the key put there when all is well.
-fn is_blank(value: &Value) -> bool {
+pub(crate) fn is_blank(value: &Value) -> bool {
     value.is_null() || value == false || value == ""
 }
 

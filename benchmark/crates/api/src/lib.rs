@@ -6,6 +6,7 @@ pub mod probe;
 pub mod prompt;
 mod responses;
 pub mod sse;
+pub mod whole;
 
 use serde_json::{Value, json};
 
@@ -105,17 +106,20 @@ impl Api {
     pub fn read_event(self, data: &[u8]) -> Result<Chunk<'_>, String> {
         match self {
             // The two differ only in where a choice holds its text.
-            Self::Completions | Self::Chat => chunk::object(data),
+            Self::Completions | Self::Chat => chunk::read(data),
             Self::Responses => responses::read(data),
             Self::Messages => messages::read(data),
         }
     }
 
-    /// The smallest request that makes a model generate.
-    pub fn probe_body(self, model: &str) -> Value {
+    /// The shortest reply that is worth asking for. OpenAI refuses fewer than 16 tokens on `/v1/responses`.
+    pub fn fewest_tokens(self) -> u32 {
+        if self == Self::Responses { 16 } else { 2 }
+    }
+
+    /// A request for a reply of up to `tokens` to the shortest of prompts.
+    pub fn probe_body(self, model: &str, tokens: u32) -> Value {
         let prompt = if self.has_roles() { json!([{"role": "user", "content": "Hello"}]) } else { json!("Hello") };
-        // OpenAI refuses fewer than 16 there.
-        let tokens = if self == Self::Responses { 16 } else { 2 };
         json!({"model": model, "stream": true, self.prompt_key(): prompt, self.length_key(): tokens})
     }
 

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::chunk::{self, Chunk, PromptParts, Text, Usage};
+use crate::chunk::{self, Chunk, CompletionDetails, PromptParts, Text, Usage};
 
 #[derive(Deserialize)]
 struct Event<'a> {
@@ -37,13 +37,15 @@ struct Counts {
     cache_read_input_tokens: Option<u32>,
     cache_creation_input_tokens: Option<u32>,
     output_tokens: Option<u32>,
+    output_tokens_details: Option<CompletionDetails>,
 }
 
 pub fn read(data: &[u8]) -> Result<Chunk<'_>, String> {
     let event: Event = chunk::object(data)?;
     let (block, mut counts) = (event.delta.unwrap_or_default(), event.usage);
-    let mut chunk = Chunk::default();
-    match event.kind.as_ref().map_or(&[][..], |kind| &kind.0) {
+    let (mut chunk, item) = (Chunk::default(), event.index.as_ref().and_then(Value::as_u64));
+    let kind = event.kind.as_ref().map_or(&[][..], |kind| &kind.0);
+    match kind {
         b"message_start" => {
             let usage = event.message.as_ref().map_or(&Value::Null, |message| &message["usage"]);
             let opening = Option::<Counts>::deserialize(usage).map_err(|error| error.to_string())?;
@@ -63,9 +65,11 @@ pub fn read(data: &[u8]) -> Result<Chunk<'_>, String> {
         b"error" => return Ok(Chunk::of_error(event.error, data)),
         _ => {}
     }
-    chunk.error = event.error;
+    (chunk.error, chunk.item) = (event.error, item);
+    chunk.may_be_whole = matches!(kind, b"message_start" | b"content_block_start");
     chunk.usage = counts.map(|counts| Usage {
         completion_tokens: counts.output_tokens,
+        completion_tokens_details: counts.output_tokens_details,
         prompt_parts: PromptParts {
             uncached: counts.input_tokens,
             read_from_cache: counts.cache_read_input_tokens,

@@ -4,6 +4,7 @@ mod agent;
 mod classes;
 mod load;
 mod summary;
+mod supervisor;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -21,6 +22,8 @@ pub enum Command {
     Sim(brixbench_sim::SimArgs),
     #[command(hide = true)]
     Agent(agent::AgentArgs),
+    #[command(hide = true)]
+    Supervise(supervisor::SupervisorArgs),
 }
 
 impl Command {
@@ -29,6 +32,7 @@ impl Command {
             Self::Load(args) => load::run(*args),
             Self::Sim(args) => brixbench_sim::run(args),
             Self::Agent(args) => agent::run(args),
+            Self::Supervise(args) => supervisor::run(args),
         }
     }
 }

@@ -55,7 +55,13 @@ pub fn run(args: LoadArgs) -> Result<ExitCode> {
     let sent = watch(&job.options, &control, || {
         let prepared = brixbench_load::prepare(&job, &control)?;
         let (_, records) = paths.insert(match result_paths(prepared.options())? {
-            Some((result, records)) => (Some(result), records),
+            Some((result, records)) => {
+                let replaced = if job.options.append_result { vec![&*records] } else { vec![&*result, &*records] };
+                for path in brixbench_store::files::move_aside(&replaced)? {
+                    say(&format!("An earlier file of that name is now {}", path.display()));
+                }
+                (Some(result), records)
+            }
             None => (None, scratch.insert(tempfile::tempdir()?).path().join(brixbench_store::files::RECORDS)),
         });
         prepared.run(None, records, &control)

@@ -25,6 +25,8 @@ use crate::{Proof, Ui, probe, providers};
 pub struct Deployment {
     place: Place,
     url: OnceLock<String>,
+    /// It is set where the harness cannot reach the server to see that it is ready.
+    is_unchecked: OnceLock<()>,
     settings: Arc<Settings>,
     ui: Ui,
 }
@@ -49,7 +51,7 @@ impl Deployment {
     }
 
     fn new(place: Place, settings: &Arc<Settings>, ui: &Ui) -> Self {
-        Self { place, url: OnceLock::new(), settings: settings.clone(), ui: ui.clone() }
+        Self { place, url: OnceLock::new(), is_unchecked: OnceLock::new(), settings: settings.clone(), ui: ui.clone() }
     }
 
     /// It can outlive a case, and then reports to the next.
@@ -68,6 +70,11 @@ impl Deployment {
     /// Where the load goes, once that is known.
     pub fn url(&self) -> Option<&str> {
         self.url.get().map(String::as_str)
+    }
+
+    /// Says how long the client has to wait for a first completion, where the harness could not ask for one.
+    pub fn wait_left_to_the_client(&self) -> Option<Duration> {
+        self.is_unchecked.get().map(|()| self.settings.ready_timeout)
     }
 
     /// Whether its engines ran before it started, and so may have prompts in their caches.
@@ -125,8 +132,12 @@ impl Deployment {
             Place::Cluster(site) => {
                 let route = providers::deploy(site).await?;
                 let _ = self.url.set(route.url);
-                let Some(mut tunnel) = route.tunnel else { return Ok(()) };
-                let probe = probe::until_served(&mut tunnel, job, proof, true, limit, &self.ui);
+                let Some(mut tunnel) = route.tunnel else {
+                    // Someone else's engines are not starting.
+                    let _ = (site.owner == Owner::Case).then(|| self.is_unchecked.set(()));
+                    return Ok(());
+                };
+                let probe = probe::until_served(&mut tunnel, job, proof, limit, &self.ui);
                 site.cluster.watching(&site.serving_pods(), Crashes::Fail, probe).await
             }
             Place::Local(servers) => {
@@ -147,7 +158,7 @@ impl Deployment {
                 let ready = async {
                     let url = servers.url().context("no process gets the load")?;
                     servers.await_workers(limit, &self.ui).await?;
-                    let served = self.probe(url, job, servers.has_router(), limit).await;
+                    let served = self.probe(url, job, limit).await;
                     served.map_err(|error| anyhow!("{error:#}{}", servers.last_lines()))?;
                     if self.settings.keep { servers.declare(&self.settings) } else { Ok(()) }
                 };
@@ -160,15 +171,15 @@ impl Deployment {
                 self.ui.phase(Phase::Ready);
                 // It is not ours to start, so it gets only the time that the workload gives a server.
                 let limit = limit.min(Duration::from_secs(job.options.ready_check_timeout_sec));
-                self.probe(url, job, false, limit).await.with_context(|| brixbench_store::redact::text(url))
+                self.probe(url, job, limit).await.with_context(|| brixbench_store::redact::text(url))
             }
         }
     }
 
-    async fn probe(&self, url: &str, job: &LoadJob, has_router: bool, limit: Duration) -> Result<()> {
+    async fn probe(&self, url: &str, job: &LoadJob, limit: Duration) -> Result<()> {
         let _ = self.url.set(url.into());
         let mut connection = Connection::direct(url, job.options.insecure)?;
-        probe::until_served(&mut connection, job, Proof::Completion, has_router, limit, &self.ui).await
+        probe::until_served(&mut connection, job, Proof::Completion, limit, &self.ui).await
     }
 
     /// Checks and notes what is running now, and gives a future that ends with the cause when any of that stops.

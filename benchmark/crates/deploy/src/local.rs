@@ -35,7 +35,7 @@ pub fn simulator(topology: &Topology, speedup: f64) -> Result<Processes> {
     let (topology, speedup) = (serde_json::to_string(topology)?, speedup.to_string());
     let words = ["sim", "--port", "{port}", "--topology", &topology, "--speedup", &speedup, "--idle-exit", IDLE_EXIT];
     let command: Vec<_> = std::iter::once(this_program()?).chain(words.map(String::from)).collect();
-    Ok(Processes::lone(&command, &BTreeMap::from([(INTERNAL_COMMAND.into(), "1".into())])))
+    Ok(Processes::lone(&command, &BTreeMap::new()))
 }
 
 fn this_program() -> Result<String> {
@@ -111,7 +111,7 @@ impl Servers {
             for (replica, name) in process.replica_names().into_iter().enumerate() {
                 let (entry, lifeline, log) = Entry::create(settings)?;
                 let place = addresses.of(process, replica, shared.get_or_insert_with(|| entry.shared_folder()));
-                let mut command = command(process, &place).inspect_err(|_| entry.remove())?;
+                let mut command = command(process, &place, &entry, settings).inspect_err(|_| entry.remove())?;
                 command.current_dir(settings.root.join(&self.processes.folder));
                 started.push(Server::start(name, command, &place, (entry, lifeline, log))?);
             }
@@ -207,16 +207,27 @@ impl Servers {
     }
 }
 
-fn command(process: &Process, place: &addresses::Place) -> Result<Command> {
+/// The server runs under a supervisor, which is the running executable again.
+fn command(process: &Process, place: &addresses::Place, entry: &Entry, settings: &Settings) -> Result<Command> {
     let mut words = Vec::new();
     for word in &process.command {
         words.extend(place.fill(word)?);
     }
-    let (program, arguments) = words.split_first().context("the command is empty")?;
+    let program = words.first_mut().context("the command is empty")?;
     // Under `cargo test` it is on nobody's path.
-    let is_missing_simulator = process.is_simulator() && program == "brixbench" && which(program).is_err();
-    let mut command = Command::new(if is_missing_simulator { this_program()? } else { program.clone() });
-    command.args(arguments).envs(is_missing_simulator.then_some((INTERNAL_COMMAND, "1")));
+    if process.is_simulator() && program == "brixbench" && which(&program).is_err() {
+        *program = this_program()?;
+    }
+    let mut command = Command::new(this_program()?);
+    command.env(INTERNAL_COMMAND, "1").arg("supervise");
+    command.arg(format!("--grace={}", registry::grace(settings.teardown_timeout).as_secs_f64()));
+    if settings.cleanup {
+        command.arg("--owner").arg(std::path::absolute(entry.owner_path())?);
+    }
+    if *program != this_program()? {
+        command.args(["--unset", INTERNAL_COMMAND]);
+    }
+    command.arg("--").args(words);
     for (name, value) in &process.env {
         command.env(name, place.fill(value)?.join(","));
     }

@@ -3,6 +3,7 @@
 mod exporter;
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use brixbench_model::{EngineMetrics, EngineSample, EngineSeries, Reading, ServerRole, TimeAxis};
 use brixbench_store::redact;
@@ -11,6 +12,9 @@ use jiff::Timestamp;
 
 pub use self::exporter::Exporter;
 use crate::http::TooLarge;
+
+/// An engine may make its page on the loop that makes its tokens, so it is asked for at most this share of the time.
+const MOST_FETCH_SHARE: f64 = 0.005;
 
 type Samples = Vec<(Timestamp, EngineSample)>;
 
@@ -64,15 +68,24 @@ pub struct Sampler {
     watched: Vec<Watched>,
     /// Something besides the known engines showed an engine's page, so it may be one itself.
     pub has_doubles: bool,
+    load_began: Instant,
+    /// This adds up the slowest answer of each sample since then.
+    fetching: Duration,
 }
 
 impl Sampler {
     /// Takes the first sample.
     pub async fn start(exporters: Vec<Exporter>) -> Self {
-        let mut sampler = Self { watched: exporters.into_iter().map(Watched::new).collect(), has_doubles: false };
+        let mut sampler = Self {
+            watched: exporters.into_iter().map(Watched::new).collect(),
+            has_doubles: false,
+            load_began: Instant::now(),
+            fetching: Duration::ZERO,
+        };
         // One slow answer must not cost an engine its counters.
         join_all(sampler.watched.iter_mut().map(Watched::fetch)).await;
         join_all(sampler.watched.iter_mut().map(Watched::sample)).await;
+        sampler.watched.retain(|watched| !watched.exporter.is_follower || watched.reading.is_engine());
         // Where the engines are known, an engine's page from anything else is one of theirs, passed on.
         let surest = sampler.engines().map(|watched| watched.exporter.role).min();
         let is_double = |watched: &mut Watched| watched.reading.is_engine() && Some(watched.exporter.role) != surest;
@@ -87,6 +100,22 @@ impl Sampler {
 
     pub async fn sample(&mut self) {
         join_all(self.answering().map(Watched::sample)).await;
+        self.fetching += self.slowest_fetch();
+    }
+
+    /// Tells whether one more sample keeps the engines' time on their pages within its share.
+    pub fn can_afford_a_sample(&self) -> bool {
+        self.fetching + self.slowest_fetch() <= self.load_began.elapsed().mul_f64(MOST_FETCH_SHARE)
+    }
+
+    pub fn fetch_share(&self) -> Option<f64> {
+        let has_pages = self.watched.iter().any(|watched| watched.reading.pages.is_some());
+        has_pages.then(|| self.fetching.div_duration_f64(self.load_began.elapsed()))
+    }
+
+    fn slowest_fetch(&self) -> Duration {
+        let answering = self.watched.iter().filter(|watched| watched.reading.pages.is_some());
+        answering.map(|watched| watched.exporter.fetch_time).max().unwrap_or_default()
     }
 
     /// Counts from here on, so that a slow first request of the warm-up is in no mean.
@@ -95,6 +124,7 @@ impl Sampler {
         self.answering()
             .flat_map(|watched| &mut watched.reading.pages)
             .for_each(|(first, newest)| first.clone_from(newest));
+        (self.load_began, self.fetching) = (Instant::now(), Duration::ZERO);
     }
 
     /// Also samples those of the exporters that are new, or have not answered yet.

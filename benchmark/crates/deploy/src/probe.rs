@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
-use brixbench_model::{Class, LoadJob};
+use anyhow::{Context, Result, bail, ensure};
+use brixbench_api::Api;
+use brixbench_model::{Class, Load, LoadJob, Prompts};
 use brixbench_store::redact;
+use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_TYPE, HeaderName};
 use http::{HeaderMap, Method, StatusCode};
 use serde_json::Value;
@@ -17,7 +19,10 @@ use crate::retry::growing_pause;
 const MODELS: &str = "/v1/models";
 /// Some stacks give errors for a minute after they list the model.
 const FOR_ERRORS: Duration = Duration::from_secs(180);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 const FOR_KNOWN_FAULTS: Duration = Duration::from_secs(60);
+/// A server that is still starting, or a router that is still learning of its engines, may answer only now and then.
+const ANSWERS_IN_A_ROW: u32 = 3;
 pub const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// What shows that a server is ready for the load.
@@ -69,22 +74,31 @@ impl Refusal {
     }
 }
 
-/// A router may still be learning of its engines, so it has to answer several times in a row.
+/// One request that is like some of the load's.
+struct Probe {
+    api: Api,
+    request: Request,
+    /// The same with the load's own limit on the reply, for a server that refuses a short one.
+    longer: Option<Request>,
+}
+
 pub async fn until_served(
     connection: &mut Connection,
     job: &LoadJob,
     proof: Proof,
-    has_router: bool,
     limit: Duration,
     ui: &Ui,
 ) -> Result<()> {
-    let request = match proof {
-        Proof::Completion => request(job)?,
-        Proof::Listing => Request { headers: headers(job)?, ..Request::get(MODELS) },
+    let probes = match proof {
+        Proof::Completion => probes(job)?,
+        Proof::Listing => {
+            let request = Request { headers: headers(job)?, ..Request::get(MODELS) };
+            vec![Probe { api: job.options.backend.api(), request, longer: None }]
+        }
     };
     let (started, mut first_error, mut said, mut streak) = (Instant::now(), None, String::new(), 0);
-    while streak < if has_router { 3 } else { 1 } {
-        let Err((refusal, mut problem)) = attempt(connection, &request, job, proof).await else {
+    while streak < ANSWERS_IN_A_ROW {
+        let Err((refusal, mut problem)) = attempt(connection, &probes, job, proof).await else {
             streak += 1;
             continue;
         };
@@ -97,7 +111,7 @@ pub async fn until_served(
         if persists || started.elapsed() >= limit {
             bail!(
                 "no completion from {} after {} s: {problem}",
-                redact::text(&request.path),
+                redact::text(&probes[0].request.path),
                 started.elapsed().as_secs()
             );
         }
@@ -110,16 +124,33 @@ pub async fn until_served(
     Ok(())
 }
 
+/// Gives the answer to the first probe whose route the server has, or else to the first of all.
+async fn answer<'a>(connection: &mut Connection, probes: &'a [Probe]) -> Result<(&'a Probe, StatusCode, Bytes)> {
+    let mut first = None;
+    for probe in probes {
+        let (mut status, mut body) = connection.send(&probe.request, ANSWER_TIMEOUT).await?;
+        if let (StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY, Some(longer)) = (status, &probe.longer) {
+            (status, body) = connection.send(longer, ANSWER_TIMEOUT).await?;
+        }
+        if !matches!(status, StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED) {
+            return Ok((probe, status, body));
+        }
+        first.get_or_insert((probe, status, body));
+    }
+    first.context("the load has no route")
+}
+
 async fn attempt(
     connection: &mut Connection,
-    request: &Request,
+    probes: &[Probe],
     job: &LoadJob,
     proof: Proof,
 ) -> Result<(), (Refusal, String)> {
-    let answer = connection.send(request, Duration::from_secs(120)).await;
-    let (status, body) = answer.map_err(|error| (Refusal::Starting, format!("{error:#}")))?;
+    let answer = answer(connection, probes).await;
+    let (Probe { api, request, .. }, status, body) =
+        answer.map_err(|error| (Refusal::Starting, format!("{error:#}")))?;
     let is_served = match proof {
-        Proof::Completion => status == StatusCode::OK && job.options.backend.api().is_reply(&body),
+        Proof::Completion => status == StatusCode::OK && api.is_reply(&body),
         Proof::Listing if status == StatusCode::OK && model_names(&body).is_empty() => {
             return Err((Refusal::Starting, "it lists no model".into()));
         }
@@ -163,19 +194,42 @@ fn model(job: &LoadJob) -> &str {
     job.options.served_model_name.as_deref().or(job.options.model.as_deref()).unwrap_or_default()
 }
 
-/// A small request with the load's own path, model and headers.
-fn request(job: &LoadJob) -> Result<Request> {
-    let body = job.options.backend.api().probe_body(model(job));
-    let mut request = Request::new(Method::POST, &job.options.endpoint, body.to_string());
-    request.headers.insert(CONTENT_TYPE, "application/json".parse()?);
-    request.headers.extend(headers(job)?);
-    Ok(request)
+/// Small requests with the load's own routes, model and headers. The rows of a log may go to any API.
+fn probes(job: &LoadJob) -> Result<Vec<Probe>> {
+    let mut probes = Vec::<Probe>::new();
+    for class in Load::of(&job.options).classes {
+        let others = Api::ALL.into_iter().filter(|_| matches!(class.prompts, Prompts::Requests { .. }));
+        for (api, path) in
+            [(class.api, class.options.endpoint.as_str())].into_iter().chain(others.map(|it| (it, it.path())))
+        {
+            let request = |tokens: u32| {
+                let mut request = Request::new(Method::POST, path, api.probe_body(model(job), tokens).to_string());
+                request.headers.insert(CONTENT_TYPE, "application/json".parse()?);
+                request.headers.extend(headers_of(&class, api, job)?);
+                anyhow::Ok(request)
+            };
+            if probes.iter().all(|probe| probe.request.path != path) {
+                let (short, own) = (api.fewest_tokens(), class.typical_lengths().1);
+                probes.push(Probe {
+                    api,
+                    request: request(short)?,
+                    longer: (own > short).then(|| request(own)).transpose()?,
+                });
+            }
+        }
+    }
+    Ok(probes)
 }
 
 /// Gives the headers that the load sends, apart from the one about its own connections.
 pub fn headers(job: &LoadJob) -> Result<HeaderMap> {
-    let (class, mut headers) = (Class::of(&job.options), HeaderMap::new());
-    for (name, value) in class.request_headers(class.api, job.api_key.as_deref())? {
+    let class = Class::of(&job.options);
+    headers_of(&class, class.api, job)
+}
+
+fn headers_of(class: &Class, api: Api, job: &LoadJob) -> Result<HeaderMap> {
+    let mut headers = HeaderMap::new();
+    for (name, value) in class.request_headers(api, job.api_key.as_deref())? {
         headers.insert(name.parse::<HeaderName>()?, value.parse()?);
     }
     headers.remove(CONNECTION);

@@ -6,6 +6,7 @@
 mod addresses;
 mod chain;
 mod connection;
+mod delayed_ack;
 mod exchange;
 mod lane;
 mod pulse;

@@ -90,7 +90,7 @@ impl Sender {
             stall_timeout_ns: clock::from_seconds(options.stall_timeout_sec),
             request_timeout_ns: clock::from_seconds(options.request_timeout_sec),
             quick_ack: options.acknowledges_at_once(),
-            has_held_a_token: false.into(),
+            delayed_acks: Default::default(),
             client: job.client,
             class: name.map(Into::into),
             cap,
@@ -106,10 +106,12 @@ impl Sender {
     pub fn await_ready(&self, recorder: &Recorder) -> Result<()> {
         let seconds = self.class.options.ready_check_timeout_sec;
         let deadline_ns = clock::now() + clock::from_seconds(seconds as f64);
-        let probe = || {
+        let ask = |is_short: bool| {
             let mut session = self.workload.session(Pass::ReadyCheck, 0);
             let limit = &mut session.chains[0].turns[0].max_tokens;
-            *limit = Some(limit.unwrap_or(READY_TOKENS).min(READY_TOKENS));
+            if is_short {
+                *limit = Some(limit.unwrap_or(READY_TOKENS).min(READY_TOKENS));
+            }
             let (finished, queue) = mpsc::channel();
             let stop = self.control.stop.child_token();
             let plan = std::iter::once(Arrival { id: 0, time_ns: clock::now(), session });
@@ -119,12 +121,19 @@ impl Sender {
                 stop.cancel();
                 outcome
             });
-            let record = recorder.complete(outcome.map_err(|_| anyhow!("it did not answer"))?, 0);
+            anyhow::Ok(recorder.complete(outcome.map_err(|_| anyhow!("it did not answer"))?, 0))
+        };
+        let probe = || {
+            // A short reply saves time, but a server may refuse a limit that is not the load's own.
+            let short = ask(true)?;
+            let record = if matches!(short.http_status, Some(400 | 422)) { ask(false)? } else { short };
             record.failure.map_or(Ok(()), |failure| Err(anyhow!(failure.message)))
         };
         if seconds > 0 {
             let server = redact::options(&self.class.options).server();
             self.control.retry(seconds, probe).with_context(|| format!("{server} was not ready within {seconds} s"))?;
+            // The server is ready, whatever becomes of these.
+            (0..self.engine.shared.delayed_acks.requests_to_confirm()).for_each(|_| _ = probe());
         }
         self.engine.shared.addresses.survey();
         Ok(())
@@ -183,7 +192,7 @@ impl Sender {
         self.engine.send(Phase { kind: RequestPhase::Measured, pacing, cutoff_ns }, plan, finished, stop);
 
         let is_quick = self.control.median_ttft_ms().is_some_and(|ms| ms < QUICKER_THAN_AN_ACK_MS);
-        if is_quick && self.engine.shared.has_held_a_token.load(Ordering::Relaxed) {
+        if is_quick && self.engine.shared.delayed_acks.are_awaited() {
             self.control.warn(
                 "an ordinary client would likely wait 40 ms for its first token: the server held one back until a \
                  delayed TCP acknowledgement, which measured requests send at once; set TCP_NODELAY in the server, or \

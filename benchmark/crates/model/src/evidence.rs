@@ -49,6 +49,9 @@ pub struct Readings {
     pub counted_warmups: u64,
     /// It is unknown where vLLM's client was given options whose effect we do not know.
     pub unmeasured: Option<Unmeasured>,
+    /// The slowest server spent this share of the load on answering for its page.
+    #[serde(default)]
+    pub fetch_share: Option<f64>,
 }
 
 /// Whose engines served a load.

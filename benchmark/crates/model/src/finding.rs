@@ -202,6 +202,23 @@ pub enum Warning {
         tpot_error: Option<f64>,
     },
     #[display(
+        "a chunk holds only {tokens:.2} tokens by the server's count, so ITL is left out; a gateway splits the stream, or \
+         the server sends empty chunks or counts too few tokens"
+    )]
+    SplitTokens {
+        tokens: f64,
+    },
+    #[display("the server reported more cached tokens than a prompt has, so its counts of cached tokens are left out")]
+    CachedExceedsPrompt,
+    #[display(
+        "the engines timed {engines} requests and the client sent {client}, so the engines' own times and cached share \
+         are left out"
+    )]
+    RequestsDisagree {
+        engines: f64,
+        client: f64,
+    },
+    #[display(
         "replies are {:+.1}% off the output length that was asked for, which moves E2EL and the throughputs; {}",
         100.0 * share,
         if *share < 0.0 { SHORT_REPLIES } else { LONG_REPLIES }

@@ -144,6 +144,7 @@ metrics! {
     KvTransferFailures: "kv_transfer_failures", Requests, LOWER, Engines, Total, "count of failed KV transfers";
     SpecDecodeAcceptanceRate: "spec_decode_acceptance_rate", Percent, HIGHER, Engines, Level;
     SpecDecodeAcceptanceLength: "spec_decode_acceptance_length", Ratio, HIGHER, Engines, Level;
+    MetricsFetchShare: "metrics_fetch_share", Ratio, NEITHER, Engines, Level;
     ClockSkewBoundMs: "clock_skew_bound_ms", Milliseconds, NEITHER, Records, Level;
 
     @latencies {

@@ -127,6 +127,18 @@ impl Page {
         self.engines.values().flatten().filter(|(key, _)| is_it(key)).map(|(_, value)| *value).reduce(|a, b| a + b)
     }
 
+    /// Gives the part of the page that is about some of its engines.
+    pub fn of_engines(&self, is_wanted: impl Fn(&str) -> bool) -> Self {
+        let engines = self.engines.iter().filter(|(engine, _)| is_wanted(engine));
+        Self { engines: engines.map(|(engine, values)| (engine.clone(), values.clone())).collect(), ..Self::default() }
+    }
+
+    /// Whether it says anything about serving a model. The page of a sidecar, such as Istio's, does not.
+    pub fn is_about_serving(&self) -> bool {
+        let has_samples = !self.engine_samples().is_empty() || self.frontend_sample().is_some();
+        has_samples || self.requests().is_some() || !self.routed.is_empty()
+    }
+
     pub fn started(&self) -> Option<f64> {
         self.total(STARTED)
     }

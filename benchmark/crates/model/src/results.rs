@@ -19,7 +19,7 @@ pub const FORMAT_VERSION: u32 = 2;
 #[serde(from = "JsonObject")]
 pub struct Metrics {
     /// A metric that was computed from no samples is present, and has no value.
-    values: BTreeMap<Metric, Option<Number>>,
+    pub(crate) values: BTreeMap<Metric, Option<Number>>,
     /// The settings of the load, `--metadata`, and any key of another tool, in their order.
     pub settings: JsonObject,
     /// Another tool's results have neither this nor the next.

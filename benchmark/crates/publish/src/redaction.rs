@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use brixbench_store::files::{self, MIB};
-use brixbench_store::{logs, redact};
+use brixbench_store::{RunFolder, logs, redact};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -24,6 +24,9 @@ enum Kind {
     Yaml,
     /// Written by brixbench from what it had redacted. Searching it for assignments could break its syntax.
     Generated,
+    /// It is generated too, and its keys or its header must stay as they are.
+    Json,
+    Csv,
     Binary,
     Log,
 }
@@ -31,7 +34,9 @@ enum Kind {
 fn kind(path: &Path) -> Kind {
     match path.extension().and_then(|extension| extension.to_str()) {
         Some("yaml" | "yml") => Kind::Yaml,
-        Some("json" | "csv" | "html" | "svg" | "xml" | "md") => Kind::Generated,
+        Some("json") => Kind::Json,
+        Some("csv") => Kind::Csv,
+        Some("html" | "svg" | "xml" | "md") => Kind::Generated,
         Some("png" | "arrow") => Kind::Binary,
         _ => Kind::Log,
     }
@@ -39,7 +44,9 @@ fn kind(path: &Path) -> Kind {
 
 impl Censor {
     /// Learns the secrets in all manifests, published or not, since a log or an error may repeat them bare.
-    pub fn new(files: &[File], keys: &Keys) -> Self {
+    pub fn new(run: &RunFolder, files: &[File], keys: &Keys) -> Self {
+        let cases = run.summary.results.iter().map(|result| &result.testcase.case);
+        cases.chain([&run.metadata.scenario, &run.metadata.run_id]).for_each(|name| redact::protect(name));
         for key in [&keys.secret].into_iter().chain(&keys.session_token) {
             redact::remember(key);
         }
@@ -65,6 +72,12 @@ impl Censor {
             Kind::Binary => return bytes(),
             Kind::Yaml => redacted_yaml(path)?,
             Kind::Generated => String::from_utf8_lossy(&bytes()?).into_owned(),
+            Kind::Json => return Ok(redact::scrub_json(&String::from_utf8_lossy(&bytes()?)).into_bytes()),
+            Kind::Csv => {
+                let text = String::from_utf8_lossy(&bytes()?).into_owned();
+                let (header, rows) = text.split_at(text.find('\n').unwrap_or(0));
+                return Ok([header, &self.scrub(rows)].concat().into_bytes());
+            }
             Kind::Log => log(path).with_context(|| format!("cannot read {}", path.display()))?,
         };
         Ok(self.scrub(&text).into_bytes())

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use brixbench_model::{Metadata, Status};
-use brixbench_store::{RunFolder, files};
+use brixbench_store::{RunFolder, files, redact};
 use futures::StreamExt;
 use jiff::Timestamp;
 use object_store::ObjectStore;
@@ -33,13 +33,19 @@ pub struct Published {
 }
 
 /// Fails unless everything arrived. Publishing a run again is safe, and completes it. Needs a rustls provider installed.
-pub async fn publish(run_dir: &Path, settings: &Settings) -> Result<Published> {
-    publish_to(&settings.endpoint.open(&settings.bucket)?, run_dir, settings).await
+///
+/// The files come from `source`, which is the run's folder or a copy of what may be shared of it.
+pub async fn publish(run_dir: &Path, source: &Path, settings: &Settings) -> Result<Published> {
+    upload(&settings.endpoint.open(&settings.bucket)?, run_dir, source, settings).await
 }
 
 /// As [`publish`], to any store.
 pub async fn publish_to(store: &dyn ObjectStore, run_dir: &Path, settings: &Settings) -> Result<Published> {
-    let run = RunFolder::open(run_dir)?;
+    upload(store, run_dir, run_dir, settings).await
+}
+
+async fn upload(store: &dyn ObjectStore, run_dir: &Path, source: &Path, settings: &Settings) -> Result<Published> {
+    let run = RunFolder::open(source)?;
     ensure!(!run.summary.results.is_empty(), "{} has no results to publish", run_dir.display());
     ensure!(
         settings.publishes_simulated || !run.summary.simulated,
@@ -51,7 +57,7 @@ pub async fn publish_to(store: &dyn ObjectStore, run_dir: &Path, settings: &Sett
     ensure!(is_one_part, "{}: the runId `{id}` cannot name a folder", run_dir.join(files::METADATA).display());
     let status = if run.has_passed()? { Status::Passed } else { Status::Failed };
     let mut files = layout::list(&run)?;
-    let censor = Censor::new(&files, &settings.endpoint.keys);
+    let censor = Censor::new(&run, &files, &settings.endpoint.keys);
     files.retain(|file| file.tier <= settings.tier);
 
     let mut upload = Upload {
@@ -190,6 +196,6 @@ impl Upload<'_> {
     }
 
     fn json(&self, document: &Value) -> Vec<u8> {
-        self.censor.scrub(&format!("{document:#}\n")).into_bytes()
+        redact::scrub_json(&format!("{document:#}\n")).into_bytes()
     }
 }

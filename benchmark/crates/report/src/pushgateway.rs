@@ -44,8 +44,11 @@ impl Pushgateway {
     /// Replaces the case's group, so that none of an earlier run's metrics stay. Needs a rustls provider installed.
     pub async fn push(&self, scenario: &str, result: &CaseResult) -> Result<()> {
         let mut path = format!("{}/metrics", self.url.path().trim_end_matches('/').trim_end_matches("/metrics"));
+        let case = result.testcase.to_string();
+        // A simulation has a group of its own, so that it never replaces a measurement.
+        let target = result.simulated.then_some(("target", "simulated"));
         for (label, value) in
-            [("job", self.job.as_str()), ("scenario", scenario), ("case", &result.testcase.to_string())]
+            [("job", self.job.as_str()), ("scenario", scenario), ("case", &case)].into_iter().chain(target)
         {
             // Only base64 carries a slash through the gateway's router, and it spells an empty value `=`.
             let encoded = if value.is_empty() { "=".into() } else { URL_SAFE.encode(value) };

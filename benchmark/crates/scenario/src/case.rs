@@ -27,7 +27,7 @@ pub fn read(keys: &CaseKeys, spot: &Spot, set: &Overrides, usual_price: Option<&
     let entry = Arc::new(entry);
     let case_at = |point: matrix::Point| {
         let mut warnings = Vec::new();
-        let ServingPath { mut serving, metrics_urls, setup } =
+        let ServingPath { mut serving, metrics_urls, metrics_period, setup } =
             serving::read(keys, spot, &point, &mut last_read, &mut warnings)?;
         let mut overrides = spot.key("vllmArgs").entries()?;
         overrides.extend(point.load());
@@ -62,6 +62,7 @@ pub fn read(keys: &CaseKeys, spot: &Spot, set: &Overrides, usual_price: Option<&
             serving,
             setup,
             metrics_urls,
+            metrics_period,
             workload,
             expect,
             warnings,

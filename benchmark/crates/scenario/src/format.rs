@@ -119,7 +119,7 @@ pub enum ProviderName {
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct EngineKeys {
     /// Such as vllm.
     pub r#type: Option<String>,
@@ -132,6 +132,7 @@ pub struct EngineKeys {
     /// Where the client goes, and the objects that name no namespace.
     pub namespace: Option<String>,
     /// The Service to load. plain: NAME or NAME:PORT, unless the objects have only one. service: NAMESPACE/NAME:PORT.
+    /// Begin it with https:// for a Service that speaks TLS.
     pub service: Option<String>,
     /// service: the label selector of the engines, where they are not the Service's own pods.
     pub pods: Option<String>,
@@ -153,10 +154,13 @@ pub struct EngineKeys {
     /// The URLs of the engines' metrics, to sample instead of those that are found.
     #[serde(default)]
     pub metrics: Vec<String>,
+    /// How often the engines' metrics are read, such as 5s; or `ends` for only before and after the load (default: as
+    /// often as takes under 0.5% of the engines' time).
+    pub metrics_period: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct HelmKeys {
     /// A folder, an archive, an oci:// address, or a chart of a repository.
     pub chart: String,
@@ -172,6 +176,9 @@ pub struct HelmKeys {
     /// Single values, as for `helm --set`. They beat the files.
     #[serde(default)]
     pub set: BTreeMap<String, Value>,
+    /// What the chart finds in `.Capabilities.APIVersions`, as for `helm template --api-versions`.
+    #[serde(default)]
+    pub api_versions: Vec<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -310,7 +317,7 @@ pub struct HistoryKeys {
     /// A folder of runs, or a store such as s3://BUCKET/PREFIX (default: the folder that runs are written to).
     pub from: Option<String>,
     /// How many of the latest runs give the usual level and the noise (default 20).
-    pub runs: Option<usize>,
+    pub runs: Option<u32>,
     /// Keys of bench_results.json (default: the medians and tails of TTFT, TPOT and E2EL, output throughput, SLO
     /// attainment and the error rate).
     #[serde(default)]
@@ -372,6 +379,14 @@ pub struct WorkloadFile {
     /// Keys of the client pod's spec, such as nodeSelector, tolerations or imagePullSecrets.
     #[serde(default)]
     pub pod_spec: BTreeMap<String, Value>,
+    /// Labels for the client's pod, such as `kueue.x-k8s.io/queue-name` or `sidecar.istio.io/inject`.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Scalar>")]
+    pub pod_labels: BTreeMap<String, String>,
+    /// Annotations for the client's pod.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, Scalar>")]
+    pub pod_annotations: BTreeMap<String, String>,
     /// native: how many pods share the load (default 1).
     pub clients: Option<u32>,
     /// Unmeasured requests to send first.

@@ -11,7 +11,7 @@ use crate::yaml::Spot;
 
 /// A test for each of its cases. The name of a matrix stands for all its points.
 pub fn read(keys: &HistoryKeys, spot: &Spot, cases: &[Case]) -> Result<Vec<HistoryPlan>> {
-    let runs = keys.runs.unwrap_or(DEFAULT_HISTORY);
+    let runs = keys.runs.map_or(DEFAULT_HISTORY, |runs| runs as usize);
     if runs < LEAST_HISTORY {
         let expected = format!("expected {LEAST_HISTORY} or more, since fewer do not show the noise");
         return Err(spot.key("runs").error(expected));

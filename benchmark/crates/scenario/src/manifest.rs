@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use brixbench_model::text::suggestion;
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 pub use self::body::Body;
 pub(crate) use self::topology::{engine_settings, topology};
@@ -19,6 +20,9 @@ use crate::yaml::{self, AsWritten, Fill, Spot};
 pub const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 /// AIBrix's gateway pools every pod of the cluster that has this label or annotation.
 pub(crate) const MODEL_LABEL: &str = "model.aibrix.ai/name";
+
+/// This key marks an object of a chart's `crds/` folder, between its rendering and its reading.
+pub(crate) const OF_CRDS_FOLDER: &str = "brixbenchOfCrdsFolder";
 
 /// Any value but a list has no items.
 pub(crate) fn items(list: &Value) -> std::slice::Iter<'_, Value> {
@@ -50,6 +54,8 @@ pub struct Object {
     pub body: Body,
     /// `file:line`, where it came from a file.
     pub origin: Option<String>,
+    /// It is of a chart's `crds/` folder. As in Helm, it is created if it is missing, and never changed or deleted.
+    pub is_only_created: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,10 +63,17 @@ pub struct ServicePort {
     pub namespace: String,
     pub name: String,
     pub port: u16,
+    pub has_tls: bool,
 }
 
 impl Object {
-    pub fn new(body: Value) -> Result<Self> {
+    pub fn new(mut body: Value) -> Result<Self> {
+        let is_only_created = body.as_object_mut().and_then(|keys| keys.shift_remove(OF_CRDS_FOLDER)).is_some();
+        // The journal needs an object's name before it is created, so the server cannot be left to choose one.
+        if let (None, Some(prefix)) = (body["metadata"].get("name"), body["metadata"]["generateName"].as_str()) {
+            let name = format!("{prefix:.58}{:.5}", hex::encode(Sha256::digest(body.to_string())));
+            body["metadata"]["name"] = name.into();
+        }
         let text = |pointer: &str| {
             body.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty()).map(String::from)
         };
@@ -75,7 +88,7 @@ impl Object {
             let is_valid = !name.contains(['/', '%', '?', '#', ' ']) && !name.starts_with('.');
             ensure!(is_valid, "`{name}` is not a valid name");
         }
-        Ok(Self { api_version, kind, name, namespace, body: Body::new(body), origin: None })
+        Ok(Self { api_version, kind, name, namespace, body: Body::new(body), origin: None, is_only_created })
     }
 
     /// The object of a document, or those of a `List`.
@@ -174,7 +187,12 @@ impl Manifest {
                 let Some(port) = port.and_then(|port| port.parse().ok()) else {
                     bail!("{missing}; if a controller makes it, write `{name}:PORT`");
                 };
-                return Ok(ServicePort { namespace: default_namespace.into(), name: name.into(), port });
+                return Ok(ServicePort {
+                    namespace: default_namespace.into(),
+                    name: name.into(),
+                    port,
+                    has_tls: false,
+                });
             }
             ([], None) => {
                 let hint =
@@ -197,7 +215,7 @@ impl Manifest {
             bail!("cannot tell the port of Service {name}; write `engine.service: {name}:PORT` with one that it has");
         };
         let namespace = service.namespace.as_deref().unwrap_or(default_namespace).into();
-        Ok(ServicePort { namespace, name, port })
+        Ok(ServicePort { namespace, name, port, has_tls: false })
     }
 
     pub(crate) fn check_dynamo_graph(&self, namespace: &str) -> Result<()> {

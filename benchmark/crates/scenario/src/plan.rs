@@ -47,6 +47,7 @@ pub struct Case {
     pub engine_type: Option<String>,
     /// Pages to sample instead of those that are found.
     pub metrics_urls: Vec<Url>,
+    pub metrics_period: MetricsPeriod,
     pub workload: Workload,
     pub expect: Expectations,
     pub capacity: Option<Capacity>,
@@ -241,4 +242,14 @@ impl Provider {
             Self::Aibrix(_) | Self::Plain(_) | Self::Service(_) => None,
         }
     }
+}
+
+/// How often the engines' metrics are read during the load.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum MetricsPeriod {
+    /// As often as the engines can answer without being disturbed.
+    Affordable,
+    Every(std::time::Duration),
+    /// Only before and after the load.
+    Ends,
 }

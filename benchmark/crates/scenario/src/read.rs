@@ -29,6 +29,13 @@ pub fn read_with(path: &Path, overrides: &Overrides) -> Result<Scenario> {
     }
     let keys: ScenarioFile = root.read()?;
     check_name(&root.key("Scenario"), &keys.scenario)?;
+    let compared = keys.compare.iter().flat_map(|keys| &keys.name);
+    keys.tests
+        .iter()
+        .map(|keys| &keys.name)
+        .chain(compared)
+        .chain([&keys.scenario])
+        .for_each(|name| redact::protect(name));
     if keys.tests.is_empty() {
         return Err(root.key("Tests").error("the scenario has no cases"));
     }

@@ -11,6 +11,7 @@ mod stack;
 mod variables;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::Result;
 use brixbench_store::redact;
@@ -20,13 +21,14 @@ pub use self::rendered::{ChartInput, LastRead, kustomize};
 use self::variables::Variables;
 use crate::format::{CaseKeys, ProviderName};
 use crate::matrix::Point;
-use crate::plan::Serving;
+use crate::plan::{MetricsPeriod, Serving};
 use crate::setup;
 use crate::yaml::{Fill, Spot};
 
 pub struct ServingPath {
     pub serving: Serving,
     pub metrics_urls: Vec<Url>,
+    pub metrics_period: MetricsPeriod,
     pub setup: BTreeMap<String, String>,
 }
 
@@ -53,6 +55,7 @@ pub fn read(
     };
     let metrics_urls: Vec<_> =
         engine.key("metrics").items().iter().map(|spot| url(spot, &mut variables)).collect::<Result<_>>()?;
+    let metrics_period = period(keys.engine.metrics_period.as_deref(), &engine.key("metricsPeriod"))?;
     variables.refuse_unused()?;
     redact::learn(&metrics_urls);
     if let Serving::Endpoint(url) = &serving {
@@ -61,7 +64,7 @@ pub fn read(
     let mut setup = setup::of(&serving);
     variables.remember_secrets();
     setup.extend(variables.redacted().map(|(name, value)| (format!("variables.{name}"), value)));
-    Ok(ServingPath { serving, metrics_urls, setup: redact::copy(&setup) })
+    Ok(ServingPath { serving, metrics_urls, metrics_period, setup: redact::copy(&setup) })
 }
 
 /// A key that the provider would ignore promises something that the case does not do.
@@ -104,6 +107,20 @@ fn refuse_foreign_keys(keys: &CaseKeys, spot: &Spot, point: &Point) -> Result<()
         }
     }
     Ok(())
+}
+
+fn period(text: Option<&str>, spot: &Spot) -> Result<MetricsPeriod> {
+    const SHORTEST: Duration = Duration::from_millis(50);
+    match text.map(str::trim) {
+        None => Ok(MetricsPeriod::Affordable),
+        Some(text) if text.eq_ignore_ascii_case("ends") => Ok(MetricsPeriod::Ends),
+        Some(text) => {
+            let period = humantime::parse_duration(text).ok().filter(|period| *period >= SHORTEST);
+            period
+                .map(MetricsPeriod::Every)
+                .ok_or_else(|| spot.expected("a time of 50ms or more, such as 5s, or `ends`"))
+        }
+    }
 }
 
 fn url(spot: &Spot, variables: &mut Variables) -> Result<Url> {

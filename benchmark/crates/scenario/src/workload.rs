@@ -43,6 +43,8 @@ pub struct ClientPod {
     pub resources: Option<Value>,
     pub env: Vec<Value>,
     pub spec: BTreeMap<String, Value>,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
     pub model_host_path: Option<String>,
     pub root_host_path: Option<String>,
 }
@@ -181,6 +183,8 @@ pub(crate) fn read(path: &Path, overrides: &[(&str, Spot)], is_search: bool) -> 
             resources: keys.pod_resources,
             env: keys.pod_env,
             spec: keys.pod_spec,
+            labels: keys.pod_labels,
+            annotations: keys.pod_annotations,
             model_host_path: keys.model_host_path,
             root_host_path: keys.root_host_path,
         },

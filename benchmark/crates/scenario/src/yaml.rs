@@ -13,7 +13,7 @@ use anyhow::{Result, anyhow, bail};
 use brixbench_store::files;
 
 pub use self::de::boolean;
-pub(crate) use self::json::{AsWritten, Fill};
+pub(crate) use self::json::{AsWritten, Fill, TEXT_KEYS};
 pub use self::spot::Spot;
 use self::tree::{Node, Value};
 

@@ -12,7 +12,7 @@ use brixbench_store::records_file::Tail;
 use crate::columns::{Builder, Columns};
 use crate::records::Records;
 use crate::timeslices::Timeslices;
-use crate::{cache_misses, classes, json, model_time, probes, results, timeslices, validity};
+use crate::{balance, cache_misses, classes, json, model_time, probes, results, timeslices, validity};
 
 /// Each setting that is given beats the one stored with the records.
 #[derive(Clone, Debug, Default)]
@@ -75,6 +75,8 @@ impl Measurements {
         options.change_all(|options| options.goodput = overrides.goodput.as_ref().unwrap_or(&options.goodput).clone());
         options.metric_percentiles = overrides.percentiles.as_ref().unwrap_or(&options.metric_percentiles).clone();
 
+        balance::fail_cut_replies(&header.options, &mut columns);
+        let impossible = balance::drop_impossible_cache_counts(&mut columns);
         let (mut metrics, mut timeslices) = results::of(&header, &mut columns)?;
         cache_misses::add_metrics(&columns, &mut metrics);
         probes::add_metrics(&columns, None, &mut metrics);
@@ -84,6 +86,7 @@ impl Measurements {
             metrics.classes.push((class.slices.name.clone(), class.metrics));
             timeslices.classes.push(class.slices);
         }
+        findings.warnings.extend(impossible);
         findings.warnings.extend(widened.map(|seconds| Warning::WiderSlices { seconds }));
         metrics.findings = Some(findings);
 

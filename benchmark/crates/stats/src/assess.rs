@@ -16,7 +16,7 @@ use brixbench_model::{CaseResult, Evidence, Findings, HeaderCounts, Invalid, Met
 use brixbench_store::files;
 
 use self::counters::Counters;
-pub use self::engine_metrics::{ClientLoad, Span, engine_metrics};
+pub use self::engine_metrics::{Account, ClientLoad, Span, engine_metrics};
 use crate::analysis::{Analysis, AnalyzeOptions, analyze};
 use crate::{validity, vllm};
 
@@ -83,6 +83,9 @@ pub fn assess(client: &ClientResults, evidence: &Evidence) -> Assessment {
     let rise = |name: &String| Some((name.clone(), counters?.rise(name)?));
     let counter_rises = evidence.criteria.counters.iter().filter_map(rise).collect();
 
+    if let Some(share) = counters.and_then(|counters| counters.0.fetch_share) {
+        metrics.set(Metric::MetricsFetchShare, share);
+    }
     cost::add(evidence, &mut metrics, &mut findings);
     match &evidence.interruption {
         Some(cause) if evidence.engines_changed => findings.invalid.insert(0, Invalid::EnginesChanged(cause.clone())),
@@ -116,8 +119,12 @@ pub fn assess(client: &ClientResults, evidence: &Evidence) -> Assessment {
 
 fn add_engines(counters: Counters, metrics: &mut Metrics, findings: &mut Findings) {
     findings.warnings.extend(counters.warnings());
-    for (metric, value) in counters.metrics(metrics) {
-        metrics.set(metric, value);
+    if let Some(account) = counters.account(metrics) {
+        account.metrics.into_iter().for_each(|(metric, value)| metrics.set(metric, value));
+        findings.warnings.extend(account.imbalance);
+        if account.has_transfers {
+            cross_check::correct_cached_share(metrics);
+        }
     }
     cross_check::against_engines(counters, metrics, findings);
 }

@@ -67,6 +67,8 @@ pub(crate) struct Details {
     pub cached_tokens: Option<u32>,
     pub requested_output_tokens: Option<u32>,
     pub has_counted_first_chunk: bool,
+    /// Its finish reason says that there was no room for more tokens.
+    pub has_met_a_limit: bool,
     pub hidden_tokens: u32,
     /// The first number is the client, and the second its connection.
     pub connection: Option<(u32, u32)>,
@@ -219,7 +221,7 @@ impl Columns {
         ms(self.last_token_ns[row] - self.start_ns(row, clock))
     }
 
-    /// A reply of one token has none.
+    /// A reply that came in one event has none.
     pub(crate) fn tpot_ms(&self, row: usize) -> Option<f64> {
         let later_tokens = Some(self.later_tokens[row]).filter(|tokens| *tokens > 0 && !self.is_buffered)?;
         Some(ms(self.last_token_ns[row] - self.first_token_ns[row]) / f64::from(later_tokens))

@@ -3,6 +3,7 @@
 mod analysis;
 pub mod assess;
 pub mod backends;
+mod balance;
 mod cache_misses;
 mod classes;
 mod columns;

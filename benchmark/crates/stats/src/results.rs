@@ -20,7 +20,7 @@ use self::totals::Totals;
 use crate::columns::{Clock, Columns, Details, ms, quotient, seconds};
 use crate::timeslices::{self, Distribution, Latencies, Method, Slicing, Timeslices};
 use crate::vllm::DATE_FORMAT;
-use crate::{model_time, sessions, timing};
+use crate::{model_time, sessions, timing, validity};
 
 const SECOND_NS: i64 = 1_000_000_000;
 const LISTED_ERRORS: usize = 10;
@@ -192,7 +192,8 @@ impl Calculation<'_> {
         self.set_latency(Latency::Ttft, ttft_ms);
         self.set_latency(Latency::Tpot, tpot_ms);
         let no_gaps = Distribution::default();
-        self.set_latency(Latency::Itl, if self.columns.is_buffered { &no_gaps } else { itl_ms });
+        let has_split_tokens = self.metrics.number(Metric::TokensPerChunk).is_some_and(validity::are_tokens_split);
+        self.set_latency(Latency::Itl, if self.columns.is_buffered || has_split_tokens { &no_gaps } else { itl_ms });
         self.set_latency(Latency::E2el, e2el_ms);
         self.lower_tails();
     }

@@ -129,6 +129,11 @@ fn too_many_errors(metrics: &Metrics, max_error_rate: f64) -> Option<Invalid> {
     }
 }
 
+/// The stream then has more events than tokens, so its gaps are not those between tokens.
+pub(crate) fn are_tokens_split(tokens_per_chunk: f64) -> bool {
+    tokens_per_chunk < 1.0 - TOLERANCE
+}
+
 fn warnings(metrics: &Metrics) -> impl Iterator<Item = Warning> {
     let number = |metric| metrics.number(metric);
     let falls_short = |part, of| number(part).zip(number(of)).filter(|(part, of)| *part < of * (1.0 - TOLERANCE));
@@ -159,6 +164,7 @@ fn warnings(metrics: &Metrics) -> impl Iterator<Item = Warning> {
         estimated.map(|requests| Warning::EstimatedTokens { requests }),
         number(Metric::RequestsWithHeldFirstTokens).map(|requests| Warning::HeldFirstTokens { requests }),
         bundled.map(|tokens| Warning::LargeChunks { tokens, tpot_error: tpot_error(tokens) }),
+        number(Metric::TokensPerChunk).filter(|it| are_tokens_split(*it)).map(|tokens| Warning::SplitTokens { tokens }),
         output_drift.map(|share| Warning::OutputLengthDrift { share }),
         buffered.map(|requests| Warning::Buffered { requests, is_most: 2.0 * requests > completed }),
         number(Metric::TotalHiddenTokens).map(|tokens| Warning::HiddenReasoning { tokens }),

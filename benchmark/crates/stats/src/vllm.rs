@@ -37,26 +37,14 @@ pub fn import_vllm(
     }
     let (header, mut records) = result.into_records(redact::options(options), result_file)?;
     if let Some(lengths) = lengths {
-        fail_cut_replies(&mut records, &lengths);
+        // vLLM's client takes a stream that just ends for a success, so only its length shows that it was cut.
+        for record in &mut records {
+            record.requested_output_tokens = Some(record.output_tokens.clamp(*lengths.start(), *lengths.end()));
+        }
     }
     let mut writer = Writer::create(records_out, &header)?;
     writer.append(&records)?;
     writer.finish().map(drop)
-}
-
-/// vLLM's client takes a stream that just ends for a success, so only its length shows it. Where most replies are
-/// short, the server ignores the length, which is another finding.
-fn fail_cut_replies(records: &mut [Record], lengths: &RangeInclusive<u32>) {
-    let mut replies: Vec<_> = records.iter_mut().filter(|record| record.failure.is_none()).collect();
-    let (least, most) = (*lengths.start(), *lengths.end());
-    let is_honoured = 2 * replies.iter().filter(|reply| reply.output_tokens >= least).count() > replies.len();
-    for reply in &mut replies {
-        reply.requested_output_tokens = Some(reply.output_tokens.clamp(least, most));
-        if is_honoured && reply.output_tokens < least {
-            let message = format!("the reply ended before the {least} tokens that were forced");
-            reply.failure = Some(Failure { class: FailureClass::Cut, message });
-        }
-    }
 }
 
 /// The records of a result file, under the options that the file itself shows.

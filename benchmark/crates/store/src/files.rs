@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use brixbench_model::{Metadata, REPEAT, RunKey, STEP};
@@ -125,6 +125,27 @@ pub fn write_with(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::R
         Ok(())
     };
     attempt().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Moves files that exist to `NAME.~N~`, with one number for all of them, as `cp --backup` does. Gives their new paths.
+pub fn move_aside(paths: &[&Path]) -> Result<Vec<PathBuf>> {
+    let aside = |path: &Path, number: u32| path.with_added_extension(format!("~{number}~"));
+    let number = (1..).find(|number| paths.iter().all(|path| !aside(path, *number).exists())).unwrap_or(0);
+    let moved = paths.iter().filter(|path| path.is_file()).map(|path| {
+        std::fs::rename(path, aside(path, number)).with_context(|| format!("cannot move {} aside", path.display()))?;
+        Ok(aside(path, number))
+    });
+    moved.collect()
+}
+
+/// Refuses a folder for output that is a run's own, whose verdict and report would be replaced.
+pub fn ensure_is_no_run(out: &Path) -> Result<()> {
+    ensure!(
+        !out.join(METADATA).exists(),
+        "{} is a run, whose own files would be replaced; choose another --out",
+        out.display()
+    );
+    Ok(())
 }
 
 pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {

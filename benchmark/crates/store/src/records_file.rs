@@ -36,7 +36,7 @@ impl Writer {
             if let Some(folder) = path.parent() {
                 std::fs::create_dir_all(folder)?;
             }
-            // A reader may have the old file mapped, which must then not shrink.
+            // A reader that has the old file open can then go on with it.
             if path.symlink_metadata().is_ok_and(|old| old.is_file()) {
                 std::fs::remove_file(path)?;
             }

@@ -12,9 +12,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use self::assignments::REDACTED;
-pub use self::known::{is_part_of_secret, remember};
+pub use self::known::{is_part_of_secret, protect, remember};
 pub use self::names::names_secret;
-use self::names::takes_several;
+use self::names::{names_pointer, names_table_of_secrets, takes_several};
 
 /// For what others wrote, such as a log. It removes the remembered values, and whatever stands after a secret's name.
 pub fn text(text: &str) -> String {
@@ -24,6 +24,14 @@ pub fn text(text: &str) -> String {
 /// For what has a syntax that must survive, such as JSON. It removes only the remembered values and URLs' logins.
 pub fn scrub(text: &str) -> String {
     assignments::hide_logins(&known::remove(text), |_| {})
+}
+
+/// As [`scrub`], for a JSON file, whose keys stay as they are.
+pub fn scrub_json(text: &str) -> String {
+    let scrubbed = scrub(text);
+    let Some(Ok(mut json)) = (scrubbed != text).then(|| serde_json::from_str(text)) else { return scrubbed };
+    scrub_all(&mut json);
+    format!("{json:#}\n")
 }
 
 /// The start of a message. It is redacted before it is cut, since half a secret would not be known.
@@ -47,6 +55,7 @@ pub fn value(value: &mut Value) {
                     // A copy of the whole object, as text.
                     "kubectl.kubernetes.io/last-applied-configuration" => *inner = REDACTED.into(),
                     key if is_plain(inner) && names_secret(key) => hide(inner),
+                    key if inner.is_object() && names_table_of_secrets(key) => hide_table(inner),
                     _ => self::value(inner),
                 }
             }
@@ -62,14 +71,6 @@ pub fn learn(written: &impl Serialize) {
 
 /// As [`value`], and also without the remembered secrets that stand under a harmless name.
 pub fn json(json: &mut Value) {
-    fn scrub_all(json: &mut Value) {
-        match json {
-            Value::String(text) => *text = scrub(text),
-            Value::Array(items) => items.iter_mut().for_each(scrub_all),
-            Value::Object(entries) => entries.values_mut().for_each(scrub_all),
-            _ => {}
-        }
-    }
     value(json);
     scrub_all(json);
 }
@@ -119,6 +120,25 @@ fn words_of(items: &mut [Value]) {
                 let is_flag = word.starts_with("--") && !word.contains(['=', ' ']);
                 secret_flag = Some(word).filter(|word| is_flag && names_secret(word));
             }
+        }
+    }
+}
+
+fn scrub_all(json: &mut Value) {
+    match json {
+        Value::String(text) => *text = scrub(text),
+        Value::Array(items) => items.iter_mut().for_each(scrub_all),
+        Value::Object(entries) => entries.values_mut().for_each(scrub_all),
+        _ => {}
+    }
+}
+
+fn hide_table(table: &mut Value) {
+    for (key, inner) in table.as_object_mut().into_iter().flatten() {
+        match inner {
+            Value::String(_) if !names_pointer(key) => hide(inner),
+            Value::Object(_) if !names_pointer(key) => hide_table(inner),
+            _ => value(inner),
         }
     }
 }

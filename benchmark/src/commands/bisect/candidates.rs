@@ -67,7 +67,15 @@ impl Candidate {
 impl Candidates {
     pub async fn of(args: &Args, settings: &Settings) -> Result<Self> {
         let (kind, all) = match (&args.variable, args.good.as_deref().zip(args.bad.as_deref())) {
-            (Some(variable), _) => values(variable, &args.values)?,
+            (Some(variable), _) => {
+                for value in &args.values {
+                    let mut settings = settings.clone();
+                    settings.set.push(format!("variables.{}={value}", variable.trim_start_matches("variables.")));
+                    // Reading the case shows whether the value is filled into a secret. A fault shows at its own turn.
+                    let _ = read_case(&settings, &args.case);
+                }
+                values(variable, &args.values)?
+            }
             (None, revisions) => {
                 let (kind, commits) =
                     commits(args, revisions.context("name --good and --bad")?.into(), settings).await?;
@@ -174,8 +182,9 @@ async fn link_untracked(processes: &Processes, working_folder: &Path) -> Result<
 fn values(variable: &str, values: &[String]) -> Result<(Kind, Vec<Candidate>)> {
     ensure!(values.len() > 1, "--values needs at least a good and a bad value, with spaces between them");
     if let Some((_, twice)) = values.iter().enumerate().find(|(position, value)| values[..*position].contains(value)) {
-        bail!("--values has {twice} twice");
+        bail!("--values has {} twice", redact::named(variable, twice));
     }
+    redact::learn(&serde_json::json!({variable: values}));
     let all = values.iter().map(|value| Candidate { name: value.clone(), subject: None }).collect();
     Ok((Kind::Values { variable: variable.trim_start_matches("variables.").into() }, all))
 }

@@ -22,12 +22,13 @@ use serde_json::{Value, json};
 pub const STATE: &str = "state";
 
 /// The path of a group's version, a kind and its plural.
-const KINDS: [(&str, &str, &str); 9] = [
+const KINDS: [(&str, &str, &str); 10] = [
     ("/apis/resource.k8s.io/v1", "ResourceClaim", "resourceclaims"),
     ("/api/v1", "ConfigMap", "configmaps"),
     ("/api/v1", "Namespace", "namespaces"),
     ("/api/v1", "Pod", "pods"),
     ("/api/v1", "Secret", "secrets"),
+    ("/api/v1", "Service", "services"),
     ("/api/v1", "ServiceAccount", "serviceaccounts"),
     ("/apis/apps/v1", "Deployment", "deployments"),
     ("/apis/batch/v1", "Job", "jobs"),

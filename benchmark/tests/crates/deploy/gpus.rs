@@ -16,7 +16,7 @@ use crate::deploy::api_server::*;
 #[tokio::test(start_paused = true)]
 async fn every_vendors_accelerator_counts(#[case] resource: &str, #[case] expected: u32) {
     let pod = json!({"spec": {"containers": [{"name": "c", "resources": {"limits": {resource: "2", "cpu": "8"}}}]}});
-    assert_eq!(ApiServer::in_order([]).cluster().gpus(&decode(&pod).unwrap()).await, expected);
+    assert_eq!(ApiServer::in_order([]).cluster().gpus(&decode(&pod).unwrap(), &mut Default::default()).await, expected);
 }
 
 #[tokio::test(start_paused = true)]
@@ -30,5 +30,14 @@ async fn the_gpus_of_a_claim_count_and_its_network_cards_do_not() {
         "spec": {"containers": [], "resourceClaims": [{"name": "gpus", "resourceClaimTemplateName": "two"}]},
         "status": {"resourceClaimStatuses": [{"name": "gpus", "resourceClaimName": "made"}]},
     });
-    assert_eq!(server.cluster().gpus(&decode(&pod).unwrap()).await, 2);
+    let (cluster, pod, mut counted) = (server.cluster(), decode(&pod).unwrap(), Default::default());
+    // Another pod that shares the claim brings no further GPU.
+    assert_eq!([cluster.gpus(&pod, &mut counted).await, cluster.gpus(&pod, &mut counted).await], [2, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_has_finished_holds_none() {
+    let containers = json!([{"name": "c", "resources": {"limits": {"nvidia.com/gpu": "1"}}}]);
+    let pod = json!({"spec": {"containers": containers}, "status": {"phase": "Succeeded"}});
+    assert_eq!(ApiServer::in_order([]).cluster().gpus(&decode(&pod).unwrap(), &mut Default::default()).await, 0);
 }

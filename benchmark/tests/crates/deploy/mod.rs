@@ -9,4 +9,5 @@ mod probe;
 mod readiness;
 mod rollout;
 mod roster;
+mod route;
 mod storm_service;

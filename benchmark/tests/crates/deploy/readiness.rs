@@ -1,4 +1,4 @@
-use brixbench_deploy::cluster::pod::trouble;
+use brixbench_deploy::cluster::pod::{is_follower, listens_on_its_own_address, trouble};
 use brixbench_deploy::cluster::readiness::of;
 use rstest::rstest;
 use serde::de::DeserializeOwned;
@@ -65,4 +65,40 @@ fn each_kind_is_ready_by_its_own_status(#[case] kind: &str, #[case] status: &str
 fn a_pods_trouble_is_read_from_its_containers(#[case] status: &str, #[case] expected: &str) {
     let found = format!("{:?}", trouble(&yaml(&format!("{{status: {{{status}}}}}")), 2));
     assert!(found.contains(expected), "{found}");
+}
+
+#[rstest]
+#[case::after_the_work("terminated: {exitCode: 0}", "Always", false)]
+#[case::the_work_failed("terminated: {exitCode: 1}", "Always", true)]
+#[case::an_ordinary_init_container("waiting: {}", "null", true)]
+fn a_native_sidecar_that_was_stopped_has_not_crashed(#[case] work: &str, #[case] policy: &str, #[case] crashed: bool) {
+    let status = |name: &str, state: &str| {
+        format!("[{{name: {name}, image: i, imageID: i, ready: false, restartCount: 0, state: {{{state}}}}}]")
+    };
+    let pod = yaml(&format!(
+        "{{spec: {{restartPolicy: Never, containers: [], initContainers: [{{name: proxy, restartPolicy: {policy}}}]}},
+          status: {{initContainerStatuses: {}, containerStatuses: {}}}}}",
+        status("proxy", "terminated: {exitCode: 143}"),
+        status("work", work),
+    ));
+    assert_eq!(trouble(&pod, 2).is_some(), crashed);
+}
+
+#[rstest]
+#[case("{leaderworkerset.sigs.k8s.io/worker-index: '1'}", "vllm serve m", [true, false])]
+#[case("{leaderworkerset.sigs.k8s.io/worker-index: '0'}", "vllm serve m --host 0.0.0.0", [false, false])]
+#[case("{ray.io/node-type: worker}", "ray start", [true, false])]
+#[case("{}", "vllm serve m --headless --master-addr $(POD_IP)", [true, false])]
+#[case("{}", "vllm serve m --host $(POD_IP)", [false, true])]
+#[case("{}", "launch --host=$POD_IP", [false, true])]
+fn a_pod_may_be_a_follower_or_listen_on_its_own_address(
+    #[case] labels: &str,
+    #[case] script: &str,
+    #[case] expected: [bool; 2],
+) {
+    let env = "[{name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}]";
+    let pod = yaml(&format!(
+        "{{metadata: {{labels: {labels}}}, spec: {{containers: [{{name: c, env: {env}, args: ['{script}']}}]}}}}"
+    ));
+    assert_eq!([is_follower(&pod), listens_on_its_own_address(&pod)], expected);
 }

@@ -9,6 +9,7 @@ mod prompts;
 mod recorded;
 mod requests;
 mod schedule;
+mod specified_events;
 mod streams;
 mod support;
 mod typed_streams;

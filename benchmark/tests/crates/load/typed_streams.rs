@@ -122,7 +122,7 @@ fn a_reply_that_goes_wrong_fails(
 
 #[rstest]
 fn a_reply_without_a_token_fails(#[values(Responses, Messages)] api: Api) {
-    assert_eq!(class(&at_every_split(api, &(opening(api) + &ending(api, 0))).0), Some(Empty));
+    assert_eq!(class(&at_every_split(api, &(opening(api) + &ending(api, 0).replace("all of it", ""))).0), Some(Empty));
 }
 
 #[test]
@@ -139,7 +139,10 @@ fn an_incomplete_response_is_a_success_with_its_reason() {
 #[case::with_the_cache(json!({"output_tokens": 9, "cache_read_input_tokens": 20, "cache_creation_input_tokens": 100}), (124, Some(20)))]
 #[case::corrected(json!({"output_tokens": 9, "input_tokens": 33}), (33, None))]
 fn the_usage_of_a_message_is_merged(#[case] usage: Value, #[case] prompt: (u32, Option<u32>)) {
-    let end = [json!({"type": "message_delta", "delta": {}, "usage": usage}), json!({"type": "message_stop"})];
+    let end = [
+        json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage}),
+        json!({"type": "message_stop"}),
+    ];
     let body = opening(Messages) + &token(Messages, Kind::Text, "a") + &end.iter().map(event).collect::<String>();
     let (record, _) = at_every_split(Messages, &(body + DONE));
     assert_eq!((record.failure, record.output_tokens, (record.input_tokens, record.cached_tokens)), (None, 9, prompt));

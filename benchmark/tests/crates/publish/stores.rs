@@ -63,7 +63,8 @@ impl Store {
 
     async fn publish(&self, id: &str, changes: &str) -> Result<Published> {
         let settings = Settings::from_env(variables(&self.variables(changes)))?;
-        brixbench_publish::publish(run(id, 0, json!([measured()])).path(), &settings).await
+        let run = run(id, 0, json!([measured()]));
+        brixbench_publish::publish(run.path(), run.path(), &settings).await
     }
 
     /// How many runs the index and the aggregate have.

@@ -15,6 +15,8 @@ const PLAIN: (&str, &str) = ("aibrix\n    version: v0.6.0", "null");
 #[rstest]
 #[case("trtllm-serve, serve, m, --tp_size=2", "/model", json!("m"))]
 #[case("trtllm-serve, m, --tp_size, '2'", "/roles/0/tensorParallel", json!(2))]
+#[case(r#"vllm, serve, m, '--kv-transfer-config={"kv_role": "kv_producer"}'"#, "/roles/0/stage", json!("prefill"))]
+#[case("vllm, serve, m, --kv-transfer-config.kv_role=kv_consumer", "/roles/0/stage", json!("decode"))]
 #[case("trtllm-serve, m, --max_batch_size, '8'", "/roles/0/maxBatch", json!(8))]
 #[case("trtllm-serve, disaggregated, -c, servers.yaml", "/model", json!(null))]
 #[case(r#"vllm, serve, m, --kv_transfer_config, '{"kv_connector": "Nixl"}'"#, "/roles/0/kvBackend", json!("Nixl"))]

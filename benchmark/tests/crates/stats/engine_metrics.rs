@@ -32,6 +32,13 @@ fn nixl() -> String {
     )
 }
 
+fn cache(queries: u32, hits: u32, external_hits: u32) -> String {
+    format!(
+        "vllm:prefix_cache_queries_total {queries}\nvllm:prefix_cache_hits_total {hits}\n\
+         vllm:external_prefix_cache_hits_total {external_hits}\n"
+    )
+}
+
 fn sglang(e2el: f64, more: &[(&str, &str, f64, u32)], lines: &str) -> String {
     page(
         &[("sglang:time_to_first_token_seconds", "", 1.0, 10), ("sglang:e2e_request_latency_seconds", "", e2el, 10)],
@@ -63,9 +70,27 @@ fn frontend() -> String {
     vec![vllm(0.2, 0.5, 0.0), vllm(0.3, 0.1, 3.0) + &nixl()], None, false,
     json!({"ttft": 110, "queue": 30, "prefill": 60, "kv_transfer": 20, "decode": 300, "kv_transfer_gb_per_s": 5, "kv_transfer_failures": 1}),
 )]
-#[case::other_peoples_requests_are_no_second_pass(
-    vec![vllm(0.2, 0.5, 3.0), vllm(0.2, 0.5, 3.0)], None, false, json!({"ttft": 70, "queue": 20, "prefill": 50, "decode": 300}),
+#[case::other_peoples_requests_say_nothing_of_ours(vec![vllm(0.2, 0.5, 3.0), vllm(0.2, 0.5, 3.0)], None, false, json!({}))]
+#[case::a_decode_engine_waits_for_a_push_from_the_start(
+    vec![vllm(0.2, 0.5, 0.0) + &nixl(), vllm(0.9, 0.1, 3.0)], None, true,
+    json!({"ttft": 100, "queue": 20, "prefill": 60, "kv_transfer": 20, "decode": 300, "kv_transfer_gb_per_s": 5, "kv_transfer_failures": 1}),
 )]
+#[case::mooncake_pushes_too(
+    vec![vllm(0.2, 0.5, 0.0) + &nixl().replace("nixl", "mooncake"), vllm(0.9, 0.1, 3.0)], None, true,
+    json!({"ttft": 100, "queue": 20, "prefill": 60, "kv_transfer": 20, "decode": 300, "kv_transfer_gb_per_s": 5, "kv_transfer_failures": 1}),
+)]
+#[case::a_transfer_that_is_not_reported_hides_in_no_queue(
+    vec![vllm(0.2, 0.5, 0.0), vllm(0.9, 0.1, 3.0)], None, true, json!({"prefill": 60, "decode": 300}),
+)]
+#[case::an_offloaded_cache(vec![cache(100, 0, 80)], None, true, json!({"server_cached_token_share": 0.8}))]
+#[case::only_prefill_engines_have_a_cached_share(
+    vec![vllm(0.0, 0.5, 0.0) + &cache(100, 80, 0), vllm(0.0, 0.1, 3.0) + &cache(100, 0, 100)], None, true,
+    json!({"prefill": 60, "decode": 300, "server_cached_token_share": 0.8}),
+)]
+#[case::transfers_are_no_cache_hits(
+    vec![cache(100, 0, 100) + &nixl()], None, true, json!({"kv_transfer_gb_per_s": 5, "kv_transfer_failures": 1}),
+)]
+#[case::sglang_without_a_hit(vec!["sglang:prompt_tokens_total 100".into()], None, true, json!({"server_cached_token_share": 0}))]
 #[case::sglang_on_two_ranks(
     vec![sglang(4.0, &[
         ("sglang:queue_time_seconds", r#"tp_rank="0""#, 0.3, 10), ("sglang:queue_time_seconds", r#"tp_rank="1""#, 0.3, 10),
@@ -75,8 +100,14 @@ fn frontend() -> String {
     json!({"ttft": 100, "queue": 30, "prefill": 60, "decode": 300, "server_preemptions": 3, "spec_decode_acceptance_length": 2.5}),
 )]
 #[case::sglangs_two_engines_wait_side_by_side(
-    vec![sglang(1.0, &[("sglang:kv_transfer_latency_ms", "", 150.0, 10), ("sglang:kv_transfer_speed_gb_s", "", 80.0, 10)], ""), sglang(4.0, &[], "")],
-    None, true, json!({"ttft": 100, "kv_transfer": 15, "decode": 300, "kv_transfer_gb_per_s": 8}),
+    vec![
+        page(&[
+            ("sglang:e2e_request_latency_seconds", "", 0.9, 10), ("sglang:queue_time_seconds", r#"dp_rank="0""#, 0.2, 10),
+            ("sglang:kv_transfer_latency_ms", r#"dp_rank="0""#, 150.0, 10), ("sglang:kv_transfer_speed_gb_s", "", 80.0, 10),
+        ], ""),
+        sglang(4.0, &[], ""),
+    ],
+    None, true, json!({"ttft": 100, "queue": 20, "kv_transfer": 15, "decode": 300, "kv_transfer_gb_per_s": 8}),
 )]
 #[case::tensorrt_llm(
     vec![vllm(0.2, 0.5, 3.0).replace("vllm:", "trtllm_") + "trtllm_spec_decode_num_draft_tokens_total 40\ntrtllm_spec_decode_num_accepted_tokens_total 10"],
@@ -103,7 +134,8 @@ fn ten_requests_have_these_means(
     );
     let (engines, others): (Vec<_>, Vec<_>) =
         (engines.iter().map(|it| (&before, it)).collect(), other.iter().map(|it| (&before, it)).collect());
-    let found = engine_metrics(&engines, &others, ClientLoad { requests: 10.0, is_alone });
+    let found =
+        engine_metrics(&engines, &others, ClientLoad { requests: 10.0, doubtful_requests: 0.0, is_alone }).metrics;
     let found: serde_json::Map<_, _> = found.iter().map(|(metric, value)| (metric.to_string(), json!(value))).collect();
     let rounded = |(key, value): (&String, &Value)| {
         (

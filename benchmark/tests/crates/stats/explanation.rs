@@ -144,3 +144,12 @@ fn the_parts_of_each_latency_add_up_and_are_stored_whole() {
     assert_eq!([&stored["cause"], &stored["latencies"][0]["metric"]], ["queue", "mean_ttft_ms"]);
     assert_eq!(serde_json::from_value::<Explanation>(stored).unwrap(), explanation);
 }
+
+#[rstest]
+#[case::the_engines_took_longer_than_the_client(vllm(130.0, 90.0, 80.0))]
+#[case::their_parts_exceed_their_whole(with(vllm(130.0, 70.0, 80.0), json!({"server_mean_ttft_ms": 120.0})))]
+fn a_split_that_does_not_add_up_names_no_cause(#[case] new: Value) {
+    let old = with(vllm(100.0, 10.0, 80.0), cache(0.8, None));
+    let explanation = verdict(old, with(new, cache(0.2, None)), &[]).explanation.unwrap();
+    assert_eq!((explanation.cause, explanation.latencies[0].parts.len()), (None, 1), "{explanation:?}");
+}

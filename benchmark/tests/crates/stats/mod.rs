@@ -1,3 +1,4 @@
+mod balance;
 mod cache_misses;
 mod default_gate;
 mod engine_metrics;

@@ -96,8 +96,8 @@ fn run(setup: &Setup, mut load: StdRng, luck: &mut StdRng) -> CaseResult {
     }
     let mut metrics = analyze(json!({}), &records).metrics;
     let after = Page::parse(&cluster.metrics_page());
-    let load = ClientLoad { requests: REQUESTS as f64, is_alone: true };
-    for (metric, value) in engine_metrics(&[(&before, &after)], &[], load) {
+    let load = ClientLoad { requests: REQUESTS as f64, doubtful_requests: 0.0, is_alone: true };
+    for (metric, value) in engine_metrics(&[(&before, &after)], &[], load).metrics {
         metrics.set(metric, value);
     }
     CaseResult { status: Status::Passed, metrics, ..CaseResult::default() }

@@ -182,7 +182,7 @@ fn shorten(file: &mut Value, replies: usize, tokens: usize) {
 #[rstest]
 #[case::honest(|_: &mut Value| (), 0, "")]
 #[case::one_empty_stream(|file: &mut Value| shorten(file, 1, 0), 1, "")]
-#[case::streams_that_ended_midway(|file: &mut Value| shorten(file, 9, 4), 9, "ended before the 8 tokens")]
+#[case::streams_that_ended_midway(|file: &mut Value| shorten(file, 9, 4), 9, "ended before the length that was forced")]
 #[case::a_server_that_ignores_the_length(|file: &mut Value| shorten(file, 200, 4), 0, "replies are -50.0% off")]
 #[case::a_bare_role(
     |file: &mut Value| file["itls"] = json!(vec![[0.3, 0.01, 0.01, 0.01, 0.01, 0.01, 0.01, 0.01]; 200]),

@@ -162,3 +162,28 @@ fn columns_are_found_by_name_whatever_else_there_is() {
     with_columns(file.path(), |columns| columns[0].0 = "connection".into());
     assert!(format!("{:#}", records_file::read(file.path()).unwrap_err()).contains("connection has another type"));
 }
+
+#[rstest]
+#[case::cut(|bytes: &mut Vec<u8>| bytes.truncate(bytes.len() / 2), false)]
+#[case::written_over(|bytes: &mut Vec<u8>| bytes.fill(0xff), false)]
+#[case::by_a_longer_run(|bytes: &mut Vec<u8>| {
+    let year = bytes.windows(4).position(|it| it == b"2026").unwrap();
+    bytes[year + 3] = b'7';
+    bytes.extend([0; 8]);
+}, false)]
+#[case::appended_to(|bytes: &mut Vec<u8>| bytes.extend([0; 8]), true)]
+fn a_file_that_changes_while_it_is_read_is_never_taken_for_whole(
+    #[case] change: fn(&mut Vec<u8>),
+    #[case] is_whole: bool,
+) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut writer = Writer::create(file.path(), &header()).unwrap();
+    (0..100).for_each(|_| writer.append(&records()).unwrap());
+    writer.finish().unwrap();
+
+    let (mut reader, mut bytes) = (records_file::Reader::open(file.path()).unwrap(), fs::read(file.path()).unwrap());
+    change(&mut bytes);
+    fs::write(file.path(), bytes).unwrap();
+    while reader.next_batch().is_some() {}
+    assert_eq!(*reader.tail() == Tail::Complete, is_whole, "{}", reader.tail());
+}

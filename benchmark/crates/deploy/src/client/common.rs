@@ -23,6 +23,16 @@ pub fn pod_name(prefix: &str, run: &str, length: usize) -> String {
     name.trim_end_matches('-').into()
 }
 
+/// The labels and annotations of the pods of the client called `name`.
+pub fn metadata(pod: &ClientPod, name: &str) -> Value {
+    let mut metadata = json!({"name": name, "labels": pod.labels});
+    metadata["labels"][CLIENT_LABEL] = name.into();
+    if !pod.annotations.is_empty() {
+        metadata["annotations"] = json!(pod.annotations);
+    }
+    metadata
+}
+
 /// The volumes of a client's pod, and its container's mounts of them.
 ///
 /// The Go brixbench's default folders are mounted only where the load reads from them, since most nodes lack them.

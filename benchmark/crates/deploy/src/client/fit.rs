@@ -9,7 +9,7 @@ use brixbench_scenario::manifest::Object;
 use serde_json::{Value, json};
 
 use super::common::SCRATCH;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, ObjectRef};
 use crate::retry;
 
 /// The customary id of `nobody`.
@@ -22,6 +22,8 @@ pub struct Fit {
     pub is_restricted: bool,
     /// It states its CPU and memory, as a quota demands. Without a quota, a limit would only throttle it.
     pub is_sized: bool,
+    /// The namespace has a range of user ids, which begins with this one.
+    pub user: Option<u32>,
 }
 
 /// A container's request and limit.
@@ -33,8 +35,9 @@ pub struct Size {
 impl Fit {
     /// Each form of a pod, in the order in which they are tried.
     pub fn forms(restricted: &[bool], pod: impl Fn(Self) -> Result<Object>) -> Result<Vec<(Self, Object)>> {
-        let fits =
-            restricted.iter().flat_map(|&is_restricted| [false, true].map(|is_sized| Self { is_restricted, is_sized }));
+        let fits = restricted
+            .iter()
+            .flat_map(|&is_restricted| [false, true].map(|is_sized| Self { is_restricted, is_sized, user: None }));
         fits.map(|fit| Ok((fit, pod(fit)?))).collect()
     }
 
@@ -64,8 +67,7 @@ impl Fit {
     pub fn pod_spec(self, pod: &ClientPod, own: Value) -> Value {
         let mut spec = json!({"restartPolicy": "Never", "terminationGracePeriodSeconds": 2, "automountServiceAccountToken": false});
         if self.is_restricted {
-            spec["securityContext"] =
-                json!({"runAsNonRoot": true, "runAsUser": USER, "seccompProfile": {"type": "RuntimeDefault"}});
+            spec["securityContext"] = json!({"runAsNonRoot": true, "runAsUser": self.user.unwrap_or(USER), "seccompProfile": {"type": "RuntimeDefault"}});
         }
         for (key, value) in own.as_object().into_iter().flatten().chain(&pod.spec) {
             spec[key] = value.clone();
@@ -79,12 +81,27 @@ fn has_shape(resources: &Value) -> bool {
     [resources, &resources["requests"], &resources["limits"]].iter().all(|part| part.is_object() || part.is_null())
 }
 
+/// OpenShift holds a Job's pods to this range, even where it would admit another id from the user's own dry run.
+async fn first_user(cluster: &Cluster, namespace: &str) -> Option<u32> {
+    let namespace = cluster.get_json(&ObjectRef::namespace(namespace)).await.ok()??;
+    namespace["metadata"]["annotations"]["openshift.io/sa.scc.uid-range"]
+        .as_str()?
+        .split(['/', '-'])
+        .next()?
+        .parse()
+        .ok()
+}
+
 /// The first form that a dry run admits, or else why even the most modest is refused.
 pub async fn first_admitted(cluster: &Cluster, namespace: &str, forms: &[(Fit, Object)]) -> Result<Fit> {
-    let mut refusals = Vec::new();
+    let (mut refusals, user) = (Vec::new(), first_user(cluster, namespace).await);
     for (fit, pod) in forms {
-        match cluster.rehearse_creation(pod, namespace).await {
-            Ok(()) => return Ok(*fit),
+        let mut pod = pod.clone();
+        if let Some(user) = user.filter(|_| pod.body["spec"]["securityContext"]["runAsUser"] == USER) {
+            pod.body["spec"]["securityContext"]["runAsUser"] = user.into();
+        }
+        match cluster.rehearse_creation(&pod, namespace).await {
+            Ok(()) => return Ok(Fit { user, ..*fit }),
             Err(error) => refusals.push((*fit, error)),
         }
     }

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::agent::{Agent, LONGEST_PAUSE};
-use super::common::{CLIENT_LABEL, SCRATCH, literal, pod_name, pods_called, store_evidence, volumes};
+use super::common::{SCRATCH, literal, metadata, pod_name, pods_called, store_evidence, volumes};
 use super::fit::{self, Fit, Size};
 use super::program;
 use crate::cluster::pod::{self, Trouble};
@@ -251,7 +251,7 @@ impl<'a> NativePods<'a> {
 
     fn object(&self, command: &[&str], clients: u32, fit: Fit) -> Result<Object> {
         let (volumes, mounts) = volumes(self.workload);
-        let metadata = json!({"name": self.name, "labels": {CLIENT_LABEL: self.name}});
+        let metadata = metadata(&self.workload.pod, &self.name);
         let env = [&self.workload.pod.env[..], &[json!({"name": INTERNAL_COMMAND, "value": "1"})]].concat();
         let container = json!({
             "name": CONTAINER,
@@ -269,7 +269,7 @@ impl<'a> NativePods<'a> {
             // A lost pod is not replaced, since its share of the schedule is gone, and does not end the others.
             count => json!({
                 "completionMode": "Indexed", "completions": count, "parallelism": count, "backoffLimitPerIndex": 0,
-                "template": {"metadata": {"labels": metadata["labels"]}, "spec": spec},
+                "template": {"metadata": {"labels": metadata["labels"], "annotations": self.workload.pod.annotations}, "spec": spec},
             }),
         };
         Object::new(json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}))

@@ -15,7 +15,9 @@ use brixbench_store::{files, redact};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::common::{CLIENT_LABEL, SCRATCH, literal, pod_name, pods_called, store_evidence, volumes, whole_log};
+use super::common::{
+    CLIENT_LABEL, SCRATCH, literal, metadata, pod_name, pods_called, store_evidence, volumes, whole_log,
+};
 use super::fit::{self, Fit, Size};
 use crate::Site;
 use crate::cluster::pod::{self, Trouble};
@@ -172,7 +174,7 @@ impl<'a> VllmPod<'a> {
             };
             match attempt.await {
                 // It repeats the metadata and the server's errors.
-                Ok(true) => return files::write(path, redact::scrub(&String::from_utf8_lossy(&bytes))),
+                Ok(true) => return files::write(path, redact::scrub_json(&String::from_utf8_lossy(&bytes))),
                 Ok(false) => {
                     mismatches += 1;
                     ensure!(mismatches < 3, "the client's result does not match its checksum");
@@ -239,7 +241,7 @@ impl<'a> VllmPod<'a> {
         Object::new(json!({
             "apiVersion": "v1",
             "kind": "Pod",
-            "metadata": {"name": self.place.name, "labels": {CLIENT_LABEL: self.place.name}},
+            "metadata": metadata(pod, &self.place.name),
             "spec": fit.pod_spec(pod, json!({
                 // As in the Go brixbench, so that the metrics of the two compare.
                 "hostNetwork": !fit.is_restricted,

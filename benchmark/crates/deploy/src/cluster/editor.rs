@@ -215,6 +215,9 @@ impl Editor {
             let found = if is_in_own_namespace { None } else { self.cluster.get_json(&target).await? };
             let mut object = object.clone();
             match found {
+                // Deleting a CRD would delete everyone's objects of its kind.
+                Some(_) if object.is_only_created => continue,
+                None if object.is_only_created => {}
                 Some(theirs) if !was_created_by_us(&decode::<DynamicObject>(&theirs)?) => {
                     let after = self.cluster.rehearse_apply(&object, &self.namespace).await?;
                     steps.extend(Undo::restore(&target, &theirs, &after));

@@ -38,9 +38,9 @@ impl Cluster {
     }
 
     pub(crate) async fn pod_facts(&self, pods: &[Pod]) -> Vec<PodFacts> {
-        let mut facts = Vec::new();
+        let (mut facts, mut claims) = (Vec::new(), Default::default());
         for pod in pods {
-            let (node, gpus) = (pod::node(pod), self.gpus(pod).await);
+            let (node, gpus) = (pod::node(pod), self.gpus(pod, &mut claims).await);
             let image = |container: &Container| {
                 let id = pod::status_of(pod, &container.name).map_or("", |status| &status.image_id);
                 Some((container.image.clone()?, id.rsplit('@').next()?.into()))

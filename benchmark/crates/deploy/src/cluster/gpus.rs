@@ -1,6 +1,6 @@
 //! Counting and naming accelerators. Every vendor's counts as a GPU, and so does a slice of one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::PodResourceClaim;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
@@ -49,13 +49,20 @@ fn limits(pod: &Pod) -> impl Iterator<Item = &BTreeMap<String, Quantity>> {
 }
 
 impl Cluster {
-    /// Those in its containers' limits, and the devices that its claims were given.
-    pub async fn gpus(&self, pod: &Pod) -> u32 {
+    /// Those in its containers' limits, and the devices that its claims were given. A pod that has ended holds none.
+    ///
+    /// Pods may share a claim, so those that are among the `counted` do not count again.
+    pub async fn gpus(&self, pod: &Pod, counted: &mut BTreeSet<(String, String)>) -> u32 {
+        if pod::has_ended(pod) {
+            return 0;
+        }
         let statuses = pod.status.iter().flat_map(|status| status.resource_claim_statuses.iter().flatten());
         let made = statuses.map(|claim| &claim.resource_claim_name);
         let mut count = limits(pod).map(gpu_count).sum();
         for name in claims(pod).map(|claim| &claim.resource_claim_name).chain(made).flatten() {
-            count += self.claimed_gpus(pod.namespace(), name).await;
+            if counted.insert((pod.namespace().into(), name.clone())) {
+                count += self.claimed_gpus(pod.namespace(), name).await;
+            }
         }
         count
     }

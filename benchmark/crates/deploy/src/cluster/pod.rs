@@ -1,6 +1,8 @@
 //! What a pod's spec and status mean.
 
-use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStateWaiting, ContainerStatus, PodCondition};
+use k8s_openapi::api::core::v1::{
+    ContainerStateTerminated, ContainerStateWaiting, ContainerStatus, EnvVar, PodCondition,
+};
 
 use super::{Container, Meta, Pod};
 
@@ -33,6 +35,35 @@ pub fn node(pod: &Pod) -> Option<&str> {
 
 pub fn containers(pod: &Pod) -> &[Container] {
     pod.spec.as_ref().map_or(&[], |spec| &spec.containers)
+}
+
+/// Whether it has ended for good, and so holds nothing of its node.
+pub fn has_ended(pod: &Pod) -> bool {
+    matches!(phase(pod), "Succeeded" | "Failed")
+}
+
+/// Whether it is a worker of an engine that spans several pods, and not that engine's leader.
+pub fn is_follower(pod: &Pod) -> bool {
+    let is_worker = pod.label("leaderworkerset.sigs.k8s.io/worker-index").is_some_and(|index| index != "0")
+        || pod.label("ray.io/node-type") == Some("worker");
+    // A rank is often a variable, whose value the spec does not show.
+    is_worker || command_words(pod).any(|word| word == "--headless" || word.starts_with("--node-rank"))
+}
+
+/// Whether its server listens on the pod's own address alone, which a port-forward does not reach.
+pub fn listens_on_its_own_address(pod: &Pod) -> bool {
+    let is_address = |variable: &&EnvVar| {
+        let field = variable.value_from.as_ref().and_then(|source| source.field_ref.as_ref());
+        field.is_some_and(|field| field.field_path.starts_with("status.podIP"))
+    };
+    let variables: Vec<_> = containers(pod).iter().flat_map(|it| it.env.iter().flatten()).filter(is_address).collect();
+    let words: Vec<_> = command_words(pod).flat_map(|word| word.split('=')).collect();
+    words.array_windows().any(|[flag, host]| *flag == "--host" && variables.iter().any(|it| host.contains(&it.name)))
+}
+
+fn command_words(pod: &Pod) -> impl Iterator<Item = &str> {
+    let texts = containers(pod).iter().flat_map(|container| container.command.iter().chain(&container.args).flatten());
+    texts.flat_map(|text| text.split_whitespace())
 }
 
 /// Of the init containers, and then of the others.
@@ -79,7 +110,13 @@ pub enum Trouble {
 
 pub fn trouble(pod: &Pod, restart_budget: u32) -> Option<Trouble> {
     let never_restarts = pod.spec.as_ref().is_some_and(|spec| spec.restart_policy.as_deref() == Some("Never"));
-    for container in statuses(pod) {
+    // The kubelet stops a native sidecar once the pod's work is done, and its exit code then says nothing.
+    let own = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    let is_done = own.map(|container| exit(container).is_some()).reduce(|a, b| a && b) == Some(true);
+    let initializers = pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten());
+    let sidecars: Vec<_> =
+        initializers.filter(|it| it.restart_policy.as_deref() == Some("Always")).map(|it| &it.name).collect();
+    for container in statuses(pod).filter(|container| !(is_done && sidecars.contains(&&container.name))) {
         let (name, restarts) = (&container.name, container.restart_count.unsigned_abs());
         let ContainerStateWaiting { reason, message } = waiting(container).cloned().unwrap_or_default();
         let said = || format!("container {name}: {}", reason_and_message(&reason, &message));
@@ -93,7 +130,7 @@ pub fn trouble(pod: &Pod, restart_budget: u32) -> Option<Trouble> {
                 exit.exit_code != 0 || (restarts > 0 && exit.reason.as_deref() != Some("Completed"))
             }),
         };
-        if is_down && never_restarts {
+        if is_down && never_restarts && !sidecars.contains(&name) {
             return Some(Trouble::Crashed(format!("container {name} {}", last_exit(container))));
         }
         if is_down && restarts >= restart_budget {

@@ -1,11 +1,13 @@
 //! The address that the load goes to.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use brixbench_scenario::ServicePort;
 use k8s_openapi::api::core::v1::ServicePort as Port;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 
-use super::{Check, Cluster, Meta, ObjectRef, Service};
+use super::{Check, Cluster, Meta, ObjectRef, Pod, Service, pod};
 use crate::http::Connection;
 
 pub struct Route {
@@ -16,22 +18,28 @@ pub struct Route {
 }
 
 impl Cluster {
-    /// Waits until a Service has a ready endpoint.
+    /// Waits until a Service has a ready endpoint. The pods are ready by now, so only a wrong name, selector or port
+    /// takes long.
     pub(crate) async fn route_to(&self, service: &ServicePort) -> Result<Route> {
-        let ServicePort { namespace, name, port } = service;
+        self.route_within(service, self.settings.ready_timeout.min(Duration::from_secs(60))).await
+    }
+
+    /// A controller may make the Service only once the model is loaded, as KubeRay does, which needs a longer `limit`.
+    pub async fn route_within(&self, service: &ServicePort, limit: Duration) -> Result<Route> {
+        let ServicePort { namespace, name, port, has_tls } = service;
         let target = ObjectRef::of::<Service>(namespace, name);
-        // The pods are ready by now, so only a wrong name, selector or port takes long.
-        let limit = self.settings.ready_timeout.min(std::time::Duration::from_secs(60));
         let exists = |found: Option<&Service>| Ok(Check::ready_with(found.cloned(), "it does not exist"));
         let found = self.wait_for(&target, limit, exists).await?;
         let spec = found.spec.unwrap_or_default();
-        let host = match spec.cluster_ip.as_deref().filter(|ip| !matches!(*ip, "" | "None")) {
+        let scheme = if *has_tls { "https" } else { "http" };
+        // A certificate is made out to the Service's name.
+        let host = match spec.cluster_ip.as_deref().filter(|ip| !matches!(*ip, "" | "None") && !has_tls) {
             Some(ip) if ip.contains(':') => format!("[{ip}]"),
             Some(ip) => ip.into(),
             None => format!("{name}.{namespace}.svc"),
         };
         if spec.selector.is_none() {
-            return Ok(Route { url: format!("http://{host}:{port}"), tunnel: None });
+            return Ok(Route { url: format!("{scheme}://{host}:{port}"), tunnel: None });
         }
         let entries = spec.ports.iter().flatten().filter(|entry| entry.port == i32::from(*port));
         let port_name = entries.filter_map(|entry| entry.name.as_deref()).next().unwrap_or_default();
@@ -45,7 +53,10 @@ impl Cluster {
         let (pod, pod_port) = self.wait_for_all(&slices, &labels, limit, ready).await?;
         // Nothing maps the ports of a headless Service.
         let port = if spec.cluster_ip.as_deref() == Some("None") { pod_port } else { *port };
-        Ok(Route { url: format!("http://{host}:{port}"), tunnel: Some(self.tunnel(namespace, &pod, pod_port)) })
+        let found = self.get::<Pod>(&ObjectRef::of::<Pod>(namespace, &pod)).await?;
+        let is_reachable = !has_tls && !found.is_some_and(|pod| pod::listens_on_its_own_address(&pod));
+        let tunnel = is_reachable.then(|| self.tunnel(namespace, &pod, pod_port));
+        Ok(Route { url: format!("{scheme}://{host}:{port}"), tunnel })
     }
 
     /// To a pod's port, through the API server.
@@ -65,7 +76,7 @@ pub fn port_of(service: &Service, tests: &[PortTest]) -> Option<ServicePort> {
     let ports = ports(service);
     let preferred = tests.iter().find_map(|test| ports.iter().find(|port| test(port)));
     let port = preferred.or(ports.first().filter(|_| ports.len() == 1))?.port.try_into().ok()?;
-    Some(ServicePort { namespace: service.namespace().into(), name: service.name().into(), port })
+    Some(ServicePort { namespace: service.namespace().into(), name: service.name().into(), port, has_tls: false })
 }
 
 fn ready_pod(slice: &EndpointSlice, port_name: &str) -> Option<(String, u16)> {

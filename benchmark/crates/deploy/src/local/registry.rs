@@ -1,7 +1,7 @@
 //! The local servers that were started, so that a later run can stop those that were kept or orphaned.
 //!
-//! A process id alone may by then be someone else's. So a server gets a locked file as its standard input, which
-//! stays locked exactly as long as it lives, and the harness holds a second lock while the server is in use.
+//! A process id alone may by then be someone else's. So a server and its supervisor get a locked file as their
+//! standard input, which stays locked as long as they live. The harness holds a second lock while the server is in use.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -25,6 +25,13 @@ const FACTS: &str = "server";
 const LOG: &str = "server.log";
 const KEPT: &str = "kept.json";
 const GRACE: Duration = Duration::from_secs(10);
+/// A supervisor gets this long after the grace period to kill what is left.
+const KILLING: Duration = Duration::from_secs(10);
+
+/// Gives the time that a server has to end by itself, under this limit on a teardown.
+pub fn grace(limit: Duration) -> Duration {
+    limit.min(GRACE)
+}
 
 pub struct Entry {
     folder: PathBuf,
@@ -98,12 +105,16 @@ impl Entry {
         self.folder.join(LOG)
     }
 
+    pub fn owner_path(&self) -> PathBuf {
+        self.folder.join(OWNER)
+    }
+
     /// Where this server and those started with it can share files.
     pub fn shared_folder(&self) -> PathBuf {
         self.folder.join("shared")
     }
 
-    /// `is_child_alive` covers a server of our own that closed its standard input.
+    /// `is_child_alive` collects a supervisor that this process has started.
     pub async fn stop(&self, limit: Duration, mut is_child_alive: impl FnMut() -> bool) -> Result<()> {
         let mut is_alive = || is_child_alive() || self.is_alive();
         for signal in [Signal::TERM, Signal::KILL] {
@@ -111,7 +122,7 @@ impl Entry {
                 self.signal(signal);
             }
             let sent = Instant::now();
-            while is_alive() && sent.elapsed() < limit.min(GRACE) {
+            while is_alive() && sent.elapsed() < grace(limit) + KILLING {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         }
@@ -150,8 +161,9 @@ pub fn leftovers(settings: &Settings) -> Vec<(Entry, String)> {
 
 /// Gives their number.
 pub async fn stop_leftovers(settings: &Settings, ui: &Ui) -> Result<usize> {
-    let left = leftovers(settings);
+    let (left, ended): (Vec<_>, Vec<_>) = leftovers(settings).into_iter().partition(|(entry, _)| entry.is_alive());
     all_ok(join_all(left.iter().map(|(entry, _)| entry.stop(settings.teardown_timeout, || false))).await)?;
+    ended.iter().for_each(|(entry, _)| entry.remove());
     for (entry, url) in &left {
         entry.remove();
         ui.note(&format!("stopped the server left {} {url}", if url.contains("://") { "at" } else { "as" }));

@@ -33,9 +33,7 @@ impl Server {
         let (mut entry, lifeline, log) = files;
         // Its own group keeps a Ctrl-C from reaching it first, and lets its children be stopped with it.
         command.process_group(0).stdin(lifeline).stdout(log.try_clone()?).stderr(log);
-        let program = command.as_std().get_program().to_string_lossy().into_owned();
-        let child =
-            command.spawn().inspect_err(|_| entry.remove()).with_context(|| format!("cannot start `{program}`"))?;
+        let child = command.spawn().inspect_err(|_| entry.remove()).with_context(|| format!("cannot start {name}"))?;
         let contact = Contact { name, url: place.url(None), metrics_url: place.url(Some("metrics")) };
         entry.started(child.id().unwrap_or_default(), contact.url.as_deref().unwrap_or(&contact.name))?;
         Ok(Self { contact, entry, child: Some(Mutex::new(child)) })

@@ -1,10 +1,10 @@
 //! Where a server's metrics are, and fetching them.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use brixbench_model::{Page, ServerRole};
-use http::HeaderMap;
+use http::{HeaderMap, StatusCode};
 use reqwest::Url;
 
 use crate::cluster::{Cluster, Meta, Pod, asks_for_gpus, pod};
@@ -24,13 +24,25 @@ pub struct Exporter {
     /// What a router calls it.
     pub(crate) url: Option<String>,
     pub(super) headers: HeaderMap,
+    /// It holds a part of an engine that spans several pods, and may leave the page to its leader.
+    pub(super) is_follower: bool,
+    /// The server took this long over its latest page.
+    pub(super) fetch_time: Duration,
     /// Until one has answered, every port and path that might.
     places: Vec<(Connection, String)>,
 }
 
 impl Exporter {
     fn new(name: &str, role: ServerRole, places: Vec<(Connection, String)>) -> Self {
-        Self { name: name.into(), role, url: None, headers: HeaderMap::new(), places }
+        Self {
+            name: name.into(),
+            role,
+            url: None,
+            headers: HeaderMap::new(),
+            is_follower: false,
+            fetch_time: Duration::ZERO,
+            places,
+        }
     }
 
     pub(crate) fn of_server(name: &str, role: ServerRole, base: &str, insecure: bool) -> Result<Self> {
@@ -66,7 +78,7 @@ impl Exporter {
         let connect = |port: u16| cluster.tunnel(pod.namespace(), pod.name(), port);
         let places = ports.iter().flat_map(|&port| PATHS.map(|path| (connect(port), path.into())));
         let role = if asks_for_gpus(pod) { ServerRole::Engine } else { ServerRole::Unknown };
-        Self::new(pod.name(), role, places.collect())
+        Self { is_follower: pod::is_follower(pod), ..Self::new(pod.name(), role, places.collect()) }
     }
 
     /// For a page behind the same key as the completions.
@@ -74,29 +86,34 @@ impl Exporter {
         Self { headers: headers.clone(), ..self }
     }
 
-    /// The error is that of the likeliest place.
+    /// Prefers a page about serving to a sidecar's. The error is that of the likeliest place.
     pub(super) async fn fetch(&mut self) -> Result<Page> {
-        let mut first_error = None;
+        let (mut first_error, mut found) = (None, None);
         for (index, (connection, path)) in self.places.iter_mut().enumerate() {
-            let request = Request { headers: self.headers.clone(), ..Request::get(&*path) };
-            match fetch(connection, &request).await {
-                Ok(page) => {
-                    self.places = vec![self.places.swap_remove(index)];
-                    return Ok(page);
+            let (request, started) =
+                (Request { headers: self.headers.clone(), ..Request::get(&*path) }, Instant::now());
+            let answer = connection.send(&request, TIMEOUT).await;
+            self.fetch_time = started.elapsed();
+            match answer.and_then(|(status, body)| read(&request, status, &body)) {
+                Ok(page) if page.is_about_serving() => {
+                    found = Some((index, page));
+                    break;
                 }
+                Ok(page) => _ = found.get_or_insert((index, page)),
                 Err(error) if error.is::<TooLarge>() => return Err(error),
                 Err(error) => _ = first_error.get_or_insert(error),
             }
         }
-        Err(first_error.unwrap_or_else(|| anyhow!("it has no port")))
+        let (index, page) = found.ok_or_else(|| first_error.unwrap_or_else(|| anyhow!("it has no port")))?;
+        self.places = vec![self.places.swap_remove(index)];
+        Ok(page)
     }
 }
 
-async fn fetch(connection: &mut Connection, request: &Request) -> Result<Page> {
-    let (status, body) = connection.send(request, TIMEOUT).await?;
+fn read(request: &Request, status: StatusCode, body: &[u8]) -> Result<Page> {
     let path = if request.path.is_empty() { "the URL" } else { &request.path };
     ensure!(status.is_success(), "{path} gives {status}");
-    let page = Page::parse(&String::from_utf8_lossy(&body));
+    let page = Page::parse(&String::from_utf8_lossy(body));
     ensure!(!page.engines.is_empty(), "{path} is not in Prometheus' format");
     Ok(page)
 }

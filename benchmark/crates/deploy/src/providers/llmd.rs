@@ -121,7 +121,7 @@ async fn build(site: &Site, case: &Llmd, chart: PathBuf, crds: Manifest, crds_ve
     let with_port = |port: u16| {
         let has_port = |service: &&Object| items(&service.body["spec"]["ports"]).iter().any(|has| has["port"] == port);
         let name = router.of_kind("Service").find(has_port)?.name.clone();
-        Some(ServicePort { namespace: namespace.clone(), name, port })
+        Some(ServicePort { namespace: namespace.clone(), name, port, has_tls: false })
     };
     let service = with_port(80).or(with_port(8081)).context("the router has no Service with port 80 or 8081")?;
     cluster.route_to(&service).await

@@ -34,7 +34,7 @@ impl Provider for Running {
 }
 
 async fn engines(site: &Site, running: &Running) -> Result<Vec<Pods>> {
-    let ServicePort { namespace, name, port } = &running.service;
+    let ServicePort { namespace, name, port, .. } = &running.service;
     let target = ObjectRef::of::<Service>(namespace, name);
     let service: Service = site.cluster.get_existing(&target).await?;
     let offered: Vec<_> = ports(&service).iter().map(|entry| entry.port).collect();

@@ -40,13 +40,13 @@ impl Site {
     }
 
     async fn follow(&self, selection: &Pods) -> Result<Infallible> {
-        let mut watch = selection.watch(&self.cluster).await?;
+        let (mut watch, mut claims) = (selection.watch(&self.cluster).await?, Default::default());
         loop {
             watch.changed().await?;
             let (now, pods) = (Timestamp::now(), watch.objects::<Pod>()?);
             for pod in pods.iter().filter(|pod| pod::node(pod).is_some()) {
                 if !self.lives.lock().by_uid.contains_key(pod.uid()) {
-                    let gpus = self.cluster.gpus(pod).await;
+                    let gpus = self.cluster.gpus(pod, &mut claims).await;
                     let life = Life {
                         pod: pod.clone(),
                         selection: selection.clone(),

@@ -25,8 +25,6 @@ use crate::response::{Response, Stage, Texts, failure};
 const TRAILING_NS: i64 = 100 * MS;
 /// A kept connection that ends this soon, without a byte, was closed before the request reached the server.
 const STALE_NS: i64 = 1000 * MS;
-/// Linux puts an acknowledgement off for 40 ms, and its timer may fire a tick or two late.
-const DELAYED_ACK_NS: std::ops::Range<i64> = 39 * MS..50 * MS;
 /// A reply has run away once it has this many times its limit in token events, and then this many more.
 const RUNAWAY: (u64, u64) = (10, 1000);
 
@@ -102,9 +100,8 @@ pub async fn run(lane: &LaneState, request: Request, record: &mut Record, stop: 
     record.connection = exchange.connection;
     let texts = exchange.response.finish(record);
     let first_token_wait = record.first_token_ns.zip(exchange.began_ns).map(|(token, headers)| token - headers);
-    if lane.shared.quick_ack && !exchange.is_measured && first_token_wait.is_some_and(|ns| DELAYED_ACK_NS.contains(&ns))
-    {
-        lane.shared.has_held_a_token.store(true, Ordering::Relaxed);
+    if let Some(wait_ns) = first_token_wait.filter(|_| lane.shared.quick_ack && !exchange.is_measured) {
+        lane.shared.delayed_acks.count(wait_ns);
     }
     if let (Some(404 | 405), Some(failure)) = (record.http_status, &mut record.failure) {
         failure.message += &format!(" (POST {})", redact::scrub(lane.shared.template.path(request.api)));

@@ -1,7 +1,7 @@
 //! What the dispatcher, its lanes and their sessions share and pass to one another.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::AtomicU64;
 use std::sync::mpsc::Sender;
 
 use brixbench_model::{Record, RequestPhase};
@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::addresses::Addresses;
 use super::connection::Connection;
+use super::delayed_ack::DelayedAcks;
 use super::pulse::Pulse;
 use crate::request::{Request, Template};
 use crate::response::Texts;
@@ -28,8 +29,7 @@ pub struct Shared {
     pub stall_timeout_ns: i64,
     pub request_timeout_ns: i64,
     pub quick_ack: bool,
-    /// An unmeasured request's first token came when a delayed acknowledgement would have let it go.
-    pub has_held_a_token: AtomicBool,
+    pub delayed_acks: DelayedAcks,
     pub client: u32,
     pub class: Option<String>,
     /// This client's share of `--max-concurrency`.

@@ -14,6 +14,9 @@ use crate::session::{Message, Prompt, Recorded, Turn};
 
 /// Room for a request's head and its body's other keys.
 const OVERHEAD_BYTES: usize = 2048;
+/// Claude Code begins each request with such a text, which differs every time. vLLM drops a text that begins in this
+/// way, and would keep a salted one.
+const BILLING_HEADER: &str = "x-anthropic-billing-header";
 
 /// One earlier turn of a conversation.
 pub struct PastTurn {
@@ -154,6 +157,7 @@ fn write_conversation(mut writer: PromptWriter, history: &[PastTurn], next: &Mes
 /// Says whether there was a text, or a prompt of token ids.
 fn tag_first_text(value: &mut Value, tag: &str) -> bool {
     match value {
+        Value::String(text) if text.starts_with(BILLING_HEADER) => false,
         Value::String(text) => {
             *text = format!("{tag} {text}");
             true

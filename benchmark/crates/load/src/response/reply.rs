@@ -2,10 +2,10 @@
 
 use std::ops::ControlFlow;
 
-use brixbench_api::Api;
 use brixbench_api::chunk::{self, Choice, Chunk, PromptParts, ToolCall, Usage};
 use brixbench_api::prompt::Call;
 use brixbench_api::sse::{Event, Events, Kind};
+use brixbench_api::{Api, whole};
 use brixbench_model::{Failure, FailureClass, Record};
 use brixbench_store::redact;
 
@@ -54,6 +54,10 @@ pub struct Reply {
     cached_tokens: Option<u32>,
     reasoning_tokens: Option<u32>,
     first_chunk_tokens: Option<u32>,
+    /// This many token events without any text came before the first that had some.
+    leading_empty_events: usize,
+    /// Output has come for the items up to this position. Output without a position may be of any item.
+    last_item: Option<u64>,
     pattern: Pattern,
 }
 
@@ -116,7 +120,8 @@ impl Reply {
         (!has_output || !has_tokens).then(|| failure(FailureClass::Empty, "the reply held no token"))
     }
 
-    pub fn finish(self, record: &mut Record) -> Texts {
+    pub fn finish(mut self, record: &mut Record) -> Texts {
+        self.forget_keep_alives();
         record.first_chunk_ns = self.first_chunk_ns;
         record.hidden_tokens = self.hidden_tokens();
         record.first_chunk_tokens = self.first_chunk_tokens;
@@ -130,6 +135,16 @@ impl Reply {
         record.cached_tokens = self.cached_tokens;
         record.finish_reason = self.finish.map(|(reason, _)| reason);
         Texts { answer: into_text(self.answer), other: into_text(self.other), calls: self.calls.finish() }
+    }
+
+    /// Empty events before the first text were no tokens, where the server's count has no room for them.
+    fn forget_keep_alives(&mut self) {
+        let surplus = self.output_tokens.map_or(0, |tokens| self.token_events().saturating_sub(tokens.into()));
+        let gaps = self.itl_us.drain(..(surplus as usize).min(self.leading_empty_events));
+        let waited_ns = 1000 * gaps.map(i64::from).sum::<i64>();
+        // The gaps are rounded, and the times are not.
+        let latest = self.first_answer_ns.or(self.last_token_ns);
+        self.first_token_ns = self.first_token_ns.map(|first| first + waited_ns).min(latest);
     }
 
     /// The reasoning that the server counted, where the stream has no room for it and shows none.
@@ -166,13 +181,21 @@ impl Reply {
         let usage = chunk.usage.or(choice.usage);
         let reason = choice.finish_reason.as_ref().map(|reason| lossy(&reason.0)).filter(|reason| !reason.is_empty());
         let is_plain = usage.is_none() && reason.is_none();
+        // A running count that has not risen shows that an empty text is no token.
+        let counted = usage.and_then(Usage::output_tokens);
+        let may_be_token = counted.is_none_or(|tokens| tokens > self.output_tokens.unwrap_or(0));
         if let Some(usage) = usage {
             self.take_usage(usage);
         }
         if let Some(reason) = reason {
             self.finish = Some((reason, at_ns));
         }
-        if let Some(channel) = self.take_output(api, choice, is_plain.then_some(data)) {
+        let mut channel = self.take_output(api, choice, is_plain.then_some(data), may_be_token);
+        if channel.is_none() && chunk.may_be_whole && self.last_item < chunk.item.or(Some(0)) {
+            channel = self.take_output(api, whole::read(data, chunk.item), None, false);
+        }
+        if let Some(channel) = channel {
+            self.last_item = self.last_item.max(chunk.item.or(Some(u64::MAX)));
             if self.first_token_ns.is_none() {
                 self.first_chunk_tokens = usage.and(self.output_tokens);
             }
@@ -182,6 +205,10 @@ impl Reply {
             Some((reason, _)) if ABORTS.iter().any(|abort| abort.eq_ignore_ascii_case(reason)) => {
                 Err(failure(FailureClass::Server, format!("the server ended the request with `{reason}`")))
             }
+            // vLLM ends the replies that its shutdown cuts off in this way.
+            None if chunk.is_last && api == Api::Messages => {
+                Err(failure(FailureClass::Cut, "the message ended without a stop reason"))
+            }
             _ => Ok(if chunk.is_last { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }),
         }
     }
@@ -190,9 +217,8 @@ impl Reply {
     fn take_usage(&mut self, usage: Usage) {
         let known = |count: Option<u32>| count.filter(|count| *count > 0);
         self.input_tokens = known(usage.prompt_tokens).or(self.input_tokens);
-        self.output_tokens = known(usage.completion_tokens).or(self.output_tokens);
-        let reasoning = usage.completion_tokens_details.and_then(|details| details.reasoning_tokens);
-        self.reasoning_tokens = known(reasoning).or(self.reasoning_tokens);
+        self.output_tokens = known(usage.output_tokens()).or(self.output_tokens);
+        self.reasoning_tokens = known(usage.reasoning_tokens()).or(self.reasoning_tokens);
         let cached = usage.prompt_tokens_details.and_then(|details| details.cached_tokens);
         self.cached_tokens = cached.or(usage.prompt_cache_hit_tokens).or(self.cached_tokens);
         if usage.prompt_parts.sum() > 0 {
@@ -204,11 +230,19 @@ impl Reply {
 
     /// Keeps the choice's text, and says whether it is a token event. `plain_event` is the event, if all that
     /// matters in it is this choice's output.
-    fn take_output(&mut self, api: Api, choice: Choice, plain_event: Option<&[u8]>) -> Option<Channel> {
+    fn take_output(
+        &mut self,
+        api: Api,
+        choice: Choice,
+        plain_event: Option<&[u8]>,
+        may_be_token: bool,
+    ) -> Option<Channel> {
         let delta = choice.delta.unwrap_or_default();
         // An empty text is a token whose bytes are not yet a character, unless it opens or closes the reply.
         let opens_chat = delta.role.is_some() || (delta.content.is_some() && self.events == 1);
-        let is_empty_token = (choice.text.is_some() || delta.content.is_some()) && !opens_chat && self.finish.is_none();
+        let is_empty_token =
+            may_be_token && (choice.text.is_some() || delta.content.is_some()) && !opens_chat && self.finish.is_none();
+        let had_text = !self.answer.is_empty() || !self.other.is_empty();
         // A server may send reasoning under several names at once.
         let reasonings = [delta.reasoning, delta.reasoning_content, delta.reasoning_details];
         let reasoning = reasonings.into_iter().flatten().find(|text| !text.0.is_empty());
@@ -239,6 +273,7 @@ impl Reply {
         if let (Some(event), Some((channel, text)), 1) = (plain_event, last, count) {
             self.pattern.learn(event, text, channel);
         }
+        self.leading_empty_events += usize::from(is_empty_token && last.is_none() && !had_text);
         // An empty token is not yet an answer.
         last.map(|(channel, _)| channel).or(is_empty_token.then_some(Channel::Reasoning))
     }

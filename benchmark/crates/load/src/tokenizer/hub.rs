@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use backon::Retryable;
 use brixbench_store::{files, redact};
 use reqwest::StatusCode;
+use reqwest::header::HeaderMap;
 
 use crate::tls::{self, Trust};
 
@@ -18,6 +19,13 @@ pub const MAX_BYTES: u64 = 256 * files::MIB;
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Absent(pub(super) String);
+
+#[derive(Debug, thiserror::Error)]
+#[error("429 Too Many Requests: the hub asks to wait {} s; a token in HF_TOKEN raises its limit", .0.as_secs())]
+struct RateLimited(Duration);
+
+/// The hub counts requests in windows of this length.
+const LONGEST_WAIT: Duration = Duration::from_secs(300);
 
 /// The hub limits its rate, and has its outages.
 const PAUSES: [Duration; 4] =
@@ -53,11 +61,17 @@ pub fn fetch(repository: &str) -> Result<PathBuf> {
     let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
     let url = format!("{}/{repository}/resolve/main/{FILE}", endpoint.trim_end_matches('/'));
     let token_path = variable("HF_TOKEN_PATH").map_or_else(|| home.join("token"), PathBuf::from);
-    let token = variable("HF_TOKEN").or_else(|| std::fs::read_to_string(token_path).ok());
+    let token = variable("HF_TOKEN")
+        .or_else(|| variable("HUGGING_FACE_HUB_TOKEN"))
+        .or_else(|| std::fs::read_to_string(token_path).ok());
     token.iter().for_each(|token| redact::remember(token));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let attempt = || download(&url, token.as_deref().map(str::trim));
-    let body = runtime.block_on(attempt.retry(PAUSES.into_iter()).when(|error| !error.is::<Absent>()));
+    let as_asked = |error: &anyhow::Error, pause: Option<Duration>| match error.downcast_ref() {
+        Some(RateLimited(asked)) => pause.filter(|_| *asked <= LONGEST_WAIT).map(|pause| pause.max(*asked)),
+        None => pause,
+    };
+    let body = runtime.block_on(attempt.retry(PAUSES.into_iter()).when(|error| !error.is::<Absent>()).adjust(as_asked));
     // A lookup that hangs must not hold up the caller.
     runtime.shutdown_background();
     files::write(&ours, body?)?;
@@ -66,6 +80,13 @@ pub fn fetch(repository: &str) -> Result<PathBuf> {
 
 fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Reads `RateLimit: "resolvers";r=0;t=55`, or else `Retry-After: 55`.
+fn asked_wait(headers: &HeaderMap) -> Option<Duration> {
+    let header = |name: &str| headers.get(name)?.to_str().ok();
+    let reset = header("ratelimit").and_then(|limit| limit.split(';').find_map(|part| part.trim().strip_prefix("t=")));
+    reset.or(header("retry-after"))?.trim().parse().ok().map(Duration::from_secs)
 }
 
 async fn download(url: &str, token: Option<&str>) -> Result<Vec<u8>> {
@@ -88,6 +109,7 @@ async fn download(url: &str, token: Option<&str>) -> Result<Vec<u8>> {
         StatusCode::NOT_FOUND => bail!(Absent(format!(
             "there is no such model, or it has no {FILE}; without one, use `--tokenizer builtin`"
         ))),
+        StatusCode::TOO_MANY_REQUESTS if let Some(wait) = asked_wait(response.headers()) => bail!(RateLimited(wait)),
         status => bail!("{status}"),
     }
     let mut body = Vec::new();

@@ -92,13 +92,17 @@ impl CommandLine {
             .or_else(|| self.value(&["--model", "--model-path"]))
     }
 
+    /// Gives a key of vLLM's `--kv-transfer-config`, which is JSON or one flag for each key.
+    pub fn kv_setting(&self, key: &str) -> Option<String> {
+        let config = self.value(&["--kv-transfer-config"]).and_then(|text| serde_json::from_str::<Value>(&text).ok());
+        let of_json = config.and_then(|config| config[key].as_str().map(String::from));
+        of_json.or_else(|| self.value(&[&format!("--kv-transfer-config.{key}")]))
+    }
+
     /// NIXL is a library over transports, and UCX is its default one, so the connector says which is in use.
     pub fn kv_backend(&self) -> Option<String> {
-        let connector = self
-            .value(&["--kv-transfer-config"])
-            .and_then(|config| serde_json::from_str::<Value>(&config).ok()?["kv_connector"].as_str().map(String::from));
-        let flags = ["--kv-transfer-config.kv-connector", "--connector", "--disaggregation-transfer-backend"];
-        connector.or_else(|| self.value(&flags)).or_else(|| {
+        let flags = ["--connector", "--disaggregation-transfer-backend"];
+        self.kv_setting("kv_connector").or_else(|| self.value(&flags)).or_else(|| {
             // TensorRT-LLM takes its backend from a file of options, which a script writes.
             let transceiver = self.words.iter().flat_map(|word| word.split_whitespace());
             let mut rest = transceiver.skip_while(|word| *word != "cache_transceiver_config:");

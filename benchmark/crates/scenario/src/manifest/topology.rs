@@ -113,6 +113,13 @@ pub fn groups(object: &Object) -> Vec<Group<'_>> {
             let head = Group::of(&object.name, replicas(spec), &spec["template"]["spec"]["headGroupSpec"]["template"]);
             vec![Group { model: spec["template"]["metadata"]["labels"][MODEL_LABEL].as_str(), ..head }]
         }
+        "RayCluster" | "RayService" => {
+            let cluster = spec.get("rayClusterConfig").unwrap_or(spec);
+            let head = Group::of(&object.name, Some(1), &cluster["headGroupSpec"]["template"]);
+            // Ray Serve's configuration may name the model, so a cluster is an engine without one in its command.
+            let has_model = CommandLine::of(&head.containers, &[]).model().is_some();
+            vec![Group { model: (!has_model).then_some(&object.name), ..head }]
+        }
         "LLMInferenceService" => {
             let model = spec["model"]["name"].as_str().or(Some(&object.name));
             let parts = match spec.get("prefill") {
@@ -146,7 +153,11 @@ impl<'a> Group<'a> {
             Some("decode") => Stage::Decode,
             _ if command.has(&["--is-prefill-worker"]) => Stage::Prefill,
             _ if command.has(&["--is-decode-worker"]) => Stage::Decode,
-            _ => Stage::Both,
+            _ => match command.kv_setting("kv_role").as_deref() {
+                Some("kv_producer") => Stage::Prefill,
+                Some("kv_consumer") => Stage::Decode,
+                _ => Stage::Both,
+            },
         };
         let number = |flags: &[&str]| command.value(flags).and_then(|text| text.parse().ok()).filter(|n: &u32| *n > 0);
         let slowdown = [self.metadata, &object.body["metadata"]].iter().find_map(|m| m["annotations"].get(SLOWDOWN));

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::variables::Variables;
 use crate::locate;
-use crate::manifest::{Manifest, Object};
+use crate::manifest::{Manifest, OF_CRDS_FOLDER, Object};
 use crate::yaml::{self, AsWritten, Fill, Spot};
 
 const DEFAULT_RELEASE: &str = "engine";
@@ -34,6 +34,9 @@ pub fn chart(spot: &Spot, namespace: &str, variables: &mut Variables, last: &mut
     let mut flags = vec![format!("--namespace={namespace}"), "--include-crds".into(), "--skip-tests".into()];
     flags.extend(repo.map(|url| format!("--repo={url}")));
     flags.extend(filled("version").map(|version| format!("--version={version}")));
+    for version in spot.key("apiVersions").items() {
+        flags.push(format!("--api-versions={}", variables.fill(version.text()?)));
+    }
     let mut set = Vec::new();
     for (key, value) in spot.key("set").entries()? {
         settings(key, &value, variables, &mut set)?;
@@ -48,11 +51,27 @@ pub fn chart(spot: &Spot, namespace: &str, variables: &mut Variables, last: &mut
     let name = rendered_name(Path::new(&redact::text(&chart.to_string_lossy())));
     let input = ChartInput { release, chart, flags, set, values };
     let key = format!("{:?} {} {:?} {:?} {:?}", input.chart, input.release, input.flags, input.set, input.values);
-    let file = last.get(key, || yaml::File::parse(&name, &input.render()?));
+    let file = last.get(key, || {
+        input.learn_default_secrets();
+        yaml::File::parse(&name, &mark_crds(&input.render()?))
+    });
     let mut manifest =
         Manifest::filled(&name, file.map_err(|error| spot.error(format!("{error:#}")))?, &mut AsWritten)?;
     manifest.objects.retain(is_installed);
     Ok(Manifest { is_rendered: true, chart_input: Some(input.into()), ..manifest })
+}
+
+/// Marks the objects of a chart's `crds/` folder, which only a comment of Helm's tells from the rest.
+fn mark_crds(rendered: &str) -> String {
+    let mut is_of_crds = false;
+    let marked = rendered.split_inclusive('\n').map(|line| {
+        if let Some(source) = line.strip_prefix("# Source: ") {
+            is_of_crds = !source.contains("/templates/") && source.split('/').any(|folder| folder == "crds");
+        }
+        let is_kind = is_of_crds && line.starts_with("kind:");
+        if is_kind { format!("{OF_CRDS_FOLDER}: true\n{line}") } else { line.into() }
+    });
+    marked.collect()
 }
 
 /// This is all that `helm template` is given. It may hold secrets.
@@ -68,6 +87,15 @@ pub struct ChartInput {
 }
 
 impl ChartInput {
+    /// A chart's own values may hold a secret that it renders under a harmless name.
+    fn learn_default_secrets(&self) {
+        let place = self.flags.iter().filter(|flag| flag.starts_with("--repo=") || flag.starts_with("--version="));
+        // What goes wrong here also does when the chart is rendered.
+        let text = output(Command::new("helm").args(["show", "values"]).args(place).arg("--").arg(&self.chart));
+        let file = text.and_then(|text| yaml::File::parse(&self.chart, &text));
+        file.iter().flat_map(yaml::File::documents).for_each(|values| redact::learn(&values.to_json()));
+    }
+
     fn render(&self) -> Result<String> {
         let (mut helm, copies) = (Command::new("helm"), tempfile::tempdir()?);
         helm.arg("template").args(&self.flags).args(self.set.iter().map(|(_, flag)| flag));
@@ -160,7 +188,7 @@ impl Fill for Unquoted<'_, '_> {
     }
 
     fn keeps_text(&self, key: &str) -> bool {
-        ["args", "command", "env", "labels", "matchLabels", "annotations", "data", "stringData"].contains(&key)
+        yaml::TEXT_KEYS.contains(&key)
     }
 }
 

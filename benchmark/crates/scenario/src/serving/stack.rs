@@ -24,10 +24,14 @@ pub fn read(
     let (engine, secrets, is_elastic) = (spot.key("engine"), secrets::read(&spot.key("secrets"))?, keys.elastic);
     let mut filled = |text: &Option<String>| text.as_ref().map(|text| variables.fill(text).trim().to_owned());
     let (named, service) = (filled(&keys.engine.namespace), filled(&keys.engine.service));
+    let has_tls = service.as_ref().is_some_and(|text| text.starts_with("https://"));
+    let service = service.map(|text| text.trim_start_matches("https://").trim_start_matches("http://").to_owned());
     named.iter().try_for_each(|name| check_name(&engine.key("namespace"), name))?;
     if keys.provider == Some(ProviderName::Service) {
-        let running =
-            Running { service: running_service(&engine.key("service"), service)?, pods: filled(&keys.engine.pods) };
+        let running = Running {
+            service: running_service(&engine.key("service"), service, has_tls)?,
+            pods: filled(&keys.engine.pods),
+        };
         let manifest = Manifest { path: PathBuf::new(), is_rendered: true, chart_input: None, objects: Vec::new() };
         let (namespace, topology) =
             (named.unwrap_or(running.service.namespace.clone()), manifest::topology(&manifest)?);
@@ -75,17 +79,18 @@ pub fn read(
         }
         _ => {
             let spot = if service.is_some() { engine.key("service") } else { source };
-            Provider::Plain(manifest.service(service.as_deref(), &namespace).map_err(|error| spot.error(error))?)
+            let service = manifest.service(service.as_deref(), &namespace).map_err(|error| spot.error(error))?;
+            Provider::Plain(ServicePort { has_tls, ..service })
         }
     };
     Ok(Stack { provider, namespace, manifest, topology, is_elastic, secrets })
 }
 
-fn running_service(spot: &Spot, text: Option<String>) -> Result<ServicePort> {
+fn running_service(spot: &Spot, text: Option<String>, has_tls: bool) -> Result<ServicePort> {
     let parse = |text: String| {
         let (namespace, rest) = text.split_once('/')?;
         let (name, port) = rest.split_once(':')?;
-        Some(ServicePort { namespace: namespace.into(), name: name.into(), port: port.parse().ok()? })
+        Some(ServicePort { namespace: namespace.into(), name: name.into(), port: port.parse().ok()?, has_tls })
     };
     let service =
         text.and_then(parse).ok_or_else(|| spot.expected("NAMESPACE/NAME:PORT, such as team-a/router:8000"))?;

@@ -21,6 +21,10 @@ pub trait Fill {
     }
 }
 
+/// Kubernetes takes all that stands under these keys as text.
+pub const TEXT_KEYS: [&str; 8] =
+    ["args", "command", "env", "labels", "matchLabels", "annotations", "data", "stringData"];
+
 /// For a document without variables.
 pub struct AsWritten;
 
@@ -52,7 +56,9 @@ fn convert(node: &Node, variables: &mut dyn Fill, keeps_text: bool) -> Json {
         Value::Map(entries) => {
             let pair = |entry: &Node| {
                 let keeps_text = keeps_text || variables.keeps_text(&entry.key);
-                (variables.fill(&entry.key), convert(entry, variables, keeps_text))
+                let value = convert(entry, variables, keeps_text);
+                let count = filled_count(&node.key, entry, &value);
+                (variables.fill(&entry.key), count.map_or(value, Json::from))
             };
             entries.iter().map(pair).collect()
         }
@@ -62,6 +68,15 @@ fn convert(node: &Node, variables: &mut dyn Fill, keeps_text: bool) -> Json {
             is_typed.then(|| typed(&filled)).flatten().unwrap_or(Json::String(filled))
         }),
     }
+}
+
+/// A variable needs quotes between braces, which must not make text of what Kubernetes takes only as a number.
+fn filled_count(parent: &str, entry: &Node, filled: &Json) -> Option<i64> {
+    const COUNTS: [&str; 8] =
+        ["replicas", "port", "targetPort", "containerPort", "parallelism", "completions", "backoffLimit", "runAsUser"];
+    let is_count = COUNTS.contains(&&*entry.key) || ["Seconds", "Threshold"].iter().any(|end| entry.key.ends_with(end));
+    let is_variable = matches!(&entry.value, Value::Scalar { text, .. } if text.starts_with("${"));
+    filled.as_str().filter(|_| is_count && is_variable && !TEXT_KEYS.contains(&parent))?.parse().ok()
 }
 
 fn typed(text: &str) -> Option<Json> {

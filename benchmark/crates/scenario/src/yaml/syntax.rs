@@ -47,6 +47,10 @@ fn explain(text: &str, error: &ScanError) -> (usize, String) {
         // The parser looks ahead, so it may meet its own, higher limit before we meet ours.
         (ErrorKind::RecursionLimitExceeded, ..) => (line, tree::too_deep()),
         (ErrorKind::Custom(message), ..) => (line, message.clone()),
+        _ if lines().any(|(number, text)| number == line && text.contains("${")) => {
+            let hint = "between brackets or braces, write a variable in quotes, as in \"${NAME}\"";
+            (line, format!("invalid YAML: {}; {hint}", error.info()))
+        }
         _ => (line, format!("invalid YAML: {}", error.info())),
     }
 }

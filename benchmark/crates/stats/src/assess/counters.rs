@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use brixbench_model::{Metric, Metrics, Page, Reading, Readings, ServerRole, Simulation, Tenancy, Warning};
 
-use super::engine_metrics::{ClientLoad, Span, engine_metrics};
+use super::engine_metrics::{Account, ClientLoad, Span, engine_metrics};
 
 #[derive(Clone, Copy)]
 pub struct Counters<'a>(pub &'a Readings);
@@ -40,11 +40,20 @@ impl Counters<'_> {
             if let Some(sign) = reading.contradiction.clone() {
                 return Some(Warning::MixedCounters { server, sign });
             }
+            if self.has_foreign_page(reading) {
+                return Some(Warning::NoCounters { server, cause: "its page has no metrics of a known engine".into() });
+            }
             let is_expected = reading.role == ServerRole::Engine || reading.pages.is_some() || !has_any;
             let cause = reading.missing.clone().filter(|_| is_expected || reading.is_too_large)?;
             Some(Warning::NoCounters { server, cause })
         };
         self.0.servers.iter().filter_map(warning).collect()
+    }
+
+    /// It should be an engine, and what answered for it is something else. A listed page may be there for other counters.
+    fn has_foreign_page(self, server: &Reading) -> bool {
+        let is_foreign = server.pages.as_ref().is_some_and(|(_, newest)| !newest.is_about_serving());
+        is_foreign && server.role == ServerRole::Engine && !self.0.are_listed
     }
 
     /// How far a counter rose over all engines, if any exports it.
@@ -65,20 +74,26 @@ impl Counters<'_> {
     }
 
     /// There are no metrics unless every known engine's pages are sound, since some engines alone may not be typical.
-    pub fn metrics(self, client: &Metrics) -> Vec<(Metric, f64)> {
+    pub fn account(self, client: &Metrics) -> Option<Account> {
         let (engines, others): (Vec<_>, Vec<_>) = self.0.servers.iter().partition(|server| server.is_engine());
-        let is_silent = |server: &&Reading| server.role == ServerRole::Engine && server.pages.is_none();
+        let is_silent = |server: &&Reading| {
+            (server.role == ServerRole::Engine && server.pages.is_none()) || self.has_foreign_page(server)
+        };
         let engines = engines.into_iter().map(span).collect::<Option<Vec<_>>>();
         let engines = engines.filter(|engines| engines.is_empty() || !others.iter().any(is_silent));
-        let Some((engines, completed)) = engines.zip(client.number(Metric::Completed).filter(|n| *n > 0.0)) else {
-            return Vec::new();
+        let (engines, completed) = engines.zip(client.number(Metric::Completed).filter(|n| *n > 0.0))?;
+        // Each agent of a session that is joined midway sends one request that is not measured.
+        let joined = client.number(Metric::Sessions).and(client.number(Metric::MaxConcurrentRequests));
+        let load = ClientLoad {
+            requests: completed + self.0.counted_warmups as f64,
+            doubtful_requests: client.number(Metric::Failed).unwrap_or(0.0) + joined.unwrap_or(0.0),
+            is_alone: self.0.tenancy == Tenancy::Exclusive,
         };
-        let requests = completed + self.0.counted_warmups as f64;
-        let load = ClientLoad { requests, is_alone: self.0.tenancy == Tenancy::Exclusive };
-        let metrics = engine_metrics(&engines, &others.into_iter().filter_map(span).collect::<Vec<_>>(), load);
+        let mut account = engine_metrics(&engines, &others.into_iter().filter_map(span).collect::<Vec<_>>(), load);
         // A simulated engine counts the time that really passes, as the records do.
         let speedup = Simulation::speedup_of(client.simulation);
-        metrics.into_iter().map(|(metric, value)| (metric, metric.unit().to_model_time(value, speedup))).collect()
+        account.metrics.iter_mut().for_each(|(metric, value)| *value = metric.unit().to_model_time(*value, speedup));
+        Some(account)
     }
 
     /// The total is known only if every known engine counts its tokens soundly.

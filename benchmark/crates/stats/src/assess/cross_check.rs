@@ -26,6 +26,25 @@ pub fn against_engines(counters: Counters, metrics: &Metrics, findings: &mut Fin
     findings.warnings.extend(idle_engines(&counters.requests_per_pod()));
 }
 
+/// Replies may count transferred tokens as cached. Where they disagree with the prefill engines, those are right.
+pub fn correct_cached_share(metrics: &mut Metrics) {
+    fn forget(metrics: &mut Metrics) {
+        for metric in [Metric::TotalCachedTokens, Metric::CachedTokenShare] {
+            metrics.set(metric, None::<f64>);
+        }
+        let turns = metrics.by_turn.iter_mut().flatten().map(|turn| &mut turn.metrics);
+        let beside = metrics.beside.iter_mut().flatten().flat_map(|beside| [&mut beside.quiet, &mut beside.busy]);
+        turns.chain(beside).for_each(|group| group.cached_token_share = None);
+        metrics.classes.iter_mut().for_each(|(_, class)| forget(class));
+    }
+    let of_engines = metrics.number(Metric::ServerCachedTokenShare);
+    let is_wrong = |share: f64| of_engines.is_none_or(|true_share| (share - true_share).abs() > TOLERANCE);
+    if metrics.number(Metric::CachedTokenShare).is_some_and(is_wrong) {
+        forget(metrics);
+        metrics.set(Metric::CachedTokenShare, of_engines);
+    }
+}
+
 fn tokens(generated: &Generated, metrics: &Metrics, unmeasured: Unmeasured) -> Option<TokensDisagree> {
     let count = |metric| metrics.number(metric).unwrap_or(0.0);
     let (client, completed) = (count(Metric::TotalOutputTokens), count(Metric::Completed));

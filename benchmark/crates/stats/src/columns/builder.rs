@@ -13,6 +13,8 @@ use crate::ragged::Ragged;
 
 /// No time lies further from zero, which keeps all arithmetic on times in range.
 const MAX_DAYS: u64 = 100;
+/// These are the finish reasons of the four APIs for a reply that had no room for more tokens.
+const LIMIT_REASONS: [&str; 4] = ["length", "max_output_tokens", "max_tokens", "model_context_window_exceeded"];
 
 /// The fields are those of [`Columns`].
 #[derive(Default)]
@@ -182,7 +184,8 @@ impl Builder {
         self.last_token_ns.push(last_token_ns);
         self.end_ns.push(end_ns);
         self.output_tokens.push(record.output_tokens);
-        self.later_tokens.push(record.output_tokens.saturating_sub(first_tokens));
+        let has_interval = gaps > 0 || last_token_ns > first_token_ns;
+        self.later_tokens.push(if has_interval { record.output_tokens.saturating_sub(first_tokens) } else { 0 });
         self.details.push(Details {
             id,
             class,
@@ -201,6 +204,7 @@ impl Builder {
             cached_tokens: record.cached_tokens,
             requested_output_tokens: record.requested_output_tokens,
             has_counted_first_chunk: counted.is_some(),
+            has_met_a_limit: record.finish_reason.as_deref().is_some_and(|reason| LIMIT_REASONS.contains(&reason)),
             hidden_tokens,
             connection: record.connection.map(|number| (record.client, number)),
         });

@@ -11,7 +11,8 @@ use super::node::Node;
 use super::reading::{Keys, Reading, measured_keys};
 
 /// The first releases state none.
-const SCHEMA_VERSIONS: [&str; 5] = ["1.0", "1.1", "1.2", "1.3", "1.4"];
+/// Its minor versions only add fields.
+const SCHEMA_MAJOR: &str = "1.";
 
 /// Its inter-token latency is one mean a request, which is our TPOT. Our ITL is its inter-chunk latency.
 const LATENCIES: [(&str, Latency); 5] = [
@@ -72,9 +73,8 @@ pub(super) fn read(json: &str) -> Result<Reading> {
     );
     let version = export.get("schema_version").value;
     ensure!(
-        version.is_null() || SCHEMA_VERSIONS.iter().any(|known| version == known),
-        "`schema_version` is {version}, and the known versions of AIPerf's layout are {}",
-        SCHEMA_VERSIONS.join(", ")
+        version.is_null() || version.as_str().is_some_and(|version| version.starts_with(SCHEMA_MAJOR)),
+        "`schema_version` is {version}, and the known versions of AIPerf's layout are {SCHEMA_MAJOR}x"
     );
 
     let mut metrics = read_metrics(&export)?;

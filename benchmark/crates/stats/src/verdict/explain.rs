@@ -48,7 +48,10 @@ pub(super) fn explain(
     };
     let parts = Parts::of(runs, latency).filter(|parts| gate.is_none_or(|gate| parts.went_the_way_of(gate)));
     let leading = parts.as_ref().and_then(Parts::leading);
-    let by_cache = parts.as_ref().and_then(|parts| cache_cause(runs, parts, leading, explanation.cache?));
+    let by_cache = parts
+        .as_ref()
+        .filter(|parts| parts.is_balanced)
+        .and_then(|parts| cache_cause(runs, parts, leading, explanation.cache?));
     explanation.cause = by_cache.or(leading.filter(|part| *part != Part::Unknown).map(Cause::Time));
     explanation.sentences = match (parts, gate) {
         (Some(parts), _) => sentences::of_split(&parts.split(), gate, leading, &explanation, differences),

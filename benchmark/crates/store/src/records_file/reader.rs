@@ -1,10 +1,12 @@
-//! Reads a records file batch by batch, from a memory map, so that its gaps are never copied.
+//! Reads a records file batch by batch. It is not mapped, since another program may cut it or write over it.
 //!
 //! The framing is read here and not by Arrow's `StreamReader`, which believes the lengths in a damaged file and cannot
 //! tell a finished stream from one that was cut between two batches.
 
 use std::collections::HashMap;
-use std::fs::File;
+use std::fs::{File, Metadata};
+use std::io::{BufReader, Read};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,12 +15,12 @@ use arrow_buffer::Buffer;
 use arrow_ipc::reader::read_record_batch;
 use arrow_schema::{DataType, SchemaRef};
 use brixbench_model::{Record, RecordsHeader};
-use bytes::Bytes;
-use memmap2::MmapOptions;
 
 use super::columns::{self, Gaps, HEADER_KEY};
 
 const CONTINUATION: [u8; 4] = [0xff; 4];
+/// That marker and a length stand before each message.
+const PREFIX_BYTES: u64 = 8;
 const MAX_METADATA_BYTES: u64 = 16 << 20;
 const MAX_BATCH_BYTES: u64 = 1 << 30;
 
@@ -38,6 +40,8 @@ pub struct Reader {
     messages: Messages,
     schema: SchemaRef,
     header: RecordsHeader,
+    /// The header as it is stored tells this file from another that is written over it.
+    stored_header: Buffer,
     tail: Tail,
     ended: bool,
 }
@@ -56,7 +60,7 @@ impl Reader {
             let mut messages = Messages::of(path)?;
             let metadata = match messages.metadata() {
                 Ok(metadata) => metadata,
-                Err(Stop::Cut) if messages.file.is_empty() => bail!("it is empty"),
+                Err(Stop::Cut) if messages.at_opening.len() == 0 => bail!("it is empty"),
                 Err(Stop::Cut) => bail!("it ends inside its header"),
                 Err(Stop::End | Stop::Damaged(_)) => bail!("it is not an Arrow IPC stream of brixbench records"),
             };
@@ -67,7 +71,7 @@ impl Reader {
             columns::check(&found)?;
             let schema = Arc::new(found);
             let tail = Tail::Cut { good_bytes: messages.position };
-            Ok(Self { messages, schema, header, tail, ended: false })
+            Ok(Self { messages, schema, header, stored_header: metadata, tail, ended: false })
         };
         attempt().with_context(|| format!("cannot read {}", path.display()))
     }
@@ -110,6 +114,9 @@ impl Reader {
             Err(Stop::Cut) => Tail::Cut { good_bytes },
             Err(Stop::Damaged(cause)) => Tail::Damaged { good_bytes, cause: format!("{cause:#}") },
         };
+        if self.messages.was_rewritten(&self.stored_header) {
+            self.tail = Tail::Damaged { good_bytes: 0, cause: "it was changed while it was being read".into() };
+        }
         self.ended = true;
         None
     }
@@ -199,16 +206,26 @@ impl From<anyhow::Error> for Stop {
 }
 
 struct Messages {
-    file: Buffer,
+    file: BufReader<File>,
+    /// What is appended later is not read.
+    at_opening: Metadata,
     position: u64,
 }
 
 impl Messages {
     fn of(path: &Path) -> Result<Self> {
         ensure!(path.metadata()?.is_file(), "it is not a plain file");
-        // SAFETY: a records file is only ever appended to, and the map ends where the file does now.
-        let map = unsafe { MmapOptions::new().map_copy_read_only(&File::open(path)?)? };
-        Ok(Self { file: Bytes::from_owner(map).into(), position: 0 })
+        let file = File::open(path)?;
+        Ok(Self { at_opening: file.metadata()?, file: BufReader::new(file), position: 0 })
+    }
+
+    /// A client that is still at work only appends.
+    fn was_rewritten(&self, header: &[u8]) -> bool {
+        let (file, mut found) = (self.file.get_ref(), vec![0; header.len()]);
+        let Ok(now) = file.metadata() else { return true };
+        let is_touched = now.len() != self.at_opening.len() || now.modified().ok() != self.at_opening.modified().ok();
+        let has_header = file.read_exact_at(&mut found, PREFIX_BYTES).is_ok() && found == header;
+        is_touched && !(now.len() > self.at_opening.len() && has_header)
     }
 
     fn metadata(&mut self) -> Result<Buffer, Stop> {
@@ -223,10 +240,12 @@ impl Messages {
     }
 
     fn bytes(&mut self, length: u64) -> Result<Buffer, Stop> {
-        if length > self.file.len() as u64 - self.position {
+        if length > self.at_opening.len() - self.position {
             return Err(Stop::Cut);
         }
+        let mut bytes = Vec::with_capacity(length as usize);
+        let read = (&mut self.file).take(length).read_to_end(&mut bytes).context("it cannot be read")?;
         self.position += length;
-        Ok(self.file.slice_with_length((self.position - length) as usize, length as usize))
+        if read as u64 == length { Ok(Buffer::from_vec(bytes)) } else { Err(Stop::Cut) }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::names::{ENDINGS, WORDS, names_secret, takes_several};
+use super::names::{WORDS, names_secret, takes_several};
 
 pub const REDACTED: &str = "REDACTED";
 const QUOTED: &str = r#"\\"[^"\n]*?\\"|"[^"\n]*"|'[^'\n]*'"#;
@@ -12,8 +12,8 @@ const BARE: &str = r#"[^\s"'&;,\\|<>-][^\s"'&;,\\]*"#;
 
 /// The end of a likely name, and what parts it from its value. A log of gigabytes is searched by this alone.
 static NAME_END: LazyLock<Regex> = LazyLock::new(|| {
-    let (words, endings) = (WORDS.join("|"), ENDINGS.join("|"));
-    pattern(&format!(r#"(?i-u)(?:(?:{words})[\w.-]*|{endings})(?:\\?["']?(?:=|:[ \t]+)|\\?":|[ \t]+)"#))
+    let words = WORDS.join("|");
+    pattern(&format!(r#"(?i-u)(?:{words})[\w.-]*(?:\\?["']?(?:=|:[ \t]+)|\\?":|[ \t]+)"#))
 });
 static ONE: LazyLock<Regex> = LazyLock::new(|| {
     let scheme = "(?i:bearer|basic|token|key|api-?key) ";
@@ -82,10 +82,17 @@ fn hide_one(value: &str, found: fn(&str)) -> String {
     format!("{quote}{REDACTED}{quote}")
 }
 
+/// Whether a shell or Kubernetes would read it as a variable. A password may begin with a dollar sign too.
+pub fn is_reference(value: &str) -> bool {
+    static REFERENCE: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r#"^\$+(?:[{(]|(?:[A-Z0-9_]+|[a-z_]+|[@*])(?:$|["'\\/:]))"#));
+    REFERENCE.is_match(value)
+}
+
 /// Not a reference to a variable, a nested object, a switch, a count, or OAuth's reason for refusing a token.
 fn may_be_secret(value: &str) -> bool {
     let value = value.trim_start_matches("Bearer ").trim_start_matches(['"', '\\']).trim_end_matches(['}', ')']);
     let is_count = value.len() <= 6 && value.parse::<f64>().is_ok();
     let is_switch = ["none", "null", "true", "false"].iter().any(|word| value.eq_ignore_ascii_case(word));
-    !value.starts_with(['$', '{']) && !is_count && !is_switch && !value.starts_with("invalid_")
+    !is_reference(value) && !value.starts_with('{') && !is_count && !is_switch && !value.starts_with("invalid_")
 }

@@ -10,7 +10,7 @@ use parking_lot::RwLock;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::assignments::{self, REDACTED};
-use super::names::names_secret;
+use super::names::{may_name_a_label, names_secret};
 
 /// Shorter values, such as `default`, would match all over a log.
 const SHORTEST: usize = 8;
@@ -26,12 +26,21 @@ static KNOWN: LazyLock<RwLock<Known>> = LazyLock::new(|| {
     let mut known = Known::new();
     for (name, value) in std::env::vars_os() {
         let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
-        if names_secret(&name) && !value.starts_with('/') && !name.starts_with("GIT_AUTHOR_") {
+        let is_words = value.chars().all(|c| c.is_ascii_lowercase() || "-_ ".contains(c));
+        if names_secret(&name) && !value.starts_with('/') && !(is_words && may_name_a_label(&name)) {
             add(&mut known, &value);
         }
     }
     RwLock::new(known)
 });
+
+/// These are the names of runs and their parts, by which a history finds them.
+static OWN_NAMES: RwLock<BTreeSet<String>> = RwLock::new(BTreeSet::new());
+
+/// Keeps a name of the run's own from being rewritten. What the user has put into such a name is no secret.
+pub fn protect(name: &str) {
+    OWN_NAMES.write().insert(name.into());
+}
 
 pub fn remember(secret: &str) {
     let secret = secret.trim();
@@ -51,7 +60,7 @@ pub fn remember(secret: &str) {
 /// Says whether it is new.
 fn add(known: &mut Known, secret: &str) -> bool {
     let secret = secret.trim();
-    if secret.starts_with('$') || secret.contains("${") || secret.contains(REDACTED) {
+    if assignments::is_reference(secret) || secret.contains("${") || secret.contains(REDACTED) {
         return false;
     }
     let before = known.len();
@@ -86,7 +95,8 @@ pub fn is_part_of_secret(text: &str) -> bool {
 pub fn remove(text: &str) -> String {
     let mut text = text.to_owned();
     for (_, secret) in KNOWN.read().iter() {
-        if memmem::find(text.as_bytes(), secret.as_bytes()).is_some() {
+        let is_in_a_name = || OWN_NAMES.read().iter().any(|name| name.contains(secret));
+        if memmem::find(text.as_bytes(), secret.as_bytes()).is_some() && !is_in_a_name() {
             text = text.replace(secret, REDACTED);
         }
     }

@@ -15,6 +15,8 @@ const LEAST_POINTS: f64 = 1.0;
 const LEAST_UNGATED_POINTS: f64 = 10.0;
 /// A part that leads in each of this many pairs leads, however much its size varies.
 const STEADY_PAIRS: usize = 3;
+/// The clocks of the client and the engines may leave a part this far under 0, as a share of the whole.
+const TOLERANCE: f64 = 0.05;
 
 /// A series holds each sample's milliseconds.
 type Series = Arms<Vec<f64>>;
@@ -23,6 +25,8 @@ pub struct Parts {
     latency: Latency,
     whole: Series,
     parts: Vec<(Part, Series)>,
+    /// The engines' times fit within the client's. Otherwise they are not of the same requests, and no part is known.
+    pub is_balanced: bool,
 }
 
 impl Parts {
@@ -48,8 +52,9 @@ impl Parts {
             is_known
         } else {
             let (queue, prefill) = (of_metric(Metric::ServerMeanQueueMs), of_metric(Metric::ServerMeanPrefillMs));
-            // An arm that is not disaggregated has no transfers to report.
-            let transfer = series(&|run| run.metric(Metric::ServerMeanKvTransferMs).or(Some(0.0)));
+            // Engines have a queue time without a transfer time only where they are not disaggregated.
+            let none = |run: &CaseResult| run.metric(Metric::ServerMeanQueueMs).map(|_| 0.0);
+            let transfer = series(&|run| run.metric(Metric::ServerMeanKvTransferMs).or(none(run)));
             let transfer = transfer.filter(|ms| ms.baseline.iter().chain(&ms.candidate).any(|ms| *ms > 0.0));
             let rest = of_metric(Metric::ServerMeanTtftMs)
                 .map(|all| without(all, [&queue, &prefill, &transfer].into_iter().flatten()));
@@ -65,7 +70,13 @@ impl Parts {
         };
         let left = without(whole.clone(), parts.iter().map(|(_, series)| series));
         parts.push((if is_whole_stay { Part::Outside } else { Part::Unknown }, left));
-        Some(Self { latency, whole, parts })
+        let fits = |part: &Vec<f64>, whole: &Vec<f64>| part.mean() >= -TOLERANCE * whole.mean();
+        let is_balanced =
+            parts.iter().all(|(_, it)| fits(&it.baseline, &whole.baseline) && fits(&it.candidate, &whole.candidate));
+        if !is_balanced {
+            parts = vec![(Part::Unknown, whole.clone())];
+        }
+        Some(Self { latency, whole, parts, is_balanced })
     }
 
     pub fn split(&self) -> Split {
