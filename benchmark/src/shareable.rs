@@ -108,6 +108,7 @@ fn shareable_evidence(evidence: Evidence) -> Evidence {
         gpus,
         gpus_by_pod,
         replicas,
+        hardware,
         carried,
     } = evidence;
     let (interruption, carried) = (interruption.map(|_| WITHHELD.into()), carried.shareable());
@@ -122,6 +123,7 @@ fn shareable_evidence(evidence: Evidence) -> Evidence {
         gpus,
         gpus_by_pod,
         replicas,
+        hardware,
         carried,
     }
 }

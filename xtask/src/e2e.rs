@@ -16,6 +16,7 @@ use crate::{image, install};
 
 /// The variable that names a test's cluster.
 const KUBECONFIG: &str = "BRIXBENCH_E2E_KUBECONFIG";
+const GPU_CHECK: &str = "gpu::on_a_real_gpu";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,6 +26,9 @@ pub struct Args {
     /// Run the tests under `real::` instead, on a new cluster with the images and release files of this folder
     #[arg(long, value_name = "DIR", conflicts_with = "full")]
     real: Option<PathBuf>,
+    /// Check brixbench against real vLLM on this machine's GPU instead. It needs no cluster, and installs nothing
+    #[arg(long, conflicts_with_all = ["full", "real", "env", "install", "filter"])]
+    gpu: bool,
     /// Only set the parts up, cluster included, and print the tests' environment as shell exports
     #[arg(long, conflicts_with = "filter")]
     env: bool,
@@ -36,6 +40,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    if args.gpu {
+        return check_on_gpu();
+    }
     let archives = args.real.as_deref().map(image_archives).transpose()?.unwrap_or_default();
     let mut environment = install_parts(&args)?;
     if args.install {
@@ -73,6 +80,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
         cluster.down()?;
     }
     Ok(if lanes::summarize(outcomes?) && rates_hold { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn check_on_gpu() -> Result<ExitCode> {
+    let needs = [("nvidia-smi", "--list-gpus", "an NVIDIA GPU"), ("vllm", "--version", "`vllm` on the path")];
+    for (program, flag, what) in needs {
+        if let Err(error) = Command::new(program).arg(flag).read() {
+            eprintln!("ignoring {GPU_CHECK}, which needs {what}: {error:#}");
+            return Ok(ExitCode::SUCCESS);
+        }
+    }
+    let tests = ["test", "--workspace", "--test", "e2e", "--", "--ignored", "--nocapture", "--exact", GPU_CHECK];
+    workspace::cargo().args(tests).exit_code()
 }
 
 /// Runs the simulations of `docs/statistics.md` that `cargo test` leaves out. Gives whether they passed.
@@ -133,6 +152,7 @@ fn skipped(full: bool) -> Vec<&'static str> {
     let has_predecessor = env::var_os("BRIXBENCH_PREDECESSOR_DIR").is_some_and(|folder| !folder.is_empty());
     let modules = [
         ("real::", false, "need the real control planes' images and release files; --real DIR runs them"),
+        (GPU_CHECK, false, "need an NVIDIA GPU and vLLM; --gpu runs them"),
         ("full::", full, "are slow; --full runs them"),
         ("predecessor::", has_predecessor, "need the Go brixbench's files in BRIXBENCH_PREDECESSOR_DIR"),
     ];

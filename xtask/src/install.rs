@@ -71,12 +71,6 @@ pub fn python_with_data_frames() -> Result<PathBuf> {
     Ok(cached("data-frames", &packages, |venv| python_environment(venv, &packages))?.join("bin/python3"))
 }
 
-#[cfg(target_os = "linux")]
-pub fn nginx() -> Result<PathBuf> {
-    system(&[("openssl", "openssl")])?;
-    Ok(conda("nginx", &["nginx=1.31.1"])?.join("nginx"))
-}
-
 /// The folder of a `python3` that has Dynamo. Later Pythons need a package that has no wheel.
 pub fn dynamo() -> Result<PathBuf> {
     let (python, package) = (["python=3.10", "pip"], "ai-dynamo==1.6.1");

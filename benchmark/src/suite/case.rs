@@ -114,6 +114,7 @@ impl Runner<'_> {
             log_patterns: &case.expect.logs,
             metrics_urls: if job::is_simulated(case, settings) { &[] } else { &case.metrics_urls },
             metrics_period: case.metrics_period,
+            gpu_metrics_urls: &case.gpu_metrics_urls,
             folder: &folder,
             stop,
             ui: &ui,
@@ -130,7 +131,8 @@ impl Runner<'_> {
         if let Some((processes, files)) = processes.zip(files) {
             outcome.facts.provenance.files = redact::copy(&processes.unchanged_files(&settings.root, files));
         }
-        outcome.hold_gpus(case, is_reused || deployment.was_running() || !case.serving.starts_engines());
+        let seen = measured.as_ref().ok().and_then(|measured| measured.evidence.hardware.as_ref());
+        outcome.hold_gpus(case, seen, is_reused || deployment.was_running() || !case.serving.starts_engines());
         outcome.facts.provenance.engines_id = deployment.engines_id().filter(|_| case.shares_engines || settings.keep);
 
         let Measured { results, mut evidence, samples, unmatched, seed } = measured.map_err(|error| {

@@ -56,7 +56,7 @@ impl Runner<'_> {
             search.conclude(&self.outcomes(), &mut outcome.facts);
         }
         // The steps have counted all GPU time but that of the teardown.
-        outcome.hold_gpus(case, true);
+        outcome.hold_gpus(case, None, true);
 
         let result = &outcome.facts;
         if let Some(level) = result.metric(capacity.over.metric()) {

@@ -60,6 +60,7 @@ pub struct Measurement<'a> {
     pub log_patterns: &'a [Regex],
     pub metrics_urls: &'a [Url],
     pub metrics_period: MetricsPeriod,
+    pub gpu_metrics_urls: &'a [Url],
     pub folder: &'a Path,
     pub stop: &'a Stop,
     pub ui: &'a Ui,
@@ -80,7 +81,8 @@ impl<'a> Measurement<'a> {
             job.options.seed = job.salt >> 34;
             ui.note(&format!("the engines have served before, so the client's seed is {}", job.options.seed));
         }
-        let (sent, disturbed) = self.send(client, &job, &mut ready).await;
+        let mut monitor = stop.unless_stopped(deployment.monitor(&job, self.gpu_metrics_urls)).await?;
+        let (sent, disturbed) = monitor.during(self.send(client, &job, &mut ready)).await;
         let mut interruption = stop.error().or(disturbed);
 
         ui.phase(Phase::Analyze);
@@ -117,6 +119,7 @@ impl<'a> Measurement<'a> {
             audit: audit.unwrap_or_default(),
             engines: Some(Readings { fetch_share, ..self.readings(&sampler, &job.options, by_vllm) }),
             replicas: axis.and_then(|axis| deployment.replicas(axis)),
+            hardware: axis.and_then(|axis| monitor.telemetry(axis)),
             ..Evidence::default()
         };
         let samples = axis.map(|axis| sampler.series(axis)).filter(|samples| !samples.engines.is_empty());

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use brixbench_deploy::{Observed, Reporter};
-use brixbench_model::{CaseResult, Fault, GpuTime, Metric, PodFacts, Provenance, RunKey, RunSeconds, Topology};
+use brixbench_model::{
+    CaseResult, Fault, GpuTime, Metric, PodFacts, Provenance, RunKey, RunSeconds, Telemetry, Topology,
+};
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Case, Provider, Source, Workload, hash_of_shape};
 use brixbench_stats::assess::ClientResults;
@@ -78,9 +80,11 @@ impl CaseOutcome {
         facts.provenance.stack = observed.stack.into_iter().map(|(key, value)| (key, redact::scrub(&value))).collect();
     }
 
-    /// Counts the GPUs of the pods that have been observed, unless the scenario states them.
-    pub fn hold_gpus(&mut self, case: &Case, were_running: bool) {
-        self.gpus = case.gpus.unwrap_or_else(|| self.scheduled_pods().map(|pod| pod.gpus).sum());
+    /// Counts the GPUs of the observed pods, or else those that were seen in use, unless the scenario states them.
+    pub fn hold_gpus(&mut self, case: &Case, seen: Option<&Telemetry>, were_running: bool) {
+        let of_pods = self.scheduled_pods().map(|pod| pod.gpus).reduce(|a, b| a + b);
+        let seen = seen.filter(|seen| !seen.simulated).map(|seen| seen.gpus.len() as u32);
+        self.gpus = case.gpus.or(of_pods).or(seen).unwrap_or(0);
         self.were_running = were_running;
     }
 

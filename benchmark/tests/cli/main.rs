@@ -15,6 +15,7 @@ mod cost;
 mod cross_checks;
 mod descendants;
 mod early;
+mod energy;
 mod explained;
 mod fixture;
 mod formats;

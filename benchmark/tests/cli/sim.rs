@@ -5,7 +5,8 @@ use std::net::TcpStream;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
-use brixbench_model::{Role, Stage, Topology};
+use brixbench_model::{LoadJob, LoadOptions, Role, Stage, Topology};
+use clap::Parser;
 use rstest::rstest;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
@@ -25,7 +26,7 @@ impl Sim {
         let mut command = brixbench(&workspace());
         let mut child = command.args(["sim", "--port", "0"]).args(flags).stdout(Stdio::piped()).spawn().unwrap();
         let line = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        Self { child, address: line.strip_prefix("listening on http://").unwrap().into() }
+        Self { child, address: line.split_once("://").unwrap().1.into() }
     }
 
     fn send(&self, request: &str) -> TcpStream {
@@ -207,4 +208,28 @@ fn a_kv_cache_moves_only_with_what_the_prefill_engine_answered(
     decode.ask(COMPLETIONS, "", &body(pass_on(answer["kv_transfer_params"].take())));
     let counted = format!("nixl_bytes_transferred_count{{engine=\"engine-0\",model_name=\"simulated\"}} {transfers}\n");
     assert_contains(&decode.metrics(), &counted);
+}
+
+#[rstest]
+#[case::without_a_rate("--max-concurrency 12", 12)]
+#[case::fewer_prompts_than_slots("--max-concurrency 100", 24)]
+#[case::with_a_rate("--max-concurrency 12 --request-rate 1000", 0)]
+fn over_https_a_burst_of_handshakes_comes_before_the_load(#[case] flags: &str, #[case] opened: usize) {
+    let (dir, pair) = (tempfile::tempdir().unwrap(), rcgen::generate_simple_self_signed(["localhost".into()]).unwrap());
+    let pem = dir.path().join("tls.pem");
+    std::fs::write(&pem, pair.cert.pem() + &pair.signing_key.serialize_pem()).unwrap();
+    let sim = Sim::start(&["--tls", pem.to_str().unwrap(), "--itl-ms", "0"]);
+    let open_files = || std::fs::read_dir(format!("/proc/{}/fd", sim.child.id())).unwrap().count();
+    let before = open_files();
+
+    let usual = "load --insecure --model m --tokenizer builtin --num-prompts 24 --ready-check-timeout-sec 0";
+    let flags = format!("{usual} --base-url https://{} {flags}", sim.address);
+    let job = LoadJob::new(LoadOptions::parse_from(flags.split(' ')));
+    let (control, path) = (brixbench_load::Control::default(), dir.path().join("records.arrow"));
+    let prepared = brixbench_load::prepare(&job, &control).unwrap();
+    assert_eq!(open_files() - before, opened);
+    prepared.run(None, &path, &control).unwrap();
+    let records = brixbench_store::records_file::read(&path).unwrap().1;
+    assert_eq!(records.iter().filter(|record| record.failure.is_none()).count(), 24);
+    assert!(opened == 0 || records.iter().all(|record| record.connection < Some(opened as u32)));
 }

@@ -1,5 +1,8 @@
 //! The tests of the internal crates. They share one program, since each further one is linked in every first build.
 
+#[path = "../h200/mod.rs"]
+mod h200;
+
 mod api;
 mod deploy;
 mod load;

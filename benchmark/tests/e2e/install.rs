@@ -65,6 +65,8 @@ mod full {
             "median_ttft_ms",
         );
 
+        crate::nvml::check_that_it_reads_the_gpu(&binary);
+
         // It has to find a client for the pod: itself where it is static, or else one that it builds.
         let sandbox = Sandbox::in_foreign_namespace();
         sandbox.edit(WORKLOAD, CLIENT_IMAGE, BARE_IMAGE);

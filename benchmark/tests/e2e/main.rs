@@ -3,18 +3,24 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[path = "../h200/mod.rs"]
+mod h200;
+
 mod addresses;
 mod browser;
 mod bundled;
 mod cluster;
 mod elastic;
 mod faults;
+mod gpu;
+mod gpu_exporter;
 mod guides;
 mod install;
 mod kubectl_oracle;
 mod llama;
 mod load;
 mod memory;
+mod nvml;
 mod ordinary;
 mod own_objects;
 mod predecessor;

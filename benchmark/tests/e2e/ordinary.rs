@@ -44,7 +44,9 @@ fn clients_with_labels_and_a_range_of_user_ids_load_an_engine_on_its_pods_addres
     let keys =
         "kind: native\nclients: 2\npodLabels: {sidecar.istio.io/inject: false}\npodAnnotations: {example.com/team: a}";
     sandbox.edit(WORKLOAD, "kind: native", keys);
-    sandbox.run().exits(0);
+    let said = sandbox.run().output().unwrap();
+    kubectl(&format!("annotate namespace {FOREIGN} openshift.io/sa.scc.uid-range-"));
+    assert!(said.status.success(), "{said:?}");
     let pods = sandbox.read("sandbox/vllm-bench-pod.yaml");
     for part in ["runAsUser: 1000650000", "sidecar.istio.io/inject: 'false'", "example.com/team: a"] {
         assert_contains(&pods, part);

@@ -4,7 +4,6 @@ mod agents;
 mod corpus;
 mod first_request;
 mod floor;
-mod https;
 mod process;
 
 use std::path::PathBuf;
@@ -15,7 +14,6 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use serde::Deserialize;
 
-use self::https::Https;
 use self::process::{Cores, Simulator};
 use crate::{image, install};
 
@@ -54,7 +52,6 @@ struct Load {
     chunks: u32,
     ttft_ms: u32,
     itl_ms: f64,
-    /// Through a proxy that ends TLS.
     is_https: bool,
 }
 
@@ -62,7 +59,7 @@ struct Load {
 const MERGED: Load = Load { streams: 64, requests: 1280, chunks: 1000, ttft_ms: 0, itl_ms: 0.0, is_https: false };
 const UNPACED: Load = Load { itl_ms: 1e-6, ..MERGED };
 const PACED: Load = Load { streams: 1024, requests: 2048, chunks: 100, ttft_ms: 200, itl_ms: 50.0, ..MERGED };
-/// Half as many, since the proxy shares the simulator's core.
+/// There are half as many streams, since the simulator also has to encrypt them.
 const HTTPS: Load = Load { streams: 512, is_https: true, ..PACED };
 /// The most CPU time that a paced load should take, against the floor with naps.
 const FLOOR_GOAL: f64 = 1.25;
@@ -172,8 +169,7 @@ impl Bench {
     fn streaming(&self, title: &str, load: Load, goal: f64) -> Result<()> {
         let simulator = Simulator::start(&self.program, self.cores, load)?;
         let mut samples: Vec<Vec<Sample>> = self.clients.iter().map(|_| Vec::new()).collect();
-        let proxy = load.is_https.then(|| Https::start(self.cores, simulator.port)).transpose()?;
-        let url = proxy.as_ref().map_or_else(|| plain(simulator.port), Https::url);
+        let url = plain(simulator.port).replace("http", if load.is_https { "https" } else { "http" });
         let mut floors = vec![("floor", Duration::ZERO, Vec::new()), ("floor with our naps", floor::NAP, Vec::new())];
         // They speak no TLS.
         floors.retain(|_| !load.is_https);

@@ -13,6 +13,8 @@ use crate::workspace::{self, Run};
 
 /// Also pushed to the node's registry, as a base for tests that build a gateway.
 const GATEWAY: &str = "docker.io/aibrix/gateway-plugins:v0.6.0";
+/// The harness knows a GPU exporter by the name of its image.
+const GPU_EXPORTERS: [&str; 2] = ["brixbench.local/dcgm-exporter:dev", "brixbench.local/device-metrics-exporter:dev"];
 
 pub struct Images {
     ctr: PathBuf,
@@ -41,6 +43,7 @@ impl Images {
         vec![
             image(&["brixbench.local/pause:dev"], vec![busybox], &[][..], &["sleep", "2147483647"]),
             image(&["brixbench.local/busybox:dev", "docker.io/library/busybox:1.37.0"], vec![busybox], &[], &["sh"]),
+            image(&GPU_EXPORTERS, vec![busybox], &[], &["sh"]),
             image(&["brixbench.local/sim:dev"], vec![busybox, client], simulator, &["--port", "8000"]),
             image::client_image(image::CLIENT_TAG, client),
             // Under the names that the bundled scenarios use, so that those run unchanged.

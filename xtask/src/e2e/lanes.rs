@@ -18,7 +18,7 @@ use crate::workspace;
 const LANES: [&[&str]; 4] = [
     &["cluster::", "elastic::", "faults::", "memory::", "stacks::dynamo::full::a_worker_that_takes_long"],
     &["cluster::full::", "providers::aibrix::", "publish::", "report::"],
-    &["kubectl_oracle::", "predecessor::", "providers::"],
+    &["gpu_exporter::", "kubectl_oracle::", "predecessor::", "providers::"],
     &["faults::full::a_signal", "ordinary::", "own_objects::", "rendering::", "reuse::", "tenant::"],
 ];
 

@@ -25,6 +25,8 @@ const TOTALS: &[(&str, Metric)] = &[
     ("Speed per user", Metric::OutputTokensPerSPerUser),
     ("Output throughput per GPU", Metric::OutputThroughputPerGpu),
     ("Million output tokens cost", Metric::CostPerMillionOutputTokens),
+    ("Energy per output token", Metric::JoulesPerOutputToken),
+    ("Mean power of a GPU", Metric::AvgPowerW),
     ("Answer probes", Metric::Probes),
     ("  right, as a share", Metric::ProbeAccuracy),
     ("  right on the idle server", Metric::IdleProbeAccuracy),

@@ -5,7 +5,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use brixbench_model::{HeaderCounts, Invalid, LoadJob, Phase, Replicas, ServerRole, Tenancy, TimeAxis, Warning};
+use brixbench_model::{
+    HeaderCounts, Invalid, LoadJob, Phase, Replicas, SIMULATED_GPU_PAGE, ServerRole, Tenancy, TimeAxis, Warning,
+};
 use brixbench_scenario::Stack;
 use brixbench_scenario::process::Processes;
 use brixbench_scenario::settings::Settings;
@@ -15,7 +17,8 @@ use futures::future::{LocalBoxFuture, join_all, try_join_all};
 use regex::Regex;
 use reqwest::Url;
 
-use crate::cluster::{Cluster, Crashes, pod};
+use crate::cluster::{Cluster, Crashes, Pod, asks_for_gpus, pod};
+use crate::hardware::{Cpu, GpuExporter, Monitor, Source};
 use crate::http::Connection;
 use crate::local::{self, Servers};
 use crate::metrics::Exporter;
@@ -152,6 +155,9 @@ impl Deployment {
                 if servers.are_adopted() {
                     self.ui.note("the engines are unchanged, and stay as they are");
                 } else {
+                    if job.simulation.is_none() {
+                        servers.note_gpus().await;
+                    }
                     servers.start(&self.settings)?;
                 }
                 self.ui.phase(Phase::Ready);
@@ -256,6 +262,54 @@ impl Deployment {
             Place::Endpoint(url) => vec![Exporter::of_server("", ServerRole::Engine, url, insecure)?],
         };
         Ok(found.into_iter().map(|exporter| exporter.with_headers(&headers)).collect())
+    }
+
+    /// Starts reading the engines' hardware. The `listed` pages take the place of the GPU sources that are found.
+    pub async fn monitor(&self, job: &LoadJob, listed: &[Url]) -> Result<Monitor> {
+        let page = |url: &str, path, pods: &[Pod]| {
+            anyhow::Ok(Source::Exporter(GpuExporter::new(Connection::direct(url, job.options.insecure)?, path, pods)))
+        };
+        if let Some(url) = self.url().filter(|_| job.simulation.is_some()) {
+            return Ok(Monitor::start(vec![page(url, SIMULATED_GPU_PAGE, &[])?], Vec::new(), true).await.0);
+        }
+        let (mut pods, mut cpus) = (Vec::new(), Vec::new());
+        match &self.place {
+            Place::Cluster(site) => {
+                pods = site.cluster.pods(&site.engine_pods()).await?;
+                // Nothing is run in someone else's pods.
+                let own = pods.iter().filter(|pod| site.owner == Owner::Case && asks_for_gpus(pod));
+                cpus.extend(own.map(|pod| Cpu::OfPod((site.cluster.clone(), pod.clone()).into())));
+            }
+            Place::Local(_) => cpus.push(Cpu::Local),
+            Place::Endpoint(_) => {}
+        }
+        let sources = match &self.place {
+            _ if !listed.is_empty() => {
+                let path = |url: &Url| if url.path() == "/" && url.query().is_none() { "metrics" } else { "" };
+                listed.iter().map(|url| page(url.as_str(), path(url), &pods)).collect::<Result<_>>()?
+            }
+            Place::Cluster(site) => {
+                GpuExporter::on_nodes_of(&pods, &site.cluster).await.into_iter().map(Source::Exporter).collect()
+            }
+            Place::Local(servers) => Vec::from_iter(servers.gpu_source().await.unwrap_or_else(|error| {
+                if Path::new("/dev/nvidiactl").exists() {
+                    self.ui.note(&format!("the GPUs are not read: {error:#}"));
+                }
+                None
+            })),
+            Place::Endpoint(_) => Vec::new(),
+        };
+        let (monitor, errors) = Monitor::start(sources, cpus, false).await;
+        match errors.first() {
+            Some(error) if listed.is_empty() => self.ui.note(&format!("a GPU exporter is not read: {error:#}")),
+            // The other pages alone would give too little energy.
+            Some(error) => {
+                self.ui.warn(Warning::Deployment(format!("a page of `engine.gpuMetrics` cannot be read: {error:#}")));
+                return Ok(monitor.without_gpus());
+            }
+            None => {}
+        }
+        Ok(monitor)
     }
 
     /// Stores logs and resources in the case's folder. What cannot be had is a warning.

@@ -4,14 +4,14 @@ pub mod client;
 pub mod cluster;
 mod deployment;
 mod errors;
+pub mod hardware;
 mod http;
 pub mod local;
-mod rehearsal;
-
 pub mod metrics;
 mod preflight;
 mod probe;
 mod providers;
+mod rehearsal;
 mod retry;
 mod site;
 mod survey;

@@ -24,6 +24,8 @@ pub use self::registry::stop_leftovers;
 use self::registry::{Entry, Kept};
 use self::server::Server;
 use crate::errors::{all_ok, first_cause};
+use crate::hardware::Source;
+use crate::hardware::nvml::{self, Device, LocalGpus, Nvml};
 use crate::metrics::Exporter;
 use crate::{INTERNAL_COMMAND, Ui};
 
@@ -47,11 +49,20 @@ pub(crate) struct Servers {
     started: OnceLock<Vec<Server>>,
     /// These are the hashes of the files that the commands name, from before they were started.
     files_at_start: OnceLock<BTreeMap<String, String>>,
+    /// The GPUs as they were before that. They are read only where their processes cannot be told by their ids.
+    gpus_at_start: OnceLock<Vec<Device>>,
+    gpus: OnceLock<LocalGpus>,
 }
 
 impl Servers {
     pub fn new(processes: Processes) -> Self {
-        Self { processes, started: OnceLock::new(), files_at_start: OnceLock::new() }
+        Self {
+            processes,
+            started: OnceLock::new(),
+            files_at_start: OnceLock::new(),
+            gpus_at_start: OnceLock::new(),
+            gpus: OnceLock::new(),
+        }
     }
 
     /// Starts them all at once. After an error, [`Self::stop`] ends those that did start.
@@ -61,6 +72,25 @@ impl Servers {
         let outcome = self.start_each(settings, &mut started);
         self.started.get_or_init(|| started);
         outcome
+    }
+
+    /// Call it before [`Self::start`].
+    pub async fn note_gpus(&self) {
+        if !nvml::sees_our_process_ids()
+            && let Ok((_, devices)) = Nvml::start(Nvml::command()).await
+        {
+            let _ = self.gpus_at_start.set(devices);
+        }
+    }
+
+    /// There is no source if the servers use no GPU. Their GPUs are found once, when they first serve.
+    pub async fn gpu_source(&self) -> Result<Option<Source>> {
+        let (nvml, devices) = Nvml::start(Nvml::command()).await?;
+        let supervisors = self.all().iter().filter_map(|it| Some((it.entry.supervisor()?, it.name.clone()))).collect();
+        let before = self.gpus_at_start.get().map(Vec::as_slice);
+        let gpus =
+            self.gpus.get_or_init(|| LocalGpus::find(&devices, before, |pid| nvml::server_of(pid, &supervisors)));
+        Ok((!gpus.0.is_empty()).then(|| Source::Nvml { nvml: nvml.into(), gpus: gpus.clone(), supervisors }))
     }
 
     /// Takes over those that an earlier run kept, if they are the same and all still run.

@@ -57,6 +57,16 @@ impl Engine {
         Ok(Self { lanes: lanes.collect::<Result<_>>()?, shared })
     }
 
+    /// Opens connections until there are `count`, divided among the lanes as the slots are.
+    pub fn connect(&self, count: u64, stop: &CancellationToken) {
+        let lanes = self.lanes.len() as u64;
+        thread::scope(|scope| {
+            for (index, lane) in (0..).zip(&self.lanes) {
+                scope.spawn(move || lane.connect(count.saturating_sub(index).div_ceil(lanes), stop));
+            }
+        });
+    }
+
     /// Returns when every request has ended, each with one message to `finished`.
     pub fn send(
         &self,

@@ -77,6 +77,7 @@ pub fn prepare(job: &LoadJob, control: &Control) -> Result<Prepared> {
     }
     let mut warmup: Vec<_> = senders.iter().flat_map(Sender::probe_while_idle).collect();
     warmup.extend(senders.iter().flat_map(Sender::warm_up));
+    senders.iter().for_each(Sender::shake_hands);
     ensure!(!control.is_stopped(), STOPPED);
     Ok(Prepared { job, senders, recorder, warmup })
 }

@@ -174,6 +174,15 @@ impl Sender {
         warmup
     }
 
+    /// A load without a rate begins with all its connections at once. Their TLS handshakes would queue in the client
+    /// and in the server, within the TTFT of its first requests.
+    pub fn shake_hands(&self) {
+        let Shared { target, template, .. } = &*self.engine.shared;
+        if self.class.arrivals == Arrivals::Unpaced && target.tls_name.is_some() && template.keeps_connections {
+            self.engine.connect(self.connections, &self.control.stop);
+        }
+    }
+
     /// Returns when every request of the measured schedule has ended.
     pub fn measure(&self, zero_ns: i64, finished: mpsc::Sender<Finished>, stop: &CancellationToken) {
         let end_ns = self.class.duration_s().map(|seconds| zero_ns + clock::from_seconds(seconds));

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::criteria::Criteria;
 use crate::finding::Invalid;
+use crate::hardware::Telemetry;
 use crate::page::Page;
 use crate::replicas::Replicas;
 use crate::results::Metrics;
@@ -30,6 +31,9 @@ pub struct Evidence {
     /// The pod events of an elastic case are stored in a file of their own.
     #[serde(skip)]
     pub replicas: Option<Replicas>,
+    /// So are the readings of the GPUs and hosts.
+    #[serde(skip)]
+    pub hardware: Option<Telemetry>,
     /// An earlier format stored these metrics and findings without the evidence behind them.
     #[serde(skip_serializing_if = "Metrics::is_empty")]
     pub carried: Metrics,

@@ -7,6 +7,7 @@ use std::mem::discriminant;
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
+use crate::hardware::{GpuTrouble, NoEnergy};
 use crate::names::RunKey;
 
 /// Why a case failed, apart from what its assessment found.
@@ -311,6 +312,10 @@ pub enum Warning {
     },
     #[display("there is no cost, since {_0}")]
     NoCost(String),
+    #[display("there are no energy figures, since {_0}")]
+    NoEnergy(NoEnergy),
+    /// The figures are true of this run. A comparison that the trouble could explain is invalid.
+    Gpu(GpuTrouble),
     #[display("class {_0}: {_1}")]
     OfClass(String, Box<Warning>),
     /// Only the sentence of this warning was stored.
@@ -372,6 +377,7 @@ impl Warning {
             (Self::OfClass(class, own), Self::OfClass(other_class, other)) => {
                 class == other_class && own.is_like(other)
             }
+            (Self::Gpu(own), Self::Gpu(other)) => discriminant(own) == discriminant(other),
             (Self::Recorded(_), _) => self == other,
             _ => discriminant(self) == discriminant(other),
         }

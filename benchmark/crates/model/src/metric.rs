@@ -133,6 +133,22 @@ metrics! {
     OutputTokensPerSPerUser: "output_tokens_per_s_per_user", TokensPerSecond, HIGHER, Records, Level, "speed per user";
     CostPerMillionOutputTokens: "cost_per_million_output_tokens", Dollars, LOWER, Hardware, Level;
     CostPerMillionTokens: "cost_per_million_tokens", Dollars, LOWER, Hardware, Level;
+    TotalGpuEnergyJ: "total_gpu_energy_j", Joules, LOWER, Hardware, Total, "GPU energy";
+    AvgPowerW: "avg_power_w", Watts, LOWER, Hardware, Level, "mean power of a GPU";
+    AvgTotalGpuPowerW: "avg_total_gpu_power_w", Watts, LOWER, Hardware, Level, "mean power of all GPUs";
+    JoulesPerOutputToken: "joules_per_output_token", JoulesPerToken, LOWER, Hardware, Level, "energy per output token";
+    JoulesPerTotalToken: "joules_per_total_token", JoulesPerToken, LOWER, Hardware, Level, "energy per token";
+    PrefillGpuEnergyJ: "prefill_gpu_energy_j", Joules, LOWER, Hardware, Total, "prefill energy";
+    DecodeGpuEnergyJ: "decode_gpu_energy_j", Joules, LOWER, Hardware, Total, "decode energy";
+    PrefillAvgPowerW: "prefill_avg_power_w", Watts, LOWER, Hardware, Level, "mean power of a prefill GPU";
+    DecodeAvgPowerW: "decode_avg_power_w", Watts, LOWER, Hardware, Level, "mean power of a decode GPU";
+    PrefillJoulesPerInputToken: "prefill_joules_per_input_token", JoulesPerToken, LOWER, Hardware, Level, "prefill energy per input token";
+    DecodeJoulesPerOutputToken: "decode_joules_per_output_token", JoulesPerToken, LOWER, Hardware, Level, "decode energy per output token";
+    EnergyCoverage: "energy_coverage", Ratio, NEITHER, Hardware, Level;
+    AvgUtilPct: "avg_util_pct", Percent, NEITHER, Hardware, Level, "GPU utilization";
+    GpuThrottledShare: "gpu_throttled_share", Ratio, LOWER, Hardware, Level, "GPU throttling";
+    CpuThrottledShare: "cpu_throttled_share", Ratio, LOWER, Hardware, Level, "CPU throttling";
+    CpuStealShare: "cpu_steal_share", Ratio, LOWER, Hardware, Level, "CPU steal time";
     ServerMeanTtftMs: "server_mean_ttft_ms", Milliseconds, LOWER, Engines, Level, "TTFT in the engines";
     ServerMeanQueueMs: "server_mean_queue_ms", Milliseconds, LOWER, Engines, Level, "queue time";
     ServerMeanPrefillMs: "server_mean_prefill_ms", Milliseconds, LOWER, Engines, Level, "prefill time";
@@ -171,7 +187,7 @@ pub enum Source {
     Limits,
     /// The engines' own counters.
     Engines,
-    /// The records, with the deployment's GPUs and their price.
+    /// The records, with the deployment's GPUs, their price and their telemetry.
     Hardware,
     /// The steps of a capacity search.
     Search,
@@ -217,6 +233,9 @@ pub enum Unit {
     GigabytesPerSecond,
     /// This stands for whichever currency the price was given in.
     Dollars,
+    Joules,
+    JoulesPerToken,
+    Watts,
     Percent,
     Count,
     /// A plain number, such as a share between 0 and 1.
@@ -353,6 +372,9 @@ impl Unit {
             Self::TokensPerSecond => "tok/s",
             Self::GigabytesPerSecond => "GB/s",
             Self::Dollars => "$",
+            Self::Joules => "J",
+            Self::JoulesPerToken => "J/tok",
+            Self::Watts => "W",
             Self::Percent => "%",
             Self::Sessions | Self::Count | Self::Ratio => "",
         }
@@ -365,10 +387,16 @@ impl Unit {
     /// Converts a value that was measured on a simulator which ran `speedup` times faster than its model.
     pub fn to_model_time(self, value: f64, speedup: f64) -> f64 {
         match self {
-            // GPUs are paid for by the hour.
-            Self::Milliseconds | Self::Seconds | Self::Dollars => value * speedup,
+            // GPUs cost money and energy by the hour.
+            Self::Milliseconds | Self::Seconds | Self::Dollars | Self::Joules | Self::JoulesPerToken => value * speedup,
             Self::RequestsPerSecond | Self::TokensPerSecond | Self::GigabytesPerSecond => value / speedup,
-            Self::Requests | Self::Sessions | Self::Tokens | Self::Percent | Self::Count | Self::Ratio => value,
+            Self::Requests
+            | Self::Sessions
+            | Self::Tokens
+            | Self::Watts
+            | Self::Percent
+            | Self::Count
+            | Self::Ratio => value,
         }
     }
 }

@@ -53,14 +53,14 @@ pub struct Page {
     counters: BTreeMap<String, f64>,
 }
 
-struct Line<'a> {
-    name: &'a str,
+pub(crate) struct Line<'a> {
+    pub name: &'a str,
     labels: &'a str,
-    value: f64,
+    pub value: f64,
 }
 
 impl<'a> Line<'a> {
-    fn parse(line: &'a str) -> Option<Self> {
+    pub fn parse(line: &'a str) -> Option<Self> {
         let (name, labels, rest) = match line.split_once('{') {
             Some((name, rest)) => rest.rsplit_once('}').map(|(labels, rest)| (name, labels, rest))?,
             None => line.split_once(' ').map(|(name, rest)| (name, "", rest))?,
@@ -70,7 +70,7 @@ impl<'a> Line<'a> {
         is_name.then_some(Self { name: name.trim(), labels, value })
     }
 
-    fn label(&self, key: &str) -> Option<&'a str> {
+    pub fn label(&self, key: &str) -> Option<&'a str> {
         self.labels.split(',').find_map(|pair| pair.trim().strip_prefix(key)?.strip_prefix("=\"")?.split('"').next())
     }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::finding::{Fault, Invalid};
 use crate::gpu_time::{GpuTime, PhaseTime, RunSeconds};
+use crate::hardware::Hardware;
 use crate::metric::Metric;
 use crate::names::{RunKey, Target};
 use crate::origin::Origin;
@@ -166,6 +167,8 @@ pub struct Provenance {
     pub namespace: Option<String>,
     pub topology: Option<Topology>,
     pub pods: Vec<PodFacts>,
+    #[serde(skip_serializing_if = "Hardware::is_unknown")]
+    pub hardware: Hardware,
     /// Equal for runs on the very same engines. It is there only where engines may serve several runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub engines_id: Option<String>,

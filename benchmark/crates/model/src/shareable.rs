@@ -162,7 +162,7 @@ impl Warning {
     fn shareable(self) -> Self {
         match self {
             Self::OfClass(class, warning) => Self::OfClass(class, warning.shareable().into()),
-            Self::IdleEngines(_) | Self::SearchMetTop { .. } | Self::NoCost(_) => self,
+            Self::IdleEngines(_) | Self::SearchMetTop { .. } | Self::NoCost(_) | Self::NoEnergy(_) => self,
             _ if has_only_numbers(&self) => self,
             _ => Self::Recorded(format!("there was a warning; {WITHHELD}")),
         }

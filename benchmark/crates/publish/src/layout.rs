@@ -28,11 +28,12 @@ const OF_RUN: [Rule; 10] = [
     (Full, files::FIGURES, ""),
 ];
 
-const OF_CASE: [Rule; 17] = [
+const OF_CASE: [Rule; 18] = [
     (Minimal, files::BENCH_RESULTS, "results/"),
     (Standard, files::TIMESLICES_JSON, "results/"),
     (Standard, files::TIMESLICES_CSV, "results/"),
     (Standard, files::ENGINE_METRICS, "results/"),
+    (Standard, files::HARDWARE, "results/"),
     (Standard, files::REPLICAS, "results/"),
     (Standard, files::CLIENT_LOG, "logs/"),
     (Standard, files::ENGINE_LOGS, "logs/engine"),

@@ -30,7 +30,7 @@ pub const COLUMNS: [Column; 13] = [
     Column::Number(Metric::CostPerMillionOutputTokens, "$/M out"),
 ];
 
-const ENGINE_COLUMNS: [Column; 11] = [
+const ENGINE_COLUMNS: [Column; 15] = [
     Column::Number(Metric::ServerMeanTtftMs, "TTFT ms"),
     Column::Number(Metric::ServerMeanQueueMs, "Queue ms"),
     Column::Number(Metric::ServerMeanPrefillMs, "Prefill ms"),
@@ -42,6 +42,10 @@ const ENGINE_COLUMNS: [Column; 11] = [
     Column::Number(Metric::KvTransferFailures, "Failed transfers"),
     Column::Number(Metric::SpecDecodeAcceptanceRate, "Drafts accepted %"),
     Column::Number(Metric::SpecDecodeAcceptanceLength, "Tokens a draft"),
+    Column::Number(Metric::AvgUtilPct, "GPU busy %"),
+    Column::Percent(Metric::GpuThrottledShare, "GPU throttled %"),
+    Column::Percent(Metric::CpuThrottledShare, "CPU throttled %"),
+    Column::Percent(Metric::CpuStealShare, "CPU steal %"),
 ];
 
 impl Column {

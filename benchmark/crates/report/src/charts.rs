@@ -5,6 +5,7 @@ mod by_turn;
 mod curves;
 mod engines;
 mod frontier;
+mod gpus;
 pub mod history;
 mod over_time;
 mod sweep;
@@ -43,5 +44,6 @@ pub fn of_run(run: &Run) -> Vec<(&'static str, Option<Chart>)> {
         ("16-by-turn", by_turn::chart(run)),
         (EXPLANATION, verdicts::explanation(run)),
         (FRONTIER, frontier::chart(run)),
+        ("19-gpus-over-time", gpus::chart(run)),
     ]
 }

@@ -1,4 +1,4 @@
-//! Capacity and cost: their table, and the sentence that names the cheapest case.
+//! Capacity, cost and energy: their table, and the sentence that names the cheapest case.
 
 use brixbench_model::{DEFAULT_THRESHOLD_PCT, Metric, Unit, display};
 use brixbench_stats::verdict::Likeness;
@@ -8,7 +8,7 @@ use crate::format::rough;
 use crate::grid::{Cell, Grid, Tone};
 use crate::run::{Arm, Case, Run};
 
-const COLUMNS: [Column; 9] = [
+const COLUMNS: [Column; 13] = [
     Column::Number(Metric::CapacityRequestRate, "Capacity req/s"),
     Column::Number(Metric::CapacityConcurrency, "Capacity at once"),
     Column::Number(Metric::CapacityUpperBound, "Upper bound"),
@@ -18,6 +18,10 @@ const COLUMNS: [Column; 9] = [
     Column::Number(Metric::OutputTokensPerSPerUser, "Tok/s per user"),
     Column::Number(Metric::CostPerMillionOutputTokens, "$ per million output tokens"),
     Column::Number(Metric::CostPerMillionTokens, "$ per million tokens"),
+    Column::Number(Metric::JoulesPerOutputToken, "J per output token"),
+    Column::Number(Metric::PrefillJoulesPerInputToken, "Prefill J per input token"),
+    Column::Number(Metric::DecodeJoulesPerOutputToken, "Decode J per output token"),
+    Column::Number(Metric::AvgPowerW, "W per GPU"),
 ];
 /// What a search asks for unless it is told otherwise.
 const ATTAINMENT: f64 = 0.99;

@@ -121,8 +121,10 @@ fn prometheus_name(metric: Metric) -> String {
         Unit::TokensPerSecond => counted("token") + "_per_second",
         Unit::GigabytesPerSecond => format!("{stem}_per_second"),
         Unit::Dollars => format!("{stem}_dollars"),
-        Unit::Percent => format!("{stem}_percent"),
-        Unit::Count => stem,
+        Unit::Joules => format!("{}_joules", stem.trim_end_matches("_j")),
+        Unit::Watts => format!("{}_watts", stem.trim_end_matches("_w")),
+        Unit::Percent => format!("{}_percent", stem.trim_end_matches("_pct")),
+        Unit::Count | Unit::JoulesPerToken => stem,
         Unit::Ratio => format!("{stem}_ratio"),
     }
 }

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use brixbench_model::{
-    CaseResult, EngineMetrics, Grade, Latency, Metadata, Metric, Replicas, RunKey, Statistic, Summary, Verdict,
-    display, grades,
+    CaseResult, EngineMetrics, Grade, Latency, Metadata, Metric, Replicas, RunKey, Statistic, Summary, Telemetry,
+    Verdict, display, grades,
 };
 use brixbench_stats::timeslices::Timeslices;
 use brixbench_stats::{AnalyzeOptions, inputs};
@@ -43,6 +43,7 @@ pub struct Case {
     pub timeslices: Option<Timeslices>,
     pub engine_metrics: Option<EngineMetrics>,
     pub replicas: Option<Replicas>,
+    pub hardware: Option<Telemetry>,
 }
 
 impl Run {
@@ -104,6 +105,7 @@ impl Run {
                 timeslices: None,
                 engine_metrics: None,
                 replicas: None,
+                hardware: None,
             });
         }
         Self { folder: folder.into(), metadata, summary, cases, steps, ..Self::default() }
@@ -124,6 +126,7 @@ impl Run {
                     case.timeslices = readable(run.time_series(result, files::TIMESLICES_JSON), unreadable);
                     case.engine_metrics = readable(run.time_series(result, files::ENGINE_METRICS), unreadable);
                     case.replicas = readable(run.time_series(result, files::REPLICAS), unreadable);
+                    case.hardware = readable(run.time_series(result, files::HARDWARE), unreadable);
                     case.is_running.then(|| run.case_dir(&result.testcase).join(files::RECORDS))
                 }
                 None => case.result.result_path.as_ref().map(|result| result.with_extension(files::RECORDS)),

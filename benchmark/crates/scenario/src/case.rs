@@ -27,7 +27,7 @@ pub fn read(keys: &CaseKeys, spot: &Spot, set: &Overrides, usual_price: Option<&
     let entry = Arc::new(entry);
     let case_at = |point: matrix::Point| {
         let mut warnings = Vec::new();
-        let ServingPath { mut serving, metrics_urls, metrics_period, setup } =
+        let ServingPath { mut serving, metrics_urls, metrics_period, gpu_metrics_urls, setup } =
             serving::read(keys, spot, &point, &mut last_read, &mut warnings)?;
         let mut overrides = spot.key("vllmArgs").entries()?;
         overrides.extend(point.load());
@@ -63,6 +63,7 @@ pub fn read(keys: &CaseKeys, spot: &Spot, set: &Overrides, usual_price: Option<&
             setup,
             metrics_urls,
             metrics_period,
+            gpu_metrics_urls,
             workload,
             expect,
             warnings,

@@ -157,6 +157,9 @@ pub struct EngineKeys {
     /// How often the engines' metrics are read, such as 5s; or `ends` for only before and after the load (default: as
     /// often as takes under 0.5% of the engines' time).
     pub metrics_period: Option<String>,
+    /// The URLs of the pages of dcgm-exporter or AMD's exporter, to read instead of those that are found.
+    #[serde(default)]
+    pub gpu_metrics: Vec<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]

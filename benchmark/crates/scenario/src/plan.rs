@@ -48,6 +48,8 @@ pub struct Case {
     /// Pages to sample instead of those that are found.
     pub metrics_urls: Vec<Url>,
     pub metrics_period: MetricsPeriod,
+    /// Pages of GPU exporters to read instead of those that are found.
+    pub gpu_metrics_urls: Vec<Url>,
     pub workload: Workload,
     pub expect: Expectations,
     pub capacity: Option<Capacity>,

@@ -29,6 +29,7 @@ pub struct ServingPath {
     pub serving: Serving,
     pub metrics_urls: Vec<Url>,
     pub metrics_period: MetricsPeriod,
+    pub gpu_metrics_urls: Vec<Url>,
     pub setup: BTreeMap<String, String>,
 }
 
@@ -53,18 +54,20 @@ pub fn read(
         Some(ProviderName::Endpoint) => Serving::Endpoint(url(&engine.key("url"), &mut variables)?),
         _ => Serving::Kubernetes(Box::new(stack::read(keys, spot, point, last_read, &mut variables, warnings)?)),
     };
-    let metrics_urls: Vec<_> =
-        engine.key("metrics").items().iter().map(|spot| url(spot, &mut variables)).collect::<Result<_>>()?;
+    let mut urls = |key: &str| -> Result<Vec<_>> {
+        engine.key(key).items().iter().map(|spot| url(spot, &mut variables)).collect()
+    };
+    let (metrics_urls, gpu_metrics_urls) = (urls("metrics")?, urls("gpuMetrics")?);
     let metrics_period = period(keys.engine.metrics_period.as_deref(), &engine.key("metricsPeriod"))?;
     variables.refuse_unused()?;
-    redact::learn(&metrics_urls);
+    redact::learn(&[&metrics_urls, &gpu_metrics_urls]);
     if let Serving::Endpoint(url) = &serving {
         redact::learn(url);
     }
     let mut setup = setup::of(&serving);
     variables.remember_secrets();
     setup.extend(variables.redacted().map(|(name, value)| (format!("variables.{name}"), value)));
-    Ok(ServingPath { serving, metrics_urls, metrics_period, setup: redact::copy(&setup) })
+    Ok(ServingPath { serving, metrics_urls, metrics_period, gpu_metrics_urls, setup: redact::copy(&setup) })
 }
 
 /// A key that the provider would ignore promises something that the case does not do.

@@ -1,6 +1,7 @@
 //! The flags of `brixbench sim`.
 
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use brixbench_model::Topology;
@@ -23,6 +24,9 @@ pub struct SimArgs {
     /// The port to listen on; 0 picks a free one
     #[arg(long, default_value_t = 8000)]
     pub port: u16,
+    /// Serve HTTPS with the certificates and the key in this PEM file
+    #[arg(long, value_name = "FILE")]
+    pub tls: Option<PathBuf>,
     /// The only model name to accept [default: the topology's, or else any]
     #[arg(long)]
     pub model: Option<String>,

@@ -4,18 +4,22 @@ use std::io::{self, ErrorKind};
 use std::rc::Rc;
 
 use brixbench_api::Api;
+use brixbench_model::SIMULATED_GPU_PAGE;
 use serde_json::json;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
+use tokio_rustls::TlsAcceptor;
 
 use crate::api::Body;
 use crate::completion::{Completion, MAX_MODEL_TOKENS, Refusal};
 use crate::http::{JSON, Request, Wire};
 use crate::server::Server;
-use crate::{metrics, reply};
+use crate::{metrics, power, reply};
 
-pub async fn serve(socket: TcpStream, server: Rc<Server>) -> io::Result<()> {
-    let mut wire = Wire::new(socket)?;
+const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+pub async fn serve(socket: TcpStream, tls: Option<TlsAcceptor>, server: Rc<Server>) -> io::Result<()> {
+    let mut wire = Wire::new(socket, tls).await?;
     loop {
         let request = match wire.read_request().await {
             Err(error) if error.kind() == ErrorKind::InvalidData => {
@@ -70,7 +74,12 @@ fn answer(server: &Server, request: Request) -> Result<Answer, Refusal> {
         ("GET", "/metrics") => {
             let is_fixed = server.fixed_timing().is_some();
             let text = metrics::render(&server.cluster.borrow().engines, model, is_fixed, server.started);
-            page("text/plain; version=0.0.4; charset=utf-8", text)
+            page(PROMETHEUS, text)
+        }
+        ("GET", SIMULATED_GPU_PAGE) => {
+            let (now, mut cluster) = (server.origin.elapsed(), server.cluster.borrow_mut());
+            cluster.advance(now);
+            page(PROMETHEUS, power::render(&cluster.engines, now))
         }
         (method, path) => Err(Refusal::new(404, format!("the simulator does not serve {method} {path}"))),
     }

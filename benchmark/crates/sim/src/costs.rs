@@ -31,6 +31,20 @@ pub struct Batch {
     pub decoding_context_tokens: u64,
 }
 
+impl Batch {
+    fn seconds(self) -> f64 {
+        STEP_S
+            + PREFILL_TOKEN_S * f64::from(self.prefill_tokens)
+            + DECODE_SEQUENCE_S * f64::from(self.decoding_sequences)
+            + DECODE_CONTEXT_TOKEN_S * self.decoding_context_tokens as f64
+    }
+
+    /// Gives the share of its time that depends on its tokens. The rest is for reading the weights.
+    pub fn computing_share(self) -> f64 {
+        1.0 - STEP_S / self.seconds()
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Costs {
     time_scale: f64,
@@ -50,11 +64,7 @@ impl Costs {
     }
 
     pub fn step(&self, batch: Batch) -> Duration {
-        let seconds = STEP_S
-            + PREFILL_TOKEN_S * f64::from(batch.prefill_tokens)
-            + DECODE_SEQUENCE_S * f64::from(batch.decoding_sequences)
-            + DECODE_CONTEXT_TOKEN_S * batch.decoding_context_tokens as f64;
-        Duration::from_secs_f64(seconds / self.parallel_gain * self.time_scale)
+        Duration::from_secs_f64(batch.seconds() / self.parallel_gain * self.time_scale)
     }
 
     pub fn transfer(&self, bytes: u64) -> Duration {

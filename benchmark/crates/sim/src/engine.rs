@@ -8,6 +8,7 @@ use brixbench_model::{Role, Stage};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::costs::{self, Batch, Costs};
+use crate::power::Meter;
 use crate::prefix_cache::PrefixCache;
 use crate::prompt::Prompt;
 
@@ -104,6 +105,8 @@ pub struct Engine {
     pub stage: Stage,
     pub costs: Costs,
     pub counters: Counters,
+    pub gpus: u32,
+    pub meter: Meter,
     /// When the step under way ends.
     pub busy_until: Option<Duration>,
     /// Transfers from one engine take turns on its link.
@@ -125,6 +128,8 @@ impl Engine {
             stage: role.stage,
             costs: Costs::new(role, speedup),
             counters: Counters::default(),
+            gpus: role.tensor_parallel,
+            meter: Meter::default(),
             busy_until: None,
             link_busy_until: Duration::ZERO,
             max_batch: role.max_batch.unwrap_or(costs::DEFAULT_MAX_BATCH) as usize,
@@ -223,6 +228,7 @@ impl Engine {
             }
         }
         self.busy_until = (!self.running.is_empty()).then(|| now + self.costs.step(batch));
+        self.meter.switch(now, self.busy_until.map(|_| batch.computing_share()));
     }
 
     /// Moves the first waiting sequence into the batch, if it fits. One that is alone always fits.

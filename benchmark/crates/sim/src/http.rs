@@ -4,8 +4,11 @@ use std::io::{self, ErrorKind};
 
 use bytes::{Buf, BytesMut};
 use http::StatusCode;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_BODY_BYTES: u64 = 64 << 20;
@@ -23,7 +26,7 @@ pub struct Request {
 }
 
 pub struct Wire {
-    socket: TcpStream,
+    stream: Either<TcpStream, Box<TlsStream<TcpStream>>>,
     input: BytesMut,
     output: Vec<u8>,
 }
@@ -36,16 +39,27 @@ fn invalid(message: impl ToString) -> io::Error {
 }
 
 impl Wire {
-    pub fn new(socket: TcpStream) -> io::Result<Self> {
+    pub async fn new(socket: TcpStream, tls: Option<TlsAcceptor>) -> io::Result<Self> {
         socket.set_nodelay(true)?;
-        Ok(Self { socket, input: BytesMut::new(), output: Vec::new() })
+        let stream = match tls {
+            None => Either::Left(socket),
+            Some(tls) => Either::Right(Box::new(Box::pin(tls.accept(socket)).await?)),
+        };
+        Ok(Self { stream, input: BytesMut::new(), output: Vec::new() })
+    }
+
+    fn socket(&self) -> &TcpStream {
+        match &self.stream {
+            Either::Left(socket) => socket,
+            Either::Right(stream) => stream.get_ref().0,
+        }
     }
 
     /// An error of kind `InvalidData` is a bad request; any other is the end of the connection.
     pub async fn read_request(&mut self) -> io::Result<Request> {
         let mut request = self.read_head(parse_request).await?;
         if request.expects_continue {
-            self.socket.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").await?;
+            send(&mut self.stream, b"HTTP/1.1 100 Continue\r\n\r\n").await?;
         }
         if request.chunked {
             loop {
@@ -90,9 +104,12 @@ impl Wire {
     }
 
     async fn fill(&mut self, room: usize) -> io::Result<()> {
-        self.socket.readable().await?;
+        // An idle connection gets no buffer. TLS may hold bytes that the socket no longer shows.
+        if let Either::Left(socket) = &self.stream {
+            socket.readable().await?;
+        }
         self.input.reserve(room);
-        match self.socket.read_buf(&mut self.input).await? {
+        match self.stream.read_buf(&mut self.input).await? {
             0 => Err(ErrorKind::UnexpectedEof.into()),
             _ => Ok(()),
         }
@@ -100,7 +117,7 @@ impl Wire {
 
     /// Resolves when the client has gone.
     pub async fn closed(&self) -> io::Error {
-        match self.socket.peek(&mut [0]).await {
+        match self.socket().peek(&mut [0]).await {
             Ok(0) => ErrorKind::UnexpectedEof.into(),
             Ok(_) => std::future::pending().await,
             Err(error) => error,
@@ -114,19 +131,19 @@ impl Wire {
         let response = format!(
             "HTTP/1.1 {status} {reason}\r\ncontent-type: {content_type}\r\ncontent-length: {length}\r\n{headers}\r\n{body}"
         );
-        self.socket.write_all(response.as_bytes()).await
+        send(&mut self.stream, response.as_bytes()).await
     }
 
     pub async fn start_events(&mut self, headers: &str) -> io::Result<()> {
         let head = format!(
             "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream; charset=utf-8\r\ntransfer-encoding: chunked\r\n{headers}\r\n"
         );
-        self.socket.write_all(head.as_bytes()).await
+        send(&mut self.stream, head.as_bytes()).await
     }
 
     /// Lets the kernel put several writes into one packet. Switching it off sends what is held back.
     pub fn share_packets(&self, shared: bool) -> io::Result<()> {
-        self.socket.set_nodelay(!shared)
+        self.socket().set_nodelay(!shared)
     }
 
     /// Sends one event as one chunk, in one write.
@@ -141,12 +158,17 @@ impl Wire {
             self.output.extend_from_slice(piece.as_bytes());
         }
         self.output.extend_from_slice(b"\n\n\r\n");
-        self.socket.write_all(&self.output).await
+        send(&mut self.stream, &self.output).await
     }
 
     pub async fn end_events(&mut self) -> io::Result<()> {
-        self.socket.write_all(b"0\r\n\r\n").await
+        send(&mut self.stream, b"0\r\n\r\n").await
     }
+}
+
+async fn send(stream: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<()> {
+    stream.write_all(bytes).await?;
+    stream.flush().await
 }
 
 fn parse_request(input: &[u8]) -> Parsed<Request> {

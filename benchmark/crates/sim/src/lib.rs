@@ -13,6 +13,7 @@ mod engine;
 mod fault;
 mod http;
 mod metrics;
+mod power;
 mod prefix_cache;
 mod process;
 mod prompt;

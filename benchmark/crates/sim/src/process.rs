@@ -3,8 +3,10 @@
 use std::cell::{Cell, RefCell};
 use std::io::{self, Write};
 use std::net::ToSocketAddrs;
+use std::path::Path;
 use std::process::ExitCode;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
@@ -15,6 +17,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{Instant, sleep};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::args::SimArgs;
 use crate::cluster::Cluster;
@@ -47,12 +54,14 @@ async fn serve(args: SimArgs) -> Result<()> {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     // Before anyone can connect. Process 1 in a container gets no default handlers.
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let SimArgs { host, port, .. } = &server.args;
+    let SimArgs { host, port, tls, .. } = &server.args;
+    let tls = tls.as_ref().map(|pem| acceptor(pem).with_context(|| format!("--tls {}", pem.display()))).transpose()?;
+    let scheme = if tls.is_some() { "https" } else { "http" };
     let listener = listen(host, *port).with_context(|| format!("cannot listen on {host}:{port}"))?;
-    log(&format!("listening on http://{}\n{}", listener.local_addr()?, server.describe(&topology)));
+    log(&format!("listening on {scheme}://{}\n{}", listener.local_addr()?, server.describe(&topology)));
 
     spawn_local(Rc::clone(&server).keep_time());
-    spawn_local(accept(listener, Rc::clone(&server)));
+    spawn_local(accept(listener, tls, Rc::clone(&server)));
     tokio::select! {
         _ = terminate.recv() => log("stopped by a signal"),
         _ = interrupt.recv() => log("stopped by a signal"),
@@ -66,6 +75,17 @@ fn log(text: &str) {
     let _ = writeln!(io::stdout(), "{text}");
 }
 
+fn acceptor(pem: &Path) -> Result<TlsAcceptor> {
+    let certificates = CertificateDer::pem_file_iter(pem)?.collect::<Result<_, _>>()?;
+    let key = PrivateKeyDer::from_pem_file(pem).context("it has no private key")?;
+    #[allow(deprecated, reason = "kube uses ring, and a second provider would leave rustls unable to choose")]
+    let builder = ServerConfig::builder_with_provider(ring::default_provider().into());
+    Ok(Arc::new(
+        builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(certificates, key)?,
+    )
+    .into())
+}
+
 fn listen(host: &str, port: u16) -> io::Result<TcpListener> {
     let address = (host, port).to_socket_addrs()?.min().ok_or(io::ErrorKind::AddrNotAvailable)?;
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -75,10 +95,10 @@ fn listen(host: &str, port: u16) -> io::Result<TcpListener> {
     socket.listen(65_535)
 }
 
-async fn accept(listener: TcpListener, server: Rc<Server>) {
+async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, server: Rc<Server>) {
     loop {
         match listener.accept().await {
-            Ok((socket, _)) => _ = spawn_local(connection::serve(socket, Rc::clone(&server))),
+            Ok((socket, _)) => _ = spawn_local(connection::serve(socket, tls.clone(), Rc::clone(&server))),
             Err(error) => {
                 log(&format!("cannot accept a connection: {error}"));
                 sleep(Duration::from_millis(100)).await;

@@ -4,18 +4,23 @@
 mod cost;
 mod counters;
 mod cross_check;
+mod energy;
 mod engine_metrics;
 pub(crate) mod expectations;
+mod hardware;
 pub(crate) mod slo_usage;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
-use brixbench_model::{CaseResult, Evidence, Findings, HeaderCounts, Invalid, Metric, Metrics, Tenancy, Warning};
+use brixbench_model::{
+    CaseResult, Evidence, Findings, Hardware, HeaderCounts, Invalid, Metric, Metrics, Tenancy, Warning,
+};
 use brixbench_store::files;
 
 use self::counters::Counters;
+pub use self::energy::Consumption;
 pub use self::engine_metrics::{Account, ClientLoad, Span, engine_metrics};
 use crate::analysis::{Analysis, AnalyzeOptions, analyze};
 use crate::{validity, vllm};
@@ -30,6 +35,7 @@ pub enum ClientResults {
 pub struct Assessment {
     /// The metrics hold the findings.
     pub metrics: Metrics,
+    hardware: Hardware,
     requests_per_pod: Option<BTreeMap<String, u64>>,
     counter_rises: Option<BTreeMap<String, f64>>,
 }
@@ -87,13 +93,15 @@ pub fn assess(client: &ClientResults, evidence: &Evidence) -> Assessment {
         metrics.set(Metric::MetricsFetchShare, share);
     }
     cost::add(evidence, &mut metrics, &mut findings);
+    let is_steady = |counters: &Counters| counters.0.tenancy != Tenancy::Elastic && evidence.interruption.is_none();
+    if let Some(counters) = counters.filter(is_steady) {
+        add_engines(counters, &mut metrics, &mut findings);
+    }
+    let hardware = hardware::add(evidence, client.analysis(), &mut metrics, &mut findings);
     match &evidence.interruption {
         Some(cause) if evidence.engines_changed => findings.invalid.insert(0, Invalid::EnginesChanged(cause.clone())),
         Some(cause) => findings.invalid.insert(0, Invalid::Interrupted(cause.clone())),
         None => {
-            if let Some(counters) = counters.filter(|counters| counters.0.tenancy != Tenancy::Elastic) {
-                add_engines(counters, &mut metrics, &mut findings);
-            }
             findings.invalid.extend_from_slice(&evidence.audit);
             let completed = metrics.number(Metric::Completed).unwrap_or(0.0) as u64;
             findings.invalid.extend(expectations::missing_proofs(
@@ -114,7 +122,7 @@ pub fn assess(client: &ClientResults, evidence: &Evidence) -> Assessment {
 
     let routed = client.headers().and_then(|headers| headers.get("target-pod").cloned());
     let requests_per_pod = routed.or(counters.map(Counters::requests_per_pod));
-    Assessment { metrics, requests_per_pod, counter_rises: counters.map(|_| counter_rises) }
+    Assessment { metrics, hardware, requests_per_pod, counter_rises: counters.map(|_| counter_rises) }
 }
 
 fn add_engines(counters: Counters, metrics: &mut Metrics, findings: &mut Findings) {
@@ -132,6 +140,7 @@ fn add_engines(counters: Counters, metrics: &mut Metrics, findings: &mut Finding
 impl Assessment {
     pub fn apply_to(&self, result: &mut CaseResult) {
         result.metrics.clone_from(&self.metrics);
+        result.provenance.hardware.clone_from(&self.hardware);
         if let Some(requests) = &self.requests_per_pod {
             result.provenance.requests_per_pod.clone_from(requests);
         }

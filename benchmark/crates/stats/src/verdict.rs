@@ -5,8 +5,10 @@ pub(crate) mod bounds;
 mod comparable;
 pub mod defaults;
 pub(crate) mod differences;
+mod distortions;
 mod explain;
 pub(crate) mod gate;
+mod hardware;
 mod notes;
 pub(crate) mod paired;
 pub mod planned;
@@ -114,6 +116,7 @@ impl Comparison {
         let lacks_pairs = is_comparable && verdict.pairs < *self.looks.start();
         let may_yet_decide = verdict.outcome == Outcome::Inconclusive && verdict.pairs < *self.looks.end();
         verdict.needs_another_pair = lacks_pairs || may_yet_decide;
+        self.heed_distortions(&mut verdict);
         verdict
     }
 
@@ -197,7 +200,7 @@ impl Comparison {
             let first_bad = arm.runs.iter().find_map(|run| Some((&run.testcase, fault_of(run)?)));
             faults.extend(first_bad.map(|(name, fault)| format!("the {side}'s run {name} is not valid: {fault}")));
             // Runs that were named one by one may be meant to differ, as those of several days are.
-            let changed = differences::within(&arm.runs).find(|(run, _)| run.testcase.is_repeat());
+            let changed = differences::within(&arm.runs, &self.announced).find(|(run, _)| run.testcase.is_repeat());
             faults.extend(changed.map(|(_, change)| format!("the {side} changed between its runs: {change}")));
         }
 

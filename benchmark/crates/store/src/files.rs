@@ -37,6 +37,7 @@ pub const EVIDENCE: &str = "evidence.json";
 pub const TIMESLICES_JSON: &str = "timeslices.json";
 pub const TIMESLICES_CSV: &str = "timeslices.csv";
 pub const ENGINE_METRICS: &str = "engine-metrics.json";
+pub const HARDWARE: &str = "hardware.json";
 pub const REPLICAS: &str = "replicas.json";
 pub const CLIENT_LOG: &str = "vllm-bench-client.log";
 pub const CLIENT_POD: &str = "vllm-bench-pod.yaml";
@@ -62,6 +63,7 @@ pub fn is_case_file(name: &str) -> bool {
         TIMESLICES_JSON,
         TIMESLICES_CSV,
         ENGINE_METRICS,
+        HARDWARE,
         REPLICAS,
         CLIENT_LOG,
         CLIENT_POD,

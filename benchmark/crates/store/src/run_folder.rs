@@ -91,14 +91,16 @@ impl RunFolder {
     }
 }
 
-/// The evidence in a case's folder, with its pod events.
+/// The evidence in a case's folder, with its pod events and its hardware's readings.
 pub fn read_evidence(folder: &Path) -> Result<Option<Evidence>> {
     let Some(evidence) = read_if_present(&folder.join(files::EVIDENCE))? else { return Ok(None) };
-    Ok(Some(Evidence { replicas: read_if_present(&folder.join(files::REPLICAS))?, ..evidence }))
+    let replicas = read_if_present(&folder.join(files::REPLICAS))?;
+    Ok(Some(Evidence { replicas, hardware: read_if_present(&folder.join(files::HARDWARE))?, ..evidence }))
 }
 
 pub fn write_evidence(evidence: &Evidence, folder: &Path) -> Result<()> {
     files::write_json(&folder.join(files::EVIDENCE), evidence)?;
+    evidence.hardware.iter().try_for_each(|hardware| files::write_json(&folder.join(files::HARDWARE), hardware))?;
     evidence.replicas.iter().try_for_each(|replicas| files::write_json(&folder.join(files::REPLICAS), replicas))
 }
 

@@ -1,6 +1,7 @@
 mod api_server;
 mod change;
 mod gpus;
+mod hardware;
 mod journal;
 mod lease;
 mod limits;

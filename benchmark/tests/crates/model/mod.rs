@@ -1,4 +1,5 @@
 mod agent;
+mod gpu_page;
 mod gpu_time;
 mod grade;
 mod metric;

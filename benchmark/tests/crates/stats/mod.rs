@@ -1,9 +1,12 @@
 mod balance;
 mod cache_misses;
 mod default_gate;
+mod distortions;
+mod energy;
 mod engine_metrics;
 mod experiments;
 mod explanation;
+mod hardware;
 mod parquet;
 mod planted_causes;
 mod probes;

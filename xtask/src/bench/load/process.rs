@@ -11,6 +11,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::Load;
+use crate::workspace::Run;
 
 #[derive(Clone, Copy)]
 pub struct Cores {
@@ -88,7 +89,15 @@ impl Simulator {
     pub fn start(program: &Path, cores: Cores, load: Load) -> Result<Self> {
         let flags = format!("sim --port 0 --idle-exit 5m --ttft-ms {} --itl-ms {}", load.ttft_ms, load.itl_ms);
         let mut command = Command::new(program);
-        let mut process = Running(spawn(cores.server, command.args(flags.split(' ')).stdout(Stdio::piped()))?);
+        let folder = tempfile::tempdir()?;
+        command.args(flags.split(' '));
+        if load.is_https {
+            let request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout -";
+            let pem = folder.path().join("tls.pem");
+            std::fs::write(&pem, Command::new("openssl").args(request.split(' ')).read()?)?;
+            command.arg("--tls").arg(pem);
+        }
+        let mut process = Running(spawn(cores.server, command.stdout(Stdio::piped()))?);
         let mut line = String::new();
         BufReader::new(process.0.stdout.take().context("no pipe")?).read_line(&mut line)?;
         let port = line.trim().rsplit(':').next().and_then(|port| port.parse().ok());

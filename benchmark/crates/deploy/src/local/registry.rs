@@ -96,6 +96,10 @@ impl Entry {
         File::open(self.folder.join(LIFELINE)).is_ok_and(|file| file.try_lock().is_err())
     }
 
+    pub fn supervisor(&self) -> Option<u32> {
+        self.group?.as_raw_pid().try_into().ok()
+    }
+
     /// Differs for each start.
     pub fn id(&self) -> String {
         self.folder.file_name().unwrap_or_default().to_string_lossy().into()

@@ -7,13 +7,18 @@ use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::mpsc::Receiver;
 use tokio::task::{JoinError, JoinSet};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
+use super::addresses::CONNECT_LIMIT;
 use super::chain;
+use super::connection::Connection;
 use super::pulse::Pulse;
 use super::state::{Admission, LaneRun, LaneState, Shared};
 
 /// In a burst, this many requests connect and are written before more start their clocks.
 const STARTS_AT_ONCE: usize = 8;
+const HANDSHAKES_AT_ONCE: usize = 64;
 
 /// Outlives a phase, so that the warm-up's connections serve the measurement.
 pub struct Lane {
@@ -28,6 +33,29 @@ impl Lane {
         let state = Arc::new(LaneState { index, shared, pulse: pulse.clone(), idle });
         let runtime = Builder::new_current_thread().enable_all().on_thread_park(move || pulse.nap()).build();
         Ok(Self { state, runtime: runtime.context("cannot start an event loop")? })
+    }
+
+    /// Opens connections until it has `count`. It gives up at the first failure, which the load's requests then report.
+    pub fn connect(&self, count: u64, stop: &CancellationToken) {
+        let open = |lane: Arc<LaneState>| async move {
+            let Shared { target, addresses, .. } = &*lane.shared;
+            let order = addresses.for_next_request();
+            let connection = timeout(CONNECT_LIMIT, Connection::open(target, addresses, &order)).await.ok()?.ok()?;
+            lane.idle.lock()[connection.address].push(connection);
+            Some(())
+        };
+        self.runtime.block_on(stop.run_until_cancelled(async {
+            self.state.idle.lock().iter_mut().for_each(|kept| kept.retain_mut(Connection::is_quiet));
+            let kept = self.state.idle.lock().iter().flatten().count() as u64;
+            let mut opening = JoinSet::new();
+            for _ in kept..count {
+                if opening.len() == HANDSHAKES_AT_ONCE {
+                    opening.join_next().await?.ok()??;
+                }
+                opening.spawn(open(self.state.clone()));
+            }
+            opening.join_all().await.into_iter().collect::<Option<()>>()
+        }));
     }
 
     /// Blocks until `admissions` is closed and every session has ended.

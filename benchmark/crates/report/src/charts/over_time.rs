@@ -71,6 +71,10 @@ impl<'a> Timeline<'a> {
         self.slice_panel("p99 TTFT", "ms", Merge::Worst, |slice| slice.metrics.ttft_ms.percentile(99.0))
     }
 
+    pub fn median_tpot(&self) -> Panel {
+        self.slice_panel("Median TPOT", "ms", Merge::Mean, |slice| slice.metrics.tpot_ms.percentile(50.0))
+    }
+
     fn points(&self, values: &[(f64, Option<f64>)], merge: Merge) -> Vec<Point> {
         let together = |a: f64, b: f64| self.merged_s.is_some_and(|span| (a / span).floor() == (b / span).floor());
         let point = |values: &[(f64, Option<f64>)]| {
@@ -132,7 +136,7 @@ pub fn latency(run: &Run) -> Option<Chart> {
     let panels = vec![
         timeline.slice_panel("Median TTFT", "ms", Merge::Mean, |slice| slice.metrics.ttft_ms.percentile(50.0)),
         timeline.tail_ttft(),
-        timeline.slice_panel("Median TPOT", "ms", Merge::Mean, |slice| slice.metrics.tpot_ms.percentile(50.0)),
+        timeline.median_tpot(),
         timeline.slice_panel("p99 ITL", "ms", Merge::Worst, |slice| slice.metrics.itl_ms.percentile(99.0)),
         timeline.slice_panel("Median E2EL", "ms", Merge::Mean, |slice| slice.metrics.e2el_ms.percentile(50.0)),
     ];

@@ -48,7 +48,8 @@ fn setup(result: &CaseResult) -> BTreeMap<String, String> {
     });
     let named = named.into_iter().filter_map(|(aspect, value)| Some((aspect.to_string(), value?)));
     let engine = provenance.setup.iter().map(|(key, value)| (format!("engine.{key}"), value.clone()));
-    let all = named.chain(roles).chain(workload).chain(engine).chain(provenance.stack.clone());
+    let hardware = provenance.hardware.facts().map(|(aspect, value)| (aspect.to_owned(), value));
+    let all = named.chain(hardware).chain(roles).chain(workload).chain(engine).chain(provenance.stack.clone());
     all.filter(|(_, value)| !value.is_empty()).collect()
 }
 

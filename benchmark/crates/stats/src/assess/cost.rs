@@ -35,5 +35,6 @@ fn gpu_hour(evidence: &Evidence, price: &Price) -> Result<f64, String> {
         dollars += f64::from(*count) * price.of(gpu_type.as_deref())?;
         gpus += f64::from(*count);
     }
-    if gpus > 0.0 { Ok(dollars / gpus) } else { price.of(None) }
+    let mut seen = evidence.hardware.iter().filter(|it| !it.simulated).flat_map(|it| &it.gpus);
+    if gpus > 0.0 { Ok(dollars / gpus) } else { price.of(seen.next().and_then(|series| series.gpu.model.as_deref())) }
 }

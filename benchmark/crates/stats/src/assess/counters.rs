@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use brixbench_model::{Metric, Metrics, Page, Reading, Readings, ServerRole, Simulation, Tenancy, Warning};
+use brixbench_model::{Metric, Metrics, Page, Reading, Readings, ServerRole, Simulation, Stage, Tenancy, Warning};
 
-use super::engine_metrics::{Account, ClientLoad, Span, engine_metrics};
+use super::engine_metrics::{Account, ClientLoad, Span, engine_metrics, only_prefills};
 
 #[derive(Clone, Copy)]
 pub struct Counters<'a>(pub &'a Readings);
@@ -94,6 +94,23 @@ impl Counters<'_> {
         let speedup = Simulation::speedup_of(client.simulation);
         account.metrics.iter_mut().for_each(|(metric, value)| *value = metric.unit().to_model_time(*value, speedup));
         Some(account)
+    }
+
+    /// Says whether a pod, a process or an engine of a lone server did the prefill or made the replies.
+    pub fn stage_of(self, name: &str) -> Option<Stage> {
+        // The name of a worker in a group of pods continues that of its leader, which has the page.
+        let leads = |server: &&Reading| {
+            name.strip_prefix(&server.name).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
+        };
+        let engines = || self.0.servers.iter().filter(|server| server.is_engine());
+        let is_prefill = match engines().filter(leads).max_by_key(|server| server.name.len()) {
+            Some(server) => span(server).and_then(|span| span.1.engines.keys().find_map(|it| only_prefills(span, it))),
+            None => engines()
+                .filter_map(span)
+                .filter(|span| span.1.engines.contains_key(name))
+                .find_map(|span| only_prefills(span, name)),
+        };
+        Some(if is_prefill? { Stage::Prefill } else { Stage::Decode })
     }
 
     /// The total is known only if every known engine counts its tokens soundly.

@@ -179,9 +179,9 @@ pub fn engine_metrics(engines: &[Span], others: &[Span], load: ClientLoad) -> Ac
     }
 }
 
-/// Gives the part of a server's pages that is about its prefill engines, or about its others.
-fn of_stage((first, last): Span, is_prefill: bool) -> (Page, Page) {
-    let only_prefills = |name: &str| {
+/// Tells whether one engine of a server only prefills, if it has timed any request.
+pub(super) fn only_prefills((first, last): Span, engine: &str) -> Option<bool> {
+    let by_its_times = |name: &str| {
         let [first, last] = [first, last].map(|page| page.of_engines(|engine| engine == name));
         let span = [(&first, &last)];
         let engine = Rises(&span);
@@ -192,8 +192,13 @@ fn of_stage((first, last): Span, is_prefill: bool) -> (Page, Page) {
         }
     };
     // SGLang times requests for a whole server, and its queues for each of its ranks.
-    let is_wanted = |name: &str| only_prefills(name).or_else(|| only_prefills("")).unwrap_or(false) == is_prefill;
-    (first.of_engines(is_wanted), last.of_engines(is_wanted))
+    by_its_times(engine).or_else(|| by_its_times(""))
+}
+
+/// Gives the part of a server's pages that is about its prefill engines, or about its others.
+fn of_stage(span: Span, is_prefill: bool) -> (Page, Page) {
+    let is_wanted = |engine: &str| only_prefills(span, engine).unwrap_or(false) == is_prefill;
+    (span.0.of_engines(is_wanted), span.1.of_engines(is_wanted))
 }
 
 impl Stages<'_> {

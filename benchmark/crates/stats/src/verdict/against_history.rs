@@ -9,7 +9,7 @@ use brixbench_model::{
 };
 
 use super::defaults::{Fitted, with_substitutes};
-use super::{Arm, Gate, Likeness, conclude, explain, warnings};
+use super::{Arm, Gate, Likeness, conclude, distortions, explain, warnings};
 use crate::history::{self, Baseline, Levels, Mainline, Placed, Run, Runs, Series, Sideline};
 use crate::spread::average;
 use crate::validity::fault_of;
@@ -63,7 +63,10 @@ impl Question {
                     let elsewhere = branch.map(|it| it.to_string()).or_else(|| run.elsewhere_than(current, announced));
                     let reason = elsewhere.or_else(|| Likeness::of_first(results, own, announced).why_left_out());
                     unlike.extend(reason.clone());
-                    reason.map_or(Ok(results), Err)
+                    // A slow night would lower the bar for all later ones.
+                    let trouble =
+                        || distortions::excess_trouble(results, own).map(|_| "it had trouble on a GPU".into());
+                    reason.or_else(trouble).map_or(Ok(results), Err)
                 }),
             };
             match results {
@@ -148,6 +151,9 @@ impl Question {
         match self.obstacle(history) {
             Some(obstacle) => (verdict.outcome, verdict.reason) = obstacle,
             None => conclude(&mut verdict),
+        }
+        if let Some(reason) = arms.and_then(|arms| distortions::doubt(&verdict, arms)) {
+            (verdict.outcome, verdict.reason, verdict.explanation) = (Outcome::Invalid, reason, None);
         }
         verdict
     }

@@ -69,12 +69,17 @@ pub(crate) fn between(baseline: &[CaseResult], candidate: &[CaseResult], announc
 }
 
 /// Each later run of an arm that did not run what its first did, with the change.
-pub(super) fn within(runs: &[CaseResult]) -> impl Iterator<Item = (&CaseResult, String)> {
+pub(super) fn within<'a>(
+    runs: &'a [CaseResult],
+    announced: &[String],
+) -> impl Iterator<Item = (&'a CaseResult, String)> {
     runs.iter().skip(1).filter_map(|run| {
         let mut changes = of_pair(&runs[0], run).into_iter();
         let (aspect, (old, new)) = changes.find(|(aspect, (old, new))| {
+            // The scheduler may put the repeats on unlike nodes, which the user can accept.
+            let is_accepted = is_within(aspect, "hardware") && announced.iter().any(|name| announces(name, aspect));
             // What one run failed to record has not changed.
-            old != NONE && new != NONE && IDENTITY.iter().any(|group| is_within(aspect, group))
+            old != NONE && new != NONE && !is_accepted && IDENTITY.iter().any(|group| is_within(aspect, group))
         })?;
         Some((run, format!("{} differs from {} in {aspect} ({new} against {old})", run.testcase, runs[0].testcase)))
     })
@@ -133,6 +138,11 @@ fn facts(run: &CaseResult, other: &CaseResult) -> Facts {
     if both(&|run| run.metrics.settings.get("model_id").is_some_and(Value::is_string)) {
         add("workload.model", show(&run.metrics.settings["model_id"]));
     }
+    let is_known_of_other = |aspect: &str| other.provenance.hardware.facts().any(|(known, _)| known == aspect);
+    for (aspect, value) in provenance.hardware.facts().filter(|(aspect, _)| is_known_of_other(aspect)) {
+        add(aspect, Some(value));
+    }
+    // What the pods asked for comes before what an exporter saw, which may be only some of their GPUs.
     if both(&|run| !run.provenance.pods.is_empty()) {
         let pods = &provenance.pods;
         add("hardware.gpus", Some(pods.iter().map(|pod| u64::from(pod.gpus)).sum::<u64>().to_string()));

@@ -8,6 +8,7 @@ use brixbench_model::{
 };
 
 use self::split::Parts;
+use super::hardware;
 
 const LATENCIES: [Latency; 3] = [Latency::Ttft, Latency::Tpot, Latency::E2el];
 
@@ -58,6 +59,7 @@ pub(super) fn explain(
         (None, Some(gate)) => sentences::of_gate_alone(gate, &explanation, differences),
         (None, None) => vec![sentences::nothing_moved(gates)],
     };
+    explanation.sentences.extend(hardware::waits_for_cpu(runs, &explanation));
     explanation
 }
 

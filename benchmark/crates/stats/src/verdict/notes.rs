@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use brixbench_model::{CaseResult, Difference, display, samples};
 
-use super::Comparison;
 use super::bounds::NoiseUse;
 use super::paired::Judged;
+use super::{Comparison, hardware};
 
 pub(super) fn of(comparison: &Comparison, judged: &[Judged], differences: &[Difference]) -> Vec<String> {
     let mut notes = Vec::new();
@@ -16,7 +16,7 @@ pub(super) fn of(comparison: &Comparison, judged: &[Judged], differences: &[Diff
         notes.push(format!("in each pair, an arm had {count} loads with different seeds, which count as one sample"));
     }
     let has_pods = |run: &CaseResult| !run.provenance.pods.is_empty();
-    if !comparison.runs().all(|run| run.simulated || has_pods(run)) {
+    if !comparison.runs().all(|run| run.simulated || has_pods(run) || !run.provenance.hardware.is_unknown()) {
         notes.push("the hardware is not recorded, so it was not compared".into());
     }
     let starts: BTreeSet<_> = comparison.runs().filter_map(|run| run.provenance.engines_id.as_ref()).collect();
@@ -28,6 +28,7 @@ pub(super) fn of(comparison: &Comparison, judged: &[Judged], differences: &[Diff
     if differences.is_empty() && comparison.runs().all(has_pods) {
         notes.push("nothing that is recorded differs between the arms".into());
     }
+    notes.extend(hardware::noise_from_cpu(comparison.arms()));
     notes.extend(on_known_noise(judged));
     notes.extend(on_outliers(judged));
     notes

@@ -24,6 +24,6 @@ pub(super) fn of_arm(arm: &Arm) -> Vec<String> {
         0 => format!("{}: {warning}", runs[0].testcase),
         others => format!("{} and {}: {warning}", runs[0].testcase, display::count(others, "other run")),
     };
-    let changed = differences::within(&arm.runs).filter(|(run, _)| !run.testcase.is_repeat());
+    let changed = differences::within(&arm.runs, &[]).filter(|(run, _)| !run.testcase.is_repeat());
     found.into_iter().map(say).chain(changed.map(|(_, change)| change).take(1)).collect()
 }

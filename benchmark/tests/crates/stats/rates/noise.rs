@@ -83,7 +83,8 @@ impl Series {
 
 /// Ten pairs of equal arms on one H200, in the order of their pairs.
 static H200: LazyLock<Series> = LazyLock::new(|| {
-    let rows = csv::Reader::from_reader(&include_bytes!("h200-pairs.csv")[..]).into_deserialize().map(Result::unwrap);
+    let rows =
+        csv::Reader::from_reader(&include_bytes!("../../../h200/pairs.csv")[..]).into_deserialize().map(Result::unwrap);
     Series::of(&rows.collect::<Vec<_>>(), "requests")
 });
 

@@ -173,6 +173,9 @@ fn clause(difference @ Difference { aspect, baseline, candidate, .. }: &Differen
         "kv-backend" => "the KV-transfer backend".into(),
         "hardware.gpus" => "the count of GPUs".into(),
         "hardware.gpu-type" => "the GPU type".into(),
+        "hardware.driver" => "the GPU driver".into(),
+        "hardware.power-limit" => "the GPUs' power limit".into(),
+        "hardware.cpu" => "the CPU".into(),
         "routing" | "version" | "commit" | "provider" | "images" | "roles" | "client" => format!("the {aspect}"),
         _ => {
             let groups = ["engine.variables.", "engine.", "stack.gateway.env.", "stack.", "workload."];
