@@ -113,6 +113,7 @@ impl Runner<'_> {
             proof: load.proof,
             log_patterns: &case.expect.logs,
             metrics_urls: if job::is_simulated(case, settings) { &[] } else { &case.metrics_urls },
+            is_simulated: job::is_simulated(case, settings),
             metrics_period: case.metrics_period,
             gpu_metrics_urls: &case.gpu_metrics_urls,
             folder: &folder,

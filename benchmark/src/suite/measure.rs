@@ -61,6 +61,8 @@ pub struct Measurement<'a> {
     pub metrics_urls: &'a [Url],
     pub metrics_period: MetricsPeriod,
     pub gpu_metrics_urls: &'a [Url],
+    /// The simulator takes the place of the case's engines.
+    pub is_simulated: bool,
     pub folder: &'a Path,
     pub stop: &'a Stop,
     pub ui: &'a Ui,
@@ -81,7 +83,8 @@ impl<'a> Measurement<'a> {
             job.options.seed = job.salt >> 34;
             ui.note(&format!("the engines have served before, so the client's seed is {}", job.options.seed));
         }
-        let mut monitor = stop.unless_stopped(deployment.monitor(&job, self.gpu_metrics_urls)).await?;
+        let mut monitor =
+            stop.unless_stopped(deployment.monitor(&job, self.gpu_metrics_urls, self.is_simulated)).await?;
         let (sent, disturbed) = monitor.during(self.send(client, &job, &mut ready)).await;
         let mut interruption = stop.error().or(disturbed);
 

@@ -14,7 +14,7 @@ const SERVE: &str = "vllm serve model --served-model-name m --load-format dummy 
                      --max-model-len 2048 --gpu-memory-utilization 0.8";
 /// Both clients take these flags. Their arrivals are even, so that the two loads are alike.
 const CLIENT_FLAGS: &str = "--backend openai --model m --tokenizer model --dataset-name random --random-input-len 512 \
-                            --random-output-len 64 --num-prompts 80 --request-rate 8 --burstiness inf --ignore-eos \
+                            --random-output-len 64 --num-prompts 80 --request-rate 8 --burstiness 1000 --ignore-eos \
                             --save-result";
 const ATTAINMENT: f64 = 0.95;
 
@@ -53,7 +53,7 @@ fn number(object: &Value, key: &str) -> f64 {
 impl Check {
     fn new(mut environment: Vec<(OsString, OsString)>) -> Self {
         let load = json!({
-            "model": "m", "backend": "openai", "tokenizer": "model", "duration": "8s", "request-rate": 8, "concurrency": 4096,
+            "model": "m", "backend": "openai", "tokenizer": "model", "duration": 8, "request-rate": 8, "concurrency": 4096,
             "random-prefix-len": 0, "random-input-len": 512, "random-output-len": 64, "goodput": ["ttft:400", "tpot:60"],
         });
         let workload = json!({"kind": "native", "warmupRequests": 8, "vllmArgs": load});
@@ -152,10 +152,10 @@ impl Check {
 
     fn capacity_holds(&mut self, url: &str) {
         let search = json!({"minRate": 4, "maxRate": 1024, "attainment": 100.0 * ATTAINMENT, "precision": 15});
-        let case = json!({"engine": {"url": url}, "capacity": search, "vllmArgs": {"duration": "4s"}});
+        let case = json!({"engine": {"url": url}, "capacity": search, "vllmArgs": {"duration": 4}});
         self.scenario(&["search"], case, json!({}), "").exits(0);
         let rate = number(&self.project.result("search")["metrics"], "capacity_request_rate");
-        let case = json!({"engine": {"url": url}, "vllmArgs": {"duration": "60s", "request-rate": rate, "seed": 7}});
+        let case = json!({"engine": {"url": url}, "vllmArgs": {"duration": 60, "request-rate": rate, "seed": 7}});
         self.scenario(&["held"], case, json!({}), "").output().unwrap();
         let met = number(&self.project.result("held")["metrics"], "slo_attainment");
         // Misses come in bursts, so one run may have twice its share of them.
@@ -184,7 +184,7 @@ impl Check {
 
     fn run(mut self) {
         let memory_before_mib = self.gpu_memory_mib();
-        let case = json!({"engine": {"command": SERVE}, "vllmArgs": {"duration": "25s"}});
+        let case = json!({"engine": {"command": SERVE}, "vllmArgs": {"duration": 25}});
         self.scenario(&["engine"], case.clone(), json!({}), "--keep").exits(0);
         let (baseline, result) = (self.project.run_dir(), self.project.result("engine"));
         let url = result["gatewayURL"].as_str().unwrap();

@@ -107,7 +107,7 @@ fn a_slower_candidate_on_a_slower_gpu_is_no_regression(#[case] change: &str, #[c
     let gpu = StandIn::build();
     let compare = json!({"Compare": {"baseline": "a", "candidates": "b", "metrics": "median_tpot_ms", "repeat": 1}});
     gpu.scenario(&[("a", "true", 2), ("b", change, 20)], compare);
-    gpu.run(Path::new(BRIXBENCH)).exits(1);
+    gpu.run(Path::new(BRIXBENCH)).exits(2);
     assert_contains(&gpu.0.read("comparison.json"), "\"invalid\"");
     assert_contains(&gpu.0.read("comparison.json"), reason);
 }

@@ -40,7 +40,7 @@ fn clients_with_labels_and_a_range_of_user_ids_load_an_engine_on_its_pods_addres
     let sandbox = Sandbox::in_foreign_namespace().lasting(1);
     kubectl(&format!("annotate namespace {FOREIGN} openshift.io/sa.scc.uid-range=1000650000/10000"));
     sandbox.add_to_container("env: [{name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}]");
-    sandbox.edit(MANIFEST, "--port=8000", "--port=8000, --host=$(POD_IP)");
+    sandbox.edit(MANIFEST, "args: [", "command: [brixbench-client, sim]\n          args: [--host=$(POD_IP), ");
     let keys =
         "kind: native\nclients: 2\npodLabels: {sidecar.istio.io/inject: false}\npodAnnotations: {example.com/team: a}";
     sandbox.edit(WORKLOAD, "kind: native", keys);

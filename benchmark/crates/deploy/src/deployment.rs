@@ -265,11 +265,11 @@ impl Deployment {
     }
 
     /// Starts reading the engines' hardware. The `listed` pages take the place of the GPU sources that are found.
-    pub async fn monitor(&self, job: &LoadJob, listed: &[Url]) -> Result<Monitor> {
+    pub async fn monitor(&self, job: &LoadJob, listed: &[Url], is_simulated: bool) -> Result<Monitor> {
         let page = |url: &str, path, pods: &[Pod]| {
             anyhow::Ok(Source::Exporter(GpuExporter::new(Connection::direct(url, job.options.insecure)?, path, pods)))
         };
-        if let Some(url) = self.url().filter(|_| job.simulation.is_some()) {
+        if let Some(url) = self.url().filter(|_| is_simulated) {
             return Ok(Monitor::start(vec![page(url, SIMULATED_GPU_PAGE, &[])?], Vec::new(), true).await.0);
         }
         let (mut pods, mut cpus) = (Vec::new(), Vec::new());
@@ -291,6 +291,7 @@ impl Deployment {
             Place::Cluster(site) => {
                 GpuExporter::on_nodes_of(&pods, &site.cluster).await.into_iter().map(Source::Exporter).collect()
             }
+            Place::Local(_) if job.simulation.is_some() => Vec::new(),
             Place::Local(servers) => Vec::from_iter(servers.gpu_source().await.unwrap_or_else(|error| {
                 if Path::new("/dev/nvidiactl").exists() {
                     self.ui.note(&format!("the GPUs are not read: {error:#}"));

@@ -95,15 +95,18 @@ pub fn metrics(
     analysis: &Analysis,
     stage_of: impl Fn(&str) -> Option<Stage>,
 ) -> Result<Vec<(Metric, f64)>, NoEnergy> {
-    let (zero_ns, end_ns) = analysis.columns.measured_span();
-    let duration_s = seconds(end_ns - zero_ns);
+    // The samples' times count from the first request, and `duration` from the start of the schedule.
+    let (first_ns, end_ns) = analysis.columns.measured_span();
+    let sending_s = seconds(end_ns - first_ns);
+    let duration_s = analysis.metrics.number(Metric::Duration).unwrap_or(sending_s);
+    let moved = |sample: &GpuSample| GpuSample { time_s: sample.time_s + duration_s - sending_s, ..*sample };
     let mut parts = Vec::<Part>::new();
     for gpu in gpus {
-        let used = Consumption::of(&gpu.samples, duration_s)?;
+        let used = Consumption::of(&Vec::from_iter(gpu.samples.iter().map(moved)), duration_s)?;
         let span = |used: Consumption| (used.start_s, used.end_s);
         let (input_tokens, output_tokens) = match parts.iter().find(|part| span(part.used) == span(used)) {
             Some(part) => (part.input_tokens, part.output_tokens),
-            None => tokens_within(analysis, used),
+            None => tokens_within(analysis, used, duration_s),
         };
         let stage = gpu.engines.iter().map(|engine| stage_of(engine)).reduce(|a, b| a.filter(|_| a == b)).flatten();
         parts.push(Part { stage, used, input_tokens, output_tokens });
@@ -139,10 +142,10 @@ pub fn metrics(
 }
 
 /// Gives the input and output tokens of the successes. A prompt counts when its first token arrives.
-fn tokens_within(analysis: &Analysis, used: Consumption) -> (f64, f64) {
+fn tokens_within(analysis: &Analysis, used: Consumption, duration_s: f64) -> (f64, f64) {
     let columns = &analysis.columns;
-    let (zero_ns, end_ns) = columns.measured_span();
-    let [start, end] = [used.start_s, used.end_s].map(|time_s| zero_ns + (time_s * 1e9).round() as i64);
+    let (_, end_ns) = columns.measured_span();
+    let [start, end] = [used.start_s, used.end_s].map(|time_s| end_ns - ((duration_s - time_s) * 1e9).round() as i64);
     let successes = columns.successes(&columns.rows(Some(RequestPhase::Measured)));
     let prefilled = successes.iter().filter(|&&row| (start..=end).contains(&columns.first_token_ns[row]));
     let input: u64 = prefilled.map(|&row| u64::from(columns.details[row].input_tokens)).sum();
