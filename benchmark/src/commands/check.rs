@@ -35,9 +35,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
             let read = brixbench_scenario::read(&file)
                 .and_then(|scenario| Ok((crate::suite::check_datasets(&Vec::from_iter(&scenario.cases))?, scenario)));
             match read {
-                Ok((warnings, scenario)) => {
-                    let warnings: String = warnings.iter().map(|warning| format!("  warning: {warning}\n")).collect();
-                    super::show(redact::scrub(&(plan(&scenario, &on_cluster)? + &warnings)));
+                Ok((datasets, scenario)) => {
+                    let mut text = plan(&scenario, &on_cluster)?;
+                    for (path, notes) in datasets.iter().filter(|(_, notes)| !notes.is_empty()) {
+                        writeln!(text, "  {}", path.display())?;
+                        notes.iter().try_for_each(|note| writeln!(text, "    {note}"))?;
+                    }
+                    super::show(redact::scrub(&text));
                 }
                 Err(error) => code = brixbench_client::exit_code(Err(error)),
             }
@@ -173,12 +177,14 @@ fn describe(class @ Class { options, .. }: &Class) -> String {
         Amount::Count(count) if class.prompts.are_agents() && options.no_oversample => {
             format!("up to {count} sessions")
         }
+        Amount::Count(_) if let Some(window) = options.window => format!("the window {window}"),
         Amount::Count(count) if class.counts_sessions() => format!("{count} sessions"),
         Amount::Count(count) => format!("{count} requests"),
     };
     let prompts = match &options.dataset_path {
         Some(path) => format!("from {}", path.display()),
         None if class.counts_sessions() => format!("of {} requests of about {input} + {output} tokens", class.turns()),
+        None if !class.api.generates() => format!("for {} of {input} tokens", class.kind()),
         None => format!("of {input} + {output} tokens"),
     };
     let pace = match class.arrivals {

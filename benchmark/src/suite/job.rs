@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use brixbench_deploy::Proof;
 use brixbench_load::tokenizer;
-use brixbench_model::{LoadJob, LoadOptions, Property, ROUTING_HEADER, Simulation, Topology};
+use brixbench_model::{Dataset, LoadJob, LoadOptions, Note, Property, ROUTING_HEADER, Simulation, Topology};
 use brixbench_scenario::process::{Process, Processes};
 use brixbench_scenario::settings::{Settings, TargetKind};
 use brixbench_scenario::{Case, ClientKind, Provider, Scenario, SecretSource, Serving, Stack, Workload};
@@ -94,22 +94,22 @@ pub fn check(case: &Case, settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-/// Reads each dataset that is on this machine, once for each way of reading it, and gives the warnings about its rows.
-pub fn check_datasets(cases: &[&Case]) -> Result<BTreeSet<String>> {
-    let (mut seen, mut warnings) = (BTreeSet::new(), BTreeSet::new());
+/// Reads each dataset that is on this machine, once for each way of reading it, and gives what there is to say of it.
+pub fn check_datasets(cases: &[&Case]) -> Result<Vec<(PathBuf, Vec<Note>)>> {
+    let (mut seen, mut notes) = (BTreeSet::new(), Vec::new());
     for case in cases {
         for class in case.workload.load().classes {
-            if !class.options.dataset_path.as_ref().is_some_and(|path| path.exists()) {
-                continue;
-            }
+            let Some(path) = class.options.dataset_path.clone().filter(|path| path.exists()) else { continue };
             let reading =
                 class.options.values().filter(|(option, _)| !option.properties.contains(&Property::SamePrompts));
             if seen.insert(reading.map(|(_, value)| value.to_string()).collect::<Vec<_>>()) {
-                warnings.extend(brixbench_load::check_dataset(class).with_context(|| format!("case {}", case.name))?);
+                notes
+                    .push((path, brixbench_load::check_dataset(class).with_context(|| format!("case {}", case.name))?));
             }
         }
     }
-    Ok(warnings)
+    notes.dedup();
+    Ok(notes)
 }
 
 /// For what must differ between runs, so that none meets a prefix cache that another has warmed. It is never 0.
@@ -126,6 +126,13 @@ impl ClientSetup {
             let (options, simulation) = shrink::shrink(workload, speedup);
             (job.options, job.simulation) = (options, Some(simulation));
             job.options.tokenizer = Some(tokenizer::BUILTIN.into());
+            // The simulator has one model, and no adapters.
+            let renaming = workload.model().map(|model| format!("*={model}"));
+            job.options.change_all(|options| {
+                if options.dataset_name == Dataset::Requests {
+                    options.rename_model = Vec::from_iter(renaming.clone());
+                }
+            });
             // Only AIBrix reads this header, and the simulator would obey it for every stack.
             if !matches!(stack.provider, Provider::Aibrix(_)) {
                 job.options.change_all(|options| {

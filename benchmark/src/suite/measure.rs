@@ -26,6 +26,9 @@ use crate::stop::Stop;
 /// The kubelet reports a death a moment after the requests have failed from it.
 const CAUSE_LAG: Duration = Duration::from_secs(4);
 
+/// SGLang refreshes the gauges of an idle engine only every 30 s.
+const IDLE_PATIENCE: Duration = Duration::from_secs(35);
+
 /// What one unmeasured request from a file may generate.
 const LONGEST_WRITTEN_REPLY: u32 = 2048;
 
@@ -98,6 +101,11 @@ impl<'a> Measurement<'a> {
             Ok(results) => (Some(results), None),
             Err(error) => (None, Some(error)),
         };
+        if interruption.is_none() && results.as_ref().and_then(|it| it.metrics().number(Metric::Cancelled)) > Some(0.0)
+        {
+            let patience = if job.simulation.is_some() { IDLE_PATIENCE / 10 } else { IDLE_PATIENCE };
+            stop.child_token().run_until_cancelled(sampler.until_idle(patience)).await;
+        }
         let has_failures = results.as_ref().and_then(|it| it.metrics().number(Metric::Failed)).is_some_and(|n| n > 0.0);
         if interruption.is_none() && (sent.is_err() || has_failures) {
             let lag = if deployment.site().is_some() { CAUSE_LAG } else { CAUSE_LAG / 20 };

@@ -14,6 +14,7 @@ pub fn prepare(job: &mut LoadJob, case: &Case, length: Option<Length>) {
                 // Each prefix gets an equal number of prompts.
                 let prefixes = options.prefix_repetition_num_prefixes.into();
                 let is_prefixed = options.dataset_name == Dataset::PrefixRepetition;
+                let arrivals = arrivals * u64::from(options.random_batch_size);
                 options.num_prompts =
                     options.num_prompts.max(arrivals.next_multiple_of(if is_prefixed { prefixes } else { 1 }));
             }

@@ -45,7 +45,7 @@ impl<'a> PromptWriter<'a> {
     /// `write` adds the inside of a JSON string. Every server takes a string, and only some a list of parts.
     pub fn escaped(&mut self, role: Role, write: impl FnOnce(&mut Vec<u8>)) {
         let (before, after): (&[u8], &[u8]) = match (self.api, role) {
-            (Api::Completions, _) => (b"", b""),
+            (Api::Completions | Api::Embeddings | Api::Rerank, _) => (b"", b""),
             (Api::Messages, Role::System) => (br#""system":""#, br#"","#),
             (_, Role::System) => (br#"{"role":"system","content":""#, br#""}"#),
             (_, Role::User) => (br#"{"role":"user","content":""#, br#""}"#),
@@ -59,12 +59,25 @@ impl<'a> PromptWriter<'a> {
         self.body.extend_from_slice(after);
     }
 
+    /// A user's message of chat. Each of the `images` adds the inside of a URL's JSON string.
+    pub fn with_images(&mut self, text: &str, images: impl Iterator<Item = impl FnOnce(&mut Vec<u8>)>) {
+        self.next();
+        let opening = format!(r#"{{"role":"user","content":[{}"#, json!({"type": "text", "text": text}));
+        self.body.extend_from_slice(opening.as_bytes());
+        for write in images {
+            self.body.extend_from_slice(br#",{"type":"image_url","image_url":{"url":""#);
+            write(self.body);
+            self.body.extend_from_slice(br#""}}"#);
+        }
+        self.body.extend_from_slice(b"]}");
+    }
+
     /// What the server answered, and a result for each of its calls.
     pub fn reply(&mut self, text: &str, calls: &[Call]) {
         let has_text = !text.is_empty();
         let messages: Vec<Value> = match self.api {
             _ if calls.is_empty() => return self.text(Role::Assistant, text),
-            Api::Completions => return self.text(Role::Assistant, text),
+            Api::Completions | Api::Embeddings | Api::Rerank => return self.text(Role::Assistant, text),
             Api::Chat => {
                 let made = calls.iter().map(|call| {
                     let function = json!({"name": call.name, "arguments": call.whole_arguments()});
@@ -141,5 +154,14 @@ pub fn visit_texts(part: &Value, visit: &mut impl FnMut(&str)) {
         Value::String(text) => visit(text),
         Value::Array(parts) => parts.iter().for_each(|part| visit_texts(part, visit)),
         _ => TEXT_KEYS.iter().filter_map(|key| part.get(key)).for_each(|part| visit_texts(part, visit)),
+    }
+}
+
+/// Gives the parts of any API's messages that are images.
+pub fn images(part: &Value) -> Vec<&Value> {
+    match part {
+        Value::Array(parts) => parts.iter().flat_map(images).collect(),
+        _ if matches!(part["type"].as_str(), Some("image_url" | "input_image" | "image")) => vec![part],
+        _ => part.get("content").map(images).unwrap_or_default(),
     }
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use brixbench_model::{
-    Amount, Class, LoadClass, LoadOptions, Prompts, Property, VLLM_ONLY_FLAGS, properties_of, replaces,
+    Amount, Class, LoadClass, LoadOptions, MAX_REQUESTS, Prompts, Property, VLLM_ONLY_FLAGS, properties_of, replaces,
 };
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
@@ -55,6 +55,10 @@ fn options_of(matches: &ArgMatches) -> Result<LoadOptions, clap::Error> {
         matches!(Class::of(&options), Class { prompts: Prompts::RecordedAgents { .. }, amount: Amount::Count(_), .. });
     // A corpus goes once, unless the user asks for an amount.
     options.no_oversample |= is_corpus && !is_typed(matches, "num_prompts");
+    // So does all of a window.
+    if options.window.is_some() && !is_typed(matches, "num_prompts") {
+        options.num_prompts = MAX_REQUESTS;
+    }
     Ok(options)
 }
 

@@ -22,6 +22,8 @@ Examples:
   brixbench load --backend openai-chat --model Qwen/Qwen3-8B --request-rate 8 --duration 60 --save-result
   brixbench load --backend openai-chat --dataset-name sharegpt --dataset-path sharegpt.json --multi-turn
   brixbench load --backend openai-chat --dataset-name agent_trace --num-prompts 32 --max-concurrency 8
+  brixbench load --backend openai-embeddings --random-input-len 256 --random-batch-size 16
+  brixbench load --dataset-name requests --dataset-path logs/ --window peak:15m --traffic-scale 2
   brixbench load --duration 60 --class chat='--request-rate 8' --class batch='--max-concurrency 32'
 
 OPENAI_API_KEY is sent as a bearer token.

@@ -5,7 +5,13 @@ use brixbench_model::{Beside, Latency, Metric, Metrics, Statistic, display};
 const TOTALS: &[(&str, Metric)] = &[
     ("Successful requests", Metric::Completed),
     ("Failed requests", Metric::Failed),
+    ("Cancelled requests", Metric::Cancelled),
+    ("Replies to a JSON schema", Metric::RepliesWithSchema),
+    ("  invalid, as a share", Metric::InvalidReplyShare),
     ("Duration", Metric::Duration),
+    ("Inputs embedded or ranked", Metric::TotalInputSequences),
+    ("  each second", Metric::InputSequenceThroughput),
+    ("Generated images", Metric::TotalGeneratedImages),
     ("Input tokens", Metric::TotalInputTokens),
     ("  cached", Metric::TotalCachedTokens),
     ("  cached, as a share", Metric::CachedTokenShare),
@@ -73,10 +79,11 @@ fn table(metrics: &Metrics) -> Vec<String> {
         }
     }
 
-    // The statistics are those of ITL, which every result has, and only as they were asked for.
+    // A short run also has lower tails of other latencies, while ITL has only the statistics that were asked for.
+    let plain = if metrics.has(Latency::Itl.mean()) { Latency::Itl } else { Latency::E2el };
     let shown = |(metric, _)| match metric {
         Metric::Latency(Statistic::Std | Statistic::Percentile(50.0), _) => None,
-        Metric::Latency(statistic, Latency::Itl) => Some(statistic),
+        Metric::Latency(statistic, latency) if latency == plain => Some(statistic),
         _ => None,
     };
     let statistics: Vec<_> = metrics.all().filter_map(shown).collect();

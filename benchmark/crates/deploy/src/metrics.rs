@@ -5,7 +5,7 @@ mod exporter;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use brixbench_model::{EngineMetrics, EngineSample, EngineSeries, Reading, ServerRole, TimeAxis};
+use brixbench_model::{EngineMetrics, EngineSample, EngineSeries, LeftBehind, Reading, ServerRole, TimeAxis};
 use brixbench_store::redact;
 use futures::future::join_all;
 use jiff::Timestamp;
@@ -143,6 +143,15 @@ impl Sampler {
     pub async fn finish(&mut self) {
         join_all(self.answering().map(Watched::fetch)).await;
         self.sample().await;
+    }
+
+    /// Reads the pages until the engines hold no more than before the load, or until `patience` is over.
+    pub async fn until_idle(&mut self, patience: Duration) {
+        let began = Instant::now();
+        while began.elapsed() < patience && LeftBehind::on(&self.readings()).is_some() {
+            tokio::time::sleep(patience / 100).await;
+            join_all(self.answering().map(Watched::fetch)).await;
+        }
     }
 
     fn engines(&self) -> impl Iterator<Item = &Watched> {

@@ -144,13 +144,13 @@ impl Control {
         (state.progress.planned, state.progress.duration_s) = (planned, duration_s);
     }
 
-    pub(crate) fn count_start(&self, record: &Record) {
+    pub(crate) fn count_start(&self, record: &Record, streams: bool) {
         if record.phase != RequestPhase::Measured {
             return;
         }
         let mut state = self.state.lock();
         state.progress.in_flight += 1;
-        if !state.misses.is_empty() {
+        if streams && !state.misses.is_empty() {
             state.waiting.insert(Waiting::of(record));
         }
     }
@@ -167,26 +167,30 @@ impl Control {
         state.waiting.remove(&Waiting::of(record));
         state.progress.in_flight -= 1;
         state.progress.finished += 1;
-        state.progress.failed += u64::from(record.failure.is_some());
+        state.progress.failed += u64::from(record.has_failed());
         for (tolerance, misses) in &mut state.misses {
-            *misses += u64::from(record.failure.is_some() || tolerance.limits.iter().any(|it| is_over(record, *it)));
+            *misses += u64::from(record.has_failed() || tolerance.limits.iter().any(|it| is_over(record, *it)));
         }
         if let (None, Some(first_token)) = (&record.failure, record.first_token_ns) {
             let ttft_ms = (first_token - record.sent_ns) as f64 / 1e6;
             *state.ttfts.entry(ttft_ms.max(1e-3).log(TTFT_STEP).round() as i32).or_default() += 1;
-            state.progress.output_tokens += u64::from(record.output_tokens).max(record.itl_us.len() as u64 + 1);
+        }
+        if record.failure.is_none() {
+            let events = record.itl_us.len() as u64 + u64::from(record.first_token_ns.is_some());
+            state.progress.output_tokens += u64::from(record.output_tokens).max(events);
         }
     }
 }
 
 /// It times from the sending, which is never more than the analysis counts.
 fn is_over(record: &Record, limit: Limit) -> bool {
-    let Some((first, last)) = record.first_token_ns.zip(record.last_token_ns) else { return false };
+    let Some(last) = record.last_token_ns.filter(|_| record.failure.is_none()) else { return false };
     let later_tokens = i64::from(record.output_tokens).max(record.itl_us.len() as i64 + 1) - 1;
-    let ns = match limit.metric {
-        LimitedMetric::Ttft => first - record.sent_ns,
-        LimitedMetric::Tpot => (last - first) / later_tokens.max(1),
-        LimitedMetric::E2el => last - record.sent_ns,
+    let ns = match (limit.metric, record.first_token_ns) {
+        (LimitedMetric::Ttft, Some(first)) => first - record.sent_ns,
+        (LimitedMetric::Tpot, Some(first)) => (last - first) / later_tokens.max(1),
+        (LimitedMetric::E2el, _) => last - record.sent_ns,
+        (_, None) => return false,
     };
     ns as f64 / 1e6 > limit.ms
 }

@@ -1,5 +1,7 @@
 //! Random text of an exact length, and the salt that keeps one run from finding another's prompts in a cache.
 
+use std::sync::Arc;
+
 use rand::Rng;
 
 use crate::seed::{self, Purpose};
@@ -19,12 +21,18 @@ pub enum Pass {
 }
 
 pub struct Prose {
-    pub words: Words,
+    pub words: Arc<Words>,
     pub seed: u64,
     pub salt: u64,
 }
 
 impl Prose {
+    /// A further copy of a recorded arrival stands for other users, so it must not find the original in a cache.
+    pub fn of_copy(&self, copy: u32) -> Self {
+        let salt = if copy == 0 { self.salt } else { seed::number(Purpose::Copies, &[self.salt, copy.into()]) };
+        Self { words: self.words.clone(), seed: self.seed, salt }
+    }
+
     /// Adds `tokens` words, which are the same for the same `purpose` and `key`. Those that open `text` are salted.
     pub fn write(&self, pass: Pass, purpose: Purpose, key: [u64; 2], tokens: u32, text: &mut String) {
         let mut words = seed::rng(purpose, &[self.seed, pass as u64, key[0], key[1]]);

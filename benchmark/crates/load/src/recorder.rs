@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use brixbench_api::probe::code_words;
+use brixbench_api::{chunk, pooling};
 use brixbench_model::{FailureClass, Record};
 use brixbench_store::records_file::Writer;
 use brixbench_store::redact;
 
 use crate::Control;
 use crate::engine::Finished;
+use crate::response::failure;
 use crate::tokenizer::Tokenizer;
 
 const FLUSH_EVERY: Duration = Duration::from_millis(200);
@@ -35,7 +37,7 @@ impl Recorder {
                 Ok(finished) => {
                     let record = self.complete(finished, zero_ns);
                     if let Some(failure) = record.failure.as_ref().filter(|failure| seen.insert(failure.class))
-                        && failure.class != FailureClass::Cancelled
+                        && !matches!(failure.class, FailureClass::Cancelled | FailureClass::Disconnected)
                     {
                         let class = record.class.as_ref().map(|class| format!(" of class {class}")).unwrap_or_default();
                         self.control.warn(format!("request {}{class} failed: {}", record.id, failure.message));
@@ -57,11 +59,24 @@ impl Recorder {
     }
 
     pub fn complete(&self, finished: Finished, zero_ns: i64) -> Record {
-        let Finished { mut record, texts, uncounted } = finished;
-        if let Some(recorded) = uncounted.filter(|_| record.failure.is_none()) {
-            record.input_tokens = self.tokenizer.estimate_prompt(recorded.api, recorded.body.get());
+        let Finished { mut record, texts, mut uncounted, api, asked } = finished;
+        if let Some((_, wanted)) = asked.inputs.filter(|_| record.failure.is_none()) {
+            match pooling::read(api, &texts.unread, wanted) {
+                Ok(Some(tokens)) => (record.input_tokens, record.tokens_estimated, uncounted) = (tokens, false, None),
+                Ok(None) => {}
+                Err(reason) => {
+                    let error = chunk::error_in(&texts.unread).map(|message| failure(FailureClass::Server, message));
+                    record.failure = Some(error.unwrap_or_else(|| failure(FailureClass::Malformed, reason)));
+                }
+            }
         }
-        if record.tokens_estimated && record.first_token_ns.is_some() {
+        if let Some(schema) = asked.schema.filter(|_| record.failure.is_none()) {
+            record.fits_schema = schema.fits(&texts, record.has_met_a_limit());
+        }
+        if let Some(recorded) = uncounted.filter(|_| record.failure.is_none()) {
+            record.input_tokens = self.tokenizer.estimate_prompt(api, recorded.body.get());
+        }
+        if record.tokens_estimated && record.last_token_ns.is_some() && api.generates() {
             record.output_tokens = self.tokenizer.estimate_reply(&texts, record.itl_us.len() as u32 + 1);
         }
         record.text = self.keeps_text.then(|| redact::scrub(&texts.answer));

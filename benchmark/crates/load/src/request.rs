@@ -2,9 +2,9 @@
 
 mod body;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use brixbench_api::Api;
-use brixbench_model::{Class, LoraAssignment, RequestPhase};
+use brixbench_model::{Class, LoraAssignment, RequestKind, RequestPhase};
 use brixbench_store::redact;
 use rand::RngExt;
 use serde_json::json;
@@ -12,8 +12,9 @@ use url::{Position, Url};
 
 use self::body::Members;
 pub use self::body::PastTurn;
+use crate::schema::{Schema, Schemas};
 use crate::seed::{self, Purpose};
-use crate::session::{Prompt, Session, Turn};
+use crate::session::{Asked, HangUp, Prompt, Session, Turn};
 
 /// Gives the class's headers for `api` by lower-case name, after those that any HTTP client sends.
 pub fn headers(class: &Class, api_key: Option<&str>, api: Api) -> Result<Vec<(String, String)>> {
@@ -65,6 +66,8 @@ impl Place {
 pub struct Request {
     pub api: Api,
     pub bytes: Vec<u8>,
+    pub asked: Asked,
+    pub hang_up: Option<HangUp>,
 }
 
 /// All that requests share, encoded once.
@@ -73,6 +76,9 @@ pub struct Template {
     routes: Vec<Route>,
     /// Of the prompts that the client writes.
     api: Api,
+    streams: bool,
+    /// The schema that `--extra-body` gives every request.
+    schema: Option<Schema>,
     /// `None` where the user has set the header.
     id_prefix: Option<String>,
     session_header: Option<String>,
@@ -90,7 +96,8 @@ struct Route {
     /// The request line and the fixed headers.
     head: String,
     path: String,
-    members: Members,
+    /// The first is for a reply in one piece, and the second for a stream.
+    members: [Members; 2],
 }
 
 impl Template {
@@ -99,7 +106,11 @@ impl Template {
             let url = Url::parse(&(options.server() + &class.endpoint_for(api)))?;
             let mut head = format!("POST {} HTTP/1.1\r\n", &url[Position::BeforePath..Position::AfterQuery]);
             head.extend(headers(class, api_key, api)?.iter().map(|(name, value)| format!("{name}: {value}\r\n")));
-            Ok(Route { head, path: url.path().into(), members: Members::new(options, api) })
+            Ok(Route {
+                head,
+                path: url.path().into(),
+                members: [false, true].map(|streams| Members::new(class, api, streams)),
+            })
         };
         let headers = headers(class, api_key, class.api)?;
         let id_prefix =
@@ -114,6 +125,8 @@ impl Template {
         Ok(Self {
             routes: Api::ALL.into_iter().map(route).collect::<Result<_>>()?,
             api: class.api,
+            streams: class.kind() == RequestKind::Streamed,
+            schema: Schemas::default().of_request(&json!(options.extra_body)).context("--extra-body")?,
             id_prefix: headers.iter().all(|(name, _)| name != "x-request-id").then_some(id_prefix),
             session_header: options.session_header.clone(),
             parent_header: options.parent_session_header.clone(),
@@ -130,7 +143,16 @@ impl Template {
 
     /// `history` is what the chain has said and been answered so far.
     pub fn render(&self, place: Place, history: &[PastTurn], turn: &Turn) -> Request {
-        let api = if let Prompt::Recorded(recorded) = &turn.prompt { recorded.api } else { self.api };
+        let own = |inputs: usize| {
+            let inputs = (!self.api.generates()).then_some((inputs as u32, inputs as u32));
+            (self.api, Asked { streams: self.streams, inputs, schema: None }, None)
+        };
+        let (api, mut asked, model) = match &turn.prompt {
+            Prompt::Recorded(it) => (it.api, it.asked.clone(), it.model.as_ref().map(|name| json!(name).to_string())),
+            Prompt::Batch { texts, .. } => own(texts.len()),
+            Prompt::Message(_) | Prompt::Blocks(_) => own(1),
+        };
+        asked.schema = self.schema.clone().filter(|_| api.generates()).or(asked.schema);
         let Route { head, members, .. } = &self.routes[api as usize];
         let mut head = head.clone();
         let own = [
@@ -140,10 +162,10 @@ impl Template {
         ];
         head.extend(own.into_iter().flatten().map(|(name, value)| format!("{name}: {value}\r\n")));
         let mut body = Vec::with_capacity(body::likely_bytes(history, turn));
-        members.write(self.model(place.id), history, turn, &mut body);
+        members[usize::from(asked.streams)].write(model.as_deref().or(self.model(place.id)), history, turn, &mut body);
         head += &format!("content-length: {}\r\n\r\n", body.len());
         body.splice(..0, head.bytes());
-        Request { api, bytes: body }
+        Request { api, bytes: body, asked, hang_up: turn.hang_up }
     }
 
     fn model(&self, position: u64) -> Option<&str> {

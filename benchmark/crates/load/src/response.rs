@@ -1,4 +1,4 @@
-//! One streamed response, from its bytes to its record.
+//! One response, from its bytes to its record.
 //!
 //! Nothing here does I/O or reads a clock, and the result does not depend on how the bytes are split.
 
@@ -22,6 +22,7 @@ pub use self::reply::Texts;
 
 /// How much of an error's body is read.
 const MAX_ERROR_BYTES: usize = 4096;
+const MAX_WHOLE_BYTES: usize = 256 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
@@ -38,6 +39,8 @@ pub struct Response {
     pub(crate) reply: Reply,
     stage: Stage,
     error_body: Vec<u8>,
+    /// The body of a reply that comes in one piece, and when its last bytes came.
+    whole: Option<Box<(Vec<u8>, i64)>>,
     failure: Option<Failure>,
     reusable: bool,
 }
@@ -52,9 +55,15 @@ impl Response {
             reply: Reply::default(),
             stage: Stage::Streaming,
             error_body: Vec::new(),
+            whole: None,
             failure: None,
             reusable: false,
         }
+    }
+
+    /// As [`Self::new`], for a reply that is not streamed.
+    pub fn whole(api: Api, keep_headers: Arc<[String]>) -> Self {
+        Self { whole: Some(Box::default()), ..Self::new(api, keep_headers) }
     }
 
     /// Takes bytes that arrived at `at_ns`.
@@ -113,11 +122,18 @@ impl Response {
             // Proxies write a bare JSON error where an event should be.
             (_, cause) => match chunk::error_in(self.events.stray()) {
                 Some(message) => Some(failure(FailureClass::Server, message)),
-                None => cause.or_else(|| self.reply.emptiness()),
+                None => cause.or_else(|| self.reply.emptiness().filter(|_| self.api.generates())),
             },
         };
         record.headers = self.http.headers;
-        self.reply.finish(record)
+        let mut texts = self.reply.finish(record);
+        if let Some((body, ended_ns)) = self.whole.map(|whole| *whole) {
+            (record.first_chunk_ns, record.first_token_ns, record.first_answer_ns) = (None, None, None);
+            (record.first_chunk_tokens, record.hidden_tokens) = (None, None);
+            record.last_token_ns = record.failure.is_none().then_some(ended_ns);
+            texts.unread = body;
+        }
+        texts
     }
 
     fn take_body(&mut self, mut body: &[u8], at_ns: i64) -> Result<(), Failure> {
@@ -127,6 +143,12 @@ impl Response {
                 self.stage = Stage::Ended;
             }
             return Ok(());
+        }
+        if let Some((whole, ended_ns)) = self.whole.as_deref_mut() {
+            whole.extend_from_slice(body);
+            *ended_ns = at_ns;
+            let too_large = || malformed(format!("the reply is over the limit of {} MiB", MAX_WHOLE_BYTES >> 20));
+            return if whole.len() > MAX_WHOLE_BYTES { Err(too_large()) } else { Ok(()) };
         }
         while self.stage == Stage::Streaming
             && let Some(event) = self.events.next(&mut body).map_err(malformed)?
@@ -139,9 +161,17 @@ impl Response {
     }
 
     fn end_body(&mut self) -> Result<(), Failure> {
-        if self.stage == Stage::Streaming {
-            self.events.end();
-            self.reply.check_end(self.api, &self.events)?;
+        match self.whole.as_deref_mut() {
+            _ if self.stage != Stage::Streaming => {}
+            // A conversation needs the text at once. Vectors are left for later, since they can be megabytes.
+            Some((body, ended_ns)) if self.api.generates() => {
+                self.reply.take_whole(self.api, std::mem::take(body).trim_ascii(), *ended_ns)?;
+            }
+            Some(_) => {}
+            None => {
+                self.events.end();
+                self.reply.check_end(self.api, &self.events)?;
+            }
         }
         self.stage = Stage::Ended;
         Ok(())

@@ -114,6 +114,7 @@ impl Prepared {
             simulation: job.simulation,
             clock_skew_bound_ns: None,
             imported: None,
+            row_classes: senders.iter().flat_map(Sender::row_classes).cloned().collect(),
             tokenizer: Some(recorder.tokenizer.identity.clone()),
         };
         let mut writer = Writer::create(records, &header)?;

@@ -20,6 +20,9 @@ pub enum Purpose {
     Class,
     Prompt,
     Probe,
+    Images,
+    HangUp,
+    Copies,
 }
 
 /// A generator with a fixed algorithm, unlike rand's default ones.

@@ -16,6 +16,7 @@ use crate::recorder::Recorder;
 use crate::request::Template;
 use crate::seed::{self, Purpose};
 use crate::server::Server;
+use crate::session::{Prompt, Turn};
 use crate::tokenizer::Tokenizer;
 use crate::workload::Workload;
 use crate::{Control, clock};
@@ -23,6 +24,7 @@ use crate::{Control, clock};
 /// A first token that takes longer than this hardly waits for a delayed acknowledgement.
 const QUICKER_THAN_AN_ACK_MS: f64 = 36.0;
 const READY_TOKENS: u32 = 8;
+const LEAST_FAILURES_TO_STOP: f64 = 100.0;
 /// With this many right, one wrong answer in five under load shows within about 70 probes.
 const IDLE_PROBES: u64 = 32;
 /// An idle probe's reply is cut here, since they go one at a time.
@@ -97,6 +99,8 @@ impl Sender {
             control: control.clone(),
             addresses: Addresses::new(&target.addresses),
             resent: 0.into(),
+            begun: 0.into(),
+            failed: 0.into(),
         }))?;
         let mut class = workload.class.clone();
         class.options.seed = options.seed;
@@ -108,8 +112,9 @@ impl Sender {
         let deadline_ns = clock::now() + clock::from_seconds(seconds as f64);
         let ask = |is_short: bool| {
             let mut session = self.workload.session(Pass::ReadyCheck, 0);
-            let limit = &mut session.chains[0].turns[0].max_tokens;
-            if is_short {
+            let Turn { max_tokens: limit, prompt, .. } = &mut session.chains[0].turns[0];
+            let api = if let Prompt::Recorded(recorded) = prompt { recorded.api } else { self.class.api };
+            if is_short && api.generates() {
                 *limit = Some(limit.unwrap_or(READY_TOKENS).min(READY_TOKENS));
             }
             let (finished, queue) = mpsc::channel();
@@ -183,6 +188,18 @@ impl Sender {
         }
     }
 
+    pub fn row_classes(&self) -> &[String] {
+        &self.workload.row_classes
+    }
+
+    /// Whether so many requests have failed that going on would only hammer a server that refuses them.
+    fn is_lost(&self) -> bool {
+        let Shared { begun, failed, .. } = &*self.engine.shared;
+        let [begun, failed] = [begun, failed].map(|count| count.load(Ordering::Relaxed) as f64);
+        let (budget, planned) = (self.class.options.max_error_rate, self.planned.map_or(0, |(_, own)| own) as f64);
+        failed >= LEAST_FAILURES_TO_STOP && failed > budget.midpoint(1.0) * begun && failed > budget * planned
+    }
+
     /// Returns when every request of the measured schedule has ended.
     pub fn measure(&self, zero_ns: i64, finished: mpsc::Sender<Finished>, stop: &CancellationToken) {
         let end_ns = self.class.duration_s().map(|seconds| zero_ns + clock::from_seconds(seconds));
@@ -197,9 +214,12 @@ impl Sender {
                 session: self.workload.session(Pass::Measured, id),
             });
         // Requests in flight still end, so that the next load meets an idle server.
-        let plan = plan.take_while(|_| !self.control.is_hopeless());
+        let plan = plan.take_while(|_| !self.control.is_hopeless() && !self.is_lost());
         self.engine.send(Phase { kind: RequestPhase::Measured, pacing, cutoff_ns }, plan, finished, stop);
 
+        if self.is_lost() && !stop.is_cancelled() {
+            self.control.warn("most requests failed, so the result was already invalid and no more were sent");
+        }
         let is_quick = self.control.median_ttft_ms().is_some_and(|ms| ms < QUICKER_THAN_AN_ACK_MS);
         if is_quick && self.engine.shared.delayed_acks.are_awaited() {
             self.control.warn(

@@ -6,7 +6,9 @@ use brixbench_api::Api;
 use serde_json::value::RawValue;
 
 use crate::blocks::BlockPrompt;
+use crate::images::Image;
 use crate::prose::SALTED_WORDS;
+use crate::schema::Schema;
 use crate::seed::{self, Purpose};
 
 pub struct Session {
@@ -37,6 +39,16 @@ pub struct Turn {
     /// What it asks to hear back, if it is an answer probe.
     pub code_word: Option<u32>,
     pub due: Due,
+    pub hang_up: Option<HangUp>,
+    /// The class that its row of a log falls into.
+    pub class: Option<Arc<str>>,
+}
+
+/// When the client disconnects.
+#[derive(Clone, Copy)]
+pub enum HangUp {
+    AfterNs(i64),
+    AfterTokens(u32),
 }
 
 #[derive(Clone)]
@@ -46,6 +58,11 @@ pub enum Prompt {
     Recorded(Recorded),
     /// A whole history that a trace describes. The server's replies have no part in it.
     Blocks(BlockPrompt),
+    /// Texts to embed, or documents to rank for a query.
+    Batch {
+        query: Option<String>,
+        texts: Vec<String>,
+    },
 }
 
 #[derive(Clone)]
@@ -53,6 +70,7 @@ pub struct Message {
     /// What stands before the first turn.
     pub system: Option<String>,
     pub text: String,
+    pub images: Vec<Image>,
 }
 
 /// A request's body as it was written.
@@ -62,6 +80,18 @@ pub struct Recorded {
     pub body: Arc<RawValue>,
     /// Words to put before its first text.
     pub tag: Option<String>,
+    /// Without one, it asks for the workload's.
+    pub model: Option<Arc<str>>,
+    pub asked: Asked,
+}
+
+/// What a request asks of its reply.
+#[derive(Clone, Default)]
+pub struct Asked {
+    pub streams: bool,
+    /// The texts to embed or the documents to rank, and how many vectors or scores must come back for them.
+    pub inputs: Option<(u32, u32)>,
+    pub schema: Option<Schema>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -102,13 +132,13 @@ pub fn tagged(mut turns: Vec<Turn>, tag: Option<String>) -> Vec<Turn> {
     let mut opens_history = true;
     for turn in &mut turns {
         match &mut turn.prompt {
-            Prompt::Message(Message { system, text }) if std::mem::take(&mut opens_history) => {
+            Prompt::Message(Message { system, text, .. }) if std::mem::take(&mut opens_history) => {
                 let opening = system.as_mut().unwrap_or(text);
                 *opening = format!("{tag} {opening}");
                 turn.tokens += SALTED_WORDS;
             }
             Prompt::Recorded(recorded) => recorded.tag = Some(tag.clone()),
-            Prompt::Message(_) | Prompt::Blocks(_) => {}
+            Prompt::Message(_) | Prompt::Blocks(_) | Prompt::Batch { .. } => {}
         }
     }
     turns
@@ -157,10 +187,11 @@ impl Session {
 
 impl Turn {
     pub fn new(prompt: Prompt, tokens: u32, max_tokens: Option<u32>) -> Self {
-        Self { prompt, tokens, max_tokens, reuse: None, lineage: None, code_word: None, due: Due::default() }
+        let (reuse, lineage, code_word, due, hang_up, class) = Default::default();
+        Self { prompt, tokens, max_tokens, reuse, lineage, code_word, due, hang_up, class }
     }
 
     pub fn said(system: Option<String>, text: String, tokens: u32, max_tokens: u32) -> Self {
-        Self::new(Prompt::Message(Message { system, text }), tokens, Some(max_tokens))
+        Self::new(Prompt::Message(Message { system, text, images: Vec::new() }), tokens, Some(max_tokens))
     }
 }

@@ -120,7 +120,7 @@ impl Tokenizer {
     pub fn estimate_prompt(&self, api: Api, body: &str) -> u32 {
         let body: Value = serde_json::from_str(body).unwrap_or_default();
         let mut text = body.get("tools").map(Value::to_string).unwrap_or_default();
-        for key in api.prompt_keys() {
+        for key in api.prompt_keys().iter().chain(&["documents", "texts"]) {
             brixbench_api::prompt::visit_texts(&body[key], &mut |part| text.extend(["\n", part]));
         }
         let ids = body["prompt"].as_array().into_iter().flatten().filter(|id| id.is_number()).count();

@@ -1,7 +1,10 @@
 //! What each arrival sends. A session is made when it is due, from its position alone.
 
 mod agents;
+mod hang_ups;
 mod probes;
+mod recording;
+mod replay;
 mod requests;
 mod selection;
 mod sharegpt;
@@ -17,6 +20,7 @@ use brixbench_store::rows::File;
 
 use self::agents::Agents;
 use self::probes::Probes;
+use self::replay::Replayed;
 use self::requests::RecordedSession;
 use self::synthetic::Synthetic;
 use self::trace::TracedRequest;
@@ -24,12 +28,16 @@ use crate::prose::{Pass, Prose};
 use crate::seed::{self, Purpose};
 use crate::session::{Chain, Due, Prompt, Session, Turn, tagged};
 use crate::tokenizer::{Tokenizer, Words};
-use crate::{Control, clock, schedule};
+use crate::{Control, clock, images, schedule};
 
 pub struct Workload {
     /// It includes what the dataset turned out to need, such as its API.
     pub class: Class,
+    /// The classes that a log's rows fall into.
+    pub row_classes: Vec<String>,
     source: Source,
+    /// Only a log or a trace has these.
+    replay: Vec<Replayed>,
     prose: Prose,
     probes: Option<Probes>,
     /// A run without `--duration` has this many arrivals.
@@ -46,19 +54,20 @@ enum Source {
     Agents(Agents),
 }
 
-/// Reads a whole dataset, so that a bad row shows before anything is deployed, and gives the warnings about its
-/// rows. It needs no tokenizer.
-pub fn check_dataset(mut class: Class) -> Result<Vec<String>> {
+/// Reads a whole dataset, so that a bad row shows before anything is deployed, and gives what there is to say of
+/// it. It needs no tokenizer.
+pub fn check_dataset(mut class: Class) -> Result<Vec<Note>> {
     let control = Control::default();
     match &class.prompts.clone() {
         Prompts::Random { .. } | Prompts::PrefixRepetition { .. } | Prompts::GeneratedAgents => {}
-        Prompts::Sharegpt { path, .. } | Prompts::Custom { path, .. } => texts::check(&File::read(path)?, &class)?,
+        Prompts::Sharegpt { path, .. } | Prompts::Custom { path, .. } => {
+            texts::check(path, &File::read(path)?, &class, &control)?
+        }
         Prompts::Trace { path } => drop(trace::read(path, &class, &control)?),
         Prompts::Requests { path, .. } => drop(requests::read(path, &mut class, &control)?),
         Prompts::RecordedAgents { path } => drop(agents::read(path, &class.options, &control)?),
     }
-    let warning = |note| if let Note::Warning(text) = note { Some(text) } else { None };
-    Ok(control.take_notes().into_iter().filter_map(warning).collect())
+    Ok(control.take_notes())
 }
 
 impl Workload {
@@ -69,10 +78,10 @@ impl Workload {
             Err(_) if class.prompts.are_written() => Words::builtin(),
             words => words?,
         };
-        let prose = Prose { words, seed: class.options.seed, salt };
+        let (prose, mut row_classes) = (Prose { words: words.into(), seed: class.options.seed, salt }, Vec::new());
         let source = match class.prompts.clone() {
             Prompts::Random { prefix, input, output, ratio } => {
-                Source::Synthetic(Synthetic::random([prefix, input, output], ratio, special_tokens, control))
+                Source::Synthetic(Synthetic::random([prefix, input, output], ratio, special_tokens, class.api, control))
             }
             Prompts::PrefixRepetition { prefixes, prefix, suffix, output } => {
                 Source::Synthetic(Synthetic::repeated(prefixes, [prefix, suffix, output], &class, control))
@@ -82,36 +91,47 @@ impl Workload {
             }
             Prompts::Trace { path } => Source::Trace(trace::read(&path, &class, control)?),
             Prompts::Requests { path, .. } => {
-                let mut sessions = requests::read(&path, &mut class, control)?;
-                requests::count_texts(&mut sessions, tokenizer)?;
-                Source::Requests(sessions)
+                let mut log = requests::read(&path, &mut class, control)?;
+                requests::count_texts(&mut log.sessions, tokenizer)?;
+                row_classes = log.classes;
+                Source::Requests(log.sessions)
             }
             Prompts::RecordedAgents { .. } | Prompts::GeneratedAgents => {
                 Source::Agents(Agents::new(&class, &prose, control)?)
             }
         };
+        let replay = match &source {
+            Source::Trace(requests) => replay::arrivals(&Vec::from_iter(requests.iter().map(|it| it.time_s)), &class)?,
+            Source::Requests(sessions) => {
+                replay::arrivals(&Vec::from_iter(sessions.iter().map(|it| it.time_s)), &class)?
+            }
+            _ => Vec::new(),
+        };
+        if *class.images().end() > 0 {
+            images::prepare();
+        }
         let count = match &source {
             Source::Synthetic(synthetic) if !synthetic.order.is_empty() => synthetic.order.len() as u64,
             Source::Texts(texts) if class.options.no_oversample => texts.len() as u64,
-            Source::Synthetic(_) | Source::Texts(_) => class.options.num_prompts,
-            Source::Trace(requests) => requests.len() as u64,
-            Source::Requests(sessions) => sessions.len() as u64,
+            Source::Synthetic(_) | Source::Texts(_) => {
+                class.options.num_prompts.div_ceil(class.options.random_batch_size.into())
+            }
+            Source::Trace(_) | Source::Requests(_) => replay.len() as u64,
             Source::Agents(agents) => agents.count(&class.options),
         };
-        if !(class.api.takes_ignore_eos() || class.options.ignore_eos || class.prompts.are_written()) {
+        if class.api == Api::Messages && !(class.options.ignore_eos || class.prompts.are_written()) {
             control.warn("/v1/messages has no `ignore_eos`, so a reply may end before its output length");
         }
         let share = class.options.answer_probes;
         let probes = if share > 0.0 { Some(Probes::new(share, tokenizer)?) } else { None };
-        Ok(Self { class, source, prose, probes, count, special_tokens })
+        Ok(Self { class, row_classes, source, replay, prose, probes, count, special_tokens })
     }
 
     /// Gives the time at which each arrival is due, in seconds.
     pub fn times(&self) -> Box<dyn Iterator<Item = f64> + '_> {
         let drawn = || schedule::arrivals(&self.class, self.count);
-        match (&self.source, &self.class.arrivals) {
-            (Source::Trace(trace), Arrivals::Recorded) => Box::new(trace.iter().map(|it| it.time_s)),
-            (Source::Requests(all), Arrivals::Recorded) => Box::new(all.iter().map(|it| it.time_s)),
+        match self.class.arrivals {
+            Arrivals::Recorded => Box::new(self.replay.iter().map(|arrival| arrival.time_s)),
             _ if self.is_finite() => Box::new(drawn().take(self.count as usize)),
             _ => Box::new(drawn()),
         }
@@ -133,7 +153,7 @@ impl Workload {
         Some((0..self.count_arrivals()?).fold((0, 0), |(all, mine), id| {
             let turns = match &self.source {
                 Source::Texts(texts) => self.pick(texts, id).len() as u64,
-                Source::Requests(sessions) => self.pick(sessions, id).requests(),
+                Source::Requests(sessions) => sessions[self.pick(&self.replay, id).item as usize].requests(),
                 Source::Agents(agents) => agents.requests(&self.class, id),
                 Source::Synthetic(_) | Source::Trace(_) => self.class.turns().into(),
             };
@@ -149,11 +169,14 @@ impl Workload {
             Source::Synthetic(synthetic) => (None, alone(synthetic.turns(&self.class, prose, pass, id))),
             Source::Texts(texts) => (None, alone(tagged(self.pick(texts, id).clone(), prose.tag(pass)))),
             Source::Trace(requests) => {
-                (None, alone(vec![self.pick(requests, id).turn(prose, pass, options.timed_trace_chunk_hash_size)]))
+                let (&Replayed { item, copy, .. }, block_tokens) =
+                    (self.pick(&self.replay, id), options.timed_trace_chunk_hash_size);
+                (None, alone(vec![requests[item as usize].turn(&prose.of_copy(copy), pass, block_tokens, copy)]))
             }
             Source::Requests(sessions) => {
-                let session = self.pick(sessions, id);
-                (session.name.clone(), alone(session.turns(options, prose, pass)))
+                let &Replayed { item, copy, .. } = self.pick(&self.replay, id);
+                let session = &sessions[item as usize];
+                (session.name.clone(), alone(session.turns(options, &prose.of_copy(copy), pass)))
             }
             Source::Agents(agents) => agents.session(options, prose, pass, id),
         };
@@ -167,6 +190,12 @@ impl Workload {
             chains[0].turns[0].due = Due::default();
             // Its text is its pass's own.
             chains[0].turns[0].lineage = None;
+            chains[0].turns[0].hang_up = None;
+        } else if options.cancel_rate > 0.0 {
+            hang_ups::add(&mut chains, &self.class, id);
+        }
+        if !self.class.api.generates() && !matches!(self.source, Source::Requests(_)) {
+            chains[0].turns[0].max_tokens = None;
         }
         if let (Some(probes), Some(first)) = (&self.probes, chains[0].turns.first_mut()) {
             probes.replace(first, prose, pass, id);
@@ -189,11 +218,14 @@ impl Workload {
 
     fn complete(&self, name: Option<String>, mut chains: Vec<Chain>, pass: Pass, id: u64) -> Session {
         // A chat template adds tokens too, which only the server knows.
-        if self.class.api == Api::Completions {
+        if !self.class.api.has_roles() {
             for (position, turn) in chains.iter_mut().flat_map(|chain| chain.turns.iter_mut().enumerate()) {
-                if matches!((position, &turn.prompt), (0, Prompt::Message(_)) | (_, Prompt::Blocks(_))) {
-                    turn.tokens += self.special_tokens;
-                }
+                let prompts = match (position, &turn.prompt) {
+                    (0, Prompt::Message(_)) | (_, Prompt::Blocks(_)) => 1,
+                    (_, Prompt::Batch { texts, .. }) => texts.len() as u32,
+                    _ => 0,
+                };
+                turn.tokens = turn.tokens.saturating_add(prompts * self.special_tokens);
             }
         }
         let key = seed::number(Purpose::Session, &[self.prose.seed, self.prose.salt, pass as u64, id]);

@@ -88,6 +88,8 @@ impl Tolerance {
 pub enum Searched {
     Rate,
     Concurrency,
+    /// How many times its recorded arrivals a log or a trace is sent.
+    Scale,
 }
 
 impl Capacity {
@@ -98,10 +100,13 @@ impl Capacity {
 }
 
 impl Searched {
+    pub const ALL: [Self; 3] = [Self::Rate, Self::Concurrency, Self::Scale];
+
     pub fn flag(self) -> &'static str {
         match self {
             Self::Rate => "request-rate",
             Self::Concurrency => "max-concurrency",
+            Self::Scale => "traffic-scale",
         }
     }
 
@@ -110,6 +115,7 @@ impl Searched {
         match self {
             Self::Rate => ["minRate", "maxRate"],
             Self::Concurrency => ["minConcurrency", "maxConcurrency"],
+            Self::Scale => ["minScale", "maxScale"],
         }
     }
 
@@ -117,6 +123,7 @@ impl Searched {
         match self {
             Self::Rate => Metric::CapacityRequestRate,
             Self::Concurrency => Metric::CapacityConcurrency,
+            Self::Scale => Metric::CapacityTrafficScale,
         }
     }
 
@@ -124,6 +131,7 @@ impl Searched {
         match self {
             Self::Rate => format!("{load} requests/s"),
             Self::Concurrency => format!("{load} at once"),
+            Self::Scale => format!("{load} times the recorded traffic"),
         }
     }
 }

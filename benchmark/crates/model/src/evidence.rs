@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::criteria::Criteria;
-use crate::finding::Invalid;
+use crate::finding::{Invalid, LeftBehind};
 use crate::hardware::Telemetry;
 use crate::page::Page;
 use crate::replicas::Replicas;
@@ -111,5 +111,29 @@ pub enum ServerRole {
 impl Reading {
     pub fn is_engine(&self) -> bool {
         self.pages.as_ref().is_some_and(|(first, _)| !first.engine_samples().is_empty())
+    }
+}
+
+impl LeftBehind {
+    /// There is nothing where all engines with sound pages are as idle as before the load.
+    pub fn on(servers: &[Reading]) -> Option<Self> {
+        /// An engine may keep a few blocks for itself once it has served.
+        const USUAL_KV_CACHE_SHARE: f64 = 0.002;
+        let held = |page: &Page| {
+            let samples = page.engine_samples().into_iter().map(|(_, sample)| sample);
+            samples.fold((0.0, 0.0_f64), |(requests, share), it| {
+                (
+                    requests + it.running.unwrap_or(0.0) + it.waiting.unwrap_or(0.0),
+                    share.max(it.kv_cache_usage.unwrap_or(0.0)),
+                )
+            })
+        };
+        let sound = servers.iter().filter(|server| server.missing.is_none() && server.contradiction.is_none());
+        let mut left = Self { requests: 0.0, kv_cache_share: 0.0 };
+        for (before, after) in sound.flat_map(|server| &server.pages).map(|(first, last)| (held(first), held(last))) {
+            left.requests += (after.0 - before.0).max(0.0);
+            left.kv_cache_share = left.kv_cache_share.max(after.1 - before.1);
+        }
+        (left.requests > 0.0 || left.kv_cache_share > USUAL_KV_CACHE_SHARE).then_some(left)
     }
 }

@@ -116,6 +116,23 @@ pub enum Invalid {
     },
     #[display("only {_0} probes were answered, too few to show wrong answers; raise `answer-probes`")]
     FewProbes(f64),
+    #[display(
+        "wrong answers: {:.1}% of {replies} replies do not fit the JSON schema that was asked for, over the budget of \
+         `max-error-rate`",
+        100.0 * share
+    )]
+    InvalidReplies {
+        replies: f64,
+        share: f64,
+    },
+    LeftBehind(LeftBehind),
+    #[display(
+        "the engines found {:.0}% of the images in their cache, although each was generated to be new",
+        100.0 * share
+    )]
+    ImagesCached {
+        share: f64,
+    },
     #[display("the file states {stated} completed requests, but its arrays hold {found}")]
     CountsDisagree {
         stated: f64,
@@ -143,6 +160,18 @@ pub enum Invalid {
     NoAttainment,
     /// An earlier format stored only the sentence.
     Recorded(String),
+}
+
+/// What the engines still held once every request had ended, beyond what they held before the load.
+#[derive(Clone, Copy, Debug, PartialEq, Display, Serialize, Deserialize)]
+#[display(
+    "after the cancellations the engines did not return to idle: {requests} requests stayed behind, and {:.1}% of an \
+     engine's KV cache",
+    100.0 * kv_cache_share
+)]
+pub struct LeftBehind {
+    pub requests: f64,
+    pub kv_cache_share: f64,
 }
 
 /// What a reader of the metrics should know, although they are valid.
@@ -314,6 +343,8 @@ pub enum Warning {
     NoCost(String),
     #[display("there are no energy figures, since {_0}")]
     NoEnergy(NoEnergy),
+    /// On engines that others use too, it may be their work.
+    LeftBehind(LeftBehind),
     /// The figures are true of this run. A comparison that the trouble could explain is invalid.
     Gpu(GpuTrouble),
     #[display("class {_0}: {_1}")]
@@ -361,12 +392,22 @@ impl Invalid {
     }
 
     pub fn is_about_wrong_answers(&self) -> bool {
-        matches!(self.without_class(), Self::ProbeLeaks(_) | Self::ProbesFail { .. } | Self::ProbesUnanswered { .. })
+        matches!(
+            self.without_class(),
+            Self::ProbeLeaks(_) | Self::ProbesFail { .. } | Self::ProbesUnanswered { .. } | Self::InvalidReplies { .. }
+        )
     }
 
     /// It counts against the server, even in a load that was cut short.
     pub fn is_lasting(&self) -> bool {
-        matches!(self.without_class(), Self::ProbeLeaks(_) | Self::ProbesFail { .. } | Self::EnginesChanged(_))
+        matches!(
+            self.without_class(),
+            Self::ProbeLeaks(_)
+                | Self::ProbesFail { .. }
+                | Self::InvalidReplies { .. }
+                | Self::LeftBehind(_)
+                | Self::EnginesChanged(_)
+        )
     }
 }
 

@@ -6,4 +6,4 @@ mod validate;
 
 pub use self::class::*;
 pub use self::http::ROUTING_HEADER;
-pub use self::validate::{InvalidOption, MAX_REQUESTS, MAX_SLICES, MAX_TOKENS};
+pub use self::validate::{InvalidOption, MAX_CLASSES, MAX_REQUESTS, MAX_SLICES, MAX_TOKENS};

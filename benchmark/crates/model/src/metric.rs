@@ -83,6 +83,13 @@ metrics! {
     Completed: "completed", Requests, HIGHER, Records, Total, "count of successes";
     Failed: "failed", Requests, LOWER, Records, Total, "count of failures";
     ErrorRate: "error_rate", Ratio, LOWER, Records, Level;
+    Cancelled: "cancelled", Requests, NEITHER, Records, Total, "count of cancellations";
+    RepliesWithSchema: "replies_with_schema", Requests, NEITHER, Records, Total;
+    InvalidReplyShare: "invalid_reply_share", Ratio, LOWER, Records, Level, "share of invalid replies";
+    RequestsUnstreamed: "requests_unstreamed", Requests, NEITHER, Records, Total;
+    TotalInputSequences: "total_input_sequences", Count, NEITHER, Records, Total;
+    InputSequenceThroughput: "input_sequence_throughput", RequestsPerSecond, HIGHER, Records, Level, "throughput of inputs";
+    TotalGeneratedImages: "total_generated_images", Count, NEITHER, Records, Total;
     TotalInputTokens: "total_input_tokens", Tokens, NEITHER, Records, Total;
     TotalOutputTokens: "total_output_tokens", Tokens, NEITHER, Records, Total;
     RequestThroughput: "request_throughput", RequestsPerSecond, HIGHER, Records, Level;
@@ -97,6 +104,7 @@ metrics! {
     SteadyOutputThroughput: "steady_output_throughput", TokensPerSecond, HIGHER, Records, Level;
     CapacityRequestRate: "capacity_request_rate", RequestsPerSecond, HIGHER, Search, Level;
     CapacityConcurrency: "capacity_concurrency", Count, HIGHER, Search, Level;
+    CapacityTrafficScale: "capacity_traffic_scale", Ratio, HIGHER, Search, Level, "capacity in times the recorded traffic";
     CapacityUpperBound: "capacity_upper_bound", Count, HIGHER, Search, Level, "upper bound of the capacity";
     SloUsage: "slo_usage", Ratio, LOWER, Limits, Level, "SLO usage";
     SloUsageSpread: "slo_usage_spread", Ratio, NEITHER, Limits, Level, "spread of the SLO usage";
@@ -155,6 +163,7 @@ metrics! {
     ServerMeanKvTransferMs: "server_mean_kv_transfer_ms", Milliseconds, LOWER, Engines, Level, "KV-transfer time";
     ServerMeanDecodeMs: "server_mean_decode_ms", Milliseconds, LOWER, Engines, Level, "decode time";
     ServerCachedTokenShare: "server_cached_token_share", Ratio, HIGHER, Engines, Level, "cached share in the engines";
+    ServerImageCacheHitShare: "server_image_cache_hit_share", Ratio, NEITHER, Engines, Level, "share of images that were cached";
     ServerPreemptions: "server_preemptions", Requests, LOWER, Engines, Total, "count of preemptions";
     KvTransferGbPerS: "kv_transfer_gb_per_s", GigabytesPerSecond, HIGHER, Engines, Level, "KV-transfer rate";
     KvTransferFailures: "kv_transfer_failures", Requests, LOWER, Engines, Total, "count of failed KV transfers";
@@ -266,7 +275,7 @@ impl Metric {
 
     /// The metric is the share of requests that went wrong, or the share that did not.
     pub fn is_share_of_requests(self) -> bool {
-        matches!(self, Self::ErrorRate | Self::SloAttainment)
+        matches!(self, Self::ErrorRate | Self::SloAttainment | Self::InvalidReplyShare)
     }
 }
 

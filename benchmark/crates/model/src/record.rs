@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use brixbench_api::Api;
 use derive_more::Display;
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -89,6 +90,53 @@ pub struct Record {
     pub code_word: Option<u32>,
     /// All that has the form of a code word in its reply, under `--answer-probes` only.
     pub code_words_heard: Vec<u32>,
+    pub kind: RequestKind,
+    /// The texts that it asked to embed, or the documents that it asked to rank.
+    pub input_sequences: Option<u32>,
+    /// The images in it that the client made.
+    pub generated_images: Option<u32>,
+    /// Whether the reply fits the JSON schema that was asked for.
+    pub fits_schema: Option<bool>,
+}
+
+/// Only a streamed reply has a first token. The others have only the time of their end, as `last_token_ns`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
+#[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
+pub enum RequestKind {
+    #[default]
+    Streamed,
+    Unstreamed,
+    Embeddings,
+    Rerank,
+}
+
+impl RequestKind {
+    pub fn of(api: Api, streams: bool) -> Self {
+        match api {
+            Api::Embeddings => Self::Embeddings,
+            Api::Rerank => Self::Rerank,
+            _ if streams => Self::Streamed,
+            _ => Self::Unstreamed,
+        }
+    }
+
+    pub fn generates(self) -> bool {
+        matches!(self, Self::Streamed | Self::Unstreamed)
+    }
+}
+
+impl Record {
+    /// Whether its finish reason, in any API, says that there was no room for more tokens.
+    pub fn has_met_a_limit(&self) -> bool {
+        let reasons = ["length", "max_output_tokens", "max_tokens", "model_context_window_exceeded"];
+        self.finish_reason.as_deref().is_some_and(|reason| reasons.contains(&reason))
+    }
+
+    /// A request that the client itself hung up on has neither succeeded nor failed.
+    pub fn has_failed(&self) -> bool {
+        self.failure.as_ref().is_some_and(|failure| failure.class != FailureClass::Disconnected)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
@@ -127,6 +175,8 @@ pub enum FailureClass {
     Client,
     /// In flight when the run was stopped.
     Cancelled,
+    /// The client hung up, as the load asked it to. It counts as `cancelled`, and not as failed.
+    Disconnected,
     /// Imported from a tool that does not class its failures.
     Unknown,
 }
@@ -156,6 +206,15 @@ pub struct RecordsHeader {
     /// What counted the prompts: `builtin`, or a hash of the tokenizer's file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tokenizer: Option<String>,
+    /// The classes that a log's rows fall into, where the options declare none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub row_classes: Vec<String>,
+}
+
+impl RecordsHeader {
+    pub fn class_names(&self) -> Vec<&str> {
+        self.options.classes.iter().map(|class| &class.name).chain(&self.row_classes).map(String::as_str).collect()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Number, Value, json};
 
+use crate::criteria::Searched;
 use crate::finding::{Findings, Invalid};
 use crate::metric::Metric;
 use crate::options::{JsonObject, split_class};
@@ -115,6 +116,10 @@ impl Metrics {
         self.values.insert(metric, json!(value).as_number().cloned());
     }
 
+    pub fn retain(&mut self, is_kept: impl Fn(Metric) -> bool) {
+        self.values.retain(|metric, _| is_kept(*metric));
+    }
+
     /// The replies' own usage comes before the engines' counters.
     pub fn cached_share(&self) -> Option<f64> {
         self.number(Metric::CachedTokenShare).or(self.number(Metric::ServerCachedTokenShare))
@@ -122,7 +127,7 @@ impl Metrics {
 
     /// The metric that a capacity search found, if these are the results of a search.
     pub fn searched(&self) -> Option<Metric> {
-        [Metric::CapacityRequestRate, Metric::CapacityConcurrency].into_iter().find(|it| self.number(*it).is_some())
+        Searched::ALL.map(Searched::metric).into_iter().find(|it| self.number(*it).is_some())
     }
 
     pub fn misses_slo(&self) -> bool {

@@ -221,6 +221,10 @@ impl Record {
             shared_key,
             shared_tokens,
             code_word,
+            kind,
+            input_sequences,
+            generated_images,
+            fits_schema,
             code_words_heard: _,
             text: _,
         } = self;
@@ -267,6 +271,10 @@ impl Record {
             shared_tokens,
             code_word,
             code_words_heard,
+            kind,
+            input_sequences,
+            generated_images,
+            fits_schema,
             text: None,
             session: session.map(|_| format!("session-{id}")),
         }

@@ -34,9 +34,9 @@ impl LoadOptions {
             for point in &mut options.rate_schedule {
                 (point.seconds, point.rate) = (time(point.seconds), rate(point.rate));
             }
-            options.timed_trace_sec_multiplier = time(options.timed_trace_sec_multiplier);
+            options.cancel_after_ms = options.cancel_after_ms.map(&time);
             options.multi_turn_delay_ms = time(options.multi_turn_delay_ms);
-            if matches!(options.dataset_name, Dataset::Requests | Dataset::AgentTrace) {
+            if matches!(options.dataset_name, Dataset::TimedTrace | Dataset::Requests | Dataset::AgentTrace) {
                 options.time_scale = time(options.time_scale);
             }
             options.goodput.iter_mut().for_each(|limit| limit.ms = time(limit.ms));

@@ -14,10 +14,13 @@ pub enum Column {
     Cached,
 }
 
-pub const COLUMNS: [Column; 13] = [
+pub const COLUMNS: [Column; 16] = [
     Column::Number(Metric::Completed, "Done"),
     Column::Number(Metric::Failed, "Errors"),
+    Column::Number(Metric::Cancelled, "Cancelled"),
+    Column::Percent(Metric::InvalidReplyShare, "Invalid replies %"),
     Column::Number(Metric::RequestThroughput, "Req/s"),
+    Column::Number(Metric::InputSequenceThroughput, "Inputs/s"),
     Column::Number(Metric::RequestGoodput, "Goodput"),
     Column::Number(Metric::OutputThroughput, "Out tok/s"),
     Column::Number(Latency::Ttft.median(), "TTFT p50 ms"),
@@ -30,13 +33,14 @@ pub const COLUMNS: [Column; 13] = [
     Column::Number(Metric::CostPerMillionOutputTokens, "$/M out"),
 ];
 
-const ENGINE_COLUMNS: [Column; 15] = [
+const ENGINE_COLUMNS: [Column; 16] = [
     Column::Number(Metric::ServerMeanTtftMs, "TTFT ms"),
     Column::Number(Metric::ServerMeanQueueMs, "Queue ms"),
     Column::Number(Metric::ServerMeanPrefillMs, "Prefill ms"),
     Column::Number(Metric::ServerMeanKvTransferMs, "KV transfer ms"),
     Column::Number(Metric::ServerMeanDecodeMs, "Decode ms"),
     Column::Percent(Metric::ServerCachedTokenShare, "Cache hits %"),
+    Column::Percent(Metric::ServerImageCacheHitShare, "Image cache hits %"),
     Column::Number(Metric::ServerPreemptions, "Preempted"),
     Column::Number(Metric::KvTransferGbPerS, "Transfer GB/s"),
     Column::Number(Metric::KvTransferFailures, "Failed transfers"),

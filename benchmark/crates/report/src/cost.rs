@@ -8,9 +8,10 @@ use crate::format::rough;
 use crate::grid::{Cell, Grid, Tone};
 use crate::run::{Arm, Case, Run};
 
-const COLUMNS: [Column; 13] = [
+const COLUMNS: [Column; 14] = [
     Column::Number(Metric::CapacityRequestRate, "Capacity req/s"),
     Column::Number(Metric::CapacityConcurrency, "Capacity at once"),
+    Column::Number(Metric::CapacityTrafficScale, "Capacity, times the recording"),
     Column::Number(Metric::CapacityUpperBound, "Upper bound"),
     Column::Number(Metric::Gpus, "GPUs"),
     Column::Number(Metric::OutputThroughputPerGpu, "Out tok/s per GPU"),
@@ -26,7 +27,8 @@ const COLUMNS: [Column; 13] = [
 /// What a search asks for unless it is told otherwise.
 const ATTAINMENT: f64 = 0.99;
 /// Cases may differ in how much is sent, and by what to what, and still do the same task.
-const SAME_TASK_DESPITE: [&str; 11] = [
+const SAME_TASK_DESPITE: [&str; 12] = [
+    "traffic-scale",
     "request-rate",
     "max-concurrency",
     "num-prompts",
@@ -76,7 +78,9 @@ pub fn meets_slo(arm: &Arm) -> Option<bool> {
 
 fn capacity(case: &Case) -> Option<String> {
     let rate = case.metric(Metric::CapacityRequestRate).map(|rate| format!("{} requests a second", rough(rate)));
-    rate.or_else(|| Some(format!("{} requests at once", case.metric(Metric::CapacityConcurrency)?)))
+    let scale =
+        case.metric(Metric::CapacityTrafficScale).map(|scale| format!("{} times the recorded traffic", rough(scale)));
+    rate.or(scale).or_else(|| Some(format!("{} requests at once", case.metric(Metric::CapacityConcurrency)?)))
 }
 
 /// By price where all have one, or else by what each GPU delivers.

@@ -7,16 +7,20 @@ use crate::grid::{Cell, Grid};
 use crate::run::{Arm, Run};
 use crate::span::Span;
 
-const CLASS_COLUMNS: [(Metric, &str); 9] = [
+const CLASS_COLUMNS: [(Metric, &str); 13] = [
     (Metric::Completed, "Done"),
     (Metric::Failed, "Errors"),
+    (Metric::Cancelled, "Cancelled"),
+    (Metric::InvalidReplyShare, "Invalid replies"),
     (Metric::RequestThroughput, "Req/s"),
+    (Metric::InputSequenceThroughput, "Inputs/s"),
     (Metric::SloAttainment, "Within SLO"),
     (Metric::OutputThroughput, "Out tok/s"),
     (Latency::Ttft.median(), "TTFT p50 ms"),
     (Latency::Ttft.p99(), "TTFT p99 ms"),
     (Latency::Tpot.median(), "TPOT p50 ms"),
     (Latency::E2el.median(), "E2EL p50 ms"),
+    (Latency::E2el.p99(), "E2EL p99 ms"),
 ];
 const SESSION_COLUMNS: [(Metric, &str); 6] = [
     (Metric::Sessions, "Sessions"),
@@ -47,6 +51,9 @@ pub fn interference(run: &Run) -> Grid {
     let mut rows = Vec::new();
     for (names, runs) in of_classes(run) {
         for Beside { class, quiet, busy, .. } in runs.first().and_then(|run| run.beside.clone()).unwrap_or_default() {
+            if quiet.median_ttft_ms.or(busy.median_ttft_ms).is_none() {
+                continue;
+            }
             let mut row: Vec<_> = names.iter().chain([&class]).map(Cell::text).collect();
             row.extend([&quiet, &busy].map(|group| Cell::number(Some(group.completed as f64))));
             let latencies: [fn(&GroupMetrics) -> Option<f64>; 2] = [|it| it.median_ttft_ms, |it| it.median_tpot_ms];

@@ -78,6 +78,7 @@ fn check_search(over: Option<Searched>, expect: &Expectations, point: &matrix::P
     match over.filter(|over| point.sets(over.flag())) {
         Some(Searched::Rate) => return Err(spot.key("matrix").error("a capacity search chooses its own rates")),
         Some(Searched::Concurrency) => return Err(spot.key("matrix").error("this search chooses its own concurrency")),
+        Some(Searched::Scale) => return Err(spot.key("matrix").error("this search chooses its own `traffic-scale`")),
         None => {}
     }
     let is_unfound = |bound: &&Bound| over.is_none_or(|over| bound.metric != over.metric().to_string());

@@ -45,8 +45,8 @@ pub fn read(keys: &CompareKeys, spot: &Spot, cases: &[Case]) -> Result<Vec<Plan>
             candidates.push(candidate);
         }
         let arms = || cases.iter().filter(|case| case.name == baseline || candidates.contains(&case.name));
-        let mut classes = arms().next().map(|arm| arm.workload.class_names()).unwrap_or_default();
-        classes.retain(|class| arms().all(|arm| arm.workload.class_names().contains(class)));
+        let mut classes = arms().next().map(|arm| arm.workload.reported_classes()).unwrap_or_default();
+        classes.retain(|class| arms().all(|arm| arm.workload.reported_classes().contains(class)));
         let is_interleaved = keys.share_engines || arms().all(|arm| !arm.serving.starts_engines());
         let repeats_prompts = arms().find(|arm| arm.workload.repeats_its_prompts(arm.workload.kind));
         let loads = match (keys.loads, repeats_prompts) {

@@ -6,7 +6,7 @@ use regex::Regex;
 
 use crate::format::{CapacityKeys, ExpectKeys};
 use crate::plan::{Bound, Capacity, Expectations, Searched, Serving};
-use crate::workload::Workload;
+use crate::workload::{ANY_CLASS, Workload};
 use crate::yaml::Spot;
 
 pub fn read(keys: Option<&ExpectKeys>, spot: &Spot, serving: &Serving, workload: &Workload) -> Result<Expectations> {
@@ -14,7 +14,7 @@ pub fn read(keys: Option<&ExpectKeys>, spot: &Spot, serving: &Serving, workload:
     let mut expect = Expectations { counters: keys.counters.clone(), ..Default::default() };
     for (name, bound) in &keys.metrics {
         let spot = spot.key("metrics").key(name);
-        let metric = known_metric(&spot, name, &workload.class_names())?;
+        let metric = known_metric(&spot, name, &workload.reported_classes())?;
         match (bound.min, bound.max) {
             (None, None) => return Err(spot.error("give `min`, `max` or both")),
             (Some(min), Some(max)) if min > max => return Err(spot.error("`min` is over `max`")),
@@ -35,10 +35,13 @@ pub fn read(keys: Option<&ExpectKeys>, spot: &Spot, serving: &Serving, workload:
 }
 
 pub fn capacity(keys: &CapacityKeys, spot: &Spot, expect: &Expectations, workload: &Workload) -> Result<Capacity> {
-    let (over, min, max) = match (keys.min_rate, keys.max_rate, keys.min_concurrency, keys.max_concurrency) {
-        (Some(min), Some(max), None, None) => (Searched::Rate, min, max),
-        (None, None, Some(min), Some(max)) => (Searched::Concurrency, min.into(), max.into()),
-        _ => return Err(spot.error("give `minRate` and `maxRate`, or `minConcurrency` and `maxConcurrency`")),
+    let concurrencies = [keys.min_concurrency, keys.max_concurrency].map(|count| count.map(f64::from));
+    let ends = [[keys.min_rate, keys.max_rate], concurrencies, [keys.min_scale, keys.max_scale]];
+    let given: Vec<_> = Searched::ALL.into_iter().zip(ends).filter(|(_, ends)| *ends != [None; 2]).collect();
+    let [(over, [Some(min), Some(max)])] = given[..] else {
+        return Err(spot.error(
+            "give `minRate` and `maxRate`, or `minConcurrency` and `maxConcurrency`, or `minScale` and `maxScale`",
+        ));
     };
     let (precision_pct, attainment_pct) = (keys.precision.unwrap_or(5.0), keys.attainment.unwrap_or(99.0));
     let (capacity, [min_key, max_key]) = (Capacity { over, min, max, precision_pct, attainment_pct }, over.keys());
@@ -53,14 +56,20 @@ pub fn capacity(keys: &CapacityKeys, spot: &Spot, expect: &Expectations, workloa
         "the search sets one rate, and each class has its own; use a matrix over `classes.NAME.request-rate`"
     } else if expect.bounds.iter().all(Bound::is_on_capacity) && options.goodput.is_empty() {
         "there is no SLO to meet; give the workload `goodput` limits, or the case `expect.metrics`"
-    } else if !matches!(Class::of(options).arrivals, Arrivals::Steady(_) | Arrivals::Unpaced) {
-        "the search sets the rate, which a ramp or a trace's own times would override"
+    } else if over == Searched::Scale && Class::of(options).arrivals != Arrivals::Recorded {
+        "only a log or a trace with its own times can be scaled"
+    } else if over != Searched::Scale && !matches!(Class::of(options).arrivals, Arrivals::Steady(_) | Arrivals::Unpaced)
+    {
+        "the search sets the rate, which a ramp or a trace's own times would override; for a trace, give `minScale` and `maxScale`"
     } else if over == Searched::Concurrency && options.request_rate.0.is_finite() {
         "a search over concurrency keeps every slot busy, which `request-rate` would prevent; remove that"
     } else if over == Searched::Concurrency && options.duration.is_none() && (options.num_prompts as f64) < 2.0 * max {
         "`num-prompts` must be at least twice `maxConcurrency`, or the slots never fill; raise it, or set `duration`"
     } else {
         workload.at(over, min)?.options.check_shared().map_err(|invalid| spot.key(min_key).error(invalid))?;
+        if over == Searched::Scale {
+            workload.at(over, max)?.options.check_shared().map_err(|invalid| spot.key(max_key).error(invalid))?;
+        }
         return Ok(capacity);
     };
     Err(spot.error(problem))
@@ -73,7 +82,9 @@ pub fn known_metric(spot: &Spot, name: &str, classes: &[&str]) -> Result<String>
     metric.parse::<Metric>().map_err(|unknown| spot.error(unknown))?;
     match class {
         None => Ok(metric),
-        Some(class) if classes.contains(&class) => Ok(format!("classes.{class}.{metric}")),
+        Some(class) if classes.contains(&class) || classes.contains(&ANY_CLASS) => {
+            Ok(format!("classes.{class}.{metric}"))
+        }
         Some(class) => Err(spot.error(format!(
             "not every case that this is about has a class `{class}`{}",
             text::suggestion(class, classes)

@@ -270,6 +270,9 @@ pub struct CapacityKeys {
     /// In place of the rates: how many requests are in flight at all times.
     pub min_concurrency: Option<u32>,
     pub max_concurrency: Option<u32>,
+    /// In place of the rates: how many times its recorded traffic a log or a trace is sent.
+    pub min_scale: Option<f64>,
+    pub max_scale: Option<f64>,
     /// Stop when the two bounds are within this many percent, or as near as noise lets them be (default 5).
     pub precision: Option<f64>,
     /// The percentage of requests that must meet the goodput limits (default 99).

@@ -8,7 +8,7 @@ use brixbench_model::{DEFAULT_THRESHOLD_PCT, Direction, Metric, Threshold, defau
 
 use crate::expect::known_metric;
 use crate::plan::Case;
-use crate::workload::{flag_name, known_flags};
+use crate::workload::{ANY_CLASS, flag_name, known_flags};
 use crate::yaml::Spot;
 
 pub struct GateKeys<'a> {
@@ -35,7 +35,7 @@ impl GateKeys<'_> {
         let mut thresholds = match searched {
             _ if !self.metrics.is_empty() => Vec::new(),
             Some(metric) => vec![named(metric.to_string(), common)],
-            None => default_thresholds(classes, common),
+            None => default_thresholds(if classes == [ANY_CLASS] { &[] } else { classes }, common),
         };
         let mut set = |metric: String, percent: f64| match thresholds.iter_mut().find(|known| known.metric == metric) {
             Some(known) => *known = named(metric, percent),

@@ -27,7 +27,7 @@ pub fn read(keys: &HistoryKeys, spot: &Spot, cases: &[Case]) -> Result<Vec<Histo
     let differ = gates::differences(&keys.differ, spot, &["target", "scenario", "branch"])?;
     let gates = GateKeys { metrics: &keys.metrics, threshold: keys.threshold, thresholds: &keys.thresholds };
     let plan = |case: &Case| {
-        let classes = case.workload.class_names();
+        let classes = case.workload.reported_classes();
         let searched = case.capacity.map(|search| search.over.metric());
         Ok(HistoryPlan {
             name: format!("history-{}", case.name),

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use brixbench_model::{Load, LoadOptions, Property, ROUTING_HEADER};
+use brixbench_model::{Dataset, Load, LoadOptions, Property, ROUTING_HEADER};
 use brixbench_store::{files, redact};
 use serde_json::Value;
 
@@ -23,6 +23,7 @@ use crate::settings;
 use crate::yaml::{self, Spot};
 
 const MAX_CLIENTS: u32 = 64;
+pub(crate) const ANY_CLASS: &str = "*";
 
 #[derive(Clone, Debug)]
 pub struct Workload {
@@ -75,6 +76,12 @@ impl Workload {
 
     pub fn class_names(&self) -> Vec<&str> {
         self.options.classes.iter().map(|class| class.name.as_str()).collect()
+    }
+
+    /// Gives the classes that its metrics may name. Those of a log are known only once it has been sent.
+    pub(crate) fn reported_classes(&self) -> Vec<&str> {
+        let is_a_log = self.options.classes.is_empty() && self.options.dataset_name == Dataset::Requests;
+        if is_a_log { vec![ANY_CLASS] } else { self.class_names() }
     }
 
     pub fn at(&self, over: crate::Searched, load: f64) -> Result<Self> {

@@ -1,10 +1,11 @@
 //! The parts of a request that the simulator heeds.
 
-use brixbench_api::{Api, probe, prompt};
+use brixbench_api::{Api, probe, prompt, schema};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::images::Image;
 use crate::prompt::{Prompt, tokenize};
 
 #[derive(Deserialize)]
@@ -24,6 +25,11 @@ pub struct Body {
     stream_options: Option<StreamOptions>,
     cache_salt: Option<String>,
     kv_transfer_params: Option<KvTransferParams>,
+    /// As vLLM does now, it ignores the older `guided_json`.
+    response_format: Option<Value>,
+    text: Option<Value>,
+    output_config: Option<Value>,
+    structured_outputs: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -54,7 +60,8 @@ struct KvTransferParams {
 impl Prompt {
     /// Gives the prompt of a request in any of the APIs.
     pub fn from_request_body(body: &[u8]) -> serde_json::Result<Self> {
-        Ok(serde_json::from_slice::<Body>(body)?.prompt())
+        let body: Body = serde_json::from_slice(body)?;
+        Ok(body.prompt(&body.images()))
     }
 }
 
@@ -87,15 +94,30 @@ impl Body {
         }
     }
 
-    pub fn prompt(&self) -> Prompt {
-        Prompt::from_tokens(self.tokens(), self.cache_salt.as_deref())
+    pub fn images(&self) -> Vec<Image> {
+        self.messages.iter().flatten().chain(&self.input).flat_map(prompt::images).map(Image::of).collect()
+    }
+
+    pub fn prompt(&self, images: &[Image]) -> Prompt {
+        Prompt::from_tokens(
+            self.tokens().into_iter().chain(images.iter().flat_map(Image::tokens)),
+            self.cache_salt.as_deref(),
+        )
+    }
+
+    pub fn schema(&self) -> Option<Value> {
+        let Self { response_format, text, output_config, structured_outputs, .. } = self;
+        schema::of_request(&json!({
+            "response_format": response_format, "text": text, "output_config": output_config,
+            "structured_outputs": structured_outputs,
+        }))
     }
 
     pub fn has(&self, api: Api) -> bool {
         match api {
             Api::Completions => self.prompt.is_some(),
             Api::Chat | Api::Messages => self.messages.is_some(),
-            Api::Responses => self.input.is_some(),
+            Api::Responses | Api::Embeddings | Api::Rerank => self.input.is_some(),
         }
     }
 

@@ -46,8 +46,8 @@ pub struct SimArgs {
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub idle_exit: Option<Duration>,
     /// Spoil every Nth completion [default N: 1]. KIND is error (inside a 200), cut, stall, malformed, empty, an
-    /// HTTP status such as 429, or a wrong answer to a probe: garble (under load only) or swap. Repeatable; the first
-    /// that is due applies
+    /// HTTP status such as 429, ignore-schema, leak (of a cancelled request), or a wrong answer to a probe: garble
+    /// (under load only) or swap. Repeatable; the first that is due applies
     #[arg(long, value_name = "KIND[:N]")]
     pub fault: Vec<FaultRule>,
 }

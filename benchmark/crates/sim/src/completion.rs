@@ -15,6 +15,7 @@ use crate::http::{JSON, Wire};
 use crate::prompt::Prompt;
 use crate::reply::{self, Counts, Text};
 use crate::router::Route;
+use crate::schema;
 use crate::server::Server;
 use crate::stream::Stream;
 
@@ -32,28 +33,30 @@ impl Refusal {
     }
 }
 
-enum Pace {
+pub enum Pace {
     Modelled(Tokens),
     Fixed { due: Option<Instant>, gap: Duration, cached_tokens: u32, _seat: Seat },
 }
 
 impl Pace {
-    fn start(server: &Server, body: &Body, route: Route, prompt: Prompt, arrived: Instant) -> Self {
+    /// `work` is the tokens to make, and whether another engine has computed the prompt.
+    pub fn start(server: &Server, route: Route, prompt: Prompt, work: (u32, bool), arrived: Instant) -> Self {
+        let (max_tokens, is_prefilled) = work;
         let mut cluster = server.cluster.borrow_mut();
         let Some((first, gap)) = server.fixed_timing() else {
             let now = arrived - server.origin;
             server.submitted.notify_one();
-            return Self::Modelled(if body.is_prefilled_elsewhere() {
-                cluster.submit_prefilled(now, route.target, prompt, body.max_tokens())
+            return Self::Modelled(if is_prefilled {
+                cluster.submit_prefilled(now, route.target, prompt, max_tokens)
             } else {
-                cluster.submit(now, route, prompt, body.max_tokens())
+                cluster.submit(now, route, prompt, max_tokens)
             });
         };
         let cached_tokens = cluster.engines[route.prefill.unwrap_or(route.target)].look_up(&prompt);
         let engine = &mut cluster.engines[route.target];
-        engine.counters.generated_tokens += u64::from(body.max_tokens());
+        engine.counters.generated_tokens += u64::from(max_tokens);
         engine.counters.finished_requests += 1;
-        if route.prefill.is_some() || body.is_prefilled_elsewhere() {
+        if route.prefill.is_some() || is_prefilled {
             engine.count_transfer(u64::from(prompt.tokens) * KV_BYTES_PER_TOKEN);
         }
         Self::Fixed { due: Some(arrived + first), gap, cached_tokens, _seat: engine.seat() }
@@ -61,6 +64,15 @@ impl Pace {
 
     fn is_unpaced(&self) -> bool {
         matches!(self, Self::Fixed { due: None, .. })
+    }
+
+    /// No write is near that would reveal a client that gave up.
+    pub async fn next_token_unless_closed(&mut self, wire: &Wire) -> io::Result<u32> {
+        tokio::select! {
+            biased;
+            cached_tokens = self.next_token() => Ok(cached_tokens),
+            error = wire.closed() => Err(error),
+        }
     }
 
     /// Waits for the next token, and returns how much of the prompt was cached.
@@ -82,6 +94,8 @@ impl Pace {
 }
 
 pub struct Completion {
+    /// This engine goes on counting the request if its client hangs up.
+    pub leaks_on: Option<usize>,
     stream: Stream,
     pace: Pace,
     routing_headers: String,
@@ -102,11 +116,8 @@ impl Completion {
         strategy: Option<&str>,
         arrived: Instant,
     ) -> Result<Self, Refusal> {
-        let model = body.model.as_deref().or(server.model()).unwrap_or("simulated");
-        if let Some(served) = server.model().filter(|served| *served != model) {
-            return Err(Refusal::new(404, format!("the model `{model}` does not exist; this server has `{served}`")));
-        }
-        let (prompt, max_tokens) = (body.prompt(), body.max_tokens());
+        let (model, images) = (model(server, body.model.as_deref())?, body.images());
+        let (prompt, max_tokens) = (body.prompt(&images), body.max_tokens());
         if !body.has(api) {
             return Err(Refusal::new(400, format!("{} needs `{}`", api.path(), api.prompt_key())));
         }
@@ -115,17 +126,16 @@ impl Completion {
             return Err(Refusal::new(400, message));
         }
 
-        let serial = server.completions.get() + 1;
-        server.completions.set(serial);
-        let fault = fault::due(&server.args.fault, serial);
+        let (serial, fault) = admit(server)?;
         let (output_tokens, breaks) = match fault {
-            Some(Fault::Status(status)) => return Err(Refusal::new(status, "scripted fault")),
             Some(Fault::Empty) => (0, None),
             Some(Fault::Midway(kind)) => (max_tokens / 2, Some(kind)),
-            Some(Fault::Garble | Fault::Swap) | None => (max_tokens, None),
+            _ => (max_tokens, None),
         };
         let (route, routing_headers) = route(server, strategy, &prompt, arrived)?;
+        server.cluster.borrow_mut().engines[route.prefill.unwrap_or(route.target)].look_up_images(&images);
         Ok(Self {
+            leaks_on: (fault == Some(Fault::Leak)).then_some(route.target),
             stream: Stream::new(api, body, serial, model, answer(server, body, fault)),
             routing_headers,
             streams: body.streams(),
@@ -133,7 +143,7 @@ impl Completion {
             output_tokens,
             breaks,
             handover: body.is_decoded_elsewhere().then(|| reply::kv_transfer_params(prompt.tokens, serial)),
-            pace: Pace::start(server, body, route, prompt, arrived),
+            pace: Pace::start(server, route, prompt, (max_tokens, body.is_prefilled_elsewhere()), arrived),
         })
     }
 
@@ -163,12 +173,7 @@ impl Completion {
             cached_tokens = if self.streams && index > 0 {
                 self.pace.next_token().await
             } else {
-                // No write is near that would reveal a client that gave up.
-                tokio::select! {
-                    biased;
-                    cached_tokens = self.pace.next_token() => cached_tokens,
-                    error = wire.closed() => return Err(error),
-                }
+                self.pace.next_token_unless_closed(wire).await?
             };
             if self.streams {
                 if index == 0 {
@@ -186,7 +191,31 @@ impl Completion {
     }
 }
 
+/// Gives the name by which a reply calls the model.
+pub fn model<'a>(server: &'a Server, asked: Option<&'a str>) -> Result<&'a str, Refusal> {
+    let model = asked.or(server.model()).unwrap_or("simulated");
+    match server.model().filter(|served| *served != model) {
+        Some(served) => {
+            Err(Refusal::new(404, format!("the model `{model}` does not exist; this server has `{served}`")))
+        }
+        None => Ok(model),
+    }
+}
+
+/// Counts a request, and gives its number and its fault.
+pub fn admit(server: &Server) -> Result<(u64, Option<Fault>), Refusal> {
+    let serial = server.completions.get() + 1;
+    server.completions.set(serial);
+    match fault::due(&server.args.fault, serial) {
+        Some(Fault::Status(status)) => Err(Refusal::new(status, "scripted fault")),
+        fault => Ok((serial, fault)),
+    }
+}
+
 fn answer(server: &Server, body: &Body, fault: Option<Fault>) -> Text {
+    if let Some(schema) = body.schema().filter(|_| fault != Some(Fault::IgnoreSchema)) {
+        return Text::of_json(&schema::instance(&schema));
+    }
     let (asked, earlier) = (body.code_word(), server.last_code_word.get());
     server.last_code_word.set(asked.or(earlier));
     Text::new(match fault {
@@ -197,7 +226,12 @@ fn answer(server: &Server, body: &Body, fault: Option<Fault>) -> Text {
 }
 
 /// Returns the route, and the header lines that name it.
-fn route(server: &Server, strategy: Option<&str>, prompt: &Prompt, now: Instant) -> Result<(Route, String), Refusal> {
+pub fn route(
+    server: &Server,
+    strategy: Option<&str>,
+    prompt: &Prompt,
+    now: Instant,
+) -> Result<(Route, String), Refusal> {
     let mut cluster = server.cluster.borrow_mut();
     cluster.advance(now - server.origin);
     // A lone engine has no router, and ignores the header that a gateway in front of it passes on.

@@ -13,6 +13,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::api::Body;
 use crate::completion::{Completion, MAX_MODEL_TOKENS, Refusal};
 use crate::http::{JSON, Request, Wire};
+use crate::pooling::Pooling;
 use crate::server::Server;
 use crate::{metrics, power, reply};
 
@@ -30,7 +31,14 @@ pub async fn serve(socket: TcpStream, tls: Option<TlsAcceptor>, server: Rc<Serve
         let closes = request.closes;
         match answer(&server, request) {
             Ok(Answer::Page { content_type, body }) => wire.respond(200, content_type, "", &body).await?,
-            Ok(Answer::Completion(mut completion)) => completion.send(&mut wire).await?,
+            Ok(Answer::Completion(mut completion)) => {
+                let sent = completion.send(&mut wire).await;
+                if let Some(engine) = completion.leaks_on.filter(|_| sent.is_err()) {
+                    server.cluster.borrow_mut().engines[engine].counters.leaked_requests += 1;
+                }
+                sent?;
+            }
+            Ok(Answer::Pooling(mut pooling)) => pooling.send(&mut wire).await?,
             Err(Refusal { status, message }) => {
                 let headers = if status == 429 { "retry-after: 1\r\n" } else { "" };
                 wire.respond(status, JSON, headers, &reply::error(&message, status)).await?;
@@ -45,6 +53,7 @@ pub async fn serve(socket: TcpStream, tls: Option<TlsAcceptor>, server: Rc<Serve
 enum Answer {
     Page { content_type: &'static str, body: String },
     Completion(Box<Completion>),
+    Pooling(Pooling),
 }
 
 fn answer(server: &Server, request: Request) -> Result<Answer, Refusal> {
@@ -52,9 +61,11 @@ fn answer(server: &Server, request: Request) -> Result<Answer, Refusal> {
     let model = server.model().unwrap_or("simulated");
     let page = |content_type, body| Ok(Answer::Page { content_type, body });
     let body = || serde_json::from_slice::<Body>(&request.body).map_err(|error| Refusal::new(400, error));
-    let complete = |api| {
-        let completion = Completion::start(server, api, &body()?, request.routing_strategy.as_deref(), arrived)?;
-        Ok(Answer::Completion(Box::new(completion)))
+    let (strategy, json) = (request.routing_strategy.as_deref(), || serde_json::from_slice(&request.body));
+    let complete = |api: Api| match api.generates() {
+        true => Ok(Answer::Completion(Completion::start(server, api, &body()?, strategy, arrived)?.into())),
+        false => Pooling::start(server, api, &json().map_err(|error| Refusal::new(400, error))?, strategy, arrived)
+            .map(Answer::Pooling),
     };
     match (request.method.as_str(), request.path.as_str()) {
         ("POST", path) if let Some(api) = Api::ALL.into_iter().find(|api| api.path() == path) => complete(api),

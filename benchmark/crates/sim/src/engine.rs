@@ -1,6 +1,6 @@
 //! One engine: continuous batching with chunked prefill, on virtual time.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use brixbench_model::{Role, Stage};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::costs::{self, Batch, Costs};
+use crate::images::Image;
 use crate::power::Meter;
 use crate::prefix_cache::PrefixCache;
 use crate::prompt::Prompt;
@@ -81,6 +82,10 @@ pub struct Counters {
     pub finished_requests: u64,
     pub cache_queries: u64,
     pub cache_hits: u64,
+    pub image_queries: u64,
+    pub image_hits: u64,
+    /// It counts the cancelled requests that a scripted fault left running.
+    pub leaked_requests: u64,
     pub transfers: u64,
     pub transferred_bytes: u64,
     pub transfer_time: Duration,
@@ -107,6 +112,7 @@ pub struct Engine {
     pub counters: Counters,
     pub gpus: u32,
     pub meter: Meter,
+    images_seen: HashSet<u64>,
     /// When the step under way ends.
     pub busy_until: Option<Duration>,
     /// Transfers from one engine take turns on its link.
@@ -130,6 +136,7 @@ impl Engine {
             counters: Counters::default(),
             gpus: role.tensor_parallel,
             meter: Meter::default(),
+            images_seen: HashSet::new(),
             busy_until: None,
             link_busy_until: Duration::ZERO,
             max_batch: role.max_batch.unwrap_or(costs::DEFAULT_MAX_BATCH) as usize,
@@ -229,6 +236,11 @@ impl Engine {
         }
         self.busy_until = (!self.running.is_empty()).then(|| now + self.costs.step(batch));
         self.meter.switch(now, self.busy_until.map(|_| batch.computing_share()));
+    }
+
+    pub fn look_up_images(&mut self, images: &[Image]) {
+        self.counters.image_queries += images.len() as u64;
+        self.counters.image_hits += images.iter().filter(|image| !self.images_seen.insert(image.hash)).count() as u64;
     }
 
     /// Moves the first waiting sequence into the batch, if it fits. One that is alone always fits.

@@ -16,6 +16,10 @@ pub enum Fault {
     Garble,
     /// Answers with the code word of the last probe before it.
     Swap,
+    /// Answers with free text where a JSON schema was asked for.
+    IgnoreSchema,
+    /// Counts the request as running for good, if its client hangs up.
+    Leak,
 }
 
 /// What happens to a reply after half of its tokens.
@@ -27,7 +31,7 @@ pub enum Break {
     Malformed,
 }
 
-const NAMED: [(&str, Fault); 7] = [
+const NAMED: [(&str, Fault); 9] = [
     ("error", Fault::Midway(Break::Error)),
     ("cut", Fault::Midway(Break::Cut)),
     ("stall", Fault::Midway(Break::Stall)),
@@ -35,6 +39,8 @@ const NAMED: [(&str, Fault); 7] = [
     ("empty", Fault::Empty),
     ("garble", Fault::Garble),
     ("swap", Fault::Swap),
+    ("ignore-schema", Fault::IgnoreSchema),
+    ("leak", Fault::Leak),
 ];
 
 #[derive(Clone, Copy, Debug)]

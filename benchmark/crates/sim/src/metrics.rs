@@ -17,11 +17,13 @@ pub fn render(engines: &[Engine], model: &str, fixed_timing: bool, started: Syst
         }
     };
     let running = |engine: &Engine| if fixed_timing { engine.in_flight() } else { engine.running.len() };
-    family("num_requests_running", "gauge", &|engine| running(engine) as f64);
+    family("num_requests_running", "gauge", &|engine| running(engine) as f64 + engine.counters.leaked_requests as f64);
     family("num_requests_waiting", "gauge", &|engine| engine.waiting.len() as f64);
     family("kv_cache_usage_perc", "gauge", &Engine::kv_cache_usage);
     family("prefix_cache_queries_total", "counter", &|engine| engine.counters.cache_queries as f64);
     family("prefix_cache_hits_total", "counter", &|engine| engine.counters.cache_hits as f64);
+    family("mm_cache_queries_total", "counter", &|engine| engine.counters.image_queries as f64);
+    family("mm_cache_hits_total", "counter", &|engine| engine.counters.image_hits as f64);
     family("prompt_tokens_total", "counter", &|engine| engine.counters.prompt_tokens as f64);
     family("generation_tokens_total", "counter", &|engine| engine.counters.generated_tokens as f64);
     family("request_success_total", "counter", &|engine| engine.counters.finished_requests as f64);

@@ -33,6 +33,6 @@ pub fn tokenize(text: &str) -> impl Iterator<Item = u32> {
     text.split_whitespace().map(|word| fnv1a(word) as u32 >> 1)
 }
 
-fn fnv1a(text: &str) -> u64 {
+pub fn fnv1a(text: &str) -> u64 {
     text.bytes().fold(FNV_OFFSET, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(FNV_PRIME))
 }

@@ -10,21 +10,43 @@ use crate::prompt::BLOCK_TOKENS;
 /// Of unequal length, as real tokens are.
 const WORDS: [&str; 8] = [" this", " is", " simulated", " text", " from", " a", " pretend", " engine"];
 
-/// What a reply says: stock words, of which the first gives way to the code word that a probe asked for.
-pub struct Text(Option<String>);
+/// What a reply says: stock words, of which the first gives way to the code word that a probe asked for. A reply to a
+/// JSON schema is its value in the first token, and then spaces.
+pub struct Text {
+    /// It is given as it is, and as the inside of a JSON string.
+    first: Option<[String; 2]>,
+    words: &'static [&'static str],
+}
 
 impl Text {
     pub fn new(code_word: Option<u32>) -> Self {
-        Self(code_word.map(|word| format!(" {word}")))
+        Self { first: code_word.map(|word| [format!(" {word}"), format!(" {word}")]), words: &WORDS }
+    }
+
+    pub fn of_json(value: &Value) -> Self {
+        Self { first: Some([value.to_string(), escaped(&value.to_string())]), words: &[" "] }
     }
 
     pub fn word(&self, index: u32) -> &str {
-        self.0.as_deref().filter(|_| index == 0).unwrap_or(WORDS[index as usize % WORDS.len()])
+        self.form(index, 0)
+    }
+
+    pub fn escaped_word(&self, index: u32) -> &str {
+        self.form(index, 1)
+    }
+
+    fn form(&self, index: u32, form: usize) -> &str {
+        self.first.as_ref().filter(|_| index == 0).map_or(self.words[index as usize % self.words.len()], |it| &it[form])
     }
 
     pub fn whole(&self, tokens: u32) -> String {
         (0..tokens).map(|index| self.word(index)).collect()
     }
+}
+
+fn escaped(text: &str) -> String {
+    let quoted = Value::from(text).to_string();
+    quoted[1..quoted.len() - 1].into()
 }
 
 pub fn error(message: &str, status: u16) -> String {
@@ -113,7 +135,7 @@ impl Reply {
 
     /// A reply that is not streamed.
     pub fn whole(&self, counts: Counts, handover: Option<&Value>) -> String {
-        let (text, usage) = (self.says.whole(counts.output), usage(counts));
+        let (text, usage) = (escaped(&self.says.whole(counts.output)), usage(counts));
         let [unclosed @ .., _] = self.text(&text, true);
         let handover = handover.map(|params| format!(r#","kv_transfer_params":{params}"#)).unwrap_or_default();
         format!(r#"{},"usage":{usage}{handover}}}"#, unclosed.concat())

@@ -20,11 +20,9 @@ pub enum Stream {
 impl Stream {
     pub fn new(api: Api, body: &Body, serial: u64, model: &str, says: Text) -> Self {
         let form = match api {
-            Api::Completions | Api::Chat => {
-                return Self::Chunks(Reply::new(api == Api::Chat, body, serial, model, says));
-            }
             Api::Responses => Form::Responses,
             Api::Messages => Form::Messages,
+            _ => return Self::Chunks(Reply::new(api == Api::Chat, body, serial, model, says)),
         };
         Self::Typed(TypedReply { form, serial, model: model.into(), says, sent_events: 0 })
     }
@@ -40,7 +38,7 @@ impl Stream {
 
     pub async fn token(&mut self, wire: &mut Wire, index: u32, is_last: bool) -> io::Result<()> {
         match self {
-            Self::Chunks(reply) => wire.event(None, &reply.text(reply.says.word(index), is_last)).await,
+            Self::Chunks(reply) => wire.event(None, &reply.text(reply.says.escaped_word(index), is_last)).await,
             Self::Typed(reply) => reply.send(wire, [reply.token(reply.says.word(index))]).await,
         }
     }

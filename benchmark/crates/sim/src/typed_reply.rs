@@ -93,7 +93,7 @@ impl TypedReply {
         let text = self.says.whole(output);
         match self.form {
             Form::Responses => json!({
-                "id": self.id(), "object": "response", "model": self.model, "status": "incomplete",
+                "id": self.id(), "object": "response", "created_at": 0, "model": self.model, "status": "incomplete",
                 "incomplete_details": {"reason": "max_output_tokens"},
                 "output": [{
                     "id": self.item_id(), "type": "message", "role": "assistant", "status": "incomplete",

@@ -5,11 +5,11 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use brixbench_model::{HeaderCounts, Limit, Metrics, RecordsHeader, TimeAxis, Warning};
+use brixbench_model::{HeaderCounts, Invalid, Limit, Metrics, RecordsHeader, TimeAxis, Warning};
 use brixbench_store::files;
 use brixbench_store::records_file::Tail;
 
-use crate::columns::{Builder, Columns};
+use crate::columns::{Builder, Classes, Columns};
 use crate::records::Records;
 use crate::timeslices::Timeslices;
 use crate::{balance, cache_misses, classes, json, model_time, probes, results, timeslices, validity};
@@ -51,7 +51,7 @@ impl Measurements {
     pub fn read(input: &Path) -> Result<Self> {
         let Records { mut header, batch, reader } = Records::open(input)?;
         model_time::convert_options(&mut header);
-        let (classes, speedup) = (&header.options.classes, model_time::speedup(&header));
+        let (classes, speedup) = (&Classes::of(&header), model_time::speedup(&header));
         let read = || {
             let (builder, tail) = match reader {
                 Some(reader) => Builder::of_file(reader, classes, speedup)?,
@@ -82,7 +82,13 @@ impl Measurements {
         probes::add_metrics(&columns, None, &mut metrics);
         let mut findings = validity::of_records(&mut metrics, &header, &tail);
         for class in classes::analyze(&header, &columns)? {
-            findings.add_class(&class.slices.name, class.metrics.findings().clone());
+            // The budgets of a log are those of the whole, unless one kind of its requests never works.
+            let mut own = class.metrics.findings().clone();
+            if header.options.classes.is_empty() {
+                own.warnings.clear();
+                own.invalid.retain(|reason| matches!(reason, Invalid::AllFailed { .. }));
+            }
+            findings.add_class(&class.slices.name, own);
             metrics.classes.push((class.slices.name.clone(), class.metrics));
             timeslices.classes.push(class.slices);
         }

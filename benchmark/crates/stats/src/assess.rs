@@ -134,6 +134,9 @@ fn add_engines(counters: Counters, metrics: &mut Metrics, findings: &mut Finding
             cross_check::correct_cached_share(metrics);
         }
     }
+    if let Some(queries) = counters.rise("vllm:mm_cache_queries").filter(|queries| *queries > 0.0) {
+        metrics.set(Metric::ServerImageCacheHitShare, counters.rise("vllm:mm_cache_hits").unwrap_or(0.0) / queries);
+    }
     cross_check::against_engines(counters, metrics, findings);
 }
 

@@ -14,12 +14,13 @@ pub(crate) struct Class {
 
 /// Empty for a load without classes.
 pub(crate) fn analyze(whole: &RecordsHeader, all: &Columns) -> Result<Vec<Class>> {
-    let names = || (0..=u8::MAX).zip(&whole.options.classes).map(|(position, class)| (position, &class.name));
+    let names = || (0..=u8::MAX).zip(whole.class_names());
     let in_flight: Vec<_> = names().map(|(position, name)| (name, InFlight::of(all, position))).collect();
     let (zero_ns, _) = all.measured_span();
 
     let mut classes = Vec::new();
-    for ((position, name), class) in names().zip(Load::of(&whole.options).classes) {
+    // The classes of a log's rows all have that log's options.
+    for ((position, name), class) in names().zip(Load::of(&whole.options).classes.into_iter().cycle()) {
         let header = RecordsHeader { options: class.options, planned: None, ..whole.clone() };
         let mut columns = all.of_class(position);
         let (mut metrics, slices) = results::of(&header, &mut columns)?;
@@ -32,7 +33,7 @@ pub(crate) fn analyze(whole: &RecordsHeader, all: &Columns) -> Result<Vec<Class>
         for slice in &mut timeslices {
             (slice.start_s, slice.end_s) = (slice.start_s + late_s, slice.end_s + late_s);
         }
-        classes.push(Class { metrics, slices: ClassSlices { name: name.clone(), timeslices } });
+        classes.push(Class { metrics, slices: ClassSlices { name: name.into(), timeslices } });
     }
     Ok(classes)
 }
@@ -59,7 +60,7 @@ struct InFlight {
 impl InFlight {
     fn of(columns: &Columns, class: u8) -> Self {
         let rows = columns.rows(Some(RequestPhase::Measured)).into_iter();
-        let rows = rows.filter(|&row| columns.details[row].class == Some(class));
+        let rows = rows.filter(|&row| columns.details[row].reported_class == Some(class));
         let (mut starts, mut ends): (Vec<_>, Vec<_>) =
             rows.map(|row| (columns.sent_ns[row], columns.end_ns[row])).unzip();
         starts.sort_unstable();

@@ -7,10 +7,10 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 
 use anyhow::Result;
-use brixbench_model::{Failure, Limit, LimitedMetric, POD_HEADERS, Record, RequestPhase};
+use brixbench_model::{Failure, Limit, LimitedMetric, POD_HEADERS, Record, RequestKind, RequestPhase};
 use ndarray::{Array1, Axis, Zip};
 
-pub(crate) use self::builder::Builder;
+pub(crate) use self::builder::{Builder, Classes};
 use crate::output::Output;
 use crate::ragged::Ragged;
 
@@ -21,9 +21,10 @@ pub(crate) const ROWS_PER_TASK: usize = 1 << 15;
 pub struct Columns {
     pub(crate) phase: Array1<RequestPhase>,
     pub(crate) succeeded: Array1<bool>,
+    pub(crate) kind: Array1<RequestKind>,
     pub(crate) scheduled_ns: Array1<i64>,
     pub(crate) sent_ns: Array1<i64>,
-    /// Where no token came, both token times are the attempt's end.
+    /// Where no token came, or all came in one piece, both token times are the attempt's end.
     pub(crate) first_token_ns: Array1<i64>,
     pub(crate) last_token_ns: Array1<i64>,
     pub(crate) end_ns: Array1<i64>,
@@ -50,7 +51,15 @@ pub(crate) type SessionId = (Option<u8>, u64);
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Details {
     pub id: u64,
+    /// Its position among the classes that the options declare.
     pub class: Option<u8>,
+    /// Its position among those, or else among the classes that a log's rows fall into.
+    pub reported_class: Option<u8>,
+    /// The client hung up on it.
+    pub is_cancelled: bool,
+    pub fits_schema: Option<bool>,
+    pub input_sequences: u32,
+    pub generated_images: u8,
     pub chain: u32,
     pub turn: u32,
     /// 0 for a lone request.
@@ -144,17 +153,20 @@ pub(crate) fn reduce_where(mask: &Array1<bool>, times: &Array1<i64>, pick: impl 
 
 impl Columns {
     pub fn from_records(records: impl IntoIterator<Item = Record>) -> Result<Self> {
-        Builder::of_records(records.into_iter().collect(), &[], 1.0)?.finish().map(|(columns, _)| columns)
+        Builder::of_records(records.into_iter().collect(), &Classes::default(), 1.0)?
+            .finish()
+            .map(|(columns, _)| columns)
     }
 
     /// A copy of one class's measured rows, without what only the result file shows.
     pub(crate) fn of_class(&self, class: u8) -> Self {
         let mut rows = self.rows(Some(RequestPhase::Measured));
-        rows.retain(|&row| self.details[row].class == Some(class));
+        rows.retain(|&row| self.details[row].reported_class == Some(class));
         let failures = rows.iter().enumerate().filter_map(|(new, row)| Some((new, self.failures.get(row)?.clone())));
         Self {
             phase: self.phase.select(Axis(0), &rows),
             succeeded: self.succeeded.select(Axis(0), &rows),
+            kind: self.kind.select(Axis(0), &rows),
             scheduled_ns: self.scheduled_ns.select(Axis(0), &rows),
             sent_ns: self.sent_ns.select(Axis(0), &rows),
             first_token_ns: self.first_token_ns.select(Axis(0), &rows),
@@ -213,8 +225,22 @@ impl Columns {
         }
     }
 
-    pub(crate) fn ttft_ms(&self, row: usize, clock: Clock) -> f64 {
+    #[inline]
+    pub(crate) fn is_streamed(&self, row: usize) -> bool {
+        self.kind[row] == RequestKind::Streamed
+    }
+
+    /// Gives the wait for a first token, or for a reply that comes in one piece.
+    pub(crate) fn wait_ms(&self, row: usize, clock: Clock) -> f64 {
         ms(self.first_token_ns[row] - self.start_ns(row, clock))
+    }
+
+    pub(crate) fn ttft_ms(&self, row: usize, clock: Clock) -> Option<f64> {
+        self.is_streamed(row).then(|| self.wait_ms(row, clock))
+    }
+
+    pub(crate) fn count_cancelled(&self, rows: &[usize]) -> usize {
+        rows.iter().filter(|&&row| !self.succeeded[row] && self.details[row].is_cancelled).count()
     }
 
     pub(crate) fn e2el_ms(&self, row: usize, clock: Clock) -> f64 {
@@ -235,7 +261,7 @@ impl Columns {
     #[inline]
     pub(crate) fn limited_ms(&self, row: usize, metric: LimitedMetric, clock: Clock) -> Option<f64> {
         match metric {
-            LimitedMetric::Ttft => Some(self.ttft_ms(row, clock)),
+            LimitedMetric::Ttft => self.ttft_ms(row, clock),
             LimitedMetric::Tpot => self.tpot_ms(row),
             LimitedMetric::E2el => Some(self.e2el_ms(row, clock)),
         }
@@ -243,6 +269,9 @@ impl Columns {
 
     /// All that a success delivered.
     pub(crate) fn reply(&self, row: usize) -> Output {
-        Output { tokens: self.output_tokens[row].into(), chunks: self.itl_us.len_of(row) as u64 + 1 }
+        Output {
+            tokens: self.output_tokens[row].into(),
+            chunks: self.itl_us.len_of(row) as u64 + u64::from(self.is_streamed(row)),
+        }
     }
 }

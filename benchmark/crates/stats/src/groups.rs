@@ -10,7 +10,7 @@ pub(crate) fn metrics(columns: &Columns, successes: &[usize]) -> GroupMetrics {
     let total = |count: fn(&Details) -> u32| details().map(|details| f64::from(count(details))).sum::<f64>();
     let (count, input_tokens) = (successes.len() as f64, total(|details| details.input_tokens));
     let reports_cache = details().any(|details| details.cached_tokens.is_some());
-    let ttft = Distribution::of(successes.iter().map(|&row| columns.ttft_ms(row, Clock::Sent)), &[50.0, 99.0]);
+    let ttft = Distribution::of(successes.iter().filter_map(|&row| columns.ttft_ms(row, Clock::Sent)), &[50.0, 99.0]);
     let tpot = Distribution::of(successes.iter().filter_map(|&row| columns.tpot_ms(row)), &[50.0]);
     GroupMetrics {
         completed: successes.len(),

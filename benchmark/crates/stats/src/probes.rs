@@ -20,7 +20,9 @@ pub(crate) fn add_metrics(columns: &Columns, class: Option<u8>, metrics: &mut Me
     let owner = |row: usize| (columns.phase[row], columns.details[row].session());
     let owners: HashMap<_, _> =
         columns.code_words.iter().filter_map(|(row, words)| Some((words.asked?, owner(*row)))).collect();
-    let rows = || columns.code_words.iter().filter(|(row, _)| class.is_none() || columns.details[**row].class == class);
+    let rows = || {
+        columns.code_words.iter().filter(|(row, _)| class.is_none() || columns.details[**row].reported_class == class)
+    };
     let is_leak = |(row, words): &(&usize, &CodeWords)| {
         let is_foreign =
             |word: &u32| words.asked != Some(*word) && owners.get(word).is_some_and(|it| *it != owner(**row));

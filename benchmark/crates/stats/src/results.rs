@@ -1,6 +1,7 @@
 //! The metrics of `bench_results.json`: those of `vllm bench serve` under its names, then ours.
 
 mod file;
+mod kinds;
 mod signs;
 mod totals;
 
@@ -9,8 +10,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use brixbench_model::{
-    Arrivals, Dataset, ErrorCount, GATED_LATENCIES, Latency, LimitedMetric, Load, LoadOptions, Metric, Metrics, Rate,
-    RecordsHeader, RequestPhase, Statistic, TAIL_PERCENTILES, requests_needed_for,
+    Arrivals, Dataset, ErrorCount, FailureClass, GATED_LATENCIES, Latency, LimitedMetric, Load, LoadOptions, Metric,
+    Metrics, Rate, RecordsHeader, RequestPhase, Statistic, TAIL_PERCENTILES, requests_needed_for,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -31,7 +32,8 @@ pub(crate) fn of(header: &RecordsHeader, columns: &mut Columns) -> Result<(Metri
     let successes = columns.successes(&columns.rows(Some(RequestPhase::Measured)));
     // A simulator's tokens come together whenever the machine is busy.
     let buffered = timing::buffered(columns, &successes).filter(|_| header.simulation.is_none());
-    columns.is_buffered = buffered.is_some_and(|count| 2 * count > successes.len());
+    columns.is_buffered =
+        buffered.is_some_and(|count| 2 * count > successes.iter().filter(|&&row| columns.is_streamed(row)).count());
 
     let slicing = slicing(header, &header.options);
     let timeslices = Timeslices::new(columns, &slicing, Method::Indexed)?;
@@ -78,6 +80,7 @@ fn metrics(header: &RecordsHeader, columns: &Columns, slicing: &Slicing, slices:
     }
     calculation.errors();
     calculation.signs();
+    calculation.kinds();
     calculation.metrics.simulated = Some(header.simulation.is_some());
     calculation.metrics.simulation = header.simulation;
     calculation.metrics
@@ -102,6 +105,11 @@ fn rate_as_json(rate: Rate) -> Value {
 impl Calculation<'_> {
     fn set(&mut self, metric: Metric, value: impl Serialize) {
         self.metrics.set(metric, value);
+    }
+
+    /// Counts the requests that the client did not hang up on.
+    fn awaited(&self) -> f64 {
+        (self.successes.len() + self.slices.overall.error_count) as f64
     }
 
     /// Adds what is no measurement, such as a setting.
@@ -160,7 +168,7 @@ impl Calculation<'_> {
                 good.map(|good| (good.from_send as f64, good.from_schedule as f64)).unzip();
             self.set(Metric::RequestGoodput, from_send.and_then(|good| quotient(good, duration)));
             self.set(Metric::RequestGoodputFromSchedule, from_schedule.and_then(|good| quotient(good, duration)));
-            self.set(Metric::SloAttainment, from_schedule.and_then(|good| quotient(good, self.rows.len() as f64)));
+            self.set(Metric::SloAttainment, from_schedule.and_then(|good| quotient(good, self.awaited())));
         }
         self.set(Metric::OutputThroughput, quotient(output_tokens as f64, duration));
         self.set(Metric::TotalTokenThroughput, quotient((input_tokens + output_tokens) as f64, duration));
@@ -169,7 +177,7 @@ impl Calculation<'_> {
         self.describe("rtfx", 0.0);
         self.set(Metric::SteadyRequestThroughput, steady_state.as_ref().map(|steady| steady.request_throughput));
         self.set(Metric::SteadyOutputThroughput, steady_state.as_ref().map(|steady| steady.output_throughput));
-        let shown_tokens = output_tokens.saturating_sub(self.totals.hidden_tokens);
+        let shown_tokens = output_tokens.saturating_sub(self.totals.hidden_tokens + self.totals.unstreamed_tokens);
         self.set(Metric::TokensPerChunk, quotient(shown_tokens as f64, overall.output_chunks as f64));
     }
 
@@ -260,7 +268,7 @@ impl Calculation<'_> {
         }
         let (mut offered, mut achieved) = (None, None);
         if self.slicing.paced {
-            self.add_latency(Latency::TtftFromSchedule, |row| Some(columns.ttft_ms(row, Clock::Scheduled)));
+            self.add_latency(Latency::TtftFromSchedule, |row| columns.ttft_ms(row, Clock::Scheduled));
             self.add_latency(Latency::E2elFromSchedule, |row| Some(columns.e2el_ms(row, Clock::Scheduled)));
             // A later turn waits for the server, so only first turns are arrivals. One at zero ends no gap.
             let is_arrival = |details: &Details| (details.chain, details.turn) == (0, 0);
@@ -335,7 +343,8 @@ impl Calculation<'_> {
     fn errors(&mut self) {
         let mut by_class = BTreeMap::<_, u64>::new();
         let mut by_message = BTreeMap::<_, u64>::new();
-        for failure in self.rows.iter().filter_map(|row| self.columns.failures.get(row)) {
+        let failures = self.rows.iter().filter_map(|row| self.columns.failures.get(row));
+        for failure in failures.filter(|failure| failure.class != FailureClass::Disconnected) {
             // The cause is on the last line of the Python tracebacks that vLLM keeps.
             let is_traceback = failure.message.starts_with("Traceback");
             let message =
@@ -352,7 +361,7 @@ impl Calculation<'_> {
             count,
         });
 
-        self.set(Metric::ErrorRate, quotient(self.slices.overall.error_count as f64, self.rows.len() as f64));
+        self.set(Metric::ErrorRate, quotient(self.slices.overall.error_count as f64, self.awaited()));
         // A result file of ours has the classes, which its arrays lack.
         if self.metrics.errors_by_class.is_none() {
             self.metrics.errors_by_class =

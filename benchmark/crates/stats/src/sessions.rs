@@ -78,7 +78,7 @@ impl<'a> Session<'a> {
             name: columns.session_names.get(&self.id).map(String::as_str),
             chains: rows.iter().map(|&row| columns.details[row].chain).collect::<BTreeSet<_>>().len(),
             planned: self.planned(),
-            failed: rows.len() - successes.len(),
+            failed: rows.len() - successes.len() - columns.count_cancelled(rows),
             start_s: seconds(self.start_ns()),
             session_ms: self.latency_ms(),
             metrics: groups::metrics(columns, &successes),

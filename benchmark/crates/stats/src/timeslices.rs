@@ -229,7 +229,7 @@ impl<'a> Run<'a> {
             end_s: seconds(edges[1] - self.start),
             is_complete: true,
             request_count: started.len(),
-            error_count: started.len() - successes.len(),
+            error_count: started.len() - successes.len() - columns.count_cancelled(started),
             completed_count: traffic.completed,
             output_tokens: traffic.arrived.tokens,
             output_chunks: traffic.arrived.chunks,
@@ -240,7 +240,10 @@ impl<'a> Run<'a> {
             avg_concurrency: traffic.in_flight.total_ns as f64 / length_ns as f64,
             max_concurrency: traffic.in_flight.peak,
             metrics: Latencies {
-                ttft_ms: Distribution::of(successes.iter().map(|&row| columns.ttft_ms(row, Clock::Sent)), percents),
+                ttft_ms: Distribution::of(
+                    successes.iter().filter_map(|&row| columns.ttft_ms(row, Clock::Sent)),
+                    percents,
+                ),
                 tpot_ms: Distribution::of(successes.iter().filter_map(|&row| columns.tpot_ms(row)), percents),
                 itl_ms,
                 e2el_ms: Distribution::of(successes.iter().map(|&row| columns.e2el_ms(row, Clock::Sent)), percents),

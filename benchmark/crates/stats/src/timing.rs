@@ -32,9 +32,10 @@ pub fn buffered(columns: &Columns, successes: &[usize]) -> Option<usize> {
     common(successes, 1, |row| {
         let shown = columns.output_tokens[row].saturating_sub(columns.details[row].hidden_tokens);
         let span_ms = ms(columns.last_token_ns[row] - columns.first_token_ns[row]);
-        shown >= MIN_BUFFERED_TOKENS
+        columns.is_streamed(row)
+            && shown >= MIN_BUFFERED_TOKENS
             && span_ms < IMPOSSIBLE_PACE_MS * f64::from(shown)
-            && span_ms < columns.ttft_ms(row, Clock::Sent) / 10.0
+            && span_ms < columns.wait_ms(row, Clock::Sent) / 10.0
     })
 }
 
@@ -44,7 +45,7 @@ pub fn buffered(columns: &Columns, successes: &[usize]) -> Option<usize> {
 /// Linux puts that off for 40 ms, so the tokens that were made meanwhile arrive late and together.
 pub fn held_for_ack(columns: &Columns, successes: &[usize]) -> Option<usize> {
     common(successes, MIN_COUNT, |row| {
-        HELD_TTFT_MS.contains(&columns.ttft_ms(row, Clock::Sent)) && begins_with_a_burst(columns.itl_us.head(row, GAPS))
+        HELD_TTFT_MS.contains(&columns.wait_ms(row, Clock::Sent)) && begins_with_a_burst(columns.itl_us.head(row, GAPS))
     })
 }
 
@@ -64,7 +65,7 @@ pub fn early_role(columns: &Columns, successes: &[usize]) -> Option<usize> {
         let [first, later @ ..] = gaps_us else { return false };
         let pace_us = later.iter().map(|&gap| f64::from(gap)).sum::<f64>() / later.len().max(1) as f64;
         let first_us = f64::from(*first);
-        reply.chunks > reply.tokens && first_us > 2.0 * pace_us && first_us / 1e3 > columns.ttft_ms(row, Clock::Sent)
+        reply.chunks > reply.tokens && first_us > 2.0 * pace_us && first_us / 1e3 > columns.wait_ms(row, Clock::Sent)
     })
 }
 
@@ -81,7 +82,7 @@ pub fn queue_growth(columns: &Columns, successes: &[usize], clock: Clock) -> Opt
     let size = Some(successes.len() / 4).filter(|size| *size >= LEAST_IN_A_QUARTER)?;
     let sampled = successes.iter().step_by(size.div_ceil(MOST_IN_A_QUARTER));
     let start_and_wait = |&row: &usize| {
-        let wait_ms = columns.ttft_ms(row, clock);
+        let wait_ms = columns.wait_ms(row, clock);
         (ms(columns.first_token_ns[row]) - wait_ms, wait_ms)
     };
     let mut requests: Vec<_> = sampled.map(start_and_wait).collect();

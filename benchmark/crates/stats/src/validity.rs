@@ -72,7 +72,8 @@ pub(crate) fn of_records(metrics: &mut Metrics, header: &RecordsHeader, tail: &T
 }
 
 fn why_partial(metrics: &Metrics, header: &RecordsHeader, tail: &Tail) -> Vec<String> {
-    let attempts = [Metric::Completed, Metric::Failed].into_iter().filter_map(|count| metrics.number(count));
+    let attempts =
+        [Metric::Completed, Metric::Failed, Metric::Cancelled].into_iter().filter_map(|count| metrics.number(count));
     let attempts = attempts.sum::<f64>() as u64;
     let mut causes = Vec::new();
     if let Some(planned) = header.planned.filter(|planned| attempts < *planned) {
@@ -97,7 +98,15 @@ pub(crate) fn check(metrics: &Metrics, max_error_rate: f64) -> Findings {
     let mut findings = Findings::default();
     findings.invalid.extend(too_many_errors(metrics, max_error_rate));
 
-    let ttft_ms = metrics.number(Latency::Ttft.median()).unwrap_or(0.0);
+    let unfit = metrics.number(Metric::RepliesWithSchema).zip(metrics.number(Metric::InvalidReplyShare));
+    findings.invalid.extend(
+        unfit
+            .filter(|(_, share)| *share > max_error_rate)
+            .map(|(replies, share)| Invalid::InvalidReplies { replies, share }),
+    );
+
+    // A reply that comes in one piece has only its whole latency.
+    let ttft_ms = metrics.number(Latency::Ttft.median()).or(metrics.number(Latency::E2el.median())).unwrap_or(0.0);
     // A busy machine delays a client by some real milliseconds, however fast a simulation runs.
     let usual_lag_ms = LAG_WARNING_MS * Simulation::speedup_of(metrics.simulation);
     match metrics.number(Latency::ClientLag.p99()).filter(|lag| *lag > usual_lag_ms.max(LAG_SHARE * ttft_ms)) {
@@ -118,7 +127,8 @@ fn too_many_errors(metrics: &Metrics, max_error_rate: f64) -> Option<Invalid> {
     let attempts = completed + failed;
     let commonest = metrics.error_messages.iter().flatten().next().map(|error| error.message.clone());
     if attempts == 0.0 {
-        Some(Invalid::NoRequests)
+        // A load may be meant to cancel all its requests, to see what stays behind.
+        metrics.number(Metric::Cancelled).is_none_or(|count| count == 0.0).then_some(Invalid::NoRequests)
     } else if completed == 0.0 {
         Some(Invalid::AllFailed { failed, commonest })
     } else if failed / attempts > max_error_rate {

@@ -85,6 +85,15 @@ impl Comparison {
 
     /// The harness and every look at stored runs are judged here.
     pub fn judge(&self) -> Verdict {
+        let gates = defaults::for_kinds(&self.gates, &Vec::from_iter(self.runs()));
+        if gates == self.gates {
+            return self.judge_as_gated();
+        }
+        let family = self.whole_family() - self.gates.len() + gates.len();
+        Self { gates, family, ..self.clone() }.judge_as_gated()
+    }
+
+    fn judge_as_gated(&self) -> Verdict {
         let likeness = Likeness::of(self.arms(), &self.announced);
         let (faults, are_alike) = (self.faults(&likeness), likeness.is_comparable());
         let mut verdict = Verdict {
@@ -179,7 +188,9 @@ impl Comparison {
             let invalid = &findings_of(run).invalid;
             // Two arms near the error budget may fall on either side of it by chance.
             let is_new = |reason: &&Invalid| {
-                reason.is_about_wrong_answers() || (reason.is_about_failed_requests() && error_rate(run) > 2.0 * usual)
+                reason.is_about_wrong_answers()
+                    || matches!(reason, Invalid::LeftBehind(_))
+                    || (reason.is_about_failed_requests() && error_rate(run) > 2.0 * usual)
             };
             let is_disturbed = |it: &Invalid| it.is_the_clients_fault() || matches!(it, Invalid::EnginesChanged(_));
             let reason = invalid.iter().find(is_new).filter(|_| !invalid.iter().any(is_disturbed))?;

@@ -223,6 +223,7 @@ impl ResultFile {
             simulation: summary.simulation,
             clock_skew_bound_ns: None,
             tokenizer: None,
+            row_classes: Vec::new(),
             imported: Some(Imported { has_queue_times: self.queue_times.is_some(), summary }),
         };
         Ok((header, records))

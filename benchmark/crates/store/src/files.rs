@@ -1,5 +1,6 @@
 //! The names of the files in a run's folder, and how files are read and written.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
@@ -154,14 +155,25 @@ pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
     write(path, serde_json::to_string_pretty(value)? + "\n")
 }
 
+/// Opens a file for reading, and decompresses one whose name ends in `.gz` or `.zst`.
+pub fn open(path: &Path) -> io::Result<Box<dyn Read>> {
+    let file = File::open(path)?;
+    Ok(match path.extension().map(OsStr::to_ascii_lowercase).as_deref().and_then(OsStr::to_str) {
+        Some("gz") => Box::new(flate2::read::MultiGzDecoder::new(file)),
+        Some("zst") => Box::new(zstd::Decoder::new(file)?),
+        _ => Box::new(file),
+    })
+}
+
 /// Reads UTF-8, or UTF-16 with a byte order mark, and refuses a file over `max_bytes` before decoding it.
 pub fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
     let mut bytes = Vec::new();
-    let size = File::open(path)
-        .and_then(|file| match file.metadata()?.len() {
+    let size = path
+        .metadata()
+        .and_then(|metadata| match metadata.len() {
             size if size > max_bytes => Ok(size),
             // Pipes and devices report no size, so the read is bounded as well.
-            _ => file.take(max_bytes + 1).read_to_end(&mut bytes).map(|read| read as u64),
+            _ => open(path)?.take(max_bytes + 1).read_to_end(&mut bytes).map(|read| read as u64),
         })
         .with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(size <= max_bytes, "{} is over the limit of {} MiB", path.display(), max_bytes / MIB);

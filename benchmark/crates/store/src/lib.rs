@@ -1,7 +1,9 @@
 //! Files on disk: a run's folder, its records, users' text and tables, and what must not be stored.
 
 pub mod files;
+mod lines;
 pub mod logs;
+pub mod loose;
 pub mod migrate;
 pub mod records_file;
 pub mod redact;

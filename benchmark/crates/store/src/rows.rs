@@ -1,72 +1,103 @@
 //! Datasets as people save them: JSON Lines or one JSON array, with keys in any case and numbers in quotes.
 
-use std::io::{BufRead, BufReader};
+use std::borrow::Cow;
+use std::io::{BufRead, BufReader, Read};
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use brixbench_model::text::same_key;
-use brixbench_model::{JsonObject, MAX_TOKENS};
-use encoding_rs_io::DecodeReaderBytes;
+use brixbench_model::{Dataset, JsonObject, MAX_TOKENS};
+use regex::{Captures, Regex};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::files::{self, MIB};
+use crate::lines;
 
 const MAX_BYTES: u64 = 2048 * MIB;
-const MAX_TABLE_BYTES: u64 = 512 * MIB;
+const TABLE_FORMATS: [&str; 2] = ["csv", "tsv"];
 
-/// A dataset's one file, or the JSON files of its folder by name.
-pub fn files_of(path: &Path) -> Result<Vec<PathBuf>> {
+/// A dataset's one file, or the files of its folder by name.
+pub fn files_of(path: &Path, dataset: Dataset) -> Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.into()]);
     }
+    let formats: &[_] = match dataset {
+        Dataset::AgentTrace => &["json", "jsonl"],
+        _ => &["json", "jsonl", "ndjson", "log", "csv", "tsv"],
+    };
     let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut files: Vec<PathBuf> = entries.with_context(|| format!("cannot read {}", path.display()))?;
     // macOS leaves a `._NAME` beside each file on some disks.
     let is_hidden = |file: &Path| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    files.retain(|file| has_extension(file, &["json", "jsonl"]) && !is_hidden(file));
-    ensure!(!files.is_empty(), "{} holds no .json or .jsonl file", path.display());
+    files.retain(|file| formats.contains(&&*format_of(file)) && !is_hidden(file));
+    ensure!(!files.is_empty(), "{} holds no .{} file", path.display(), formats.join(" or ."));
     files.sort();
     Ok(files)
 }
 
 pub fn is_table(path: &Path) -> bool {
-    has_extension(path, &["csv", "tsv"])
+    TABLE_FORMATS.contains(&&*format_of(path))
 }
 
-pub fn table_text(path: &Path) -> Result<String> {
-    files::read_text(path, MAX_TABLE_BYTES)
+/// Gives the extension from before a file was rotated and compressed, such as `jsonl` for `log.jsonl.2.gz`.
+fn format_of(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let is_added = |part: &&str| ["gz", "zst"].contains(part) || part.starts_with(|c: char| c.is_ascii_digit());
+    let extensions = name.split_once('.').map_or("", |(_, extensions)| extensions);
+    extensions.rsplit(['.', '-']).find(|part| !is_added(part)).unwrap_or_default().into()
 }
 
-fn has_extension(path: &Path, endings: &[&str]) -> bool {
-    path.extension().is_some_and(|found| endings.iter().any(|ending| found.eq_ignore_ascii_case(ending)))
+/// Gives the first megabyte of a text of any size.
+pub fn head(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    let read = lines::open(path)?.take(MIB).read_to_end(&mut bytes);
+    read.with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// Replaces the escape of half a character, as a text that was cut inside an emoji has it. No server takes one.
+pub fn mend_escapes(json: &str) -> Cow<'_, str> {
+    static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i-u)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})")
+            .expect("the pattern is valid")
+    });
+    if !json.contains("\\ud") && !json.contains("\\uD") {
+        return json.into();
+    }
+    ESCAPES.replace_all(json, |found: &Captures| if found.get(1).is_some() { "\\ufffd" } else { &found[0] }.to_owned())
 }
 
 /// Visits each row of a file that may be huge, with its line. JSON Lines are held one at a time.
-pub fn stream<T: DeserializeOwned>(path: &Path, mut visit: impl FnMut(T, usize) -> Result<()>) -> Result<()> {
-    let cannot_read = || format!("cannot read {}", path.display());
-    let decoded = DecodeReaderBytes::new(std::fs::File::open(path).with_context(cannot_read)?);
-    let mut reader = BufReader::with_capacity(1 << 20, decoded);
+pub fn stream<T: DeserializeOwned>(
+    path: &Path,
+    mut visit: impl FnMut(T, usize) -> Result<ControlFlow<()>>,
+) -> Result<()> {
+    let mut reader = BufReader::with_capacity(1 << 20, lines::open(path)?);
     let (mut text, mut line, mut has_rows) = (String::new(), 0, false);
+    let mut visit = |value, line| visit(value, line).with_context(|| format!("{}:{line}", path.display()));
     loop {
         text.clear();
         line += 1;
-        let read = std::io::Read::take(&mut reader, MAX_BYTES).read_line(&mut text);
-        let length = read.with_context(|| format!("{}:{line}: save the file as UTF-8", path.display()))?;
+        let length =
+            (&mut reader).take(MAX_BYTES).read_line(&mut text).map_err(|error| unreadable(path, line, &error))?;
         ensure!((length as u64) < MAX_BYTES, "{}:{line} is over the limit of {} MiB", path.display(), MAX_BYTES / MIB);
-        let row = text.trim_start_matches('\u{feff}').trim();
-        if !has_rows && (length == 0 || !(row.is_empty() || row.starts_with('{') && row.ends_with('}'))) {
-            break;
-        }
+        let row = mend_escapes(text.trim_start_matches('\u{feff}').trim());
         if length == 0 {
             return Ok(());
         }
-        for value in serde_json::Deserializer::from_str(row).into_iter() {
+        if !(has_rows || row.is_empty() || row.starts_with('{') && row.ends_with('}')) {
+            break;
+        }
+        for value in serde_json::Deserializer::from_str(&row).into_iter() {
             has_rows = true;
-            let value = value.map_err(|error| misread(path, row, line, &error))?;
-            visit(value, line).with_context(|| format!("{}:{line}", path.display()))?;
+            if visit(value.map_err(|error| misread(path, &row, line, &error))?, line)?.is_break() {
+                return Ok(());
+            }
         }
     }
     // One array, or objects that span lines.
@@ -74,9 +105,20 @@ pub fn stream<T: DeserializeOwned>(path: &Path, mut visit: impl FnMut(T, usize) 
     for raw in file.rows()? {
         let line = file.line_of(raw);
         let value = serde_json::from_str(raw.get()).map_err(|error| misread(path, raw.get(), line, &error))?;
-        visit(value, line).with_context(|| format!("{}:{line}", path.display()))?;
+        if visit(value, line)?.is_break() {
+            break;
+        }
     }
     Ok(())
+}
+
+pub(crate) fn unreadable(path: &Path, line: usize, error: &std::io::Error) -> anyhow::Error {
+    let advice = if error.kind() == std::io::ErrorKind::InvalidData { "; save the file as UTF-8" } else { "" };
+    anyhow!("{}:{line}: cannot read further: {error}{advice}", path.display())
+}
+
+pub(crate) fn number_in(value: &Value) -> Option<f64> {
+    value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()).filter(|number| number.is_finite())
 }
 
 /// `text`, which begins on `first_line`, is what was parsed.
@@ -104,7 +146,10 @@ pub struct File<'a> {
 
 impl<'a> File<'a> {
     pub fn read(path: &'a Path) -> Result<Self> {
-        let text = files::read_text(path, MAX_BYTES)?;
+        let mut text = files::read_text(path, MAX_BYTES)?;
+        if let Cow::Owned(mended) = mend_escapes(&text) {
+            text = mended;
+        }
         Ok(Self { path, breaks: memchr::memchr_iter(b'\n', text.as_bytes()).collect(), text })
     }
 
@@ -140,10 +185,18 @@ impl<'a> Row<'a> {
         value.as_object().map(Self).context("expected a JSON object")
     }
 
-    /// `Input Length` is `input_length`, and null is absent.
+    pub fn keys(self) -> impl Iterator<Item = &'a str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    /// `Input Length` is `input_length`, and null is absent. A key with dots may be a path through nested objects.
     pub fn find(self, key: &str) -> Option<&'a Value> {
         let loosely = || self.0.iter().find(|(known, _)| same_key(known, key)).map(|(_, value)| value);
-        self.0.get(key).or_else(loosely).filter(|value| !value.is_null())
+        let nested = || {
+            let mut splits = key.match_indices('.').map(|(dot, _)| (&key[..dot], &key[dot + 1..]));
+            splits.find_map(|(outer, rest)| Self::of(self.find(outer)?).ok()?.find(rest))
+        };
+        self.0.get(key).or_else(loosely).or_else(nested).filter(|value| !value.is_null())
     }
 
     /// Whether the key is there, even with a null.
@@ -152,7 +205,7 @@ impl<'a> Row<'a> {
     }
 
     /// The first of `keys` that has a value.
-    pub fn first_of(self, keys: &[&'static str]) -> Option<&'static str> {
+    pub fn first_of<'k>(self, keys: &[&'k str]) -> Option<&'k str> {
         keys.iter().copied().find(|key| self.find(key).is_some())
     }
 
@@ -173,10 +226,8 @@ impl<'a> Row<'a> {
 
     pub fn number(self, key: &str) -> Result<f64> {
         let value = self.get(key)?;
-        match value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()) {
-            Some(number) if number.is_finite() => Ok(number),
-            _ => bail!("`{key}` must be a number such as 1234.5, not {:.40}", value.to_string()),
-        }
+        number_in(value)
+            .with_context(|| format!("`{key}` must be a number such as 1234.5, not {:.40}", value.to_string()))
     }
 
     pub fn tokens(self, key: &str) -> Result<u32> {

@@ -78,7 +78,8 @@ fn loads(scenario: &Scenario, case: &Case, luck: Luck) -> usize {
 fn sending_s(case: &Case) -> Option<f64> {
     let of_class = |class: &Class| {
         let rate = case.capacity.and_then(|search| search.min_rate()).unwrap_or(class.arrivals.peak_rate());
-        class.duration_s().or(rate.is_finite().then(|| class.options.num_prompts as f64 / rate))
+        let requests = class.options.num_prompts.div_ceil(class.options.random_batch_size.into());
+        class.duration_s().or(rate.is_finite().then(|| requests as f64 / rate))
     };
     case.workload.load().classes.iter().filter_map(of_class).reduce(f64::max)
 }

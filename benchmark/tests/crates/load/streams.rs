@@ -81,7 +81,7 @@ fn reasoning_is_output_but_no_answer(#[case] members: &str) {
     assert_eq!([record.first_token_ns, record.first_answer_ns].map(ms), [Some(50), Some(500)]);
     let (record, texts) = of_body(event(&delta(members)) + DONE);
     assert_eq!((record.failure, record.first_answer_ns), (None, None));
-    assert_eq!(texts, Texts { answer: String::new(), other: "r".into(), calls: Vec::new() });
+    assert_eq!(texts, Texts { answer: String::new(), other: "r".into(), ..Texts::default() });
 }
 
 #[rstest]

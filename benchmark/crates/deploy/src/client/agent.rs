@@ -1,6 +1,5 @@
 //! The harness's side of one pod's agent. Every request is safe to repeat, so a dropped connection costs nothing.
 
-use brixbench_store::{files, rows};
 use std::fs::File;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
@@ -9,7 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use backon::RetryableWithContext;
 use brixbench_model::agent::{self, State, Status};
-use brixbench_model::{LoadJob, Progress};
+use brixbench_model::{Dataset, LoadJob, Progress};
+use brixbench_store::{files, rows};
 use bytes::Bytes;
 use http::Method;
 use jiff::{SignedDuration, Timestamp};
@@ -71,11 +71,11 @@ impl Agent {
     }
 
     /// Copies a file, or a folder of a dataset's files, into the pod, and gives its path there.
-    async fn upload(&mut self, path: &Path, class: Option<&str>) -> Result<PathBuf> {
+    async fn upload(&mut self, path: &Path, class: Option<&str>, dataset: Dataset) -> Result<PathBuf> {
         let name_of = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         // Two classes' files may have one name.
         let name = files::slug(format!("{}-{}", class.unwrap_or_default(), name_of(path)));
-        for (position, file) in rows::files_of(path)?.into_iter().enumerate() {
+        for (position, file) in rows::files_of(path, dataset)?.into_iter().enumerate() {
             // The number keeps their order, whatever becomes of their names.
             let within =
                 path.is_dir().then(|| format!("/{}", files::slug(format!("{position:07}-{}", name_of(&file)))));
@@ -98,18 +98,20 @@ impl Agent {
     /// Hands over the job and waits out its prompts, ready check and warm-up.
     pub async fn prepare(&mut self, mut job: LoadJob) -> Result<()> {
         if let Some(path) = job.options.tokenizer.as_deref().map(Path::new).filter(|path| path.is_file()) {
-            job.options.tokenizer = Some(self.upload(path, None).await?.to_string_lossy().into());
+            job.options.tokenizer = Some(self.upload(path, None, Dataset::Random).await?.to_string_lossy().into());
         }
         let datasets = match &mut job.options.classes[..] {
-            [] => vec![(None, &mut job.options.dataset_path)],
+            [] => vec![(None, job.options.dataset_name, &mut job.options.dataset_path)],
             classes => (1..)
                 .zip(classes)
-                .map(|(number, class)| (Some(format!("class{number}")), &mut class.options.dataset_path))
+                .map(|(number, class)| {
+                    (Some(format!("class{number}")), class.options.dataset_name, &mut class.options.dataset_path)
+                })
                 .collect(),
         };
-        for (class, dataset) in datasets {
+        for (class, format, dataset) in datasets {
             if let Some(path) = dataset.as_deref().filter(|path| path.exists()) {
-                *dataset = Some(self.upload(path, class.as_deref()).await?);
+                *dataset = Some(self.upload(path, class.as_deref(), format).await?);
             }
         }
         self.send(Request::new(Method::POST, agent::JOB, serde_json::to_vec(&job)?)).await?;

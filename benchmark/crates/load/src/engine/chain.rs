@@ -3,8 +3,9 @@
 //! A send to a channel fails only when the run is ending and its receiver has gone, so those results are dropped.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use brixbench_model::Record;
+use brixbench_model::{Record, RequestPhase};
 use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -92,10 +93,11 @@ impl Tree {
             let (said, recorded) = match turn.prompt {
                 Prompt::Message(said) => {
                     record.requested_input_tokens = history_tokens.saturating_add(turn.tokens);
+                    record.generated_images = Some(said.images.len() as u32).filter(|images| *images > 0);
                     (Some(said).filter(|_| place.turn < last_turn), None)
                 }
                 Prompt::Recorded(recorded) => (None, Some(recorded)),
-                Prompt::Blocks(_) => (None, None),
+                Prompt::Blocks(_) | Prompt::Batch { .. } => (None, None),
             };
             (record.shared_key, record.shared_tokens) = match turn.lineage.map(|lineage| lineage.shared) {
                 Some(Shared::Prefix { key, tokens }) => (Some(key), Some(tokens)),
@@ -107,8 +109,11 @@ impl Tree {
                 history = Vec::new();
             }
             self.mark(place, Moment::Sent, record.admitted_ns);
-            settings.control.count_start(&record);
+            settings.control.count_start(&record, request.asked.streams);
+            let (api, asked, is_measured) = (request.api, request.asked.clone(), place.phase == RequestPhase::Measured);
+            settings.begun.fetch_add(is_measured.into(), Relaxed);
             let texts = exchange::run(lane, request, &mut record, stop).await;
+            settings.failed.fetch_add((is_measured && record.has_failed()).into(), Relaxed);
             settings.control.count_end(&record);
             end_ns = record.end_ns;
             self.mark(place, Moment::Ended, end_ns);
@@ -123,7 +128,7 @@ impl Tree {
                 history.push(PastTurn { said, reply });
             }
             let uncounted = recorded.filter(|_| record.input_tokens == 0);
-            let _ = finished.send(Finished { record, texts, uncounted });
+            let _ = finished.send(Finished { record, texts, uncounted, api, asked });
             place.turn += 1;
         }
         end_ns
@@ -140,7 +145,7 @@ impl Tree {
             admitted_ns: self.admitted_ns,
             requested_input_tokens: turn.tokens,
             requested_output_tokens: turn.max_tokens.filter(|_| settings.template.sets_length),
-            class: settings.class.clone(),
+            class: settings.class.clone().or(turn.class.as_deref().map(Into::into)),
             session: self.name.clone(),
             chain: self.requests.map(|_| place.chain),
             session_requests: self.requests,

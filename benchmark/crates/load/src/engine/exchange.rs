@@ -7,7 +7,7 @@ use std::pin::pin;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 
-use brixbench_model::{Failure, FailureClass, Record, RequestPhase};
+use brixbench_model::{Failure, FailureClass, Record, RequestKind, RequestPhase};
 use brixbench_store::redact;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -20,6 +20,7 @@ use crate::control::Waiting;
 use crate::prefetch::prefetch;
 use crate::request::Request;
 use crate::response::{Response, Stage, Texts, failure};
+use crate::session::HangUp;
 
 /// How long after the last event the end of the body is awaited, for the sake of keeping the connection.
 const TRAILING_NS: i64 = 100 * MS;
@@ -48,6 +49,8 @@ struct Exchange<'a> {
     doubt: Doubt,
     max_tokens: Option<u32>,
     connection: Option<u32>,
+    streams: bool,
+    hang_up: Option<HangUp>,
 }
 
 /// How far a stall of the client may have moved each time.
@@ -61,7 +64,10 @@ struct Doubt {
 /// Sends `request` and fills in the rest of `record`.
 pub async fn run(lane: &LaneState, request: Request, record: &mut Record, stop: &CancellationToken) -> Texts {
     let _stream = lane.pulse.stream();
-    let response = Response::new(request.api, lane.shared.keep_headers.clone());
+    let streams = request.asked.streams;
+    let response = if streams { Response::new } else { Response::whole }(request.api, lane.shared.keep_headers.clone());
+    (record.kind, record.input_sequences) =
+        (RequestKind::of(request.api, streams), request.asked.inputs.map(|it| it.0));
     let sent_ns = clock::now();
     let mut exchange = Exchange {
         lane,
@@ -75,6 +81,8 @@ pub async fn run(lane: &LaneState, request: Request, record: &mut Record, stop: 
         doubt: Doubt::default(),
         max_tokens: record.requested_output_tokens,
         connection: None,
+        streams,
+        hang_up: request.hang_up,
     };
     let outcome = {
         let mut work = pin!(async {
@@ -224,7 +232,9 @@ impl Exchange<'_> {
         if let Some(limit) = self.max_tokens.filter(|limit| events > RUNAWAY.0 * u64::from(*limit) + RUNAWAY.1) {
             let message = format!("the reply went on far past the {limit} output tokens that were asked for");
             self.response.fail(failure(FailureClass::Malformed, message));
-        } else if self.read_ns >= self.latest_end_ns() {
+        } else if matches!(self.hang_up, Some(HangUp::AfterTokens(tokens)) if events >= tokens.into()) {
+            self.response.fail(hung_up());
+        } else if self.read_ns >= self.latest_end_ns().min(self.hang_up_ns()) {
             self.response.fail(self.timed_out());
         }
     }
@@ -233,14 +243,26 @@ impl Exchange<'_> {
         self.sent_ns + self.lane.shared.request_timeout_ns
     }
 
+    /// A request goes out before the client hangs up on it.
+    fn hang_up_ns(&self) -> i64 {
+        match self.hang_up {
+            Some(HangUp::AfterNs(after_ns)) if self.connection.is_some() => self.sent_ns + after_ns,
+            _ => i64::MAX,
+        }
+    }
+
     /// Only tokens put it off, or keep-alive comments could hold a dead request forever.
     fn deadline_ns(&self) -> i64 {
         let progress_ns = self.response.reply.last_token_ns.unwrap_or(self.sent_ns);
-        let due_ns = self.latest_end_ns().min(progress_ns + self.lane.shared.stall_timeout_ns);
+        let stalled_ns = if self.streams { progress_ns + self.lane.shared.stall_timeout_ns } else { i64::MAX };
+        let due_ns = self.latest_end_ns().min(stalled_ns).min(self.hang_up_ns());
         if self.response.stage() == Stage::Trailing { due_ns.min(self.read_ns + TRAILING_NS) } else { due_ns }
     }
 
     fn timed_out(&self) -> Failure {
+        if self.deadline_ns() == self.hang_up_ns() {
+            return hung_up();
+        }
         let (settings, seconds) = (&self.lane.shared, |ns: i64| ns as f64 / 1e9);
         let message = if self.deadline_ns() == self.latest_end_ns() {
             format!("not finished after {} s (--request-timeout-sec)", seconds(settings.request_timeout_ns))
@@ -249,4 +271,8 @@ impl Exchange<'_> {
         };
         failure(FailureClass::Timeout, message)
     }
+}
+
+fn hung_up() -> Failure {
+    failure(FailureClass::Disconnected, "the client hung up")
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::mpsc::Sender;
 
+use brixbench_api::Api;
 use brixbench_model::{Record, RequestPhase};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -15,7 +16,7 @@ use super::pulse::Pulse;
 use crate::request::{Request, Template};
 use crate::response::Texts;
 use crate::server::Server;
-use crate::session::{Recorded, Session};
+use crate::session::{Asked, Recorded, Session};
 use crate::{Control, clock};
 
 /// How long before its time a request's making must begin.
@@ -38,6 +39,9 @@ pub struct Shared {
     pub addresses: Addresses,
     /// It counts the requests that went out again because the server had closed their kept connection.
     pub resent: AtomicU64,
+    /// It counts the measured requests that have begun, and those that have failed.
+    pub begun: AtomicU64,
+    pub failed: AtomicU64,
 }
 
 /// What the times of a plan mean.
@@ -70,6 +74,8 @@ pub struct Finished {
     pub texts: Texts,
     /// A recorded body whose length the server did not tell.
     pub uncounted: Option<Recorded>,
+    pub api: Api,
+    pub asked: Asked,
 }
 
 /// A session that has a slot. A time that is `None` is the moment when the lane takes it up.

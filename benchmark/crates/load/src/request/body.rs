@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use brixbench_api::Api;
 use brixbench_api::prompt::{PromptWriter, Role};
-use brixbench_model::{JsonObject, LoadOptions};
+use brixbench_model::{Class, JsonObject};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -35,10 +35,10 @@ pub struct Members {
 }
 
 impl Members {
-    pub fn new(options: &LoadOptions, api: Api) -> Self {
+    pub fn new(class @ Class { options, .. }: &Class, api: Api, streams: bool) -> Self {
         let flags = [
-            ("stream", json!(true)),
-            ("stream_options", json!((!api.has_last_event()).then(|| json!({"include_usage": true})))),
+            ("stream", json!(streams)),
+            ("stream_options", json!((streams && !api.has_last_event()).then(|| json!({"include_usage": true})))),
             ("ignore_eos", json!(options.ignore_eos.then_some(true))),
             ("logprobs", json!(options.logprobs)),
             ("chat_template_kwargs", json!(options.chat_template_kwargs.as_ref().filter(|_| api.has_roles()))),
@@ -50,15 +50,21 @@ impl Members {
             ("presence_penalty", json!(options.presence_penalty)),
             ("repetition_penalty", json!(options.repetition_penalty)),
         ];
-        let set = flags.into_iter().filter(|(_, value)| !value.is_null());
+        let set = flags.into_iter().filter(|(_, value)| api.generates() && !value.is_null());
         let mut overrides: JsonObject = set.map(|(key, value)| (key.into(), value)).collect();
-        overrides.extend(options.extra_body.clone().unwrap_or_default());
+        // In a log of several kinds, the extra keys are meant for the requests that are like the backend's.
+        overrides.extend(
+            options.extra_body.clone().filter(|_| api.generates() == class.api.generates()).unwrap_or_default(),
+        );
+        if !streams && api.generates() {
+            overrides.insert("stream_options".into(), Value::Null);
+        }
 
         let mut own = overrides.clone();
         match api {
             Api::Completions => _ = own.entry("repetition_penalty").or_insert(json!(1.0)),
             Api::Responses => _ = own.entry("store").or_insert(json!(false)),
-            Api::Chat | Api::Messages => {}
+            Api::Chat | Api::Messages | Api::Embeddings | Api::Rerank => {}
         }
         // So a null in `--extra-body` removes a key that a strict server refuses.
         own.retain(|_, value| !value.is_null());
@@ -79,6 +85,15 @@ impl Members {
             Prompt::Blocks(prompt) => {
                 self.write_settings(turn, body);
                 prompt.write(PromptWriter::new(self.api, b" ", body));
+            }
+            Prompt::Batch { query, texts } => {
+                self.write_settings(turn, body);
+                let inputs = match (query, &texts[..]) {
+                    (Some(query), _) => format!(r#""query":{},"documents":{}"#, json!(query), json!(texts)),
+                    (None, [lone]) => format!(r#""input":{}"#, json!(lone)),
+                    (None, _) => format!(r#""input":{}"#, json!(texts)),
+                };
+                body.extend_from_slice(inputs.as_bytes());
             }
             Prompt::Recorded(recorded) => self.write_recorded(recorded, turn.max_tokens, body),
         }
@@ -107,11 +122,21 @@ impl Members {
         }
         if let Some(tag) = &recorded.tag {
             changed.extend(self.api.prompt_keys().iter().find_map(|key| {
-                let mut value = serde_json::from_str(written.get(*key)?.get()).ok()?;
-                tag_first_text(&mut value, tag).then(|| ((*key).into(), value))
+                let mut value: Value = serde_json::from_str(written.get(*key)?.get()).ok()?;
+                let is_tagged = match &mut value {
+                    // Each text to embed is a prompt of its own.
+                    Value::Array(inputs) if self.api == Api::Embeddings && !inputs.first()?.is_number() => {
+                        inputs.iter_mut().fold(false, |any, input| tag_first_text(input, tag) | any)
+                    }
+                    value => tag_first_text(value, tag),
+                };
+                is_tagged.then(|| ((*key).into(), value))
             }));
         }
         changed.extend(self.overrides.clone());
+        if !recorded.asked.streams && !written.contains_key("stream") {
+            changed.remove("stream");
+        }
 
         let mut add = |key: &str, value: &str| {
             for piece in [&json!(key).to_string(), ":", value, ","] {
@@ -137,6 +162,7 @@ pub fn likely_bytes(history: &[PastTurn], turn: &Turn) -> usize {
             Prompt::Message(said) => of_said(said) + earlier.sum::<usize>(),
             Prompt::Recorded(recorded) => recorded.body.get().len(),
             Prompt::Blocks(prompt) => prompt.likely_bytes(turn.tokens),
+            Prompt::Batch { texts, .. } => texts.iter().map(String::len).sum(),
         }
 }
 
@@ -150,7 +176,11 @@ fn write_conversation(mut writer: PromptWriter, history: &[PastTurn], next: &Mes
             writer.reply(&reply.answer, &reply.calls);
         }
     }
-    writer.text(Role::User, &next.text);
+    if next.images.is_empty() {
+        writer.text(Role::User, &next.text);
+    } else {
+        writer.with_images(&next.text, next.images.iter().map(|image| |body: &mut Vec<u8>| image.write_url(body)));
+    }
     writer.finish();
 }
 

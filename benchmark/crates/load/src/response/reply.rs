@@ -27,6 +27,8 @@ pub struct Texts {
     /// Reasoning and tool calls.
     pub other: String,
     pub calls: Vec<Call>,
+    /// The body of a reply of vectors or scores.
+    pub unread: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -94,6 +96,18 @@ impl Reply {
         }
     }
 
+    /// Takes a reply that was not streamed.
+    pub fn take_whole(&mut self, api: Api, body: &[u8], at_ns: i64) -> Result<(), Failure> {
+        if let Some(message) = chunk::error_in(body) {
+            return Err(failure(FailureClass::Server, message));
+        }
+        if body.starts_with(b"data:") || body.starts_with(b"event:") {
+            return Err(failure(FailureClass::Malformed, "the reply is a stream, which was not asked for"));
+        }
+        let mut events = api.events_of_whole(body).into_iter();
+        events.try_for_each(|data| self.take(api, Event { kind: Kind::Message, data: &data }, at_ns).map(drop))
+    }
+
     /// Judges a body that ended before a whole last event.
     pub fn check_end(&mut self, api: Api, events: &Events) -> Result<(), Failure> {
         let (Event { kind, data }, stray) = (events.event(), events.stray());
@@ -134,7 +148,12 @@ impl Reply {
         record.tokens_estimated = self.output_tokens.is_none();
         record.cached_tokens = self.cached_tokens;
         record.finish_reason = self.finish.map(|(reason, _)| reason);
-        Texts { answer: into_text(self.answer), other: into_text(self.other), calls: self.calls.finish() }
+        Texts {
+            answer: into_text(self.answer),
+            other: into_text(self.other),
+            calls: self.calls.finish(),
+            unread: Vec::new(),
+        }
     }
 
     /// Empty events before the first text were no tokens, where the server's count has no room for them.
@@ -309,9 +328,9 @@ fn into_text(bytes: Vec<u8>) -> String {
 
 fn unended(api: Api) -> Failure {
     let missing = match api {
-        Api::Completions | Api::Chat => "with neither a finish reason nor [DONE]",
         Api::Responses => "without response.completed or response.incomplete",
         Api::Messages => "without message_stop",
+        _ => "with neither a finish reason nor [DONE]",
     };
     failure(FailureClass::Cut, format!("the stream ended {missing}"))
 }

@@ -6,11 +6,13 @@ mod plan;
 mod timeline;
 mod weka;
 
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
 use brixbench_model::{Class, LoadOptions, Prompts, display};
+use brixbench_store::loose::AnyCase;
 use brixbench_store::rows;
 use rand::RngExt;
 
@@ -39,20 +41,28 @@ pub fn joined_midway(options: &LoadOptions) -> u64 {
 
 /// Holds one session's hash ids at a time, and keeps only those that each turn adds.
 pub fn read(path: &Path, options: &LoadOptions, control: &Control) -> Result<Vec<Arc<Plan>>> {
-    let (mut corpus, mut skips, mut orphans) = (Vec::new(), SkippedRows::default(), 0);
-    for file in rows::files_of(path)? {
+    let (mut corpus, mut skips, mut orphans, mut unanswered) = (Vec::new(), SkippedRows::default(), 0, 0);
+    for file in rows::files_of(path, options.dataset_name)? {
         let name = file.strip_prefix(path).unwrap_or(&file).display().to_string();
-        rows::stream(&file, |session: weka::Session, line| {
+        rows::stream(&file, |AnyCase(session): AnyCase<weka::Session>, line| {
             anyhow::ensure!(!control.is_stopped(), "stopped");
             let place = || if name.is_empty() { format!("line {line}") } else { format!("{name}:{line}") };
+            unanswered += session.unanswered();
             if let Some(plan) = skips.filter(session.checked().map(|trace| Plan::new(trace, options)), place)? {
                 orphans += plan.orphans;
                 corpus.push(Arc::new(plan));
             }
-            Ok(())
+            Ok(ControlFlow::Continue(()))
         })?;
     }
-    skips.report(path, "session", control)?;
+    skips.report(path, "session", options, control)?;
+    if unanswered > 0 {
+        let requests = display::count(unanswered, "request");
+        control.warn(format!(
+            "{}: `out` is 0 in {requests}, which will ask for one token, since a prompt was still read",
+            path.display()
+        ));
+    }
     if orphans > 0 {
         let children = display::count(orphans, "child agent");
         control.warn(format!("{}: left out {children} with no turn of the parent before it", path.display()));

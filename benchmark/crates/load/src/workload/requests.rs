@@ -1,29 +1,41 @@
 //! Recorded requests: bodies as they were sent, alone or in sessions, with or without their times.
 
 pub mod body;
+mod keys;
+mod litellm;
+mod mix;
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use brixbench_model::{Amount, Arrivals, Class, LoadOptions, display};
-use brixbench_store::rows::{File, Row};
+use brixbench_api::Api;
+use brixbench_model::{Amount, Arrivals, Class, Field, LoadOptions, display, text};
+use brixbench_store::rows::Row;
 use rayon::prelude::*;
 use serde_json::Value;
-use serde_json::value::RawValue;
 
+use self::body::{Bodies, Body};
+use super::recording::{Entry, Place, Recording};
+use super::replay;
 use super::selection::warn_of_default_count;
-use super::skipped::{self, SkippedRows, Unsendable};
-use super::trace::fields::{Fields, Time};
-use super::trace::{self, Hashes, TracedPrompt};
+use super::skipped::{self, Unsendable};
+use super::trace::{Hashes, TracedPrompt};
 use crate::prose::{Pass, Prose};
-use crate::session::{Due, Message, Prompt, Recorded, Turn, tagged};
+use crate::session::{Due, HangUp, Message, Prompt, Turn, tagged};
 use crate::tokenizer::Tokenizer;
 use crate::{Control, clock};
 
-/// Seconds since 1970 in this century and the next. As milliseconds they would be weeks into a recording.
-const UNIX_SECONDS: std::ops::Range<f64> = 1e9..1e10;
 const MAX_DELAY_MS: f64 = 30.0 * 86_400_000.0;
+const MAX_CLASS_CHARS: usize = 24;
+
+pub struct Log {
+    /// There is at least one, and they are in the order of sending.
+    pub sessions: Vec<RecordedSession>,
+    /// The classes that its rows fall into, if there are several.
+    pub classes: Vec<String>,
+}
 
 pub struct RecordedSession {
     pub name: Option<String>,
@@ -33,19 +45,21 @@ pub struct RecordedSession {
 }
 
 struct Request {
-    line: usize,
+    place: Place,
     session: Option<String>,
-    time: Option<Time>,
+    class: Option<Arc<str>>,
     /// From the first request, once all are read.
     time_s: Option<f64>,
     /// After the reply to the row before it.
     delay_s: f64,
+    /// After it was sent.
+    hang_up_s: Option<f64>,
     content: Content,
     max_tokens: Option<u32>,
 }
 
 enum Content {
-    Body(Recorded),
+    Body(Body),
     /// The user's next message.
     Text {
         text: String,
@@ -62,15 +76,20 @@ impl RecordedSession {
 
     pub fn turns(&self, options: &LoadOptions, prose: &Prose, pass: Pass) -> Vec<Turn> {
         let turn = |(position, row): (usize, &Request)| {
-            let said = |text| Prompt::Message(Message { system: None, text });
+            let said = |text| Prompt::Message(Message { system: None, text, images: Vec::new() });
             let (prompt, tokens) = match &row.content {
-                Content::Body(recorded) => (Prompt::Recorded(recorded.clone()), 0),
+                Content::Body(body) => (Prompt::Recorded(body.recorded.clone()), 0),
                 Content::Text { text, tokens } => (said(text.clone()), *tokens),
                 Content::Length(it) => (said(it.text(prose, pass, options.timed_trace_chunk_hash_size)), it.tokens),
             };
             let at_ns = row.time_s.map_or(0, |time_s| clock::from_seconds(time_s - self.time_s));
             let due = Due { think_ns: clock::from_seconds(row.delay_s), at_ns, ..Due::default() };
-            Turn { due: if position > 0 { due } else { Due::default() }, ..Turn::new(prompt, tokens, row.max_tokens) }
+            Turn {
+                due: if position > 0 { due } else { Due::default() },
+                hang_up: row.hang_up_s.map(|seconds| HangUp::AfterNs(clock::from_seconds(seconds))),
+                class: row.class.clone(),
+                ..Turn::new(prompt, tokens, row.max_tokens)
+            }
         };
         let turns = self.rows.iter().enumerate().map(turn).collect();
         // Made-up text is salted as it is made.
@@ -82,32 +101,53 @@ impl Request {
     fn is_made_up(&self) -> bool {
         matches!(self.content, Content::Length(_))
     }
+
+    fn api(&self, class: &Class) -> Api {
+        if let Content::Body(body) = &self.content { body.recorded.api } else { class.api }
+    }
 }
 
-/// Gives at least one session, in the order of sending. The class gains what the rows imply.
-pub fn read(path: &Path, class: &mut Class, control: &Control) -> Result<Vec<RecordedSession>> {
-    let file = File::read(path)?;
-    let (mut rows, mut hashes, mut skips) = (Vec::new(), Hashes::default(), SkippedRows::default());
-    for raw in file.rows()? {
-        let line = file.line_of(raw);
-        let read = file.parse(raw, |row| request(raw, row, line, rows.len() as u64, class, &mut hashes));
-        rows.extend(skips.filter(read, || format!("line {line}"))?);
+/// The class gains what the rows imply.
+pub fn read(path: &Path, class: &mut Class, control: &Control) -> Result<Log> {
+    let as_given = class.clone();
+    let options = &as_given.options;
+    let columns = |head: &str| {
+        let keys =
+            options.paths_of(Field::Body).into_iter().chain(["prompt", "text_input", "input_length"]).map(text::key);
+        Vec::from_iter(keys.filter(|key| head.contains(key)).min_by_key(|key| head.find(key)))
+    };
+    let recording = Recording::survey(path, options, columns, control)?;
+    let mut reader = Reader { class: &as_given, bodies: Bodies::default(), hashes: Hashes::default() };
+    let read = recording.read(&as_given, control, |entry, time_s, place| reader.request(entry, time_s, place));
+    reader.bodies.keys.report(path, control);
+    let (rows, held) = read?;
+    if let cached @ 1.. = rows.iter().filter(|row| row.is_none()).count() {
+        control.note(format!(
+            "Left out, since the gateway answered from its own cache: {}",
+            display::count(cached, "request")
+        ));
     }
-    skips.report(path, "row", control)?;
-    set_times(&mut rows, &class.options, control);
+    let mut rows: Vec<_> = rows.into_iter().flatten().collect();
+    ensure!(!rows.is_empty(), "{} holds no request that reached a model", path.display());
+    let first_s = rows.iter().filter_map(|row| row.time_s).fold(f64::INFINITY, f64::min);
+    rows.iter_mut()
+        .flat_map(|row| &mut row.time_s)
+        .for_each(|time_s| *time_s = (*time_s - first_s) * options.time_scale);
     adopt(&rows, class);
     class.options.validate().with_context(|| path.display().to_string())?;
 
-    let held_requests = rows.len();
     let mut sessions = group(rows);
     if class.arrivals == Arrivals::Recorded {
+        // These are the later turns of sessions that began outside the part that is sent.
+        let is_partial = options.window.is_some() || options.duration.is_some();
+        sessions.retain(|session| !(is_partial && session.name.is_some() && session.rows[0].time_s.is_none()));
         for RecordedSession { rows, time_s, .. } in &mut sessions {
             let advice = "`timestamp` is missing, though other rows have it; add it, or set --no-self-timed";
-            *time_s = rows[0].time_s.with_context(|| format!("{}:{}: {advice}", path.display(), rows[0].line))?;
+            *time_s = rows[0].time_s.with_context(|| format!("{}: {advice}", recording.locate(rows[0].place)))?;
         }
         sessions.sort_by(|a, b| a.time_s.total_cmp(&b.time_s));
     }
-    warn_of_default_count(class, sessions.len(), "requests or sessions", control);
+    warn_of_default_count(class, sessions.len().max(held as usize), "requests or sessions", control);
     match class.amount {
         Amount::Seconds(seconds) => sessions.retain_mut(|session| {
             let late = session.rows.iter().position(|row| row.time_s.is_some_and(|time_s| time_s > seconds));
@@ -116,18 +156,23 @@ pub fn read(path: &Path, class: &mut Class, control: &Control) -> Result<Vec<Rec
         }),
         Amount::Count(count) => sessions.truncate(count as usize),
     }
-    let kept = || sessions.iter().flat_map(|session| &session.rows);
-    let timing =
-        trace::check_span(path, kept().filter_map(|row| row.time_s).fold(0.0, f64::max), "--time-scale", class)?;
-    let grouping = match kept().count() {
-        requests if requests == sessions.len() => String::new(),
-        _ => format!(", in {}", display::count(sessions.len(), "session")),
+
+    let arrivals = sessions.len();
+    let mut kept: Vec<_> = sessions.iter_mut().flat_map(|session| &mut session.rows).collect();
+    let mut describe = || {
+        let timing = replay::describe(kept.iter().filter_map(|row| row.time_s).collect(), class)?;
+        let grouping =
+            if kept.len() > arrivals { format!(", in {}", display::count(arrivals, "session")) } else { String::new() };
+        control.note(format!("Requests: {} of the file's {}{grouping}{timing}", kept.len(), recording.rows()));
+        mix::settle(&mut kept, class, control)
     };
-    control.note(format!("Requests: {} of the file's {held_requests}{grouping}{timing}", kept().count()));
-    if let unlimited @ 1.. = kept().filter(|row| row.max_tokens.is_none() && !class.overrides_output_len()).count() {
+    let classes = describe().with_context(|| path.display().to_string())?;
+    let is_unlimited =
+        |row: &&&mut Request| row.max_tokens.is_none() && row.api(class).generates() && !class.overrides_output_len();
+    if let unlimited @ 1.. = kept.iter().filter(is_unlimited).count() {
         control.note(format!("Without a limit on the reply: {unlimited} of them; --output-len sets one"));
     }
-    Ok(sessions)
+    Ok(Log { sessions, classes })
 }
 
 pub fn count_texts(sessions: &mut [RecordedSession], tokenizer: &Tokenizer) -> Result<()> {
@@ -139,68 +184,87 @@ pub fn count_texts(sessions: &mut [RecordedSession], tokenizer: &Tokenizer) -> R
     })
 }
 
-fn request(
-    raw: &RawValue,
-    row: Row,
-    line: usize,
-    position: u64,
-    class @ Class { options, .. }: &Class,
-    hashes: &mut Hashes,
-) -> Result<Request> {
-    let (content, own_limit) = match body::find(raw, row, class.api)? {
-        Some((recorded, limit)) => (Content::Body(recorded), limit),
-        None if row.has("text_input") => {
-            let text = row.find("text_input").map_or(Ok(""), |_| row.text("text_input"))?;
-            ensure!(!text.is_empty(), Unsendable("`text_input` is empty".into()));
-            (Content::Text { text: text.into(), tokens: 0 }, None)
-        }
-        None if row.has("input_length") => {
-            (Content::Length(TracedPrompt::read(row, position, "input_length", options, hashes)?), None)
-        }
-        None => {
-            let wanted = "a row needs `messages`, `prompt`, `input`, `body`, `payload`, `text_input` or `input_length`";
-            return Err(row.get("messages").err().map_or_else(|| anyhow!(wanted), |error| error.context(wanted)));
-        }
-    };
-    let recorded_length = row.first_of(&["output_length"]).map(|key| skipped::tokens(key, Fields::number(&row, key)?));
-    let max_tokens = match class.prompts.output() {
-        Some(tokens) => Some(tokens),
-        None => recorded_length.transpose()?.or(own_limit),
-    };
-    let delay_ms = row.first_of(&["delay"]).map_or(Ok(0.0), |key| Row::number(row, key))?;
-    ensure!((0.0..=MAX_DELAY_MS).contains(&delay_ms), "`delay` must be between 0 and 30 days, in milliseconds");
-    let session = match row.find("session_id") {
-        None => None,
-        Some(Value::String(name)) => Some(name.trim().to_owned()).filter(|name| !name.is_empty()),
-        Some(Value::Number(number)) => Some(number.to_string()),
-        Some(_) => bail!("`session_id` must be text or a number"),
-    };
-    let time = row.first_of(&["timestamp"]).filter(|_| !options.no_self_timed).map(|key| row.time(key)).transpose()?;
-    Ok(Request { line, session, time, time_s: None, delay_s: delay_ms / 1e3 * options.time_scale, content, max_tokens })
+struct Reader<'a> {
+    class: &'a Class,
+    bodies: Bodies,
+    hashes: Hashes,
 }
 
-fn set_times(rows: &mut [Request], options: &LoadOptions, control: &Control) {
-    let numbers =
-        || rows.iter().filter_map(|row| if let Time::Number(number) = row.time? { Some(number) } else { None });
-    let is_unix = numbers().next().is_some() && numbers().all(|number| UNIX_SECONDS.contains(&number));
-    if is_unix {
-        control.note("Timestamps: read as seconds since 1970, which they look like, and not as milliseconds");
+impl Reader<'_> {
+    /// A request that the gateway answered by itself gives `None`.
+    fn request(&mut self, entry: Entry, time_s: Option<f64>, place: Place) -> Result<Option<Request>> {
+        let (Entry::Json(row, raw), class @ Class { options, .. }) = (entry, self.class) else {
+            bail!("expected a JSON object")
+        };
+        if litellm::was_cached(row) {
+            return Ok(None);
+        }
+        let fields = [Field::Time, Field::Session, Field::Class, Field::OutputLength, Field::CancelAfter]
+            .map(|it| options.paths_of(it));
+        let used = [&fields.concat()[..], &["delay", "text_input", &options.timed_trace_label_hash_ids]].concat();
+        let [_, session_key, class_key, length_key, cancel_key] = fields.map(|paths| entry.first_of(&paths));
+        let content = match self.bodies.find(raw, row, class, &used)? {
+            Some(body) => Content::Body(body),
+            None if class.api == Api::Rerank => bail!("a row to rerank needs `query` and `documents`"),
+            None if row.has("text_input") => {
+                let text = row.find("text_input").map_or(Ok(""), |_| row.text("text_input"))?;
+                ensure!(!text.is_empty(), Unsendable("`text_input` is empty".into()));
+                Content::Text { text: text.into(), tokens: 0 }
+            }
+            None if row.has("input_length") => {
+                Content::Length(TracedPrompt::read(entry, place.position, "input_length", options, &mut self.hashes)?)
+            }
+            None => {
+                let wanted = "a row needs `messages`, `prompt`, `input`, `body`, `payload`, `text_input` or `input_length`, \
+                              unless --field body=PATH says where its body is";
+                return Err(row.get("messages").err().map_or_else(|| anyhow!(wanted), |error| error.context(wanted)));
+            }
+        };
+        let seconds = |key: &str| {
+            let ms = row.number(key)?;
+            ensure!((0.0..=MAX_DELAY_MS).contains(&ms), "`{key}` must be between 0 and 30 days, in milliseconds");
+            Ok(ms / 1e3)
+        };
+        let name = |key: Option<&str>| key.map(|key| name_in(row, key)).transpose().map(Option::flatten);
+        let mut request = Request {
+            place,
+            session: name(session_key)?,
+            class: name(class_key)?.map(|name| class_name(&name).into()),
+            time_s,
+            delay_s: entry.first_of(&["delay"]).map_or(Ok(0.0), seconds)? * options.time_scale,
+            hang_up_s: cancel_key.map(seconds).transpose()?.or_else(|| litellm::hung_up_after(entry, row)),
+            max_tokens: None,
+            content,
+        };
+        if request.api(class).generates() {
+            let own = if let Content::Body(body) = &request.content { body.max_tokens } else { None };
+            let recorded = || length_key.map(|key| skipped::tokens(key, entry.number(key)?)).transpose();
+            request.max_tokens = class.prompts.output().map_or_else(recorded, |tokens| Ok(Some(tokens)))?.or(own);
+        }
+        Ok(Some(request))
     }
-    let seconds = |row: &Request| row.time.map(|time| time.seconds(if is_unix { 1.0 } else { 1e-3 }));
-    let first = rows.iter().filter_map(seconds).fold(f64::INFINITY, f64::min);
-    for row in rows {
-        row.time_s = seconds(row).map(|time_s| (time_s - first) * options.time_scale);
+}
+
+fn name_in(row: Row, key: &str) -> Result<Option<String>> {
+    match row.get(key)? {
+        Value::String(name) => Ok(Some(name.trim().to_owned()).filter(|name| !name.is_empty())),
+        other @ (Value::Number(_) | Value::Bool(_)) => Ok(Some(other.to_string())),
+        _ => bail!("`{key}` must be text or a number"),
     }
+}
+
+/// A class's name stands in the names of metrics.
+fn class_name(text: &str) -> String {
+    text.chars().map(|c| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' }).take(MAX_CLASS_CHARS).collect()
 }
 
 /// Sets the options that the rows imply, so that the stored ones describe what was sent.
 fn adopt(rows: &[Request], class: &mut Class) {
     let mut options = class.options.clone();
-    options.self_timed |= rows.iter().any(|row| row.time.is_some());
+    options.self_timed |= rows.iter().any(|row| row.time_s.is_some());
     options.ignore_eos |= rows.iter().all(Request::is_made_up) && class.api.takes_ignore_eos();
-    let api_of = |row: &Request| if let Content::Body(recorded) = &row.content { recorded.api } else { class.api };
-    let api = api_of(&rows[0]);
-    if api != class.api && rows.iter().all(|row| api_of(row) == api) {
+    let api = rows[0].api(class);
+    if api != class.api && rows.iter().all(|row| row.api(class) == api) {
         options.endpoint = class.endpoint_for(api);
         (options.backend, options.endpoint_type) = (api.into(), None);
     }
@@ -220,6 +284,10 @@ fn group(rows: Vec<Request>) -> Vec<RecordedSession> {
     }
     for session in sessions.iter_mut().filter(|session| session.rows.iter().all(|row| row.time_s.is_some())) {
         session.rows.sort_by(|a, b| a.time_s.unwrap_or(0.0).total_cmp(&b.time_s.unwrap_or(0.0)));
+    }
+    // LiteLLM makes up a session for each request that names none.
+    if sessions.iter().all(|session| session.rows.len() == 1 && matches!(session.rows[0].content, Content::Body(_))) {
+        sessions.iter_mut().for_each(|session| session.name = None);
     }
     sessions
 }

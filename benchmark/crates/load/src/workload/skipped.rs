@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use brixbench_model::{MAX_TOKENS, display};
+use brixbench_model::{LoadOptions, MAX_TOKENS, display};
 
 use crate::Control;
 
@@ -53,8 +53,8 @@ impl SkippedRows {
         Ok(None)
     }
 
-    /// Where most rows are skipped, the file was most likely misread, so that is an error.
-    pub fn report(self, path: &Path, noun: &str, control: &Control) -> Result<()> {
+    /// A replay with many rows missing is not that traffic, so it needs the user's consent.
+    pub fn report(self, path: &Path, noun: &str, options: &LoadOptions, control: &Control) -> Result<()> {
         let (skipped, path) = (self.kinds.iter().map(|kind| kind.count).sum::<usize>(), path.display());
         ensure!(self.rows > 0, "{path} holds no {noun}s");
         let describe = |Kind { reason, count, places }: &Kind| {
@@ -63,7 +63,13 @@ impl SkippedRows {
         };
         let kinds = self.kinds.iter().map(describe).collect::<Vec<_>>().join("; ");
         let share = format!("{skipped} of {}", display::count(self.rows, noun));
-        ensure!(2 * skipped <= self.rows, "{path}: {share} cannot be sent, which is over half: {kinds}");
+        ensure!(skipped < self.rows, "{path}: {share} cannot be sent: {kinds}");
+        let needed = skipped as f64 / self.rows as f64;
+        ensure!(
+            needed <= options.max_left_out,
+            "{path}: {share} cannot be sent: {kinds}. To replay the rest, set --max-left-out {}",
+            (100.0 * needed).ceil() / 100.0
+        );
         if skipped > 0 {
             control.warn(format!("{path}: left out {share} that cannot be sent: {kinds}"));
         }

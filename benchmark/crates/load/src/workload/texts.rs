@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use brixbench_model::{Amount, Arrivals, Class, Prompts, display};
+use brixbench_model::{Amount, Arrivals, Class, Prompts, RequestKind, display};
 use brixbench_store::rows::{File, Row};
 use rayon::prelude::*;
 use serde_json::value::RawValue;
 
-use super::requests::body;
+use super::requests::body::{Bodies, Body};
 use super::selection::shuffle;
 use super::sharegpt::{self, Conversation};
 use crate::Control;
@@ -25,7 +25,7 @@ pub fn read(path: &Path, class: &Class, tokenizer: &Tokenizer, control: &Control
     let is_custom = matches!(class.prompts, Prompts::Custom { .. });
     if is_custom {
         // A bad row is reported whatever the seed and the count.
-        check(&file, class)?;
+        check(path, &file, class, control)?;
     }
     shuffle(&mut rows, &class.options);
     let wanted = match class.amount {
@@ -37,7 +37,7 @@ pub fn read(path: &Path, class: &Class, tokenizer: &Tokenizer, control: &Control
         if !is_custom {
             return Conversation::read(row)?.turns(class, tokenizer);
         }
-        let mut turn = custom(raw, row, class)?;
+        let mut turn = custom(raw, row, class, &mut Bodies::default())?;
         if let Prompt::Message(said) = &turn.prompt {
             turn.tokens = tokenizer.count(&said.text)?;
         }
@@ -78,24 +78,28 @@ pub fn read(path: &Path, class: &Class, tokenizer: &Tokenizer, control: &Control
 }
 
 /// Checks that every row can be read.
-pub fn check(file: &File, class: &Class) -> Result<()> {
-    let read = |raw: &RawValue, row: Row| match class.prompts {
-        Prompts::Custom { .. } => custom(raw, row, class).map(drop),
-        _ => Conversation::read(row).map(drop),
-    };
-    file.rows()?.par_iter().find_map_first(|raw| file.parse(raw, |row| read(raw, row)).err()).map_or(Ok(()), Err)
+pub fn check(path: &Path, file: &File, class: &Class, control: &Control) -> Result<()> {
+    if !matches!(class.prompts, Prompts::Custom { .. }) {
+        let error = |raw: &&RawValue| file.parse(raw, |row| Conversation::read(row).map(drop)).err();
+        return file.rows()?.par_iter().find_map_first(error).map_or(Ok(()), Err);
+    }
+    let mut bodies = Bodies::default();
+    file.rows()?.iter().try_for_each(|raw| file.parse(raw, |row| custom(raw, row, class, &mut bodies).map(drop)))?;
+    bodies.keys.report(path, control);
+    Ok(())
 }
 
 /// Its tokens are not counted yet.
-fn custom(raw: &RawValue, row: Row, class: &Class) -> Result<Turn> {
+fn custom(raw: &RawValue, row: Row, class: &Class, bodies: &mut Bodies) -> Result<Turn> {
     let fixed = class.prompts.output();
     if row.find("prompt").is_none()
-        && let Some((recorded, limit)) = body::find(raw, row, class.api)?
+        && let Some(Body { mut recorded, max_tokens, .. }) = bodies.find(raw, row, class, &[])?
     {
         ensure!(recorded.api == class.api, "this row needs --backend {}", recorded.api.backend());
-        let own = limit.filter(|_| row.find("output_tokens").is_none());
-        let max_tokens = fixed.or(own).map_or_else(|| row.tokens("output_tokens"), Ok)?;
-        return Ok(Turn::new(Prompt::Recorded(recorded), 0, Some(max_tokens)));
+        (recorded.model, recorded.asked.streams) = (None, class.kind() == RequestKind::Streamed);
+        let own = max_tokens.filter(|_| row.find("output_tokens").is_none());
+        let max_tokens = class.api.generates().then(|| fixed.or(own).map_or_else(|| row.tokens("output_tokens"), Ok));
+        return Ok(Turn::new(Prompt::Recorded(recorded), 0, max_tokens.transpose()?));
     }
     let prompt = row.text("prompt")?;
     ensure!(!prompt.is_empty(), "`prompt` is empty");

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use brixbench_api::Api;
 
 use crate::options::{Dataset, LoadClass, LoadOptions, RampUp, RangeRatio, RatePoint, When};
+use crate::record::RequestKind;
 
 /// The classes run at once against one server. There is at least one.
 #[derive(Clone, Debug)]
@@ -97,10 +98,13 @@ impl Class {
             (o.sharegpt_output_len, o.requests_output_len) = (Some(tokens), Some(tokens));
             o.custom_output_len = tokens.into();
         }
-        let is_synthetic = matches!(o.dataset_name, Dataset::Random | Dataset::TimedTrace | Dataset::AgentTrace);
+        let is_synthetic =
+            matches!(o.dataset_name, Dataset::Random | Dataset::RandomMm | Dataset::TimedTrace | Dataset::AgentTrace);
         o.ignore_eos |= is_synthetic && api.takes_ignore_eos();
         o.duration = o.duration.or(o.rate_schedule.last().map(|last| last.seconds));
-        let amount = o.duration.map_or(Amount::Count(o.num_prompts), Amount::Seconds);
+        let amount = o
+            .duration
+            .map_or(Amount::Count(o.num_prompts.div_ceil(o.random_batch_size.max(1).into())), Amount::Seconds);
         Self { name: None, api, prompts: Prompts::of(&o), arrivals: Arrivals::of(&o), amount, options: o }
     }
 
@@ -113,7 +117,23 @@ impl Class {
             When::Counted => self.duration_s().is_none(),
             When::AtRate => !matches!(self.arrivals, Arrivals::Unpaced | Arrivals::Recorded),
             When::Adapters => !self.options.lora_modules.is_empty(),
+            When::Pooling => !self.api.generates(),
+            When::Generating => self.api.generates(),
         }
+    }
+
+    /// The kind of the requests that the client writes itself.
+    pub fn kind(&self) -> RequestKind {
+        RequestKind::of(self.api, !self.options.disable_stream)
+    }
+
+    /// Gives the fewest and the most images of a generated request.
+    pub fn images(&self) -> RangeInclusive<u32> {
+        let o = &self.options;
+        let base = if o.dataset_name == Dataset::RandomMm { o.random_mm_base_items_per_request } else { 0 };
+        let limit = o.random_mm_limit_mm_per_prompt.as_ref().and_then(|limits| limits.get("image")?.as_u64());
+        let counts = RangeRatio::around(base, o.random_mm_num_mm_items_range_ratio, 0);
+        *counts.start()..=u64::from(*counts.end()).min(limit.unwrap_or(255)) as u32
     }
 
     pub fn duration_s(&self) -> Option<f64> {
@@ -171,6 +191,9 @@ impl Class {
                 return (first_input.saturating_add(history), o.agent_output_len);
             }
         };
+        if !self.api.generates() {
+            return (input.saturating_mul(o.random_batch_size), 1);
+        }
         let later_input = if o.per_turn_input_len > 0 { o.per_turn_input_len } else { input };
         let history = later_input.saturating_add(output).saturating_mul(self.turns().saturating_sub(1)) / 2;
         (input.saturating_add(history), output)
@@ -181,7 +204,7 @@ impl Prompts {
     fn of(o: &LoadOptions) -> Self {
         let path = o.dataset_path.clone().unwrap_or_default();
         match o.dataset_name {
-            Dataset::Random => Self::Random {
+            Dataset::Random | Dataset::RandomMm | Dataset::RandomRerank => Self::Random {
                 prefix: o.random_prefix_len,
                 input: o.random_input_len,
                 output: o.random_output_len,

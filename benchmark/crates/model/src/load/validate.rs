@@ -6,7 +6,8 @@ use url::Url;
 
 use super::class::{Amount, Arrivals, Class, Prompts};
 use crate::finding::joined;
-use crate::options::{LoadClass, LoadOptions, Property, When};
+use crate::options::{Dataset, LimitedMetric, LoadClass, LoadOptions, Property, When};
+use crate::record::RequestKind;
 use crate::text;
 
 /// The longest prompt or reply that may be asked for.
@@ -16,7 +17,7 @@ pub const MAX_REQUESTS: u64 = 100_000_000;
 /// The most timeslices of one case.
 pub const MAX_SLICES: i64 = 500_000;
 const MAX_SECONDS: f64 = 30.0 * 86_400.0;
-const MAX_CLASSES: usize = 16;
+pub const MAX_CLASSES: usize = 16;
 const MAX_NAME_BYTES: usize = 40;
 const OWN_HEADERS: [&str; 7] =
     ["host", "authorization", "connection", "content-type", "content-length", "transfer-encoding", "x-request-id"];
@@ -57,6 +58,34 @@ impl LoadClass {
     }
 }
 
+impl Class {
+    /// Checks that the API, the dataset and the limits suit each other.
+    fn check_kind(&self) -> Checked {
+        let Self { api, options, prompts, .. } = self;
+        let needed = match (options.dataset_name, api) {
+            (Dataset::RandomMm, api) if *api != Api::Chat => Some("--backend openai-chat"),
+            (Dataset::RandomRerank, api) if *api != Api::Rerank => Some("--backend vllm-rerank"),
+            (Dataset::Random | Dataset::RandomRerank | Dataset::Requests, _) => None,
+            (_, Api::Rerank) => Some("another backend, since it has no documents to rank"),
+            (Dataset::AgentTrace, Api::Embeddings) => Some("a backend that generates text"),
+            _ => None,
+        };
+        require(
+            needed.is_none(),
+            "dataset-name",
+            format!("{} needs {}", options.dataset_name, needed.unwrap_or_default()),
+        )?;
+        let mut limits = options.random_mm_limit_mm_per_prompt.iter().flatten();
+        let are_counts = limits.all(|(kind, most)| ["image", "video"].contains(&kind.as_str()) && most.is_u64());
+        require(are_counts, "random-mm-limit-mm-per-prompt", r#"expected a count such as {"image": 3}"#)?;
+        require(!self.images().is_empty(), "random-mm-limit-mm-per-prompt", "is under the fewest images of a request")?;
+        let has_ttft = self.kind() == RequestKind::Streamed || matches!(prompts, Prompts::Requests { .. });
+        let can_be_judged = has_ttft || options.goodput.iter().any(|limit| limit.metric == LimitedMetric::E2el);
+        let reason = "these replies come in one piece, so they need a limit on e2el";
+        require(can_be_judged || options.goodput.is_empty(), "goodput", reason)
+    }
+}
+
 /// Says what an option lacks whose condition does not hold.
 fn needs(condition: When) -> String {
     match condition {
@@ -66,6 +95,8 @@ fn needs(condition: When) -> String {
         }
         When::Generated => "needs --dataset-name agent_trace, without --dataset-path".into(),
         When::MultiTurn => "needs --multi-turn".into(),
+        When::Pooling => "needs --backend openai-embeddings or vllm-rerank".into(),
+        When::Generating => "needs a backend that generates text".into(),
         _ => "has no effect on this load".into(),
     }
 }
@@ -96,6 +127,10 @@ impl LoadOptions {
             let fits = value.as_f64().is_some_and(|number| (low..=high).contains(&number));
             require(fits, flag, format!("must be between {low} and {high}"))
         })?;
+        let has_moment = self.cancel_after_ms.is_none() || self.cancel_rate > 0.0;
+        require(has_moment, "cancel-after-ms", "needs --cancel-rate")?;
+        let is_pair = |pair: &String| pair.split_once('=').is_some_and(|(from, to)| !from.is_empty() && !to.is_empty());
+        require(self.rename_model.iter().all(is_pair), "rename-model", "expected FROM=TO")?;
         self.check_server()?;
         self.check_arrivals()?;
         self.check_results()
@@ -114,14 +149,17 @@ impl LoadOptions {
         require(Api::of_endpoint(&self.server()).is_none(), "base-url", reason)?;
         self.check_lengths()?;
         let Some(body) = &self.extra_body else { return Ok(()) };
-        require(body.get("stream").is_none_or(|stream| stream == true), "extra-body", "`stream` must stay true")?;
+        let agrees = body.get("stream").is_none_or(|stream| stream == true && !self.disable_stream);
+        require(agrees, "extra-body", "`stream` must stay true; for replies in one piece, set only --disable-stream")?;
         let one_choice = body.get("n").is_none_or(|n| n == 1 || n.is_null());
         require(one_choice, "extra-body", "`n` must stay 1, since tokens of several choices cannot be timed as one")
     }
 
     /// Refuses what `vllm bench serve` can do and the native client cannot.
     pub fn check_native(&self) -> Checked {
-        let Class { api, prompts, .. } = Class::of(self);
+        let class = Class::of(self);
+        class.check_kind()?;
+        let Class { api, prompts, .. } = class;
         if matches!(prompts, Prompts::Custom { .. }) && api == Api::Completions {
             let reason = "the native client renders no chat template; set this flag to send custom prompts as they \
                           are, or use --backend openai-chat, where the server renders it";
@@ -214,6 +252,9 @@ impl LoadOptions {
         if let (&Prompts::PrefixRepetition { prefixes, .. }, Amount::Count(count)) = (&class.prompts, class.amount) {
             require(count >= prefixes.into(), "prefix-repetition-num-prefixes", "is more than --num-prompts")?;
         }
+        require(!self.no_self_timed || self.traffic_scale == 1.0, "traffic-scale", "needs the recorded times")?;
+        let has_one_unit = self.time_unit.is_none() || self.timed_trace_sec_multiplier == 1.0;
+        require(has_one_unit, "time-unit", "cannot be combined with --timed-trace-sec-multiplier")?;
         let multiplier = self.timed_trace_sec_multiplier;
         require(multiplier > 0.0 && multiplier.is_finite(), "timed-trace-sec-multiplier", "must be over 0")?;
         let delay_fits = (0.0..=MAX_SECONDS).contains(&(self.multi_turn_delay_ms / 1e3));

@@ -29,6 +29,8 @@ pub enum Property {
     NativeOnly,
     /// `vllm bench serve` lacks it, but the harness gives it its effect there too.
     Emulated,
+    /// With `kind: vllm-bench` it is passed on as written, since that client takes more values for it.
+    PassedOn,
     /// The harness decides what `vllm bench serve` gets for it.
     SetByHarness,
     /// All classes have the whole load's value, and none may set its own.
@@ -59,4 +61,8 @@ pub enum When {
     AtRate,
     /// Requests name LoRA adapters.
     Adapters,
+    /// Requests ask for embeddings or scores.
+    Pooling,
+    /// Requests ask for tokens.
+    Generating,
 }

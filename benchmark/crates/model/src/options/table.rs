@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::property::{Property, Property::*, When, When::*};
+use super::recording::{Field, FieldPath, TimeUnit, Window};
 use super::values::{Dataset::*, *};
 
 /// A row gives an option's help, field, type and default, any further arguments to clap, and its properties.
@@ -41,7 +42,9 @@ macro_rules! load_options {
     };
 }
 
-const RANDOM: When = Datasets(&[Random]);
+const RANDOM: When = Datasets(&[Random, RandomMm, RandomRerank]);
+const IMAGES: When = Datasets(&[RandomMm]);
+const RECORDINGS: When = Datasets(&[TimedTrace, Requests]);
 const PREFIXES: When = Datasets(&[PrefixRepetition]);
 const TRACE: When = Datasets(&[TimedTrace]);
 const REQUESTS: When = Datasets(&[Requests]);
@@ -84,6 +87,13 @@ load_options! {
         quick_ack: Option<bool>, (num_args = 0..=1, default_missing_value = "true", value_name = "BOOL"), [NativeOnly];
         /// Open a new connection for each request, so that a Service, which picks a pod for each, spreads the load
         connection_per_request: bool, [Emulated];
+        /// Ask for each reply in one piece. It then has no TTFT, TPOT or ITL
+        disable_stream: bool, [NativeOnly];
+        /// The share of requests that disconnect before their reply has ended
+        cancel_rate: f64 = 0.0, (value_name = "SHARE"), [NativeOnly, SamePrompts, Between(0.0, 1.0)];
+        /// How long after it was sent such a request disconnects [default: half of them within 20 ms, and the others
+        /// after a random number of tokens]
+        cancel_after_ms: Option<f64>, (value_name = "MS"), [NativeOnly, SamePrompts, Between(0.0, 1e9)];
         /// Wait up to this long for a first completion; 0 skips the check
         ready_check_timeout_sec: u64 = 0, (value_name = "SECONDS"), [NotLoad, Shared];
         /// Fail a request that goes this long without a token
@@ -94,7 +104,7 @@ load_options! {
     "Prompts" {
         /// Where the prompts come from
         dataset_name: Dataset = Dataset::Random, (value_enum), [Stated(Always), Replaces(&["dataset-path"])];
-        /// The file of a sharegpt, custom, timed_trace or requests dataset; for agent_trace, a file or a folder
+        /// The file of a dataset, which may be compressed; for timed_trace, requests and agent_trace also a folder
         dataset_path: Option<PathBuf>, [Needs(Datasets(&[Sharegpt, Custom, TimedTrace, Requests, AgentTrace]))];
         /// A folder, a tokenizer.json, a Hugging Face name, or `builtin` [default: the model's]
         tokenizer: Option<String>, [NotLoad, Shared];
@@ -116,6 +126,18 @@ load_options! {
         random_prefix_len: u32 = 0, [Stated(RANDOM), Tokens(0)];
         /// Lengths are uniform within this share of their mean; 0 fixes them
         random_range_ratio: RangeRatio, (default_value = "0"), [Stated(RANDOM)];
+        /// The texts to embed, or the documents to rank, in one request. --num-prompts counts those
+        random_batch_size: u32 = 1, (value_name = "COUNT"), [PassedOn, Needs(Pooling), Needs(RANDOM), Between(1.0, 1e4)];
+        /// The images in a request of random-mm
+        random_mm_base_items_per_request: u32 = 1, (value_name = "COUNT"), [PassedOn, Needs(IMAGES), Between(0.0, 255.0)];
+        /// Their number is uniform within this share of that
+        random_mm_num_mm_items_range_ratio: f64 = 0.0, (value_name = "SHARE"), [PassedOn, Needs(IMAGES), Between(0.0, 1.0)];
+        /// The most images in a request, such as {"image": 3}
+        random_mm_limit_mm_per_prompt: Option<JsonObject>, (value_name = "JSON", value_parser = json_object),
+            [PassedOn, Needs(IMAGES)];
+        /// The weight of each size of image, by (height, width, 1)
+        random_mm_bucket_config: ImageSizes,
+            (default_value = "{(256, 256, 1): 0.5, (720, 1280, 1): 0.5}", value_name = "SIZES"), [PassedOn, Needs(IMAGES)];
         /// Tokens in each shared prefix
         prefix_repetition_prefix_len: u32 = 256, [Stated(PREFIXES), Tokens(1)];
         /// Tokens of a prompt's own, after its prefix
@@ -137,7 +159,7 @@ load_options! {
         /// Keep the dataset's order
         disable_shuffle: bool, [];
     }
-    "Traces" {
+    "Logs and traces" {
         /// The tokens that one hash id stands for; 512 in Mooncake's traces
         timed_trace_chunk_hash_size: u32 = 16, (value_name = "TOKENS"), [Stated(TRACE), IfChanged(REQUESTS), Tokens(1)];
         /// Seconds per unit of timestamp; 0.001 in Mooncake's traces
@@ -152,12 +174,28 @@ load_options! {
         timed_trace_label_hash_ids: String, (default_value = "hash_ids", value_name = "KEY"),
             [Stated(TRACE), IfChanged(REQUESTS)];
         /// Send at the trace's own times, which is the default
-        self_timed: bool, (conflicts_with = "no_self_timed"), [NotLoad, Needs(Datasets(&[TimedTrace, Requests]))];
+        self_timed: bool, (conflicts_with = "no_self_timed"), [NotLoad, Needs(RECORDINGS)];
         /// Send the trace's requests at --request-rate
-        no_self_timed: bool, [Needs(Datasets(&[TimedTrace, Requests]))];
-        /// Multiplies the times and pauses of requests and agent_trace; 0.5 replays them twice as fast
+        no_self_timed: bool, [Needs(RECORDINGS)];
+        /// Multiplies a recording's times and pauses; 0.5 replays them twice as fast
         time_scale: f64 = 1.0, (value_name = "FACTOR"),
-            [NativeOnly, Needs(Datasets(&[Requests, AgentTrace])), Between(0.0, 1e6)];
+            [NativeOnly, Needs(Datasets(&[TimedTrace, Requests, AgentTrace])), Between(0.0, 1e6)];
+        /// The unit of times that are numbers [default: that in which they count from 1970; or else ms for requests,
+        /// and s for timed_trace]
+        time_unit: Option<TimeUnit>, (value_enum), [NativeOnly, Needs(RECORDINGS)];
+        /// The part to send: times of day such as 09:00..10:00, offsets such as 2h..3h, or the busiest stretch, such as
+        /// peak:15m
+        window: Option<Window>, [NativeOnly, Needs(RECORDINGS)];
+        /// Send this many times the recorded arrivals, with the same bursts and think times
+        traffic_scale: f64 = 1.0, (value_name = "FACTOR"),
+            [NativeOnly, SamePrompts, Volume, Needs(RECORDINGS), Between(0.001, 1e4)];
+        /// Where a log keeps its time, body, route, session, class, output-length or cancel-after, such as
+        /// time=request.received
+        field: Vec<FieldPath>, (num_args = 1.., value_name = "NAME=PATH"), [NativeOnly, Needs(REQUESTS)];
+        /// Ask for another model than a log names; * stands for all its names
+        rename_model: Vec<String>, (num_args = 1.., value_name = "FROM=TO"), [NativeOnly, SamePrompts, Needs(REQUESTS)];
+        /// The share of a file's rows that may be left out because they cannot be sent
+        max_left_out: f64 = 0.01, (value_name = "SHARE"), [NotLoad, Emulated, Between(0.0, 1.0)];
     }
     "Agent sessions" {
         /// Shorten each longer gap between an agent session's requests to this
@@ -188,7 +226,7 @@ load_options! {
     }
     "Conversations" {
         /// Make each arrival a conversation, whose every turn sends the history so far
-        multi_turn: bool, [NativeOnly, Needs(Datasets(&[Random, PrefixRepetition, Sharegpt]))];
+        multi_turn: bool, [NativeOnly, Needs(Generating), Needs(Datasets(&[Random, PrefixRepetition, Sharegpt]))];
         /// Turns in a conversation; for sharegpt, the most
         multi_turn_num_turns: u32 = 3, (value_name = "TURNS"),
             [Stated(MultiTurn), NativeOnly, Needs(MultiTurn), Between(1.0, 1e3)];
@@ -259,7 +297,7 @@ load_options! {
         /// The share of requests that may fail before the result is invalid
         max_error_rate: f64 = 0.01, [NotLoad, Emulated, Between(0.0, 1.0)];
         /// The share of requests that carry a code word and ask for it back, to catch wrong answers
-        answer_probes: f64 = 0.0, (value_name = "SHARE"), [NativeOnly, Between(0.0, 1.0)];
+        answer_probes: f64 = 0.0, (value_name = "SHARE"), [NativeOnly, Needs(Generating), Between(0.0, 1.0)];
         /// Begins the result file's name [default: the backend]
         label: Option<String>, [NotLoad, Shared, Secret];
         /// Keys to add to the result file
@@ -319,6 +357,12 @@ impl LoadOptions {
 
     pub fn acknowledges_at_once(&self) -> bool {
         self.quick_ack.unwrap_or(cfg!(target_os = "linux"))
+    }
+
+    /// Gives the paths at which a log's rows may keep a field.
+    pub fn paths_of(&self, field: Field) -> Vec<&str> {
+        let stated = self.field.iter().rfind(|stated| stated.field == field);
+        stated.map_or_else(|| field.usual_keys().into(), |stated| vec![&*stated.path])
     }
 
     /// Changes the whole load and each class alike.

@@ -7,6 +7,8 @@ use brixbench_api::Api;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
+use super::recording::{FieldPath, Window};
+
 pub type JsonObject = serde_json::Map<String, serde_json::Value>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
@@ -17,6 +19,8 @@ pub enum Backend {
     OpenaiChat,
     OpenaiResponses,
     AnthropicMessages,
+    OpenaiEmbeddings,
+    VllmRerank,
 }
 
 impl Backend {
@@ -26,6 +30,8 @@ impl Backend {
             Self::OpenaiChat => Api::Chat,
             Self::OpenaiResponses => Api::Responses,
             Self::AnthropicMessages => Api::Messages,
+            Self::OpenaiEmbeddings => Api::Embeddings,
+            Self::VllmRerank => Api::Rerank,
         }
     }
 }
@@ -37,6 +43,8 @@ impl From<Api> for Backend {
             Api::Chat => Self::OpenaiChat,
             Api::Responses => Self::OpenaiResponses,
             Api::Messages => Self::AnthropicMessages,
+            Api::Embeddings => Self::OpenaiEmbeddings,
+            Api::Rerank => Self::VllmRerank,
         }
     }
 }
@@ -47,6 +55,14 @@ impl From<Api> for Backend {
 #[value(rename_all = "snake_case")]
 pub enum Dataset {
     Random,
+    #[serde(rename = "random-mm")]
+    #[display("random-mm")]
+    #[value(name = "random-mm")]
+    RandomMm,
+    #[serde(rename = "random-rerank")]
+    #[display("random-rerank")]
+    #[value(name = "random-rerank")]
+    RandomRerank,
     PrefixRepetition,
     Sharegpt,
     Custom,
@@ -164,7 +180,39 @@ macro_rules! stored_as_text {
     )*};
 }
 
-stored_as_text!(Rate, RatePoint);
+stored_as_text!(Rate, RatePoint, ImageSizes, Window, FieldPath);
+
+/// The heights and widths of generated images, each with its weight.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct ImageSizes(pub Vec<([u16; 2], f64)>);
+
+impl FromStr for ImageSizes {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let expected =
+            "expected a weight for each (height, width, 1), such as {(256, 256, 1): 0.7, (720, 1280, 1): 0.3}";
+        let words = text.split(|c: char| "{}()[],:'\" ".contains(c)).filter(|word| !word.is_empty());
+        let numbers: Vec<f64> = words.map(finite).collect::<Result<_, _>>().map_err(|_| expected)?;
+        let (buckets, []) = numbers.as_chunks() else { return Err(expected.into()) };
+        let size = |&[height, width, frames, weight]: &[f64; 4]| match [height, width] {
+            _ if weight < 0.0 => Err(expected),
+            _ if frames != 1.0 => Err("only images can be generated, so the third number must be 1"),
+            sides if sides.iter().all(|side| (32.0..=8192.0).contains(side)) => Ok((sides.map(|it| it as u16), weight)),
+            _ => Err("a side must be from 32 to 8192 pixels"),
+        };
+        let sizes: Vec<_> = buckets.iter().filter(|bucket| bucket[3] != 0.0).map(size).collect::<Result<_, _>>()?;
+        if sizes.is_empty() { Err(expected.into()) } else { Ok(Self(sizes)) }
+    }
+}
+
+impl std::fmt::Display for ImageSizes {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let buckets = self.0.iter().map(|([height, width], weight)| format!("({height}, {width}, 1): {weight}"));
+        write!(f, "{{{}}}", Vec::from_iter(buckets).join(", "))
+    }
+}
 
 impl FromStr for RatePoint {
     type Err = String;

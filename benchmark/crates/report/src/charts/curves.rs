@@ -7,8 +7,9 @@ use crate::chart::lines::{Marker, Point, Series, Shape};
 use crate::cost;
 use crate::run::{Arm, Run};
 
-const LOAD_KEYS: [(&str, &str); 3] = [
+const LOAD_KEYS: [(&str, &str); 4] = [
     ("request-rate", "requests a second"),
+    ("traffic-scale", "times the recorded traffic"),
     ("max-concurrency", "requests at once"),
     ("concurrency", "requests at once"),
 ];

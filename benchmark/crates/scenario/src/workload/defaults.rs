@@ -1,11 +1,16 @@
 //! The flags that a workload gets where it does not set them.
 
+use std::ops::ControlFlow;
 use std::path::Path;
 
 use brixbench_api::Api;
+use brixbench_model::{Dataset, Field, FieldPath};
 use brixbench_store::{Table, rows};
+use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::load::Flag;
+use crate::format::ClientKind;
 
 /// The Go brixbench's, apart from those that depend on other flags.
 const FIXED: [(&str, &str); 8] = [
@@ -20,7 +25,7 @@ const FIXED: [(&str, &str); 8] = [
 ];
 
 /// `file` is the dataset, where it is on this machine.
-pub fn of(flags: &[Flag], file: Option<&Path>, is_search: bool) -> Vec<Flag> {
+pub fn of(kind: ClientKind, flags: &[Flag], file: Option<&Path>, is_search: bool) -> Vec<Flag> {
     let find = |name: &str| flags.iter().find(|flag| flag.name == name);
     let value = |name: &str| find(name)?.values.first().map(String::as_str);
     let has = |names: &[&str]| names.iter().any(|name| find(name).is_some());
@@ -28,7 +33,14 @@ pub fn of(flags: &[Flag], file: Option<&Path>, is_search: bool) -> Vec<Flag> {
     let (is_trace, is_recorded, is_agents) =
         (dataset == "timed_trace", dataset == "requests", dataset == "agent_trace");
     let looks = is_recorded || (is_trace && !has(&["num-prompts"]));
-    let recording = file.filter(|_| looks).and_then(Recording::of);
+    let mut fields = find("field")
+        .iter()
+        .flat_map(|flag| &flag.values)
+        .filter_map(|pair| pair.parse::<FieldPath>().ok())
+        .collect::<Vec<_>>();
+    fields.retain(|stated| stated.field == Field::Time);
+    let time_keys = fields.last().map_or(Field::Time.usual_keys().to_vec(), |stated| vec![&stated.path]);
+    let recording = file.filter(|_| looks).and_then(|path| Recording::of(path, &time_keys));
     let has_times = recording.as_ref().is_some_and(|it| is_recorded && it.has_times && !has(&["no-self-timed"]));
     let keeps_times = is_trace || has_times || has(&["self-timed"]);
     let has_curve = has(&["rate-schedule"]);
@@ -56,6 +68,8 @@ pub fn of(flags: &[Flag], file: Option<&Path>, is_search: bool) -> Vec<Flag> {
         defaults.push(Flag::switch("no-oversample"));
     }
     defaults.extend(FIXED.map(|(name, value)| Flag::new(name, value)));
+    // A model that embeds or ranks seldom takes prompts as long as those of chat.
+    defaults.retain(|flag| api.generates() || kind != ClientKind::Native || !flag.name.starts_with("random-"));
     defaults
 }
 
@@ -66,14 +80,22 @@ struct Recording {
 
 impl Recording {
     /// `None` for a file that cannot be read, which reading it for its requests then explains.
-    fn of(path: &Path) -> Option<Self> {
-        if rows::is_table(path) {
-            let table = Table::parse(path, &rows::table_text(path).ok()?, &[]).ok()?;
-            return Some(Self { rows: table.rows().len().max(1), has_times: true });
+    fn of(path: &Path, time_keys: &[&str]) -> Option<Self> {
+        let (mut rows, mut has_times) = (0, false);
+        let mut count = |json: &dyn Fn() -> Value| {
+            has_times |= rows == 0 && rows::Row::of(&json()).is_ok_and(|row| row.first_of(time_keys).is_some());
+            rows += 1;
+            Ok(ControlFlow::Continue(()))
+        };
+        for file in rows::files_of(path, Dataset::Requests).ok()? {
+            match rows::is_table(&file) {
+                true => Table::stream(&file, &[], |row| count(&|| row.to_json().into())),
+                false => rows::stream(&file, |raw: Box<RawValue>, _| {
+                    count(&|| serde_json::from_str(raw.get()).unwrap_or_default())
+                }),
+            }
+            .ok()?;
         }
-        let file = rows::File::read(path).ok()?;
-        let rows = file.rows().ok()?;
-        let has_times = file.parse(rows[0], |row| Ok(row.find("timestamp").is_some())).ok()?;
-        Some(Self { rows: rows.len(), has_times })
+        Some(Self { rows: rows.max(1), has_times })
     }
 }

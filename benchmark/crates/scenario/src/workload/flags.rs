@@ -18,31 +18,21 @@ const VLLM_ONLY_VALUES: [(&str, &[&str]); 3] =
 /// And those that only the native client has.
 const OWN_VALUES: [(&str, &str); 3] =
     [("backend", "anthropic-messages"), ("dataset-name", "requests"), ("dataset-name", "agent_trace")];
+/// Both clients have these. vLLM's takes more options with them, so there they are passed on as written.
+const PASSED_ON_VALUES: [&str; 4] = ["openai-embeddings", "vllm-rerank", "random-mm", "random-rerank"];
 const VLLM_BACKENDS: &[&str] = &[
     "infinity-embeddings",
     "infinity-embeddings-clip",
     "openai-audio",
     "openai-decisions",
-    "openai-embeddings",
     "openai-embeddings-chat",
     "openai-embeddings-clip",
     "openai-embeddings-vlm2vec",
     "vllm-pooling",
-    "vllm-rerank",
     "vllm-systemone",
 ];
-const VLLM_DATASETS: &[&str] = &[
-    "burstgpt",
-    "custom_audio",
-    "custom_image",
-    "custom_mm",
-    "hf",
-    "random-mm",
-    "random-rerank",
-    "sonnet",
-    "spec_bench",
-    "speed_bench",
-];
+const VLLM_DATASETS: &[&str] =
+    &["burstgpt", "custom_audio", "custom_image", "custom_mm", "hf", "sonnet", "spec_bench", "speed_bench"];
 
 pub fn known_flags() -> impl Iterator<Item = &'static str> {
     PARSER.get_arguments().filter_map(clap::Arg::get_long).chain(VLLM_ONLY_FLAGS.iter().copied())
@@ -130,9 +120,12 @@ pub fn read_unchecked(
 
     let (mut flags, mut not_native) = (Vec::new(), None);
     for (name, spot) in given.iter() {
-        let Some(flag) = flag(name, spot)? else { continue };
+        let Some(flag) = flag(name, spot, kind)? else { continue };
         if !flag.native {
-            let refusal = spot.say("the native client does not support this; it needs `kind: vllm-bench` on a cluster");
+            let refusal = spot.say(match self::flag(name, spot, ClientKind::Native)?.is_some_and(|flag| flag.native) {
+                true => "with `kind: vllm-bench` this needs a cluster; `kind: native` sends it anywhere",
+                false => "the native client does not support this; it needs `kind: vllm-bench` on a cluster",
+            });
             anyhow::ensure!(kind == ClientKind::VllmBench, refusal);
             not_native.get_or_insert(refusal);
         } else if kind == ClientKind::VllmBench && properties_of(name).contains(&Property::NativeOnly) {
@@ -146,7 +139,7 @@ pub fn read_unchecked(
         }
         flags.push(flag);
     }
-    let mut defaults = defaults::of(&flags, given.file("dataset-path").as_deref(), is_search);
+    let mut defaults = defaults::of(kind, &flags, given.file("dataset-path").as_deref(), is_search);
     defaults.retain(|flag| given.spot_of(&flag.name).is_none());
     flags.extend(defaults);
 
@@ -164,7 +157,7 @@ pub fn read_unchecked(
 }
 
 /// `None` where the value switches the flag off.
-fn flag(name: &str, spot: &Spot) -> Result<Option<Flag>> {
+fn flag(name: &str, spot: &Spot, kind: ClientKind) -> Result<Option<Flag>> {
     let arg = PARSER.get_arguments().find(|arg| arg.get_long() == Some(name));
     if arg.is_none() && !VLLM_ONLY_FLAGS.contains(&name) {
         let known: Vec<_> = known_flags().chain(["concurrency"]).collect();
@@ -213,5 +206,9 @@ fn flag(name: &str, spot: &Spot) -> Result<Option<Flag>> {
     let vllm_only = |value: &String| {
         is_other_mode(value) || VLLM_ONLY_VALUES.iter().any(|(flag, only)| *flag == name && only.contains(&&**value))
     };
-    Ok(Some(Flag { name: name.into(), native: arg.is_some() && !values.iter().any(vllm_only), values }))
+    let has_choices = VLLM_ONLY_VALUES.iter().any(|(flag, _)| *flag == name);
+    let is_passed_on = properties_of(name).contains(&Property::PassedOn)
+        || (has_choices && values.iter().any(|value| PASSED_ON_VALUES.contains(&&**value)));
+    let native = arg.is_some() && !values.iter().any(vllm_only) && !(is_passed_on && kind == ClientKind::VllmBench);
+    Ok(Some(Flag { name: name.into(), native, values }))
 }

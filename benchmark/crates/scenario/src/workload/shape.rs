@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
-use brixbench_model::{Class, Declaration, Load, LoadOptions, Property, ROUTING_HEADER, properties_of};
+use brixbench_model::{Class, Dataset, Declaration, Load, LoadOptions, Property, ROUTING_HEADER, properties_of};
 use brixbench_store::{redact, rows};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -52,10 +52,11 @@ fn counts(option: &Declaration, class: &Class, value: &Value, whole: &Value) -> 
 fn normalize(Class { api, options, .. }: &mut Class) {
     options.backend = (*api).into();
     // The same file lies in another folder on another machine, and two files of one name may hold other prompts.
-    options.dataset_path = options.dataset_path.take().and_then(|path| match hash_of_dataset(&path) {
-        Ok(hash) => Some(format!("{} (SHA-256 {hash})", path.file_name().unwrap_or_default().display()).into()),
-        Err(_) => path.file_name().map(Into::into),
-    });
+    options.dataset_path =
+        options.dataset_path.take().and_then(|path| match hash_of_dataset(&path, options.dataset_name) {
+            Ok(hash) => Some(format!("{} (SHA-256 {hash})", path.file_name().unwrap_or_default().display()).into()),
+            Err(_) => path.file_name().map(Into::into),
+        });
     // Routing is recorded with the topology, and the host and the credentials only say how to reach the server.
     let is_load = |name: &str| ![ROUTING_HEADER, "host", "connection"].contains(&name) && !redact::names_secret(name);
     options.connection_per_request |= options.header_value("connection").is_some_and(|value| value == "close");
@@ -65,9 +66,9 @@ fn normalize(Class { api, options, .. }: &mut Class) {
     options.header.sort();
 }
 
-fn hash_of_dataset(path: &Path) -> Result<String> {
+fn hash_of_dataset(path: &Path, dataset: Dataset) -> Result<String> {
     let mut hash = Sha256::new();
-    for file in rows::files_of(path)? {
+    for file in rows::files_of(path, dataset)? {
         std::io::copy(&mut std::fs::File::open(file)?, &mut hash)?;
     }
     Ok(hex::encode(&hash.finalize()[..8]))

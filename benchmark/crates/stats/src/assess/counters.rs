@@ -82,11 +82,19 @@ impl Counters<'_> {
         let engines = engines.into_iter().map(span).collect::<Option<Vec<_>>>();
         let engines = engines.filter(|engines| engines.is_empty() || !others.iter().any(is_silent));
         let (engines, completed) = engines.zip(client.number(Metric::Completed).filter(|n| *n > 0.0))?;
+        // An engine takes each input of a batch for a request, so its times are not those of the client's requests.
+        if client.has(Metric::TotalInputSequences) {
+            return None;
+        }
         // Each agent of a session that is joined midway sends one request that is not measured.
         let joined = client.number(Metric::Sessions).and(client.number(Metric::MaxConcurrentRequests));
         let load = ClientLoad {
             requests: completed + self.0.counted_warmups as f64,
-            doubtful_requests: client.number(Metric::Failed).unwrap_or(0.0) + joined.unwrap_or(0.0),
+            doubtful_requests: [Metric::Failed, Metric::Cancelled]
+                .into_iter()
+                .filter_map(|count| client.number(count))
+                .sum::<f64>()
+                + joined.unwrap_or(0.0),
             is_alone: self.0.tenancy == Tenancy::Exclusive,
         };
         let mut account = engine_metrics(&engines, &others.into_iter().filter_map(span).collect::<Vec<_>>(), load);

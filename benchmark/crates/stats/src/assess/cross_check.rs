@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use brixbench_model::{Findings, Invalid, Metric, Metrics, TokensDisagree, Unmeasured, Warning};
+use brixbench_model::{Findings, Invalid, LeftBehind, Metric, Metrics, Tenancy, TokensDisagree, Unmeasured, Warning};
 
 use super::counters::{Counters, Generated};
 
@@ -23,6 +23,14 @@ pub fn against_engines(counters: Counters, metrics: &Metrics, findings: &mut Fin
             findings.warnings.push(Warning::TokensDisagree(disagreement));
         }
     }
+    let is_exclusive = counters.0.tenancy == Tenancy::Exclusive;
+    match LeftBehind::on(&counters.0.servers).filter(|_| metrics.number(Metric::Cancelled) > Some(0.0)) {
+        Some(left) if is_exclusive => findings.invalid.push(Invalid::LeftBehind(left)),
+        left => findings.warnings.extend(left.map(Warning::LeftBehind)),
+    }
+    let cached_images = metrics.number(Metric::ServerImageCacheHitShare).filter(|share| *share > TOLERANCE);
+    let are_all_new = is_exclusive && metrics.has(Metric::TotalGeneratedImages);
+    findings.invalid.extend(cached_images.filter(|_| are_all_new).map(|share| Invalid::ImagesCached { share }));
     findings.warnings.extend(idle_engines(&counters.requests_per_pod()));
 }
 
@@ -48,16 +56,17 @@ pub fn correct_cached_share(metrics: &mut Metrics) {
 fn tokens(generated: &Generated, metrics: &Metrics, unmeasured: Unmeasured) -> Option<TokensDisagree> {
     let count = |metric| metrics.number(metric).unwrap_or(0.0);
     let (client, completed) = (count(Metric::TotalOutputTokens), count(Metric::Completed));
-    if completed == 0.0 || count(Metric::RequestsWithEstimatedTokens) > 0.0 {
+    if client == 0.0 || count(Metric::RequestsWithEstimatedTokens) > 0.0 {
         return None;
     }
     // The engines also count the warm-up, the ready check and what failed midway.
     let longest = 2.0 * f64::from(unmeasured.typical_output_tokens).max(client / completed);
-    let unmeasured = unmeasured.requests as f64 + count(Metric::Failed);
+    let unmeasured = unmeasured.requests as f64 + count(Metric::Failed) + count(Metric::Cancelled);
     // A prefill engine makes one token of each request, and a health check may make one a second.
     // So does each agent of a session that is joined midway, and there are as many of those as are live at once.
     let extra = unmeasured * longest
         + completed
+        + count(Metric::TotalInputSequences)
         + count(Metric::MaxConcurrentRequests)
         + count(Metric::Duration) * generated.engines as f64;
     let too_many = generated.tokens > client * (1.0 + TOLERANCE) + extra;

@@ -36,7 +36,7 @@ pub(super) fn judge(criteria: &Criteria, analysis: Option<&Analysis>, metrics: &
         _ => {}
     }
     if let Some((achieved, offered)) = achieved_and_offered(metrics)
-        && search.over == Searched::Rate
+        && search.over != Searched::Concurrency
         && achieved < MIN_ACHIEVED_SHARE * offered
     {
         findings.unmet.push(Unmet::RateNotReached { achieved, offered });

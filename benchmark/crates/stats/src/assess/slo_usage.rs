@@ -19,7 +19,7 @@ pub(super) fn add(search: Capacity, bounds: &[Bound], analysis: Option<&Analysis
     let mut usages: Vec<_> = bounds.iter().filter_map(of_bound).collect();
 
     if let Some(Analysis { columns, header, .. }) = analysis {
-        let clock = if metrics.has(Latency::TtftFromSchedule.median()) { Clock::Scheduled } else { Clock::Sent };
+        let clock = if metrics.has(Latency::E2elFromSchedule.median()) { Clock::Scheduled } else { Clock::Sent };
         let mut rows = columns.successes(&columns.rows(Some(RequestPhase::Measured)));
         rows.sort_by_key(|&row| columns.sent_ns[row]);
         let of_goodput = Tolerance::of_goodput(&header.options.goodput, search);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use brixbench_model::{Failure, FailureClass, HeaderCounts, LoadClass, Record, RequestPhase};
+use brixbench_model::{Failure, FailureClass, HeaderCounts, Record, RecordsHeader, RequestKind, RequestPhase};
 use brixbench_store::records_file::{Frame, Gaps, Reader, Tail};
 use rayon::prelude::*;
 
@@ -13,14 +13,26 @@ use crate::ragged::Ragged;
 
 /// No time lies further from zero, which keeps all arithmetic on times in range.
 const MAX_DAYS: u64 = 100;
-/// These are the finish reasons of the four APIs for a reply that had no room for more tokens.
-const LIMIT_REASONS: [&str; 4] = ["length", "max_output_tokens", "max_tokens", "model_context_window_exceeded"];
+
+/// The names by which records state their class.
+#[derive(Default)]
+pub(crate) struct Classes<'a> {
+    names: Vec<&'a str>,
+    are_declared: bool,
+}
+
+impl<'a> Classes<'a> {
+    pub fn of(header: &'a RecordsHeader) -> Self {
+        Self { names: header.class_names(), are_declared: !header.options.classes.is_empty() }
+    }
+}
 
 /// The fields are those of [`Columns`].
 #[derive(Default)]
 pub(crate) struct Builder {
     phase: Vec<RequestPhase>,
     succeeded: Vec<bool>,
+    kind: Vec<RequestKind>,
     scheduled_ns: Vec<i64>,
     sent_ns: Vec<i64>,
     first_token_ns: Vec<i64>,
@@ -39,14 +51,14 @@ pub(crate) struct Builder {
 }
 
 impl Builder {
-    pub fn of_records(mut records: Vec<Record>, classes: &[LoadClass], speedup: f64) -> Result<Self> {
+    pub fn of_records(mut records: Vec<Record>, classes: &Classes, speedup: f64) -> Result<Self> {
         let (mut builder, gaps) = (Self::default(), Gaps::take_from(&mut records)?);
         builder.add_batch(records, gaps, classes, speedup)?;
         Ok(builder)
     }
 
     /// All up to the first damaged batch, and how the file ends.
-    pub fn of_file(mut reader: Reader, classes: &[LoadClass], speedup: f64) -> Result<(Self, Tail)> {
+    pub fn of_file(mut reader: Reader, classes: &Classes, speedup: f64) -> Result<(Self, Tail)> {
         let frames: Vec<_> = std::iter::from_fn(|| reader.next_frame()).collect();
         let share = frames.len().div_ceil(rayon::current_num_threads()).max(1);
         let rows = frames.par_iter().map(Frame::most_records).sum();
@@ -68,6 +80,7 @@ impl Builder {
         let columns = Columns {
             phase: self.phase.into(),
             succeeded: self.succeeded.into(),
+            kind: self.kind.into(),
             scheduled_ns: self.scheduled_ns.into(),
             sent_ns: self.sent_ns.into(),
             first_token_ns: self.first_token_ns.into(),
@@ -88,7 +101,7 @@ impl Builder {
     }
 
     /// Room that is never used takes no memory, so each part has enough for all `rows`.
-    fn of_frames(frames: &[Frame], rows: usize, classes: &[LoadClass], speedup: f64) -> Result<(Self, Option<Tail>)> {
+    fn of_frames(frames: &[Frame], rows: usize, classes: &Classes, speedup: f64) -> Result<(Self, Option<Tail>)> {
         let mut builder = Self {
             scheduled_ns: room_for(rows),
             sent_ns: room_for(rows),
@@ -114,6 +127,7 @@ impl Builder {
         let before = self.phase.len();
         self.phase.extend(later.phase);
         self.succeeded.extend(later.succeeded);
+        self.kind.extend(later.kind);
         self.scheduled_ns.extend(later.scheduled_ns);
         self.sent_ns.extend(later.sent_ns);
         self.first_token_ns.extend(later.first_token_ns);
@@ -135,32 +149,27 @@ impl Builder {
         self
     }
 
-    fn add_batch(
-        &mut self,
-        mut records: Vec<Record>,
-        mut gaps: Gaps,
-        classes: &[LoadClass],
-        speedup: f64,
-    ) -> Result<()> {
+    fn add_batch(&mut self, mut records: Vec<Record>, mut gaps: Gaps, classes: &Classes, speedup: f64) -> Result<()> {
         if speedup != 1.0 {
             records.iter_mut().for_each(|record| model_time::convert(record, speedup));
             gaps = gaps.stretched(speedup);
         }
         for (row, record) in records.iter_mut().enumerate() {
-            if record.failure.is_none() && record.first_token_ns.is_none() {
+            if record.failure.is_none() && record.first_token_ns.is_none() && record.kind == RequestKind::Streamed {
                 record.failure = Some(Failure { class: FailureClass::Empty, message: "no token arrived".into() });
             }
-            let class = (0..=u8::MAX).zip(classes).find(|(_, class)| record.class.as_ref() == Some(&class.name));
-            self.add_numbers(record, gaps.of(row).len(), class.map(|(position, _)| position))?;
+            self.add_numbers(record, gaps.of(row).len(), classes)?;
             self.take_the_rest(record);
         }
         self.itl_us.push(gaps, records.len());
         Ok(())
     }
 
-    fn add_numbers(&mut self, record: &Record, gaps: usize, class: Option<u8>) -> Result<()> {
+    fn add_numbers(&mut self, record: &Record, gaps: usize, classes: &Classes) -> Result<()> {
+        let class = (0..=u8::MAX).zip(&classes.names).find(|(_, name)| record.class.as_deref() == Some(name));
+        let reported_class = class.map(|(position, _)| position);
         let &Record { id, scheduled_ns, admitted_ns, sent_ns, lag_ns, first_chunk_ns, first_answer_ns, .. } = record;
-        let first_token_ns = record.first_token_ns.unwrap_or(record.end_ns);
+        let first_token_ns = record.first_token_ns.or(record.last_token_ns).unwrap_or(record.end_ns);
         let last_token_ns = record.last_token_ns.unwrap_or(first_token_ns);
         let end_ns = record.end_ns.max(last_token_ns);
         let times =
@@ -178,6 +187,7 @@ impl Builder {
         let first_tokens = counted.unwrap_or(1).max(hidden_tokens.saturating_add(1));
         self.phase.push(record.phase);
         self.succeeded.push(record.failure.is_none());
+        self.kind.push(record.kind);
         self.scheduled_ns.push(scheduled_ns);
         self.sent_ns.push(sent_ns);
         self.first_token_ns.push(first_token_ns);
@@ -188,7 +198,12 @@ impl Builder {
         self.later_tokens.push(if has_interval { record.output_tokens.saturating_sub(first_tokens) } else { 0 });
         self.details.push(Details {
             id,
-            class,
+            class: reported_class.filter(|_| classes.are_declared),
+            reported_class,
+            is_cancelled: record.failure.is_some() && !record.has_failed(),
+            fits_schema: record.fits_schema,
+            input_sequences: record.input_sequences.unwrap_or(0),
+            generated_images: record.generated_images.unwrap_or(0).try_into().unwrap_or(u8::MAX),
             chain: record.chain.unwrap_or(0),
             turn: record.turn,
             session_requests: record.session_requests.unwrap_or(0),
@@ -204,7 +219,7 @@ impl Builder {
             cached_tokens: record.cached_tokens,
             requested_output_tokens: record.requested_output_tokens,
             has_counted_first_chunk: counted.is_some(),
-            has_met_a_limit: record.finish_reason.as_deref().is_some_and(|reason| LIMIT_REASONS.contains(&reason)),
+            has_met_a_limit: record.has_met_a_limit(),
             hidden_tokens,
             connection: record.connection.map(|number| (record.client, number)),
         });

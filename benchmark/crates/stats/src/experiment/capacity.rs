@@ -88,7 +88,7 @@ impl Experiment for CapacitySearch<'_> {
         let below = || bracket.levels.iter().filter(|level| level.load <= load).flat_map(|level| &level.steps);
         let model = below().rfind(|step| step.meets_slo).or_else(|| below().rfind(|step| !step.is_plain_miss()));
         let key = RunKey { case: self.case.into(), kind: RunKind::Step(bracket.steps as u32 + 1) };
-        let length = model.filter(|_| is_long).map(|step| step.length_at(over, load));
+        let length = model.filter(|_| is_long).and_then(|step| step.length_at(over, load));
         Ok(Next::Measure(CaseTrial { load: Some((over, load)), length, ..CaseTrial::of(key) }))
     }
 }
@@ -135,7 +135,7 @@ impl CapacitySearch<'_> {
     fn warnings(&self, bracket: &Bracket, lower: &Level) -> impl Iterator<Item = Warning> {
         let over = self.capacity.over;
         let cap_if_reached = |step: &Step| {
-            let cap = step.result.metrics.named("max_concurrency").filter(|_| over == Searched::Rate)?;
+            let cap = step.result.metrics.named("max_concurrency").filter(|_| over != Searched::Concurrency)?;
             (step.result.metric(Metric::MaxConcurrentRequests)? >= cap).then_some(Warning::SearchMetCap { cap })
         };
         let has_untried_load =
@@ -159,7 +159,10 @@ impl CapacitySearch<'_> {
         });
         // A dataset may run out. Its whole length then has to do, and the capacity stays unconfirmed.
         let cannot_grow = steps.array_windows().any(|[earlier, later]| later.has_failed_to_grow_from(earlier));
-        for step in steps.iter_mut().filter(|_| cannot_grow) {
+        // A recording is the very load that was asked about, however short it is.
+        let is_recorded = self.capacity.over == Searched::Scale;
+        let cannot_grow = cannot_grow && !is_recorded;
+        for step in steps.iter_mut().filter(|_| cannot_grow || is_recorded) {
             (step.is_long_enough, step.wait_excess) = (true, f64::NEG_INFINITY);
         }
         let spreads = steps.iter().filter(|step| step.is_long_enough).filter_map(|step| step.spread);
@@ -199,7 +202,7 @@ impl CapacitySearch<'_> {
         let tolerance = blur.max(1.0 + self.capacity.precision_pct / 100.0);
         inside.array_windows().find_map(|[low, high]| {
             let middle = match self.capacity.over {
-                Searched::Rate => format!("{:.3e}", (low.load * high.load).sqrt()).parse().ok()?,
+                Searched::Rate | Searched::Scale => format!("{:.3e}", (low.load * high.load).sqrt()).parse().ok()?,
                 Searched::Concurrency => (low.load * high.load).sqrt().round(),
             };
             let (ratio, has_end) =

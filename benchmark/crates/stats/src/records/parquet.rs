@@ -9,7 +9,7 @@ use brixbench_store::files;
 use brixbench_store::records_file::parquet::{self, Derived};
 
 use super::Records;
-use crate::columns::{Builder, Clock};
+use crate::columns::{Builder, Classes, Clock};
 use crate::model_time;
 
 const BATCH_ROWS: usize = 256;
@@ -28,12 +28,12 @@ pub fn export_parquet(input: &Path, out: &Path) -> Result<()> {
 
 /// These are the samples behind the metrics, so a failed attempt has none.
 fn latencies(records: &[Record], speedup: f64) -> Result<Vec<Derived>> {
-    let (columns, _) = Builder::of_records(records.into(), &[], speedup)?.finish()?;
+    let (columns, _) = Builder::of_records(records.into(), &Classes::default(), speedup)?.finish()?;
     let of_successes = |latency: &dyn Fn(usize) -> Option<f64>| {
         (0..records.len()).map(|row| latency(row).filter(|_| columns.succeeded[row])).collect()
     };
     Ok(vec![
-        ("ttft_ms", of_successes(&|row| Some(columns.ttft_ms(row, Clock::Sent)))),
+        ("ttft_ms", of_successes(&|row| columns.ttft_ms(row, Clock::Sent))),
         ("tpot_ms", of_successes(&|row| columns.tpot_ms(row))),
         ("e2el_ms", of_successes(&|row| Some(columns.e2el_ms(row, Clock::Sent)))),
     ])

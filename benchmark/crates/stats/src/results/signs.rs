@@ -69,7 +69,7 @@ impl Calculation<'_> {
         let columns = self.columns;
         let was_held = |&&row: &&usize| {
             let waited_ms = ms(columns.details[row].admitted_ns - columns.scheduled_ns[row]);
-            waited_ms > HELD_SHARE * columns.ttft_ms(row, Clock::Sent)
+            waited_ms > HELD_SHARE * columns.wait_ms(row, Clock::Sent)
         };
         let is_capped = self.slicing.paced && self.metrics.named("max_concurrency").is_some();
         if is_capped { self.successes.iter().filter(was_held).count() as u64 } else { 0 }

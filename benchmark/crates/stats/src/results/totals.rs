@@ -9,6 +9,9 @@ use crate::columns::{Columns, ROWS_PER_TASK};
 pub(super) struct Totals {
     pub input_tokens: u64,
     pub hidden_tokens: u64,
+    pub unstreamed_tokens: u64,
+    pub input_sequences: u64,
+    pub generated_images: u64,
     pub cached_tokens: u64,
     pub ideal_cached_tokens: u64,
     pub hashed_tokens: u64,
@@ -17,6 +20,8 @@ pub(super) struct Totals {
     pub requested_input_tokens: u64,
     /// This and the rest count requests.
     pub with_estimated_tokens: u64,
+    pub with_schema: u64,
+    pub with_invalid_reply: u64,
     pub with_cached_count: u64,
     pub with_counted_first_chunk: u64,
     /// Where that event is not the first token.
@@ -31,12 +36,20 @@ impl Totals {
     }
 
     fn of_row(columns: &Columns, row: usize) -> Self {
-        let (details, first_token_ns) = (&columns.details[row], Some(columns.first_token_ns[row]));
-        let is_compared = !details.tokens_estimated && details.requested_input_tokens > 0;
+        let (details, is_streamed) = (&columns.details[row], columns.is_streamed(row));
+        let first_token_ns = is_streamed.then_some(columns.first_token_ns[row]);
+        // Only the server knows how many tokens an image takes.
+        let is_compared =
+            !details.tokens_estimated && details.requested_input_tokens > 0 && details.generated_images == 0;
         let if_compared = |tokens: u32| if is_compared { tokens.into() } else { 0 };
         Self {
             input_tokens: details.input_tokens.into(),
             hidden_tokens: details.hidden_tokens.into(),
+            unstreamed_tokens: if is_streamed { 0 } else { columns.output_tokens[row].into() },
+            input_sequences: details.input_sequences.into(),
+            generated_images: details.generated_images.into(),
+            with_schema: details.fits_schema.is_some().into(),
+            with_invalid_reply: (details.fits_schema == Some(false)).into(),
             cached_tokens: details.cached_tokens.unwrap_or(0).into(),
             ideal_cached_tokens: details.ideal_cached_tokens.into(),
             hashed_tokens: details.hashed_tokens.into(),

@@ -8,7 +8,7 @@ use brixbench_model::{
     Standing, Summary, Verdict, display,
 };
 
-use super::defaults::{Fitted, with_substitutes};
+use super::defaults::{Fitted, for_kinds, with_substitutes};
 use super::{Arm, Gate, Likeness, conclude, distortions, explain, warnings};
 use crate::history::{self, Baseline, Levels, Mainline, Placed, Run, Runs, Series, Sideline};
 use crate::spread::average;
@@ -30,12 +30,13 @@ pub struct Question {
 impl Question {
     pub fn of_plan(plan: &HistoryPlan, summary: &Summary) -> Result<Self> {
         let runs = history::cases_of(summary.clone()).remove(&plan.case).unwrap_or_default();
+        let gates = for_kinds(&Gate::of_thresholds(&plan.thresholds)?, &Vec::from_iter(&runs));
         Ok(Self {
             name: plan.name.clone(),
             current: Arm { name: plan.case.clone(), runs },
-            gates: Gate::of_thresholds(&plan.thresholds)?,
             window: plan.runs,
-            family: plan.family,
+            family: (plan.family + gates.len()).saturating_sub(plan.thresholds.len()),
+            gates,
             announced: plan.differ.clone(),
         })
     }

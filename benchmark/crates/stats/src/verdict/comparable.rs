@@ -22,6 +22,7 @@ impl Likeness {
         // Each search reports the step at its own best load, so two of them differ in that load without saying so.
         let implied: &[&str] = match runs().find_map(|run| run.metrics.searched()) {
             Some(Metric::CapacityConcurrency) => &["max-concurrency", "num-prompts"],
+            Some(Metric::CapacityTrafficScale) => &["traffic-scale"],
             Some(_) => &["request-rate", "num-prompts"],
             None => &[],
         };

@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use brixbench_model::{
-    CaseResult, Metric, Statistic, TAIL_PERCENTILES, default_thresholds, display, requests_needed_for, split_class,
+    CaseResult, Latency, Metric, Statistic, TAIL_PERCENTILES, default_thresholds, display, requests_needed_for,
+    split_class,
 };
 
 use super::gate::{Gate, Role};
@@ -17,10 +18,46 @@ pub fn default_gates(runs: &[&CaseResult], threshold_pct: f64) -> Result<Vec<Gat
     if let Some(found) = runs.iter().find_map(|run| run.metrics.searched()) {
         return Ok(vec![Gate::new(&found.to_string(), threshold_pct, None)?]);
     }
+    Ok(for_kinds(&Gate::of_thresholds(&default_thresholds(&[], threshold_pct))?, runs))
+}
+
+/// Gives the default gates to each class that all the runs have, and suits them to its kind of request. Only a run
+/// shows those, where its load is a log.
+pub(crate) fn for_kinds(gates: &[Gate], runs: &[&CaseResult]) -> Vec<Gate> {
     let classes: Vec<_> = runs.iter().map(|run| &run.metrics.classes).collect();
     let mut shared: Vec<_> = classes.iter().take(1).copied().flatten().map(|(name, _)| name.as_str()).collect();
     shared.retain(|class| classes.iter().all(|of_run| of_run.iter().any(|(name, _)| name == class)));
-    Gate::of_thresholds(&default_thresholds(&shared, threshold_pct))
+    let is_of_all =
+        |gate: &&Gate| gate.role == Role::Default && split_class(&gate.metric).0.is_none() && !shared.is_empty();
+    let of_class = |class: &&str| {
+        let of_class = |gate: &Gate| Gate { metric: format!("classes.{class}.{}", gate.metric), ..gate.clone() };
+        Vec::from_iter(gates.iter().filter(is_of_all).map(of_class))
+    };
+    let divided = shared.iter().flat_map(of_class).chain(gates.iter().filter(|gate| !is_of_all(gate)).cloned());
+
+    let mut suited = Vec::<Gate>::new();
+    for gate in divided {
+        let holders = |metric: Metric| runs.iter().filter(|run| gate.count_in(run, metric).is_some()).count();
+        let is_lacking =
+            gate.known.is_some_and(|metric| holders(metric) == 0) && holders(Metric::RequestsUnstreamed) > 0;
+        let metrics = match gate.known.filter(|_| gate.role == Role::Default) {
+            Some(Metric::OutputThroughput) if is_lacking => vec![Metric::InputSequenceThroughput],
+            Some(Metric::Latency(_, Latency::Ttft | Latency::Tpot)) if is_lacking => Vec::new(),
+            Some(Metric::ErrorRate) if holders(Metric::InvalidReplyShare) > 0 => {
+                vec![Metric::ErrorRate, Metric::InvalidReplyShare]
+            }
+            _ => {
+                suited.retain(|earlier| earlier.metric != gate.metric);
+                suited.push(gate);
+                continue;
+            }
+        };
+        for metric in metrics {
+            suited.retain(|earlier| earlier.metric != gate.key_beside(metric));
+            suited.push(Gate { metric: gate.key_beside(metric), known: Some(metric), ..gate.clone() });
+        }
+    }
+    suited
 }
 
 /// These are the gates that some runs can support, with a note on each that was replaced or left out.

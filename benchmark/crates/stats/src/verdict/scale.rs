@@ -39,7 +39,8 @@ impl<'a> Scale<'a> {
         let (level, requests) = (mean(values), requests.unwrap_or(f64::INFINITY));
         let (offset, limit) = if in_points {
             // With this offset, the share may rise by the threshold and then by the tolerated share.
-            let tolerated = if gate.known == Some(Metric::ErrorRate) { TOLERATED_FAILURES } else { TOLERATED_MISSES };
+            let tolerated =
+                if gate.known == Some(Metric::SloAttainment) { TOLERATED_MISSES } else { TOLERATED_FAILURES };
             let rise = (gate.threshold_pct + SLACK_PCT) / 100.0;
             (tolerated.max(1.0 / requests) / (gate.threshold_pct / 100.0), rise.ln_1p())
         } else if values.contains(&0.0) {

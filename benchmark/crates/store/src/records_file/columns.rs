@@ -11,7 +11,7 @@ use arrow_array::types::{Int64Type, UInt16Type, UInt32Type, UInt64Type};
 use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, RecordBatch, StringArray};
 use arrow_buffer::{OffsetBuffer, ScalarBuffer};
 use arrow_schema::{Field, Schema, SchemaRef};
-use brixbench_model::{Failure, FailureClass, Record, RequestPhase};
+use brixbench_model::{Failure, FailureClass, Record, RequestKind, RequestPhase};
 use serde::Deserialize;
 use serde::de::value::{Error, StrDeserializer};
 
@@ -138,6 +138,10 @@ fn columns(records: &[Record]) -> Result<Vec<(&'static str, ArrayRef)>> {
         ("shared_tokens", count(|r| r.shared_tokens)),
         ("code_word", count(|r| r.code_word)),
         ("code_words_heard", Arc::new(heard.finish())),
+        ("kind", word(|r| Some(r.kind.to_string()))),
+        ("input_sequences", count(|r| r.input_sequences)),
+        ("generated_images", count(|r| r.generated_images)),
+        ("fits_schema", Arc::new(records.iter().map(|record| record.fits_schema).collect::<BooleanArray>())),
     ])
 }
 
@@ -183,11 +187,14 @@ pub fn decode(batch: &RecordBatch) -> Result<(Vec<Record>, Gaps)> {
     rows.optional::<UInt64Type>("shared_key", |r| &mut r.shared_key);
     rows.optional::<UInt32Type>("shared_tokens", |r| &mut r.shared_tokens);
     rows.optional::<UInt32Type>("code_word", |r| &mut r.code_word);
+    rows.optional::<UInt32Type>("input_sequences", |r| &mut r.input_sequences);
+    rows.optional::<UInt32Type>("generated_images", |r| &mut r.generated_images);
 
     let strings = |name| column(batch, name).map(|array| array.as_string::<i32>());
     let (phase, finish_reason, text) = (strings("phase")?, strings("finish_reason")?, strings("text")?);
     let (error_class, error_message) = (strings("error_class")?, strings("error_message")?);
-    let (class, session) = (strings("class").ok(), strings("session").ok());
+    let (class, session, kind) = (strings("class").ok(), strings("session").ok(), strings("kind").ok());
+    let fits_schema = batch.column_by_name("fits_schema").map(|array| array.as_boolean());
     let estimated = column(batch, "tokens_estimated")?.as_boolean();
     let itl = column(batch, "itl_us")?.as_list::<i32>();
     let gaps =
@@ -200,6 +207,10 @@ pub fn decode(batch: &RecordBatch) -> Result<(Vec<Record>, Gaps)> {
         let owned = |column: &StringArray| column.is_valid(row).then(|| column.value(row).to_owned());
         let span = |offsets: &[i32]| offsets[row] as usize..offsets[row + 1] as usize;
         record.phase = RequestPhase::deserialize(StrDeserializer::<Error>::new(phase.value(row)))?;
+        if let Some(kind) = kind {
+            record.kind = RequestKind::deserialize(StrDeserializer::<Error>::new(kind.value(row)))?;
+        }
+        record.fits_schema = fits_schema.filter(|fits| fits.is_valid(row)).map(|fits| fits.value(row));
         record.tokens_estimated = estimated.value(row);
         if let Some(heard) = heard {
             let words = heard.values().as_primitive::<UInt32Type>().values();

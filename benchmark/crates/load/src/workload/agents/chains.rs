@@ -3,7 +3,7 @@
 //! A request continues the chain whose last prompt it extends. Any other forks from the chain that it shares most
 //! with. A fork from a chain that then never goes on is that chain itself, after its context was edited.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::weka::{EPSILON_S, Request};
 use crate::blocks::shared;
@@ -12,6 +12,8 @@ use crate::blocks::shared;
 const TITLE_TOKENS: u32 = 64;
 /// A fork after a longer pause that also keeps under half of the context is another agent.
 const LONGEST_SEAM_S: f64 = 3600.0;
+/// A request is held against the main chain and this many of the latest others, so that the time stays linear.
+const MOST_LIVE_CHAINS: usize = 256;
 
 #[derive(Default)]
 struct Chain {
@@ -26,13 +28,14 @@ pub fn split(requests: &[Request]) -> Vec<Vec<usize>> {
     let has_preamble = opens_with_a_title(requests);
     let mut chains = vec![Chain::default()];
     // By request: the chains that forked from it.
-    let mut forks = BTreeMap::<usize, Vec<usize>>::new();
+    let mut forks = BTreeMap::<usize, BTreeSet<usize>>::new();
+    let mut live = vec![0];
     for (position, request) in requests.iter().enumerate().skip(has_preamble.into()) {
         if request.hashes.is_empty() {
             chains[0].members.push(position);
             continue;
         }
-        let tails = chains.iter().enumerate().filter_map(|(chain, it)| Some((chain, it.tail?)));
+        let tails = live.iter().filter_map(|&chain| Some((chain, chains[chain].tail?)));
         let overlaps: Vec<_> =
             tails.map(|(chain, tail)| (chain, tail, shared(&requests[tail].hashes, &request.hashes))).collect();
         // Of equals, `max_by_key` takes the last, and the earliest chain is wanted.
@@ -48,8 +51,12 @@ pub fn split(requests: &[Request]) -> Vec<Vec<usize>> {
                 if let Some((_, tail, _)) =
                     sharing.max_by_key(|(_, tail, depth)| (*depth, requests[*tail].hashes.len()))
                 {
-                    forks.entry(*tail).or_default().push(chains.len());
+                    forks.entry(*tail).or_default().insert(chains.len());
                 }
+                if live.len() > MOST_LIVE_CHAINS {
+                    live.remove((1..live.len()).min_by_key(|at| chains[live[*at]].tail).unwrap_or(1));
+                }
+                live.push(chains.len());
                 chains.push(Chain::default());
                 chains.len() - 1
             }
@@ -83,11 +90,11 @@ fn opens_with_a_title(requests: &[Request]) -> bool {
     first.output <= TITLE_TOKENS || is_apart()
 }
 
-fn mend_seams(requests: &[Request], chains: &mut [Chain], mut forks: BTreeMap<usize, Vec<usize>>) {
+fn mend_seams(requests: &[Request], chains: &mut [Chain], mut forks: BTreeMap<usize, BTreeSet<usize>>) {
+    let mut owners: HashMap<_, _> =
+        chains.iter().enumerate().filter_map(|(chain, it)| Some((it.tail?, chain))).collect();
     while let Some((tail, mut forked)) = forks.pop_first() {
-        let Some(owner) = chains.iter().position(|chain| chain.tail == Some(tail)) else { continue };
-        forked.retain(|fork| !chains[*fork].members.is_empty());
-        forked.sort_unstable();
+        let Some(&owner) = owners.get(&tail) else { continue };
         let last = &requests[tail];
         let depth_of = |fork: usize| {
             let first = &requests[chains[fork].members[0]];
@@ -95,7 +102,8 @@ fn mend_seams(requests: &[Request], chains: &mut [Chain], mut forks: BTreeMap<us
             let is_stranger = first.start_s - last.end_s() > LONGEST_SEAM_S && 2 * depth < last.hashes.len();
             (depth > 0 && may_follow(last, first) && !is_stranger).then_some((depth, fork))
         };
-        let Some((_, heir)) = forked.iter().rev().filter_map(|fork| depth_of(*fork)).max_by_key(|(depth, _)| *depth)
+        let earliest: Vec<_> = forked.iter().copied().take(MOST_LIVE_CHAINS).collect();
+        let Some((_, heir)) = earliest.iter().rev().filter_map(|fork| depth_of(*fork)).max_by_key(|(depth, _)| *depth)
         else {
             continue;
         };
@@ -104,7 +112,10 @@ fn mend_seams(requests: &[Request], chains: &mut [Chain], mut forks: BTreeMap<us
         chains[owner].tail = new_tail;
         // The other forks may continue the chain from where it now ends.
         if let Some(new_tail) = new_tail {
-            forks.entry(new_tail).or_default().extend(forked.into_iter().filter(|fork| *fork != heir));
+            owners.insert(new_tail, owner);
+            forked.remove(&heir);
+            forked.extend(forks.remove(&new_tail).unwrap_or_default());
+            forks.insert(new_tail, forked);
         }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Every cue names a turn that was recorded earlier, or a child that an earlier turn started, so none waits in a circle.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -53,7 +54,9 @@ impl Plan {
     pub fn new(mut trace: Trace, options: &LoadOptions) -> Self {
         let mut plan = Self { name: trace.name.take(), orphans: 0, chains: Vec::new() };
         let (mut numbers, timeline) = (Numbers::default(), Timeline::new(&trace, options));
-        let listed = plan.add_scope(trace.main, trace.block_tokens, &timeline, &mut numbers);
+        let mut listed = plan.add_scope(trace.main, trace.block_tokens, &timeline, &mut numbers);
+        // Each becomes the earliest place of the turns from it on, so that they can be searched.
+        (1..listed.len()).rev().for_each(|turn| listed[turn - 1] = listed[turn - 1].min(listed[turn]));
 
         let mut branches = Vec::new();
         for chain in 1..plan.chains.len() {
@@ -66,7 +69,7 @@ impl Plan {
             branches.push(Branch { chains: chain..chain + 1, after, start_s, join });
         }
         for child in trace.children {
-            let Some(after) = listed.iter().rposition(|position| *position < child.position) else {
+            let Some(after) = listed.partition_point(|position| *position < child.position).checked_sub(1) else {
                 plan.orphans += 1;
                 continue;
             };
@@ -173,10 +176,11 @@ impl Plan {
         for (position, &later) in all.iter().enumerate().filter(|_| chains.len() > 1) {
             let is_before =
                 |a: (usize, usize), b: (usize, usize)| at(a).start_s < at(b).start_s && at(a).end_s <= at(b).start_s;
-            let mut ended = all[..position].iter().rev().copied().filter(|earlier| is_before(*earlier, later));
+            let mut ended =
+                all[..position].iter().rev().take(MAX_LOOK_BACK).copied().filter(|earlier| is_before(*earlier, later));
             // Whatever ended before the latest of them began, that one has waited for already.
             let Some(latest) = ended.next() else { continue };
-            let others = ended.take(MAX_LOOK_BACK).filter(|earlier| !is_before(*earlier, latest));
+            let others = ended.filter(|earlier| !is_before(*earlier, latest));
             let awaited = std::iter::once(latest).chain(others).filter(|(chain, _)| *chain != later.0);
             cues.extend(awaited.map(|(chain, turn)| (later, ended_cue(first + chain, turn))));
         }
@@ -187,13 +191,21 @@ impl Plan {
 
     /// The main agent's first turn, from `from` on, that was recorded once something had ended.
     fn join(&self, from: usize, end_s: f64) -> Option<usize> {
-        (from..self.chains[0].turns.len()).find(|turn| self.chains[0].turns[*turn].start_s + EPSILON_S >= end_s)
+        let turns = &self.chains[0].turns;
+        Some(from.max(turns.partition_point(|turn| turn.start_s + EPSILON_S < end_s)))
+            .filter(|turn| *turn < turns.len())
     }
 
     fn add_branches(&mut self, branches: &[Branch]) {
+        let mut earliest = HashMap::new();
+        for Branch { after, join, start_s, .. } in branches {
+            earliest
+                .entry((after, join))
+                .and_modify(|time_s: &mut f64| *time_s = time_s.min(*start_s))
+                .or_insert(*start_s);
+        }
         for branch in branches {
-            let together = branches.iter().filter(|other| (other.after, other.join) == (branch.after, branch.join));
-            let earliest_s = together.map(|other| other.start_s).fold(branch.start_s, f64::min);
+            let earliest_s = earliest[&(&branch.after, &branch.join)];
             let parent = &self.chains[0].turns[branch.after];
             let (moment, origin_s) = match earliest_s + EPSILON_S < parent.end_s {
                 true => (Moment::Sent, parent.start_s),

@@ -80,20 +80,21 @@ impl<'a> Step<'a> {
     }
 
     /// Plans a step at `load` that will be long enough, if its latencies are like this one's.
-    pub fn length_at(&self, over: Searched, load: f64) -> Length {
+    pub fn length_at(&self, over: Searched, load: f64) -> Option<Length> {
         let arrivals = self.result.metric(Metric::Sessions).unwrap_or(requests(self.result));
         let arrivals_per_second = match over {
             Searched::Rate => load,
             Searched::Concurrency => arrivals / duration(self.result),
+            Searched::Scale => return None,
         };
         // With more at once than the server can batch, each request takes longer.
         let slowdown = if over == Searched::Concurrency { (load / self.load).max(1.0) } else { 1.0 };
         let for_percentile = self.least_requests * arrivals / requests(self.result);
         let for_time = HEADROOM * self.least_seconds * slowdown * arrivals_per_second;
-        Length {
+        Some(Length {
             arrivals: for_percentile.max(for_time).ceil() as u64,
             seconds: (HEADROOM * for_percentile).max(for_time) / arrivals_per_second,
-        }
+        })
     }
 }
 
