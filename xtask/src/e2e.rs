@@ -189,6 +189,7 @@ fn install_parts(args: &Args) -> Result<Vec<(&'static str, OsString)>> {
     ];
     if args.full {
         environment.push(("BRIXBENCH_E2E_VLLM_CLIENT", install::vllm_client()?.into()));
+        environment.push(("BRIXBENCH_E2E_LITELLM", install::litellm()?.into()));
         environment.push(("BRIXBENCH_E2E_DATA_FRAMES", install::python_with_data_frames()?.into()));
     }
     if let Some(real) = &args.real {

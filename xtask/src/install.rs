@@ -101,6 +101,12 @@ pub fn vllm_client() -> Result<PathBuf> {
     Ok(cached("vllm", &[VLLM], |venv| python_environment(venv, &["--no-compile", VLLM]))?.join("bin/vllm"))
 }
 
+/// The command of LiteLLM's proxy.
+pub fn litellm() -> Result<PathBuf> {
+    let packages = ["--no-compile", "litellm[proxy]==1.108.22"];
+    Ok(cached("litellm", &packages, |venv| python_environment(venv, &packages))?.join("bin/litellm"))
+}
+
 #[cfg(target_os = "linux")]
 pub fn aiperf() -> Result<PathBuf> {
     let packages = ["aiperf==0.13.0"];

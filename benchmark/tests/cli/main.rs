@@ -25,6 +25,7 @@ mod hangup;
 mod help;
 mod history;
 mod judge;
+mod kinds;
 mod load;
 mod load_defaults;
 mod login;

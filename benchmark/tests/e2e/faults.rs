@@ -150,7 +150,7 @@ mod full {
         Command::new("mount").args(["-t", "tmpfs", "-o", "size=4m", "tmpfs"]).arg(&disk.0).exits(0);
         let run = sandbox.mid_load();
         std::fs::write(disk.0.join("ballast"), vec![1; 4 << 20]).unwrap_err();
-        assert_contains(&run.exits(Some(1)), "records.arrow: No space left on device");
+        assert_contains(&run.exits(Some(2)), "records.arrow: No space left on device");
         assert_eq!(sandbox.result("sandbox")["status"], "failed");
         assert!(!sandbox.good_records(RECORDS).is_empty());
         sandbox.assert_nothing_left();

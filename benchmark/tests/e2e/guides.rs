@@ -84,7 +84,9 @@ fn tokenizer() -> PathBuf {
 #[ignore = "needs bash; run by cargo xtask e2e"]
 fn a_log_and_a_trace_are_replayed() {
     let guide = Guide::open("replay-traffic");
-    guide.command(&[]).exits(0);
+    let said = guide.command(&[]).exits(0);
+    assert_contains(&said, "Kinds: 1 streamed, 1 unstreamed, 1 embeddings; 1 with a JSON schema");
+    assert_contains(&said, "times the recorded traffic");
     let metrics = guide.project.result("recorded")["metrics"].take();
     assert_eq!([&metrics["completed"], &metrics["total_output_tokens"]], [3, 190]);
     assert!(metrics["median_ttft_from_schedule_ms"].is_number());

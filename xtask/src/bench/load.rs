@@ -1,6 +1,7 @@
 //! The load client beside a peer and beside the floor. Each runs in turn on one core, with the simulator on another.
 
 mod agents;
+mod big_files;
 mod corpus;
 mod first_request;
 mod floor;
@@ -43,6 +44,8 @@ enum Case {
     FirstRequest,
     Agents,
     AgentsBesideAiperf,
+    BigFiles,
+    Images,
 }
 
 #[derive(Clone, Copy)]
@@ -118,6 +121,8 @@ pub fn run(args: LoadArgs) -> Result<()> {
             Case::FirstRequest => bench.first_request()?,
             Case::Agents => bench.agents()?,
             Case::AgentsBesideAiperf => bench.agents_beside_aiperf()?,
+            Case::BigFiles => bench.big_files()?,
+            Case::Images => bench.images()?,
         }
     }
     Ok(())

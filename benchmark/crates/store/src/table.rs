@@ -97,7 +97,9 @@ impl Table {
         mut visit: impl FnMut(Row) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         let last_required = self.columns.iter().rposition(|column| required.contains(&column.as_str())).unwrap_or(0);
-        let (mut reader, mut cells) = (reader(text.chain(&b"\n"[..]), self.delimiter), StringRecord::new());
+        // The first line feed ends a last line that has none, so only a cell that is still open reaches the second.
+        let text = text.chain(&b"\n"[..]).chain(&b"\n"[..]);
+        let (mut reader, mut cells) = (reader(text, self.delimiter), StringRecord::new());
         for position in 0.. {
             let has_row = reader.read_record(&mut cells);
             let next_line = reader.position().line() as usize;
@@ -110,8 +112,8 @@ impl Table {
             if !has_row? {
                 break;
             }
-            // Only a cell that is still open takes the last line feed.
-            let (is_open, breaks) = (reader.is_done(), memchr::memchr_iter(b'\n', cells.as_slice().as_bytes()).count());
+            let is_open = reader.get_ref().get_ref().1.is_empty();
+            let breaks = memchr::memchr_iter(b'\n', cells.as_slice().as_bytes()).count();
             let row = Row { table: self, cells: &cells, line: next_line - breaks - usize::from(!is_open) };
             let used = cells.len() - cells.iter().rev().take_while(|cell| cell.trim().is_empty()).count();
             let is_comment = used == 1 && cells[0].trim_start().starts_with(['#', '`']);

@@ -187,3 +187,18 @@ fn a_bad_session_is_named(#[case] from: &str, #[case] to: &str, #[case] message:
     let error = error(&job(&Mock::start(mock::reply), &format!("{FLAGS} --dataset-path {}", file.path().display())));
     assert_contains(&error, &format!("{}{message}", file.path().display()));
 }
+
+#[rstest]
+#[case::capitals("hash_ids", "Hash_IDs")]
+#[case::a_number_in_quotes(r#""block_size":64"#, r#""Block Size":"64""#)]
+fn a_session_reads_as_people_save_it(#[case] from: &str, #[case] to: &str) {
+    let session = serde_json::from_str(&with_child().to_string().replace(from, to)).unwrap();
+    assert_eq!(Replay::of(&[session], "").shared("0", "0-turn1"), 192);
+}
+
+#[test]
+fn hashes_of_another_block_size_are_refused() {
+    let file = file(".jsonl", with_child().to_string().replace(r#""block_size":64"#, r#""block_size":8"#));
+    let error = error(&job(&Mock::start(mock::reply), &format!("{FLAGS} --dataset-path {}", file.path().display())));
+    assert_contains(&error, "most hashes do not fit their lengths in blocks of 8");
+}

@@ -51,7 +51,7 @@ fn a_file_reads_the_same_however_it_was_saved(#[case] contents: Vec<u8>) {
 #[case(
     TRACE,
     r#"{"timestamp":0,"input_length":900,"output_length":1,"hash_ids":[1,2]}"#,
-    ": 1 of 1 row cannot be sent, which is over half: 1 where the hashes do not fit"
+    ": 1 of 1 row cannot be sent: 1 where the hashes do not fit"
 )]
 #[case(TRACE, r#"{"input_length":9,"output_length":1}"#, ":1: `timestamp` is missing")]
 fn a_bad_file_is_named_with_its_line(#[case] dataset: &str, #[case] contents: &str, #[case] message: &str) {

@@ -23,6 +23,10 @@ pub struct Request {
 }
 
 impl Request {
+    pub fn route(&self) -> &str {
+        self.head.split(' ').nth(1).unwrap_or_default()
+    }
+
     pub fn header(&self, name: &str) -> Option<&str> {
         self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
     }
@@ -91,12 +95,26 @@ pub fn chunk(text: &str) -> String {
     format!("{:x}\r\n{text}\r\n", text.len())
 }
 
-/// A proper reply of two tokens.
-pub fn reply(_: &Request, out: &mut dyn Write) -> io::Result<()> {
+/// A proper reply of the kind that was asked for. One that generates has two tokens.
+pub fn reply(request @ Request { body, .. }: &Request, out: &mut dyn Write) -> io::Result<()> {
+    let results = |key: &str, result: Value| vec![result; body[key].as_array().map_or(1, Vec::len)];
+    let whole = match request.route() {
+        "/v1/embeddings" => Some(json!({"data": results("input", json!({"embedding": [0.5]}))})),
+        "/v1/rerank" => Some(json!({"results": results("documents", json!({"relevance_score": 0.5}))})),
+        _ => (body["stream"] != true).then(|| said_whole(" a a", "stop")),
+    };
+    if let Some(whole) = whole {
+        return respond(out, 200, &whole.to_string());
+    }
     let usage = format!("data: {}\n\n", json!({"choices": [], "usage": {"completion_tokens": 2}}));
     out.write_all((CHUNKED.to_owned() + &[TOKEN, TOKEN, &usage, DONE, ""].map(chunk).concat()).as_bytes())
 }
 
 pub fn respond(out: &mut dyn Write, status: u16, body: &str) -> io::Result<()> {
     out.write_all(format!("HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes())
+}
+
+/// An unstreamed reply of the chat API.
+pub fn said_whole(text: &str, finish_reason: &str) -> Value {
+    json!({"choices": [{"message": {"content": text}, "finish_reason": finish_reason}], "usage": {"completion_tokens": 2}})
 }

@@ -3,10 +3,13 @@
 mod agents;
 mod datasets;
 mod fuzz;
+mod kinds;
+mod logs;
 pub mod mock;
 mod network;
 mod prompts;
 mod recorded;
+mod replay;
 mod requests;
 mod schedule;
 mod specified_events;

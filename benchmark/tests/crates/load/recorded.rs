@@ -3,26 +3,14 @@
 use rstest::rstest;
 use serde_json::{Value, json};
 
-use crate::load::mock::{self, CHUNKED, DONE, Mock, Request, chunk};
-use crate::load::support::{Run, assert_contains, error, file, job, lines, run};
+use crate::load::mock::{self, CHUNKED, DONE, Mock, chunk};
+use crate::load::support::{assert_contains, error, file, job, lines, run, said, send, send_rows};
 
 const MS: i64 = 1_000_000;
 
-fn send(ending: &str, contents: impl AsRef<[u8]>, flags: &str, salt: u64) -> (Vec<Request>, Run) {
-    let (file, mock) = (file(ending, contents), Mock::start(mock::reply));
-    let mut job = job(&mock, &format!("--num-prompts 99 --dataset-path {} {flags}", file.path().display()));
-    job.salt = salt;
-    let run = run(&job);
-    (mock.requests(), run)
-}
-
-fn send_rows(rows: &[Value], flags: &str) -> (Vec<Request>, Run) {
-    send(".jsonl", lines(rows), &format!("--dataset-name requests {flags}"), 0)
-}
-
 fn with_tools() -> Value {
     json!({
-        "model": "theirs", "max_tokens": 50, "temperature": 0.7, "stream": false, "seed": 12345678901234567890_u64,
+        "model": "theirs", "max_tokens": 50, "temperature": 0.7, "stream": true, "seed": 12345678901234567890_u64,
         "tools": [{"type": "function", "function": {"name": "f", "parameters": {"z": 1, "a": 2}}}],
         "messages": [
             {"role": "system", "content": "Be \"brief\"."},
@@ -34,13 +22,8 @@ fn with_tools() -> Value {
 }
 
 fn as_sent(mut body: Value) -> Value {
-    (body["model"], body["stream"], body["stream_options"]) = (json!("m"), json!(true), json!({"include_usage": true}));
+    (body["model"], body["stream_options"]) = (json!("m"), json!({"include_usage": true}));
     body
-}
-
-fn said(text: &str, mut notes: Value) -> Value {
-    notes["messages"] = json!([{"role": "user", "content": text}]);
-    notes
 }
 
 #[rstest]
@@ -48,7 +31,7 @@ fn said(text: &str, mut notes: Value) -> Value {
 #[case::a_batch(json!({"custom_id": "a", "method": "POST", "url": "/v1/chat/completions", "body": with_tools()}))]
 #[case::a_payload(json!({"session_id": "s", "payload": with_tools()}))]
 #[case::as_text(json!({"body": with_tools().to_string()}))]
-fn a_body_goes_as_written_but_for_its_model_and_streaming(#[case] row: Value) {
+fn a_body_goes_as_written_but_for_its_model_and_usage(#[case] row: Value) {
     let (requests, run) = send_rows(&[row], "");
     assert_eq!(requests[0].body, as_sent(with_tools()));
     assert!(requests[0].head.starts_with("POST /v1/chat/completions "));
@@ -72,7 +55,7 @@ fn only_the_salt_and_the_users_overrides_change_it_further() {
 fn each_row_goes_to_the_route_of_its_own_api() {
     let rows = [json!({"prompt": "a"}), json!({"input": "a"}), said("a", json!({})), said("a", json!({"system": "s"}))];
     let (requests, _) = send_rows(&rows, "--max-concurrency 1");
-    let routes: Vec<_> = requests.iter().map(|request| request.head.split(' ').nth(1).unwrap()).collect();
+    let routes: Vec<_> = requests.iter().map(mock::Request::route).collect();
     assert_eq!(routes, ["/v1/completions", "/v1/responses", "/v1/chat/completions", "/v1/messages"]);
     assert_eq!(requests[3].header("anthropic-version"), Some("2023-06-01"));
 }
@@ -103,13 +86,16 @@ fn the_rows_of_a_session_wait_for_each_other_and_share_a_name() {
 #[test]
 fn rows_that_cannot_be_sent_are_counted_and_named() {
     let good = said("a", json!({}));
-    let odd =
-        [json!({"url": "/v1/embeddings", "body": {"input": "a"}}), json!({"messages": []}), said("a", json!({"n": 2}))];
-    let (requests, run) = send_rows(&[&[good.clone(), good.clone(), good][..], &odd].concat(), "");
+    let odd = [
+        json!({"url": "/v1/moderations", "body": {"input": "a"}}),
+        json!({"messages": []}),
+        said("a", json!({"n": 2})),
+    ];
+    let (requests, run) = send_rows(&[&[good.clone(), good.clone(), good][..], &odd].concat(), "--max-left-out 0.5");
     assert_eq!(requests.len(), 3);
     assert_contains(
         &run.notes,
-        "left out 3 of 6 rows that cannot be sent: 1 where `url` is no route that generates text (line 4); 1 where \
+        "left out 3 of 6 rows that cannot be sent: 1 where `url` is no route for text, embeddings or rerank (line 4); 1 where \
          `messages` is empty (line 5); 1 where several replies are asked for at once (line 6)",
     );
 }
@@ -119,7 +105,8 @@ fn rows_that_cannot_be_sent_are_counted_and_named() {
 #[case("requests", ".jsonl", r#"{"prompt":"a","timestamp":"9:00"}"#, ":1: `timestamp` must be a number, or a date")]
 #[case("requests", ".jsonl", "{\"prompt\":\"a\",\"timestamp\":1}\n{\"prompt\":\"a\"}", ":2: `timestamp` is missing")]
 #[case("requests", ".jsonl", r#"{"body":"{"}"#, ":1: `body` is not JSON")]
-#[case("requests", ".jsonl", r#"{"messages":[]}"#, ": 1 of 1 row cannot be sent, which is over half")]
+#[case("requests", ".jsonl", r#"{"messages":[]}"#, ": 1 of 1 row cannot be sent: 1 where `messages` is empty")]
+#[case("requests", ".jsonl", "{\"prompt\":\"a\"}\n{\"messages\":[]}", "To replay the rest, set --max-left-out 0.5")]
 #[case("timed_trace", ".csv", "timestamp,input_length,output_length\n0,4,2\n1,many,2", ":3")]
 #[case("timed_trace", ".csv", "timestamp,input_length,output_length\n03/02/2025 09:00,4,2", ":2: `timestamp` must be")]
 #[case("timed_trace", ".csv", "timestamp,input_length\n0,4", "output_length")]
@@ -139,7 +126,7 @@ const AZURE: &str = "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 18:15:4
 #[case::utf16(format!("\u{feff}{}", AZURE.replace(',', "\t")).encode_utf16().flat_map(u16::to_le_bytes).collect())]
 #[case::burstgpt("Timestamp,Model,Request tokens,Response tokens\n5,x,6,2\n5.02,x,9,0\n5.05,x,7.0,3\n".into())]
 fn a_trace_in_a_table_is_replayed_without_its_odd_row(#[case] contents: Vec<u8>) {
-    let (_, run) = send(".csv", contents, "--dataset-name timed_trace", 0);
+    let (_, run) = send(".csv", contents, "--dataset-name timed_trace --max-left-out 0.4", 0);
     let sent =
         run.measured.iter().map(|it| ((it.scheduled_ns + MS / 2) / MS, it.input_tokens, it.requested_output_tokens));
     assert_eq!(sent.collect::<Vec<_>>(), [(0, 6, Some(2)), (50, 7, Some(3))]);

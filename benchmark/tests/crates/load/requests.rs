@@ -102,7 +102,7 @@ fn each_turn_sends_the_history_after_its_think_time() {
 #[case("--connection-per-request --header connection=keep-alive", "--connection-per-request: `header` gives")]
 #[case("--request-id-prefix p --header X-Request-Id=1", "--request-id-prefix: `header` sets the whole")]
 #[case("--routing-strategy a --session-header routing-strategy", "names a header that is already sent")]
-#[case("--time-scale 2", "--time-scale: needs --dataset-name requests or agent_trace")]
+#[case("--time-scale 2", "--time-scale: needs --dataset-name timed_trace, requests or agent_trace")]
 #[case("--dataset-name sharegpt", "--dataset-path")]
 #[case("--dataset-path x.json", "needs --dataset-name")]
 #[case("--duration 5", "needs --request-rate or --max-concurrency")]

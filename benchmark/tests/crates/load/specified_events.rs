@@ -28,7 +28,7 @@ fn ending(api: Api, tokens: u32) -> Vec<Value> {
             json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": tokens}}),
             json!({"type": "message_stop"}),
         ],
-        Api::Embeddings | Api::Rerank => unreachable!("{api} has no stream"),
+        Api::Embeddings | Api::Rerank => unreachable!("{api:?} has no stream"),
     }
 }
 

@@ -1,14 +1,14 @@
 //! Running the client, and its parser alone.
 
 use brixbench_api::Api;
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::path::Path;
 use tempfile::NamedTempFile;
 
 use anyhow::Result;
 use brixbench_load::Control;
 use brixbench_load::response::{Response, Texts};
-use brixbench_model::{FailureClass, LoadJob, LoadOptions, Record, RecordsHeader, RequestPhase};
+use brixbench_model::{Class, FailureClass, LoadJob, LoadOptions, Record, RecordsHeader, RequestPhase};
 use brixbench_store::records_file::{self, Tail};
 use clap::Parser;
 
@@ -78,6 +78,32 @@ pub fn file(ending: &str, contents: impl AsRef<[u8]>) -> NamedTempFile {
 
 pub fn lines(rows: &[Value]) -> String {
     rows.iter().map(|row| format!("{row}\n")).collect()
+}
+
+/// What a proper server gets from a dataset.
+pub fn send(ending: &str, contents: impl AsRef<[u8]>, flags: &str, salt: u64) -> (Vec<Request>, Run) {
+    let (file, mock) = (file(ending, contents), Mock::start(mock::reply));
+    let mut job = job(&mock, &format!("--num-prompts 999 --dataset-path {} {flags}", file.path().display()));
+    job.salt = salt;
+    let run = run(&job);
+    (mock.requests(), run)
+}
+
+pub fn send_rows(rows: &[Value], flags: &str) -> (Vec<Request>, Run) {
+    send(".jsonl", lines(rows), &format!("--dataset-name requests {flags}"), 0)
+}
+
+/// What `check` says of a dataset, or its error.
+pub fn check(path: &Path, flags: &str) -> Result<String, String> {
+    let class = Class::of(&options(&format!("--model m --dataset-path {} {flags}", path.display())));
+    let notes = brixbench_load::check_dataset(class).map_err(|error| format!("{error:#}"))?;
+    Ok(notes.iter().map(|note| format!("{note}\n")).collect())
+}
+
+/// A row of a log with one message, and these other keys.
+pub fn said(text: &str, mut others: Value) -> Value {
+    others["messages"] = json!([{"role": "user", "content": text}]);
+    others
 }
 
 pub fn prompts(requests: &[Request]) -> Vec<Vec<&str>> {

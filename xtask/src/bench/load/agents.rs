@@ -13,7 +13,7 @@ use crate::install;
 
 const SESSIONS: u32 = 400;
 /// Only its timing is used.
-const ENGINE: Load = Load { streams: 0, requests: 0, chunks: 0, ttft_ms: 20, itl_ms: 1.0, is_https: false };
+pub(super) const ENGINE: Load = Load { streams: 0, requests: 0, chunks: 0, ttft_ms: 20, itl_ms: 1.0, is_https: false };
 /// The least lag that a result warns of.
 const LAG_WARNING_MS: f64 = 20.0;
 
@@ -47,6 +47,15 @@ impl Bench {
         figures.judge_lag("of the corpus");
         let mut random = self.command(&self.clients[0], &super::plain(simulator.port), 1500, 100_000, 8);
         self.figures(random.args(["--request-rate", "50"]))?.0.judge_lag("of random words");
+        Ok(())
+    }
+
+    pub(super) fn images(&self) -> Result<()> {
+        println!("\nGenerated images of 720 by 1280 pixels, one run");
+        let simulator = Simulator::start(&self.program, self.cores, ENGINE)?;
+        let mut load = self.command(&self.clients[0], &super::plain(simulator.port), 1000, 32, 8);
+        load.args("--dataset-name random-mm --random-mm-bucket-config {(720,1280,1):1} --request-rate 50".split(' '));
+        self.figures(&mut load)?.0.judge_lag("with an image");
         Ok(())
     }
 
