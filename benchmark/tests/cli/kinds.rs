@@ -20,7 +20,7 @@ fn with_schema() -> Value {
 
 fn gates(demo: &Demo) -> Vec<String> {
     let verdict = demo.json("comparison.json");
-    let metrics = verdict["verdicts"][0]["metrics"].as_array().unwrap_or_else(|| panic!("{verdict:#}")).iter();
+    let metrics = verdict["comparisons"][0]["metrics"].as_array().unwrap_or_else(|| panic!("{verdict:#}")).iter();
     metrics.map(|metric| metric["metric"].as_str().unwrap().to_owned()).collect()
 }
 
@@ -138,6 +138,14 @@ fn each_kind_of_a_log_is_reported_and_gated_by_what_it_has() {
             .any(is_gated)
     );
     assert_contains(&demo.read("report.html"), "Inputs/s");
+}
+
+#[test]
+fn a_log_from_a_spreadsheet_keeps_its_times() {
+    let demo = replaying("");
+    demo.write("log.csv", "Exported today\ntime;prompt\n2025-03-02 09:00:00;a\n2025-03-02 09:00:07;b\n");
+    demo.edit("load.yaml", "log.jsonl", "log.csv");
+    assert_contains(&demo.command("check").exits(0), "Requests: 2 of the file's 2, over 7.0 s");
 }
 
 #[test]

@@ -93,6 +93,16 @@ mod full {
         until(|| rows("spend.jsonl") == requests().len());
     }
 
+    /// This is what LiteLLM itself changes or loses.
+    fn as_in_the_standard_payload(route: &str, body: &mut Value) {
+        body.as_object_mut().unwrap().retain(|key, _| key != "top_k" && key != "system");
+        match route {
+            "/v1/chat/completions" => body["stream"] = (body["stream"] == true).into(),
+            "/v1/responses" => body["input"] = json!([{"role": "user", "content": body["input"]}]),
+            _ => {}
+        }
+    }
+
     #[test]
     #[ignore = "needs LiteLLM; run by cargo xtask e2e --full"]
     fn a_replay_of_either_log_sends_the_bodies_that_the_gateway_got() {
@@ -114,6 +124,10 @@ mod full {
                 // The client asks a stream for its usage.
                 if body["stream"] == true {
                     body["stream_options"] = json!({"include_usage": true});
+                }
+                if log == "standard.jsonl" {
+                    as_in_the_standard_payload(route, &mut body);
+                    assert!(said.contains("1 request to /v1/messages may lack a system prompt"), "{said}");
                 }
                 assert_eq!((arrived.route(), &arrived.body), (route, &body), "{log}");
             }

@@ -1,13 +1,14 @@
 //! Datasets as people save them: JSON Lines or one JSON array, with keys in any case and numbers in quotes.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::io::{BufRead, BufReader, Read};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use brixbench_model::text::same_key;
+use brixbench_model::text::{self, same_key};
 use brixbench_model::{Dataset, JsonObject, MAX_TOKENS};
 use regex::{Captures, Regex};
 use serde::Deserialize;
@@ -58,6 +59,13 @@ pub fn head(path: &Path) -> Result<String> {
     let read = lines::open(path)?.take(MIB).read_to_end(&mut bytes);
     read.with_context(|| format!("cannot read {}", path.display()))?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// Gives the column for the first of `keys` that a table's head mentions. A known column shows where the header is.
+pub fn first_column<'a>(head: &str, keys: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    let head = text::key(&head[..head.floor_char_boundary(1 << 14)]);
+    let places = keys.into_iter().map(text::key).filter_map(|key| Some((head.find(&key)?, Reverse(key.len()), key)));
+    places.min().map(|(.., key)| key)
 }
 
 /// Replaces the escape of half a character, as a text that was cut inside an emoji has it. No server takes one.

@@ -62,6 +62,7 @@ fn a_key_that_nothing_reads_is_named_and_not_sent() {
 #[case(json!({"messages": "{}", "proxy_server_request": "{}"}), "set LiteLLM's store_prompts_in_spend_logs")]
 #[case(said("redacted-by-litellm", json!({})), "LiteLLM redacted the prompt")]
 #[case(said("a... (litellm_truncated skipped 9 chars) ...", json!({})), "MAX_STRING_LENGTH_PROMPT_IN_DB")]
+#[case(said("a", json!({"status": "failure", "model_parameters": {}})), "before it logged the parameters")]
 #[case(said("a", json!({"call_type": "aimage_generation"})), "`call_type` is no route")]
 fn a_request_that_litellm_did_not_keep_is_not_made_up(#[case] row: Value, #[case] message: &str) {
     assert_contains(&check_rows(&[of_litellm(row)], "").unwrap_err(), message);

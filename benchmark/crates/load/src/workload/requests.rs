@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use brixbench_api::Api;
-use brixbench_model::{Amount, Arrivals, Class, Field, LoadOptions, display, text};
-use brixbench_store::rows::Row;
+use brixbench_model::{Amount, Arrivals, Class, Field, LoadOptions, display};
+use brixbench_store::rows::{self, Row};
 use rayon::prelude::*;
 use serde_json::Value;
 
@@ -111,11 +111,8 @@ impl Request {
 pub fn read(path: &Path, class: &mut Class, control: &Control) -> Result<Log> {
     let as_given = class.clone();
     let options = &as_given.options;
-    let columns = |head: &str| {
-        let keys =
-            options.paths_of(Field::Body).into_iter().chain(["prompt", "text_input", "input_length"]).map(text::key);
-        Vec::from_iter(keys.filter(|key| head.contains(key)).min_by_key(|key| head.find(key)))
-    };
+    let keys = [options.paths_of(Field::Body), vec!["prompt", "text_input", "input_length"]].concat();
+    let columns = |head: &str| Vec::from_iter(rows::first_column(head, keys.iter().copied()));
     let recording = Recording::survey(path, options, columns, control)?;
     let mut reader = Reader { class: &as_given, bodies: Bodies::default(), hashes: Hashes::default() };
     let read = recording.read(&as_given, control, |entry, time_s, place| reader.request(entry, time_s, place));

@@ -88,8 +88,9 @@ impl Recording {
             Ok(ControlFlow::Continue(()))
         };
         for file in rows::files_of(path, Dataset::Requests).ok()? {
+            let time_column = rows::first_column(&rows::head(&file).ok()?, time_keys.iter().copied());
             match rows::is_table(&file) {
-                true => Table::stream(&file, &[], |row| count(&|| row.to_json().into())),
+                true => Table::stream(&file, time_column.as_deref().as_slice(), |row| count(&|| row.to_json().into())),
                 false => rows::stream(&file, |raw: Box<RawValue>, _| {
                     count(&|| serde_json::from_str(raw.get()).unwrap_or_default())
                 }),

@@ -109,7 +109,7 @@ fn route<'k>(row: Row, class: &'k Class) -> Result<Option<(&'k str, Api)>> {
         return Ok(None);
     };
     // An access log has the protocol after the path.
-    let api = text.split(' ').find_map(Api::of_endpoint).or(litellm::api_of(text));
+    let api = text.split(' ').find_map(Api::of_endpoint).or(litellm::api_of(&text.trim().to_lowercase()));
     Ok(Some((key, api.ok_or_else(|| Unsendable(format!("`{key}` is no route for text, embeddings or rerank")))?)))
 }
 

@@ -26,7 +26,7 @@ const OF_REQUESTS: &str = "add_generation_prompt add_special_tokens allowed_toke
 /// What gateways and batch files note about a request, and what it had for an answer.
 const BOOKKEEPING: &str = "id custom_id request_id trace_id span_id method status status_code status_fields level \
     headers host client client_ip ip remote_addr requester_ip_address user_agent api_key api_base api_version metadata \
-    tags request_tags end_user team_id organization_id agent_id billing_agent_id response response_body usage \
+    tags request_tags user end_user team_id organization_id agent_id billing_agent_id response response_body usage \
     response_time duration duration_ms latency latency_ms request_duration_ms end_time completion_start_time \
     prompt_tokens completion_tokens total_tokens input_tokens output_tokens input_length spend cost response_cost \
     cost_breakdown saved_cache_cost response_cost_failure_debug_info zero_cost_diagnostic autorouter_savings \
@@ -46,6 +46,8 @@ pub struct Keys {
     /// Each key is looked up once, since every row repeats it.
     seen: BTreeSet<String>,
     unknown: Vec<String>,
+    /// It counts the rows whose system prompt the gateway may not have logged.
+    pub without_system: usize,
 }
 
 impl Keys {
@@ -67,6 +69,14 @@ impl Keys {
 
     pub fn report(self, path: &Path, control: &Control) {
         const MOST_NAMED: usize = 40;
+        if self.without_system > 0 {
+            control.warn(format!(
+                "{}: {} to /v1/messages may lack a system prompt, which LiteLLM's standard payload can lose; its spend \
+                 logs keep it",
+                path.display(),
+                display::count(self.without_system, "request")
+            ));
+        }
         if !self.unknown.is_empty() {
             let more = self.unknown.len().saturating_sub(MOST_NAMED);
             let more = if more > 0 { format!(" and {}", display::count(more, "other")) } else { String::new() };

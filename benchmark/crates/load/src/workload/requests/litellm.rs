@@ -61,7 +61,11 @@ pub fn body(row: Row, api: Option<Api>, keys: &mut Keys) -> Result<JsonObject> {
         // Older releases kept the whole HTTP request.
         Value::Object(mut request) if request.contains_key("body") => request.remove("body").unwrap_or_default(),
         Value::Object(request) if !request.is_empty() => request.into(),
-        _ => rebuilt(row, api.unwrap_or(Api::Chat), part("model_parameters")?)?,
+        _ => {
+            let body = rebuilt(row, api.unwrap_or(Api::Chat), part("model_parameters")?)?;
+            keys.without_system += usize::from(api == Some(Api::Messages) && body["system"].is_null());
+            body
+        }
     };
     let text = body.to_string();
     if let Some((_, cure)) = LOSSES.iter().find(|(mark, _)| text.contains(mark)) {
@@ -84,6 +88,12 @@ fn rebuilt(row: Row, api: Api, parameters: Value) -> Result<Value> {
     ensure!(
         !messages.is_empty(),
         Unsendable("the log holds no prompt; set LiteLLM's store_prompts_in_spend_logs".into())
+    );
+    let is_unrouted = row.text("status").is_ok_and(|status| status == "failure")
+        && parameters.as_object().is_none_or(JsonObject::is_empty);
+    ensure!(
+        !(is_unrouted && api != Api::Embeddings),
+        Unsendable("LiteLLM refused the request before it logged the parameters".into())
     );
     let mut body = if parameters.is_object() { parameters } else { json!({}) };
     let extra = body.as_object_mut().and_then(|body| body.remove("extra_body"));
