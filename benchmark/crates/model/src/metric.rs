@@ -310,7 +310,7 @@ pub fn in_words(key: &str) -> String {
         Metric::Latency(statistic, _) => format!("{statistic} {words}"),
         _ => words,
     };
-    class.map_or(words.clone(), |class| format!("{words} of {class}"))
+    class.map_or(words.clone(), |class| format!("{words} for {class} requests"))
 }
 
 impl Latency {

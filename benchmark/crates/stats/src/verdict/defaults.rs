@@ -126,7 +126,7 @@ impl Fitted {
             None => "no tail is judged".into(),
         };
         let exception = watched.map(|(percent, _)| format!("; p{percent} counts only where it is past its threshold"));
-        let class = split_class(name).0.map(|class| format!(" of {class}")).unwrap_or_default();
+        let class = split_class(name).0.map(|class| format!(" in class {class}")).unwrap_or_default();
         self.note(Some(match (count < needed, judged) {
             (true, _) => format!(
                 "a run has {count} requests{class} and p{top} needs {needed}, so {outcome}{}",
