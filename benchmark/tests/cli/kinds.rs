@@ -84,6 +84,25 @@ fn a_candidate_that_is_faster_because_it_ignores_the_schema_does_not_pass() {
     assert_eq!(["old", "new"].map(|name| demo.result(name)["metrics"]["invalid_reply_share"].take()), [0.0, 1.0]);
 }
 
+#[test]
+fn generated_kinds_run_beside_each_other_on_the_simulated_target() {
+    let demo = Demo::new("");
+    let classes = "classes:
+  chat: {}
+  whole: {disable-stream: true}
+  pictures: {dataset-name: random-mm}
+  search: {backend: openai-embeddings, random-batch-size: 2}
+  ranking: {backend: vllm-rerank, dataset-name: random-rerank, random-batch-size: 4}
+vllmArgs:";
+    demo.edit("load.yaml", "vllmArgs:", classes);
+    demo.command("run first").exits(0);
+    let classes = &demo.result("first")["metrics"]["classes"];
+    let of_class =
+        |name: &str| (classes[name]["completed"].as_u64().unwrap(), classes[name]["median_ttft_ms"].is_number());
+    let expected = [(8, true), (8, false), (8, true), (4, false), (2, false)];
+    assert_eq!(["chat", "whole", "pictures", "search", "ranking"].map(of_class), expected);
+}
+
 /// Sixty requests of four kinds within 1.2 s.
 fn mixed_log() -> String {
     let row = |number: u32| {

@@ -119,7 +119,7 @@ fn a_days_curve_is_shrunk_with_its_shape() {
 
 #[test]
 fn check_names_bad_rows_and_a_file_with_times_is_sent_whole() {
-    let demo = Demo::new("    vllmArgs: {dataset-name: requests, dataset-path: log.jsonl}");
+    let demo = Demo::new("    vllmArgs: {dataset-name: requests, dataset-path: log.jsonl, max-left-out: 0.4}");
     demo.edit("load.yaml", "  num-prompts: 8\n  request-rate: 100\n", "");
     let row = |ms| format!("{}\n", json!({"timestamp": ms, "prompt": "a b", "max_tokens": 2}));
     demo.write("log.jsonl", &(row(0) + "{\"prompt\": \"\"}\n" + &row(50)));

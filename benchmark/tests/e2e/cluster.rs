@@ -251,7 +251,8 @@ mod full {
         let classes = "classes:
   agents: {dataset-name: agent_trace, dataset-path: Corpus, num-prompts: 4}
   log: {dataset-name: requests, dataset-path: a/rows.jsonl}
-  other: {dataset-name: requests, dataset-path: b/rows.jsonl}";
+  other: {dataset-name: requests, dataset-path: b/rows.jsonl}
+  rotated: {dataset-name: requests, dataset-path: rotated}";
         sandbox.edit(WORKLOAD, "kind: native", &format!("kind: native\nclients: 2\n{classes}"));
         let turns =
             r#"[{"t": 0, "in": 64, "out": 2, "hash_ids": [0]}, {"t": 0.1, "in": 128, "out": 2, "hash_ids": [0, 1]}]"#;
@@ -263,10 +264,15 @@ mod full {
         }
         sandbox.write("a/rows.jsonl", &"{\"prompt\": \"a\", \"max_tokens\": 2}\n".repeat(3));
         sandbox.write("b/rows.jsonl", &"{\"input\": \"b\", \"max_output_tokens\": 2}\n".repeat(5));
+        let embedding = "{\"path\": \"/v1/embeddings\", \"input\": \"c\"}\n";
+        sandbox.write("rotated/gateway.log", embedding);
+        let older = sandbox.path().join(format!("rotated/{}.log.1.zst", "gateway".repeat(20)));
+        std::fs::write(older, zstd::encode_all(embedding.as_bytes(), 1).unwrap()).unwrap();
         sandbox.run().exits(0);
 
         let classes = &sandbox.result("sandbox")["metrics"]["classes"];
-        assert_eq!(["agents", "log", "other"].map(|class| classes[class]["completed"].as_u64()), [8, 3, 5].map(Some));
+        let completed = ["agents", "log", "other", "rotated"].map(|class| classes[class]["completed"].as_u64());
+        assert_eq!(completed, [8, 3, 5, 2].map(Some));
         let records =
             sandbox.good_records(RECORDS).into_iter().filter(|record| record.scheduled_ns >= 0 && record.turn == 1);
         let mut sessions: Vec<_> = records.map(|record| (record.id, record.client, record.session.unwrap())).collect();

@@ -91,6 +91,23 @@ fn a_real_engine_answers_in_one_piece_keeps_to_a_schema_and_survives_hang_ups() 
 
 mod full {
     use super::*;
+    use crate::mock::{self, Mock};
+
+    #[test]
+    #[ignore = "needs the Pillow of vLLM's client; run by cargo xtask e2e --full"]
+    fn vllms_decoder_reads_the_generated_images_as_noise() {
+        let (project, mock) = (Project::with(&[]), Mock::start(mock::reply));
+        let flags = "--model m --tokenizer builtin --backend openai-chat --dataset-name random-mm --num-prompts 1";
+        let sizes = "--random-mm-bucket-config {(720,1283,1):1}";
+        project.command(&format!("load --port {} {flags} {sizes}", mock.port)).output().unwrap();
+        project.write("body.json", &mock.requests()[0].text);
+        let script = "import base64, io, json, PIL.Image, PIL.ImageStat
+[url] = [part['image_url']['url'] for part in json.load(open('body.json'))['messages'][0]['content'] if 'image_url' in part]
+image = PIL.Image.open(io.BytesIO(base64.b64decode(url.split(',')[1])))
+print(image.size, min(PIL.ImageStat.Stat(image.crop((1200, 700, 1283, 720))).stddev) > 30)";
+        let mut python = Command::new(std::path::Path::new(&part("VLLM_CLIENT")).with_file_name("python"));
+        assert_eq!(python.args(["-c", script]).current_dir(project.path()).exits(0).trim(), "(1283, 720) True");
+    }
 
     #[test]
     #[ignore = "needs llama-server and vLLM's client; run by cargo xtask e2e --full"]

@@ -1,9 +1,5 @@
 //! The real LiteLLM proxy writes its logs in front of the simulator, and a replay of them sends what its users sent.
 
-#[allow(dead_code, reason = "the load crate uses more of it")]
-#[path = "../crates/load/mock.rs"]
-mod mock;
-
 mod full {
     use std::fs;
     use std::io::{Read, Write};
@@ -12,7 +8,7 @@ mod full {
 
     use serde_json::{Value, json};
 
-    use super::mock::{self, Mock};
+    use crate::mock::{self, Mock};
     use crate::sandbox::{part, until};
     use crate::service::{Service, ask, free_ports};
     use crate::support::project::Project;

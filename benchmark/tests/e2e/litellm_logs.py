@@ -6,15 +6,16 @@ from litellm.integrations.custom_logger import CustomLogger
 from litellm.proxy.spend_tracking.spend_tracking_utils import get_logging_payload
 
 
+def append(name, row):
+    with open(name, "a") as log:
+        log.write(json.dumps(row, default=str) + "\n")
+
+
 class Writer(CustomLogger):
     async def async_log_success_event(self, kwargs, response_obj, start_time, end_time):
-        rows = {
-            "standard.jsonl": kwargs["standard_logging_object"],
-            "spend.jsonl": get_logging_payload(kwargs, response_obj, start_time, end_time),
-        }
-        for name, row in rows.items():
-            with open(name, "a") as log:
-                log.write(json.dumps(row, default=str) + "\n")
+        append("standard.jsonl", kwargs["standard_logging_object"])
+        row = get_logging_payload(kwargs, response_obj, start_time, end_time)
+        append("spend.jsonl", row)
 
 
 writer = Writer()

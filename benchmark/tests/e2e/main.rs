@@ -6,6 +6,10 @@ mod support;
 #[path = "../h200/mod.rs"]
 mod h200;
 
+#[allow(dead_code, reason = "the load crate uses more of it")]
+#[path = "../crates/load/mock.rs"]
+mod mock;
+
 mod addresses;
 mod browser;
 mod bundled;

@@ -72,7 +72,11 @@ impl Agent {
 
     /// Copies a file, or a folder of a dataset's files, into the pod, and gives its path there.
     async fn upload(&mut self, path: &Path, class: Option<&str>, dataset: Dataset) -> Result<PathBuf> {
-        let name_of = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        // The end of a long name is kept, since it shows the file's format.
+        let name_of = |path: &Path| {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            name[name.ceil_char_boundary(name.len().saturating_sub(60))..].to_owned()
+        };
         // Two classes' files may have one name.
         let name = files::slug(format!("{}-{}", class.unwrap_or_default(), name_of(path)));
         for (position, file) in rows::files_of(path, dataset)?.into_iter().enumerate() {
