@@ -151,7 +151,7 @@ fn report(rounds: &[Round], mask: &Mask) {
     target("ten times the run length against one", export / best(|r| r.tenth.export_s), 12.0);
     target("  with reading", with_reading / best(|r| r.tenth.read_s + r.tenth.export_s), 12.0);
     match rounds.iter().flat_map(|r| [r.whole.peak_bytes, r.all_cores.peak_bytes]).max().flatten() {
-        Some(bytes) => println!("peak memory, with the mapped file: {:.2} bytes a value", bytes as f64 / values as f64),
+        Some(bytes) => println!("peak memory, with the file: {:.2} bytes a value", bytes as f64 / values as f64),
         None => println!("peak memory is measured on Linux only"),
     }
 }
