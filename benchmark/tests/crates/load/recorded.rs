@@ -125,12 +125,12 @@ const AZURE: &str = "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 18:15:4
 #[case::from_excel(format!("\u{feff}{}", AZURE.replace('\n', "\r\n").replace(',', ";")).into())]
 #[case::utf16(format!("\u{feff}{}", AZURE.replace(',', "\t")).encode_utf16().flat_map(u16::to_le_bytes).collect())]
 #[case::burstgpt("Timestamp,Model,Request tokens,Response tokens\n5,x,6,2\n5.02,x,9,0\n5.05,x,7.0,3\n".into())]
-fn a_trace_in_a_table_is_replayed_without_its_odd_row(#[case] contents: Vec<u8>) {
-    let (_, run) = send(".csv", contents, "--dataset-name timed_trace --max-left-out 0.4", 0);
+fn a_trace_in_a_table_is_replayed_with_its_failed_request(#[case] contents: Vec<u8>) {
+    let (_, run) = send(".csv", contents, "--dataset-name timed_trace", 0);
     let sent =
         run.measured.iter().map(|it| ((it.scheduled_ns + MS / 2) / MS, it.input_tokens, it.requested_output_tokens));
-    assert_eq!(sent.collect::<Vec<_>>(), [(0, 6, Some(2)), (50, 7, Some(3))]);
-    assert_contains(&run.notes, "is 0 or less (line 3)");
+    assert_eq!(sent.collect::<Vec<_>>(), [(0, 6, Some(2)), (20, 9, Some(1)), (50, 7, Some(3))]);
+    assert_contains(&run.notes, "the output length is 0 in 1 request, which will ask for one token");
 }
 
 #[rstest]

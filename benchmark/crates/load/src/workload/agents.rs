@@ -18,7 +18,7 @@ use rand::RngExt;
 
 use self::plan::Plan;
 use super::selection::warn_of_default_count;
-use super::skipped::SkippedRows;
+use super::skipped::{self, SkippedRows};
 use crate::Control;
 use crate::blocks::{Pen, Sheet};
 use crate::prose::{Pass, Prose};
@@ -56,13 +56,7 @@ pub fn read(path: &Path, options: &LoadOptions, control: &Control) -> Result<Vec
         })?;
     }
     skips.report(path, "session", options, control)?;
-    if unanswered > 0 {
-        let requests = display::count(unanswered, "request");
-        control.warn(format!(
-            "{}: `out` is 0 in {requests}, which will ask for one token, since a prompt was still read",
-            path.display()
-        ));
-    }
+    skipped::warn_of_unanswered(unanswered, path, control);
     if orphans > 0 {
         let children = display::count(orphans, "child agent");
         control.warn(format!("{}: left out {children} with no turn of the parent before it", path.display()));

@@ -23,6 +23,14 @@ pub fn tokens(key: &str, number: Option<f64>) -> Result<u32> {
     Ok(number as u32)
 }
 
+/// Traces record a request that ended before its first token with a length of 0. Its prompt was still sent.
+pub fn warn_of_unanswered(count: usize, path: &Path, control: &Control) {
+    if count > 0 {
+        let (path, requests) = (path.display(), display::count(count, "request"));
+        control.warn(format!("{path}: the output length is 0 in {requests}, which will ask for one token"));
+    }
+}
+
 #[derive(Default)]
 pub struct SkippedRows {
     rows: usize,

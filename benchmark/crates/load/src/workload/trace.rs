@@ -100,6 +100,7 @@ pub fn read(path: &Path, class @ Class { options, .. }: &Class, control: &Contro
         named.into_iter().chain(is_timed.then_some(time_key)).map(text::key).collect()
     };
     let (recording, mut hashes) = (Recording::survey(path, options, columns, control)?, Hashes::default());
+    let mut unanswered = 0;
     let (mut requests, held) = recording.read(class, control, |row, time_s, place| {
         let [input, output] = lengths().find(|keys| row.first_of(keys).is_some()).unwrap_or(labels);
         // A key that is not there at all is an error of its own.
@@ -107,9 +108,16 @@ pub fn read(path: &Path, class @ Class { options, .. }: &Class, control: &Contro
         Ok(TracedRequest {
             time_s: if is_timed { time_s.ok_or_else(missing)? } else { 0.0 },
             prompt: TracedPrompt::read(row, place.position, input, options, &mut hashes)?,
-            output: skipped::tokens(output, row.number(output)?)?,
+            output: match row.number(output)? {
+                Some(0.0) => {
+                    unanswered += 1;
+                    1
+                }
+                length => skipped::tokens(output, length)?,
+            },
         })
     })?;
+    skipped::warn_of_unanswered(unanswered, path, control);
 
     requests.sort_by(|a, b| a.time_s.total_cmp(&b.time_s));
     let first = requests[0].time_s;
