@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use brixbench_scenario::{Case, Provider, Scenario, yaml};
+use brixbench_scenario::{Action, Case, Provider, Scenario, yaml};
 use brixbench_store::{files, redact};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -63,6 +63,11 @@ pub fn of_case(case: &Case) -> Vec<(String, PathBuf)> {
     };
     let mut inputs = vec![("benchmark-workload.yaml".to_owned(), case.workload.path.clone())];
     let Some(stack) = case.serving.stack() else { return inputs };
+    for (index, event) in case.events.iter().enumerate() {
+        if let Action::Apply { path, .. } = &event.action {
+            inputs.push(numbered("events", index, path));
+        }
+    }
     inputs.extend((!stack.manifest.is_rendered).then(|| (files::ENGINE_MANIFEST.into(), stack.manifest.path.clone())));
     match &stack.provider {
         Provider::Plain(_) | Provider::Service(_) => {}

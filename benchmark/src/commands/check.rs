@@ -61,6 +61,7 @@ fn plan(scenario: &Scenario, on_cluster: &Settings) -> Result<String> {
                 "    limits:  as released, AIBrix cuts a request at {seconds} s, and admits {requests} at once"
             )?;
         }
+        case.events.iter().try_for_each(|event| writeln!(text, "    event:   {event}"))?;
         if let Some(capacity) = case.capacity {
             writeln!(text, "    search:  from {} to {}", capacity.min, capacity.over.show(capacity.max))?;
         }

@@ -53,7 +53,7 @@ impl Runner<'_> {
         let keep = key.is_step()
             || case.shares_engines
             || (fits_next && (load.client == ClientKind::Native || may_change_seed(self.scenario, case)));
-        let may_load_again = !workload.repeats_its_prompts(load.client);
+        let may_load_again = !workload.repeats_its_prompts(load.client) && case.events.is_empty();
 
         let attempt = self.attempt(&mut outcome, case, workload, load).await;
         let result = &mut outcome.facts;
@@ -111,11 +111,11 @@ impl Runner<'_> {
             has_new_seed: outcome.facts.testcase.load() > 1,
             workload,
             proof: load.proof,
-            log_patterns: &case.expect.logs,
+            case,
+            event_time_scale: load.event_time_scale,
             metrics_urls: if job::is_simulated(case, settings) { &[] } else { &case.metrics_urls },
             is_simulated: job::is_simulated(case, settings),
-            metrics_period: case.metrics_period,
-            gpu_metrics_urls: &case.gpu_metrics_urls,
+
             folder: &folder,
             stop,
             ui: &ui,

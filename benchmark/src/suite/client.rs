@@ -12,6 +12,7 @@ use brixbench_load::Control;
 use brixbench_model::{LoadJob, Note, Phase};
 use brixbench_scenario::{ClientKind, Workload};
 use brixbench_store::{files, redact};
+use jiff::SignedDuration;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
@@ -67,6 +68,11 @@ impl<'a> Client<'a> {
                 pod.fetch(&ended?, &result).await
             }
         }
+    }
+
+    /// Says how far the clock of the records is ahead of ours.
+    pub fn clock_ahead(&self) -> SignedDuration {
+        if let Self::Native(pods) = self { pods.clock_ahead } else { SignedDuration::ZERO }
     }
 
     /// Stores its log, and removes its pods.

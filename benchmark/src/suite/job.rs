@@ -17,6 +17,8 @@ use super::shrink;
 /// In a pod the client's own check is the only one that goes by the Service's address.
 const MIN_POD_READY_CHECK_S: u64 = 30;
 
+/// A dead pod may never close its streams, and a drill must not wait ten minutes for them.
+const DRILL_STALL_TIMEOUT_S: f64 = 60.0;
 /// The `engine.type` that labels a case's results as simulated on any target.
 const SIMULATOR: &str = "simulator";
 
@@ -27,6 +29,8 @@ pub struct ClientSetup {
     pub proof: Proof,
     /// Without the server's address, which is known only after deploying.
     pub job: LoadJob,
+    /// The real time for each second of the events' schedule, which a simulation shortens with the load.
+    pub event_time_scale: f64,
 }
 
 pub fn is_simulated(case: &Case, settings: &Settings) -> bool {
@@ -52,6 +56,10 @@ pub fn check(case: &Case, settings: &Settings) -> Result<()> {
     if let Some(reason) = not_native.as_ref().filter(|_| is_native) {
         bail!("{reason}");
     }
+    ensure!(
+        case.events.is_empty() || is_native,
+        "a drill needs the native client, which BENCHMARK_CLIENT has replaced"
+    );
     let sees_headers = case.expect.headers.is_empty() || is_native;
     ensure!(
         sees_headers,
@@ -120,10 +128,11 @@ pub fn fresh_salt() -> u64 {
 impl ClientSetup {
     pub fn of(scenario: &Scenario, case: &Case, workload: &Workload, settings: &Settings) -> Self {
         let (client, in_pod) = (client(case, settings), is_in_pod(case, settings));
-        let mut job = LoadJob::new(LoadOptions::clone(&workload.options));
+        let (mut job, mut event_time_scale) = (LoadJob::new(LoadOptions::clone(&workload.options)), 1.0);
         if let Some(stack) = case.serving.stack().filter(|_| !in_pod) {
             let speedup = if settings.simulate_whole { 1.0 } else { shrink::speedup(scenario) };
-            let (options, simulation) = shrink::shrink(workload, speedup);
+            let (options, simulation, share) = shrink::shrink(workload, &case.events, speedup);
+            event_time_scale = share / speedup;
             (job.options, job.simulation) = (options, Some(simulation));
             job.options.tokenizer = Some(tokenizer::BUILTIN.into());
             // The simulator has one model, and no adapters.
@@ -169,10 +178,15 @@ impl ClientSetup {
         if in_pod {
             job.options.ready_check_timeout_sec = job.options.ready_check_timeout_sec.max(MIN_POD_READY_CHECK_S);
         }
+        job.never_resends = !case.events.is_empty();
+        if job.never_resends && workload.options.written_value("stall-timeout-sec").is_none() {
+            job.options
+                .change_all(|options| options.stall_timeout_sec = options.stall_timeout_sec.min(DRILL_STALL_TIMEOUT_S));
+        }
         job.options.append_result = false;
         job.salt = fresh_salt();
         job.keep_headers = case.expect.headers.iter().map(|(name, _)| name.clone()).collect();
-        Self { client, in_pod, proof, job }
+        Self { client, in_pod, proof, job, event_time_scale }
     }
 
     /// Fetches the tokenizer before anything is deployed. A pod then gets it from here, and needs no network.

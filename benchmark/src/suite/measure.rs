@@ -6,16 +6,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result};
 use brixbench_deploy::metrics::Sampler;
-use brixbench_deploy::{Deployment, Proof, Ui};
+use brixbench_deploy::{Deployment, Drill, Proof, Ui};
 use brixbench_model::{
-    Class, EngineMetrics, Evidence, Load, LoadJob, LoadOptions, Metric, Phase, Readings, Tenancy, Unmeasured,
+    Class, EngineMetrics, Evidence, Load, LoadJob, LoadOptions, Metric, Phase, Readings, Tenancy, TimeAxis, Unmeasured,
+    Warning,
 };
-use brixbench_scenario::{MetricsPeriod, Workload};
+use brixbench_scenario::{Case, MetricsPeriod, Workload};
 use brixbench_stats::AnalyzeOptions;
 use brixbench_stats::assess::ClientResults;
 use brixbench_store::files;
+use futures::future::OptionFuture;
 use regex::Regex;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Notify};
 use tokio::time::{sleep, timeout};
 use url::Url;
 
@@ -50,6 +52,7 @@ struct Ready<'a> {
     unmatched: Vec<Regex>,
     /// Ends with the cause when an engine stops.
     disturbance: Pin<Box<dyn Future<Output = Error> + 'a>>,
+    drill: Option<Drill<'a>>,
 }
 
 pub struct Measurement<'a> {
@@ -58,12 +61,12 @@ pub struct Measurement<'a> {
     pub is_reused: bool,
     /// The job's seed is one that these engines have not had in this run.
     pub has_new_seed: bool,
+    pub case: &'a Case,
+    /// The real time for each second of the events' schedule.
+    pub event_time_scale: f64,
     pub workload: &'a Workload,
     pub proof: Proof,
-    pub log_patterns: &'a [Regex],
     pub metrics_urls: &'a [Url],
-    pub metrics_period: MetricsPeriod,
-    pub gpu_metrics_urls: &'a [Url],
     /// The simulator takes the place of the case's engines.
     pub is_simulated: bool,
     pub folder: &'a Path,
@@ -87,12 +90,15 @@ impl<'a> Measurement<'a> {
             ui.note(&format!("the engines have served before, so the client's seed is {}", job.options.seed));
         }
         let mut monitor =
-            stop.unless_stopped(deployment.monitor(&job, self.gpu_metrics_urls, self.is_simulated)).await?;
+            stop.unless_stopped(deployment.monitor(&job, &self.case.gpu_metrics_urls, self.is_simulated)).await?;
         let (sent, disturbed) = monitor.during(self.send(client, &job, &mut ready)).await;
         let mut interruption = stop.error().or(disturbed);
 
         ui.phase(Phase::Analyze);
-        let Ready { mut sampler, unmatched, disturbance, .. } = ready;
+        let Ready { mut sampler, unmatched, disturbance, drill, .. } = ready;
+        if let Some(Err(error)) = OptionFuture::from(drill.as_ref().map(Drill::finish)).await {
+            ui.warn(Warning::Deployment(format!("the objects of an event stay until the teardown: {error:#}")));
+        }
         let fetch_share = sampler.fetch_share().filter(|_| job.simulation.is_none());
         if interruption.is_none() {
             sampler.finish().await;
@@ -107,7 +113,7 @@ impl<'a> Measurement<'a> {
             stop.child_token().run_until_cancelled(sampler.until_idle(patience)).await;
         }
         let has_failures = results.as_ref().and_then(|it| it.metrics().number(Metric::Failed)).is_some_and(|n| n > 0.0);
-        if interruption.is_none() && (sent.is_err() || has_failures) {
+        if interruption.is_none() && (sent.is_err() || (has_failures && drill.is_none())) {
             let lag = if deployment.site().is_some() { CAUSE_LAG } else { CAUSE_LAG / 20 };
             interruption = timeout(lag, disturbance).await.ok();
         }
@@ -124,12 +130,16 @@ impl<'a> Measurement<'a> {
             }
         };
         let axis = results.as_ref().and_then(ClientResults::analysis).map(|analysis| analysis.time_axis);
+        let axis = axis.map(|axis| TimeAxis { zero: axis.zero - client.clock_ahead(), ..axis });
+        let drilled = drill.as_ref().zip(axis);
         let evidence = Evidence {
             interruption: audit.as_ref().err().map(stored_text),
             engines_changed,
             audit: audit.unwrap_or_default(),
             engines: Some(Readings { fetch_share, ..self.readings(&sampler, &job.options, by_vllm) }),
-            replicas: axis.and_then(|axis| deployment.replicas(axis)),
+            startup: deployment.startup(),
+            events: drilled.map(|(drill, axis)| drill.records(axis)).unwrap_or_default(),
+            replicas: drilled.and_then(|(drill, axis)| drill.replicas(axis)).or_else(|| deployment.replicas(axis?)),
             hardware: axis.and_then(|axis| monitor.telemetry(axis)),
             ..Evidence::default()
         };
@@ -150,11 +160,15 @@ impl<'a> Measurement<'a> {
             Ok(())
         };
         tokio::try_join!(serve, client.start())?;
+        let Case { serving, events, .. } = self.case;
+        let drill =
+            (!events.is_empty()).then(|| Drill::prepare(deployment, serving, events, job, self.event_time_scale));
         Ok(Ready {
+            drill: OptionFuture::from(drill).await.transpose()?,
             url: deployment.url().context("the deployment has no address")?,
             sampler: Sampler::start(deployment.metrics_sources(job, self.metrics_urls).await?).await,
             disturbance: deployment.disturbance().await?,
-            unmatched: deployment.unmatched_in_logs(self.log_patterns).await?,
+            unmatched: deployment.unmatched_in_logs(&self.case.expect.logs).await?,
         })
     }
 
@@ -162,20 +176,28 @@ impl<'a> Measurement<'a> {
     async fn send(&self, client: &mut Client<'_>, job: &LoadJob, ready: &mut Ready<'_>) -> (Result<()>, Option<Error>) {
         let (halt, mut disturbed) = (self.stop.child_token(), None);
         let shortest_s = if self.deployment.site().is_some() { 1.0 } else { 0.05 };
-        let period = match self.metrics_period {
+        let period = match self.case.metrics_period {
             MetricsPeriod::Every(period) => period,
             _ => Duration::from_secs_f64((job.options.slice_duration / 2.0).clamp(shortest_s, 1.0)),
         };
+        let load_began = Notify::new();
+        let drill = OptionFuture::from(ready.drill.as_ref().map(|drill| drill.run(load_began.notified())));
         let watch = async {
-            disturbed = Some((&mut ready.disturbance).await);
+            disturbed = Some(tokio::select! {
+            cause = &mut ready.disturbance => cause,
+            Some(cause) = drill => cause,
+            });
             halt.cancel();
         };
         let sampler = Mutex::new(&mut ready.sampler);
-        let once_warm = async { sampler.lock().await.begin_counting().await };
+        let once_warm = async {
+            sampler.lock().await.begin_counting().await;
+            load_began.notify_one();
+        };
         let sample = async {
             loop {
                 sleep(period).await;
-                let is_due = match self.metrics_period {
+                let is_due = match self.case.metrics_period {
                     // The simulator's figures do not depend on the time that its page takes.
                     MetricsPeriod::Affordable => job.simulation.is_some() || sampler.lock().await.can_afford_a_sample(),
                     MetricsPeriod::Every(_) => true,

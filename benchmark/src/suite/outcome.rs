@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use brixbench_deploy::{Observed, Reporter};
 use brixbench_model::{
-    CaseResult, Fault, GpuTime, Metric, PodFacts, Provenance, RunKey, RunSeconds, Telemetry, Topology,
+    CaseResult, Fault, GpuTime, Metric, PodFacts, Provenance, RunKey, RunSeconds, Telemetry, Topology, joined,
 };
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Case, Provider, Source, Workload, hash_of_shape};
@@ -31,7 +31,10 @@ impl CaseOutcome {
     /// Starts with all that is known before the case runs.
     pub fn begin(key: RunKey, case: &Case, workload: &Workload, load: &ClientSetup, log: Arc<Log>) -> Self {
         let (stack, options) = (case.serving.stack(), &load.job.options);
-        let shape = workload.shape(options);
+        let mut shape = workload.shape(options);
+        if !case.events.is_empty() {
+            shape.insert("events".into(), joined(&case.events, "; ").into());
+        }
         let mut topology = stack.map(|stack| stack.topology.clone());
         let mut commit = None;
         if let (Some(Provider::Aibrix(aibrix)), Some(topology)) = (stack.map(|stack| &stack.provider), &mut topology) {
@@ -124,6 +127,7 @@ impl CaseOutcome {
     /// A search expects some steps to miss the SLO, so that is a plain note.
     pub fn show_findings(&self) {
         let metrics = &self.facts.metrics;
+        metrics.events.iter().flatten().for_each(|event| self.log.note(&event.to_string()));
         let warnings = metrics.findings().warnings.iter().map(|warning| format!("warning: {warning}"));
         for line in warnings.chain(metrics.misses().iter().map(|miss| format!("misses the SLO: {miss}"))) {
             self.log.note(&line);

@@ -102,7 +102,7 @@ impl Pool {
         }
         let (mut deployment, is_reused) = match self.live.take() {
             Some((_, live)) => live.hand_over(case.serving.stack()),
-            None => (self.new_deployment(case, load, &ui)?, false),
+            None => (self.new_deployment(case, load, &ui)?.for_drill(!case.events.is_empty()), false),
         };
         deployment.report_to(&ui);
         self.stop.set_deployed(deployment.remains());

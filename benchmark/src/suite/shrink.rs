@@ -3,7 +3,7 @@
 //! It looks at the workload alone, never at the topology, so that the arms of a comparison get the same load.
 
 use brixbench_model::{Amount, Arrivals, Class, Load, LoadOptions, Prompts, Role, Simulation, Stage, Topology};
-use brixbench_scenario::{Capacity, Case, Scenario, Searched, Workload};
+use brixbench_scenario::{Capacity, Case, Event, Scenario, Searched, Workload};
 
 /// Much faster, and the gaps between tokens would be lost in the scheduling of an ordinary machine.
 const SPEEDUP: f64 = 10.0;
@@ -11,6 +11,9 @@ const SPEEDUP: f64 = 10.0;
 const RUNS_WHOLE_S: f64 = 6.0;
 /// What a shrunk case aims at, by the wall clock.
 const BUDGET_S: f64 = 2.0;
+/// A shrunk drill keeps this long before its first event, and after each, in the model's time.
+const LEAD_IN_S: f64 = 15.0;
+const AFTERMATH_S: f64 = 75.0;
 const MIN_REQUESTS: u64 = 4;
 /// A trace is not read here, so its length is a guess.
 const TRACE_REQUESTS: u64 = 50;
@@ -32,17 +35,28 @@ pub fn speedup(scenario: &Scenario) -> f64 {
     if scenario.cases.iter().filter(|case| case.serving.stack().is_some()).any(is_long) { SPEEDUP } else { 1.0 }
 }
 
-pub fn shrink(workload: &Workload, speedup: f64) -> (LoadOptions, Simulation) {
+/// Also gives the share of the load that is sent.
+pub fn shrink(workload: &Workload, events: &[Event], speedup: f64) -> (LoadOptions, Simulation, f64) {
     let mut options = LoadOptions::clone(&workload.options);
-    let original_requests = arrivals(&options);
+    let (original_requests, mut share) = (arrivals(&options), 1.0);
     if speedup > 1.0 {
         // One share for all classes, so that they overlap as they would.
-        let share = workload.load().classes.iter().map(|class| fitting_share(class, speedup)).fold(1.0, f64::min);
+        share = workload.load().classes.iter().map(|class| fitting_share(class, speedup)).fold(1.0, f64::min);
+        share = share.max(share_for_events(workload, events)).min(1.0);
         options.change_all(|load| shorten(load, share, speedup));
         options.rescale(|time| time / speedup, |rate| rate * speedup);
     }
     let simulation = Simulation { speedup, requests: arrivals(&options), original_requests };
-    (options, simulation)
+    (options, simulation, share)
+}
+
+/// Events move closer with the load's shortening, and each needs time for its aftermath.
+fn share_for_events(workload: &Workload, events: &[Event]) -> f64 {
+    let Some(first) = events.first() else { return 0.0 };
+    let Some(end_s) = workload.load().sending_s() else { return 1.0 };
+    let mut times: Vec<_> = events.iter().map(|event| event.at.as_secs_f64()).chain([end_s]).collect();
+    times.dedup();
+    times.array_windows().map(|[at, next]| AFTERMATH_S / (next - at)).fold(LEAD_IN_S / first.at.as_secs_f64(), f64::max)
 }
 
 /// Counts the arrivals of all classes.

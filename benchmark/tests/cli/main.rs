@@ -14,6 +14,7 @@ mod compare_backends;
 mod cost;
 mod cross_checks;
 mod descendants;
+mod drills;
 mod early;
 mod energy;
 mod explained;

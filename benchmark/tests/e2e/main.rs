@@ -14,6 +14,7 @@ mod addresses;
 mod browser;
 mod bundled;
 mod cluster;
+mod drills;
 mod elastic;
 mod faults;
 mod gpu;

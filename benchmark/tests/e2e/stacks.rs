@@ -43,6 +43,20 @@ fn served(result: &Value) -> (Vec<&str>, u64) {
     (counts.keys().map(String::as_str).collect(), counts.values().filter_map(Value::as_u64).sum())
 }
 
+/// Gives the load of a drill: 30 s of long replies, of which several are always in flight.
+fn steady_load() -> Value {
+    serde_json::json!({"num-prompts": 300, "request-rate": 10, "concurrency": false, "random-output-len": 200, "goodput": "ttft:5000"})
+}
+
+/// Prints what a kill cost, and checks that it hit a serving worker and that the stack recovered.
+fn assert_recovered_from_a_kill(said: &str, result: &Value) {
+    let (metrics, event) = (&result["metrics"], &result["metrics"]["events"][0]);
+    println!("{event:#}");
+    crate::support::assert_contains(said, "Killing one of 2 worker processes lost ");
+    assert_eq!((&event["hit"][0]["was_serving"], &metrics["requests_lost"]), (&Value::Bool(true), &metrics["failed"]));
+    assert!(metrics["requests_cut"].as_u64() > Some(0) && metrics["recovery_s"].is_number(), "{metrics:#}");
+}
+
 fn warnings(result: &Value) -> String {
     result["warnings"].to_string()
 }

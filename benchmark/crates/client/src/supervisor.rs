@@ -34,6 +34,9 @@ struct Server {
 }
 
 /// It must lead its own process group. It ends as the server's own process did.
+///
+/// A drill sends it SIGUSR1 to kill all of the server at once, and SIGUSR2 to pass SIGTERM to the server's own process
+/// alone, as a container runtime does.
 pub fn run(args: SupervisorArgs) -> Result<ExitCode> {
     // Descendants that lose their parents then become our children, even those that have left the group.
     #[cfg(target_os = "linux")]
@@ -41,6 +44,7 @@ pub fn run(args: SupervisorArgs) -> Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let _inside = runtime.enter();
     let (mut terminate, mut child_ended) = (signal(SignalKind::terminate())?, signal(SignalKind::child())?);
+    let (mut kill, mut ask) = (signal(SignalKind::user_defined1())?, signal(SignalKind::user_defined2())?);
     let (release, mut released) = oneshot::channel();
     if let Some(owner) = args.owner.as_ref().map(File::open).transpose()? {
         std::thread::spawn(move || release.send(owner.lock().is_ok()));
@@ -52,17 +56,23 @@ pub fn run(args: SupervisorArgs) -> Result<ExitCode> {
     let child = child.with_context(|| format!("cannot start `{}`", args.command[0].display()))?;
     let mut server = Server { pid: Pid::from_child(&child), ending: None };
 
+    let mut grace = Duration::try_from_secs_f64(args.grace)?;
     let group_was_told = runtime.block_on(async {
         while server.reap() && server.ending.is_none() {
             tokio::select! {
                 _ = terminate.recv() => return true,
                 _ = &mut released, if args.owner.is_some() => break,
+                _ = kill.recv() => {
+                    grace = Duration::ZERO;
+                    break;
+                },
+                _ = ask.recv() => process::kill_process(server.pid, Signal::TERM).unwrap_or_default(),
                 _ = child_ended.recv() => {}
             }
         }
         false
     });
-    server.end_all(group_was_told, Duration::try_from_secs_f64(args.grace)?);
+    server.end_all(group_was_told, grace);
 
     let ending = server.ending.context("the server's process was lost")?;
     // A shell gives the same code for a signal.
@@ -85,7 +95,8 @@ impl Server {
         // A second SIGTERM makes some servers skip their clean-up.
         let is_told = |pid: &Pid| group_was_told && process::getpgid(Some(*pid)).ok() == Some(process::getpid());
         // A process may have ended just now.
-        descendants().iter().filter(|pid| !is_told(pid)).for_each(|pid| _ = process::kill_process(*pid, Signal::TERM));
+        let signal = if grace.is_zero() { Signal::KILL } else { Signal::TERM };
+        descendants().iter().filter(|pid| !is_told(pid)).for_each(|pid| _ = process::kill_process(*pid, signal));
         let told = Instant::now();
         while self.reap() {
             if told.elapsed() >= grace {

@@ -1,12 +1,14 @@
 //! A case's serving path, wherever it runs, from start to teardown.
 
+use std::cmp::Ordering::Equal;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use brixbench_model::{
-    HeaderCounts, Invalid, LoadJob, Phase, Replicas, SIMULATED_GPU_PAGE, ServerRole, Tenancy, TimeAxis, Warning,
+    HeaderCounts, Invalid, LoadJob, Phase, Replicas, SIMULATED_GPU_PAGE, ServerRole, Startup, Tenancy, TimeAxis,
+    Warning,
 };
 use brixbench_scenario::Stack;
 use brixbench_scenario::process::Processes;
@@ -30,13 +32,16 @@ pub struct Deployment {
     url: OnceLock<String>,
     /// It is set where the harness cannot reach the server to see that it is ready.
     is_unchecked: OnceLock<()>,
+    startup: OnceLock<Startup>,
+    /// Events will change its replicas, so it serves one load and is never kept for a later run.
+    is_drill: bool,
     settings: Arc<Settings>,
     ui: Ui,
 }
 
 enum Place {
     Cluster(Box<Site>),
-    Local(Servers),
+    Local(Box<Servers>),
     Endpoint(String),
 }
 
@@ -46,7 +51,7 @@ impl Deployment {
     }
 
     pub fn local(processes: Processes, settings: &Arc<Settings>, ui: &Ui) -> Self {
-        Self::new(Place::Local(Servers::new(processes)), settings, ui)
+        Self::new(Place::Local(Servers::new(processes).into()), settings, ui)
     }
 
     pub fn endpoint(url: &str, settings: &Arc<Settings>, ui: &Ui) -> Self {
@@ -54,7 +59,36 @@ impl Deployment {
     }
 
     fn new(place: Place, settings: &Arc<Settings>, ui: &Ui) -> Self {
-        Self { place, url: OnceLock::new(), is_unchecked: OnceLock::new(), settings: settings.clone(), ui: ui.clone() }
+        Self {
+            place,
+            url: OnceLock::new(),
+            is_unchecked: OnceLock::new(),
+            startup: OnceLock::new(),
+            is_drill: false,
+            settings: settings.clone(),
+            ui: ui.clone(),
+        }
+    }
+
+    pub fn for_drill(self, is_drill: bool) -> Self {
+        Self { is_drill, ..self }
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub(crate) fn ui(&self) -> &Ui {
+        &self.ui
+    }
+
+    pub(crate) fn servers(&self) -> Option<&Servers> {
+        if let Place::Local(servers) = &self.place { Some(servers) } else { None }
+    }
+
+    /// Says how long its engines took until a first completion, where it has started them and seen that.
+    pub fn startup(&self) -> Option<Startup> {
+        self.startup.get().copied()
     }
 
     /// It can outlive a case, and then reports to the next.
@@ -96,6 +130,7 @@ impl Deployment {
 
     pub fn tenancy(&self) -> Tenancy {
         match &self.place {
+            _ if self.is_drill => Tenancy::Elastic,
             Place::Cluster(site) if site.stack.is_elastic => Tenancy::Elastic,
             Place::Cluster(site) if site.owner == Owner::Others => Tenancy::Shared,
             Place::Cluster(_) | Place::Local(_) => Tenancy::Exclusive,
@@ -123,9 +158,9 @@ impl Deployment {
         }
     }
 
-    /// How the engines came and went during the newest load, if the case is elastic.
+    /// How the engines came and went during the newest load, if the case is elastic or a drill.
     pub fn replicas(&self, axis: TimeAxis) -> Option<Replicas> {
-        self.site().filter(|site| site.stack.is_elastic).map(|site| site.lives.lock().replicas(axis))
+        self.site().filter(|_| self.tenancy() == Tenancy::Elastic).map(|site| site.lives.lock().replicas(axis))
     }
 
     /// Resets, deploys, and waits until requests like the job's are served. It may be cancelled at any point.
@@ -141,10 +176,23 @@ impl Deployment {
                     return Ok(());
                 };
                 let probe = probe::until_served(&mut tunnel, job, proof, limit, &self.ui);
-                site.cluster.watching(&site.serving_pods(), Crashes::Fail, probe).await
+                site.cluster.watching(&site.serving_pods(), Crashes::Fail, probe).await?;
+                let has_started =
+                    site.owner == Owner::Case && !self.was_running() && matches!(proof, Proof::Completion);
+                if let Some(seconds) =
+                    site.applied_at.get().filter(|_| has_started).map(|at| at.elapsed().as_secs_f64())
+                {
+                    let pods = site.cluster.pods(&site.engine_pods()).await?;
+                    let slowest =
+                        pods.iter().max_by(|a, b| pod::startup_s(a).partial_cmp(&pod::startup_s(b)).unwrap_or(Equal));
+                    self.startup
+                        .get_or_init(|| slowest.and_then(pod::startup).unwrap_or_default().completed_after(seconds));
+                }
+                Ok(())
             }
             Place::Local(servers) => {
-                if self.settings.keep {
+                let may_keep = self.settings.keep && !self.is_drill;
+                if may_keep {
                     servers.adopt(&self.settings);
                 }
                 if self.settings.reset {
@@ -160,13 +208,17 @@ impl Deployment {
                     }
                     servers.start(&self.settings)?;
                 }
+                let began = Instant::now();
                 self.ui.phase(Phase::Ready);
                 let ready = async {
                     let url = servers.url().context("no process gets the load")?;
                     servers.await_workers(limit, &self.ui).await?;
-                    let served = self.probe(url, job, limit).await;
+                    let served = self.probe(&url, job, limit).await;
                     served.map_err(|error| anyhow!("{error:#}{}", servers.last_lines()))?;
-                    if self.settings.keep { servers.declare(&self.settings) } else { Ok(()) }
+                    if !servers.are_adopted() {
+                        self.startup.get_or_init(|| Startup::default().completed_after(began.elapsed().as_secs_f64()));
+                    }
+                    if may_keep { servers.declare(&self.settings) } else { Ok(()) }
                 };
                 tokio::select! {
                     ready = ready => ready,
@@ -198,8 +250,9 @@ impl Deployment {
                 *site.lives.lock() = Default::default();
                 let watch = async move {
                     tokio::select! {
-                        cause = site.cluster.disturbance(&rosters) => cause,
-                        cause = site.follow_engines(), if site.stack.is_elastic => cause,
+                        // A drill watches the pods itself, since it knows which changes are meant.
+                        cause = site.cluster.disturbance(&rosters), if !self.is_drill => cause,
+                        cause = site.follow_engines(), if self.tenancy() == Tenancy::Elastic => cause,
                     }
                 };
                 watch.boxed_local()
@@ -224,7 +277,7 @@ impl Deployment {
                 let Ok(rosters) = site.rosters().await else { return false };
                 !join_all(rosters.iter().map(|roster| site.cluster.is_unchanged(roster))).await.contains(&false)
             }
-            Place::Local(servers) => servers.are_running().await,
+            Place::Local(servers) => servers.are_running(),
             Place::Endpoint(_) => true,
         }
     }

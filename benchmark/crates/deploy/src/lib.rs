@@ -3,6 +3,7 @@
 pub mod client;
 pub mod cluster;
 mod deployment;
+mod drill;
 mod errors;
 pub mod hardware;
 mod http;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 
 use brixbench_model::{Note, Phase, Progress, Warning};
 pub use deployment::Deployment;
+pub use drill::Drill;
 pub use probe::{Proof, Refusal};
 pub use providers::{aibrix_limit_warnings, storm_service_readiness};
 pub use rehearsal::Rehearsal;

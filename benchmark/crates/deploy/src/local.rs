@@ -5,8 +5,8 @@ mod registry;
 mod server;
 
 use std::collections::BTreeMap;
-use std::path::Path;
-use std::sync::OnceLock;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -15,6 +15,7 @@ use brixbench_scenario::process::{Part, Process, Processes};
 use brixbench_scenario::settings::Settings;
 use brixbench_store::files;
 use futures::future::{join_all, try_join_all};
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tokio::process::Command;
 use which::which;
@@ -23,7 +24,7 @@ use self::addresses::Addresses;
 pub use self::registry::stop_leftovers;
 use self::registry::{Entry, Kept};
 use self::server::Server;
-use crate::errors::{all_ok, first_cause};
+use crate::errors::all_ok;
 use crate::hardware::Source;
 use crate::hardware::nvml::{self, Device, LocalGpus, Nvml};
 use crate::metrics::Exporter;
@@ -46,7 +47,12 @@ fn this_program() -> Result<String> {
 
 pub(crate) struct Servers {
     processes: Processes,
-    started: OnceLock<Vec<Server>>,
+    running: Mutex<Vec<Arc<Server>>>,
+    /// A drill has stopped these, or is stopping them.
+    departed: Mutex<Vec<Arc<Server>>>,
+    addresses: Mutex<Addresses>,
+    /// This is the folder of `{dir}`.
+    shared_folder: OnceLock<PathBuf>,
     /// These are the hashes of the files that the commands name, from before they were started.
     files_at_start: OnceLock<BTreeMap<String, String>>,
     /// The GPUs as they were before that. They are read only where their processes cannot be told by their ids.
@@ -58,7 +64,10 @@ impl Servers {
     pub fn new(processes: Processes) -> Self {
         Self {
             processes,
-            started: OnceLock::new(),
+            running: Mutex::default(),
+            departed: Mutex::default(),
+            addresses: Mutex::default(),
+            shared_folder: OnceLock::new(),
             files_at_start: OnceLock::new(),
             gpus_at_start: OnceLock::new(),
             gpus: OnceLock::new(),
@@ -68,10 +77,35 @@ impl Servers {
     /// Starts them all at once. After an error, [`Self::stop`] ends those that did start.
     pub fn start(&self, settings: &Settings) -> Result<()> {
         self.files_at_start.get_or_init(|| self.processes.file_hashes(&settings.root));
-        let mut started = Vec::new();
-        let outcome = self.start_each(settings, &mut started);
-        self.started.get_or_init(|| started);
-        outcome
+        *self.addresses.lock() = Addresses::choose(&self.processes)?;
+        for process in &self.processes.all {
+            for slot in 0..process.replicas {
+                self.spawn(process, slot, process.replica_name(slot), settings)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts one more replica for a drill, and waits until it serves.
+    pub async fn start_replica(
+        &self,
+        process: &Process,
+        slot: u32,
+        name: &str,
+        settings: &Settings,
+        ui: &Ui,
+    ) -> Result<()> {
+        self.addresses.lock().make_room(process, slot)?;
+        self.spawn(process, slot, name.into(), settings)?.await_serving(settings.ready_timeout, ui).await
+    }
+
+    /// Ends a replica for a drill, which [`Self::death`] then does not report.
+    pub async fn stop_replica(&self, name: &str, is_graceful: bool) -> Result<()> {
+        let server = self.running.lock().extract_if(.., |server| server.name == name).next();
+        let server = server.with_context(|| format!("process {name} does not run"))?;
+        self.departed.lock().push(server.clone());
+        server.end_as_a_pod(is_graceful).await;
+        Ok(())
     }
 
     /// Call it before [`Self::start`].
@@ -107,7 +141,7 @@ impl Servers {
         let names: Vec<_> = self.processes.all.iter().flat_map(Process::replica_names).collect();
         same.sort_by_key(|server| names.iter().position(|name| *name == server.name));
         if same.iter().map(|server| &server.name).eq(&names) {
-            let _ = self.started.set(same);
+            *self.running.lock() = same.into_iter().map(Arc::new).collect();
         }
     }
 
@@ -134,23 +168,18 @@ impl Servers {
         hex::encode(Sha256::digest(format!("{:?}", self.processes)))
     }
 
-    fn start_each(&self, settings: &Settings, started: &mut Vec<Server>) -> Result<()> {
-        let addresses = Addresses::choose(&self.processes)?;
-        let mut shared = None;
-        for process in &self.processes.all {
-            for (replica, name) in process.replica_names().into_iter().enumerate() {
-                let (entry, lifeline, log) = Entry::create(settings)?;
-                let place = addresses.of(process, replica, shared.get_or_insert_with(|| entry.shared_folder()));
-                let mut command = command(process, &place, &entry, settings).inspect_err(|_| entry.remove())?;
-                command.current_dir(settings.root.join(&self.processes.folder));
-                started.push(Server::start(name, command, &place, (entry, lifeline, log))?);
-            }
-        }
-        Ok(())
+    fn spawn(&self, process: &Process, slot: u32, name: String, settings: &Settings) -> Result<Arc<Server>> {
+        let ((entry, lifeline, log), addresses) = (Entry::create(settings)?, self.addresses.lock());
+        let place = addresses.of(process, slot as usize, self.shared_folder.get_or_init(|| entry.shared_folder()));
+        let mut command = command(process, &place, &entry, settings).inspect_err(|_| entry.remove())?;
+        command.current_dir(settings.root.join(&self.processes.folder));
+        let server = Arc::new(Server::start(name, command, &place, (entry, lifeline, log))?);
+        self.running.lock().push(server.clone());
+        Ok(server)
     }
 
-    fn all(&self) -> &[Server] {
-        self.started.get().map_or(&[], Vec::as_slice)
+    fn all(&self) -> Vec<Arc<Server>> {
+        self.running.lock().clone()
     }
 
     fn is_front(&self, server: &Server) -> bool {
@@ -164,13 +193,13 @@ impl Servers {
         self.is_front(server) || routers.any(|router| router.replica_names().contains(&server.name))
     }
 
-    fn front(&self) -> Option<&Server> {
-        self.all().iter().find(|server| self.is_front(server))
+    fn front(&self) -> Option<Arc<Server>> {
+        self.all().into_iter().find(|server| self.is_front(server))
     }
 
     /// Where the load goes.
-    pub fn url(&self) -> Option<&str> {
-        self.front()?.url.as_deref()
+    pub fn url(&self) -> Option<String> {
+        self.front()?.url.clone()
     }
 
     pub fn has_router(&self) -> bool {
@@ -179,22 +208,28 @@ impl Servers {
 
     /// Waits for those behind the one that gets the load, since a router answers as soon as it has one worker.
     pub async fn await_workers(&self, limit: Duration, ui: &Ui) -> Result<()> {
-        let workers = self.all().iter().filter(|server| !self.is_front(server));
+        let all = self.all();
+        let workers = all.iter().filter(|server| !self.is_front(server));
         try_join_all(workers.map(|worker| worker.await_serving(limit, ui))).await.map(drop)
     }
 
     /// Returns when one ends, which none should do by itself.
     pub async fn death(&self) -> anyhow::Error {
-        first_cause(self.all().iter().map(Server::await_end)).await
+        loop {
+            if let Some(ending) = self.all().iter().find_map(|server| server.ending()) {
+                return ending;
+            }
+            tokio::time::sleep(server::POLL).await;
+        }
     }
 
-    pub async fn are_running(&self) -> bool {
-        join_all(self.all().iter().map(Server::is_running)).await.into_iter().all(|is_running| is_running)
+    pub fn are_running(&self) -> bool {
+        self.all().iter().all(|server| server.ending().is_none())
     }
 
     /// The end of each log, to stand under an error.
     pub fn last_lines(&self) -> String {
-        let part = |server: &Server| match server.last_lines() {
+        let part = |server: &Arc<Server>| match server.last_lines() {
             lines if lines.is_empty() => format!("\n{server} has written nothing"),
             lines => format!("\n{server} last wrote:{lines}"),
         };
@@ -203,7 +238,7 @@ impl Servers {
 
     pub fn metrics_sources(&self) -> Result<Vec<Exporter>> {
         let mut exporters = Vec::new();
-        for server in self.all() {
+        for server in &self.all() {
             let Some(address) = server.metrics_url.as_ref().or(server.url.as_ref()) else { continue };
             let name = if self.has_router() { server.name.as_str() } else { "" };
             let role = if self.has_router() && self.routes(server) { ServerRole::Router } else { ServerRole::Engine };
@@ -215,14 +250,21 @@ impl Servers {
     }
 
     pub fn save_logs(&self, folder: &Path) -> Result<()> {
-        let path = |server: &Server| folder.join(format!("{}.log", files::slug(&server.name)));
-        all_ok(self.all().iter().map(|server| files::write_with(&path(server), |out| server.copy_log(out))))
+        let departed =
+            (1..).zip(self.departed.lock().clone()).map(|(number, server)| (format!(".left-{number}"), server));
+        let all = self.all().into_iter().map(|server| (String::new(), server)).chain(departed);
+        all_ok(all.map(|(suffix, server)| {
+            files::write_with(&folder.join(format!("{}{suffix}.log", files::slug(&server.name))), |out| {
+                server.copy_log(out)
+            })
+        }))
     }
 
     pub async fn stop(&self, limit: Duration) -> Result<()> {
-        all_ok(join_all(self.all().iter().map(|server| server.stop(limit))).await)?;
+        let all = [self.all(), self.departed.lock().clone()].concat();
+        all_ok(join_all(all.iter().map(|server| server.stop(limit))).await)?;
         // Only now, since one's folder holds what they share.
-        self.all().iter().for_each(|server| server.entry.remove());
+        all.iter().for_each(|server| server.entry.remove());
         Ok(())
     }
 

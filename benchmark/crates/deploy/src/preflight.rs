@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use brixbench_scenario::{Case, ClientKind, OWN_NAMESPACES, Provider, SecretSource, Stack};
+use brixbench_scenario::{Action, Case, ClientKind, OWN_NAMESPACES, Provider, SecretSource, Stack, Target};
 
 use crate::cluster::{CRD, Cluster, MANAGE, Meta, Permissions, is_ours};
 use crate::providers;
@@ -47,9 +47,25 @@ impl Cluster {
                 permissions.need(namespace, "secrets", &["get"]);
             }
         }
+        if !case.events.is_empty() {
+            let theirs =
+                if let Provider::Service(running) = &stack.provider { Some(&*running.service.namespace) } else { None };
+            // The first shared namespace holds the provider's gateway.
+            let is_on_gateway =
+                case.events.iter().any(|event| event.action.target().is_some_and(|it| it.groups == [Target::GATEWAY]));
+            let gateway = providers::of(stack).shared_namespaces().first().copied().filter(|_| is_on_gateway);
+            theirs.into_iter().chain(gateway).for_each(|namespace| permissions.need(namespace, "pods", &["delete"]));
+        }
+        let applied = case.events.iter().flat_map(|event| match &event.action {
+            Action::Apply { objects, .. } => &objects[..],
+            _ => &[],
+        });
+        for object in applied.clone() {
+            self.place(object, &stack.namespace).await?;
+        }
         let kinds_must_exist =
             matches!(stack.provider, Provider::Plain(_)) && stack.manifest.of_kind(CRD).next().is_none();
-        for object in stack.manifest.objects.iter().filter(|object| object.kind != "Namespace") {
+        for object in stack.manifest.objects.iter().chain(applied).filter(|object| object.kind != "Namespace") {
             if kinds_must_exist {
                 self.place(object, &stack.namespace).await?;
             }

@@ -8,7 +8,7 @@ mod secrets;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use brixbench_scenario::manifest::Object;
@@ -53,6 +53,8 @@ pub struct Site {
     pub(crate) applied: SetOnce<Vec<ObjectRef>>,
     /// Whether engine pods ran before that.
     pub(crate) was_running: OnceLock<bool>,
+    /// When the first of them was applied.
+    pub(crate) applied_at: OnceLock<Instant>,
     /// A shared gateway, as the case set it.
     pub(crate) gateway: OnceLock<Deployment>,
     /// The forms of the client's pod, to be dry-run before any engine is applied.
@@ -61,7 +63,7 @@ pub struct Site {
     pub(crate) inherited: OnceLock<Inheritance>,
     /// The engines, where they are not those that the applied objects own.
     pub(crate) engine_selection: OnceLock<Vec<Pods>>,
-    /// Of the newest load, in an elastic case.
+    /// Of the newest load, in an elastic case or a drill.
     pub(crate) lives: Mutex<Lives>,
     /// The engines as they became ready, and the rest of the serving path as it was at the first load.
     engines: OnceCell<Vec<Roster>>,
@@ -94,6 +96,7 @@ impl Site {
             commands: Commands::default(),
             applied: SetOnce::new(),
             was_running: OnceLock::new(),
+            applied_at: OnceLock::new(),
             gateway: OnceLock::new(),
             client_pods: OnceLock::new(),
             inherited: OnceLock::new(),
@@ -128,6 +131,7 @@ impl Site {
             let rehearsal = fit::choose(&self.cluster, &self.stack.namespace, pods).await;
             rehearsal.context("the client's pod would be refused, so no engine was started")?;
         }
+        self.applied_at.get_or_init(Instant::now);
         applied.extend(self.editor.apply(&rest).await?);
         let _ = self.applied.set(applied);
         Ok(())
@@ -179,6 +183,11 @@ impl Site {
 
     pub(crate) fn set_resolved_commit(&self, commit: Option<String>) {
         self.state.lock().observed.resolved_commit = commit;
+    }
+
+    /// Gives the pods of the serving path besides the engines, each with its role.
+    pub(crate) fn other_pods(&self) -> Vec<(&'static str, Pods)> {
+        self.state.lock().others.clone()
     }
 
     pub(crate) fn serving_pods(&self) -> Vec<Pods> {

@@ -92,6 +92,7 @@ impl Sender {
             stall_timeout_ns: clock::from_seconds(options.stall_timeout_sec),
             request_timeout_ns: clock::from_seconds(options.request_timeout_sec),
             quick_ack: options.acknowledges_at_once(),
+            never_resends: job.never_resends,
             delayed_acks: Default::default(),
             client: job.client,
             class: name.map(Into::into),

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::criteria::Criteria;
+use crate::drill::{EventRecord, Startup};
 use crate::finding::{Invalid, LeftBehind};
 use crate::hardware::Telemetry;
 use crate::page::Page;
@@ -28,7 +29,12 @@ pub struct Evidence {
     pub gpus: u32,
     /// The type and number of the GPUs of each pod.
     pub gpus_by_pod: Vec<(Option<String>, u32)>,
-    /// The pod events of an elastic case are stored in a file of their own.
+    /// How long the engines took to start, where this run started them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub startup: Option<Startup>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub events: Vec<EventRecord>,
+    /// How the replicas of an elastic case or a drill came and went is stored in a file of their own.
     #[serde(skip)]
     pub replicas: Option<Replicas>,
     /// So are the readings of the GPUs and hosts.

@@ -7,6 +7,7 @@ use std::mem::discriminant;
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
+use crate::drill::DrillFlaw;
 use crate::hardware::{GpuTrouble, NoEnergy};
 use crate::names::RunKey;
 
@@ -158,6 +159,9 @@ pub enum Invalid {
     OfClass(String, Box<Invalid>),
     #[display("this client does not say which requests met the goodput limits")]
     NoAttainment,
+    Drill(DrillFlaw),
+    #[display("outside the aftermath of the events, {_0}")]
+    OutsideAftermath(Box<Invalid>),
     /// An earlier format stored only the sentence.
     Recorded(String),
 }
@@ -341,6 +345,10 @@ pub enum Warning {
     },
     #[display("there is no cost, since {_0}")]
     NoCost(String),
+    #[display("errors or latency were still raised when the load ended, so there is no recovery time")]
+    NoRecovery,
+    #[display("the simulator cannot apply objects, so `{_0}` was left out")]
+    EventSkipped(String),
     #[display("there are no energy figures, since {_0}")]
     NoEnergy(NoEnergy),
     /// On engines that others use too, it may be their work.
@@ -375,6 +383,10 @@ pub struct TokensDisagree {
 const NOT_ALL_COUNTED: &str = "a cache or other engines answered too, or `engine.metrics` should list more pages";
 
 impl Invalid {
+    pub fn too_many_errors(failed: f64, attempts: f64, max_error_rate: f64, commonest: Option<String>) -> Self {
+        Self::TooManyErrors { failed, attempts, budget_pct: (1e6 * max_error_rate).round() / 1e4, commonest }
+    }
+
     fn without_class(&self) -> &Self {
         if let Self::OfClass(_, reason) = self { reason } else { self }
     }
@@ -388,7 +400,7 @@ impl Invalid {
     }
 
     pub fn is_about_failed_requests(&self) -> bool {
-        matches!(self.without_class(), Self::TooManyErrors { .. } | Self::AllFailed { .. })
+        matches!(self.without_class(), Self::TooManyErrors { .. } | Self::AllFailed { .. } | Self::OutsideAftermath(_))
     }
 
     pub fn is_about_wrong_answers(&self) -> bool {

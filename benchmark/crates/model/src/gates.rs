@@ -8,6 +8,8 @@ pub const DEFAULT_THRESHOLD_PCT: f64 = 5.0;
 /// Tails vary more than medians, so their threshold is twice as wide, and at least this.
 const LEAST_TAIL_THRESHOLD_PCT: f64 = 20.0;
 
+/// The damage of one event varies much more than any latency.
+const LEAST_DRILL_THRESHOLD_PCT: f64 = 50.0;
 pub const GATED_LATENCIES: [Latency; 3] = [Latency::Ttft, Latency::Tpot, Latency::E2el];
 /// A tail is judged by the first of these percentiles that a run has enough requests for.
 pub const TAIL_PERCENTILES: [f64; 3] = [99.0, 95.0, 90.0];
@@ -38,6 +40,18 @@ pub fn default_thresholds(classes: &[&str], percent: f64) -> Vec<Threshold> {
     };
     let prefixes = classes.iter().map(|class| format!("classes.{class}.")).chain(classes.is_empty().then(String::new));
     prefixes.flat_map(of_class).collect()
+}
+
+/// A drill is judged by its losses and its recovery, in place of the tails and the shares, which its events decide.
+pub fn drill_thresholds(classes: &[&str], percent: f64) -> Vec<Threshold> {
+    let mut thresholds = default_thresholds(classes, percent);
+    thresholds.retain(|it| {
+        Metric::of_key(&it.metric).is_ok_and(|metric| !metric.is_tail() && !metric.is_share_of_requests())
+    });
+    let percent = LEAST_DRILL_THRESHOLD_PCT.max(2.0 * percent);
+    let own = [Metric::RequestsLost, Metric::RecoveryS];
+    thresholds.extend(own.map(|metric| Threshold { metric: metric.to_string(), percent, is_default: true }));
+    thresholds
 }
 
 /// With this many requests, the slowest lies beyond the true percentile with 99% confidence. MLPerf has the same rule.

@@ -23,6 +23,9 @@ pub struct LoadJob {
     /// A step of a capacity search stops sending once it is far past one of these.
     #[serde(default)]
     pub tolerances: Vec<Tolerance>,
+    /// A request whose kept connection closes without a reply fails, and is not sent again. A drill must count it.
+    #[serde(default)]
+    pub never_resends: bool,
 }
 
 impl LoadJob {
@@ -36,6 +39,7 @@ impl LoadJob {
             keep_headers: Vec::new(),
             simulation: None,
             tolerances: Vec::new(),
+            never_resends: false,
         }
     }
 }

@@ -3,6 +3,7 @@
 pub mod agent;
 mod criteria;
 pub mod display;
+mod drill;
 mod engine_metrics;
 mod evidence;
 mod explanation;
@@ -32,6 +33,7 @@ mod topology;
 mod verdict;
 
 pub use criteria::*;
+pub use drill::*;
 pub use engine_metrics::*;
 pub use evidence::*;
 pub use explanation::*;

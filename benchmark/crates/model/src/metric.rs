@@ -134,6 +134,19 @@ metrics! {
     TotalHiddenTokens: "total_hidden_tokens", Tokens, NEITHER, Records, Total;
     Connections: "connections", Count, NEITHER, Records, Level;
     TokensPerChunk: "tokens_per_chunk", Ratio, NEITHER, Records, Level;
+    RequestsLost: "requests_lost", Requests, LOWER, Events, Level, "count of lost requests";
+    RequestsRefused: "requests_refused", Requests, LOWER, Events, Level, "count of refused requests";
+    RequestsCut: "requests_cut", Requests, LOWER, Events, Level, "count of cut requests";
+    RequestsStalled: "requests_stalled", Requests, LOWER, Events, Level, "count of stalled requests";
+    WorstTtftMs: "worst_ttft_ms", Milliseconds, LOWER, Events, Level, "worst TTFT after an event";
+    WorstE2elMs: "worst_e2el_ms", Milliseconds, LOWER, Events, Level, "worst end-to-end latency after an event";
+    RecoveryS: "recovery_s", Seconds, LOWER, Events, Level, "recovery time";
+    CacheRecoveryS: "cache_recovery_s", Seconds, LOWER, Events, Level, "recovery time of the cache";
+    StartupS: "startup_s", Seconds, LOWER, Start, Level, "startup time";
+    StartupSchedulingS: "startup_scheduling_s", Seconds, LOWER, Start, Level, "scheduling time";
+    StartupImagePullS: "startup_image_pull_s", Seconds, LOWER, Start, Level, "image pull time";
+    StartupModelLoadS: "startup_model_load_s", Seconds, LOWER, Start, Level, "model load time";
+    StartupReadinessS: "startup_readiness_s", Seconds, LOWER, Start, Level, "time from readiness to a first completion";
     Gpus: "gpus", Count, LOWER, Hardware, Level, "count of GPUs";
     GpuSeconds: "gpu_seconds", Seconds, LOWER, Hardware, Total, "GPU time";
     OutputThroughputPerGpu: "output_throughput_per_gpu", TokensPerSecond, HIGHER, Hardware, Level, "output throughput per GPU";
@@ -198,6 +211,10 @@ pub enum Source {
     Engines,
     /// The records, with the deployment's GPUs, their price and their telemetry.
     Hardware,
+    /// The records, with the events of a drill.
+    Events,
+    /// The start of the engines.
+    Start,
     /// The steps of a capacity search.
     Search,
 }
@@ -266,6 +283,19 @@ impl Metric {
 
     pub fn unit(self) -> Unit {
         self.row().unit
+    }
+
+    /// A metric that is often 0 may rise by this much, in its own unit, on top of a gate's threshold.
+    pub fn tolerance(self) -> Option<f64> {
+        match self {
+            Self::RequestsLost | Self::RequestsRefused | Self::RequestsCut | Self::RequestsStalled => Some(2.0),
+            Self::RecoveryS | Self::CacheRecoveryS => Some(5.0),
+            // Kubernetes states a pod's times in whole seconds.
+            Self::StartupSchedulingS | Self::StartupImagePullS | Self::StartupModelLoadS | Self::StartupReadinessS => {
+                Some(2.0)
+            }
+            _ => None,
+        }
     }
 
     /// A tail depends on a few slow requests.

@@ -1,4 +1,4 @@
-//! `replicas.json`: how the engines of an elastic case came and went. Times are on the axis of `timeslices.json`.
+//! `replicas.json`: how the engines of an elastic case or a drill came and went. Times are on the axis of `timeslices.json`.
 
 use serde::{Deserialize, Serialize};
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Number, Value, json};
 
 use crate::criteria::Searched;
+use crate::drill::EventOutcome;
 use crate::finding::{Findings, Invalid};
 use crate::metric::Metric;
 use crate::options::{JsonObject, split_class};
@@ -30,6 +31,8 @@ pub struct Metrics {
     pub by_turn: Option<Vec<TurnMetrics>>,
     /// How a class fared beside each other class.
     pub beside: Option<Vec<Beside>>,
+    /// Only a drill has events.
+    pub events: Option<Vec<EventOutcome>>,
     /// The classes are in the workload's order.
     pub classes: Vec<(String, Metrics)>,
     pub simulated: Option<bool>,
@@ -174,6 +177,7 @@ impl Metrics {
         let parts = [
             ("by_turn", json!(self.by_turn)),
             ("beside", json!(self.beside)),
+            ("events", json!(self.events)),
             ("errors_by_class", json!(self.errors_by_class)),
             ("error_messages", json!(self.error_messages)),
             ("classes", json!((!classes.is_empty()).then_some(classes))),
@@ -216,6 +220,7 @@ impl From<JsonObject> for Metrics {
                 }
                 (_, "by_turn") => read(&value, &mut metrics.by_turn),
                 (_, "beside") => read(&value, &mut metrics.beside),
+                (_, "events") => read(&value, &mut metrics.events),
                 (_, "errors_by_class") => read(&value, &mut metrics.errors_by_class),
                 (_, "error_messages") => read(&value, &mut metrics.error_messages),
                 (_, "classes") => read(&value, &mut classes),

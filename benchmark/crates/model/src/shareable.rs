@@ -108,6 +108,7 @@ impl Metrics {
             error_messages,
             by_turn,
             beside,
+            events,
             classes,
             simulated,
             simulation,
@@ -132,6 +133,7 @@ impl Metrics {
             error_messages,
             by_turn,
             beside,
+            events,
             classes,
             simulated,
             simulation,
@@ -148,9 +150,13 @@ impl Invalid {
             Self::AllFailed { commonest, .. } | Self::TooManyErrors { commonest, .. } => *commonest = None,
             Self::Interrupted(cause) => *cause = format!("the load was interrupted; {WITHHELD}"),
             Self::EnginesChanged(cause) => *cause = format!("an engine stopped or changed during the load; {WITHHELD}"),
-            Self::OfClass(_, reason) => **reason = reason.clone().shareable(),
+            Self::OfClass(_, reason) | Self::OutsideAftermath(reason) => **reason = reason.clone().shareable(),
             // These quote only the scenario.
-            Self::NoLogLine(_) | Self::NoCounter(_) | Self::FlatCounter(_) | Self::HeaderMissing { .. } => {}
+            Self::Drill(_)
+            | Self::NoLogLine(_)
+            | Self::NoCounter(_)
+            | Self::FlatCounter(_)
+            | Self::HeaderMissing { .. } => {}
             other if has_only_numbers(other) => {}
             other => *other = Self::Recorded(WITHHELD.into()),
         }
@@ -162,7 +168,11 @@ impl Warning {
     fn shareable(self) -> Self {
         match self {
             Self::OfClass(class, warning) => Self::OfClass(class, warning.shareable().into()),
-            Self::IdleEngines(_) | Self::SearchMetTop { .. } | Self::NoCost(_) | Self::NoEnergy(_) => self,
+            Self::EventSkipped(_)
+            | Self::IdleEngines(_)
+            | Self::SearchMetTop { .. }
+            | Self::NoCost(_)
+            | Self::NoEnergy(_) => self,
             _ if has_only_numbers(&self) => self,
             _ => Self::Recorded(format!("there was a warning; {WITHHELD}")),
         }

@@ -54,6 +54,11 @@ pub struct TimeAxis {
 
 impl TimeAxis {
     pub fn seconds(&self, moment: Timestamp) -> f64 {
-        moment.duration_since(self.zero).as_secs_f64() * Simulation::speedup_of(self.simulation)
+        self.model_seconds(moment.duration_since(self.zero).as_secs_f64())
+    }
+
+    /// Converts a time that really passed.
+    pub fn model_seconds(&self, seconds: f64) -> f64 {
+        seconds * Simulation::speedup_of(self.simulation)
     }
 }

@@ -14,9 +14,11 @@ pub enum Column {
     Cached,
 }
 
-pub const COLUMNS: [Column; 16] = [
+pub const COLUMNS: [Column; 18] = [
     Column::Number(Metric::Completed, "Done"),
     Column::Number(Metric::Failed, "Errors"),
+    Column::Number(Metric::RequestsLost, "Lost"),
+    Column::Number(Metric::RecoveryS, "Recovery s"),
     Column::Number(Metric::Cancelled, "Cancelled"),
     Column::Percent(Metric::InvalidReplyShare, "Invalid replies %"),
     Column::Number(Metric::RequestThroughput, "Req/s"),

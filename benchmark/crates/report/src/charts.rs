@@ -20,6 +20,7 @@ use crate::run::Run;
 pub const OVERVIEW: &str = "01-throughput-and-mean-latency";
 pub const SWEEP: &str = "10-latency-against-throughput";
 pub const COMPARISONS: &str = "11-comparisons";
+pub const REPLICAS: &str = "14-replicas-over-time";
 pub const EXPLANATION: &str = "17-explanation";
 pub const FRONTIER: &str = "18-frontier";
 
@@ -39,7 +40,7 @@ pub fn of_run(run: &Run) -> Vec<(&'static str, Option<Chart>)> {
         (COMPARISONS, verdicts::comparisons(run)),
         ("12-requests-per-pod", by_case::requests_per_pod(run)),
         ("13-cases-over-time", over_time::case_by_case(run)),
-        ("14-replicas-over-time", over_time::replicas(run)),
+        (REPLICAS, over_time::replicas(run)),
         ("15-classes-over-time", over_time::classes(run)),
         ("16-by-turn", by_turn::chart(run)),
         (EXPLANATION, verdicts::explanation(run)),

@@ -5,7 +5,7 @@ use brixbench_model::{Grade, Latency, Metric, Outcome, Verdict, in_words};
 
 use crate::grid::Tone;
 use crate::run::Run;
-use crate::{cost, explanation, format};
+use crate::{cost, drills, explanation, format};
 
 pub struct Conclusion {
     pub tone: Tone,
@@ -24,7 +24,8 @@ impl Conclusion {
             gravity(b).cmp(&gravity(a)).then(gain(b).total_cmp(&gain(a))).then(b.outcome.cmp(&a.outcome))
         });
         let failed: Vec<_> = run.cases_and_steps().filter(|case| case.has_failed()).collect();
-        let (unfinished, mut findings) = (run.unfinished_tests(), cost::findings(run));
+        let (unfinished, mut findings) =
+            (run.unfinished_tests(), [drills::findings(run), cost::findings(run)].concat());
         let all_cases = format::count(run.arms().len(), "case");
 
         let is_led_by_a_pass = verdicts.first().is_some_and(|verdict| verdict.outcome == Outcome::Pass);

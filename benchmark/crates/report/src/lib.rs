@@ -6,6 +6,7 @@ mod chart;
 mod charts;
 mod conclusion;
 mod cost;
+mod drills;
 mod explanation;
 mod format;
 mod grid;

@@ -16,7 +16,7 @@ use crate::format::{self, markdown};
 use crate::grid::Grid;
 use crate::run::Run;
 use crate::trend::{self, Trend};
-use crate::{cases, charts, cost, junit, page, traffic, verdicts};
+use crate::{cases, charts, cost, drills, junit, page, traffic, verdicts};
 
 /// Draws a run's charts, `report.html` and `junit.xml` into its folder, and returns the report's path.
 pub fn render(run_dir: &Path) -> Result<PathBuf> {
@@ -99,7 +99,8 @@ pub fn case_table(summary: &Summary, metadata: &Metadata) -> String {
     let run = Run::new(Path::new(""), Some(metadata.clone()), summary.clone());
     let grids = [cases::grid(&run), cases::steps(&run), traffic::classes(&run)];
     let tables = grids.iter().filter(|grid| !grid.rows.is_empty()).map(Grid::terminal);
-    let findings = Some(cost::findings(&run).join("\n")).filter(|text| !text.is_empty());
+    let findings =
+        Some([drills::findings(&run), cost::findings(&run)].concat().join("\n")).filter(|text| !text.is_empty());
     let label = if summary.simulated { " (simulated)" } else { "" };
     tables.chain(findings.map(|text| format::printable(&text) + label)).collect::<Vec<_>>().join("\n\n")
 }

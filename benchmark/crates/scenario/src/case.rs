@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::Result;
-use brixbench_model::{Arrivals, Class, SweepPoint};
+use brixbench_model::{Arrivals, Class, Metric, Source, SweepPoint};
 use serde_json::json;
 
 use crate::format::{CaseKeys, ClientKind};
@@ -13,7 +13,7 @@ use crate::plan::{Aibrix, Bound, Case, Expectations, Provider, Searched, Serving
 use crate::serving::{LastRead, ServingPath};
 use crate::workload::{self, Workload};
 use crate::yaml::Spot;
-use crate::{Overrides, Price, expect, locate, matrix, no_effect, price, serving, sharing};
+use crate::{Overrides, Price, events, expect, locate, matrix, no_effect, price, serving, sharing};
 
 pub fn read(keys: &CaseKeys, spot: &Spot, set: &Overrides, usual_price: Option<&Price>) -> Result<Vec<Case>> {
     let workload_path = locate::file(&spot.key("benchmark"))?;
@@ -31,7 +31,13 @@ pub fn read(keys: &CaseKeys, spot: &Spot, set: &Overrides, usual_price: Option<&
             serving::read(keys, spot, &point, &mut last_read, &mut warnings)?;
         let mut overrides = spot.key("vllmArgs").entries()?;
         overrides.extend(point.load());
-        let workload = workload::read(&workload_path, &overrides, keys.capacity.is_some())?;
+        let is_open_loop = keys.capacity.is_some() || !keys.events.is_empty();
+        let workload = workload::read(&workload_path, &overrides, is_open_loop)?;
+        let mut events = Vec::new();
+        if !keys.events.is_empty() {
+            let (point, serving, last_read) = (point.clone(), serving.clone(), &mut last_read);
+            events = events::Reader { keys, case: spot, point, serving, last_read }.read(&workload)?;
+        }
         set.note_heeded(&workload);
         warnings.extend(contradictions(&serving, &workload).into_iter().map(|warning| spot.say(warning)));
         let expect = expect::read(keys.expect.as_ref(), &spot.key("expect"), &serving, &workload)?;
@@ -39,6 +45,7 @@ pub fn read(keys: &CaseKeys, spot: &Spot, set: &Overrides, usual_price: Option<&
             keys.capacity.as_ref().map(|keys| expect::capacity(keys, &spot.key("capacity"), &expect, &workload));
         let capacity = capacity.transpose()?;
         check_search(capacity.map(|search| search.over), &expect, &point, spot)?;
+        check_drill_bounds(&expect, &events, spot)?;
         let mut entry = entry.clone();
         if !point.named_settings().is_empty() {
             Arc::make_mut(&mut entry)["namedSettings"] = json!(point.named_settings());
@@ -54,6 +61,7 @@ pub fn read(keys: &CaseKeys, spot: &Spot, set: &Overrides, usual_price: Option<&
                 .filter(|s| !s.values.is_empty()),
             engine_type: keys.engine.r#type.clone(),
             capacity,
+            events,
             entry,
             engines_key,
             shares_engines: false,
@@ -90,6 +98,14 @@ fn check_search(over: Option<Searched>, expect: &Expectations, point: &matrix::P
         Some(over) => format!("this search finds a {}, and no {metric}", over.metric()),
         None => format!("only a case with `capacity` has a {metric}"),
     }))
+}
+
+fn check_drill_bounds(expect: &Expectations, events: &[events::Event], spot: &Spot) -> Result<()> {
+    let is_of_drills = |bound: &&Bound| Metric::of_key(&bound.metric).is_ok_and(|it| it.row().source == Source::Events);
+    match expect.bounds.iter().find(is_of_drills).filter(|_| events.is_empty()) {
+        Some(bound) => Err(spot.key("expect").error(format!("only a case with `events` has a {}", bound.metric))),
+        None => Ok(()),
+    }
 }
 
 /// Settings that are valid one by one, and would measure something else than they seem to.

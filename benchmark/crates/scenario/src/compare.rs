@@ -45,9 +45,14 @@ pub fn read(keys: &CompareKeys, spot: &Spot, cases: &[Case]) -> Result<Vec<Plan>
             candidates.push(candidate);
         }
         let arms = || cases.iter().filter(|case| case.name == baseline || candidates.contains(&case.name));
-        let mut classes = arms().next().map(|arm| arm.workload.reported_classes()).unwrap_or_default();
-        classes.retain(|class| arms().all(|arm| arm.workload.reported_classes().contains(class)));
         let is_interleaved = keys.share_engines || arms().all(|arm| !arm.serving.starts_engines());
+        let drill = arms().find(|arm| !arm.events.is_empty());
+        if let Some(Case { name, .. }) = drill.filter(|_| keys.share_engines || keys.loads > Some(1)) {
+            let key = if keys.share_engines { "shareEngines" } else { "loads" };
+            return Err(spot
+                .key(key)
+                .error(format!("the events of `{name}` change its engines, so each load needs new ones")));
+        }
         let repeats_prompts = arms().find(|arm| arm.workload.repeats_its_prompts(arm.workload.kind));
         let loads = match (keys.loads, repeats_prompts) {
             (Some(2..), Some(Case { name, .. })) => {
@@ -56,14 +61,15 @@ pub fn read(keys: &CompareKeys, spot: &Spot, cases: &[Case]) -> Result<Vec<Plan>
                      engines' caches"
                 )));
             }
-            (None, None) if keys.repeat.is_none() && keys.noise.is_none() => None,
+            (None, None) if drill.is_none() && keys.repeat.is_none() && keys.noise.is_none() => None,
             (loads, _) => loads.or(Some(1)),
         };
+        let thresholds = gates.read(spot, &Vec::from_iter(arms()))?;
         Ok(Plan {
             name: keys.name.as_ref().map_or_else(|| format!("compare-{baseline}"), |name| format!("{name}{suffix}")),
             baseline,
             candidates,
-            thresholds: gates.read(spot, &classes, None)?,
+            thresholds,
             repeat,
             max_repeat,
             loads,

@@ -104,6 +104,37 @@ pub struct CaseKeys {
     /// Engine pods may come, go and turn unready during the load, as under an autoscaler.
     #[serde(default)]
     pub elastic: bool,
+    /// What happens to the serving path during the load. They make the case a drill.
+    #[serde(default)]
+    pub events: Vec<EventKeys>,
+    /// service: consent to events, which kill, restart or scale pods that brixbench did not deploy.
+    #[serde(default)]
+    pub allow_disruption: bool,
+}
+
+/// One event of a drill. A target is a role, a workload, a local process or replica, `engines` or `gateway`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EventKeys {
+    /// The time since the start of the load, such as 30s.
+    #[schemars(with = "Scalar")]
+    pub at: String,
+    /// Ends the busiest pod or process of this target without grace. A local process is started again.
+    pub kill: Option<String>,
+    /// Ends the busiest pod or process of this target with grace. A local process is started again.
+    pub stop: Option<String>,
+    /// A rolling restart of this target.
+    pub restart: Option<String>,
+    /// Gives this target the number of `replicas`.
+    pub scale: Option<String>,
+    pub replicas: Option<u32>,
+    /// A rolling upgrade to what the case would be with these values, as in `{variables.TAG: v2}`.
+    pub set: Option<BTreeMap<String, Value>>,
+    /// A file of any objects, such as those of Chaos Mesh.
+    pub apply: Option<String>,
+    /// How long the applied objects stay (default: until the load ends).
+    #[schemars(with = "Option<Scalar>")]
+    pub r#for: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use brixbench_model::text::suggestion;
-use brixbench_model::{DEFAULT_THRESHOLD_PCT, Direction, Metric, Threshold, default_thresholds, split_class};
+use brixbench_model::{
+    DEFAULT_THRESHOLD_PCT, Direction, Metric, Threshold, default_thresholds, drill_thresholds, split_class,
+};
 
 use crate::expect::known_metric;
 use crate::plan::Case;
@@ -18,13 +20,18 @@ pub struct GateKeys<'a> {
 }
 
 impl GateKeys<'_> {
-    /// `classes` are those that every arm has. A search is judged by the metric that it finds.
-    pub fn read(&self, spot: &Spot, classes: &[&str], searched: Option<Metric>) -> Result<Vec<Threshold>> {
+    /// The default metrics follow from the kind of the `arms`. A search is judged by the metric that it finds.
+    pub fn read(&self, spot: &Spot, arms: &[&Case]) -> Result<Vec<Threshold>> {
+        let mut classes = arms.first().map(|arm| arm.workload.reported_classes()).unwrap_or_default();
+        classes.retain(|class| arms.iter().all(|arm| arm.workload.reported_classes().contains(class)));
+        let searched = arms.iter().find_map(|arm| arm.capacity).map(|search| search.over.metric());
+        let defaults =
+            if arms.iter().all(|arm| !arm.events.is_empty()) { drill_thresholds } else { default_thresholds };
         let percent = |spot: Spot, value: f64| {
             if value > 0.0 { Ok(value) } else { Err(spot.error("expected a percentage over 0")) }
         };
         let judged = |spot: &Spot, name: &str| {
-            let name = known_metric(spot, name, classes)?;
+            let name = known_metric(spot, name, &classes)?;
             match direction(&name) {
                 Some(_) => Ok(name),
                 None => Err(spot.error(format!("`{name}` is neither better when higher nor when lower"))),
@@ -35,7 +42,7 @@ impl GateKeys<'_> {
         let mut thresholds = match searched {
             _ if !self.metrics.is_empty() => Vec::new(),
             Some(metric) => vec![named(metric.to_string(), common)],
-            None => default_thresholds(if classes == [ANY_CLASS] { &[] } else { classes }, common),
+            None => defaults(if classes == [ANY_CLASS] { &[] } else { &classes }, common),
         };
         let mut set = |metric: String, percent: f64| match thresholds.iter_mut().find(|known| known.metric == metric) {
             Some(known) => *known = named(metric, percent),
@@ -66,7 +73,7 @@ fn direction(name: &str) -> Option<Direction> {
 
 /// `further` are aspects that only this kind of verdict knows.
 pub fn differences(differ: &[String], spot: &Spot, further: &[&str]) -> Result<Vec<String>> {
-    let known: Vec<_> = ["workload", "hardware", "lengths", "client", "classes"]
+    let known: Vec<_> = ["workload", "hardware", "lengths", "client", "classes", "events"]
         .into_iter()
         .chain(further.iter().copied())
         .chain(known_flags().map(|flag| -> &str { flag }))

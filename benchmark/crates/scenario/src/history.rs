@@ -27,14 +27,12 @@ pub fn read(keys: &HistoryKeys, spot: &Spot, cases: &[Case]) -> Result<Vec<Histo
     let differ = gates::differences(&keys.differ, spot, &["target", "scenario", "branch"])?;
     let gates = GateKeys { metrics: &keys.metrics, threshold: keys.threshold, thresholds: &keys.thresholds };
     let plan = |case: &Case| {
-        let classes = case.workload.reported_classes();
-        let searched = case.capacity.map(|search| search.over.metric());
         Ok(HistoryPlan {
             name: format!("history-{}", case.name),
             case: case.name.clone(),
             from: from.clone(),
             runs,
-            thresholds: gates.read(spot, &classes, searched)?,
+            thresholds: gates.read(spot, &[case])?,
             accept: keys.accept.as_ref().map(|name| name.trim().into()),
             allow_inconclusive: keys.allow_inconclusive,
             differ: differ.clone(),

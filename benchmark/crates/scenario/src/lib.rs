@@ -2,6 +2,7 @@
 
 mod case;
 mod compare;
+mod events;
 mod expect;
 mod format;
 mod gates;
@@ -22,6 +23,7 @@ mod sharing;
 mod workload;
 pub mod yaml;
 
+pub use events::{Action, Event, Target};
 pub use format::{ClientKind, scenario_schema, workload_schema};
 pub use overrides::Overrides;
 pub use plan::*;

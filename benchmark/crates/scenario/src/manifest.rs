@@ -3,6 +3,7 @@
 mod body;
 mod command_line;
 pub mod dynamo_graph;
+mod pod_groups;
 mod topology;
 
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 pub use self::body::Body;
+pub use self::pod_groups::{Fields, PodGroup};
 pub(crate) use self::topology::{engine_settings, topology};
 use crate::yaml::{self, AsWritten, Fill, Spot};
 

@@ -171,6 +171,21 @@ impl<'a> Choice<'a> {
 }
 
 impl<'a> Point<'a> {
+    /// Lays an event's `set` over the point, and gives the variables that it names.
+    pub fn set_variables(&mut self, values: &Spot<'a>) -> Result<Vec<(&'a str, Spot<'a>)>> {
+        if !values.is_map() {
+            return Err(values.expected("variables with values, such as {variables.TAG: v2}"));
+        }
+        let choice = Choice::named("set", "set", values.clone())?;
+        let variable = |(key, value): &Setting<'a>| match *key {
+            Key::Variable(name) => Ok((name, value.clone())),
+            _ => Err(value.error("an event can set only `variables.NAME`")),
+        };
+        let variables = choice.settings.iter().map(variable).collect();
+        self.choices.push(choice);
+        variables
+    }
+
     /// Ends the test's name, as in `-nixl-r8-c16`.
     pub fn suffix(&self) -> String {
         self.choices.iter().map(Choice::suffix).collect()

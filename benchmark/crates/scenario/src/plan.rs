@@ -10,6 +10,7 @@ use regex::Regex;
 use serde_json::Value;
 use url::Url;
 
+use crate::events::Event;
 pub use crate::manifest::ServicePort;
 use crate::manifest::{self, Manifest, Object};
 use crate::process::Processes;
@@ -53,6 +54,8 @@ pub struct Case {
     pub workload: Workload,
     pub expect: Expectations,
     pub capacity: Option<Capacity>,
+    /// A case with events is a drill. They are in the order of their times.
+    pub events: Vec<Event>,
     pub sweep: Option<SweepPoint>,
     /// Equal for the points of a matrix that differ only in their load, and so can share a deployment.
     pub deployment_key: String,

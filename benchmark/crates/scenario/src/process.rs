@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use derive_more::Display;
 use sha2::{Digest, Sha256};
 
+pub(crate) const MAX_REPLICAS: u32 = 64;
 /// Of a larger file, such as a model, only this much is hashed, with its size.
 const HASHED_BYTES: u64 = 4 << 20;
 
@@ -65,6 +66,12 @@ impl Processes {
         Self { all: vec![process], serves: 0, folder: PathBuf::new() }
     }
 
+    /// Among several processes, the one that gets the load and those that are given workers are routers.
+    pub fn is_engine(&self, index: usize) -> bool {
+        let has_workers = self.all[index].parts().any(|part| matches!(part, Part::Urls(_)));
+        self.all.len() == 1 || !(index == self.serves || has_workers)
+    }
+
     /// Gives all that could be a path in the commands, such as `serve.sh` in `sh -c "exec ./serve.sh --config=a.yaml"`.
     pub fn possible_paths(&self) -> BTreeSet<&str> {
         let texts = self.all.iter().flat_map(Process::parts).filter_map(|part| match part {
@@ -98,8 +105,12 @@ impl Processes {
 impl Process {
     /// Such as `router`, or `worker-0` and `worker-1`.
     pub fn replica_names(&self) -> Vec<String> {
-        let name = |index| if self.replicas == 1 { self.name.clone() } else { format!("{}-{index}", self.name) };
-        (0..self.replicas).map(name).collect()
+        (0..self.replicas).map(|index| self.replica_name(index)).collect()
+    }
+
+    /// A drill may add replicas beyond those that the process starts with.
+    pub fn replica_name(&self, index: u32) -> String {
+        if self.replicas == 1 && index == 0 { self.name.clone() } else { format!("{}-{index}", self.name) }
     }
 
     /// The labels of the ports that it is told to listen on. `None` is the main one.

@@ -76,8 +76,10 @@ fn refuse_foreign_keys(keys: &CaseKeys, spot: &Spot, point: &Point) -> Result<()
     const DEPLOYING: &[ProviderName] = &[Plain, Aibrix, Dynamo, Llmd];
     let engine = spot.key("engine");
     let switch = |key: &str, on: bool| on.then(|| spot.key(key));
-    let owners: [(Option<Spot>, &[ProviderName]); 23] = [
+    let owners: [(Option<Spot>, &[ProviderName]); 25] = [
         (switch("elastic", keys.elastic), &[Plain, Service, Aibrix, Dynamo, Llmd]),
+        (Some(spot.key("events")), &[Plain, Service, Aibrix, Dynamo, Llmd, Process]),
+        (switch("allowDisruption", keys.allow_disruption), &[Service]),
         (switch("fullstack", keys.fullstack), &[Aibrix]),
         (switch("vkeDev", keys.vke_dev), &[Aibrix]),
         (Some(spot.key("commit")), &[Aibrix]),

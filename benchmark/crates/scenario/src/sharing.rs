@@ -88,6 +88,7 @@ impl Case {
     /// engines of their own, unless they are told to share.
     pub fn can_follow(&self, before: &Self) -> bool {
         match (self.shares_engines, before.shares_engines) {
+            _ if !before.events.is_empty() || !self.events.is_empty() => false,
             (true, true) => self.engines_key == before.engines_key,
             (false, false) => self.deployment_key == before.deployment_key && self.name != before.name,
             _ => false,
@@ -117,7 +118,11 @@ impl Scenario {
     /// Whether `shareEngines` would save this comparison any start.
     pub fn could_share(&self, plan: &Plan) -> bool {
         let arms: Vec<_> = plan.arms().filter_map(|arm| self.case(arm)).collect();
-        arms.iter()
-            .all(|arm| arm.engines_key == arms[0].engines_key && arm.serving.starts_engines() && !arm.shares_engines)
+        arms.iter().all(|arm| {
+            arm.engines_key == arms[0].engines_key
+                && arm.serving.starts_engines()
+                && !arm.shares_engines
+                && arm.events.is_empty()
+        })
     }
 }

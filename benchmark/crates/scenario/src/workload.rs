@@ -127,12 +127,12 @@ impl Workload {
 }
 
 /// `overrides` are a case's own load options; later ones win.
-pub(crate) fn read(path: &Path, overrides: &[(&str, Spot)], is_search: bool) -> Result<Workload> {
+pub(crate) fn read(path: &Path, overrides: &[(&str, Spot)], is_open_loop: bool) -> Result<Workload> {
     let file = yaml::File::read(path)?;
     let root = file.only_document()?;
     redact::learn(&root.to_json());
     let keys: WorkloadFile = root.read()?;
-    let (mut options, not_native) = classes::read(keys.kind, &root, overrides, is_search)?;
+    let (mut options, not_native) = classes::read(keys.kind, &root, overrides, is_open_loop)?;
 
     redact::options(&options);
     if keys.slice_duration.is_some() {

@@ -45,6 +45,9 @@ pub struct SimArgs {
     /// End after this long without a completion request, such as 30m
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub idle_exit: Option<Duration>,
+    /// On SIGTERM, refuse new requests and let those in flight finish for this long; 0 aborts them, as in vLLM
+    #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = seconds)]
+    pub shutdown_timeout: Duration,
     /// Spoil every Nth completion [default N: 1]. KIND is error (inside a 200), cut, stall, malformed, empty, an
     /// HTTP status such as 429, ignore-schema, leak (of a cancelled request), or a wrong answer to a probe: garble
     /// (under load only) or swap. Repeatable; the first that is due applies
@@ -59,6 +62,10 @@ fn number_in(text: &str, range: RangeInclusive<f64>) -> Result<f64, String> {
 
 fn milliseconds(text: &str) -> Result<Duration, String> {
     Ok(Duration::from_secs_f64(number_in(text, 0.0..=3_600_000.0)? / 1e3))
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    Ok(Duration::from_secs_f64(number_in(text, 0.0..=86_400.0)?))
 }
 
 fn speedup(text: &str) -> Result<f64, String> {

@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use brixbench_model::{Role, Topology};
-use brixbench_store::files;
+use brixbench_store::engine_names;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use crate::engine::{Engine, Sequence, Token};
+use crate::engine::{Engine, Sequence, State, Token};
 use crate::prompt::Prompt;
 use crate::router::{Algorithm, Pod, Route, Router, Strategy};
 
@@ -37,15 +37,12 @@ impl Cluster {
         ensure!((1..=MAX_ENGINES).contains(&count), "the topology has {count} engines; it needs 1 to {MAX_ENGINES}");
         // A manifest may name the backend on one side of the transfer only.
         let any_backend = topology.roles.iter().find_map(|role| role.kv_backend.clone());
-        let mut engines: Vec<Engine> = Vec::new();
-        for role in &topology.roles {
-            validate(role)?;
+        topology.roles.iter().try_for_each(validate)?;
+        let engine = |(name, role): (String, &Role)| {
             let role = Role { kv_backend: role.kv_backend.clone().or_else(|| any_backend.clone()), ..role.clone() };
-            let names = (0..).map(|number| format!("{}-{number}", files::slug(&role.name)));
-            let unused = names.filter(|name| engines.iter().all(|engine| engine.name != *name));
-            let names: Vec<_> = unused.take(role.replicas as usize).collect();
-            engines.extend(names.into_iter().map(|name| Engine::new(name, &role, speedup)));
-        }
+            Engine::new(name, &role, speedup)
+        };
+        let engines = engine_names(topology).into_iter().map(engine).collect();
         let default_strategy = match &topology.routing {
             Some(name) => name.parse()?,
             None => unrouted(topology),
@@ -55,8 +52,34 @@ impl Cluster {
 
     /// Chooses engines by `strategy`, or else by the topology's.
     pub fn route(&mut self, strategy: Option<Strategy>, prompt: &Prompt) -> Result<Route> {
-        let pods = self.engines.iter().map(|e| Pod { name: &e.name, stage: e.stage, in_flight: e.in_flight() });
-        self.router.route(strategy.unwrap_or(self.default_strategy), &pods.collect::<Vec<_>>(), prompt)
+        let routed: Vec<_> = (0..self.engines.len()).filter(|&index| self.engines[index].is_routed).collect();
+        let pod = |&index: &usize| {
+            let engine = &self.engines[index];
+            Pod { name: &engine.name, stage: engine.stage, in_flight: engine.in_flight() }
+        };
+        let pods: Vec<_> = routed.iter().map(pod).collect();
+        let picked = self.router.route(strategy.unwrap_or(self.default_strategy), &pods, prompt)?;
+        let route = Route { target: routed[picked.target], prefill: picked.prefill.map(|index| routed[index]) };
+        for index in route.prefill.into_iter().chain([route.target]) {
+            ensure!(self.engines[index].state == State::Serving, "{} has shut down", self.engines[index].name);
+        }
+        Ok(route)
+    }
+
+    pub(crate) fn add_engine(&mut self, name: String, role: &Role, speedup: f64) -> Result<()> {
+        validate(role)?;
+        ensure!((self.engines.len() as u64) < MAX_ENGINES, "the simulator has had its limit of {MAX_ENGINES} engines");
+        self.engines.push(Engine::new(name, role, speedup));
+        Ok(())
+    }
+
+    pub(crate) fn position(&self, name: &str) -> Result<usize> {
+        self.engines.iter().position(|engine| engine.name == name).with_context(|| format!("there is no engine {name}"))
+    }
+
+    pub(crate) fn abort_all(&mut self) {
+        self.engines.iter_mut().for_each(Engine::abort);
+        self.transfers.clear();
     }
 
     pub fn submit(&mut self, now: Duration, route: Route, prompt: Prompt, max_tokens: u32) -> Tokens {

@@ -70,15 +70,15 @@ impl Pace {
     pub async fn next_token_unless_closed(&mut self, wire: &Wire) -> io::Result<u32> {
         tokio::select! {
             biased;
-            cached_tokens = self.next_token() => Ok(cached_tokens),
+            cached_tokens = self.next_token() => cached_tokens,
             error = wire.closed() => Err(error),
         }
     }
 
-    /// Waits for the next token, and returns how much of the prompt was cached.
-    async fn next_token(&mut self) -> u32 {
+    /// Waits for the next token, and returns how much of the prompt was cached. It fails where the engine was stopped.
+    async fn next_token(&mut self) -> io::Result<u32> {
         match self {
-            Self::Modelled(tokens) => tokens.recv().await.expect("engines finish what they start").cached_tokens,
+            Self::Modelled(tokens) => Ok(tokens.recv().await.ok_or(ErrorKind::ConnectionAborted)?.cached_tokens),
             Self::Fixed { due, gap, cached_tokens, .. } => {
                 if let Some(time) = *due {
                     // The timer rounds up to a millisecond, even for a time that has passed.
@@ -87,7 +87,7 @@ impl Pace {
                     }
                     *due = (!gap.is_zero()).then(|| time + *gap);
                 }
-                *cached_tokens
+                Ok(*cached_tokens)
             }
         }
     }
@@ -171,7 +171,7 @@ impl Completion {
         let mut cached_tokens = 0;
         for index in 0..self.output_tokens {
             cached_tokens = if self.streams && index > 0 {
-                self.pace.next_token().await
+                self.pace.next_token().await?
             } else {
                 self.pace.next_token_unless_closed(wire).await?
             };
@@ -204,6 +204,9 @@ pub fn model<'a>(server: &'a Server, asked: Option<&'a str>) -> Result<&'a str, 
 
 /// Counts a request, and gives its number and its fault.
 pub fn admit(server: &Server) -> Result<(u64, Option<Fault>), Refusal> {
+    if server.gateways.get() == 0 {
+        return Err(Refusal::new(503, "the server has shut down"));
+    }
     let serial = server.completions.get() + 1;
     server.completions.set(serial);
     match fault::due(&server.args.fault, serial) {

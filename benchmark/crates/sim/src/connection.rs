@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::rc::Rc;
 
 use brixbench_api::Api;
-use brixbench_model::SIMULATED_GPU_PAGE;
+use brixbench_model::{ReplicaCommand, SIMULATED_GPU_PAGE, SIMULATED_REPLICAS_PATH};
 use serde_json::json;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
@@ -15,7 +15,7 @@ use crate::completion::{Completion, MAX_MODEL_TOKENS, Refusal};
 use crate::http::{JSON, Request, Wire};
 use crate::pooling::Pooling;
 use crate::server::Server;
-use crate::{metrics, power, reply};
+use crate::{lifecycle, metrics, power, reply};
 
 const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -28,7 +28,7 @@ pub async fn serve(socket: TcpStream, tls: Option<TlsAcceptor>, server: Rc<Serve
             }
             request => request?,
         };
-        let closes = request.closes;
+        let (closes, _reply) = (request.closes, Rc::clone(&server.replies));
         match answer(&server, request) {
             Ok(Answer::Page { content_type, body }) => wire.respond(200, content_type, "", &body).await?,
             Ok(Answer::Completion(mut completion)) => {
@@ -39,6 +39,10 @@ pub async fn serve(socket: TcpStream, tls: Option<TlsAcceptor>, server: Rc<Serve
                 sent?;
             }
             Ok(Answer::Pooling(mut pooling)) => pooling.send(&mut wire).await?,
+            Ok(Answer::Replicas(command)) => match lifecycle::obey(&server, command).await {
+                Ok(()) => wire.respond(200, JSON, "", "{}").await?,
+                Err(error) => wire.respond(400, JSON, "", &reply::error(&error.to_string(), 400)).await?,
+            },
             Err(Refusal { status, message }) => {
                 let headers = if status == 429 { "retry-after: 1\r\n" } else { "" };
                 wire.respond(status, JSON, headers, &reply::error(&message, status)).await?;
@@ -54,6 +58,7 @@ enum Answer {
     Page { content_type: &'static str, body: String },
     Completion(Box<Completion>),
     Pooling(Pooling),
+    Replicas(ReplicaCommand),
 }
 
 fn answer(server: &Server, request: Request) -> Result<Answer, Refusal> {
@@ -69,6 +74,9 @@ fn answer(server: &Server, request: Request) -> Result<Answer, Refusal> {
     };
     match (request.method.as_str(), request.path.as_str()) {
         ("POST", path) if let Some(api) = Api::ALL.into_iter().find(|api| api.path() == path) => complete(api),
+        ("POST", SIMULATED_REPLICAS_PATH) if server.args.topology.is_some() => {
+            serde_json::from_slice(&request.body).map(Answer::Replicas).map_err(|error| Refusal::new(400, error))
+        }
         ("POST", "/tokenize") => {
             let tokens = body()?.tokens();
             let counted = json!({ "count": tokens.len(), "max_model_len": MAX_MODEL_TOKENS, "tokens": tokens });
@@ -81,6 +89,7 @@ fn answer(server: &Server, request: Request) -> Result<Answer, Refusal> {
             });
             page(JSON, json!({ "object": "list", "data": [card] }).to_string())
         }
+        ("GET", "/health") if server.gateways.get() == 0 => Err(Refusal::new(503, "the server has shut down")),
         ("GET", "/health") => page("text/plain", String::new()),
         ("GET", "/metrics") => {
             let is_fixed = server.fixed_timing().is_some();

@@ -105,8 +105,20 @@ impl Counters {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum State {
+    Serving,
+    /// The engine finishes what it has, and refuses new requests.
+    Draining,
+    /// The engine stays in the list, so that positions and counters hold.
+    Gone,
+}
+
 pub struct Engine {
     pub name: String,
+    pub state: State,
+    /// The router still picks the engine, whatever its state.
+    pub is_routed: bool,
     pub stage: Stage,
     pub costs: Costs,
     pub counters: Counters,
@@ -131,6 +143,8 @@ impl Engine {
             role.kv_cache_tokens.unwrap_or(costs::KV_TOKENS_PER_GPU * u64::from(role.tensor_parallel));
         Self {
             name,
+            state: State::Serving,
+            is_routed: true,
             stage: role.stage,
             costs: Costs::new(role, speedup),
             counters: Counters::default(),
@@ -185,7 +199,16 @@ impl Engine {
         self.enqueue(sequence, now);
     }
 
+    /// Ends every request on the engine in mid-stream.
+    pub fn abort(&mut self) {
+        self.waiting.clear();
+        self.running.clear();
+    }
+
     pub fn enqueue(&mut self, sequence: Sequence, now: Duration) {
+        if self.state == State::Gone {
+            return;
+        }
         self.waiting.push_back(sequence);
         if self.busy_until.is_none() {
             self.start_step(now);

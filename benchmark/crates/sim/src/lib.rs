@@ -13,6 +13,7 @@ mod engine;
 mod fault;
 mod http;
 mod images;
+mod lifecycle;
 mod metrics;
 mod pooling;
 mod power;

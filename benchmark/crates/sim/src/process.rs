@@ -25,8 +25,8 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::args::SimArgs;
 use crate::cluster::Cluster;
-use crate::connection;
 use crate::server::Server;
+use crate::{connection, lifecycle};
 
 /// Serves until SIGTERM, SIGINT or the idle limit. The first line on stdout is `listening on http://HOST:PORT`.
 pub fn run(args: SimArgs) -> Result<ExitCode> {
@@ -46,6 +46,8 @@ async fn serve(args: SimArgs) -> Result<()> {
         started: SystemTime::now(),
         submitted: Notify::new(),
         completions: Cell::new(0),
+        gateways: Cell::new(1),
+        replies: Rc::default(),
         last_code_word: Cell::default(),
     });
 
@@ -63,7 +65,11 @@ async fn serve(args: SimArgs) -> Result<()> {
     spawn_local(Rc::clone(&server).keep_time());
     spawn_local(accept(listener, tls, Rc::clone(&server)));
     tokio::select! {
-        _ = terminate.recv() => log("stopped by a signal"),
+        _ = terminate.recv() => {
+            server.gateways.set(0);
+            lifecycle::drain(server.args.shutdown_timeout, || Rc::strong_count(&server.replies) > 1).await;
+            log("stopped by a signal");
+        }
         _ = interrupt.recv() => log("stopped by a signal"),
         () = server.long_idle() => log("stopped after the idle limit"),
     }

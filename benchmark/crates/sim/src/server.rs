@@ -20,6 +20,10 @@ pub struct Server {
     /// Wakes the clock when the cluster's next event may have moved.
     pub submitted: Notify,
     pub completions: Cell<u64>,
+    /// Without a gateway, every request is refused. A drill or SIGTERM takes it away.
+    pub gateways: Cell<u32>,
+    /// Each reply that is being sent holds a copy.
+    pub replies: Rc<()>,
     /// Of the latest answer probe.
     pub last_code_word: Cell<Option<u32>>,
 }
@@ -34,6 +38,11 @@ impl Server {
     pub fn fixed_timing(&self) -> Option<(Duration, Duration)> {
         let SimArgs { ttft_ms, itl_ms, .. } = self.args;
         ttft_ms.or(itl_ms).map(|_| (ttft_ms.unwrap_or_default(), itl_ms.unwrap_or_default()))
+    }
+
+    /// Converts seconds of the model into the time that really passes.
+    pub fn real_time(&self, seconds: f64) -> Duration {
+        Duration::try_from_secs_f64(seconds / self.args.speedup).unwrap_or_default()
     }
 
     pub async fn keep_time(self: Rc<Self>) {

@@ -4,6 +4,7 @@
 mod cost;
 mod counters;
 mod cross_check;
+mod drill;
 mod energy;
 mod engine_metrics;
 pub(crate) mod expectations;
@@ -97,11 +98,15 @@ pub fn assess(client: &ClientResults, evidence: &Evidence) -> Assessment {
     if let Some(counters) = counters.filter(is_steady) {
         add_engines(counters, &mut metrics, &mut findings);
     }
+    evidence.startup.into_iter().for_each(|startup| drill::add_startup(startup, &mut metrics));
     let hardware = hardware::add(evidence, client.analysis(), &mut metrics, &mut findings);
     match &evidence.interruption {
         Some(cause) if evidence.engines_changed => findings.invalid.insert(0, Invalid::EnginesChanged(cause.clone())),
         Some(cause) => findings.invalid.insert(0, Invalid::Interrupted(cause.clone())),
         None => {
+            if let Some(analysis) = client.analysis().filter(|_| !evidence.events.is_empty()) {
+                drill::add(&evidence.events, analysis, &mut metrics, &mut findings);
+            }
             findings.invalid.extend_from_slice(&evidence.audit);
             let completed = metrics.number(Metric::Completed).unwrap_or(0.0) as u64;
             findings.invalid.extend(expectations::missing_proofs(

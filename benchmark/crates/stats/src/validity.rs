@@ -132,8 +132,7 @@ fn too_many_errors(metrics: &Metrics, max_error_rate: f64) -> Option<Invalid> {
     } else if completed == 0.0 {
         Some(Invalid::AllFailed { failed, commonest })
     } else if failed / attempts > max_error_rate {
-        let budget_pct = (1e6 * max_error_rate).round() / 1e4;
-        Some(Invalid::TooManyErrors { failed, attempts, budget_pct, commonest })
+        Some(Invalid::too_many_errors(failed, attempts, max_error_rate, commonest))
     } else {
         None
     }

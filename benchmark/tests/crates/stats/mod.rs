@@ -2,6 +2,7 @@ mod balance;
 mod cache_misses;
 mod default_gate;
 mod distortions;
+mod drills;
 mod energy;
 mod engine_metrics;
 mod experiments;

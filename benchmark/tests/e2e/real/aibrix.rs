@@ -93,3 +93,22 @@ fn a_failure_at_a_limit_of_the_gateway_names_it(#[case] load: &str, #[case] limi
     run.exits(1);
     assert_contains(&user.result("case").warnings.join("\n"), limit);
 }
+
+#[test]
+#[ignore = "needs the real images and release files; run by cargo xtask e2e --real DIR"]
+fn a_drill_kills_an_engine_scales_a_role_and_restarts_the_gateway() {
+    let (user, load) =
+        (user_of("v0.7.0"), "num-prompts: 1000, request-rate: 10, concurrency: false, random-output-len: 600");
+    let before = gateway();
+    let events = "{at: 8s, kill: engines}, {at: 35s, scale: engines, replicas: 3}, {at: 55s, restart: gateway}";
+    let mut run = user.run_aibrix(&format!("version: v0.7.0, vllmArgs: {{{load}}}, events: [{events}]"), RANDOM);
+    user.edit("scenario.yaml", "REPLICAS: 1", "REPLICAS: 2");
+    run.exits(0);
+    let events = user.result("case").metrics.events.unwrap();
+    events.iter().for_each(|event| println!("{event} {:?}", event.damage));
+    assert_eq!(
+        Vec::from_iter(events.iter().map(|it| (it.record.hit.len(), it.record.started.len()))),
+        [(1, 1), (0, 1), (1, 1)]
+    );
+    assert_as_found(&before);
+}

@@ -3,7 +3,7 @@
 use rstest::rstest;
 use serde_json::{Value, json};
 
-use super::{RUN, model, sealed, served, totals, warnings};
+use super::{RUN, assert_recovered_from_a_kill, model, sealed, served, steady_load, totals, warnings};
 use crate::support::project::Project;
 use crate::support::{Expect, assert_contains, workspace};
 
@@ -145,6 +145,16 @@ mod full {
         let explanation = &project.json("comparison.json")["comparisons"][0]["explanation"];
         println!("{}", explanation["sentences"]);
         assert_eq!(explanation["cause"], "cache", "{explanation:#}");
+    }
+
+    #[test]
+    #[ignore = "needs ai-dynamo; run by cargo xtask e2e --full"]
+    fn a_worker_behind_the_frontend_is_killed() {
+        let mut workers = worker("worker", "");
+        workers["replicas"] = 2.into();
+        let project =
+            with_workers(&[workers], json!({"events": [{"at": "8s", "kill": "worker"}], "vllmArgs": steady_load()}));
+        assert_recovered_from_a_kill(&sealed(&project, "DYNAMO", RUN).exits(0), &project.result("dynamo"));
     }
 
     /// The frontend answers 404 meanwhile.

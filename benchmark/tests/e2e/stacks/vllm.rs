@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{RUN, model, sealed, served, totals, warnings};
+use super::{RUN, assert_recovered_from_a_kill, model, sealed, served, steady_load, totals, warnings};
 use crate::sandbox::part;
 use crate::support::project::Project;
 use crate::support::{Expect, assert_contains, workspace};
@@ -122,6 +122,19 @@ mod full {
     use brixbench_deploy::client::vllm::{Dialect, arguments};
 
     use super::*;
+
+    #[test]
+    #[ignore = "needs vllm-router; run by cargo xtask e2e --full"]
+    fn a_worker_behind_the_router_is_killed() {
+        let processes = json!([
+        {"name": "worker", "command": SIMULATOR, "replicas": 2},
+        {"name": "router", "command": format!("{ROUTER} --prometheus-port {{port.metrics}} --worker-urls {{worker.urls}}")},
+        ]);
+        let project = project(json!({"processes": processes}), &[]);
+        let keys = format!(r#""events":[{{"at":"8s","kill":"worker"}}],"vllmArgs":{},"provider""#, steady_load());
+        project.edit("scenario.yaml", r#""provider""#, &keys);
+        assert_recovered_from_a_kill(&sealed(&project, "VLLM", RUN).exits(0), &project.result("case"));
+    }
 
     /// With the arguments that its pod would get, on a frontend that the harness has left running.
     #[test]

@@ -42,13 +42,23 @@ pub struct NativePods<'a> {
     /// As they started, each also as JSON: the evidence of one that is lost.
     pods: Vec<(Pod, Value)>,
     agents: Vec<Agent>,
+    /// The clock of the records is this far ahead of ours.
+    pub clock_ahead: SignedDuration,
 }
 
 impl<'a> NativePods<'a> {
     pub fn new(site: &'a Site, workload: &'a Workload, run: &str) -> Self {
         // A Job's pods add an index to the name. The suffix avoids waiting for a namesake to go.
         let name = format!("{}-{:04x}", pod_name("brixbench", run, 48), Timestamp::now().as_microsecond() & 0xffff);
-        Self { site, workload, name, fit: Fit::default(), pods: Vec::new(), agents: Vec::new() }
+        Self {
+            site,
+            workload,
+            name,
+            fit: Fit::default(),
+            pods: Vec::new(),
+            agents: Vec::new(),
+            clock_ahead: SignedDuration::ZERO,
+        }
     }
 
     /// What can fail or take minutes, before any engine holds a GPU.
@@ -173,12 +183,16 @@ impl<'a> NativePods<'a> {
         let clients = self.agents.len() as u32;
         let shares = (0..).map(|client| LoadJob { client, clients, ..job.clone() });
         try_join_all(self.agents.iter_mut().zip(shares).map(|(agent, share)| agent.prepare(share))).await?;
+        let clocks = try_join_all(self.agents.iter_mut().map(Agent::clock)).await?;
+        // Clocks that agree within the error of the measurement are most likely synchronised.
+        self.clock_ahead =
+            Some(&clocks[0]).filter(|it| it.ahead.abs() > it.error).map_or(SignedDuration::ZERO, |it| it.ahead);
         once_warm.await;
         self.site.cluster.ui.phase(Phase::Load);
         if let [only] = &mut self.agents[..] {
             return only.start(None, &parts[0]).await.map(|()| None);
         }
-        let clocks = try_join_all(self.agents.iter_mut().map(Agent::clock)).await?;
+
         let mut errors: Vec<_> = clocks.iter().map(|clock| clock.error).collect();
         errors.sort();
         let skew: SignedDuration = errors.iter().rev().take(2).copied().sum();

@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::helm::Installed;
-use super::journal::{GUEST, Identity, Journal, StoredJournal, Undo};
+use super::journal::{self, GUEST, Identity, Journal, StoredJournal, Undo};
 use super::namespace::{CREATED, is_ours, was_created_by_us};
 use super::write::Run;
-use super::{CRD, Cluster, Crashes, Helm, Meta, ObjectRef, Pods, Release, decode};
+use super::{CRD, Cluster, Crashes, Helm, Meta, ObjectRef, Pod, Pods, Release, decode};
 
 /// What a case takes over from the one before it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -65,6 +65,13 @@ impl Editor {
         journal.store(&self.cluster).await
     }
 
+    /// Notes that what runs is about to differ from what was declared.
+    pub(crate) async fn forget_identity(&self) -> Result<()> {
+        let mut journal = self.journal.lock().await;
+        let journal = journal.as_mut().context("the site is not open")?;
+        if journal.serves.take().is_some() { journal.store(&self.cluster).await } else { Ok(()) }
+    }
+
     /// Undoes what earlier cases left and is not `inherited`, and gives the journal to go on with. With reset off it
     /// still restores the `shared` namespaces, so that no case gets another's routing.
     pub async fn reset(&self, shared: &[&str], inherited: Inheritance) -> Result<Journal> {
@@ -112,10 +119,27 @@ impl Editor {
 
     /// Objects that name no namespace go to the case's.
     pub async fn apply(&self, objects: &[Object]) -> Result<Vec<ObjectRef>> {
-        let (first, rest): (Vec<_>, Vec<_>) = objects.iter().partition(|object| comes_first(object));
-        let mut applied = self.apply_batch(&first).await?;
-        applied.extend(self.apply_batch(&rest).await?);
-        Ok(applied)
+        Ok(self.apply_in_order(objects, false).await?.0)
+    }
+
+    /// Also gives the steps that [`Self::take_back`] needs to undo just this, before the case ends.
+    pub(crate) async fn apply_for_a_while(&self, objects: &[Object]) -> Result<(Vec<ObjectRef>, Vec<Undo>)> {
+        self.apply_in_order(objects, true).await
+    }
+
+    pub(crate) async fn take_back(&self, steps: &[Undo]) -> Result<()> {
+        if steps.is_empty() {
+            return Ok(());
+        }
+        // The journal stays free for other events meanwhile.
+        journal::replay(&self.cluster, steps, || {}).await?;
+        self.journal.lock().await.as_mut().context("the site is not open")?.forget(&self.cluster, steps).await
+    }
+
+    /// There is nothing to undo, since a pod's workload replaces it.
+    pub(crate) async fn delete_pod(&self, pod: &Pod, is_graceful: bool) -> Result<()> {
+        let params = DeleteParams { grace_period_seconds: (!is_graceful).then_some(0), ..DeleteParams::default() };
+        self.cluster.delete(&ObjectRef::of::<Pod>(pod.namespace(), pod.name()), &params).await
     }
 
     /// Patches someone else's object until the end of the case, and gives it as it then is.
@@ -198,7 +222,15 @@ impl Editor {
         Ok(ours)
     }
 
-    async fn apply_batch(&self, objects: &[&Object]) -> Result<Vec<ObjectRef>> {
+    async fn apply_in_order(&self, objects: &[Object], is_temporary: bool) -> Result<(Vec<ObjectRef>, Vec<Undo>)> {
+        let (first, rest): (Vec<_>, Vec<_>) = objects.iter().partition(|object| comes_first(object));
+        let (first, rest) =
+            (self.apply_batch(&first, is_temporary).await?, self.apply_batch(&rest, is_temporary).await?);
+        Ok(([first.0, rest.0].concat(), [first.1, rest.1].concat()))
+    }
+
+    /// A temporary change to an object that exists is taken back, even where the object is ours.
+    async fn apply_batch(&self, objects: &[&Object], is_temporary: bool) -> Result<(Vec<ObjectRef>, Vec<Undo>)> {
         let (mut owned, mut steps, mut marked) = (BTreeMap::new(), Vec::new(), Vec::new());
         for &object in objects {
             let target = self.cluster.place(object, &self.namespace).await?;
@@ -212,13 +244,14 @@ impl Editor {
                 owned.insert(home.clone(), false);
             }
             let is_in_own_namespace = owned.get(home) == Some(&true);
-            let found = if is_in_own_namespace { None } else { self.cluster.get_json(&target).await? };
+            let found =
+                if is_in_own_namespace && !is_temporary { None } else { self.cluster.get_json(&target).await? };
             let mut object = object.clone();
             match found {
                 // Deleting a CRD would delete everyone's objects of its kind.
                 Some(_) if object.is_only_created => continue,
                 None if object.is_only_created => {}
-                Some(theirs) if !was_created_by_us(&decode::<DynamicObject>(&theirs)?) => {
+                Some(theirs) if is_temporary || !was_created_by_us(&decode::<DynamicObject>(&theirs)?) => {
                     let after = self.cluster.rehearse_apply(&object, &self.namespace).await?;
                     steps.extend(Undo::restore(&target, &theirs, &after));
                 }
@@ -232,12 +265,12 @@ impl Editor {
             }
             marked.push(object);
         }
-        self.record(steps).await?;
+        self.record(steps.clone()).await?;
         let mut applied = Vec::new();
         for object in &marked {
             applied.push(self.cluster.apply(object, &self.namespace).await?);
         }
-        Ok(applied)
+        Ok((applied, steps))
     }
 }
 

@@ -79,7 +79,7 @@ impl Undo {
         (!change.is_empty()).then(|| Self::Restore { target: target.clone(), uid, change })
     }
 
-    fn target(&self) -> Option<&ObjectRef> {
+    pub(crate) fn target(&self) -> Option<&ObjectRef> {
         match self {
             Self::Delete(target) | Self::Restore { target, .. } => Some(target),
             Self::Namespace(_) | Self::Release { .. } | Self::Drain(_) => None,
@@ -162,6 +162,12 @@ impl Journal {
         if self.steps.len() > before { self.store(cluster).await } else { Ok(()) }
     }
 
+    /// Drops steps that have been carried out.
+    pub(super) async fn forget(&mut self, cluster: &Cluster, steps: &[Undo]) -> Result<()> {
+        self.steps.retain(|step| !steps.contains(step));
+        self.store(cluster).await
+    }
+
     /// Undoes only what touched a shared control plane.
     pub(super) async fn restore_shared(&mut self, cluster: &Cluster) -> Result<()> {
         let is_shared = |step: &Undo| step.target().is_some_and(|target| self.shared.contains(&target.namespace));
@@ -195,7 +201,7 @@ impl Journal {
 
 /// Custom resources are seen off at once, while their controller still runs. The rest is awaited at the end, since
 /// one deletion may wait on a later one, as a volume does on its pod.
-async fn replay(cluster: &Cluster, steps: &[Undo], only_namespaces_left: impl FnOnce()) -> Result<()> {
+pub(super) async fn replay(cluster: &Cluster, steps: &[Undo], only_namespaces_left: impl FnOnce()) -> Result<()> {
     let (mut results, mut deleted, mut restored, mut namespaces) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for step in steps.iter().rev() {
         let result = async {

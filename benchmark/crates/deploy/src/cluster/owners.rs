@@ -1,9 +1,11 @@
 //! Following `ownerReferences`, which tell whose a pod is whatever kind made it.
 
+use anyhow::Result;
+use brixbench_scenario::manifest::{Fields, Object};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::DynamicObject;
 
-use super::{Cluster, Meta, ObjectRef};
+use super::{Cluster, Meta, ObjectRef, Pod};
 
 /// A pod, its ReplicaSet, its Deployment and a few layers of operators.
 const MAX_DEPTH: usize = 8;
@@ -23,6 +25,21 @@ impl Cluster {
             }
         }
         false
+    }
+
+    /// Gives the highest of a pod's owners that can be restarted, with its fields.
+    pub(crate) async fn workload_of(&self, pod: &Pod) -> Result<Option<(ObjectRef, Fields)>> {
+        let (mut owners, mut highest) = (pod.metadata.owner_references.clone().unwrap_or_default(), None);
+        for _ in 0..MAX_DEPTH {
+            let Some(owner) = owners.iter().find(|owner| owner.controller == Some(true)) else { break };
+            let target = ObjectRef::new(&owner.api_version, &owner.kind, pod.namespace(), &owner.name);
+            if let Ok(Some(found)) = self.get_json(&target).await {
+                let fields = Fields::of_pod(&Object::new(found)?, |label| pod.label(label));
+                highest = fields.pod_metadata.is_some().then_some((target, fields)).or(highest);
+            }
+            owners = self.owners_of(owner, pod.namespace()).await;
+        }
+        Ok(highest)
     }
 
     /// One that this user may not read is someone else's, and leads nowhere.

@@ -1,5 +1,7 @@
 //! What a pod's spec and status mean.
 
+use brixbench_model::Startup;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{
     ContainerStateTerminated, ContainerStateWaiting, ContainerStatus, EnvVar, PodCondition,
 };
@@ -27,6 +29,23 @@ pub fn serves(pod: &Pod) -> bool {
 pub fn startup_s(pod: &Pod) -> Option<f64> {
     let ready_at = condition(pod, "Ready", "True")?.last_transition_time.as_ref()?.0;
     Some(ready_at.duration_since(pod.metadata.creation_timestamp.as_ref()?.0).as_secs_f64())
+}
+
+/// Divides the start of a ready pod. Its times are in whole seconds, by the clocks of the cluster.
+pub fn startup(pod: &Pod) -> Option<Startup> {
+    let time = |name: &str| Some(condition(pod, name, "True")?.last_transition_time.as_ref()?.0);
+    let (created, scheduled, ready) =
+        (pod.metadata.creation_timestamp.as_ref()?.0, time("PodScheduled")?, time("Ready")?);
+    let started =
+        |container: &ContainerStatus| Some(container.state.as_ref()?.running.as_ref()?.started_at.as_ref()?.0);
+    let running = statuses(pod).filter_map(started).max()?;
+    let between = |from: Timestamp, to: Timestamp| Some(to.duration_since(from).as_secs_f64().max(0.0));
+    Some(Startup {
+        scheduling_s: between(created, scheduled),
+        image_pull_s: between(scheduled, running),
+        model_load_s: between(running, ready),
+        ..Startup::default()
+    })
 }
 
 pub fn node(pod: &Pod) -> Option<&str> {

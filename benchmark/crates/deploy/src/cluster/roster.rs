@@ -31,7 +31,7 @@ pub struct Roster {
 }
 
 #[derive(Clone, Copy, derive_more::Display)]
-enum Change<'a> {
+pub enum Change<'a> {
     #[display("it was deleted")]
     Deleted,
     #[display("{_0}")]
@@ -41,6 +41,9 @@ enum Change<'a> {
     #[display("it joined the engines")]
     Added,
 }
+
+/// Tells whether the event of a drill has made this change.
+type Explanation<'a> = dyn Fn(&Pod, Change) -> bool + 'a;
 
 /// One that has run to its end, or been evicted, stays listed.
 fn is_live(pod: &Pod) -> bool {
@@ -58,9 +61,12 @@ impl Roster {
     }
 
     /// Each pod that is not as it was, with what happened and whether that ends a load.
-    fn changes<'a>(&'a self, now: &'a [Pod], when: &str) -> Vec<(&'a Pod, String, bool)> {
+    fn changes<'a>(&'a self, now: &'a [Pod], when: &str, is_explained: &Explanation) -> Vec<(&'a Pod, String, bool)> {
         let mut changes = Vec::new();
         let mut add = |pod: &'a Pod, change: Change| {
+            if is_explained(pod, change) {
+                return;
+            }
             let is_fatal = match change {
                 Change::Stopped(_) => true,
                 Change::Deleted => self.leeway != Leeway::Elastic,
@@ -110,12 +116,18 @@ impl Cluster {
     /// Whether nothing at all has happened to the pods.
     pub(crate) async fn is_unchanged(&self, roster: &Roster) -> bool {
         let now = self.pods(std::slice::from_ref(&roster.selection)).await;
-        now.is_ok_and(|now| roster.changes(&now, "").is_empty())
+        now.is_ok_and(|now| roster.changes(&now, "", &|_, _| false).is_empty())
     }
 
     /// Fails where a load would already be on other pods than those that were ready.
     pub async fn call_roll(&self, roster: &Roster) -> Result<()> {
-        self.judge_changes(roster, &self.pods(std::slice::from_ref(&roster.selection)).await?, "before the load").await
+        self.judge_changes(
+            roster,
+            &self.pods(std::slice::from_ref(&roster.selection)).await?,
+            "before the load",
+            &|_, _| false,
+        )
+        .await
     }
 
     /// Returns with the first change that a load cannot be trusted across.
@@ -127,12 +139,30 @@ impl Cluster {
         let mut watch = roster.selection.watch(self).await?;
         loop {
             watch.changed().await?;
-            self.judge_changes(roster, &watch.objects()?, "during the load").await?;
+            self.judge_changes(roster, &watch.objects()?, "during the load", &|_, _| false).await?;
         }
     }
 
-    async fn judge_changes(&self, roster: &Roster, now: &[Pod], when: &str) -> Result<()> {
-        for (pod, change, is_fatal) in roster.changes(now, when) {
+    /// Fails on a change that `is_explained` does not cover, and gives the roster that the next change is held against.
+    pub(crate) async fn judge_unexplained(
+        &self,
+        roster: Roster,
+        now: &[Pod],
+        is_explained: impl Fn(&Pod, Change) -> bool,
+    ) -> Result<Roster> {
+        self.judge_changes(&roster, now, "during the load, which no event explains", &is_explained).await?;
+        let staying = now.iter().filter(|pod| !pod.is_terminating()).cloned().collect();
+        Ok(Roster { said: roster.said, ..Roster::new(&roster.selection, staying, roster.leeway) })
+    }
+
+    async fn judge_changes(
+        &self,
+        roster: &Roster,
+        now: &[Pod],
+        when: &str,
+        is_explained: &Explanation<'_>,
+    ) -> Result<()> {
+        for (pod, change, is_fatal) in roster.changes(now, when, is_explained) {
             if is_fatal {
                 return Err(self.explain(pod, &change).await);
             }

@@ -1,6 +1,7 @@
 //! Free ports for local processes, and what their placeholders come to.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::hash::{BuildHasher, RandomState};
 use std::net::{Ipv4Addr, TcpListener};
 use std::ops::Range;
@@ -17,6 +18,7 @@ const PORTS: Range<u16> = 10_000..32_768;
 type Ports = BTreeMap<Option<String>, u16>;
 
 /// The ports of each replica, by the name of its process.
+#[derive(Default)]
 pub struct Addresses(BTreeMap<String, Vec<Ports>>);
 
 /// One replica's view of them.
@@ -32,17 +34,28 @@ fn url(port: u16) -> String {
 
 impl Addresses {
     pub fn choose(processes: &Processes) -> Result<Self> {
+        let mut addresses = Self::default();
+        processes.all.iter().try_for_each(|process| addresses.make_room(process, process.replicas - 1))?;
+        Ok(addresses)
+    }
+
+    /// Gives the process's replicas up to `slot` the ports that they lack.
+    pub fn make_room(&mut self, process: &Process, slot: u32) -> Result<()> {
+        let taken: Vec<_> = self.0.values().flatten().flat_map(|ports| ports.values().copied()).collect();
         // From a random place, since other runs are choosing too.
         let first = RandomState::new().hash_one(()) as usize % PORTS.len();
-        let candidates = PORTS.cycle().skip(first).take(PORTS.len());
+        let candidates = PORTS.cycle().skip(first).take(PORTS.len()).filter(|port| !taken.contains(port));
         let mut free = candidates.filter(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok());
-        let mut addresses = BTreeMap::new();
-        for process in &processes.all {
-            let replica = |_| process.ports().into_iter().map(|label| Some((label, free.next()?))).collect();
-            let replicas: Option<_> = (0..process.replicas).map(replica).collect();
-            addresses.insert(process.name.clone(), replicas.context("there is no free port on 127.0.0.1")?);
+        let replicas = self.0.entry(process.name.clone()).or_default();
+        replicas.resize_with(replicas.len().max(slot as usize + 1), Ports::new);
+        for (ports, label) in
+            (0..replicas.len()).flat_map(|index| process.ports().into_iter().map(move |label| (index, label)))
+        {
+            if let Entry::Vacant(port) = replicas[ports].entry(label) {
+                port.insert(free.next().context("there is no free port on 127.0.0.1")?);
+            }
         }
-        Ok(Self(addresses))
+        Ok(())
     }
 
     pub fn of<'a>(&'a self, process: &Process, replica: usize, shared_folder: &'a Path) -> Place<'a> {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use brixbench_scenario::settings::Settings;
 use futures::future::join_all;
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde::{Deserialize, Serialize};
 
 use crate::Ui;
@@ -136,6 +136,11 @@ impl Entry {
 
     pub fn remove(&self) {
         let _ = fs::remove_dir_all(&self.folder);
+    }
+
+    pub fn tell_supervisor(&self, signal: Signal) {
+        // It may have ended just now.
+        let _ = self.group.map(|supervisor| kill_process(supervisor, signal));
     }
 
     fn signal(&self, signal: Signal) {

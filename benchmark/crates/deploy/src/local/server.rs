@@ -1,22 +1,25 @@
 //! One local process.
 
-use std::convert::Infallible;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use backon::Retryable;
+use brixbench_model::Shutdown;
 use brixbench_scenario::process::Processes;
 use brixbench_store::files::MIB;
 use brixbench_store::logs;
+use parking_lot::Mutex;
+use rustix::process::Signal;
 use tokio::process::{Child, Command};
-use tokio::sync::Mutex;
 
 use super::addresses::Place;
 use super::registry::{Contact, Entry};
 use crate::{Ui, probe, retry};
+
+pub const POLL: Duration = Duration::from_millis(20);
 
 #[derive(derive_more::Deref)]
 pub struct Server {
@@ -58,21 +61,29 @@ impl Server {
         served.map_err(|state| anyhow!("gave up on {self} after {limit}: {state:#}{}", self.last_lines()))
     }
 
-    /// Fails with the cause when it ends.
-    pub async fn await_end(&self) -> Result<Infallible> {
-        let Some(child) = &self.child else {
-            while self.entry.is_alive() {
-                tokio::time::sleep(Duration::from_millis(50)).await;
-            }
-            bail!("{self} ended{}", self.last_lines());
+    /// Gives the cause, once it has ended.
+    pub fn ending(&self) -> Option<anyhow::Error> {
+        let status = match &self.child {
+            Some(child) => format!(" ({})", child.lock().try_wait().ok()??),
+            None if self.entry.is_alive() => return None,
+            None => String::new(),
         };
-        let status = child.lock().await.wait().await?;
-        bail!("{self} ended ({status}){}", self.last_lines())
+        Some(anyhow!("{self} ended{status}{}", self.last_lines()))
     }
 
-    pub async fn is_running(&self) -> bool {
-        let Some(child) = &self.child else { return self.entry.is_alive() };
-        child.lock().await.try_wait().is_ok_and(|status| status.is_none())
+    /// Sends SIGTERM and later SIGKILL, as the kubelet does, or else SIGKILL at once.
+    pub async fn end_as_a_pod(&self, is_graceful: bool) {
+        let grace = Duration::from_secs_f64(if is_graceful { Shutdown::default().grace_period_s } else { 0.0 });
+        let began = Instant::now();
+        if is_graceful {
+            self.entry.tell_supervisor(Signal::USR2);
+        }
+        while self.ending().is_none() {
+            if began.elapsed() >= grace {
+                self.entry.tell_supervisor(Signal::USR1);
+            }
+            tokio::time::sleep(POLL).await;
+        }
     }
 
     pub fn copy_log(&self, out: &mut impl Write) -> io::Result<()> {
@@ -87,9 +98,7 @@ impl Server {
     }
 
     pub async fn stop(&self, limit: Duration) -> Result<()> {
-        let Some(child) = &self.child else { return self.entry.stop(limit, || false).await };
-        let mut child = child.lock().await;
-        self.entry.stop(limit, || child.try_wait().is_ok_and(|status| status.is_none())).await
+        self.entry.stop(limit, || self.child.is_some() && self.ending().is_none()).await
     }
 }
 

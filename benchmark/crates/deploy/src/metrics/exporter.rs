@@ -19,7 +19,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// A server that may have a page of metrics.
 pub struct Exporter {
     /// Empty for a lone server.
-    pub(super) name: String,
+    pub(crate) name: String,
     pub(super) role: ServerRole,
     /// What a router calls it.
     pub(crate) url: Option<String>,
@@ -87,7 +87,7 @@ impl Exporter {
     }
 
     /// Prefers a page about serving to a sidecar's. The error is that of the likeliest place.
-    pub(super) async fn fetch(&mut self) -> Result<Page> {
+    pub(crate) async fn fetch(&mut self) -> Result<Page> {
         let (mut first_error, mut found) = (None, None);
         for (index, (connection, path)) in self.places.iter_mut().enumerate() {
             let (request, started) =

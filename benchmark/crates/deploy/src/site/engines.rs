@@ -63,7 +63,7 @@ impl Site {
     }
 
     /// `None` for an object that makes no engine.
-    fn pods_of(&self, object: &Object) -> Option<Pods> {
+    pub(crate) fn pods_of(&self, object: &Object) -> Option<Pods> {
         let namespace = object.namespace.as_deref().unwrap_or(&self.stack.namespace);
         let named = |label: &str| Pods::labelled(namespace, format!("{label}={}", object.name));
         Some(match object.kind.as_str() {

@@ -1,4 +1,4 @@
-//! Following the engines of an elastic case as they come and go.
+//! Following the engines of an elastic case or a drill as they come and go.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;

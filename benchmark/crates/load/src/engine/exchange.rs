@@ -125,7 +125,7 @@ impl Exchange<'_> {
         let mut kept = std::iter::from_fn(|| idle()[order.first()?.index].pop())
             .find_map(|mut kept| kept.is_quiet().then_some(kept));
         loop {
-            let may_be_stale = kept.is_some();
+            let may_be_stale = kept.is_some() && !self.lane.shared.never_resends;
             let left = clock::until(self.deadline_ns());
             let mut connection =
                 timeout(left, self.send(kept.take(), &order)).await.map_err(|_| self.timed_out())??;

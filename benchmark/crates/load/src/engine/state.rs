@@ -30,6 +30,7 @@ pub struct Shared {
     pub stall_timeout_ns: i64,
     pub request_timeout_ns: i64,
     pub quick_ack: bool,
+    pub never_resends: bool,
     pub delayed_acks: DelayedAcks,
     pub client: u32,
     pub class: Option<String>,

@@ -73,6 +73,11 @@ impl Load {
     }
 
     /// The longest duration of a class. There is none where counts end all of them.
+    /// Gives about how long it sends, where that is known of every class.
+    pub fn sending_s(&self) -> Option<f64> {
+        self.classes.iter().try_fold(0.0, |longest: f64, class| Some(longest.max(class.sending_s()?)))
+    }
+
     pub fn duration_s(&self) -> Option<f64> {
         self.classes.iter().filter_map(Class::duration_s).reduce(f64::max)
     }
@@ -138,6 +143,15 @@ impl Class {
 
     pub fn duration_s(&self) -> Option<f64> {
         if let Amount::Seconds(seconds) = self.amount { Some(seconds) } else { None }
+    }
+
+    /// Gives about how long it sends, where neither the server nor a recording decides that.
+    pub fn sending_s(&self) -> Option<f64> {
+        let requests = self.options.num_prompts.div_ceil(self.options.random_batch_size.into()) as f64;
+        match self.arrivals {
+            Arrivals::Steady(rate) if !self.counts_sessions() => self.duration_s().or(Some(requests / rate)),
+            _ => self.duration_s(),
+        }
     }
 
     /// Whether one arrival may be several requests.

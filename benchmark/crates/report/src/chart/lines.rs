@@ -21,6 +21,8 @@ pub struct LineChart {
     pub axis: Axis,
     /// A shaded stretch of the axis.
     pub band: Option<(f64, f64)>,
+    /// Labelled vertical lines through every panel.
+    pub moments: Vec<(f64, String, Style)>,
     pub panels: Vec<Panel>,
     pub legend: Vec<(String, Style)>,
 }
@@ -117,7 +119,13 @@ impl LineChart {
     /// The legend names the series of the first panel.
     pub fn new(axis: Axis, panels: Vec<Panel>) -> Self {
         let series = panels.first().into_iter().flat_map(|panel| &panel.series);
-        Self { axis, band: None, legend: series.map(|series| (series.label.clone(), series.style)).collect(), panels }
+        Self {
+            axis,
+            band: None,
+            moments: Vec::new(),
+            legend: series.map(|series| (series.label.clone(), series.style)).collect(),
+            panels,
+        }
     }
 
     /// Returns its lower edge.
@@ -134,12 +142,28 @@ impl LineChart {
             }
             Axis::Calendar => (Scale::calendar(&values, (LEFT, RIGHT)), "Start of the run (UTC)".into()),
         };
-        let mut y = top;
+        let mut y = self.label_moments(canvas, &x, top);
         for panel in &self.panels {
             y = self.draw_panel(canvas, panel, &x, y);
         }
         canvas.text(((LEFT + RIGHT) / 2.0, y + 8.0), &title, Font::new(12.0, INK).anchored(Anchor::Middle));
         self.draw_legend(canvas, y + 24.0)
+    }
+
+    /// Writes the labels in as many rows as keep them apart, and returns the lower edge.
+    fn label_moments(&self, canvas: &mut Canvas, x: &Scale, top: f64) -> f64 {
+        let mut rows = Vec::<Vec<(f64, f64)>>::new();
+        for (at, label, style) in self.moments.iter().filter(|(_, label, _)| !label.is_empty()) {
+            let label = format!("▼ {}", text::wrap(label, SMALL, 300.0, 1).concat());
+            let (width, left) = (text::width(&label, SMALL), x.at(*at) - 4.0);
+            let is_apart = |taken: &(f64, f64)| left > taken.1 + 6.0 || left + width + 6.0 < taken.0;
+            let row = rows.iter().position(|row| row.iter().all(is_apart)).unwrap_or(rows.len());
+            rows.resize(rows.len().max(row + 1), Vec::new());
+            rows[row].push((left, left + width));
+            let font = Font::new(SMALL, style.colour.mixed(INK, 0.45));
+            canvas.text((left.min(WIDTH - width), top + 8.0 + 14.0 * row as f64), &label, font);
+        }
+        top + 14.0 * rows.len() as f64
     }
 
     fn draw_panel(&self, canvas: &mut Canvas, panel: &Panel, x: &Scale, top: f64) -> f64 {
@@ -176,6 +200,13 @@ impl LineChart {
         for (limit, label) in &panel.limits {
             canvas.line((LEFT, y.at(*limit)), (RIGHT, y.at(*limit)), Pen { colour: ALERT, width: 1.5, dashes: "6 4" });
             canvas.text((LEFT + 6.0, y.at(*limit) - 9.0), label, Font::new(SMALL, ALERT));
+        }
+        for (at, _, style) in &self.moments {
+            canvas.line(
+                (x.at(*at), top),
+                (x.at(*at), bottom),
+                Pen { colour: style.colour.mixed(INK, 0.3), width: 1.2, dashes: "3 3" },
+            );
         }
         let frame = Frame { x, y, top, bottom, pen_width: if is_crowded { 1.2 } else { 2.0 } };
         for series in &panel.series {

@@ -28,7 +28,8 @@ pub fn chart(run: &Run) -> Option<Chart> {
     let legend = originals.map(|(case, _)| (case.label.clone(), case.style)).collect();
     let axis = Axis::Count { title: "Turns before the request", unit: "turns", reaches };
     let note = "Successful requests of conversations and of main agents. From turn 16 on, a point stands for several.";
-    Chart::lines("By turn", note, LineChart { axis, band: None, panels, legend }).filter(|_| reaches > 0.0)
+    Chart::lines("By turn", note, LineChart { axis, band: None, moments: Vec::new(), panels, legend })
+        .filter(|_| reaches > 0.0)
 }
 
 fn middle(turns: &TurnMetrics) -> f64 {

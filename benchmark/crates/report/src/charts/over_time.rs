@@ -1,11 +1,12 @@
 //! Timeslices, with the cases overlaid.
 
+use brixbench_model::EventOutcome;
 use brixbench_stats::timeslices::Window;
 
 use super::by_case;
-use crate::chart::Chart;
 use crate::chart::lines::{Axis, LineChart, Panel, Point, Series};
 use crate::chart::rows::{Mark, RowChart};
+use crate::chart::{Chart, Style};
 use crate::format;
 use crate::run::{Case, Run};
 
@@ -71,8 +72,30 @@ impl<'a> Timeline<'a> {
         self.slice_panel("p99 TTFT", "ms", Merge::Worst, |slice| slice.metrics.ttft_ms.percentile(99.0))
     }
 
+    fn errors(&self) -> Panel {
+        self.slice_panel("Errors", "per slice", Merge::Worst, |slice| Some(slice.error_count as f64))
+    }
+
     pub fn median_tpot(&self) -> Panel {
         self.slice_panel("Median TPOT", "ms", Merge::Mean, |slice| slice.metrics.tpot_ms.percentile(50.0))
+    }
+
+    /// Marks the events of each case's first run. Cases that have an event at about the same time share its label.
+    fn events(&self) -> Vec<(f64, String, Style)> {
+        let mut moments = Vec::<(f64, String, Style)>::new();
+        for case in self.run.cases.iter().filter(|case| case.result.repeat_of.is_none()) {
+            for EventOutcome { record, .. } in case.result.metrics.events.iter().flatten() {
+                let Some(at_s) = record.at_s else { continue };
+                match moments
+                    .iter_mut()
+                    .find(|(other_s, label, _)| *label == record.label() && (other_s - at_s).abs() < self.end_s / 50.0)
+                {
+                    Some((.., style)) => *style = Style::NEUTRAL,
+                    None => moments.push((at_s, record.label(), case.style)),
+                }
+            }
+        }
+        moments
     }
 
     fn points(&self, values: &[(f64, Option<f64>)], merge: Merge) -> Vec<Point> {
@@ -110,7 +133,11 @@ impl<'a> Timeline<'a> {
         });
         let legend = legend.collect();
         let axis = Axis::Linear { title: "Time since the first measured request", unit: "s", reaches: self.end_s };
-        Chart::lines(title, &format!("{note} {steady_note}"), LineChart { axis, band: common, panels, legend })
+        Chart::lines(
+            title,
+            &format!("{note} {steady_note}"),
+            LineChart { axis, band: common, moments: self.events(), panels, legend },
+        )
     }
 }
 
@@ -151,6 +178,14 @@ pub fn replicas(run: &Run) -> Option<Chart> {
     });
     ready.has_values().then_some(())?;
     let e2el = timeline.slice_panel("Median E2EL", "ms", Merge::Mean, |slice| slice.metrics.e2el_ms.percentile(50.0));
+    if run.cases.iter().any(|case| case.result.metrics.events.is_some()) {
+        let note = "A request counts in the slice in which it started.";
+        return timeline.chart(
+            "Errors, latency and ready replicas",
+            note,
+            vec![timeline.errors(), timeline.tail_ttft(), e2el, ready],
+        );
+    }
     let panels = vec![ready, timeline.tail_ttft(), e2el];
     timeline.chart("Replicas and latency", "The engine pods that were ready, over what the client saw.", panels)
 }
@@ -186,7 +221,7 @@ fn load_panels(timeline: &Timeline) -> Vec<Panel> {
     vec![
         timeline.slice_panel("Output", "tok/s", Merge::Mean, throughput),
         timeline.slice_panel("Concurrency", "requests", Merge::Mean, |slice| Some(slice.avg_concurrency)),
-        timeline.slice_panel("Errors", "per slice", Merge::Worst, |slice| Some(slice.error_count as f64)),
+        timeline.errors(),
     ]
 }
 

@@ -8,7 +8,7 @@ use crate::chart::Drawing;
 use crate::conclusion::Conclusion;
 use crate::grid::{Cell, Grid, Tone};
 use crate::run::{Case, Run};
-use crate::{cases, charts, cost, traffic};
+use crate::{cases, charts, cost, drills, traffic};
 
 /// A table of more rows goes under its charts.
 const LONG_TABLE: usize = 8;
@@ -22,6 +22,11 @@ pub fn html(run: &Run, mut drawings: Vec<Drawing>) -> Result<String> {
 
     let verdicts = [chart(charts::EXPLANATION), chart(charts::COMPARISONS)].into_iter().flatten();
     let verdicts = verdicts.chain(comparison::blocks(&run.verdicts)).collect();
+    let events = Block::table(drills::grid(run))
+        .into_iter()
+        .flat_map(|table| [chart(charts::REPLICAS), Some(table)])
+        .flatten()
+        .collect();
     let steps = Block::folded("Each step of the searches", Block::table(cases::steps(run)));
     let mut load = [Block::table(cost::grid(run)), chart(charts::FRONTIER), chart(charts::SWEEP), steps];
     if run.arms().len() > LONG_TABLE {
@@ -35,6 +40,7 @@ pub fn html(run: &Run, mut drawings: Vec<Drawing>) -> Result<String> {
         run.summary.gpu_time().map(|time| Block::Text(format!("The run took {time}."))),
     ];
     let mut sections = vec![
+        ("Events", events),
         ("Comparisons", verdicts),
         ("Cases", overview.into_iter().flatten().collect()),
         ("Load and cost", load.into_iter().flatten().collect()),
@@ -43,7 +49,7 @@ pub fn html(run: &Run, mut drawings: Vec<Drawing>) -> Result<String> {
     ];
     // A study of capacity or cost has its answer there.
     if run.verdicts.is_empty() && !cost::findings(run).is_empty() {
-        sections.swap(1, 2);
+        sections.swap(2, 3);
     }
     let folded = drawings.into_iter().map(|drawing| Block::Folded(drawing.title.clone(), vec![Block::Chart(drawing)]));
     sections.push(("More figures", folded.chain(run.unreadable.iter().cloned().map(Block::Text)).collect()));
@@ -63,6 +69,7 @@ fn details(run: &Run) -> Vec<Block> {
     let command = run.metadata.iter().map(|metadata| metadata.command.clone()).filter(|command| !command.is_empty());
     let all = [
         Block::folded("The engines' own figures, as means", Block::table(cases::engines(run))),
+        Block::folded("Cold start", Block::table(drills::startups(run))),
         Block::folded("Failed requests, by kind", Block::table(errors)),
         Block::folded("What differed between the cases", provenance::differences(run)),
         Block::folded("What ran", provenance::blocks(run)),

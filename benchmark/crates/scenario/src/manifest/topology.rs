@@ -14,15 +14,15 @@ const SLOWDOWN: &str = "brixbench.aibrix.ai/simulated-slowdown";
 
 /// Identical pods.
 pub struct Group<'a> {
-    name: &'a str,
+    pub name: &'a str,
     /// What the stack calls their role.
-    role: Option<&'a str>,
+    pub role: Option<&'a str>,
     /// `None` where they are not a number.
     pub replicas: Option<u64>,
     /// Where their object names it, and no command does.
     model: Option<&'a str>,
     metadata: &'a Value,
-    containers: Vec<&'a Value>,
+    pub containers: Vec<&'a Value>,
     /// What the containers get besides their own.
     env: Vec<&'a Value>,
 }
@@ -32,11 +32,10 @@ pub fn topology(manifest: &Manifest) -> Result<Topology> {
     let mut others = Vec::new();
     for object in &manifest.objects {
         for group in groups(object) {
-            let command = CommandLine::of(&group.containers, &group.env);
-            let label = group.metadata["labels"][MODEL_LABEL].as_str().map(String::from);
-            let model = label.or(group.model.map(Into::into)).or_else(|| command.model());
+            let command = group.command();
+            let model = group.model(&command);
             topology.routing = topology.routing.or_else(|| command.routing());
-            let is_engine = model.is_some() && !group.role.is_some_and(|role| role.eq_ignore_ascii_case("frontend"));
+            let is_engine = model.is_some() && !group.is_frontend();
             let role = group.role(object, &command)?;
             if is_engine {
                 topology.model = topology.model.or(model);
@@ -62,7 +61,7 @@ pub fn engine_settings(manifest: &Manifest) -> BTreeMap<String, String> {
     let mut settings = BTreeMap::new();
     for object in &manifest.objects {
         for group in groups(object) {
-            let command = CommandLine::of(&group.containers, &group.env);
+            let command = group.command();
             let prefix = match group.role(object, &command).map(|role| role.stage) {
                 Ok(Stage::Prefill) => "prefill.",
                 Ok(Stage::Decode) => "decode.",
@@ -146,7 +145,20 @@ impl<'a> Group<'a> {
         Self { name, role, replicas, model: None, metadata, containers, env: Vec::new() }
     }
 
-    fn role(&self, object: &Object, command: &CommandLine) -> Result<Role> {
+    pub fn command(&self) -> CommandLine {
+        CommandLine::of(&self.containers, &self.env)
+    }
+
+    pub fn model(&self, command: &CommandLine) -> Option<String> {
+        let label = self.metadata["labels"][MODEL_LABEL].as_str();
+        label.or(self.model).map(Into::into).or_else(|| command.model())
+    }
+
+    pub fn is_frontend(&self) -> bool {
+        self.role.is_some_and(|role| role.eq_ignore_ascii_case("frontend"))
+    }
+
+    pub fn role(&self, object: &Object, command: &CommandLine) -> Result<Role> {
         let mode = command.value(&["--disaggregation-mode"]);
         let stage = match mode.as_deref().or(self.role) {
             Some("prefill") => Stage::Prefill,

@@ -12,10 +12,8 @@ use super::shell;
 use super::variables::Variables;
 use crate::format::{EngineKeys, ProcessKeys};
 use crate::locate;
-use crate::process::{Part, Process, Processes, Template};
+use crate::process::{MAX_REPLICAS, Part, Process, Processes, Template};
 use crate::yaml::{Fill, Spot};
-
-const MAX_REPLICAS: u32 = 64;
 
 /// Only a name in braces counts, so that JSON needs no escaping. `{{name}}` is that text, and `${NAME}` a variable.
 static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {

@@ -21,7 +21,7 @@ pub fn read<'a>(
     kind: ClientKind,
     root: &Spot<'a>,
     overrides: &[(&'a str, Spot<'a>)],
-    is_search: bool,
+    is_open_loop: bool,
 ) -> Result<(LoadFlags, Option<String>)> {
     let (args, listed) = (root.key("vllmArgs"), root.key("classes"));
     let (mut shared, mut classes) = (Given::read(&args)?, Vec::new());
@@ -41,7 +41,7 @@ pub fn read<'a>(
         }
     }
     let Some(first) = classes.first().map(|class| class.spot.clone()) else {
-        return flags::read(kind, &shared, &args, is_search);
+        return flags::read(kind, &shared, &args, is_open_loop);
     };
 
     classes.retain(|class| class.is_on);
@@ -55,9 +55,9 @@ pub fn read<'a>(
         let example = format!("classes.{}.{flag}", classes[0].name);
         return Err(spot.error(format!("every class sets its own, so this has no effect; name one, as in `{example}`")));
     }
-    let (mut whole, _) = flags::read_unchecked(kind, &shared, &args, is_search)?;
+    let (mut whole, _) = flags::read_unchecked(kind, &shared, &args, is_open_loop)?;
     for class in &classes {
-        let (options, _) = flags::read(kind, &class.over(&shared)?, &class.spot, is_search)?;
+        let (options, _) = flags::read(kind, &class.over(&shared)?, &class.spot, is_open_loop)?;
         whole.add_class(class.name, options)?;
     }
     whole.validate().map_err(|invalid| first.error(invalid.reason))?;

@@ -25,7 +25,7 @@ const FIXED: [(&str, &str); 8] = [
 ];
 
 /// `file` is the dataset, where it is on this machine.
-pub fn of(kind: ClientKind, flags: &[Flag], file: Option<&Path>, is_search: bool) -> Vec<Flag> {
+pub fn of(kind: ClientKind, flags: &[Flag], file: Option<&Path>, is_open_loop: bool) -> Vec<Flag> {
     let find = |name: &str| flags.iter().find(|flag| flag.name == name);
     let value = |name: &str| find(name)?.values.first().map(String::as_str);
     let has = |names: &[&str]| names.iter().any(|name| find(name).is_some());
@@ -57,8 +57,9 @@ pub fn of(kind: ClientKind, flags: &[Flag], file: Option<&Path>, is_search: bool
         defaults.push(Flag::new("request-rate", 8));
     }
     defaults.push(Flag::new("num-prompts", recording.map_or(1000, |recording| recording.rows)));
-    // A search would find the default cap and not the server's limit, and a trace or a curve would lose its peaks.
-    if !(is_search || keeps_times || has_curve) {
+    // With the default cap, a search would find that cap and not the server's limit, a drill would hide its damage, and a
+    // trace or a curve would lose its peaks.
+    if !(is_open_loop || keeps_times || has_curve) {
         defaults.push(Flag::new("max-concurrency", 16));
     }
     if has_times {

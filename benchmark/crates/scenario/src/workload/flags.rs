@@ -91,8 +91,8 @@ impl<'a> Given<'a> {
 
 /// Also gives the reason why the native client cannot send the load, if it cannot. `args` takes the blame for what no
 /// one flag is at fault for.
-pub fn read(kind: ClientKind, given: &Given, args: &Spot, is_search: bool) -> Result<(LoadFlags, Option<String>)> {
-    let (options, mut not_native) = read_unchecked(kind, given, args, is_search)?;
+pub fn read(kind: ClientKind, given: &Given, args: &Spot, is_open_loop: bool) -> Result<(LoadFlags, Option<String>)> {
+    let (options, mut not_native) = read_unchecked(kind, given, args, is_open_loop)?;
     let refusal = |invalid: InvalidOption| match given.spot_of(invalid.flag) {
         Some(spot) => spot.error(invalid.reason),
         None => args.error(invalid),
@@ -112,7 +112,7 @@ pub fn read_unchecked(
     kind: ClientKind,
     given: &Given,
     args: &Spot,
-    is_search: bool,
+    is_open_loop: bool,
 ) -> Result<(LoadFlags, Option<String>)> {
     if given.spot_of("model").is_none() {
         return Err(args.error("the key `model` is missing"));
@@ -139,7 +139,7 @@ pub fn read_unchecked(
         }
         flags.push(flag);
     }
-    let mut defaults = defaults::of(kind, &flags, given.file("dataset-path").as_deref(), is_search);
+    let mut defaults = defaults::of(kind, &flags, given.file("dataset-path").as_deref(), is_open_loop);
     defaults.retain(|flag| given.spot_of(&flag.name).is_none());
     flags.extend(defaults);
 

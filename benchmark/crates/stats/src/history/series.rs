@@ -58,7 +58,7 @@ impl Level {
 impl<'a> Series<'a> {
     /// `requests` is their number in the latest run.
     pub fn of(gate: &'a Gate, values: &[f64], requests: Option<f64>) -> Self {
-        let scale = Scale::of(gate, values, requests);
+        let scale = Scale::of(gate, values, crate::spread::mean(values), requests);
         Self { scale, losses: values.iter().map(|value| scale.loss(*value)).collect() }
     }
 

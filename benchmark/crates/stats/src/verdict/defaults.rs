@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use brixbench_model::{
-    CaseResult, Latency, Metric, Statistic, TAIL_PERCENTILES, default_thresholds, display, requests_needed_for,
-    split_class,
+    CaseResult, Latency, Metric, Source, Statistic, TAIL_PERCENTILES, default_thresholds, display, drill_thresholds,
+    requests_needed_for, split_class,
 };
 
 use super::gate::{Gate, Role};
@@ -18,7 +18,9 @@ pub fn default_gates(runs: &[&CaseResult], threshold_pct: f64) -> Result<Vec<Gat
     if let Some(found) = runs.iter().find_map(|run| run.metrics.searched()) {
         return Ok(vec![Gate::new(&found.to_string(), threshold_pct, None)?]);
     }
-    Ok(for_kinds(&Gate::of_thresholds(&default_thresholds(&[], threshold_pct))?, runs))
+    let are_drills = !runs.is_empty() && runs.iter().all(|run| run.metrics.events.is_some());
+    let thresholds = if are_drills { drill_thresholds } else { default_thresholds }(&[], threshold_pct);
+    Ok(for_kinds(&Gate::of_thresholds(&thresholds)?, runs))
 }
 
 /// Gives the default gates to each class that all the runs have, and suits them to its kind of request. Only a run
@@ -27,8 +29,10 @@ pub(crate) fn for_kinds(gates: &[Gate], runs: &[&CaseResult]) -> Vec<Gate> {
     let classes: Vec<_> = runs.iter().map(|run| &run.metrics.classes).collect();
     let mut shared: Vec<_> = classes.iter().take(1).copied().flatten().map(|(name, _)| name.as_str()).collect();
     shared.retain(|class| classes.iter().all(|of_run| of_run.iter().any(|(name, _)| name == class)));
-    let is_of_all =
-        |gate: &&Gate| gate.role == Role::Default && split_class(&gate.metric).0.is_none() && !shared.is_empty();
+    let is_of_all = |gate: &&Gate| {
+        let is_of_events = gate.known.is_some_and(|metric| metric.row().source == Source::Events);
+        gate.role == Role::Default && split_class(&gate.metric).0.is_none() && !shared.is_empty() && !is_of_events
+    };
     let of_class = |class: &&str| {
         let of_class = |gate: &Gate| Gate { metric: format!("classes.{class}.{}", gate.metric), ..gate.clone() };
         Vec::from_iter(gates.iter().filter(is_of_all).map(of_class))

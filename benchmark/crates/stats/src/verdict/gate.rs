@@ -145,11 +145,16 @@ impl Gate {
             let failed = self.count_in(run, Metric::Failed).filter(|_| self.known == Some(Metric::ErrorRate))?;
             Some(failed / (failed + self.count_in(run, Metric::Completed)?)).filter(|rate| rate.is_finite())
         };
-        run.metrics.named(&self.metric).or_else(from_counts)
+        // A drill that never recovered took longer than any that did.
+        let never_recovered = || {
+            let is_recovery = |metric: &Metric| matches!(metric, Metric::RecoveryS | Metric::CacheRecoveryS);
+            self.known.filter(is_recovery).filter(|metric| run.metrics.has(*metric)).and(run.metric(Metric::Duration))
+        };
+        run.metrics.named(&self.metric).or_else(from_counts).or_else(never_recovered)
     }
 
     pub(crate) fn values(&self, runs: &[CaseResult]) -> Result<Vec<f64>, String> {
-        let is_time = self.known.is_some_and(|known| known.unit().is_time())
+        let is_time = self.known.is_some_and(|known| known.unit().is_time() && known.tolerance().is_none())
             // An idle engine may well have no queue at all.
             && self.known != Some(Metric::ServerMeanQueueMs);
         let values = runs.iter().map(|run| match self.value(run) {
@@ -170,7 +175,10 @@ impl Gate {
 
 /// Gives the rest of a sentence that begins with the metric's name. `doubt` says why it is inconclusive.
 pub(crate) fn describe(verdict: &MetricVerdict, doubt: impl FnOnce() -> String) -> String {
-    let (change, threshold) = (movement(verdict), verdict.amount(verdict.threshold_pct));
+    let (change, mut threshold) = (movement(verdict), verdict.amount(verdict.threshold_pct));
+    if let Some(tolerance) = Metric::of_key(&verdict.metric).ok().and_then(Metric::tolerance) {
+        threshold += &format!(" plus {}", display::quantity(tolerance, &verdict.unit));
+    }
     match verdict.outcome {
         Outcome::Pass if verdict.improved => format!("improved: it {change}"),
         Outcome::Pass if verdict.is_better() && verdict.is_large() => {

@@ -52,7 +52,7 @@ impl<'a> Samples<'a> {
         if gate.is_void(&flat) {
             return Err("is 0 in both arms, which cannot pass".into());
         }
-        Ok(Self { scale: Scale::of(gate, &flat, gate.requests(all())), values })
+        Ok(Self { scale: Scale::of(gate, &flat, mean(&values.baseline.concat()), gate.requests(all())), values })
     }
 
     fn pairs(&self) -> impl Iterator<Item = (&Vec<f64>, &Vec<f64>)> {

@@ -1,6 +1,8 @@
 //! The scale on which a metric's values are compared. A *loss* is a logarithm, signed so that more is worse.
 
-use brixbench_model::{Direction, Metric, MetricVerdict, Outcome, Source, Statistic};
+use std::f64::consts::FRAC_1_SQRT_2;
+
+use brixbench_model::{Direction, Metric, MetricVerdict, Outcome, Source, Statistic, Unit};
 
 use super::bounds::Bounds;
 use super::gate::{Gate, Role, SLACK_PCT};
@@ -16,12 +18,21 @@ pub(super) const TOLERATED_FAILURES: f64 = 0.001;
 const TOLERATED_MISSES: f64 = 0.01;
 /// A 0 has no logarithm, so where one occurs, this share of the mean is added to every value.
 const ZERO_OFFSET: f64 = 0.1;
+/// The square root of a Poisson count plus this offset varies by 0.5, whatever the count (Anscombe, 1948).
+const ANSCOMBE_OFFSET: f64 = 0.375;
+const COUNT_PRIOR: Spread = Spread { deviation: FRAC_1_SQRT_2, degrees_of_freedom: 4 };
+/// Besides that, the mean of a count is expected to vary by this share from run to run.
+const OVERDISPERSION: f64 = 0.3;
+/// A time that is often 0 is expected to vary by this much in one pair, once its tolerance is added.
+const TOLERANT_TIME_DEVIATION: f64 = 0.2;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Scale<'a> {
     gate: &'a Gate,
     /// The loss is that of the share of requests that went wrong.
     in_points: bool,
+    /// The metric counts lost requests, and its loss is a square root.
+    is_root: bool,
     offset: f64,
     /// This is the greatest loss that passes.
     pub limit: f64,
@@ -32,8 +43,12 @@ pub(crate) struct Scale<'a> {
 }
 
 impl<'a> Scale<'a> {
-    /// `values` are all that will be compared, and `requests` is their number in one run.
-    pub fn of(gate: &'a Gate, values: &[f64], requests: Option<f64>) -> Self {
+    /// `values` are all that will be compared, `usual` is the level of the baseline, and `requests` is their number in one
+    /// run.
+    pub fn of(gate: &'a Gate, values: &[f64], usual: f64, requests: Option<f64>) -> Self {
+        if let Some((metric, tolerance)) = gate.known.and_then(|metric| Some((metric, metric.tolerance()?))) {
+            return Self::with_tolerance(gate, metric.unit() == Unit::Requests, usual, tolerance);
+        }
         let is_share = gate.known.is_some_and(Metric::is_share_of_requests);
         let in_points = is_share && gate.role != Role::Named;
         let (level, requests) = (mean(values), requests.unwrap_or(f64::INFINITY));
@@ -48,7 +63,8 @@ impl<'a> Scale<'a> {
         } else {
             (0.0, gate.limit())
         };
-        let mut scale = Self { gate, in_points, offset, limit, prior: PRIOR, is_counted: is_share || level == 0.0 };
+        let mut scale =
+            Self { gate, in_points, is_root: false, offset, limit, prior: PRIOR, is_counted: is_share || level == 0.0 };
         scale.prior.deviation = if scale.is_counted {
             let wrong = scale.share_gone_wrong(level).clamp(0.0, 1.0);
             let sampling = (2.0 * wrong * (1.0 - wrong) / requests).sqrt();
@@ -57,6 +73,20 @@ impl<'a> Scale<'a> {
             PRIOR.deviation * scale.noise_factor()
         };
         scale
+    }
+
+    /// A metric that is often 0 passes up to its threshold plus its tolerance.
+    fn with_tolerance(gate: &'a Gate, is_count: bool, usual: f64, tolerance: f64) -> Self {
+        let (offset, prior) = match is_count {
+            true => {
+                let of_mean = OVERDISPERSION * (usual / 2.0).sqrt();
+                (ANSCOMBE_OFFSET, Spread { deviation: COUNT_PRIOR.deviation.hypot(of_mean), ..COUNT_PRIOR })
+            }
+            false => (tolerance, Spread { deviation: TOLERANT_TIME_DEVIATION, ..PRIOR }),
+        };
+        let scale = Self { gate, in_points: false, is_root: is_count, offset, limit: 0.0, prior, is_counted: false };
+        let most = usual * (1.0 + (gate.threshold_pct + SLACK_PCT) / 100.0) + tolerance;
+        Self { limit: scale.loss(most) - scale.loss(usual), ..scale }
     }
 
     /// Says how many times as much as a median the metric is expected to vary.
@@ -75,11 +105,19 @@ impl<'a> Scale<'a> {
     }
 
     pub fn loss(&self, value: f64) -> f64 {
-        if self.in_points { self.shifted(value).ln() } else { self.gate.loss(self.shifted(value)) }
+        match self.shifted(value) {
+            shifted if self.is_root => shifted.sqrt(),
+            shifted if self.in_points => shifted.ln(),
+            shifted => self.gate.loss(shifted),
+        }
     }
 
     pub fn value_of(&self, loss: f64) -> f64 {
-        let shifted = if self.in_points { loss.exp() } else { self.gate.value_of(loss) };
+        let shifted = match loss {
+            loss if self.is_root => loss.max(0.0).powi(2),
+            loss if self.in_points => loss.exp(),
+            loss => self.gate.value_of(loss),
+        };
         // A 0 must come back as 0, whatever the rounding.
         let value = Some(shifted - self.offset).filter(|value| *value > 1e-9 * self.offset).unwrap_or(0.0);
         if self.in_points { self.share_gone_wrong(value.min(1.0)) } else { value }

@@ -4,6 +4,7 @@
 
 mod bisection;
 mod capacity;
+mod losses;
 mod nights;
 mod noise;
 mod pairs;
