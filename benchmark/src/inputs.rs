@@ -107,7 +107,7 @@ fn rendered(case: &Case) -> Option<Vec<Value>> {
     Some(manifest.objects.iter().map(|object| Value::clone(&object.body)).collect())
 }
 
-fn write_redacted(mut documents: Vec<Value>, to: &Path) -> Result<()> {
+pub fn write_redacted(mut documents: Vec<Value>, to: &Path) -> Result<()> {
     documents.iter_mut().for_each(redact::json);
     let documents = documents.iter().map(serde_yaml::to_string).collect::<Result<Vec<_>, _>>()?;
     files::write(to, documents.join("---\n"))

@@ -81,8 +81,13 @@ impl Selection {
         Some(&self.scenarios[test.scenario].cases[case])
     }
 
+    /// Gives the cases that may run, with the points of the studies.
     pub fn cases(&self) -> impl Iterator<Item = &Case> {
-        self.tests.iter().filter_map(|test| self.case(test))
+        self.tests.iter().flat_map(|test| {
+            let scenario = &self.scenarios[test.scenario];
+            let study = if let Step::Study(study) = test.step { Some(&scenario.studies[study]) } else { None };
+            self.case(test).into_iter().chain(study.into_iter().flat_map(|study| scenario.points_of(study)))
+        })
     }
 
     pub fn of_scenario(&self, scenario: usize) -> impl Iterator<Item = &Test> {
@@ -95,6 +100,7 @@ impl Selection {
             Step::Case(case) => &scenario.cases[case].name,
             Step::Comparison(comparison) => &scenario.comparisons[comparison].name,
             Step::History(history) => &scenario.histories[history].name,
+            Step::Study(study) => &scenario.studies[study].name,
         }
     }
 
@@ -111,7 +117,10 @@ impl Selection {
             let is_for_this = self.case(test).is_some() || filter == self.bare_name(test) || *filter == name;
             !is_for_this
                 && !prefix.contains(filter)
-                && scenario.cases.iter().any(|case| format!("{prefix}{}", case.name).contains(filter))
+                && scenario
+                    .cases
+                    .iter()
+                    .any(|case| !case.is_studied && format!("{prefix}{}", case.name).contains(filter))
         };
         let was_selected = self.resumed.as_ref().is_none_or(|run| run.metadata.selected.contains(&name));
         (filters.is_empty() || filters.iter().any(|filter| matches(filter) && !names_a_case(filter)))
@@ -125,7 +134,7 @@ impl Selection {
     fn needs(&self, wanted: &Test, other: &Test) -> bool {
         let scenario = &self.scenarios[wanted.scenario];
         let is_judged = |case: &Case| match wanted.step {
-            Step::Case(_) => false,
+            Step::Case(_) | Step::Study(_) => false,
             Step::Comparison(comparison) => scenario.comparisons[comparison].arms().any(|arm| arm == case.name),
             Step::History(history) => scenario.histories[history].case == case.name,
         };

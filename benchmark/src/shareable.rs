@@ -8,9 +8,10 @@ use brixbench_model::{
     CaseResult, Evidence, FORMAT_VERSION, Invalid, JudgedHistory, LeftOut, Record, Summary, Verdict, WITHHELD,
 };
 use brixbench_publish::{Published, Settings, Tier};
+use brixbench_stats::experiment::tuning;
 use brixbench_stats::verdict::planned;
 use brixbench_store::records_file::{Reader, Tail, Writer};
-use brixbench_store::{RunFolder, files, write_evidence};
+use brixbench_store::{RunFolder, files, write_evidence, write_studies};
 
 /// These files of a case hold only numbers, and the names of classes and pods.
 const TIME_SERIES: [&str; 4] = [files::TIMESLICES_JSON, files::TIMESLICES_CSV, files::ENGINE_METRICS, files::REPLICAS];
@@ -47,6 +48,7 @@ fn copy_run(run: &RunFolder, copy: &Path, tier: Tier) -> Result<()> {
     let rewritten = planned::of_run(&run.metadata, &summary, &histories)?;
     let verdicts: Vec<_> = run.verdicts()?.into_iter().map(|verdict| shareable_verdict(verdict, &rewritten)).collect();
     brixbench_report::verdicts::write(&verdicts, copy)?;
+    write_studies(tuning::of_run(&run.metadata, &summary)?, summary.simulated, copy)?;
 
     for (original, result) in run.summary.results.iter().zip(&summary.results) {
         let (from, to) =

@@ -15,6 +15,8 @@ use crate::console::Console;
 pub struct Stop {
     token: CancellationToken,
     reason: Arc<OnceLock<Reason>>,
+    /// Only the stop of one run of a study has a parent, which is that of the whole run.
+    parent: Option<Arc<Stop>>,
     /// What leaving now would leave behind.
     deployed: Arc<Mutex<Option<String>>>,
 }
@@ -25,6 +27,8 @@ pub enum Reason {
     Signal(&'static str),
     #[display("stopped by its timeout of {}", humantime::format_duration(*_0))]
     Timeout(Duration),
+    #[display("cut off, since the study's budget is spent")]
+    Budget,
 }
 
 impl Stop {
@@ -63,7 +67,23 @@ impl Stop {
     }
 
     pub fn reason(&self) -> Option<Reason> {
-        self.reason.get().copied()
+        self.parent.as_ref().and_then(|parent| parent.reason()).or(self.reason.get().copied())
+    }
+
+    /// Gives a stop that also comes by itself, after `limit`.
+    pub fn with_budget(&self, runtime: &Runtime, limit: Duration) -> Self {
+        let stop = Self {
+            token: self.child_token(),
+            reason: Arc::default(),
+            parent: Some(self.clone().into()),
+            ..self.clone()
+        };
+        let timer = stop.clone();
+        runtime.spawn(async move {
+            tokio::time::sleep(limit).await;
+            timer.trigger(Reason::Budget);
+        });
+        stop
     }
 
     /// Cancelled with the run, and also by itself.

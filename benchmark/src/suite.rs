@@ -14,6 +14,7 @@ mod pool;
 mod shrink;
 mod step;
 mod store;
+mod tuning;
 mod turns;
 
 use std::collections::BTreeMap;
@@ -73,6 +74,8 @@ struct Runner<'a> {
     shared: &'a Shared,
     pool: &'a mut Pool,
     store: &'a mut Store,
+    /// A study also stops a run when its budget is spent.
+    stop: Stop,
 }
 
 /// One worker keeps signals and locks served while the main thread computes.
@@ -168,10 +171,11 @@ impl Suite {
         };
         console.log_to(store.log());
         console.begin_test(&selection.name(&test));
-        let mut runner = Runner { scenario, shared, pool, store };
+        let mut runner = Runner { scenario, shared, pool, store, stop: shared.stop.clone() };
         let case = match test.step {
             Step::Case(case) => &scenario.cases[case],
             Step::Comparison(comparison) => return runner.compare(&scenario.comparisons[comparison]),
+            Step::Study(study) => return runner.tune(&scenario.studies[study]),
             Step::History(history) => return runner.judge_history(&scenario.histories[history]),
         };
         let next = selection.tests.get(index + 1).filter(|next| next.scenario == test.scenario);
@@ -203,7 +207,7 @@ impl Suite {
         let failed_otherwise = self.has_erred || !errors.is_empty() || (any_failed && grade.is_pass());
         ExitCode::from(match stop.reason() {
             Some(Reason::Signal(_)) => 130,
-            Some(Reason::Timeout(_)) => 1,
+            Some(Reason::Timeout(_) | Reason::Budget) => 1,
             None if self.lacks_folder || errors::disk_was_full() => 2,
             None if failed_otherwise => 1,
             None => grade.exit_code(),

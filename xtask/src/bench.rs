@@ -4,6 +4,7 @@ mod history;
 #[cfg(target_os = "linux")]
 mod load;
 mod stats;
+mod tune;
 
 use std::process::ExitCode;
 
@@ -28,6 +29,8 @@ enum Part {
     Stats,
     /// `brixbench history` on 1,000 runs of 20 cases, beside reading their files (one minute after the build)
     History,
+    /// The simulated GPU time of a study, beside the grid, random search and Optuna (ten minutes)
+    Tune,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -41,6 +44,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     if wanted(Part::History) {
         history::run()?;
+    }
+    if wanted(Part::Tune) {
+        tune::run()?;
     }
     Ok(ExitCode::SUCCESS)
 }

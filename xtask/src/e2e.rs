@@ -98,7 +98,7 @@ fn check_on_gpu() -> Result<ExitCode> {
 fn check_error_rates(program: &Path, full: bool) -> Result<bool> {
     let has_nightlies = env::var_os("BRIXBENCH_GPU_DATA_DIR").is_some_and(|folder| !folder.is_empty());
     let mut command = Command::new(program);
-    command.args(["stats::rates::", "--ignored"]);
+    command.args(["stats::rates::", "--ignored", "--skip", "::bench_"]);
     for (name, runs, why) in [
         ("::under_real_noise", has_nightlies, "need the public nightlies in BRIXBENCH_GPU_DATA_DIR"),
         ("::slow_", full, "are slow; --full runs them"),

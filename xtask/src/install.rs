@@ -65,6 +65,11 @@ pub fn python_with_numpy() -> Result<PathBuf> {
     Ok(cached("numpy", &packages, |venv| python_environment(venv, &packages))?.join("bin/python"))
 }
 
+pub fn python_with_optuna() -> Result<PathBuf> {
+    let packages = ["optuna==5.1.0"];
+    Ok(cached("optuna", &packages, |venv| python_environment(venv, &packages))?.join("bin/python"))
+}
+
 /// A Python that has the libraries of the guide to the records.
 pub fn python_with_data_frames() -> Result<PathBuf> {
     let packages = ["duckdb==2.0.1", "pandas==3.1.2", "polars==2.2.0", "pyarrow==27.0.0"];

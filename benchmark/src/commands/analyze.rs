@@ -8,9 +8,10 @@ use anyhow::{Result, ensure};
 use brixbench_model::{CaseResult, Criteria, EngineMetrics, Evidence, Limit, Status, Summary, Verdict, display};
 use brixbench_stats::assess::{Assessment, ClientResults, assess};
 use brixbench_stats::experiment::capacity::CapacitySearch;
+use brixbench_stats::experiment::tuning;
 use brixbench_stats::verdict::planned;
 use brixbench_stats::{AnalyzeOptions, RecordsFormat, export_records, inputs};
-use brixbench_store::{RunFolder, files, read_evidence, write_evidence};
+use brixbench_store::{RunFolder, files, read_evidence, write_evidence, write_studies};
 
 use super::{remark, show};
 use crate::migration;
@@ -175,16 +176,19 @@ impl Args {
             } else {
                 show("It has no records, so its metrics stay as they are.\n");
             }
-            code = code.max(show_failure(result).into());
+            code = code.max((show_failure(result) && !run.metadata.is_of_a_study(&result.testcase)).into());
         }
         let summary = Summary::new(&run.summary.scenario, results, run.summary.generated_at);
         let verdicts = judge_again(&run, &summary)?;
         ensure!(analysed > 0 || !verdicts.is_empty(), "no case of {} could be analysed", run.path.display());
+        let studies = tuning::of_run(&run.metadata, &summary)?;
+        studies.iter().for_each(|study| show(format!("\n{}: {}\n", study.name, study.headline)));
         if !verdicts.is_empty() {
             show(format!("\n{}", brixbench_report::verdicts::table(&verdicts)));
         }
         if let Some(out) = &self.out {
             brixbench_report::verdicts::write(&verdicts, out)?;
+            write_studies(studies, summary.simulated, out)?;
             if let Some(histories) = Some(run.histories()?).filter(|histories| !histories.is_empty()) {
                 files::write_json(&RunFolder::histories_file(out), &histories)?;
             }

@@ -52,8 +52,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn plan(scenario: &Scenario, on_cluster: &Settings) -> Result<String> {
     let mut text = format!("{} ({})\n", scenario.name, scenario.path.display());
-    for case in &scenario.cases {
-        writeln!(text, "  {}\n    serving: {}\n    load:    {}", case.name, serving(case), load(&case.workload))?;
+    // The baseline stands for the points of a study.
+    let study_of = |case: &Case| scenario.studies.iter().find(|study| study.points[study.baseline].case == case.name);
+    for case in scenario.cases.iter().filter(|case| !case.is_studied || study_of(case).is_some()) {
+        let name = study_of(case).map_or(&case.name, |study| &study.name);
+        writeln!(text, "  {}\n    serving: {}\n    load:    {}", name, serving(case), load(&case.workload))?;
         if case.serving.stack().is_some_and(|stack| matches!(stack.provider, Provider::Aibrix(_))) {
             let (seconds, requests) = (Aibrix::REQUEST_LIMIT_S, Aibrix::MAX_REQUESTS_AT_ONCE);
             writeln!(
@@ -64,6 +67,11 @@ fn plan(scenario: &Scenario, on_cluster: &Settings) -> Result<String> {
         case.events.iter().try_for_each(|event| writeln!(text, "    event:   {event}"))?;
         if let Some(capacity) = case.capacity {
             writeln!(text, "    search:  from {} to {}", capacity.min, capacity.over.show(capacity.max))?;
+        }
+        if let Some(study) = study_of(case) {
+            let (points, baseline) = (study.points.len(), study.describe(study.baseline));
+            writeln!(text, "    tune:    {} over {points} points, against {baseline}", study.goal)?;
+            writeln!(text, "    budget:  {}", estimate::purchase(study, case))?;
         }
         if let Err(error) = crate::suite::check_case(case, on_cluster) {
             writeln!(text, "    warning: a run on a cluster would stop here: {error:#}")?;
@@ -107,8 +115,11 @@ fn plan(scenario: &Scenario, on_cluster: &Settings) -> Result<String> {
         writeln!(text, "  {}\n    history: {} against its last {} runs in {from}", plan.name, plan.case, plan.runs)?;
         writeln!(text, "    gates:   {}", gates(&plan.thresholds))?;
     }
-    let [least, most] = [Luck::Best, Luck::Worst].map(|luck| estimate::of(scenario, luck));
-    writeln!(text, "  in all: at least {least}\n          at most {most}")?;
+    if scenario.cases.iter().any(|case| !case.is_studied) {
+        let [least, most] = [Luck::Best, Luck::Worst].map(|luck| estimate::of(scenario, luck));
+        let besides = if scenario.studies.is_empty() { "" } else { ", besides the budgets of the studies" };
+        writeln!(text, "  in all: at least {least}\n          at most {most}{besides}")?;
+    }
     Ok(text)
 }
 

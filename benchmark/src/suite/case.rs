@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use brixbench_deploy::{Reporter, Ui};
-use brixbench_model::{CaseResult, Class, Criteria, Fault, Load, Phase, RunKey, SweepPoint, Warning};
+use brixbench_model::{
+    Arrivals, Capacity, CaseResult, Class, Criteria, Fault, Load, Phase, RunKey, Searched, SweepPoint, Warning,
+};
 use brixbench_scenario::{Case, ClientKind, Scenario, Serving, Workload};
 use brixbench_stats::assess::assess;
 use brixbench_stats::experiment::{CaseTrial, comparison};
@@ -36,21 +38,32 @@ impl Runner<'_> {
 
     /// Also gives the load that is to follow on the same engines.
     async fn run_load(&mut self, trial: CaseTrial) -> Result<(CaseResult, Option<RunKey>)> {
-        let CaseTrial { key, load: level, length, followed_by } = trial;
+        let CaseTrial { key, load: level, length, followed_by, study } = trial;
         let case = self.scenario.case(&key.case).with_context(|| format!("there is no case {}", key.case))?;
-        let at_level = level.map(|(over, level)| case.workload.at(over, level)).transpose()?;
-        let workload = at_level.as_ref().unwrap_or(&case.workload);
+        let at_level = level.map(|(over, level)| case.at(over, level)).transpose()?;
+        let (case, is_step) = (at_level.as_ref().unwrap_or(case), level.is_some());
+        let workload = &case.workload;
         let (mut outcome, mut load) = self.begin(key.clone(), case, workload);
         if let Some((over, level)) = level {
             let values = [(over.flag().into(), level.to_string())].into();
             outcome.facts.sweep = Some(SweepPoint { case: case.name.clone(), values });
-            step::prepare(&mut load.job, case, length);
-            outcome.facts.simulation = load.job.simulation;
+        }
+        if let Some(share) = study.and_then(|study| study.share) {
+            step::shorten(&mut load.job, share);
+            outcome.facts.load_share = Some(share);
+        }
+        if slo(case).is_some() {
+            step::prepare(&mut load.job, case, slo(case), length);
+        }
+        outcome.facts.simulation = load.job.simulation;
+        if study.is_some_and(|study| study.starts_afresh) {
+            self.pool.release(outcome.log.clone()).await?;
         }
         load.job.options.seed = load.job.options.seed.wrapping_add(key.seed_offset());
         let fits_next =
             followed_by.and_then(|next| self.scenario.case(&next)).is_some_and(|next| next.can_follow(case));
-        let keep = key.is_step()
+        let keep = is_step
+            || (study.is_some() && case.events.is_empty())
             || case.shares_engines
             || (fits_next && (load.client == ClientKind::Native || may_change_seed(self.scenario, case)));
         let may_load_again = !workload.repeats_its_prompts(load.client) && case.events.is_empty();
@@ -59,9 +72,12 @@ impl Runner<'_> {
         let result = &mut outcome.facts;
         result.finished = attempt.is_ok() && result.metrics.findings().interruption().is_none();
         result.faults = attempt.err().map(|error| Fault::Aborted(stored_text(&error))).into_iter().collect();
+        // A point that crashes is a finding of its study, and is not tried again.
+        let has_failed = !result.finished;
+        result.finished |= study.is_some() && self.stop.reason().is_none();
         outcome.count_time();
         let further = if may_load_again { self.further_load(outcome.result()) } else { Ok(None) };
-        let keep = keep || matches!(further, Ok(Some(_)));
+        let keep = !has_failed && (keep || matches!(further, Ok(Some(_))));
         Ok((self.conclude(&mut outcome, keep).await?, further?))
     }
 
@@ -89,7 +105,7 @@ impl Runner<'_> {
         workload: &Workload,
         mut load: ClientSetup,
     ) -> Result<()> {
-        let Shared { settings, stop, .. } = self.shared;
+        let (settings, stop) = (&self.shared.settings, &self.stop);
         let (ui, wanted): (Ui, _) = (outcome.log.clone(), DeploymentKey::of(self.scenario, case));
         self.pool.release_other_than(&wanted, ui.clone()).await?;
         let (folder, earlier_attempts) = self.store.fresh_case_dir(&outcome.facts.testcase)?;
@@ -191,8 +207,15 @@ fn criteria(case: &Case, workload: &Workload) -> Criteria {
         has_goodput_limits: !workload.options.goodput.is_empty(),
         max_error_rate: workload.options.max_error_rate,
         price: case.price.clone(),
-        search: case.capacity,
+        search: slo(case),
     }
+}
+
+/// Gives the terms under which a miss of the SLO is a result, and not a failure. A study's fixed load has them too.
+fn slo(case: &Case) -> Option<Capacity> {
+    let is_paced = case.workload.load().classes.iter().all(|class| class.arrivals != Arrivals::Unpaced);
+    let over = if is_paced { Searched::Rate } else { Searched::Concurrency };
+    case.capacity.or((case.is_studied && case.has_slo()).then(|| Capacity::of_one_load(over)))
 }
 
 /// The patterns that the collected logs do not match either.

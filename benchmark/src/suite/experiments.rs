@@ -1,13 +1,15 @@
 //! A scenario's experiments: comparisons and capacity searches. Their trials are results of the scenario's run.
 
+use std::time::Duration;
+
 use anyhow::Result;
-use brixbench_model::{Capacity, CaseResult, Grade, Metric, Outcome, Plan, RunKey};
+use brixbench_model::{Capacity, CaseResult, Grade, Outcome, Plan, RunKey, Searched};
 use brixbench_scenario::Case;
 use brixbench_stats::experiment::capacity::CapacitySearch;
 use brixbench_stats::experiment::{CaseTrial, Experiment};
 use brixbench_store::files;
 
-use super::Runner;
+use super::{Runner, Shared};
 use crate::driver::{Bench, Driver, End};
 use crate::log::Log;
 
@@ -21,12 +23,15 @@ impl Bench<CaseTrial, CaseResult> for Runner<'_> {
     }
 
     fn measure(&mut self, trial: CaseTrial) -> Result<()> {
-        self.shared.runtime.block_on(self.run_trial(trial)).map(drop)
+        let Shared { runtime, stop, .. } = self.shared;
+        let limit = trial.study.and_then(|study| Duration::try_from_secs_f64(study.seconds_left?).ok());
+        self.stop = limit.map_or(stop.clone(), |limit| stop.with_budget(runtime, limit));
+        runtime.block_on(self.run_trial(trial)).map(drop)
     }
 }
 
 impl Runner<'_> {
-    fn drive<E: Experiment<Trial = CaseTrial, Outcome = CaseResult>>(
+    pub fn drive<E: Experiment<Trial = CaseTrial, Outcome = CaseResult>>(
         &mut self,
         experiment: &E,
     ) -> Result<End<E::Answer>> {
@@ -61,12 +66,12 @@ impl Runner<'_> {
         let result = &outcome.facts;
         if let Some(level) = result.metric(capacity.over.metric()) {
             let label = if result.simulated { " (simulated)" } else { "" };
-            let upper = result.metric(Metric::CapacityUpperBound).map(|upper| format!(", and less than {upper}"));
-            self.shared.console.heading(&format!(
-                "  capacity: {}{}{label}",
-                capacity.over.show(level),
-                upper.unwrap_or_default()
-            ));
+            let (answer, doubt) =
+                if capacity.over == Searched::Replicas { ("fewest", "more") } else { ("capacity", "less") };
+            let missed =
+                result.metric(capacity.over.missed_metric()).map(|missed| format!(", and {doubt} than {missed}"));
+            let found = capacity.over.show(level) + &missed.unwrap_or_default();
+            self.shared.console.heading(&format!("  {answer}: {found}{label}"));
             outcome.show_findings();
             files::write_json(&self.store.case_dir(&result.testcase).join(files::BENCH_RESULTS), &result.metrics)?;
         }
@@ -79,14 +84,17 @@ impl Runner<'_> {
         self.drive(plan)?;
         // Shared engines may serve the next comparison, and go when something else is wanted.
         if !self.scenario.case(&plan.baseline).is_some_and(|case| case.shares_engines) {
-            let log = Log::new(&self.shared.console);
-            let released = self.shared.runtime.block_on(self.pool.release(log.clone()));
-            log.end_phase();
-            released?;
+            self.release()?;
         }
-
         self.store.judge(plan)?;
         Ok(self.announce(&plan.name))
+    }
+
+    pub fn release(&mut self) -> Result<()> {
+        let log = Log::new(&self.shared.console);
+        let released = self.shared.runtime.block_on(self.pool.release(log.clone()));
+        log.end_phase();
+        released
     }
 
     /// Shows a test's verdicts. Gives the gravest grade, and the reasons of what did not pass.

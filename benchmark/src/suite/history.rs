@@ -30,7 +30,7 @@ impl Archive {
         for test in &selection.tests {
             let scenario = &selection.scenarios[test.scenario];
             let plan = match test.step {
-                Step::Case(_) => None,
+                Step::Case(_) | Step::Study(_) => None,
                 Step::Comparison(comparison) => scenario.history_of(&scenario.comparisons[comparison].baseline),
                 Step::History(history) => Some(&scenario.histories[history]),
             };

@@ -74,7 +74,7 @@ fn fitting_share(class: &Class, speedup: f64) -> f64 {
     }
 }
 
-fn shorten(options: &mut LoadOptions, share: f64, speedup: f64) {
+pub fn shorten(options: &mut LoadOptions, share: f64, speedup: f64) {
     let (original, Class { prompts, amount, .. }) = (options.num_prompts, Class::of(options));
     options.num_prompts = original.min(((original as f64 * share).round() as u64).max(MIN_REQUESTS));
     options.num_warmups = options.num_warmups.min(options.num_prompts.div_ceil(MIN_REQUESTS));

@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use brixbench_model::{
-    CaseResult, FORMAT_VERSION, Grade, JudgedHistory, Metadata, Noise, Origin, PhaseTime, Plan, RunKey, Summary,
-    Target, Verdict, grades,
+    CaseResult, FORMAT_VERSION, Grade, JudgedHistory, Metadata, Noise, Origin, PhaseTime, Plan, RunKey, Status, Study,
+    StudyPlan, Summary, Target, Verdict, grades,
 };
 use brixbench_scenario::settings::Settings;
 use brixbench_scenario::{Aibrix, Provider, Scenario, Serving, Source};
+use brixbench_stats::experiment::tuning;
 use brixbench_stats::history::Run;
 use brixbench_stats::verdict::planned;
-use brixbench_store::{RunFolder, files, redact};
+use brixbench_store::{RunFolder, files, redact, write_studies};
 use jiff::Timestamp;
 
 use super::pool::Pool;
@@ -72,6 +73,13 @@ impl Store {
         ensure!(is_same_scenario, "{path} is a run of `{}`, not of `{}`", metadata.scenario, scenario.name);
         let is_same_place = metadata.served_by.is_same_place(&target(scenario, &metadata.selected, pool));
         ensure!(is_same_place, "{path} ran on {}", metadata.target);
+        for stored in &metadata.studies {
+            // A study that has not begun its confirmation goes on under another budget.
+            let is_same = |plan: &StudyPlan| {
+                StudyPlan { budget: stored.budget, status: stored.status, ..plan.clone() } == *stored
+            };
+            ensure!(scenario.studies.iter().any(is_same), "the study {} has changed since {path}", stored.name);
+        }
         // A further load cannot be made up for, since its engines are gone. Its pair counts without it.
         run.summary.results.retain(|result| result.testcase.load() == 1 || !result.may_be_retried());
         for result in &mut run.summary.results {
@@ -116,6 +124,12 @@ impl Store {
         };
         metadata.comparisons =
             plans.filter(|plan| is_selected(scenario, &metadata.selected, &plan.name)).map(keeping_noise).collect();
+        metadata.studies = scenario
+            .studies
+            .iter()
+            .filter(|plan| is_selected(scenario, &metadata.selected, &plan.name))
+            .cloned()
+            .collect();
         Self { run, histories: Vec::new(), verdicts: Vec::new(), attempted: Vec::new(), _lock: lock }
     }
 
@@ -206,6 +220,14 @@ impl Store {
         self.save_with_verdicts()
     }
 
+    pub fn conclude_study(&mut self, plan: &StudyPlan) -> Result<(Study, Status)> {
+        let study = tuning::conclude(plan, &self.summary().results)?;
+        let status = if study.winner.is_some() { Status::Passed } else { Status::Failed };
+        self.run.metadata.studies.iter_mut().filter(|it| it.name == plan.name).for_each(|it| it.status = Some(status));
+        self.save_with_verdicts()?;
+        Ok((study, status))
+    }
+
     pub fn add_history(&mut self, history: JudgedHistory) -> Result<()> {
         self.histories.retain(|other| other.plan.name != history.plan.name);
         self.run.metadata.lost_histories.retain(|case| *case != history.plan.case);
@@ -235,7 +257,8 @@ impl Store {
 
     pub fn tables(&self) -> String {
         let RunFolder { path, metadata, summary } = &self.run;
-        let mut text = format!("{}\n{}\n", metadata.scenario, brixbench_report::case_table(summary, metadata));
+        let studies = self.run.studies().unwrap_or_default();
+        let mut text = format!("{}\n{}\n", metadata.scenario, brixbench_report::case_table(summary, metadata, studies));
         if !self.verdicts.is_empty() {
             text += &format!("{}\n", brixbench_report::verdicts::table(&self.verdicts).trim_end());
         }
@@ -247,6 +270,7 @@ impl Store {
     fn save_with_verdicts(&mut self) -> Result<()> {
         self.save()?;
         self.verdicts = planned::of_run(&self.run.metadata, self.summary(), &self.histories)?;
+        write_studies(tuning::of_run(&self.run.metadata, self.summary())?, self.summary().simulated, self.path())?;
         brixbench_report::verdicts::write(&self.verdicts, self.path())
     }
 
@@ -265,7 +289,9 @@ fn is_selected(scenario: &Scenario, selected: &[String], test: &str) -> bool {
 }
 
 fn target(scenario: &Scenario, selected: &[String], pool: &Pool) -> Target {
-    pool.target(scenario.cases.iter().filter(|case| is_selected(scenario, selected, &case.name)))
+    let studies = scenario.studies.iter().filter(|plan| is_selected(scenario, selected, &plan.name));
+    let tests = scenario.cases.iter().filter(|case| is_selected(scenario, selected, &case.name));
+    pool.target(tests.chain(studies.flat_map(|plan| scenario.points_of(plan))))
 }
 
 fn new_folder(settings: &Settings, scenario: &str, now: Timestamp) -> Result<PathBuf> {

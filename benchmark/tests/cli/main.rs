@@ -44,5 +44,6 @@ mod sharing;
 mod sim;
 mod stored;
 mod traffic;
+mod tuning;
 mod undisturbed;
 mod users_data;

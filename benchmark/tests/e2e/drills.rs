@@ -97,7 +97,7 @@ mod full {
         run.until(|said| said.contains("event:") && replicas() == "1" && !faults().is_empty());
         run.signal(Signal::KILL);
         run.exits(None);
-        sandbox.brixbench("clean --force").exits(0);
+        sandbox.brixbench("clean").exits(0);
         assert_eq!([replicas(), faults()], ["2", ""]);
     }
 }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::display;
 use crate::finding::joined;
 use crate::metric::{Latency, Metric, Source, Statistic};
 use crate::options::{Limit, LimitedMetric};
@@ -43,6 +44,9 @@ pub struct Capacity {
     pub max: f64,
     pub precision_pct: f64,
     pub attainment_pct: f64,
+    /// The load of a sizing search is not a steady rate, so it is sent just as it is.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_recorded: bool,
 }
 
 /// This share of the requests may fail or miss the limits.
@@ -90,9 +94,25 @@ pub enum Searched {
     Concurrency,
     /// How many times its recorded arrivals a log or a trace is sent.
     Scale,
+    /// How many replicas serve a fixed load. Here fewer are harder.
+    Replicas,
 }
 
 impl Capacity {
+    pub const DEFAULT_ATTAINMENT_PCT: f64 = 99.0;
+
+    /// Holds a single load to the SLO as a step is held to it. It has no range.
+    pub fn of_one_load(over: Searched) -> Self {
+        Self {
+            over,
+            min: 0.0,
+            max: 0.0,
+            precision_pct: 0.0,
+            attainment_pct: Self::DEFAULT_ATTAINMENT_PCT,
+            is_recorded: false,
+        }
+    }
+
     /// The rate of the first step.
     pub fn min_rate(self) -> Option<f64> {
         (self.over == Searched::Rate).then_some(self.min)
@@ -100,13 +120,32 @@ impl Capacity {
 }
 
 impl Searched {
-    pub const ALL: [Self; 3] = [Self::Rate, Self::Concurrency, Self::Scale];
+    pub const ALL: [Self; 4] = [Self::Rate, Self::Concurrency, Self::Scale, Self::Replicas];
+
+    /// Gives the load on the server at a level of the search, which rises as the level gets harder.
+    pub fn load_at(self, level: f64) -> f64 {
+        if self == Self::Replicas { 1.0 / level } else { level }
+    }
+
+    /// Gives the nearest level to a load that can be measured.
+    pub fn level_of(self, load: f64) -> f64 {
+        match self {
+            Self::Rate | Self::Scale => format!("{load:.3e}").parse().unwrap_or(load),
+            Self::Concurrency | Self::Replicas => self.load_at(load).round(),
+        }
+    }
+
+    /// Gives the metric that holds the level at which the SLO was missed.
+    pub fn missed_metric(self) -> Metric {
+        if self == Self::Replicas { Metric::CapacityTooFew } else { Metric::CapacityUpperBound }
+    }
 
     pub fn flag(self) -> &'static str {
         match self {
             Self::Rate => "request-rate",
             Self::Concurrency => "max-concurrency",
             Self::Scale => "traffic-scale",
+            Self::Replicas => "replicas",
         }
     }
 
@@ -116,6 +155,7 @@ impl Searched {
             Self::Rate => ["minRate", "maxRate"],
             Self::Concurrency => ["minConcurrency", "maxConcurrency"],
             Self::Scale => ["minScale", "maxScale"],
+            Self::Replicas => ["min", "max"],
         }
     }
 
@@ -124,6 +164,7 @@ impl Searched {
             Self::Rate => Metric::CapacityRequestRate,
             Self::Concurrency => Metric::CapacityConcurrency,
             Self::Scale => Metric::CapacityTrafficScale,
+            Self::Replicas => Metric::CapacityFewest,
         }
     }
 
@@ -132,6 +173,7 @@ impl Searched {
             Self::Rate => format!("{load} requests/s"),
             Self::Concurrency => format!("{load} at once"),
             Self::Scale => format!("{load} times the recorded traffic"),
+            Self::Replicas => display::count(load as usize, "replica"),
         }
     }
 }

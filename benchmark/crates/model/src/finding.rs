@@ -343,6 +343,8 @@ pub enum Warning {
     SearchMetTop {
         key: String,
     },
+    #[display("`min` meets the SLO, so fewer replicas may do")]
+    SearchMetFewest,
     #[display("there is no cost, since {_0}")]
     NoCost(String),
     #[display("errors or latency were still raised when the load ended, so there is no recovery time")]

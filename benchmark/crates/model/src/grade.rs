@@ -1,6 +1,6 @@
 //! Whether a run passed. The exit code, the report's headline, `junit.xml` and a published status all come from here.
 
-use crate::run::{CaseResult, Metadata, Summary};
+use crate::run::{CaseResult, Metadata, Status, Summary};
 use crate::verdict::{Outcome, Verdict};
 
 /// Ordered so that a run's grade is the greatest of its tests'.
@@ -25,6 +25,10 @@ impl Grade {
             (true, true) => Self::RepeatFailed,
             (true, false) => Self::Failed,
         }
+    }
+
+    pub fn of_status(status: Status) -> Self {
+        if status == Status::Passed { Self::Passed } else { Self::Failed }
     }
 
     pub fn of_outcome(outcome: Outcome) -> Self {
@@ -69,9 +73,12 @@ pub fn grades<'a>(
     summary: &'a Summary,
     verdicts: &'a [Verdict],
 ) -> Vec<(&'a str, Grade)> {
-    let results = summary.results.iter().map(|result| (result.testcase.case.as_str(), Grade::of_result(result)));
+    let tests = summary.results.iter().filter(|result| !metadata.is_some_and(|it| it.is_of_a_study(&result.testcase)));
+    let results = tests.map(|result| (result.testcase.case.as_str(), Grade::of_result(result)));
     let verdicts = verdicts.iter().map(|verdict| (verdict.name.as_str(), Grade::of_verdict(verdict, metadata)));
-    let mut grades: Vec<_> = results.chain(verdicts).collect();
+    let studies = metadata.into_iter().flat_map(|metadata| &metadata.studies);
+    let studies = studies.filter_map(|study| Some((study.name.as_str(), Grade::of_status(study.status?))));
+    let mut grades: Vec<_> = results.chain(verdicts).chain(studies).collect();
     let prefix = format!("{}/", summary.scenario);
     let selected = metadata.into_iter().flat_map(|metadata| &metadata.selected);
     for test in selected.map(|test| test.strip_prefix(&prefix).unwrap_or(test)) {

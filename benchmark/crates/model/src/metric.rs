@@ -106,6 +106,8 @@ metrics! {
     CapacityConcurrency: "capacity_concurrency", Count, HIGHER, Search, Level;
     CapacityTrafficScale: "capacity_traffic_scale", Ratio, HIGHER, Search, Level, "capacity in times the recorded traffic";
     CapacityUpperBound: "capacity_upper_bound", Count, HIGHER, Search, Level, "upper bound of the capacity";
+    CapacityFewest: "capacity_fewest", Count, LOWER, Search, Level, "fewest replicas";
+    CapacityTooFew: "capacity_too_few", Count, LOWER, Search, Level, "most replicas that miss the SLO";
     SloUsage: "slo_usage", Ratio, LOWER, Limits, Level, "SLO usage";
     SloUsageSpread: "slo_usage_spread", Ratio, NEITHER, Limits, Level, "spread of the SLO usage";
     QueueGrowth: "queue_growth", Ratio, NEITHER, Records, Level;
@@ -154,6 +156,7 @@ metrics! {
     OutputTokensPerSPerUser: "output_tokens_per_s_per_user", TokensPerSecond, HIGHER, Records, Level, "speed per user";
     CostPerMillionOutputTokens: "cost_per_million_output_tokens", Dollars, LOWER, Hardware, Level;
     CostPerMillionTokens: "cost_per_million_tokens", Dollars, LOWER, Hardware, Level;
+    CostPerMonth: "cost_per_month", Dollars, LOWER, Hardware, Level;
     TotalGpuEnergyJ: "total_gpu_energy_j", Joules, LOWER, Hardware, Total, "GPU energy";
     AvgPowerW: "avg_power_w", Watts, LOWER, Hardware, Level, "mean power of a GPU";
     AvgTotalGpuPowerW: "avg_total_gpu_power_w", Watts, LOWER, Hardware, Level, "mean power of all GPUs";

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 pub const REPEAT: &str = ".repeat-";
 const LOAD: &str = "-load-";
 pub const STEP: &str = ".step-";
+pub const TRIAL: &str = ".trial-";
 
 /// One run of a case. Its `Display` is the result's `testcase`, and names its folder.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
@@ -30,6 +31,9 @@ pub enum RunKind {
     /// Of a capacity search; counts from 1.
     #[display("{STEP}{_0}")]
     Step(u32),
+    /// Of the search of a study; counts from 1 over all its points.
+    #[display("{TRIAL}{_0}")]
+    Trial(u32),
 }
 
 impl RunKey {
@@ -50,7 +54,10 @@ impl RunKey {
     pub fn number(&self) -> u32 {
         match self.kind {
             RunKind::First => 1,
-            RunKind::Repeat(number) | RunKind::Step(number) | RunKind::FurtherLoad { repeat: number, .. } => number,
+            RunKind::Repeat(number)
+            | RunKind::Step(number)
+            | RunKind::Trial(number)
+            | RunKind::FurtherLoad { repeat: number, .. } => number,
         }
     }
 
@@ -60,8 +67,11 @@ impl RunKey {
     }
 
     /// Each run draws its own arrivals and lengths, so that bounds cover the workload's luck too. The arms of a
-    /// comparison draw the same.
+    /// comparison draw the same. So do the trials of a study, and its confirmation draws others.
     pub fn seed_offset(&self) -> u64 {
+        if self.is_trial() {
+            return 999;
+        }
         u64::from(self.number() - 1) + 1000 * u64::from(self.load() - 1)
     }
 
@@ -71,6 +81,10 @@ impl RunKey {
 
     pub fn is_step(&self) -> bool {
         matches!(self.kind, RunKind::Step(_))
+    }
+
+    pub fn is_trial(&self) -> bool {
+        matches!(self.kind, RunKind::Trial(_))
     }
 
     /// The run that it repeats, or else itself.
@@ -88,11 +102,12 @@ impl<S: AsRef<str>> From<S> for RunKey {
             let (repeat, load) = numbers.split_once(LOAD).unwrap_or((numbers, "1"));
             Some(Self::of_load(case, repeat.parse().ok()?, load.parse().ok()?))
         };
-        let step = || {
-            let (case, number) = name.rsplit_once(STEP)?;
-            Some(Self { case: case.into(), kind: RunKind::Step(number.parse().ok()?) })
+        let numbered = |infix: &str, kind: fn(u32) -> RunKind| {
+            let (case, number) = name.rsplit_once(infix)?;
+            Some(Self { case: case.into(), kind: kind(number.parse().ok()?) })
         };
-        let further = repeat().or_else(step).filter(|key| key.to_string() == name);
+        let further = repeat().or_else(|| numbered(STEP, RunKind::Step)).or_else(|| numbered(TRIAL, RunKind::Trial));
+        let further = further.filter(|key| key.to_string() == name);
         further.unwrap_or_else(|| Self::nth(name, 1))
     }
 }

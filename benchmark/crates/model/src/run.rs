@@ -15,6 +15,7 @@ use crate::origin::Origin;
 use crate::plan::Plan;
 use crate::results::{FORMAT_VERSION, Metrics};
 use crate::simulation::Simulation;
+use crate::study::StudyPlan;
 use crate::topology::Topology;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -52,6 +53,8 @@ pub struct Metadata {
     /// Those that were carried out, and so have verdicts.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub judged: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub studies: Vec<StudyPlan>,
     /// The cases whose history was lost. Later runs fail too, until one of them is accepted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lost_histories: Vec<String>,
@@ -121,6 +124,9 @@ pub struct CaseResult {
     /// For one point of a matrix or one step of a capacity search, where it lies.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sweep: Option<SweepPoint>,
+    /// A short trial of a study sent only this share of the load.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub load_share: Option<f64>,
     /// The goodput limits in milliseconds, by `ttft`, `tpot` and `e2el`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub slo_ms: BTreeMap<String, f64>,
@@ -198,6 +204,13 @@ pub struct PodFacts {
     pub restarts: u32,
     /// Each image as named in the spec, with the digest that the kubelet ran.
     pub images: BTreeMap<String, String>,
+}
+
+impl Metadata {
+    /// A study's runs are no tests, and one that fails is a finding of the study.
+    pub fn is_of_a_study(&self, key: &RunKey) -> bool {
+        self.studies.iter().any(|study| study.point_of(key).is_some())
+    }
 }
 
 impl Summary {

@@ -15,7 +15,8 @@ pub const SUMMARY_FOLDER: &str = "summary/";
 type Rule = (Tier, &'static str, &'static str);
 
 /// `metadata.json` is not among these, since it goes first and claims the run's id.
-const OF_RUN: [Rule; 10] = [
+const OF_RUN: [Rule; 11] = [
+    (Minimal, files::TUNE_JSON, SUMMARY_FOLDER),
     (Minimal, files::SUMMARY_JSON, SUMMARY_FOLDER),
     (Minimal, files::SUMMARY_CSV, SUMMARY_FOLDER),
     (Minimal, files::COMPARISON_JSON, SUMMARY_FOLDER),

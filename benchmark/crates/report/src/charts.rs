@@ -8,10 +8,12 @@ mod frontier;
 mod gpus;
 pub mod history;
 mod over_time;
+mod studies;
 mod sweep;
 mod verdicts;
 
-use brixbench_model::Latency;
+use brixbench_model::{Latency, Study};
+use brixbench_store::files;
 
 use crate::chart::Chart;
 use crate::run::Run;
@@ -25,8 +27,8 @@ pub const EXPLANATION: &str = "17-explanation";
 pub const FRONTIER: &str = "18-frontier";
 
 /// Each chart's file name; `None` where the run has nothing for it. The first three names are the Go brixbench's.
-pub fn of_run(run: &Run) -> Vec<(&'static str, Option<Chart>)> {
-    vec![
+pub fn of_run(run: &Run) -> Vec<(String, Option<Chart>)> {
+    let usual = [
         (OVERVIEW, by_case::overview(run)),
         ("02-ttft-latency", by_case::percentiles(run, Latency::Ttft, "Time to first token")),
         ("03-tpot-latency", by_case::percentiles(run, Latency::Tpot, "Time per output token")),
@@ -46,5 +48,15 @@ pub fn of_run(run: &Run) -> Vec<(&'static str, Option<Chart>)> {
         (EXPLANATION, verdicts::explanation(run)),
         (FRONTIER, frontier::chart(run)),
         ("19-gpus-over-time", gpus::chart(run)),
-    ]
+    ];
+    let studies = run
+        .studies
+        .iter()
+        .flat_map(|study| of_study(study).into_iter().zip([studies::pareto(run, study), studies::effects(study)]));
+    usual.into_iter().map(|(name, chart)| (name.into(), chart)).chain(studies).collect()
+}
+
+/// Gives the file names of a study's two charts.
+pub fn of_study(study: &Study) -> [String; 2] {
+    ["20-cost-against-latency", "21-effects"].map(|chart| format!("{chart}-{}", files::slug(&study.name)))
 }

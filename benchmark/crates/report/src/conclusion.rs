@@ -23,9 +23,8 @@ impl Conclusion {
         verdicts.sort_by(|a, b| {
             gravity(b).cmp(&gravity(a)).then(gain(b).total_cmp(&gain(a))).then(b.outcome.cmp(&a.outcome))
         });
-        let failed: Vec<_> = run.cases_and_steps().filter(|case| case.has_failed()).collect();
-        let (unfinished, mut findings) =
-            (run.unfinished_tests(), [drills::findings(run), cost::findings(run)].concat());
+        let failed: Vec<_> = run.tests().filter(|case| case.has_failed()).collect();
+        let (unfinished, mut findings) = (run.unfinished_tests(), findings(run));
         let all_cases = format::count(run.arms().len(), "case");
 
         let is_led_by_a_pass = verdicts.first().is_some_and(|verdict| verdict.outcome == Outcome::Pass);
@@ -37,6 +36,9 @@ impl Conclusion {
         };
         let (tone, headline) = match run.grade() {
             _ if run.is_running => (Tone::Unsure, Some(still_running(run))),
+            Some(Grade::Failed) if failed.is_empty() && !run.studies.is_empty() => {
+                (Tone::Bad, run.studies.iter().find(|study| study.winner.is_none()).map(|study| study.headline.clone()))
+            }
             Some(Grade::Failed | Grade::RepeatFailed) => {
                 let arms = run.arms().iter().filter(|arm| arm.failures() > 0).count();
                 (Tone::Bad, Some(format!("Failed: {} of {all_cases}", arms.max(1))))
@@ -66,10 +68,17 @@ impl Conclusion {
             let lead = if run.is_running { "Still to come:" } else { "The run ended without a result for" };
             reasons.push(format!("{lead} {}.", unfinished.join(", ")));
         }
-        reasons.extend(findings);
+        reasons.extend(findings.into_iter().filter(|finding| finding.trim_end_matches('.') != headline));
         let reasons = reasons.iter().map(|reason| format::one_line(reason)).collect();
         Self { tone, headline: format::one_line(&headline), reasons }
     }
+}
+
+/// Gives what the studies, the drills and the searches found, in whole sentences.
+pub fn findings(run: &Run) -> Vec<String> {
+    let studies =
+        run.studies.iter().flat_map(|study| [format!("{}.", study.headline)].into_iter().chain(study.notes.clone()));
+    studies.chain(drills::findings(run)).chain(cost::findings(run)).collect()
 }
 
 /// The explanation, and what stands in the way of an answer.

@@ -8,12 +8,14 @@ use crate::format::rough;
 use crate::grid::{Cell, Grid, Tone};
 use crate::run::{Arm, Case, Run};
 
-const COLUMNS: [Column; 14] = [
+const COLUMNS: [Column; 16] = [
     Column::Number(Metric::CapacityRequestRate, "Capacity req/s"),
     Column::Number(Metric::CapacityConcurrency, "Capacity at once"),
     Column::Number(Metric::CapacityTrafficScale, "Capacity, times the recording"),
     Column::Number(Metric::CapacityUpperBound, "Upper bound"),
+    Column::Number(Metric::CapacityFewest, "Fewest replicas"),
     Column::Number(Metric::Gpus, "GPUs"),
+    Column::Number(Metric::CostPerMonth, "$ per month"),
     Column::Number(Metric::OutputThroughputPerGpu, "Out tok/s per GPU"),
     Column::Number(Metric::TotalTokenThroughputPerGpu, "All tok/s per GPU"),
     Column::Number(Metric::OutputTokensPerSPerUser, "Tok/s per user"),
@@ -61,13 +63,21 @@ pub fn findings(run: &Run) -> Vec<String> {
         let upper = case.metric(Metric::CapacityUpperBound).map(|load| format!(", and misses it at {}", rough(load)));
         Some(format!("{} meets its SLO up to {}{}.", case.label, capacity(case)?, upper.unwrap_or_default()))
     });
-    cheapest(run).into_iter().chain(searches).collect()
+    let sizes = run.cases.iter().filter_map(|case| {
+        let fewest = display::count(case.metric(Metric::CapacityFewest)? as usize, "replica");
+        let cost = case
+            .metric(Metric::CostPerMonth)
+            .map(|cost| format!(", which cost ${} a month", display::thousands(cost.round() as u64)));
+        let too_few = case.metric(Metric::CapacityTooFew).map(|count| format!("; with {count} it misses the SLO"));
+        Some(format!("{} needs {fewest}{}{}.", case.label, cost.unwrap_or_default(), too_few.unwrap_or_default()))
+    });
+    cheapest(run).into_iter().chain(searches).chain(sizes).collect()
 }
 
 /// `None` where the case has no SLO: no goodput limit, no expected maximum of a latency and no search.
 pub fn meets_slo(arm: &Arm) -> Option<bool> {
     let result = &arm.first.result;
-    if capacity(arm.first).is_some() || result.testcase.is_step() {
+    if result.metrics.searched().is_some() || result.testcase.is_step() {
         return Some(arm.failures() == 0 && !result.metrics.misses_slo());
     }
     let is_latency = |key: &String| Metric::of_key(key).is_ok_and(|metric| metric.unit() == Unit::Milliseconds);
@@ -86,7 +96,12 @@ fn capacity(case: &Case) -> Option<String> {
 /// By price where all have one, or else by what each GPU delivers.
 fn cheapest(run: &Run) -> Option<String> {
     let mut arms = run.arms();
-    arms.retain(|arm| arm.metric(Metric::OutputThroughputPerGpu).is_some() && !arm.first.is_running);
+    // A drill's GPUs come and go, and a study names its own winner.
+    let is_plain =
+        |case: &Case| case.result.metrics.events.is_none() && run.tests().any(|test| std::ptr::eq(test, case));
+    arms.retain(|arm| {
+        arm.metric(Metric::OutputThroughputPerGpu).is_some() && !arm.first.is_running && is_plain(arm.first)
+    });
     let all_have = |metric: Metric| arms.iter().all(|arm| arm.metric(metric).is_some());
     let (is_priced, has_slo) =
         (all_have(Metric::CostPerMillionOutputTokens), arms.iter().any(|it| meets_slo(it).is_some()));

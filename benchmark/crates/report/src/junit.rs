@@ -45,7 +45,7 @@ impl Test {
 }
 
 fn tests(run: &Run) -> Vec<Test> {
-    let mut cases: Vec<_> = run.cases_and_steps().collect();
+    let mut cases: Vec<_> = run.tests().collect();
     cases.sort_by_cached_key(|case| format::natural_key(&case.result.testcase.to_string()));
     let cases = cases.into_iter().map(|case| {
         let result = &case.result;
@@ -63,7 +63,11 @@ fn tests(run: &Run) -> Vec<Test> {
     let unfinished = run.unfinished_tests().into_iter();
     let unfinished = unfinished
         .map(|name| Test::new(name, run.summary.simulated, Grade::Unfinished, "the run ended before this test did"));
-    cases.chain(comparisons).chain(unfinished).collect()
+    let studies = run.studies.iter().map(|study| {
+        let grade = if study.winner.is_some() { Grade::Passed } else { Grade::Failed };
+        Test { seconds: study.seconds, ..Test::new(&study.name, run.summary.simulated, grade, &study.headline) }
+    });
+    cases.chain(comparisons).chain(studies).chain(unfinished).collect()
 }
 
 pub fn xml(run: &Run) -> Result<String> {

@@ -17,6 +17,7 @@ pub mod pushgateway;
 mod render;
 mod run;
 mod span;
+mod studies;
 mod summary_csv;
 mod traffic;
 mod trend;

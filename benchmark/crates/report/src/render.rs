@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use brixbench_model::{Metadata, Summary};
+use brixbench_model::{Metadata, Study, Summary};
 use brixbench_stats::imported;
 use brixbench_store::files;
 use rayon::prelude::*;
@@ -16,7 +16,7 @@ use crate::format::{self, markdown};
 use crate::grid::Grid;
 use crate::run::Run;
 use crate::trend::{self, Trend};
-use crate::{cases, charts, cost, drills, junit, page, traffic, verdicts};
+use crate::{cases, charts, conclusion, junit, page, studies, traffic, verdicts};
 
 /// Draws a run's charts, `report.html` and `junit.xml` into its folder, and returns the report's path.
 pub fn render(run_dir: &Path) -> Result<PathBuf> {
@@ -51,7 +51,7 @@ pub fn plot(inputs: &[PathBuf], out: Option<&Path>) -> Result<PathBuf> {
         Err(runs) => {
             let trend = Trend::new(runs)?;
             let out = out.map_or_else(|| trend.default_folder(), |out| Ok(out.into()))?;
-            let drawings = write_charts(&out, vec![("trend", trend.chart())], trend.simulation_notice())?;
+            let drawings = write_charts(&out, vec![("trend".into(), trend.chart())], trend.simulation_notice())?;
             (out, trend::html(&trend, drawings)?)
         }
     };
@@ -60,7 +60,7 @@ pub fn plot(inputs: &[PathBuf], out: Option<&Path>) -> Result<PathBuf> {
     Ok(report)
 }
 
-fn write_charts(out: &Path, charts: Vec<(&str, Option<Chart>)>, notice: Option<String>) -> Result<Vec<Drawing>> {
+fn write_charts(out: &Path, charts: Vec<(String, Option<Chart>)>, notice: Option<String>) -> Result<Vec<Drawing>> {
     let written = charts.into_par_iter().map(|(name, chart)| {
         let [svg, png] = ["svg", "png"].map(|extension| out.join(files::FIGURES).join(format!("{name}.{extension}")));
         let Some(chart) = chart else {
@@ -68,7 +68,7 @@ fn write_charts(out: &Path, charts: Vec<(&str, Option<Chart>)>, notice: Option<S
             let _ = (std::fs::remove_file(svg), std::fs::remove_file(png));
             return Ok(None);
         };
-        let drawing = chart.draw(name, notice.as_deref());
+        let drawing = chart.draw(&name, notice.as_deref());
         files::write(&svg, &drawing.svg)?;
         files::write(&png, drawing.png().with_context(|| format!("cannot draw {}", png.display()))?)?;
         Ok(Some(drawing))
@@ -95,12 +95,13 @@ pub fn append_step_summary(run_dir: &Path, file: &Path) -> Result<()> {
 }
 
 /// The cases side by side, for a terminal. It has no final newline.
-pub fn case_table(summary: &Summary, metadata: &Metadata) -> String {
-    let run = Run::new(Path::new(""), Some(metadata.clone()), summary.clone());
+pub fn case_table(summary: &Summary, metadata: &Metadata, studies: Vec<Study>) -> String {
+    let run = Run { studies, ..Run::new(Path::new(""), Some(metadata.clone()), summary.clone()) };
     let grids = [cases::grid(&run), cases::steps(&run), traffic::classes(&run)];
+    let rankings = run.studies.iter().map(|study| studies::ranking(&run, study, studies::SHOWN));
+    let grids: Vec<_> = rankings.chain(grids).collect();
     let tables = grids.iter().filter(|grid| !grid.rows.is_empty()).map(Grid::terminal);
-    let findings =
-        Some([drills::findings(&run), cost::findings(&run)].concat().join("\n")).filter(|text| !text.is_empty());
+    let findings = Some(conclusion::findings(&run).join("\n")).filter(|text| !text.is_empty());
     let label = if summary.simulated { " (simulated)" } else { "" };
     tables.chain(findings.map(|text| format::printable(&text) + label)).collect::<Vec<_>>().join("\n\n")
 }

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use brixbench_model::{
-    CaseResult, EngineMetrics, Grade, Latency, Metadata, Metric, Replicas, RunKey, Statistic, Summary, Telemetry,
-    Verdict, display, grades,
+    CaseResult, EngineMetrics, Grade, Latency, Metadata, Metric, Replicas, RunKey, Statistic, Study, Summary,
+    Telemetry, Verdict, display, grades,
 };
 use brixbench_stats::timeslices::Timeslices;
 use brixbench_stats::{AnalyzeOptions, inputs};
@@ -26,6 +26,9 @@ pub struct Run {
     pub cases: Vec<Case>,
     /// Of the capacity searches.
     pub steps: Vec<Case>,
+    pub studies: Vec<Study>,
+    /// The trials of the studies, and the steps of their confirmations.
+    pub trials: Vec<CaseResult>,
     /// A process is still adding to it.
     pub is_running: bool,
     /// Files that exist and could not be read. The rest is drawn without them.
@@ -81,8 +84,8 @@ impl Run {
     fn from_folder(path: &Path) -> Result<Self> {
         let run = RunFolder::open(path)?;
         let verdicts = run.verdicts()?;
-        let is_running = run.is_running();
-        let mut run = Self { verdicts, is_running, ..Self::new(path, Some(run.metadata), run.summary) };
+        let (is_running, studies) = (run.is_running(), run.studies()?);
+        let mut run = Self { verdicts, is_running, studies, ..Self::new(path, Some(run.metadata), run.summary) };
         for case in run.cases.iter_mut().chain(&mut run.steps) {
             case.is_running = is_running && case.result.finished_at.is_none();
         }
@@ -92,7 +95,14 @@ impl Run {
     pub fn new(folder: &Path, metadata: Option<Metadata>, summary: Summary) -> Self {
         let is_mixed = summary.results.iter().any(|result| !result.simulated);
         let (mut names, mut cases, mut steps) = (Vec::new(), Vec::new(), Vec::new());
-        for result in in_order(&summary, metadata.as_ref()) {
+        let is_trial = |result: &&CaseResult| {
+            let mut studies = metadata.iter().flat_map(|metadata| &metadata.studies);
+            result.testcase.is_trial()
+                || studies.any(|it| it.capacity.is_some() && it.point_of(&result.testcase).is_some())
+        };
+        let (trials, results): (Vec<_>, Vec<_>) = in_order(&summary, metadata.as_ref()).into_iter().partition(is_trial);
+        let trials = trials.into_iter().cloned().collect();
+        for result in results {
             if names.last() != Some(&&result.testcase.case) {
                 names.push(&result.testcase.case);
             }
@@ -108,7 +118,7 @@ impl Run {
                 hardware: None,
             });
         }
-        Self { folder: folder.into(), metadata, summary, cases, steps, ..Self::default() }
+        Self { folder: folder.into(), metadata, summary, cases, steps, trials, ..Self::default() }
     }
 
     pub fn read_case_files(&mut self) {
@@ -159,6 +169,12 @@ impl Run {
         percents.sort_by(f64::total_cmp);
         percents.dedup();
         percents
+    }
+
+    /// The runs of a study are no tests, so their failures are not the run's.
+    pub fn tests(&self) -> impl Iterator<Item = &Case> {
+        self.cases_and_steps()
+            .filter(|case| !self.metadata.as_ref().is_some_and(|it| it.is_of_a_study(&case.result.testcase)))
     }
 
     pub fn has_repeats(&self) -> bool {

@@ -13,9 +13,15 @@ use crate::plan::{Aibrix, Bound, Case, Expectations, Provider, Searched, Serving
 use crate::serving::{LastRead, ServingPath};
 use crate::workload::{self, Workload};
 use crate::yaml::Spot;
-use crate::{Overrides, Price, events, expect, locate, matrix, no_effect, price, serving, sharing};
+use crate::{Overrides, Price, events, expect, locate, matrix, no_effect, price, serving, sharing, sizing};
 
-pub fn read(keys: &CaseKeys, spot: &Spot, set: &Overrides, usual_price: Option<&Price>) -> Result<Vec<Case>> {
+pub fn read(
+    keys: &CaseKeys,
+    spot: &Spot,
+    set: &Overrides,
+    usual_price: Option<&Price>,
+    is_studied: bool,
+) -> Result<Vec<Case>> {
     let workload_path = locate::file(&spot.key("benchmark"))?;
     let (mut last_read, mut shared_objects) = (LastRead::default(), HashSet::new());
     let price = price::read(keys.price.as_ref(), &spot.key("price"))?.or(usual_price.cloned());
@@ -25,10 +31,10 @@ pub fn read(keys: &CaseKeys, spot: &Spot, set: &Overrides, usual_price: Option<&
         entry["usualPrice"] = json!(price);
     }
     let entry = Arc::new(entry);
-    let case_at = |point: matrix::Point| {
+    let mut case_at = |point: &matrix::Point| {
         let mut warnings = Vec::new();
         let ServingPath { mut serving, metrics_urls, metrics_period, gpu_metrics_urls, setup } =
-            serving::read(keys, spot, &point, &mut last_read, &mut warnings)?;
+            serving::read(keys, spot, point, &mut last_read, &mut warnings)?;
         let mut overrides = spot.key("vllmArgs").entries()?;
         overrides.extend(point.load());
         let is_open_loop = keys.capacity.is_some() || !keys.events.is_empty();
@@ -44,7 +50,7 @@ pub fn read(keys: &CaseKeys, spot: &Spot, set: &Overrides, usual_price: Option<&
         let capacity =
             keys.capacity.as_ref().map(|keys| expect::capacity(keys, &spot.key("capacity"), &expect, &workload));
         let capacity = capacity.transpose()?;
-        check_search(capacity.map(|search| search.over), &expect, &point, spot)?;
+        check_search(capacity.map(|search| search.over), &expect, point, spot)?;
         check_drill_bounds(&expect, &events, spot)?;
         let mut entry = entry.clone();
         if !point.named_settings().is_empty() {
@@ -64,7 +70,11 @@ pub fn read(keys: &CaseKeys, spot: &Spot, set: &Overrides, usual_price: Option<&
             events,
             entry,
             engines_key,
-            shares_engines: false,
+            // A study starts its engines only where they differ, which needs the salt of the native client.
+            shares_engines: is_studied && workload.kind == ClientKind::Native && keys.events.is_empty(),
+            is_studied,
+            settings: point.written(),
+            sizes: Vec::new(),
             gpus: keys.gpus,
             price: price.clone(),
             serving,
@@ -77,7 +87,16 @@ pub fn read(keys: &CaseKeys, spot: &Spot, set: &Overrides, usual_price: Option<&
             warnings,
         })
     };
-    let cases = matrix::points(&spot.key("matrix"), set)?.into_iter().map(case_at).collect::<Result<Vec<_>>>()?;
+    let counts = sizing::Counts::read(keys.capacity.as_ref(), &spot.key("capacity"), set)?;
+    let mut cases = Vec::new();
+    for point in
+        matrix::points(&spot.key("matrix"), set, if is_studied { matrix::MAX_STUDIED } else { matrix::MAX_TESTS })?
+    {
+        cases.push(match &counts {
+            Some(counts) => counts.case(&keys.name, &point, &spot.key("capacity"), &mut case_at)?,
+            None => case_at(&point)?,
+        });
+    }
     no_effect::check_matrix(&cases, &spot.key("matrix"))?;
     Ok(cases)
 }
@@ -87,7 +106,7 @@ fn check_search(over: Option<Searched>, expect: &Expectations, point: &matrix::P
         Some(Searched::Rate) => return Err(spot.key("matrix").error("a capacity search chooses its own rates")),
         Some(Searched::Concurrency) => return Err(spot.key("matrix").error("this search chooses its own concurrency")),
         Some(Searched::Scale) => return Err(spot.key("matrix").error("this search chooses its own `traffic-scale`")),
-        None => {}
+        Some(Searched::Replicas) | None => {}
     }
     let is_unfound = |bound: &&Bound| over.is_none_or(|over| bound.metric != over.metric().to_string());
     let Some(Bound { metric, .. }) = expect.bounds.iter().filter(|bound| bound.is_on_capacity()).find(is_unfound)

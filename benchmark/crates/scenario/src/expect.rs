@@ -36,15 +36,20 @@ pub fn read(keys: Option<&ExpectKeys>, spot: &Spot, serving: &Serving, workload:
 
 pub fn capacity(keys: &CapacityKeys, spot: &Spot, expect: &Expectations, workload: &Workload) -> Result<Capacity> {
     let concurrencies = [keys.min_concurrency, keys.max_concurrency].map(|count| count.map(f64::from));
-    let ends = [[keys.min_rate, keys.max_rate], concurrencies, [keys.min_scale, keys.max_scale]];
+    let counts = [keys.fewest.as_ref().map(|_| keys.min.unwrap_or(1)), keys.max].map(|count| count.map(f64::from));
+    let ends = [[keys.min_rate, keys.max_rate], concurrencies, [keys.min_scale, keys.max_scale], counts];
     let given: Vec<_> = Searched::ALL.into_iter().zip(ends).filter(|(_, ends)| *ends != [None; 2]).collect();
     let [(over, [Some(min), Some(max)])] = given[..] else {
         return Err(spot.error(
-            "give `minRate` and `maxRate`, or `minConcurrency` and `maxConcurrency`, or `minScale` and `maxScale`",
+            "give `minRate` and `maxRate`, or `minConcurrency` and `maxConcurrency`, or `minScale` and `maxScale`, or `fewest` and `max`",
         ));
     };
-    let (precision_pct, attainment_pct) = (keys.precision.unwrap_or(5.0), keys.attainment.unwrap_or(99.0));
-    let (capacity, [min_key, max_key]) = (Capacity { over, min, max, precision_pct, attainment_pct }, over.keys());
+    let (precision_pct, attainment_pct) =
+        (keys.precision.unwrap_or(5.0), keys.attainment.unwrap_or(Capacity::DEFAULT_ATTAINMENT_PCT));
+    let is_recorded = over == Searched::Replicas
+        && !workload.load().classes.iter().all(|it| matches!(it.arrivals, Arrivals::Steady(_)));
+    let (capacity, [min_key, max_key]) =
+        (Capacity { over, min, max, precision_pct, attainment_pct, is_recorded }, over.keys());
     let options = &workload.options;
     let problem = if min <= 0.0 || max <= min {
         &format!("`{min_key}` must be over 0, and `{max_key}` over `{min_key}`")
@@ -52,10 +57,12 @@ pub fn capacity(keys: &CapacityKeys, spot: &Spot, expect: &Expectations, workloa
         "`precision` is a percentage from 0.5 to 100"
     } else if !(1.0..=100.0).contains(&capacity.attainment_pct) {
         "`attainment` is a percentage from 1 to 100"
-    } else if !options.classes.is_empty() {
+    } else if !options.classes.is_empty() && over != Searched::Replicas {
         "the search sets one rate, and each class has its own; use a matrix over `classes.NAME.request-rate`"
     } else if expect.bounds.iter().all(Bound::is_on_capacity) && options.goodput.is_empty() {
         "there is no SLO to meet; give the workload `goodput` limits, or the case `expect.metrics`"
+    } else if over == Searched::Replicas {
+        return Ok(capacity);
     } else if over == Searched::Scale && Class::of(options).arrivals != Arrivals::Recorded {
         "only a log or a trace with its own times can be scaled"
     } else if over != Searched::Scale && !matches!(Class::of(options).arrivals, Arrivals::Steady(_) | Arrivals::Unpaced)

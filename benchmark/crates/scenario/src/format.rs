@@ -52,6 +52,9 @@ pub struct ScenarioFile {
     #[serde(default)]
     #[schemars(with = "OneOrMore<HistoryKeys>")]
     pub history: Vec<HistoryKeys>,
+    /// Studies that search a case's matrix for its best point.
+    #[serde(default)]
+    pub tune: Vec<TuneKeys>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -292,7 +295,7 @@ pub struct PriceKeys {
     pub gpu_hour: Value,
 }
 
-/// A search for the highest rate, or the highest concurrency, that meets expect.metrics and the workload's goodput limits.
+/// A search for the highest load, or the fewest replicas, that meet expect.metrics and the workload's goodput limits.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct CapacityKeys {
@@ -304,6 +307,11 @@ pub struct CapacityKeys {
     /// In place of the rates: how many times its recorded traffic a log or a trace is sent.
     pub min_scale: Option<f64>,
     pub max_scale: Option<f64>,
+    /// In place of the rates: the variable that sets the replicas, as in `variables.REPLICAS`. The search finds the fewest
+    /// from `min` to `max` that serve the load.
+    pub fewest: Option<String>,
+    pub min: Option<u32>,
+    pub max: Option<u32>,
     /// Stop when the two bounds are within this many percent, or as near as noise lets them be (default 5).
     pub precision: Option<f64>,
     /// The percentage of requests that must meet the goodput limits (default 99).
@@ -373,6 +381,34 @@ pub struct HistoryKeys {
     /// What an earlier run may differ in and still count: target, scenario, branch, or what a comparison's `differ` takes.
     #[serde(default)]
     pub differ: Vec<String>,
+}
+
+/// One test, which searches a case's matrix. The points of that matrix are then no tests.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TuneKeys {
+    /// The test's name (default tune-CASE).
+    pub name: Option<String>,
+    pub case: String,
+    /// The key of bench_results.json to improve (default cost_per_million_output_tokens).
+    pub goal: Option<String>,
+    /// The point to beat, by the keys of the matrix. A key that is left out has its first value.
+    #[serde(default)]
+    pub baseline: BTreeMap<String, Value>,
+    /// The most to spend, with the confirmation (default: a fifth of the runs that the whole matrix would take, and at
+    /// least 16, or 48 with `capacity`).
+    pub budget: Option<BudgetKeys>,
+}
+
+/// Give one of these.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct BudgetKeys {
+    pub runs: Option<u32>,
+    pub gpu_hours: Option<f64>,
+    /// A time such as 2h.
+    #[schemars(with = "Option<Scalar>")]
+    pub duration: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]

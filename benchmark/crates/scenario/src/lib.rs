@@ -20,6 +20,8 @@ mod serving;
 pub mod settings;
 mod setup;
 mod sharing;
+mod sizing;
+mod tune;
 mod workload;
 pub mod yaml;
 

@@ -10,7 +10,9 @@ use crate::Overrides;
 use crate::workload::flag_name;
 use crate::yaml::Spot;
 
-const MAX_POINTS: usize = 256;
+/// A matrix has at most this many points as tests, and as the space of a study.
+pub const MAX_TESTS: usize = 256;
+pub const MAX_STUDIED: usize = 2048;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Key<'a> {
@@ -45,7 +47,7 @@ pub struct Point<'a> {
     pub overrides: &'a Overrides,
 }
 
-pub fn points<'a>(matrix: &Spot<'a>, overrides: &'a Overrides) -> Result<Vec<Point<'a>>> {
+pub fn points<'a>(matrix: &Spot<'a>, overrides: &'a Overrides, limit: usize) -> Result<Vec<Point<'a>>> {
     let axis = |(key, spot): (&'a str, Spot<'a>)| {
         // A key that is set on the command line has that one value, and the test's name says so.
         let fixed = overrides.entries().filter(|(other, _)| Key::of(other).name() == Key::of(key).name()).last();
@@ -64,8 +66,8 @@ pub fn points<'a>(matrix: &Spot<'a>, overrides: &'a Overrides) -> Result<Vec<Poi
         if choices.is_empty() {
             return Err(spot.error("list at least one value"));
         }
-        if points.len() * choices.len() > MAX_POINTS {
-            return Err(spot.error(format!("the matrix is over the limit of {MAX_POINTS} combinations")));
+        if points.len() * choices.len() > limit {
+            return Err(spot.error(format!("the matrix is over the limit of {limit} combinations")));
         }
         let earlier = || points.iter().flatten().flat_map(|choice: &Choice| &choice.settings);
         let mut settings = choices.iter().flat_map(|choice| &choice.settings);
@@ -76,6 +78,12 @@ pub fn points<'a>(matrix: &Spot<'a>, overrides: &'a Overrides) -> Result<Vec<Poi
         points = points.iter().flat_map(|point| choices.iter().map(|choice| extend(point, choice))).collect();
     }
     Ok(points.into_iter().map(|choices| Point { choices, overrides }).collect())
+}
+
+/// Gives a key and a value as the values of a point show them.
+pub fn as_shown(key: &str, value: &Spot) -> Result<(String, String)> {
+    let choice = Choice::plain(key, 1, value.clone())?;
+    Ok((choice.axis.clone(), choice.shown()))
 }
 
 fn choices<'a>(axis: &'a str, spot: &Spot<'a>) -> Result<Vec<Choice<'a>>> {
@@ -193,6 +201,16 @@ impl<'a> Point<'a> {
 
     pub fn values(&self) -> BTreeMap<String, String> {
         self.choices.iter().map(|choice| (choice.axis.clone(), choice.shown())).collect()
+    }
+
+    /// Gives each key that the point sets, with its value as it was written.
+    pub fn written(&self) -> BTreeMap<String, Value> {
+        self.settings().map(|(key, value)| (key.name(), value.to_json())).collect()
+    }
+
+    /// Sets the variable that a search for the fewest replicas varies.
+    pub fn with_replicas(&self, key: &'a str, count: Spot<'a>) -> Result<Self> {
+        Ok(Self { choices: [&self.choices[..], &[Choice::plain(key, 1, count)?]].concat(), overrides: self.overrides })
     }
 
     /// The settings that [`Self::values`] does not show.

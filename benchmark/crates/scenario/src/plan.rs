@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use brixbench_model::{Bound, Capacity, Searched};
-use brixbench_model::{HistoryPlan, Plan, Price, SweepPoint, Topology};
+use brixbench_model::{HistoryPlan, Plan, Price, StudyPlan, SweepPoint, Topology};
 use regex::Regex;
 use serde_json::Value;
 use url::Url;
@@ -27,14 +27,16 @@ pub struct Scenario {
     pub cases: Vec<Case>,
     pub comparisons: Vec<Plan>,
     pub histories: Vec<HistoryPlan>,
+    pub studies: Vec<StudyPlan>,
 }
 
-/// A position among a scenario's cases, its comparisons or its histories.
+/// A position among a scenario's cases, comparisons, histories or studies.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
     Case(usize),
     Comparison(usize),
     History(usize),
+    Study(usize),
 }
 
 #[derive(Clone, Debug)]
@@ -57,11 +59,17 @@ pub struct Case {
     /// A case with events is a drill. They are in the order of their times.
     pub events: Vec<Event>,
     pub sweep: Option<SweepPoint>,
+    /// The keys that its point of the matrix sets, with their values as they were written.
+    pub settings: BTreeMap<String, Value>,
+    /// It is a point of a study, and no test.
+    pub is_studied: bool,
+    /// A search for the fewest replicas has the case for each count, from its `min` on.
+    pub sizes: Vec<Case>,
     /// Equal for the points of a matrix that differ only in their load, and so can share a deployment.
     pub deployment_key: String,
     /// Equal for the cases whose engines are the same, whatever their gateway and their load.
     pub engines_key: String,
-    /// It is an arm of a comparison with `shareEngines`.
+    /// It is an arm of a comparison with `shareEngines`, or a point of a study.
     pub shares_engines: bool,
     /// As the scenario states them, where they cannot be counted.
     pub gpus: Option<u32>,
@@ -200,8 +208,28 @@ impl Scenario {
         self.cases.iter().find(|case| case.name == name)
     }
 
+    pub fn points_of<'a>(&'a self, study: &'a StudyPlan) -> impl Iterator<Item = &'a Case> {
+        self.cases
+            .iter()
+            .filter(|case| case.is_studied && case.sweep.as_ref().is_some_and(|point| point.case == study.case))
+    }
+
     pub fn history_of(&self, case: &str) -> Option<&HistoryPlan> {
         self.histories.iter().find(|plan| plan.case == case)
+    }
+}
+
+impl Case {
+    pub fn has_slo(&self) -> bool {
+        !self.expect.bounds.iter().all(Bound::is_on_capacity) || !self.workload.options.goodput.is_empty()
+    }
+
+    /// Gives the case that runs at one level of its search.
+    pub fn at(&self, over: Searched, level: f64) -> anyhow::Result<Self> {
+        match self.capacity.filter(|_| over == Searched::Replicas) {
+            Some(search) => Ok(self.sizes[(level - search.min) as usize].clone()),
+            None => Ok(Self { workload: self.workload.at(over, level)?, ..self.clone() }),
+        }
     }
 }
 

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use brixbench_model::{HistoryPlan, Metric, Plan, Statistic};
+use brixbench_model::text::suggestion;
+use brixbench_model::{HistoryPlan, Metric, Plan, Statistic, StudyPlan, default_thresholds};
 use brixbench_store::{files, redact};
 
 use crate::format::ScenarioFile;
 use crate::plan::{Case, Scenario};
 use crate::yaml::{self, Spot};
-use crate::{Overrides, case, compare, history, no_effect, sharing};
+use crate::{Overrides, case, compare, history, no_effect, sharing, tune};
 
 const MAX_CASES: usize = 1024;
 
@@ -42,15 +43,38 @@ pub fn read_with(path: &Path, overrides: &Overrides) -> Result<Scenario> {
 
     let price = crate::price::read(keys.price.as_ref(), &root.key("Price"))?;
     let mut names = Names::default();
-    let mut cases = Vec::new();
+    let (mut cases, studied) = (Vec::<Case>::new(), Vec::from_iter(keys.tune.iter().map(|keys| &keys.case)));
     for (keys, spot) in keys.tests.iter().zip(&spots) {
-        for case in case::read(keys, spot, overrides, price.as_ref())? {
+        for case in case::read(keys, spot, overrides, price.as_ref(), studied.contains(&&keys.name))? {
             names.claim(&spot.key("name"), &case.name)?;
             cases.push(case);
         }
-        if cases.len() > MAX_CASES {
+        if cases.iter().filter(|case| !case.is_studied).count() > MAX_CASES {
             return Err(spot.error(format!("the scenario is over the limit of {MAX_CASES} cases")));
         }
+    }
+    // The points of a study are no tests, so nothing else may name them.
+    let mut points: Vec<_> = cases.extract_if(.., |case| case.is_studied).collect();
+    let mut studies = Vec::<StudyPlan>::new();
+    for (tune, spot) in keys.tune.iter().zip(root.key("Tune").items()) {
+        let entries: Vec<_> = keys.tests.iter().map(|keys| keys.name.as_str()).collect();
+        if !entries.contains(&tune.case.as_str()) || studies.iter().any(|other| other.case == tune.case) {
+            let problem = if entries.contains(&tune.case.as_str()) {
+                "another study tunes this case".into()
+            } else {
+                format!("there is no case `{}`{}", tune.case, suggestion(&tune.case, &entries))
+            };
+            return Err(spot.key("case").error(problem));
+        }
+        let is_own = |case: &Case| case.sweep.as_ref().is_some_and(|point| point.case == tune.case);
+        let study = tune::read(tune, &spot, &Vec::from_iter(points.iter().filter(|case| is_own(case))))?;
+        names.claim(&spot.key("name"), &study.name)?;
+        redact::protect(&study.name);
+        let reported =
+            [study.goal.clone()].into_iter().chain(default_thresholds(&[], 0.0).into_iter().map(|it| it.metric));
+        let reported: Vec<_> = reported.collect();
+        points.iter_mut().filter(|case| is_own(case)).try_for_each(|case| case.report(&reported))?;
+        studies.push(study);
     }
     let (mut comparisons, mut sharing) = (Vec::new(), Vec::new());
     for (keys, spot) in keys.compare.iter().zip(root.key("Compare").items()) {
@@ -78,10 +102,11 @@ pub fn read_with(path: &Path, overrides: &Overrides) -> Result<Scenario> {
     for plan in &mut histories {
         plan.family = family;
     }
+    cases.append(&mut points);
     for case in &mut cases {
         report_judged_percentiles(case, &comparisons, &histories)?;
     }
-    Ok(Scenario { name: keys.scenario, path: path.into(), cases, comparisons, histories })
+    Ok(Scenario { name: keys.scenario, path: path.into(), cases, comparisons, histories, studies })
 }
 
 fn report_judged_percentiles(case: &mut Case, comparisons: &[Plan], histories: &[HistoryPlan]) -> Result<()> {
@@ -95,6 +120,7 @@ fn report_judged_percentiles(case: &mut Case, comparisons: &[Plan], histories: &
 impl Case {
     /// Sees to it that its results hold these metrics. A percentile is in them only where the workload asks for it.
     pub fn report(&mut self, metrics: &[String]) -> Result<()> {
+        self.sizes.iter_mut().try_for_each(|size| size.report(metrics))?;
         let mut reported = self.workload.options.metric_percentiles.clone();
         for name in metrics {
             if let Ok(Metric::Latency(Statistic::Percentile(percent), _)) = Metric::of_key(name)

@@ -99,17 +99,18 @@ impl Case {
 impl Scenario {
     /// File order, except that the cases and comparisons of one set of shared engines follow each other.
     pub fn steps(&self) -> Vec<Step> {
-        let cases = (0..self.cases.len()).map(Step::Case);
+        let cases = (0..self.cases.len()).filter(|&index| !self.cases[index].is_studied).map(Step::Case);
         let mut steps: Vec<_> = cases.chain((0..self.comparisons.len()).map(Step::Comparison)).collect();
         steps.sort_by_cached_key(|step| {
             let case = match *step {
                 Step::Case(index) => Some(&self.cases[index]),
                 Step::Comparison(index) => self.case(&self.comparisons[index].baseline),
-                Step::History(_) => None,
+                Step::History(_) | Step::Study(_) => None,
             };
             let key = &case.filter(|case| case.shares_engines)?.engines_key;
             self.cases.iter().position(|first| first.engines_key == *key)
         });
+        steps.extend((0..self.studies.len()).map(Step::Study));
         // Last, so that a night has all the repeats that comparisons add.
         steps.extend((0..self.histories.len()).map(Step::History));
         steps

@@ -5,6 +5,7 @@
 pub mod bisection;
 pub mod capacity;
 pub mod comparison;
+pub mod tuning;
 
 use anyhow::Result;
 use brixbench_model::{RunKey, Searched};
@@ -34,6 +35,18 @@ pub struct CaseTrial {
     pub length: Option<Length>,
     /// The case that is likely to run next, and may take this trial's deployment over.
     pub followed_by: Option<String>,
+    pub study: Option<StudyTerms>,
+}
+
+/// What a study asks of one of its runs. Its failure is a result, and its engines stay for the next run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct StudyTerms {
+    /// A short trial sends this share of the load.
+    pub share: Option<f64>,
+    /// The run opens a pair, which has to be independent of earlier runs and so must not take over their engines.
+    pub starts_afresh: bool,
+    /// The run is cut off after this long, since the budget is then spent.
+    pub seconds_left: Option<f64>,
 }
 
 /// A workload is bounded either by its arrivals or by its time, so a length says both.
@@ -45,7 +58,7 @@ pub struct Length {
 
 impl CaseTrial {
     pub fn of(key: RunKey) -> Self {
-        Self { key, load: None, length: None, followed_by: None }
+        Self { key, load: None, length: None, followed_by: None, study: None }
     }
 }
 

@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use brixbench_model::{Metadata, REPEAT, RunKey, STEP};
+use brixbench_model::{Metadata, REPEAT, RunKey, STEP, TRIAL};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -20,6 +20,7 @@ pub const RUN_LOG: &str = "brixbench.log";
 pub const COMPARISON_JSON: &str = "comparison.json";
 pub const COMPARISON_CSV: &str = "comparison.csv";
 pub const COMPARISON_MARKDOWN: &str = "comparison.md";
+pub const TUNE_JSON: &str = "tune.json";
 pub const REPORT: &str = "report.html";
 pub const JUNIT: &str = "junit.xml";
 pub const FIGURES: &str = "figures";
@@ -51,9 +52,9 @@ pub const ATTEMPT: &str = ".attempt-";
 /// Whether a case's folder of this name would meet something else in the run's folder.
 pub fn is_reserved(folder: &str) -> bool {
     let comparisons = [COMPARISON_JSON, COMPARISON_CSV, COMPARISON_MARKDOWN];
-    [METADATA, SUMMARY_JSON, SUMMARY_CSV, RUN_LOG, REPORT, JUNIT, FIGURES, INPUTS].contains(&folder)
+    [METADATA, SUMMARY_JSON, SUMMARY_CSV, TUNE_JSON, RUN_LOG, REPORT, JUNIT, FIGURES, INPUTS].contains(&folder)
         || comparisons.contains(&folder)
-        || [REPEAT, STEP, ATTEMPT].iter().any(|infix| folder.contains(infix))
+        || [REPEAT, STEP, TRIAL, ATTEMPT].iter().any(|infix| folder.contains(infix))
 }
 
 pub fn is_case_file(name: &str) -> bool {

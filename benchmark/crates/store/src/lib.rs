@@ -13,5 +13,5 @@ mod run_folder;
 mod table;
 
 pub use engine_names::{engine_names, unused_engine_name};
-pub use run_folder::{RunFolder, read_evidence, write_evidence};
+pub use run_folder::{RunFolder, read_evidence, write_evidence, write_studies};
 pub use table::{Row, Table};

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use brixbench_model::{
-    CaseResult, Evidence, FORMAT_VERSION, Grade, JudgedHistory, Metadata, Metrics, RunKey, Simulation, Summary,
-    Verdict, Verdicts, grades,
+    CaseResult, Evidence, FORMAT_VERSION, Grade, JudgedHistory, Metadata, Metrics, RunKey, Simulation, Studies, Study,
+    Summary, Verdict, Verdicts, grades,
 };
 use serde::de::DeserializeOwned;
 
@@ -49,6 +49,10 @@ impl RunFolder {
     /// A verdict that cannot be read must not turn into a pass, so the file is not optional once it exists.
     pub fn verdicts(&self) -> Result<Vec<Verdict>> {
         verdicts(&self.path, &self.summary)
+    }
+
+    pub fn studies(&self) -> Result<Vec<Study>> {
+        Ok(read_if_present::<Studies>(&self.path.join(files::TUNE_JSON))?.map(|file| file.studies).unwrap_or_default())
     }
 
     /// What the run's `History` tests were judged against.
@@ -96,6 +100,14 @@ pub fn read_evidence(folder: &Path) -> Result<Option<Evidence>> {
     let Some(evidence) = read_if_present(&folder.join(files::EVIDENCE))? else { return Ok(None) };
     let replicas = read_if_present(&folder.join(files::REPLICAS))?;
     Ok(Some(Evidence { replicas, hardware: read_if_present(&folder.join(files::HARDWARE))?, ..evidence }))
+}
+
+/// A run without a study gets no `tune.json`.
+pub fn write_studies(studies: Vec<Study>, simulated: bool, run: &Path) -> Result<()> {
+    if studies.is_empty() {
+        return Ok(());
+    }
+    files::write_json(&run.join(files::TUNE_JSON), &Studies { format_version: FORMAT_VERSION, simulated, studies })
 }
 
 pub fn write_evidence(evidence: &Evidence, folder: &Path) -> Result<()> {

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use brixbench_model::display::count;
-use brixbench_model::{Class, MAX_CHOSEN_LOADS, MAX_CHOSEN_LOADS_S, Plan};
+use brixbench_model::{Budget, Class, MAX_CHOSEN_LOADS, MAX_CHOSEN_LOADS_S, Plan, StudyPlan};
 use brixbench_scenario::{Case, Scenario, Step};
 use brixbench_stats::experiment::capacity::{MOST_STEPS, STEPS_OF_A_BOUND};
+use brixbench_stats::experiment::tuning::Purchase;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Luck {
@@ -36,6 +37,22 @@ pub fn of(scenario: &Scenario, luck: Luck) -> String {
     }
 }
 
+/// Says what a study's budget buys.
+pub fn purchase(study: &StudyPlan, baseline: &Case) -> String {
+    let load_s = baseline.workload.load().sending_s().filter(|_| baseline.capacity.is_none());
+    let Purchase { most_runs, most_points, confirming_runs } = Purchase::of(study, load_s);
+    let confirmation = format!("about {confirming_runs} runs to confirm the winner");
+    match (study.budget, most_runs.zip(most_points)) {
+        (Budget::Runs(runs), Some((_, points))) => {
+            format!("at most {runs} runs: trials of up to about {points} points, and {confirmation}")
+        }
+        (budget, Some((runs, points))) => format!(
+            "at most {budget}: up to {runs} runs and {points} points, less what the engines take to start, with {confirmation}"
+        ),
+        (budget, None) => format!("at most {budget}, for runs whose length the server decides, with {confirmation}"),
+    }
+}
+
 /// Without a stated noise, a plan that may add pairs takes at least two.
 pub fn least_pairs(plan: &Plan) -> u32 {
     if plan.stated_noise_pct.is_some() { plan.repeat } else { plan.repeat.max(plan.max_repeat.min(2)) }
@@ -50,7 +67,7 @@ fn turns(scenario: &Scenario, luck: Luck) -> Vec<&Case> {
                 turns.push(&scenario.cases[index]);
                 continue;
             }
-            Step::History(_) => continue,
+            Step::History(_) | Step::Study(_) => continue,
             Step::Comparison(index) => &scenario.comparisons[index],
         };
         for number in 2..=if luck == Luck::Best { least_pairs(plan) } else { plan.max_repeat } {

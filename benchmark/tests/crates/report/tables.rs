@@ -11,7 +11,7 @@ fn the_terminal_table_is_in_natural_order_and_shows_no_zeros_for_failures() {
     let mut all_failed = CaseResult { simulated: false, ..case("r100", 0.0) };
     all_failed.metrics.merge(json!({"completed": 0, "failed": 1000}));
     let results = vec![case("r16", 3.0), case("r8", 1.0), all_failed, failed("r9", "no GPU")];
-    insta::assert_snapshot!(case_table(&summary(results), &Default::default()));
+    insta::assert_snapshot!(case_table(&summary(results), &Default::default(), Vec::new()));
 }
 
 #[test]

@@ -19,8 +19,14 @@ where
     results
 }
 
-const SEARCH: Capacity =
-    Capacity { over: Searched::Rate, min: 1.0, max: 100.0, precision_pct: 50.0, attainment_pct: 99.0 };
+const SEARCH: Capacity = Capacity {
+    over: Searched::Rate,
+    min: 1.0,
+    max: 100.0,
+    precision_pct: 50.0,
+    attainment_pct: 99.0,
+    is_recorded: false,
+};
 
 /// A step of a workload of 20 requests, whose dataset has `rows`.
 fn step(trial: &CaseTrial, meets_slo: bool, rows: u64) -> CaseResult {

@@ -34,7 +34,7 @@ pub fn chart(run: &Run) -> Option<Chart> {
 }
 
 /// The points that no other beats in both ways, from right to left.
-fn front(mut points: Vec<(f64, f64)>) -> Vec<(f64, f64)> {
+pub fn front(mut points: Vec<(f64, f64)>) -> Vec<(f64, f64)> {
     points.sort_by(|a, b| b.0.total_cmp(&a.0).then(b.1.total_cmp(&a.1)));
     let mut highest = f64::NEG_INFINITY;
     points.retain(|&(_, y)| {

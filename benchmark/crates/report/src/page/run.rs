@@ -8,7 +8,7 @@ use crate::chart::Drawing;
 use crate::conclusion::Conclusion;
 use crate::grid::{Cell, Grid, Tone};
 use crate::run::{Case, Run};
-use crate::{cases, charts, cost, drills, traffic};
+use crate::{cases, charts, cost, drills, studies, traffic};
 
 /// A table of more rows goes under its charts.
 const LONG_TABLE: usize = 8;
@@ -27,6 +27,20 @@ pub fn html(run: &Run, mut drawings: Vec<Drawing>) -> Result<String> {
         .flat_map(|table| [chart(charts::REPLICAS), Some(table)])
         .flatten()
         .collect();
+    let mut tuning = Vec::new();
+    for study in &run.studies {
+        tuning.extend((run.studies.len() > 1).then(|| Block::Heading(study.name.clone())));
+        tuning.extend(charts::of_study(study).iter().filter_map(|name| chart(name)));
+        tuning.extend(Block::table(studies::ranking(run, study, studies::SHOWN)));
+        let is_long = study.ranking.len() > studies::SHOWN;
+        tuning.extend(Block::folded(
+            "Every point that was tried",
+            Block::table(studies::ranking(run, study, usize::MAX)).filter(|_| is_long),
+        ));
+        tuning.extend(Block::folded("Points that failed", Block::table(studies::failures(study))));
+        let confirmation = comparison::blocks(study.verdict.as_slice());
+        tuning.extend(Block::folded("The default gate on the fresh pairs", confirmation));
+    }
     let steps = Block::folded("Each step of the searches", Block::table(cases::steps(run)));
     let mut load = [Block::table(cost::grid(run)), chart(charts::FRONTIER), chart(charts::SWEEP), steps];
     if run.arms().len() > LONG_TABLE {
@@ -40,6 +54,7 @@ pub fn html(run: &Run, mut drawings: Vec<Drawing>) -> Result<String> {
         run.summary.gpu_time().map(|time| Block::Text(format!("The run took {time}."))),
     ];
     let mut sections = vec![
+        ("Tuning", tuning),
         ("Events", events),
         ("Comparisons", verdicts),
         ("Cases", overview.into_iter().flatten().collect()),
@@ -49,7 +64,7 @@ pub fn html(run: &Run, mut drawings: Vec<Drawing>) -> Result<String> {
     ];
     // A study of capacity or cost has its answer there.
     if run.verdicts.is_empty() && !cost::findings(run).is_empty() {
-        sections.swap(2, 3);
+        sections.swap(3, 4);
     }
     let folded = drawings.into_iter().map(|drawing| Block::Folded(drawing.title.clone(), vec![Block::Chart(drawing)]));
     sections.push(("More figures", folded.chain(run.unreadable.iter().cloned().map(Block::Text)).collect()));

@@ -2,6 +2,9 @@
 
 use brixbench_model::{Evidence, Findings, Metric, Metrics, Price, Warning};
 
+/// Cloud providers bill a month as a twelfth of a year.
+const HOURS_IN_A_MONTH: f64 = 730.0;
+
 pub fn add(evidence: &Evidence, metrics: &mut Metrics, findings: &mut Findings) {
     let Some(duration) = metrics.number(Metric::Duration).filter(|seconds| *seconds > 0.0) else { return };
     // An elastic case has followed each pod, so it has a mean number of GPUs.
@@ -15,6 +18,9 @@ pub fn add(evidence: &Evidence, metrics: &mut Metrics, findings: &mut Findings) 
     metrics.set(Metric::GpuSeconds, gpus * duration);
 
     let dollars = price.map(|price| gpu_hour(evidence, price)).transpose();
+    if let Ok(Some(dollars)) = dollars {
+        metrics.set(Metric::CostPerMonth, gpus * dollars * HOURS_IN_A_MONTH);
+    }
     for (throughput, per_gpu, cost) in [
         (Metric::OutputThroughput, Metric::OutputThroughputPerGpu, Metric::CostPerMillionOutputTokens),
         (Metric::TotalTokenThroughput, Metric::TotalTokenThroughputPerGpu, Metric::CostPerMillionTokens),

@@ -8,7 +8,7 @@ mod step;
 use anyhow::Result;
 use brixbench_model::{Bound, Capacity, CaseResult, Fault, Metric, RunKey, RunKind, Searched, Warning};
 
-use self::step::Step;
+pub(crate) use self::step::Step;
 use super::{CaseTrial, Experiment, Next};
 use crate::assess::expectations::broken_bounds;
 use crate::spread::{Spread, mean};
@@ -88,8 +88,8 @@ impl Experiment for CapacitySearch<'_> {
         let below = || bracket.levels.iter().filter(|level| level.load <= load).flat_map(|level| &level.steps);
         let model = below().rfind(|step| step.meets_slo).or_else(|| below().rfind(|step| !step.is_plain_miss()));
         let key = RunKey { case: self.case.into(), kind: RunKind::Step(bracket.steps as u32 + 1) };
-        let length = model.filter(|_| is_long).and_then(|step| step.length_at(over, load));
-        Ok(Next::Measure(CaseTrial { load: Some((over, load)), length, ..CaseTrial::of(key) }))
+        let length = model.filter(|_| is_long).and_then(|step| step.length_at(self.capacity, load));
+        Ok(Next::Measure(CaseTrial { load: Some((over, over.level_of(load))), length, ..CaseTrial::of(key) }))
     }
 }
 
@@ -116,15 +116,15 @@ impl CapacitySearch<'_> {
             }
             (None, Some(lower), _) => {
                 let metrics = &mut search.metrics;
-                metrics.set(over.metric(), lower.load);
-                metrics.set(Metric::CapacityUpperBound, bracket.upper().map(|upper| upper.load));
+                metrics.set(over.metric(), over.level_of(lower.load));
+                metrics.set(over.missed_metric(), bracket.upper().map(|upper| over.level_of(upper.load)));
                 let unmet = broken_bounds(self.bounds.iter().filter(|bound| bound.is_on_capacity()), metrics);
                 let findings = metrics.findings.get_or_insert_default();
                 findings.unmet = unmet;
                 findings.warnings.extend(self.warnings(&bracket, lower));
             }
             (None, None, Some(step)) => {
-                let (load, misses) = (over.show(step.load), step.result.metrics.misses());
+                let (load, misses) = (over.show(over.level_of(step.load)), step.result.metrics.misses());
                 search.faults.insert(0, Fault::NoCapacity { load, misses });
             }
             (None, None, None) => (search.faults, search.finished) = (vec![Fault::Unfinished], false),
@@ -142,6 +142,9 @@ impl CapacitySearch<'_> {
             self.next_load(bracket).is_some_and(|(load, _)| bracket.levels.iter().all(|it| it.load != load));
         let higher = match bracket.upper() {
             _ if has_untried_load && lower.standing == Standing::Met => Some(Warning::SearchUnfinished),
+            None if over == Searched::Replicas => {
+                (lower.load < 1.0 && lower.load == over.load_at(self.capacity.min)).then_some(Warning::SearchMetFewest)
+            }
             None => Some(Warning::SearchMetTop { key: over.keys()[1].into() }),
             Some(upper) => upper.steps.iter().find_map(cap_if_reached),
         };
@@ -159,16 +162,18 @@ impl CapacitySearch<'_> {
         });
         // A dataset may run out. Its whole length then has to do, and the capacity stays unconfirmed.
         let cannot_grow = steps.array_windows().any(|[earlier, later]| later.has_failed_to_grow_from(earlier));
-        // A recording is the very load that was asked about, however short it is.
-        let is_recorded = self.capacity.over == Searched::Scale;
+        let is_recorded = self.capacity.is_recorded || self.capacity.over == Searched::Scale;
         let cannot_grow = cannot_grow && !is_recorded;
         for step in steps.iter_mut().filter(|_| cannot_grow || is_recorded) {
             (step.is_long_enough, step.wait_excess) = (true, f64::NEG_INFINITY);
         }
         let spreads = steps.iter().filter(|step| step.is_long_enough).filter_map(|step| step.spread);
         let noise = spreads.fold(PRIOR, Spread::pooled);
-        let level =
-            |steps: &[Step<'r>]| Level { load: steps[0].load, steps: steps.to_vec(), standing: standing(steps, noise) };
+        let level = |steps: &[Step<'r>]| Level {
+            load: steps[0].load,
+            steps: steps.to_vec(),
+            standing: standing(steps, noise, self.capacity.over),
+        };
         let mut levels: Vec<_> = steps.chunk_by(|a, b| a.load == b.load).map(level).collect();
         let upper = levels.iter().position(|level| matches!(level.standing, Standing::Missed | Standing::SeemsMissed));
         levels.truncate(upper.map_or(usize::MAX, |position| position + 1));
@@ -181,11 +186,16 @@ impl CapacitySearch<'_> {
         if bracket.failed.is_some() || bracket.steps >= MOST_STEPS {
             return None;
         }
-        let (Some(highest), lower, upper) = (bracket.levels.last(), bracket.lower(), bracket.upper()) else {
-            return Some((self.capacity.min, false));
+        let (Capacity { over, min, max, .. }, lower, upper) = (self.capacity, bracket.lower(), bracket.upper());
+        let (Some(lowest), Some(highest)) = (bracket.levels.first(), bracket.levels.last()) else {
+            return Some((over.load_at(min), false));
         };
-        if upper.is_none() && highest.load < self.capacity.max {
-            return Some((self.capacity.max, false));
+        // Sizing doubles the replicas from the fewest on, since the most may be costly or may not fit the cluster.
+        if over == Searched::Replicas && lower.is_none() && over.level_of(lowest.load) < max {
+            return Some((over.load_at(max.min(2.0 * over.level_of(lowest.load))), false));
+        }
+        if over != Searched::Replicas && upper.is_none() && highest.load < max {
+            return Some((max, false));
         }
         let is_unconfirmed = |level: &&Level| matches!(level.standing, Standing::SeemsMet | Standing::SeemsMissed);
         let confirming = || [lower, upper].into_iter().flatten().find(is_unconfirmed).map(|level| (level.load, true));
@@ -199,12 +209,11 @@ impl CapacitySearch<'_> {
         let unclear: Vec<_> = inside.iter().filter(|it| it.standing == Standing::Unclear).map(|it| it.load).collect();
         // It is not worth placing an end more exactly than noise has blurred the answer.
         let blur = unclear.last().zip(unclear.first()).map_or(1.0, |(last, first)| (last / first).sqrt());
-        let tolerance = blur.max(1.0 + self.capacity.precision_pct / 100.0);
+        let over = self.capacity.over;
+        let tolerance =
+            if over == Searched::Replicas { 1.0 } else { blur.max(1.0 + self.capacity.precision_pct / 100.0) };
         inside.array_windows().find_map(|[low, high]| {
-            let middle = match self.capacity.over {
-                Searched::Rate | Searched::Scale => format!("{:.3e}", (low.load * high.load).sqrt()).parse().ok()?,
-                Searched::Concurrency => (low.load * high.load).sqrt().round(),
-            };
+            let middle = over.load_at(over.level_of((low.load * high.load).sqrt()));
             let (ratio, has_end) =
                 (high.load / low.load, [low, high].iter().any(|it| it.standing != Standing::Unclear));
             let is_worth_it = has_end && ratio > tolerance && low.load < middle && middle < high.load;
@@ -213,7 +222,7 @@ impl CapacitySearch<'_> {
     }
 }
 
-fn standing(steps: &[Step], noise: Spread) -> Standing {
+fn standing(steps: &[Step], noise: Spread, over: Searched) -> Standing {
     // A short step understates a queue, so it can show only a miss, and only while no step at its load disagrees.
     let have_all_missed = steps.iter().all(|step| !step.meets_slo);
     let was_given_up = |step: &Step| step.result.metrics.partial == Some(true);
@@ -230,6 +239,14 @@ fn standing(steps: &[Step], noise: Spread) -> Standing {
     match counted.len() >= STEPS_OF_A_BOUND {
         true if misses => Standing::Missed,
         true if meets(excess.max(latest.wait_excess)) => Standing::Met,
+        // Doubt about a count costs a whole replica, so it gets every step that it may have.
+        true if over == Searched::Replicas && may_go_on => {
+            if excess < 0.0 {
+                Standing::SeemsMet
+            } else {
+                Standing::SeemsMissed
+            }
+        }
         false if misses && may_go_on => Standing::SeemsMissed,
         false if meets(excess) && may_go_on => Standing::SeemsMet,
         _ => Standing::Unclear,

@@ -11,8 +11,14 @@ use serde_json::json;
 use super::{Rng, Table, mean, rate, trials};
 use crate::stats::support::analyze;
 
-const SEARCH: Capacity =
-    Capacity { over: Searched::Rate, min: 2.0, max: 64.0, precision_pct: 5.0, attainment_pct: 99.0 };
+const SEARCH: Capacity = Capacity {
+    over: Searched::Rate,
+    min: 2.0,
+    max: 64.0,
+    precision_pct: 5.0,
+    attainment_pct: 99.0,
+    is_recorded: false,
+};
 
 /// It completes 20 requests a second at most. A request gets its only token when it has been served.
 #[derive(Clone, Copy)]

@@ -8,6 +8,8 @@ mod losses;
 mod nights;
 mod noise;
 mod pairs;
+mod spaces;
+mod studies;
 
 use std::fs;
 use std::sync::Mutex;

@@ -18,7 +18,7 @@ const HEADROOM: f64 = 1.5;
 const PERCENTILES: [f64; 2] = [90.0, 99.9];
 
 #[derive(Clone, Copy)]
-pub(super) struct Step<'a> {
+pub(crate) struct Step<'a> {
     pub load: f64,
     pub result: &'a CaseResult,
     pub meets_slo: bool,
@@ -37,7 +37,7 @@ pub(super) struct Step<'a> {
 
 impl<'a> Step<'a> {
     pub fn of(result: &'a CaseResult, capacity: Capacity, bounds: &[Bound]) -> Option<Self> {
-        let load = result.sweep.as_ref()?.values.get(capacity.over.flag())?.parse().ok()?;
+        let load = capacity.over.load_at(result.sweep.as_ref()?.values.get(capacity.over.flag())?.parse().ok()?);
         let (meets_slo, findings) = (result.metrics.meets_slo?, result.metrics.findings());
         let is_overload =
             |unmet: &Unmet| matches!(unmet, Unmet::GrowingQueue | Unmet::GivenUp | Unmet::RateNotReached { .. });
@@ -53,7 +53,11 @@ impl<'a> Step<'a> {
         let least_requests =
             requests_needed_for(of_bounds.chain(of_limits).fold(PERCENTILES[0], f64::max).min(PERCENTILES[1]));
         let seconds = |metric: Metric| result.metric(metric).unwrap_or(0.0) / 1e3;
-        let wait_s = if capacity.over == Searched::Rate { seconds(Latency::Ttft.p99()) } else { 0.0 };
+        let wait_s = if matches!(capacity.over, Searched::Rate | Searched::Replicas) {
+            seconds(Latency::Ttft.p99())
+        } else {
+            0.0
+        };
         let reply_s = REPLY_TIMES * seconds(Latency::E2el.median());
         let spread = result.metric(Metric::SloUsageSpread).filter(|_| !is_overloaded);
         Some(Self {
@@ -80,11 +84,12 @@ impl<'a> Step<'a> {
     }
 
     /// Plans a step at `load` that will be long enough, if its latencies are like this one's.
-    pub fn length_at(&self, over: Searched, load: f64) -> Option<Length> {
+    pub fn length_at(&self, Capacity { over, is_recorded, .. }: Capacity, load: f64) -> Option<Length> {
         let arrivals = self.result.metric(Metric::Sessions).unwrap_or(requests(self.result));
         let arrivals_per_second = match over {
             Searched::Rate => load,
-            Searched::Concurrency => arrivals / duration(self.result),
+            Searched::Replicas if is_recorded => return None,
+            Searched::Concurrency | Searched::Replicas => arrivals / duration(self.result),
             Searched::Scale => return None,
         };
         // With more at once than the server can batch, each request takes longer.
