@@ -26,6 +26,10 @@ pub enum Command {
     Check(commands::check::Args),
     /// Run the cases of scenarios: deploy, load, collect, tear down
     Run(Box<harness::Args>),
+    /// Follow a detached run, and end with its exit code
+    Attach(commands::attach::Args),
+    /// Bring the folder of a detached run here, and remove a run that has ended from the cluster
+    Fetch(commands::attach::Args),
     /// Check that the cluster can be reached, and that you may create what a scenario needs
     Doctor(commands::doctor::Args),
     /// Remove what a run left behind, because it was killed or told to keep it
@@ -59,6 +63,8 @@ pub fn main() -> ExitCode {
         Command::Run(args) => {
             std::env::current_dir().map_err(Into::into).and_then(|here| harness::run(*args, &here, Front::Binary))
         }
+        Command::Attach(args) => commands::attach::attach(args),
+        Command::Fetch(args) => commands::attach::fetch(args),
         Command::Doctor(args) => commands::doctor::run(args),
         Command::Clean(args) => commands::clean::run(args),
         Command::Client(command) => command.run(),

@@ -1,12 +1,14 @@
 //! One module for each command of the binary.
 
 pub mod analyze;
+pub mod attach;
 pub mod bisect;
 pub mod check;
 pub mod clean;
 pub mod compare;
 pub mod compare_backends;
 pub mod completions;
+pub mod detach;
 pub mod doctor;
 mod gates;
 pub mod history;

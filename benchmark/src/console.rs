@@ -26,6 +26,8 @@ struct State {
     /// The last line on standard error has no end yet.
     line_is_open: bool,
     log: Option<File>,
+    /// Beside other tests, only whole lines are written, and each begins with its test's name.
+    label: Option<String>,
 }
 
 /// Shows that a phase goes on.
@@ -37,6 +39,14 @@ struct Meter {
 impl Console {
     pub fn new(leave_stdout: bool) -> Arc<Self> {
         Arc::new(Self { leave_stdout, state: Mutex::default() })
+    }
+
+    /// Gives a console for tests that run beside others.
+    pub fn for_lane(&self) -> Arc<Self> {
+        Arc::new(Self {
+            leave_stdout: self.leave_stdout,
+            state: State { label: Some(String::new()), ..State::default() }.into(),
+        })
     }
 
     /// What a run says first and last.
@@ -51,7 +61,11 @@ impl Console {
     pub fn begin_test(&self, name: &str) {
         let mut state = self.state.lock();
         state.log(&format!("test {name}"));
-        state.line_is_open = true;
+        state.line_is_open = state.label.is_none();
+        state
+            .label
+            .iter_mut()
+            .for_each(|label| *label = format!("[{}]", name.split_once('/').map_or(name, |(_, test)| test)));
     }
 
     pub fn heading(&self, text: &str) {
@@ -66,13 +80,14 @@ impl Console {
         let mut state = self.state.lock();
         state.close_line();
         state.log(&format!("{phase} ..."));
-        let bar = stderr().is_terminal().then(|| {
+        let is_alone = state.label.is_none();
+        let bar = (is_alone && stderr().is_terminal()).then(|| {
             let bar = ProgressBar::no_length().with_style(style("  {prefix} {spinner} {elapsed} {wide_msg}"));
             bar.set_prefix(phase.to_string());
             bar.enable_steady_tick(Duration::from_millis(100));
             bar
         });
-        if bar.is_none() {
+        if bar.is_none() && is_alone {
             let _ = write!(stderr(), "  {phase} ... ");
             state.line_is_open = true;
         }
@@ -116,10 +131,14 @@ impl Console {
 
 impl State {
     fn line(&mut self, text: &str) {
+        let labelled =
+            |label: &String| text.lines().map(|line| format!("{label}{line}")).collect::<Vec<_>>().join("\n");
+        let text = &self.label.as_ref().map_or_else(|| text.into(), labelled);
         self.close_line();
         self.log(text.trim_start());
         let text = redact::scrub(text);
-        let print = || drop(writeln!(stderr(), "{text}"));
+        // One write keeps the line whole beside those of other threads.
+        let print = || drop(stderr().write_all(format!("{text}\n").as_bytes()));
         match self.meter.as_ref().and_then(|meter| meter.bar.as_ref()) {
             Some(bar) => bar.suspend(print),
             None => print(),

@@ -5,11 +5,11 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use brixbench_scenario::settings::{Flags, Settings};
 use libtest_mimic::{Arguments, FormatSetting, Trial};
-use parking_lot::Mutex;
 
+use crate::commands::detach;
 use crate::console::Console;
 use crate::repeat::Repeat;
 use crate::selection::{Front, Selection, Test};
@@ -27,7 +27,8 @@ Examples:
 `cargo scenarios` takes the same flags. The BENCHMARK_* variables are listed in docs/settings.md.";
 
 /// The test library's flags that mean something here. The others are accepted, since cargo and nextest pass them.
-const SHOWN_TEST_FLAGS: [(&str, &str); 4] = [
+const SHOWN_TEST_FLAGS: [(&str, &str); 5] = [
+    ("test_threads", "Run up to this many independent cases at once [default: 1]"),
     ("list", "List the tests, and run none"),
     ("exact", "A filter must be a test's whole name, or a case's"),
     ("skip", "Leave out the tests whose names contain this"),
@@ -45,6 +46,8 @@ const SHOWN_TEST_FLAGS: [(&str, &str); 4] = [
 pub struct Args {
     #[command(flatten)]
     flags: Flags,
+    #[command(flatten)]
+    detached: detach::Args,
     #[command(flatten, next_help_heading = "Tests")]
     tests: Arguments,
     #[arg(value_name = "FILTER")]
@@ -78,9 +81,23 @@ pub fn run(args: Args, root: &Path, front: Front) -> Result<ExitCode> {
     let mut settings = Settings::from_env(root, &args.flags)?;
     let filters: Vec<_> = args.tests.filter.iter().chain(&args.more_filters).cloned().collect();
     let selection = Selection::new(&mut settings, &filters, &args.tests, front)?;
+    let threads = args.tests.test_threads.unwrap_or(1);
+    ensure!(threads > 0, "--test-threads must be at least 1");
+    if args.detached.detach && !args.tests.list {
+        let names = selection.tests.iter().map(|test| selection.name(test));
+        let words = [format!("--test-threads={threads}"), "--exact".into()].into_iter().chain(names);
+        let is_all = selection.left_out.is_empty();
+        return detach::run(
+            args.detached,
+            settings,
+            &selection,
+            words.take(if is_all { 1 } else { usize::MAX }).collect(),
+        );
+    }
+    // With several threads, the library's own only wait for ours, and it then prints each result as a whole line.
+    let test_threads = Some(if threads > 1 { selection.tests.len().clamp(2, 64) } else { 1 });
     // The selection is made, so the test library is told by name what to leave out.
-    let tests =
-        Arguments { filter: None, exact: true, skip: selection.left_out.clone(), test_threads: Some(1), ..args.tests };
+    let tests = Arguments { filter: None, exact: true, skip: selection.left_out.clone(), test_threads, ..args.tests };
     let idle = |name: String| Trial::test(name, || Ok(()));
     let left_out = selection.left_out.iter().cloned().map(idle);
     if tests.list || selection.tests.is_empty() {
@@ -90,15 +107,20 @@ pub fn run(args: Args, root: &Path, front: Front) -> Result<ExitCode> {
 
     let console = Console::new(tests.format == Some(FormatSetting::Json));
     let repeat = Repeat { front, filters, exact: args.tests.exact };
-    let suite = Arc::new(Mutex::new(Suite::open(settings, &selection, console, repeat, None)?));
-    let trial = |(index, test): (usize, &Test)| {
-        let suite = suite.clone();
-        Trial::ignorable_test(selection.name(test), move || suite.lock().run(index))
-    };
-    let trials = selection.tests.iter().enumerate().map(trial).chain(left_out).collect();
-    // The test library panics when its output is a closed pipe, and the suite must be closed even then.
-    let run_trials = std::panic::AssertUnwindSafe(|| libtest_mimic::run(&tests, trials).has_failed());
-    let any_failed = std::panic::catch_unwind(run_trials).unwrap_or(true);
-    let code = suite.lock().close(any_failed);
-    Ok(code)
+    let suite = Arc::new(Suite::open(settings, &selection, console, repeat, None)?);
+    let any_failed = std::thread::scope(|scope| {
+        let mut outcomes = if threads > 1 { suite.start_lanes(scope, threads) } else { Vec::new() }.into_iter();
+        let trial = |(index, test): (usize, &Test)| {
+            let (suite, outcome) = (suite.clone(), outcomes.next());
+            Trial::ignorable_test(selection.name(test), move || match outcome {
+                Some(outcome) => outcome.recv().unwrap_or_else(|_| Err("its thread has panicked".into())),
+                None => suite.run(index),
+            })
+        };
+        let trials = selection.tests.iter().enumerate().map(trial).chain(left_out).collect();
+        // The test library panics when its output is a closed pipe, and the suite must be closed even then.
+        let run_trials = std::panic::AssertUnwindSafe(|| libtest_mimic::run(&tests, trials).has_failed());
+        std::panic::catch_unwind(run_trials).unwrap_or(true)
+    });
+    Ok(suite.close(any_failed))
 }

@@ -89,6 +89,14 @@ fn documents(path: &Path) -> Result<Vec<Value>> {
     Ok(yaml::File::read(path)?.documents().map(|document| document.to_json()).collect())
 }
 
+/// A file that is not YAML by itself, such as a chart's template, is judged by its `text` alone.
+pub fn has_secret(path: &Path, text: &str) -> bool {
+    let original = documents(path).unwrap_or_default();
+    let mut redacted = original.clone();
+    redacted.iter_mut().for_each(redact::json);
+    redacted != original || redact::text(text) != text
+}
+
 /// A file with no secret in its values keeps its comments and layout.
 fn copy(from: &Path, to: &Path) -> Result<()> {
     let original = documents(from)?;

@@ -131,7 +131,7 @@ impl Selection {
     }
 
     /// A verdict brings the cases that it judges with it.
-    fn needs(&self, wanted: &Test, other: &Test) -> bool {
+    pub fn needs(&self, wanted: &Test, other: &Test) -> bool {
         let scenario = &self.scenarios[wanted.scenario];
         let is_judged = |case: &Case| match wanted.step {
             Step::Case(_) | Step::Study(_) => false,

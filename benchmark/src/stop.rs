@@ -1,5 +1,6 @@
 //! Ctrl-C, SIGTERM and the timeout. The first stops the work and lets collection and teardown run.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -17,8 +18,8 @@ pub struct Stop {
     reason: Arc<OnceLock<Reason>>,
     /// Only the stop of one run of a study has a parent, which is that of the whole run.
     parent: Option<Arc<Stop>>,
-    /// What leaving now would leave behind.
-    deployed: Arc<Mutex<Option<String>>>,
+    /// What leaving now would leave behind, by lane.
+    deployed: Arc<Mutex<BTreeMap<usize, Option<String>>>>,
 }
 
 #[derive(Clone, Copy, derive_more::Display)]
@@ -50,7 +51,8 @@ impl Stop {
             console.note(&format!("{name}: collecting and tearing down; a second Ctrl-C leaves at once"));
             // Supervisors send SIGTERM to a process and again to its group, which must not cut the teardown short.
             while next().await != "SIGINT" {}
-            let deployed = stop.deployed.lock().clone();
+            let deployed =
+                stop.deployed.lock().values().flatten().cloned().reduce(|all, next| format!("{all}; {next}"));
             console.note(&match deployed {
                 Some(what) => format!("leaving at once; this remains: {what}. `brixbench clean` removes it"),
                 None => "leaving at once; nothing is deployed".into(),
@@ -101,8 +103,8 @@ impl Stop {
         self.reason().map(|reason| anyhow!("{reason}"))
     }
 
-    pub fn set_deployed(&self, what: Option<String>) {
-        *self.deployed.lock() = what;
+    pub fn set_deployed(&self, lane: usize, what: Option<String>) {
+        self.deployed.lock().insert(lane, what);
     }
 
     fn trigger(&self, reason: Reason) {

@@ -53,6 +53,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let client = image::static_debug_client(&artifacts)?;
     let images = Images::build(&client)?;
     environment.push(("BRIXBENCH_E2E_CLIENT", client.into()));
+    environment.push(("BRIXBENCH_E2E_HARNESS", image::static_debug_harness(&artifacts)?.into()));
 
     let cluster = Cluster::of_checkout();
     if args.real.is_some() && cluster.is_up() {
@@ -189,6 +190,7 @@ fn install_parts(args: &Args) -> Result<Vec<(&'static str, OsString)>> {
     ];
     if args.full {
         environment.push(("BRIXBENCH_E2E_VLLM_CLIENT", install::vllm_client()?.into()));
+        environment.push(("BRIXBENCH_E2E_UVX", install::packaging()?.join("uvx").into()));
         environment.push(("BRIXBENCH_E2E_LITELLM", install::litellm()?.into()));
         environment.push(("BRIXBENCH_E2E_DATA_FRAMES", install::python_with_data_frames()?.into()));
     }

@@ -17,7 +17,7 @@ const CLIENT_PATH: &str = "usr/local/bin/brixbench-client";
 /// The client image's name on the one-node cluster.
 pub const CLIENT_TAG: &str = "brixbench.local/client:dev";
 /// The flags with which rustc links a static program.
-const STATIC: [&str; 2] = ["-C", "target-feature=+crt-static"];
+pub const STATIC: [&str; 2] = ["-C", "target-feature=+crt-static"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,20 +56,25 @@ pub fn static_client() -> Result<PathBuf> {
 }
 
 /// `BENCHMARK_CLIENT_BINARY`, or else a static client that is linked from the libraries of the tests' own build.
-///
+pub fn static_debug_client(tests: &Artifacts) -> Result<PathBuf> {
+    given_client().unwrap_or_else(|| link_statically(tests, "brixbench_client", "benchmark/crates/client/src/main.rs"))
+}
+
+pub fn static_debug_harness(tests: &Artifacts) -> Result<PathBuf> {
+    link_statically(tests, "brixbench", "benchmark/src/main.rs")
+}
+
 /// Cargo passes a flag to one binary only when it builds that package alone. That resolves other features and so
 /// compiles every dependency again, which is why this calls rustc itself.
-pub fn static_debug_client(tests: &Artifacts) -> Result<PathBuf> {
-    given_client().unwrap_or_else(|| {
-        let library = tests.library("brixbench_client")?;
-        let folder = library.parent().context("the client's library is in no folder")?;
-        let program = folder.with_file_name("brixbench-client-static");
-        let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()));
-        rustc.current_dir(workspace::root()).args(["benchmark/crates/client/src/main.rs", "--edition=2024"]);
-        rustc.args(STATIC).args(["-C", "strip=symbols", "-L"]).arg(folder).arg("-o").arg(&program);
-        rustc.arg(format!("--extern=brixbench_client={}", library.display())).read()?;
-        Ok(program)
-    })
+fn link_statically(tests: &Artifacts, name: &str, main: &str) -> Result<PathBuf> {
+    let library = tests.library(name)?;
+    let folder = library.parent().context("the library is in no folder")?;
+    let program = folder.with_file_name(format!("{}-static", name.replace('_', "-")));
+    let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()));
+    rustc.current_dir(workspace::root()).args([main, "--edition=2024"]);
+    rustc.args(STATIC).args(["-C", "strip=symbols", "-L"]).arg(folder).arg("-o").arg(&program);
+    rustc.arg(format!("--extern={name}={}", library.display())).read()?;
+    Ok(program)
 }
 
 fn given_client() -> Option<Result<PathBuf>> {
@@ -84,17 +89,29 @@ pub fn static_release(name: &str) -> Result<PathBuf> {
     workspace::build(&build, &STATIC)?.executable(name)
 }
 
-/// The client, the CA bundle that it needs for TLS, and a folder to write to.
 pub fn client_layer(client: &Path) -> Result<Layer> {
+    let mut files = ca_bundle()?;
+    files.copy(CLIENT_PATH, 0o755, client)?;
+    files.finish()
+}
+
+/// The whole program also serves as the client.
+pub fn harness_layer(harness: &Path) -> Result<Layer> {
+    let mut files = ca_bundle()?;
+    files.copy("usr/local/bin/brixbench", 0o755, harness)?;
+    files.link(CLIENT_PATH, "brixbench")?;
+    files.finish()
+}
+
+fn ca_bundle() -> Result<Files> {
     let bundle = env::var_os("SSL_CERT_FILE").map(PathBuf::from).into_iter();
     let bundle = bundle
         .chain(["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"].map(PathBuf::from))
         .find(|path| path.is_file())
         .context("this host has no CA bundle to copy into the image; name one in SSL_CERT_FILE")?;
     let mut files = Files::default();
-    files.copy(CLIENT_PATH, 0o755, client)?;
     files.copy("etc/ssl/certs/ca-certificates.crt", 0o644, &bundle)?;
-    files.finish()
+    Ok(files)
 }
 
 /// A layer being written. Times and owners are fixed, so equal contents have equal digests.
@@ -171,14 +188,37 @@ impl Image<'_> {
         hex::encode(Sha256::digest(format!("{:?}{}", self.tags, self.config())))
     }
 
-    /// The format of `docker save`.
+    /// Gives an OCI image layout in a tar archive. It also has the `manifest.json` of `docker save`, for older tools.
     pub fn archive(&self) -> Result<Vec<u8>> {
-        let config = self.config();
-        let config_name = format!("{}.json", hex::encode(Sha256::digest(&config)));
-        let names: Vec<_> = self.layers.iter().map(|layer| format!("{}.tar", layer.digest)).collect();
-        let manifest = json!([{"Config": config_name, "RepoTags": self.tags, "Layers": names}]).to_string();
-        let documents = [("manifest.json", manifest.as_bytes()), (&config_name, config.as_bytes())];
-        let layers = names.iter().zip(&self.layers).map(|(name, layer)| (name.as_str(), &layer.tar[..]));
+        let digest = |blob: &[u8]| hex::encode(Sha256::digest(blob));
+        let path = |digest: &str| format!("blobs/sha256/{digest}");
+        let describe = |kind: &str, digest: &str, size: usize| json!({"mediaType": format!("application/vnd.oci.image.{kind}"), "digest": format!("sha256:{digest}"), "size": size});
+        let config = self.config().into_bytes();
+        let manifest = serde_json::to_vec(&json!({
+            "schemaVersion": 2,
+            "mediaType": "application/vnd.oci.image.manifest.v1+json",
+            "config": describe("config.v1+json", &digest(&config), config.len()),
+            "layers": Vec::from_iter(self.layers.iter().map(|it| describe("layer.v1.tar", &it.digest, it.tar.len()))),
+        }))?;
+        let named = |tag: &&str| {
+            let mut entry = describe("manifest.v1+json", &digest(&manifest), manifest.len());
+            entry["annotations"] = json!({"io.containerd.image.name": tag, "org.opencontainers.image.ref.name": tag});
+            entry
+        };
+        let index =
+            serde_json::to_vec(&json!({"schemaVersion": 2, "manifests": Vec::from_iter(self.tags.iter().map(named))}))?;
+        let layers: Vec<_> = self.layers.iter().map(|layer| path(&layer.digest)).collect();
+        let for_docker =
+            serde_json::to_vec(&json!([{"Config": path(&digest(&config)), "RepoTags": self.tags, "Layers": layers}]))?;
+
+        let documents: [(String, &[u8]); 5] = [
+            ("oci-layout".into(), br#"{"imageLayoutVersion":"1.0.0"}"#),
+            ("index.json".into(), &index),
+            ("manifest.json".into(), &for_docker),
+            (path(&digest(&config)), &config),
+            (path(&digest(&manifest)), &manifest),
+        ];
+        let layers = layers.into_iter().zip(self.layers.iter().map(|layer| &layer.tar[..]));
         let mut archive = Builder::new(Vec::new());
         for (name, contents) in documents.into_iter().chain(layers) {
             archive.append_data(&mut header(EntryType::Regular, 0o644, contents.len()), name, contents)?;

@@ -65,6 +65,12 @@ pub fn python_with_numpy() -> Result<PathBuf> {
     Ok(cached("numpy", &packages, |venv| python_environment(venv, &packages))?.join("bin/python"))
 }
 
+/// The folder of `maturin`, which builds the wheel, and of `uvx`, which runs it.
+pub fn packaging() -> Result<PathBuf> {
+    let packages = ["maturin==1.17.3", "uv==0.14.0"];
+    Ok(cached("packaging", &packages, |venv| python_environment(venv, &packages))?.join("bin"))
+}
+
 pub fn python_with_optuna() -> Result<PathBuf> {
     let packages = ["optuna==5.1.0"];
     Ok(cached("optuna", &packages, |venv| python_environment(venv, &packages))?.join("bin/python"))

@@ -30,7 +30,7 @@ enum Task {
     Bench(bench::Args),
     /// Build an image of the native client, without Docker
     Image(image::Args),
-    /// Build a release archive in target/dist
+    /// Build a wheel, an archive and an OCI image in target/dist
     Dist,
 }
 

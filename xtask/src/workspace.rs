@@ -16,7 +16,12 @@ pub fn root() -> PathBuf {
 
 /// Cargo, in the root of the checkout.
 pub fn cargo() -> Command {
-    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    build_tool(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+}
+
+/// Cargo or a program that runs it, in the root of the checkout.
+pub fn build_tool(program: impl AsRef<std::ffi::OsStr>) -> Command {
+    let mut command = Command::new(program);
     command.current_dir(root());
     // `cargo run` describes xtask's own package in these. Build scripts that watch them (ring's) would run again,
     // and again at the next plain `cargo test`.

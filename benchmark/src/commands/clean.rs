@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Result;
-use brixbench_deploy::cluster::Cluster;
+use brixbench_deploy::cluster::{Cluster, Detached};
 use brixbench_deploy::{Ui, local};
 use brixbench_scenario::settings::{Flags, Settings, TargetKind};
 
@@ -19,6 +19,9 @@ Examples:
   brixbench clean --namespace team-a
   BENCHMARK_STRIP_FINALIZERS=true brixbench clean    where a finalizer holds a namespace")]
 pub struct Args {
+    /// Stop only this detached run, whoever submitted it [default: all of your own]
+    #[arg(conflicts_with_all = ["target", "namespace"])]
+    run: Option<String>,
     /// Clean only this [default: BENCHMARK_TARGET, or else both]
     #[arg(long, value_enum)]
     target: Option<TargetKind>,
@@ -28,10 +31,26 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let flags =
-        Flags { target: args.namespace.as_ref().map(|_| TargetKind::Cluster).or(args.target), ..Default::default() };
+    let flags = Flags {
+        target: args.namespace.as_ref().or(args.run.as_ref()).map(|_| TargetKind::Cluster).or(args.target),
+        ..Default::default()
+    };
     let settings = Arc::new(Settings::from_env(&std::env::current_dir()?, &flags)?);
-    crate::suite::runtime()?.block_on(clean(settings, args.namespace.as_deref(), Console::new(false)))
+    let (runtime, console) = (crate::suite::runtime()?, Console::new(false));
+    let Some(run) = args.run else { return runtime.block_on(clean(settings, args.namespace.as_deref(), console)) };
+    runtime.block_on(async {
+        let cluster = Cluster::connect(settings, Log::new(&console)).await?.with_state_in_reach(&[]).await?;
+        stop(&Detached::find(&cluster, &run).await?, &console).await.map(|()| ExitCode::SUCCESS)
+    })
+}
+
+async fn stop(run: &Detached, console: &Console) -> Result<()> {
+    if run.is_running().await? {
+        console.say(&format!("Stopping the detached run {run}"));
+    }
+    run.stop().await?;
+    console.say(&format!("The results of {run} stay on their volume until `brixbench fetch {run}`."));
+    Ok(())
 }
 
 async fn clean(settings: Arc<Settings>, only: Option<&str>, console: Arc<Console>) -> Result<ExitCode> {
@@ -48,6 +67,13 @@ async fn clean(settings: Arc<Settings>, only: Option<&str>, console: Arc<Console
         _ => {
             let cluster = Cluster::connect(settings.clone(), ui).await?.with_state_in_reach(only.as_slice()).await?;
             console.say(&format!("Cleaning {}", cluster.target()));
+            let mut detached = Detached::all(&cluster, only.unwrap_or(cluster.state_namespace())).await?;
+            let has_results = !detached.is_empty();
+            while let Some(run) = detached.pop() {
+                if run.is_of_this_user().await {
+                    stop(&run, &console).await?;
+                }
+            }
             if let Err(error) = cluster.clean(only).await {
                 console.say(&format!("error: {error:#}"));
                 return Ok(ExitCode::FAILURE);
@@ -59,7 +85,7 @@ async fn clean(settings: Arc<Settings>, only: Option<&str>, console: Arc<Console
                 console.say(&format!("Namespace {name} stays, for what asked to be kept; {advice}."));
             }
             let place = only.map_or("there".into(), |name| format!("in namespace {name}"));
-            let other = if kept.is_empty() { "" } else { "else " };
+            let other = if kept.is_empty() && !has_results { "" } else { "else " };
             console.say(&format!("Nothing {other}of brixbench's is left {place}."));
         }
     }

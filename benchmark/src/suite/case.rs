@@ -30,7 +30,7 @@ impl Runner<'_> {
     pub async fn run_trial(&mut self, trial: CaseTrial) -> Result<CaseResult> {
         let (first, mut further) = self.run_load(trial.clone()).await?;
         while let Some(key) = further.filter(|_| self.shared.stop.reason().is_none()) {
-            self.shared.console.heading(&format!("  {key}"));
+            self.console.heading(&format!("  {key}"));
             (_, further) = self.run_load(CaseTrial { key, ..trial.clone() }).await?;
         }
         Ok(first)
@@ -83,18 +83,19 @@ impl Runner<'_> {
 
     fn further_load(&self, latest: CaseResult) -> Result<Option<RunKey>> {
         let key = latest.testcase.clone();
-        let mut plans = self.store.plans().iter().filter(|plan| plan.arms().any(|arm| arm == key.case)).peekable();
+        let store = self.store.lock();
+        let mut plans = store.plans().iter().filter(|plan| plan.arms().any(|arm| arm == key.case)).peekable();
         if latest.has_failed() || plans.peek().is_none() {
             return Ok(None);
         }
-        let earlier = self.store.all_settled().filter(|result| result.testcase != key).cloned();
+        let earlier = store.all_settled().filter(|result| result.testcase != key).cloned();
         let results: Vec<_> = earlier.chain([latest]).collect();
         plans.find_map(|plan| comparison::further_load(plan, &results, &key).transpose()).transpose()
     }
 
     pub fn begin(&self, key: RunKey, case: &Case, workload: &Workload) -> (CaseOutcome, ClientSetup) {
         let load = ClientSetup::of(self.scenario, case, workload, &self.shared.settings);
-        (CaseOutcome::begin(key, case, workload, &load, Log::new(&self.shared.console)), load)
+        (CaseOutcome::begin(key, case, workload, &load, Log::new(self.console)), load)
     }
 
     /// Deploys, gathers the evidence, and stores it with its assessment. The deployment stays in the pool.
@@ -108,9 +109,9 @@ impl Runner<'_> {
         let (settings, stop) = (&self.shared.settings, &self.stop);
         let (ui, wanted): (Ui, _) = (outcome.log.clone(), DeploymentKey::of(self.scenario, case));
         self.pool.release_other_than(&wanted, ui.clone()).await?;
-        let (folder, earlier_attempts) = self.store.fresh_case_dir(&outcome.facts.testcase)?;
+        let (folder, earlier_attempts) = self.store.lock().fresh_case_dir(&outcome.facts.testcase)?;
         earlier_attempts.into_iter().for_each(|attempt| ui.warn(Warning::Scenario(attempt)));
-        self.store.put(outcome.result())?;
+        self.store.lock().put(outcome.result())?;
 
         inputs::store_case(case, &folder)?;
 
@@ -178,7 +179,7 @@ impl Runner<'_> {
     pub async fn conclude(&mut self, outcome: &mut CaseOutcome, keep: bool) -> Result<CaseResult> {
         let Shared { stop, exports, .. } = self.shared;
         // A failure here shows again below, and must not keep the teardown from running.
-        let _ = self.store.put(outcome.result());
+        let _ = self.store.lock().put(outcome.result());
         if keep && outcome.facts.finished && stop.reason().is_none() {
             outcome.log.note("the deployment stays for the next case");
         } else if let Err(error) = self.pool.release(outcome.log.clone()).await {
@@ -191,9 +192,9 @@ impl Runner<'_> {
         outcome.log.end_phase();
         outcome.count_time();
         let result = outcome.result();
-        self.store.set_times(&result.testcase, outcome.log.times());
+        self.store.lock().set_times(&result.testcase, outcome.log.times());
         let cause = || result.error.clone().unwrap_or("the case passed, but its result is not stored".into());
-        self.store.put(result.clone()).with_context(cause)?;
+        self.store.lock().put(result.clone()).with_context(cause)?;
         Ok(result)
     }
 }

@@ -15,7 +15,7 @@ use crate::log::Log;
 
 impl Bench<CaseTrial, CaseResult> for Runner<'_> {
     fn outcomes(&self) -> Vec<CaseResult> {
-        self.store.all_settled().cloned().collect()
+        self.store.lock().all_settled().cloned().collect()
     }
 
     fn label(&self, trial: &CaseTrial) -> String {
@@ -35,14 +35,14 @@ impl Runner<'_> {
         &mut self,
         experiment: &E,
     ) -> Result<End<E::Answer>> {
-        Driver { console: &self.shared.console, stop: &self.shared.stop, budget: None }.run(experiment, self)
+        Driver { console: self.console, stop: &self.shared.stop, budget: None }.run(experiment, self)
     }
 
     /// A case is one trial, unless it asks for an experiment.
     pub fn run_case(&mut self, case: &Case, followed_by: Option<&Case>) -> Result<CaseResult> {
         let key = RunKey::nth(&case.name, 1);
-        if let Some(result) = self.store.settled(&key) {
-            self.shared.console.heading(&format!("  {key} has finished before"));
+        if let Some(result) = self.store.lock().settled(&key) {
+            self.console.heading(&format!("  {key} has finished before"));
             return Ok(result.clone());
         }
         if let Some(capacity) = case.capacity {
@@ -55,7 +55,7 @@ impl Runner<'_> {
     /// Each step is a result of its own, and all use one deployment.
     fn search_capacity(&mut self, case: &Case, capacity: Capacity) -> Result<CaseResult> {
         let (mut outcome, _) = self.begin(RunKey::nth(&case.name, 1), case, &case.workload);
-        self.store.put(outcome.result())?;
+        self.store.lock().put(outcome.result())?;
         let search = CapacitySearch { case: &case.name, capacity, bounds: &case.expect.bounds };
         if let End::Answered(()) = self.drive(&search)? {
             search.conclude(&self.outcomes(), &mut outcome.facts);
@@ -71,27 +71,31 @@ impl Runner<'_> {
             let missed =
                 result.metric(capacity.over.missed_metric()).map(|missed| format!(", and {doubt} than {missed}"));
             let found = capacity.over.show(level) + &missed.unwrap_or_default();
-            self.shared.console.heading(&format!("  {answer}: {found}{label}"));
+            self.console.heading(&format!("  {answer}: {found}{label}"));
             outcome.show_findings();
-            files::write_json(&self.store.case_dir(&result.testcase).join(files::BENCH_RESULTS), &result.metrics)?;
+            files::write_json(
+                &self.store.lock().case_dir(&result.testcase).join(files::BENCH_RESULTS),
+                &result.metrics,
+            )?;
         }
         self.shared.runtime.block_on(self.conclude(&mut outcome, false))
     }
 
     /// The arms' own tests were the first pair.
     pub fn compare(&mut self, plan: &Plan) -> Result<(Grade, String)> {
-        let plan = &self.store.with_noise(plan, self.learn_noise(plan)?);
+        let noise = self.learn_noise(plan)?;
+        let plan = &self.store.lock().with_noise(plan, noise);
         self.drive(plan)?;
         // Shared engines may serve the next comparison, and go when something else is wanted.
         if !self.scenario.case(&plan.baseline).is_some_and(|case| case.shares_engines) {
             self.release()?;
         }
-        self.store.judge(plan)?;
+        self.store.lock().judge(plan)?;
         Ok(self.announce(&plan.name))
     }
 
     pub fn release(&mut self) -> Result<()> {
-        let log = Log::new(&self.shared.console);
+        let log = Log::new(self.console);
         let released = self.shared.runtime.block_on(self.pool.release(log.clone()));
         log.end_phase();
         released
@@ -100,18 +104,19 @@ impl Runner<'_> {
     /// Shows a test's verdicts. Gives the gravest grade, and the reasons of what did not pass.
     pub fn announce(&self, test: &str) -> (Grade, String) {
         let (mut worst, mut reasons) = (Grade::Passed, Vec::new());
-        for (verdict, grade) in self.store.verdicts_of(test) {
+        let store = self.store.lock();
+        for (verdict, grade) in store.verdicts_of(test) {
             let baseline = if verdict.history.is_some() { "its history" } else { &verdict.baseline };
             let line = format!("{} against {baseline}: {}: {}", verdict.candidate, verdict.outcome, verdict.account());
-            self.shared.console.heading(&format!("  {line}"));
+            self.console.heading(&format!("  {line}"));
             for sentence in verdict.explanation.iter().filter(|it| it.cause.is_some()).flat_map(|it| &it.sentences) {
-                self.shared.console.heading(&format!("  {sentence}"));
+                self.console.heading(&format!("  {sentence}"));
             }
             worst = worst.max(grade);
             if verdict.outcome != Outcome::Pass {
                 reasons.push(line);
             }
-            if grade == Grade::Inconclusive && self.store.allows_doubt(test) && !verdict.is_tolerable_doubt() {
+            if grade == Grade::Inconclusive && store.allows_doubt(test) && !verdict.is_tolerable_doubt() {
                 reasons.push(
                     "`allowInconclusive` covers neither a lost history nor a change of over twice the threshold".into(),
                 );

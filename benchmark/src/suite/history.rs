@@ -76,21 +76,22 @@ fn read(scenario: &Scenario, plan: &HistoryPlan, settings: &Settings, exports: &
 
 impl Runner<'_> {
     pub fn judge_history(&mut self, plan: &HistoryPlan) -> Result<(Grade, String)> {
-        let question = Question::of_plan(plan, self.store.summary())?;
+        let question = Question::of_plan(plan, self.store.lock().summary())?;
         let scenario = absolute(&self.scenario.path)?;
         let accepted = |name: &String| {
             self.shared.runtime.block_on(origin::accepted(name, scenario.parent().unwrap_or(&scenario)))
         };
-        let mut history =
-            question.gather(&self.earlier(plan), &self.store.as_run(), plan.accept.as_ref().map(accepted).as_ref());
+        let (earlier, current) = (self.earlier(plan), self.current());
+        let mut history = question.gather(&earlier, &current, plan.accept.as_ref().map(accepted).as_ref());
         if history.runs.len() < LEAST_HISTORY {
             history.notes.push(format!("earlier runs are read from {}", place(plan, &self.shared.settings).display()));
         }
-        self.store.add_history(JudgedHistory { format_version: FORMAT_VERSION, plan: plan.clone(), history })?;
+        self.store.lock().add_history(JudgedHistory { format_version: FORMAT_VERSION, plan: plan.clone(), history })?;
         let said = self.announce(&plan.name);
-        if let Some(command) = self.store.verdicts_of(&plan.name).find_map(|(verdict, _)| self.bisect_command(verdict))
+        if let Some(command) =
+            self.store.lock().verdicts_of(&plan.name).find_map(|(verdict, _)| self.bisect_command(verdict))
         {
-            self.shared.console.heading(&format!("  To find the commit: {command}"));
+            self.console.heading(&format!("  To find the commit: {command}"));
         }
         Ok(said)
     }
@@ -98,19 +99,24 @@ impl Runner<'_> {
     /// Nothing is learned unless the baseline has a `History` with enough runs.
     pub fn learn_noise(&self, comparison: &Plan) -> Result<Vec<Noise>> {
         let Some(plan) = self.scenario.history_of(&comparison.baseline) else { return Ok(Vec::new()) };
-        let first = self.store.summary().result(&RunKey::nth(&plan.case, 1));
-        let arm = Arm { name: plan.case.clone(), runs: first.into_iter().cloned().collect() };
+        let first = self.store.lock().summary().result(&RunKey::nth(&plan.case, 1)).cloned();
+        let arm = Arm { name: plan.case.clone(), runs: first.into_iter().collect() };
         let gates = Gate::of_thresholds(&comparison.thresholds)?;
-        let (mut runs, current) = (self.earlier(plan).runs, self.store.as_run());
+        let (mut runs, current) = (self.earlier(plan).runs, self.current());
         let mainline = Mainline::of(&current, &runs, &plan.differ);
         runs.retain(|run| mainline.excludes(run).is_none() && run.elsewhere_than(&current, &plan.differ).is_none());
         Ok(history::noise(&runs, &arm, &gates, plan.runs))
     }
 
+    fn current(&self) -> history::Run {
+        self.store.lock().as_run()
+    }
+
     /// Gives the earlier runs of the plan's case. A resumed run finds itself in the archive, and perhaps later ones.
     fn earlier(&self, plan: &HistoryPlan) -> Runs {
         let all = &self.shared.archive.0[&key(self.scenario, plan)];
-        let is_earlier = |run: &&history::Run| run.metadata().is_some_and(|it| it.started_at < self.store.started_at());
+        let is_earlier =
+            |run: &&history::Run| run.metadata().is_some_and(|it| it.started_at < self.store.lock().started_at());
         let runs = all.runs.iter().filter(is_earlier).map(|run| run.with_only(&plan.case));
         Runs { runs: runs.collect(), unreadable: all.unreadable.clone(), missing: all.missing.clone() }
     }

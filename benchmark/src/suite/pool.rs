@@ -17,7 +17,10 @@ pub struct Pool {
     settings: Arc<Settings>,
     stop: Stop,
     pub cluster: Option<Cluster>,
-    locks: Option<Locks>,
+    /// The lanes of a run share its locks.
+    locks: Option<Arc<Locks>>,
+    /// This tells the pools of a run apart.
+    lane: usize,
     /// What the present case uses, or the next one will.
     live: Option<(DeploymentKey, Deployment)>,
     /// What is deployed and was meant to stay.
@@ -49,7 +52,15 @@ impl Pool {
             let connected = Cluster::connect(settings.clone(), ui).await?;
             cluster = Some(connected.with_state_in_reach(&job::namespaces(cases)).await?);
         }
-        Ok(Self { settings: settings.clone(), stop: stop.clone(), cluster, locks: None, live: None, kept: Vec::new() })
+        Ok(Self {
+            settings: settings.clone(),
+            stop: stop.clone(),
+            cluster,
+            locks: None,
+            lane: 0,
+            live: None,
+            kept: Vec::new(),
+        })
     }
 
     /// Checks the permissions, and then takes all the cases' locks or none.
@@ -62,8 +73,19 @@ impl Pool {
                 return Err(error);
             }
         }
-        self.locks = Some(locks);
+        self.locks = Some(locks.into());
         Ok(())
+    }
+
+    /// Gives an empty pool for one lane. Lanes count from 1.
+    pub fn for_lane(&self, lane: usize) -> Self {
+        let (settings, stop, cluster, locks) =
+            (self.settings.clone(), self.stop.clone(), self.cluster.clone(), self.locks.clone());
+        Self { settings, stop, cluster, locks, lane, live: None, kept: Vec::new() }
+    }
+
+    pub fn take_kept_of(&mut self, mut other: Self) {
+        self.kept.append(&mut other.kept);
     }
 
     pub fn target<'a>(&self, mut cases: impl Iterator<Item = &'a Case>) -> Target {
@@ -105,7 +127,7 @@ impl Pool {
             None => (self.new_deployment(case, load, &ui)?.for_drill(!case.events.is_empty()), false),
         };
         deployment.report_to(&ui);
-        self.stop.set_deployed(deployment.remains());
+        self.stop.set_deployed(self.lane, deployment.remains());
         let (_, deployment) = self.live.insert((key, deployment));
         Ok((deployment, is_reused))
     }
@@ -124,13 +146,13 @@ impl Pool {
         self.verify_locks().await?;
         deployment.report_to(&ui);
         deployment.teardown().await?;
-        self.stop.set_deployed(None);
+        self.stop.set_deployed(self.lane, None);
         Ok(())
     }
 
     pub async fn close(&mut self, ui: Ui) -> Result<()> {
         let released = self.release(ui).await;
-        if let Some(locks) = self.locks.take() {
+        if let Some(locks) = self.locks.take().and_then(Arc::into_inner) {
             locks.release().await;
         }
         released

@@ -197,6 +197,11 @@ impl Store {
         self.save()
     }
 
+    /// They are stored when the run is next saved.
+    pub fn set_neighbours(&mut self, mut of: impl FnMut(&RunKey) -> Vec<String>) {
+        self.run.summary.results.iter_mut().for_each(|result| result.provenance.ran_beside = of(&result.testcase));
+    }
+
     /// Stored with the next result.
     pub fn set_times(&mut self, key: &RunKey, times: Vec<PhaseTime>) {
         self.run.metadata.timings.insert(key.to_string(), times);

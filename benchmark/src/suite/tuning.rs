@@ -19,14 +19,14 @@ impl Runner<'_> {
         if let Some(reason) = self.shared.stop.reason() {
             return Ok((Grade::Unfinished, reason.to_string()));
         }
-        let (study, status) = self.store.conclude_study(plan)?;
+        let (study, status) = self.store.lock().conclude_study(plan)?;
         for line in [&study.headline].into_iter().chain(&study.notes) {
-            self.shared.console.heading(&format!("  {line}"));
+            self.console.heading(&format!("  {line}"));
         }
         if let Some(winner) = study.winner_case.and_then(|name| self.scenario.case(&name)) {
-            let folder = self.store.case_dir(&RunKey::nth(&plan.name, 1));
+            let folder = self.store.lock().case_dir(&RunKey::nth(&plan.name, 1));
             write_winner(winner, &folder)?;
-            self.shared.console.heading(&format!("  What to run: {}", folder.display()));
+            self.console.heading(&format!("  What to run: {}", folder.display()));
         }
         Ok((Grade::of_status(status), study.headline))
     }

@@ -43,6 +43,7 @@ mod secrets;
 mod sharing;
 mod sim;
 mod stored;
+mod threads;
 mod traffic;
 mod tuning;
 mod undisturbed;

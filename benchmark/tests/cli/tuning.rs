@@ -135,17 +135,37 @@ fn a_run_that_would_overrun_the_budget_is_cut_off() {
     assert_eq!((runs(&demo).len(), demo.server_count()), (1, 0));
 }
 
+/// Kills a run once it has printed `cue`, and resumes it.
+fn assert_that_finished_runs_are_kept(demo: &Demo, cue: &str, least: usize) {
+    let mut run = Running::start(&mut demo.run(""));
+    run.until(|said| said.contains(cue));
+    run.signal(Signal::KILL);
+    run.exits(None);
+    let mut before = runs(demo);
+    before.retain(|run| run["finished"] == true);
+    demo.run("--resume").arg(demo.run_dir()).exits(0);
+    assert!(before.len() >= least && before.iter().all(|run| runs(demo).contains(run)));
+}
+
+#[test]
+fn a_killed_capacity_search_keeps_its_finished_steps() {
+    let capacity = json!({"minRate": 8, "maxRate": 64, "precision": 50});
+    let expect = json!({"metrics": {"median_ttft_ms": {"max": 100}}});
+    let demo = simulated(json!({"variables": {"SLOWDOWN": 1}, "capacity": capacity, "expect": expect}), None);
+    assert_that_finished_runs_are_kept(&demo, ".step-3", 2);
+}
+
+#[test]
+fn a_killed_comparison_keeps_its_finished_pairs() {
+    let demo = Demo::new("Compare: {baseline: first, candidates: second, metrics: completed, repeat: 5}");
+    assert_that_finished_runs_are_kept(&demo, ".repeat-3", 4);
+    assert_eq!(runs(&demo).len(), 10);
+}
+
 #[test]
 fn a_killed_study_keeps_its_finished_trials() {
     let demo = local(json!({"variables.TTFT": [160, -1, 80, 20], "variables.ITL": [10]}), json!({}));
-    let mut run = Running::start(&mut demo.run(""));
-    run.until(|said| said.contains(".trial-4"));
-    run.signal(Signal::KILL);
-    run.exits(None);
-    let mut before = runs(&demo);
-    before.retain(|run| run["finished"] == true);
-    demo.run("--resume").arg(demo.run_dir()).exits(0);
-    assert!(before.len() >= 3 && before.iter().all(|run| runs(&demo).contains(run)));
+    assert_that_finished_runs_are_kept(&demo, ".trial-4", 3);
     assert_eq!(study(&demo)["winner"]["variables.TTFT"], 20);
 }
 

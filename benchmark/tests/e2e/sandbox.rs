@@ -27,6 +27,7 @@ pub fn part(name: &str) -> OsString {
 
 pub fn on_cluster(mut command: Command) -> Command {
     command.env("KUBECONFIG", part("KUBECONFIG")).env("BENCHMARK_CLIENT_BINARY", part("CLIENT"));
+    command.env("BENCHMARK_HARNESS_BINARY", part("HARNESS"));
     command
 }
 

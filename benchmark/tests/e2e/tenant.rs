@@ -9,19 +9,19 @@ use crate::sandbox::{
 };
 use crate::support::{Expect, assert_contains};
 
-const HOME: &str = "team-a";
+pub const HOME: &str = "team-a";
 const RESTRICTED: &str = "securityContext: {runAsNonRoot: true, runAsUser: 1000, allowPrivilegeEscalation: false, \
                           capabilities: {drop: [ALL]}, seccompProfile: {type: RuntimeDefault}}";
 const SIZED: &str =
     "resources: {requests: {cpu: 50m, memory: 32Mi}, limits: {cpu: 1, memory: 256Mi, nvidia.com/gpu: 1}}";
 
-struct Tenant {
-    sandbox: Sandbox,
+pub struct Tenant {
+    pub sandbox: Sandbox,
     _rules: Applied,
 }
 
 impl Tenant {
-    fn new() -> Self {
+    pub fn new() -> Self {
         try_kubectl(&format!("create namespace {HOME}")).output().unwrap();
         kubectl(&format!("label --overwrite namespace {HOME} pod-security.kubernetes.io/enforce=restricted"));
         let rules = Applied::new(&format!(
@@ -38,14 +38,14 @@ impl Tenant {
         Self { sandbox, _rules: rules }
     }
 
-    fn brixbench(&self, words: &str) -> Command {
+    pub fn brixbench(&self, words: &str) -> Command {
         let mut command = self.sandbox.brixbench(words);
         command.env("KUBECONFIG", self.sandbox.kubeconfig_of("tenant")).env("BENCHMARK_SCENARIO", SCENARIO);
         command
     }
 }
 
-fn contents() -> String {
+pub fn contents() -> String {
     kubectl(&format!("get deployments,services,jobs,pods,secrets,leases -n {HOME} -o name"))
 }
 

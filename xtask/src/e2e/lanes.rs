@@ -17,9 +17,9 @@ use crate::workspace;
 /// which is the one that `cargo xtask cluster restart-api` restarts.
 const LANES: [&[&str]; 4] = [
     &["cluster::", "elastic::", "faults::", "memory::", "stacks::dynamo::full::a_worker_that_takes_long"],
-    &["cluster::full::", "providers::aibrix::", "publish::", "report::", "drills::"],
-    &["gpu_exporter::", "kubectl_oracle::", "predecessor::", "providers::"],
-    &["faults::full::a_signal", "ordinary::", "own_objects::", "rendering::", "reuse::", "tenant::"],
+    &["cluster::full::", "providers::aibrix::", "publish::", "report::", "drills::", "threads::"],
+    &["detached::", "gpu_exporter::", "kubectl_oracle::", "predecessor::", "providers::"],
+    &["faults::full::a_signal", "deadline::", "ordinary::", "own_objects::", "rendering::", "reuse::", "tenant::"],
 ];
 
 /// How many of the slowest tests the summary names.

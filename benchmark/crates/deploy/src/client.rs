@@ -4,7 +4,7 @@ mod agent;
 pub(crate) mod common;
 pub(crate) mod fit;
 mod native;
-mod program;
+pub(crate) mod program;
 pub mod vllm;
 
 pub use self::native::NativePods;

@@ -4,6 +4,8 @@
 
 pub mod change;
 mod clean;
+mod deadline;
+mod detached;
 mod editor;
 pub(crate) mod evidence;
 mod exec;
@@ -45,6 +47,7 @@ use kube::{Client, Config};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
+pub use self::detached::{Detached, FILES as DETACHED_FILES, RUNS as DETACHED_RUNS, Submission};
 pub use self::editor::{Editor, Inheritance};
 pub(crate) use self::exec::Refused;
 pub(crate) use self::gpus::{asks_for_gpus, gpu_count};
@@ -113,6 +116,7 @@ impl Cluster {
         };
         let version = version.with_context(|| format!("cannot reach context {context} at {server}"))?.git_version;
         let target = Target::Cluster { place: format!("context {context} at {server}"), version: Some(version) };
+        let target = settings.submitter.as_ref().map_or(target, |submitter| submitter.target.clone());
         Ok(Self { context: named, ..Self::new(client, target, settings, ui) })
     }
 

@@ -24,7 +24,7 @@ use brixbench_model::{Note, Phase, Progress, Warning};
 pub use deployment::Deployment;
 pub use drill::Drill;
 pub use probe::{Proof, Refusal};
-pub use providers::{aibrix_limit_warnings, storm_service_readiness};
+pub use providers::{aibrix_limit_warnings, shared_namespaces, storm_service_readiness};
 pub use rehearsal::Rehearsal;
 pub use site::{Observed, Site};
 pub use tools::git::{Commit, Repository};

@@ -12,6 +12,12 @@ impl Cluster {
     /// Checks the cases against the settings and the user's rights, and gives the namespaces to lock.
     /// With no cases, it checks what any case needs.
     pub async fn preflight(&self, cases: &[&Case]) -> Result<BTreeSet<String>> {
+        let (permissions, locks) = self.needs(cases).await?;
+        self.require(permissions).await?;
+        Ok(locks)
+    }
+
+    pub(crate) async fn needs(&self, cases: &[&Case]) -> Result<(Permissions, BTreeSet<String>)> {
         let mut permissions = Permissions::default();
         let mut namespaces = BTreeSet::new();
         let mut shared = BTreeSet::new();
@@ -30,8 +36,7 @@ impl Cluster {
         for namespace in namespaces {
             self.need_basics(namespace, &mut permissions).await;
         }
-        self.require(permissions).await?;
-        Ok(locks)
+        Ok((permissions, locks))
     }
 
     async fn check_case(&self, case: &Case, stack: &Stack, permissions: &mut Permissions) -> Result<()> {
@@ -81,7 +86,9 @@ impl Cluster {
     async fn need_basics(&self, namespace: &str, permissions: &mut Permissions) {
         let found = self.find_namespace(namespace).await.ok().flatten();
         // One that cannot be read may be one of ours that is still to be created.
-        let is_unreadable = found.as_ref().is_some_and(|found| found.name().is_empty());
+        // A detached run has had its namespaces made for it.
+        let is_unreadable =
+            found.as_ref().is_some_and(|found| found.name().is_empty()) && self.settings.submitter.is_none();
         if found.is_none_or(|found| is_ours(&found)) || (is_unreadable && OWN_NAMESPACES.contains(&namespace)) {
             permissions.need("", "namespaces", &["get", "list", "watch", "create", "delete"]);
         }

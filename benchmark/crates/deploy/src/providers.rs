@@ -76,6 +76,11 @@ pub trait Provider {
     }
 }
 
+/// Gives the namespaces of the control plane that a stack shares with other cases.
+pub fn shared_namespaces(stack: &Stack) -> &[&str] {
+    of(stack).shared_namespaces()
+}
+
 pub async fn deploy(site: &Site) -> Result<Route> {
     let provider = of(&site.stack);
     let build = provider.prepare(site).await?;

@@ -90,7 +90,7 @@ impl Site {
         };
         Self {
             cluster: cluster.clone(),
-            editor,
+            editor: editor.with_deadline(),
             stack: stack.clone(),
             owner,
             commands: Commands::default(),

@@ -178,6 +178,9 @@ pub struct Provenance {
     /// Equal for runs on the very same engines. It is there only where engines may serve several runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub engines_id: Option<String>,
+    /// Under `--test-threads`, these cases were on the same nodes at the same time.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ran_beside: Vec<String>,
     /// What a provider installed and set, such as a chart's version or `gateway.env.ROUTING_ALGORITHM`.
     pub stack: BTreeMap<String, String>,
     /// What the scenario asked of the engines: its variables, their flags and a hash of the manifest.

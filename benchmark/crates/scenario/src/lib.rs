@@ -27,6 +27,7 @@ pub mod yaml;
 
 pub use events::{Action, Event, Target};
 pub use format::{ClientKind, scenario_schema, workload_schema};
+pub use locate::{COPIES, named_files};
 pub use overrides::Overrides;
 pub use plan::*;
 pub use price::Price;

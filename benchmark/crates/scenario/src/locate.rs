@@ -1,5 +1,7 @@
 //! Finding the files that a scenario names.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -7,9 +9,24 @@ use brixbench_model::text::closest;
 
 use crate::yaml::Spot;
 
+/// This variable names the folder that holds a detached run's copies.
+pub const COPIES: &str = "BRIXBENCH_COPIES";
+
+thread_local!(static FOUND: RefCell<BTreeSet<PathBuf>> = RefCell::default());
+
 /// Tries the folder of the file that names it, then that folder's ancestors, then the working directory.
 pub fn find(spot: &Spot, typed: &str) -> Option<PathBuf> {
-    candidates(spot, typed).into_iter().find(|path| path.exists())
+    // A detached run has copies of its submitter's files, under their own absolute paths.
+    let copies = std::env::var_os(COPIES).map(|folder| Path::new(&folder).join(typed.trim_start_matches('/')));
+    let found =
+        copies.filter(|_| typed.starts_with('/')).into_iter().chain(candidates(spot, typed)).find(|path| path.exists());
+    FOUND.with_borrow_mut(|all| all.extend(found.clone()));
+    found
+}
+
+/// Gives every file and folder that the scenarios which this thread has read have named.
+pub fn named_files() -> BTreeSet<PathBuf> {
+    FOUND.with_borrow(Clone::clone)
 }
 
 /// Gives what [`find`] finds, or else the path as it was typed, since it need not exist.

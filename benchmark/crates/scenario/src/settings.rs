@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use brixbench_model::{Origin, Target};
 use brixbench_store::redact;
 use clap::ValueEnum;
 use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
 
 use crate::format::ClientKind;
 use crate::yaml::boolean;
@@ -81,11 +83,16 @@ pub struct Settings {
     pub set: Vec<String>,
     pub client: Option<ClientKind>,
     pub client_binary: Option<PathBuf>,
+    pub harness_binary: Option<PathBuf>,
     pub simulate_whole: bool,
 
     pub ready_timeout: Duration,
     pub pending_timeout: Duration,
     pub teardown_timeout: Duration,
+    /// The cluster removes what a run deployed once it has been gone for this long.
+    pub release_after: Option<Duration>,
+    /// The harness runs in a pod, for a user who has submitted it.
+    pub submitter: Option<Submitter>,
     pub restart_budget: u32,
     pub strip_finalizers: bool,
     /// Holds the locks and the undo journals. Without it, the user's rights decide.
@@ -107,6 +114,15 @@ pub struct Settings {
     pub publish_strict: bool,
 
     pub warnings: Vec<String>,
+}
+
+/// What a detached run records as the attached run of its submitter would have.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Submitter {
+    /// The run's name, as `NAMESPACE/NAME`.
+    pub run: String,
+    pub target: Target,
+    pub origin: Option<Origin>,
 }
 
 /// Where providers get their sources. A release's files are at `<releases>/<version>/<file>`.
@@ -173,11 +189,15 @@ impl Settings {
                 _ => bail!("expected native"),
             })?,
             client_binary: path(&None, env.text("CLIENT_BINARY")),
+            harness_binary: path(&None, env.text("HARNESS_BINARY")),
             simulate_whole: env.switch("SIMULATE_WHOLE", None)?.unwrap_or(false),
 
             ready_timeout: env.parsed("READY_TIMEOUT", duration)?.unwrap_or(minutes(30)),
             pending_timeout: env.parsed("PENDING_TIMEOUT", duration)?.unwrap_or(minutes(10)),
             teardown_timeout: env.parsed("TEARDOWN_TIMEOUT", duration)?.unwrap_or(minutes(10)),
+            release_after: Some(env.parsed("RELEASE_AFTER", release_time)?.unwrap_or(minutes(30)))
+                .filter(|it| !it.is_zero()),
+            submitter: env.parsed("SUBMITTER", |text| Ok(serde_json::from_str(text)?))?,
             restart_budget: env.parsed("RESTART_BUDGET", |text| Ok(text.parse()?))?.unwrap_or(2),
             strip_finalizers: env.switch("STRIP_FINALIZERS", None)?.unwrap_or(false),
             state_namespace: env.text("STATE_NAMESPACE"),
@@ -230,6 +250,13 @@ pub fn duration(text: &str) -> Result<Duration> {
     (seconds.or_else(|| humantime::parse_duration(text.trim()).ok()))
         .map(|duration| duration.min(TEN_YEARS))
         .context("expected a duration such as 250ms, 90s or 1h30m")
+}
+
+/// 0 means never.
+fn release_time(text: &str) -> Result<Duration> {
+    let time = duration(text)?;
+    ensure!(time.is_zero() || time >= Duration::from_secs(10), "expected at least 10s, or 0 for never");
+    Ok(time)
 }
 
 fn switch(text: &str) -> Result<bool> {

@@ -1,19 +1,21 @@
 //! The one way to change a cluster: each change is made after its undo step is in the journal.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use brixbench_model::Phase;
 use brixbench_scenario::manifest::{Object, RESOURCE_POLICY};
 use kube::api::{DeleteParams, DynamicObject, Patch};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
+use super::deadline::Deadline;
 use super::helm::Installed;
 use super::journal::{self, GUEST, Identity, Journal, StoredJournal, Undo};
 use super::namespace::{CREATED, is_ours, was_created_by_us};
 use super::write::Run;
-use super::{CRD, Cluster, Crashes, Helm, Meta, ObjectRef, Pod, Pods, Release, decode};
+use super::{CRD, Cluster, Crashes, Helm, MANAGE, Meta, ObjectRef, Pod, Pods, Release, decode, items};
 
 /// What a case takes over from the one before it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,15 +33,32 @@ pub struct Editor {
     is_guest: bool,
     /// `None` until something is touched.
     journal: Mutex<Option<Journal>>,
+    /// What it creates is removed this long after the harness has disappeared.
+    release_after: Option<Duration>,
+    /// By namespace. One has none where the cluster has refused it.
+    deadlines: Mutex<BTreeMap<String, Option<Deadline>>>,
 }
 
 impl Editor {
     pub fn new(cluster: &Cluster, namespace: &str) -> Self {
-        Self { cluster: cluster.clone(), namespace: namespace.into(), is_guest: false, journal: Mutex::default() }
+        Self {
+            cluster: cluster.clone(),
+            namespace: namespace.into(),
+            is_guest: false,
+            journal: Mutex::default(),
+            release_after: None,
+            deadlines: Mutex::default(),
+        }
     }
 
     pub fn guest(cluster: &Cluster, namespace: &str) -> Self {
         Self { is_guest: true, ..Self::new(cluster, namespace) }
+    }
+
+    /// What the user has asked to keep gets no deadline.
+    pub(crate) fn with_deadline(self) -> Self {
+        let settings = &self.cluster.settings;
+        Self { release_after: settings.release_after.filter(|_| settings.cleanup || self.is_guest), ..self }
     }
 
     pub fn report_to(&mut self, ui: &crate::Ui) {
@@ -185,12 +204,39 @@ impl Editor {
     }
 
     pub async fn undo(&self) -> Result<()> {
+        // A teardown that hangs or fails is then finished by the deadline.
+        self.deadlines.lock().await.clear();
         let Some(journal) = &mut *self.journal.lock().await else { return Ok(()) };
         journal.undo(&self.cluster, || self.cluster.ui.phase(Phase::NamespaceDeletion)).await
     }
 
     async fn record(&self, steps: impl IntoIterator<Item = Undo>) -> Result<()> {
         self.journal.lock().await.as_mut().context("the site is not open")?.record(&self.cluster, steps).await
+    }
+
+    /// Gives the owner whose deadline an object in this namespace goes at.
+    async fn owner_in(&self, namespace: &str) -> Result<Option<Value>> {
+        let Some(limit) = self.release_after.filter(|_| !namespace.is_empty()) else { return Ok(None) };
+        let mut deadlines = self.deadlines.lock().await;
+        if !deadlines.contains_key(namespace) {
+            let (place, shown) = (Deadline::place(namespace), humantime::format_duration(limit));
+            let mut deadline = Err(anyhow!("this user may not manage Jobs"));
+            if self.cluster.may_all(namespace, "jobs.batch", MANAGE).await? {
+                self.record([Undo::Delete(place.clone())]).await?;
+                deadline = Deadline::start(&self.cluster, &place, limit).await;
+            }
+            match &deadline {
+                Ok(_) => self
+                    .cluster
+                    .ui
+                    .note(&format!("if this run dies, the cluster removes what it deployed after {shown}")),
+                Err(error) => self.cluster.warn(format!(
+                    "if this run dies, what it deployed in {namespace} stays until `brixbench clean`, since {error:#}"
+                )),
+            }
+            deadlines.insert(namespace.into(), deadline.ok());
+        }
+        Ok(deadlines[namespace].as_ref().map(|deadline| deadline.owner.clone()))
     }
 
     fn journal_name(&self) -> String {
@@ -260,7 +306,13 @@ impl Editor {
                     let labels = &mut object.body["metadata"]["labels"];
                     ensure!(labels.is_object() || labels.is_null(), "the labels of {target} are not a map");
                     labels[CREATED] = "true".into();
-                    steps.extend((!object.is_kept()).then_some(Undo::Delete(target)));
+                    if !object.is_kept() {
+                        if let Some(owner) = self.owner_in(&target.namespace).await? {
+                            let owners = &mut object.body["metadata"]["ownerReferences"];
+                            *owners = [items(owners), &[owner]].concat().into();
+                        }
+                        steps.push(Undo::Delete(target));
+                    }
                 }
             }
             marked.push(object);

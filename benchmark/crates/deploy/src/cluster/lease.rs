@@ -32,7 +32,11 @@ pub struct Locks {
 impl Locks {
     pub fn new(cluster: &Cluster, purpose: &str) -> Self {
         let user = std::env::var("USER").unwrap_or_else(|_| "someone".into());
-        let holder = format!("{user}@{}, pid {} ({purpose})", hostname(), std::process::id());
+        // A detached run's next pod takes the locks over at once.
+        let holder = match &cluster.settings.submitter {
+            Some(submitter) => format!("the detached run {}", submitter.run),
+            None => format!("{user}@{}, pid {} ({purpose})", hostname(), std::process::id()),
+        };
         Self { cluster: cluster.clone(), holder, held: Vec::new(), renewals: JoinSet::new() }
     }
 

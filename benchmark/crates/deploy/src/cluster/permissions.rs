@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
 use kube::Api;
@@ -14,8 +15,8 @@ pub const READ: &[&str] = &["get", "list", "watch"];
 pub const MANAGE: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
 
 /// By namespace (empty for the whole cluster) and resource, the latter as in `deployments.apps` or `pods/log`.
-#[derive(Default)]
-pub struct Permissions(BTreeMap<(String, String), BTreeSet<&'static str>>);
+#[derive(Clone, Default)]
+pub struct Permissions(pub(super) BTreeMap<(String, String), BTreeSet<&'static str>>);
 
 impl Permissions {
     pub fn need(&mut self, namespace: &str, resource: &str, verbs: &[&'static str]) {
@@ -54,6 +55,13 @@ impl Cluster {
         });
         ensure!(missing.is_empty(), "nothing was touched, because this user may not:{}", lines.collect::<String>());
         Ok(())
+    }
+
+    pub(super) async fn may_all(&self, namespace: &str, resource: &str, verbs: &[&str]) -> Result<bool> {
+        Ok(try_join_all(verbs.iter().map(|verb| self.may(namespace, resource, verb)))
+            .await?
+            .into_iter()
+            .all(|allowed| allowed))
     }
 
     pub(super) async fn may(&self, namespace: &str, resource: &str, verb: &str) -> Result<bool> {

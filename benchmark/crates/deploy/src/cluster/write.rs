@@ -41,7 +41,7 @@ impl Cluster {
         self.send_apply(object, &self.place(object, namespace).await?, Run::Dry).await
     }
 
-    async fn send_apply(&self, object: &Object, target: &ObjectRef, run: Run) -> Result<Value> {
+    pub(super) async fn send_apply(&self, object: &Object, target: &ObjectRef, run: Run) -> Result<Value> {
         let (api, patch) = (self.api(target).await?, Patch::Apply(body_to_send(object)));
         let params = PatchParams { dry_run: run == Run::Dry, ..PatchParams::apply(FIELD_MANAGER) };
         let params = params.force().validation_strict();

@@ -150,6 +150,7 @@ fn facts(run: &CaseResult, other: &CaseResult) -> Facts {
         add("images", list(pods.iter().flat_map(|pod| pod.images.keys().cloned())));
         add("image-digests", list(pods.iter().flat_map(|pod| pod.images.values().cloned())));
     }
+    add("ran-beside", list(provenance.ran_beside.iter().cloned()));
     if both(&|run| run.benchmark_kind.is_some()) {
         add("client", run.benchmark_kind.clone());
     }

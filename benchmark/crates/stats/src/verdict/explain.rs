@@ -4,7 +4,8 @@ mod sentences;
 mod split;
 
 use brixbench_model::{
-    Arms, CacheUse, CaseResult, Cause, Difference, Explanation, Latency, Metric, MetricVerdict, Outcome, Part, samples,
+    Arms, CacheUse, CaseResult, Cause, Difference, Explanation, Latency, Metric, MetricVerdict, Outcome, Part, Source,
+    samples,
 };
 
 use self::split::Parts;
@@ -74,7 +75,15 @@ fn moved_gate<'a>(runs: Runs, gates: &'a [MetricVerdict]) -> Option<(Latency, &'
         };
         (gate.outcome == Outcome::Regression, ms)
     };
-    let moved = gates.iter().filter(|gate| gate.has_moved()).map(|gate| (latency_behind(&gate.metric), gate));
+    // The parts of a latency say nothing about lost requests or about a cold start.
+    let is_of_requests = |gate: &&MetricVerdict| {
+        !Metric::of_key(&gate.metric).is_ok_and(|it| matches!(it.row().source, Source::Events | Source::Start))
+    };
+    let moved = gates
+        .iter()
+        .filter(|gate| gate.has_moved())
+        .filter(is_of_requests)
+        .map(|gate| (latency_behind(&gate.metric), gate));
     moved.reduce(|best, next| if weight(&next) > weight(&best) { next } else { best })
 }
 

@@ -84,7 +84,7 @@ impl<'a> Process<'a> {
     }
 
     /// A length scale is less likely the further it is from the usual one.
-    fn log_posterior(&self) -> f64 {
+    pub fn log_posterior(&self) -> f64 {
         let prior: usize = self.scales.iter().map(|scale| scale.abs_diff(USUAL_SCALE).pow(2)).sum();
         let determinant: f64 = self.factor.iter().filter_map(|row| Some(row.last()?.ln())).sum();
         -(dot(&self.whitened, &self.whitened) + prior as f64 / 2.0) / 2.0 - determinant

@@ -12,12 +12,15 @@ use super::sample::Sample;
 const LOSS_NOISE: f64 = 0.02;
 const EXCESS_NOISE: f64 = 0.025;
 const SHORT_NOISE_FACTOR: f64 = 1.5;
+/// Tail latencies differ widely in their noise, so the best of these multiples of `EXCESS_NOISE` is taken.
+const EXCESS_NOISE_FACTORS: [f64; 3] = [1.0, 3.0, 9.0];
 /// Losses further than about this from the best are compressed, so that a cliff does not blur the region that matters.
 const LOSS_REACH: f64 = 0.5;
 /// The search ends once no point is expected to improve on the best by this share.
 const LEAST_IMPROVEMENT: f64 = 0.00005;
-/// It does not end that way before it has tried this many points for each key.
-const LEAST_POINTS_PER_AXIS: usize = 12;
+/// A model that expects nothing more may only have missed a peak. So the search does not end that way before it has
+/// tried this many points.
+const LEAST_POINTS: usize = 120;
 /// A gain under this is not worth a confirmation, which could not show it.
 const LEAST_GAIN: f64 = 0.015;
 /// A candidate has to be at least this likely to meet the SLO again.
@@ -63,11 +66,18 @@ impl<'a> Search<'a> {
                 Some(LOSS_REACH * ((sample.loss().or(dropped)? - best_loss) / LOSS_REACH).asinh())
             };
             let failure = |sample: &Sample| Some(if sample.error().is_some() { 1.0 } else { -1.0 });
+            let excesses = EXCESS_NOISE_FACTORS
+                .iter()
+                .filter_map(|factor| fit(&|sample| sample.excess(), factor * EXCESS_NOISE, 0.2));
             let has_failures = self.samples.iter().any(|sample| sample.error().is_some());
             Models {
                 best_loss,
                 loss: fit(&compressed, LOSS_NOISE, 0.05),
-                excess: self.plan.has_slo.then(|| fit(&|sample| sample.excess(), EXCESS_NOISE, 0.2)).flatten(),
+                excess: self
+                    .plan
+                    .has_slo
+                    .then(|| excesses.max_by(|a, b| a.log_posterior().total_cmp(&b.log_posterior())))
+                    .flatten(),
                 failure: has_failures.then(|| fit(&failure, 0.2, 1.0)).flatten(),
             }
         })
@@ -198,7 +208,7 @@ impl<'a> Search<'a> {
             expected * self.chance(point)
         };
         let point = best_by(&|point| improvement(point) / cost(point).unwrap_or(f64::INFINITY).sqrt())?;
-        let is_early = tried.len() < LEAST_POINTS_PER_AXIS * self.plan.axes.len();
+        let is_early = tried.len() < LEAST_POINTS;
         (is_early || best.is_none() || improvement(point) >= LEAST_IMPROVEMENT).then_some(point)
     }
 
