@@ -40,13 +40,13 @@ pub enum Command {
     Analyze(commands::analyze::Args),
     /// Judge a candidate against a baseline or against earlier runs, from stored runs or result files
     Compare(commands::compare::Args),
-    /// Find the steps in the figures of many runs, and what changed at each
+    /// Find the steps in the metrics of many runs, and what changed at each
     History(commands::history::Args),
     /// Find the commit, or the value of a variable, that made a case slower
     Bisect(Box<commands::bisect::Args>),
     /// Gate one KV-transfer backend against another, from TensorRT-LLM's results CSV
     CompareBackends(commands::compare_backends::Args),
-    /// Draw the figures and the report of a run again, or a trend over several runs
+    /// Draw the charts and the report of a run again, or a trend over several runs
     Plot(commands::plot::Args),
     /// Upload a run to an S3-compatible store
     Publish(commands::publish::Args),

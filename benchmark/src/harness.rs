@@ -24,7 +24,7 @@ Examples:
   brixbench run --scenario nightly.yaml --keep --set request-rate=8
   brixbench run --resume testdata/logs/20260101-030000-UTC-nightly
 
-`cargo scenarios` takes the same flags. The BENCHMARK_* variables are listed in docs/settings.md.";
+`cargo scenarios` takes the same flags. The BENCHMARK_* variables are listed in docs/running.md.";
 
 /// The test library's flags that mean something here. The others are accepted, since cargo and nextest pass them.
 const SHOWN_TEST_FLAGS: [(&str, &str); 5] = [

@@ -288,7 +288,7 @@ impl Suite {
 fn target_line(target: Target) -> String {
     match target {
         Target::Simulated => {
-            format!("Target: {target}. A model of the engine makes these figures; no GPU is measured.")
+            format!("Target: {target}. A model of the engine makes these numbers; no GPU is measured.")
         }
         _ => format!("Target: {target}"),
     }

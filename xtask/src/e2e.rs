@@ -95,7 +95,7 @@ fn check_on_gpu() -> Result<ExitCode> {
     workspace::cargo().args(tests).exit_code()
 }
 
-/// Runs the simulations of `docs/statistics.md` that `cargo test` leaves out. Gives whether they passed.
+/// Runs the simulations of `docs/evidence/error-rates.md` that `cargo test` leaves out. Gives whether they passed.
 fn check_error_rates(program: &Path, full: bool) -> Result<bool> {
     let has_nightlies = env::var_os("BRIXBENCH_GPU_DATA_DIR").is_some_and(|folder| !folder.is_empty());
     let mut command = Command::new(program);

@@ -36,7 +36,7 @@ pub fn run(Args { mut runs, out }: Args) -> Result<ExitCode> {
     let report = brixbench_report::plot(&runs, out.as_deref())?;
     let figures = report.with_file_name(files::FIGURES);
     if figures.exists() {
-        show(format!("Figures: {}\n", figures.display()));
+        show(format!("Charts: {}\n", figures.display()));
     }
     show(format!("Report:  {}\n", report.display()));
     Ok(ExitCode::SUCCESS)

@@ -36,6 +36,7 @@ mod no_effect;
 mod other_tools;
 mod outputs;
 mod processes;
+mod reference;
 mod reports;
 mod reuse;
 mod run;

@@ -8,7 +8,9 @@ use regex::Regex;
 use crate::support::{Expect, brixbench, workspace};
 
 fn pages() -> Vec<PathBuf> {
-    let files = ["docs", "docs/guides"].into_iter().flat_map(|folder| workspace().join(folder).read_dir().unwrap());
+    let files = ["docs", "docs/guides", "docs/reference", "docs/evidence"]
+        .into_iter()
+        .flat_map(|folder| workspace().join(folder).read_dir().unwrap());
     files.map(|entry| entry.unwrap().path()).filter(|path| path.extension().is_some_and(|it| it == "md")).collect()
 }
 

@@ -71,6 +71,17 @@ impl Browser {
         answer["result"]["value"].clone()
     }
 
+    /// A phone widens its viewport to fit a page that is too wide, which a test would then miss. So this is no phone.
+    pub fn set_screen(&mut self, width: u32, height: u32, scheme: &str) {
+        let size = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.call("Emulation.setScrollbarsHidden", json!({"hidden": true}));
+        self.call("Emulation.setDeviceMetricsOverride", size);
+        self.call(
+            "Emulation.setEmulatedMedia",
+            json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}),
+        );
+    }
+
     pub fn texts(&mut self, selector: &str) -> Vec<String> {
         let texts = self.evaluate(&format!("[...document.querySelectorAll('{selector}')].map(it => it.innerText)"));
         serde_json::from_value(texts).unwrap()

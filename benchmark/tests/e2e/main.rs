@@ -40,6 +40,7 @@ mod rendering;
 mod report;
 mod reuse;
 mod sandbox;
+mod screens;
 mod service;
 mod stacks;
 mod tenant;

@@ -19,7 +19,7 @@ fn the_report_sorts_and_shows_values_without_errors_or_requests() {
     brixbench(folder.path()).args(["plot", "summary.csv"]).exits(0);
     let mut browser = Browser::open(&folder.path().join("report.html"));
 
-    let names = "#cases .scroll:first-of-type td:first-child";
+    let names = "#cases .table:first-of-type td:first-child";
     assert_eq!(browser.texts(names), [markup, "r8", "r9", "r16"]);
     for order in [["r8", "r9", "r16", markup], ["r16", "r9", "r8", markup]] {
         browser.click("#cases th.number button");

@@ -1,4 +1,4 @@
-//! What NVML reported on one H200 while vLLM served 43 loads. `docs/hardware.md` describes the set-up.
+//! What NVML reported on one H200 while vLLM served 43 loads. `docs/evidence/real-systems.md` describes the set-up.
 
 use brixbench_model::GpuSample;
 use serde::Deserialize;

@@ -17,7 +17,7 @@ use crate::workspace;
 /// which is the one that `cargo xtask cluster restart-api` restarts.
 const LANES: [&[&str]; 4] = [
     &["cluster::", "elastic::", "faults::", "memory::", "stacks::dynamo::full::a_worker_that_takes_long"],
-    &["cluster::full::", "providers::aibrix::", "publish::", "report::", "drills::", "threads::"],
+    &["cluster::full::", "providers::aibrix::", "publish::", "report::", "screens::", "drills::", "threads::"],
     &["detached::", "gpu_exporter::", "kubectl_oracle::", "predecessor::", "providers::"],
     &["faults::full::a_signal", "deadline::", "ordinary::", "own_objects::", "rendering::", "reuse::", "tenant::"],
 ];

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-pub const SIMULATED: &str = "SIMULATED: these figures come from the simulator, not from a real engine.";
+pub const SIMULATED: &str = "SIMULATED: these numbers come from the simulator, not from a real engine.";
 
 /// At least four significant digits, whole numbers as they are, and never an exponent.
 pub fn number(value: f64) -> String {

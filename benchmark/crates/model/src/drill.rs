@@ -119,27 +119,35 @@ pub struct Damage {
 #[derive(Clone, Debug, PartialEq, Display, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum DrillFlaw {
+    /// An event had no effect by the end of the load.
     #[display("the load ended before `{_0}` took effect; lengthen the load, or move the event forward")]
     NeverTookEffect(String),
+    /// An event was carried out, and changed no replica.
     #[display("`{_0}` hit nothing, since no replica stopped or started")]
     HitNothing(String),
+    /// An event hit only replicas that had served no request.
     #[display(
         "`{event}` hit only {}, which had served none of the load; behind a plain Service, set `connection-per-request`",
         idle.join(", ")
     )]
     HitIdle { event: String, idle: Vec<String> },
+    /// Nothing shows that a killed or stopped replica was serving.
     #[display("`{_0}` harmed no request, and the replica that it hit has no metrics to show that it was serving any")]
     Unproven(String),
+    /// A restart, a rollout or a scaling had not ended by the end of the load.
     #[display(
         "`{_0}` was still under way when the load ended, so only part of its damage was measured; lengthen the load"
     )]
     Unfinished(String),
+    /// Under 10 requests succeeded before the first event.
     #[display(
         "only {succeeded} requests succeeded before the first event, and the earlier level needs {needed}; move the event back"
     )]
     NoEarlierLevel { succeeded: usize, needed: usize },
+    /// `max-concurrency` held requests back.
     #[display("the concurrency cap held {_0} requests back, which hides a drill's damage; set `concurrency` to false")]
     ClosedLoop(f64),
+    /// Every event of a simulated drill is an `apply`.
     #[display("the simulator cannot apply objects, and the drill has no other event; run it on a cluster")]
     NothingSimulated,
 }

@@ -15,7 +15,7 @@ use crate::page::{Block, Page};
 use crate::{charts, format};
 
 const PAGE: &str = "history.html";
-/// With more cases, those without a step are folded away.
+/// With more cases, those without a step are folded away. With more steps, the older ones are.
 const MOST_OPEN: usize = 3;
 const MOST_HEADLINED: usize = 5;
 
@@ -119,7 +119,10 @@ fn metrics(changes: &[&Change]) -> Grid {
             Cell::number(Some(change.runs_after as f64)),
         ]
     };
-    Grid::new(&["Figure", "Way", "Change", "Before", "After", "Runs before", "Runs after"], changes.iter().map(row))
+    Grid::new(
+        &["Metric", "Direction", "Change", "Before", "After", "Runs before", "Runs after"],
+        changes.iter().map(row),
+    )
 }
 
 /// What else changed between the two runs around a step.
@@ -165,8 +168,11 @@ fn html(findings: &Findings) -> Result<String> {
                 .collect(),
         }),
         sections: vec![
-            ("Cases", drawn.into_iter().map(|(_, block)| block).collect()),
-            ("Steps, newest first", steps.iter().rev().flat_map(|changes| step(findings, changes)).collect()),
+            (
+                "Steps, newest first",
+                steps.iter().rev().enumerate().flat_map(|(age, changes)| step(findings, age, changes)).collect(),
+            ),
+            ("Charts", drawn.into_iter().map(|(_, block)| block).collect()),
             ("Notes", notes.chain(left_out).collect()),
         ],
     };
@@ -179,10 +185,15 @@ fn sentence(findings: &Findings, changes: &[&Change]) -> String {
     format::one_line(&format!("{}: {}.", heading(findings, changes), moves.collect::<Vec<_>>().join(", ")))
 }
 
-fn step(findings: &Findings, changes: &[&Change]) -> Vec<Block> {
+/// `age` counts the later steps.
+fn step(findings: &Findings, age: usize, changes: &[&Change]) -> Vec<Block> {
     let causes = causes(changes).into_iter().map(|cause| vec![Cell::text(cause)]);
     let tables = [metrics(changes), Grid::new(&[&format!("What changed {}", span(changes))], causes)];
     let tables = tables.into_iter().filter_map(Block::table).collect();
     let manifest = Some(changes[0].manifest_lines.join("\n")).filter(|lines| !lines.is_empty()).map(Block::Code);
-    [Block::Heading(heading(findings, changes)), Block::Beside(tables)].into_iter().chain(manifest).collect()
+    let blocks = [Block::Beside(tables)].into_iter().chain(manifest);
+    if age >= MOST_OPEN {
+        return vec![Block::Folded(sentence(findings, changes), blocks.collect())];
+    }
+    [Block::Heading(heading(findings, changes))].into_iter().chain(blocks).collect()
 }

@@ -14,6 +14,11 @@ use crate::grid::Grid;
 
 pub const SIMULATION_CAVEAT: &str = "These numbers come from a timing model, and say nothing about real hardware.";
 
+/// A longer table shows this many rows at first, and after them those that have gone wrong. `page.css` has the number too.
+const FIRST_ROWS: usize = 12;
+/// A taller chart is folded away.
+const MOST_OPEN_HEIGHT: f64 = 1100.0;
+
 #[derive(Template)]
 #[template(path = "page.html")]
 pub struct Page {
@@ -49,6 +54,19 @@ impl Block {
     /// A table without rows is left out.
     pub fn table(grid: Grid) -> Option<Self> {
         (!grid.rows.is_empty()).then_some(Self::Table(grid))
+    }
+
+    fn chart(drawing: Drawing) -> Self {
+        if drawing.wide.height > MOST_OPEN_HEIGHT { Self::folded_chart(drawing) } else { Self::Chart(drawing) }
+    }
+
+    fn folded_chart(drawing: Drawing) -> Self {
+        Self::Folded(drawing.title.clone(), vec![Self::Chart(drawing)])
+    }
+
+    fn headed(heading: &str, blocks: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut blocks = blocks.into_iter().peekable();
+        blocks.peek().is_some().then(|| Self::Heading(heading.into())).into_iter().chain(blocks).collect()
     }
 
     /// A heading without blocks is left out.

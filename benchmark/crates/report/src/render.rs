@@ -69,7 +69,7 @@ fn write_charts(out: &Path, charts: Vec<(String, Option<Chart>)>, notice: Option
             return Ok(None);
         };
         let drawing = chart.draw(&name, notice.as_deref());
-        files::write(&svg, &drawing.svg)?;
+        files::write(&svg, &drawing.wide.svg)?;
         files::write(&png, drawing.png().with_context(|| format!("cannot draw {}", png.display()))?)?;
         Ok(Some(drawing))
     });

@@ -121,7 +121,7 @@ pub fn html(trend: &Trend, drawings: Vec<Drawing>) -> Result<String> {
         simulation_notice: trend.simulation_notice(),
         conclusion: None,
         sections: vec![
-            ("Figures", drawings.into_iter().map(Block::Chart).collect()),
+            ("Charts", drawings.into_iter().map(Block::Chart).collect()),
             ("Runs", vec![Block::Table(Grid::new(&["Started", "Run", "Verdict"], runs))]),
             ("Cases", vec![Block::Table(results)]),
         ],

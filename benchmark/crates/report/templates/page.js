@@ -31,12 +31,14 @@ function nearestSpot(series, { x, y }) {
 function showValuesOnHover(figure) {
   const tooltip = document.getElementById("tooltip");
   const svg = figure.querySelector("svg");
-  const groups = svg.querySelectorAll("[data-group]");
-  const series = JSON.parse(figure.querySelector("script").textContent);
+  let series; // It is parsed on first use, which keeps a large page quick to open.
   const emphasise = (group) => {
-    for (const other of groups) other.classList.toggle("dimmed", group !== undefined && other.dataset.group !== group);
+    for (const other of svg.querySelectorAll("[data-group]")) {
+      other.classList.toggle("dimmed", group !== undefined && other.dataset.group !== group);
+    }
   };
-  svg.addEventListener("pointermove", (event) => {
+  const show = (event) => {
+    series ??= JSON.parse(figure.querySelector("script").textContent);
     const pointer = new DOMPoint(event.clientX, event.clientY).matrixTransform(svg.getScreenCTM().inverse());
     const spot = nearestSpot(series, pointer);
     emphasise(spot?.group ?? event.target.closest("[data-group]")?.dataset.group);
@@ -46,7 +48,10 @@ function showValuesOnHover(figure) {
     tooltip.style.left = "0";
     tooltip.style.left = `${Math.max(0, Math.min(event.clientX + 14, innerWidth - tooltip.offsetWidth - 20))}px`;
     tooltip.style.top = `${Math.min(event.clientY + 14, innerHeight - tooltip.offsetHeight)}px`;
-  });
+  };
+  svg.addEventListener("pointermove", show);
+  // A finger leaves before its click, so a tap shows the value until the next touch.
+  svg.addEventListener("click", show);
   svg.addEventListener("pointerleave", () => {
     tooltip.hidden = true;
     emphasise(undefined);
@@ -55,3 +60,4 @@ function showValuesOnHover(figure) {
 
 for (const header of document.querySelectorAll("th")) header.addEventListener("click", () => sortBy(header));
 document.querySelectorAll("figure").forEach(showValuesOnHover);
+addEventListener("touchstart", () => (document.getElementById("tooltip").hidden = true));

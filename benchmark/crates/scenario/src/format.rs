@@ -1,4 +1,4 @@
-//! The keys of scenario and workload files. The comments here become the editor's schema.
+//! The keys of scenario and workload files. The comments here become the editor's schema and `docs/reference/keys.md`.
 #![expect(dead_code, reason = "some keys have no effect, and some are read where their line numbers are known")]
 
 use std::collections::BTreeMap;
@@ -39,7 +39,7 @@ enum OneOrMore<T> {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct ScenarioFile {
-    /// Its name, which begins the name of each test.
+    /// The scenario's name, which begins the name of each test.
     pub scenario: String,
     /// What a GPU costs, for the cases that name no price of their own.
     pub price: Option<PriceKeys>,
@@ -61,13 +61,16 @@ pub struct ScenarioFile {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(extend("required" = ["name", "provider", "engine", "benchmark"]))]
 pub struct CaseKeys {
+    /// The name of the test, and of its folder.
     pub name: String,
-    /// The serving path; plain, or null, is the engine's objects alone.
+    /// What serves the load: plain (or null) for the engine's objects alone, service, aibrix, dynamo, llmd, process or
+    /// endpoint.
     pub provider: Option<ProviderName>,
+    /// The engines, and where to find them.
     pub engine: EngineKeys,
     /// The workload file.
     pub benchmark: String,
-    /// Load options that beat the workload's.
+    /// Load options that override those of the workload.
     #[serde(default)]
     pub vllm_args: BTreeMap<String, Value>,
     /// AIBrix: reinstall the whole control plane.
@@ -86,7 +89,9 @@ pub struct CaseKeys {
     /// llm-d: Helm values of the router, in order.
     #[serde(default)]
     pub controlplane: Vec<String>,
+    /// Dynamo: settings of its platform chart.
     pub platform: Option<PlatformKeys>,
+    /// AIBrix: changes to the gateway, which are undone after the case.
     pub gateway: Option<GatewayKeys>,
     /// Values for `${NAME}` in the manifest or in the engine's keys. A list stands for several arguments, or for none.
     #[serde(default)]
@@ -100,9 +105,11 @@ pub struct CaseKeys {
     pub secrets: BTreeMap<String, Value>,
     /// process, endpoint: how many GPUs serve, for GPU-hours, throughput per GPU and cost.
     pub gpus: Option<u32>,
-    /// Beats the scenario's Price.
+    /// What this case's GPUs cost. It overrides the scenario's Price.
     pub price: Option<PriceKeys>,
+    /// What must hold for the case to pass.
     pub expect: Option<ExpectKeys>,
+    /// A search for the highest load, or the fewest replicas, that meet the SLO.
     pub capacity: Option<CapacityKeys>,
     /// Engine pods may come, go and turn unready during the load, as under an autoscaler.
     #[serde(default)]
@@ -130,6 +137,7 @@ pub struct EventKeys {
     pub restart: Option<String>,
     /// Gives this target the number of `replicas`.
     pub scale: Option<String>,
+    /// The number of replicas after `scale`.
     pub replicas: Option<u32>,
     /// A rolling upgrade to what the case would be with these values, as in `{variables.TAG: v2}`.
     pub set: Option<BTreeMap<String, Value>>,
@@ -155,7 +163,7 @@ pub enum ProviderName {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct EngineKeys {
-    /// Such as vllm.
+    /// The kind of engine, such as vllm. It is recorded, and `simulator` labels the result as simulated.
     pub r#type: Option<String>,
     /// The Kubernetes objects of the engine.
     pub manifest: Option<String>,
@@ -177,7 +185,7 @@ pub struct EngineKeys {
     /// process: several programs, such as a router and its workers.
     #[serde(default)]
     pub processes: Vec<ProcessKeys>,
-    /// process: which of them gets the load (default: the last).
+    /// process: the name of the process that gets the load (default: the last).
     pub serves: Option<String>,
     /// process: variables to add to the environment of each.
     #[serde(default)]
@@ -203,6 +211,7 @@ pub struct HelmKeys {
     pub chart: String,
     /// The URL of the chart's repository.
     pub repo: Option<String>,
+    /// The version of a remote chart.
     #[schemars(with = "Option<Scalar>")]
     pub version: Option<String>,
     /// The release's name, with which most charts begin those of their objects (default: engine).
@@ -210,7 +219,7 @@ pub struct HelmKeys {
     /// Files of values; later ones win.
     #[serde(default)]
     pub values: Vec<String>,
-    /// Single values, as for `helm --set`. They beat the files.
+    /// Single values, as for `helm --set`. They override the files.
     #[serde(default)]
     pub set: BTreeMap<String, Value>,
     /// What the chart finds in `.Capabilities.APIVersions`, as for `helm template --api-versions`.
@@ -221,14 +230,15 @@ pub struct HelmKeys {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ProcessKeys {
+    /// Letters, digits, `-` and `_`. Its replicas are called NAME-0, NAME-1 and so on.
     pub name: String,
     /// The program and its arguments, with {port}, {NAME.port}, {NAME.urls} and {dir}. No shell reads them.
     #[schemars(extend("type" = ["array", "string"], "items" = {}))]
     pub command: Vec<String>,
-    /// How many to start (default 1).
+    /// How many to start, up to 64 (default 1).
     #[schemars(with = "Option<Scalar>")]
     pub replicas: Option<String>,
-    /// Variables that beat engine.env.
+    /// Environment variables that override engine.env.
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, Scalar>")]
     pub env: BTreeMap<String, String>,
@@ -245,13 +255,14 @@ pub struct PlatformKeys {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GatewayKeys {
-    /// Null unsets a variable.
+    /// Environment variables for all the gateway's containers. Null unsets one.
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, Option<Scalar>>")]
     pub env: BTreeMap<String, Option<String>>,
     /// Files of objects to apply, or of patches with a patchTarget.
     #[serde(default)]
     pub resources: Vec<String>,
+    /// How a gateway is built from source.
     pub image: Option<GatewayImageKeys>,
 }
 
@@ -259,7 +270,9 @@ pub struct GatewayKeys {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct GatewayImageKeys {
+    /// The image to build on. With `version`, its repository at that version's tag is run.
     pub base_image: Option<String>,
+    /// The repository to push the built image to.
     pub output_repository: Option<String>,
 }
 
@@ -284,7 +297,9 @@ pub struct ExpectKeys {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BoundKeys {
+    /// The lowest value that passes.
     pub min: Option<f64>,
+    /// The highest value that passes.
     pub max: Option<f64>,
 }
 
@@ -299,18 +314,24 @@ pub struct PriceKeys {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct CapacityKeys {
+    /// The lowest request rate to try.
     pub min_rate: Option<f64>,
+    /// The highest request rate to try.
     pub max_rate: Option<f64>,
-    /// In place of the rates: how many requests are in flight at all times.
+    /// In place of the rates: the lowest number of requests in flight at all times.
     pub min_concurrency: Option<u32>,
+    /// The highest number of requests in flight at all times.
     pub max_concurrency: Option<u32>,
-    /// In place of the rates: how many times its recorded traffic a log or a trace is sent.
+    /// In place of the rates: the lowest multiple of the traffic in a log or a trace.
     pub min_scale: Option<f64>,
+    /// The highest multiple of the traffic in a log or a trace.
     pub max_scale: Option<f64>,
     /// In place of the rates: the variable that sets the replicas, as in `variables.REPLICAS`. The search finds the fewest
     /// from `min` to `max` that serve the load.
     pub fewest: Option<String>,
+    /// The fewest replicas to try (default 1).
     pub min: Option<u32>,
+    /// The most replicas to try.
     pub max: Option<u32>,
     /// Stop when the two bounds are within this many percent, or as near as noise lets them be (default 5).
     pub precision: Option<f64>,
@@ -323,7 +344,9 @@ pub struct CapacityKeys {
 pub struct CompareKeys {
     /// The test's name (default compare-BASELINE).
     pub name: Option<String>,
+    /// The case to compare with. Two matrices with the same points are compared point by point.
     pub baseline: String,
+    /// The cases to judge.
     pub candidates: Vec<String>,
     /// Keys of bench_results.json (default: the medians and tails of TTFT, TPOT and E2EL, output throughput, SLO
     /// attainment and the error rate).
@@ -336,7 +359,7 @@ pub struct CompareKeys {
     pub thresholds: BTreeMap<String, f64>,
     /// How often the baseline and each candidate are run at least (default: until the verdict is decided).
     pub repeat: Option<u32>,
-    /// More runs while the verdict is undecided, up to this many (default: `repeat`, or else 8).
+    /// More runs while the verdict is undecided, up to this many and at most 100 (default: `repeat`, or else 8).
     pub max_repeat: Option<u32>,
     /// How many loads each arm gets in one pair (default: 1 with `repeat` or `noise`, or else by their cost and noise).
     pub loads: Option<u32>,
@@ -356,7 +379,7 @@ pub struct CompareKeys {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct HistoryKeys {
-    /// Each gets a test, history-CASE (default: all).
+    /// The cases to judge. Each gets a test, history-CASE (default: all).
     #[serde(default)]
     pub cases: Vec<String>,
     /// A folder of runs, or a store such as s3://BUCKET/PREFIX (default: the folder that runs are written to).
@@ -389,6 +412,7 @@ pub struct HistoryKeys {
 pub struct TuneKeys {
     /// The test's name (default tune-CASE).
     pub name: Option<String>,
+    /// The case whose matrix is searched.
     pub case: String,
     /// The key of bench_results.json to improve (default cost_per_million_output_tokens).
     pub goal: Option<String>,
@@ -404,9 +428,11 @@ pub struct TuneKeys {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct BudgetKeys {
+    /// The most runs, at least 6.
     pub runs: Option<u32>,
+    /// The most GPU-hours.
     pub gpu_hours: Option<f64>,
-    /// A time such as 2h.
+    /// The longest time, such as 2h.
     #[schemars(with = "Option<Scalar>")]
     pub duration: Option<String>,
 }
@@ -431,9 +457,9 @@ impl ClientKind {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkloadFile {
-    /// The client.
+    /// The client: `native` is brixbench's own, and `vllm-bench` runs `vllm bench serve` in a pod.
     pub kind: ClientKind,
-    /// Flags of `vllm bench serve`, without their dashes.
+    /// The load options: flags of `brixbench load` or `vllm bench serve`, without their dashes. Only `model` is needed.
     pub vllm_args: BTreeMap<String, Value>,
     /// vllm-bench: arguments to pass on unchecked.
     #[serde(default)]
@@ -442,7 +468,7 @@ pub struct WorkloadFile {
     /// native: loads that run at once, by name. Each lays its own flags over `vllmArgs`.
     #[serde(default)]
     pub classes: BTreeMap<String, Option<BTreeMap<String, Value>>>,
-    /// The image of the client's pod.
+    /// The image of the client's pod, which is needed on a cluster.
     pub image: Option<String>,
     /// The `resources` of the client's container.
     pub pod_resources: Option<Value>,
@@ -460,17 +486,19 @@ pub struct WorkloadFile {
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, Scalar>")]
     pub pod_annotations: BTreeMap<String, String>,
-    /// native: how many pods share the load (default 1).
+    /// native: how many pods share the load, up to 64 (default 1).
     pub clients: Option<u32>,
-    /// Unmeasured requests to send first.
+    /// Unmeasured requests with other prompts, which are sent first (default 0).
     pub warmup_requests: Option<u32>,
-    /// The length of a timeslice, such as 1s or 250ms; a number is seconds.
+    /// The length of a timeslice, such as 250ms; a number is seconds (default 1s).
     #[schemars(with = "Option<Scalar>")]
     pub slice_duration: Option<String>,
-    /// A folder of the node, mounted read-only at the same path.
+    /// A folder of the node, mounted read-only at the same path (default: /data01/models, if a path lies in it).
     pub model_host_path: Option<String>,
-    /// A folder of the node, mounted read-only at /root.
+    /// A folder of the node, mounted read-only at /root (default: /root, if a path lies in it). Its .cache/huggingface
+    /// is writable where the tokenizer is a hub name.
     pub root_host_path: Option<String>,
+    /// Names of the files that are written.
     pub artifacts: Option<ArtifactKeys>,
     /// Has no effect.
     pub execution: Option<Execution>,

@@ -298,7 +298,7 @@ impl Env {
         if let (Some(variable), Some(flag)) = (variable, flag)
             && variable != flag
         {
-            self.warnings.push(format!("{PREFIX}{name}={variable} beats the flag that says {flag}"));
+            self.warnings.push(format!("{PREFIX}{name}={variable} overrides the flag that says {flag}"));
         }
         Ok(variable.or(flag))
     }

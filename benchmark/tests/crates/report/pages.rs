@@ -41,8 +41,8 @@ fn the_report_leads_with_the_verdict_and_foreign_text_stays_text() {
     let order = [
         ">Regression: ",
         "Mean TPOT rose 50%",
-        "<svg",
         "Median TTFT",
+        "<svg",
         "<h2>Cases",
         "<h2>Details",
         "3 × &#60;h1&#62;Busy",

@@ -25,7 +25,7 @@ fn the_scenario_flag_beats_its_variable_and_a_switch_variable_its_flag() {
         (settings.scenario.unwrap(), settings.cleanup, settings.reset),
         ("/root/flag.yaml".into(), false, false)
     );
-    assert_eq!(settings.warnings, ["BENCHMARK_CLEANUP_AFTER_TEST=false beats the flag that says true"]);
+    assert_eq!(settings.warnings, ["BENCHMARK_CLEANUP_AFTER_TEST=false overrides the flag that says true"]);
 }
 
 #[rstest]

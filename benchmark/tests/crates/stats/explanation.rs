@@ -46,12 +46,16 @@ fn cache(cached: f64, wrong_pod: Option<f64>) -> Value {
 }
 
 #[rstest]
-#[case::queue(vllm(100.0, 10.0, 80.0), vllm(118.0, 24.0, 83.0), "Mean TTFT rose 18%: 14 points in the engines' queue.")]
+#[case::queue(
+    vllm(100.0, 10.0, 80.0),
+    vllm(118.0, 24.0, 83.0),
+    "Mean TTFT rose 18%, or 18 ms: the time in the engines' queue rose by 14 ms."
+)]
 #[case::gateway(vllm(100.0, 10.0, 80.0), vllm(130.0, 10.0, 80.0), "Mean TTFT rose 30%: all of it outside the engines.")]
 #[case::routing(
     with(vllm(100.0, 10.0, 80.0), cache(0.51, Some(0.33))),
     with(vllm(36.0, 2.0, 24.0), cache(0.82, Some(0.02))),
-    "Mean TTFT fell 64%: 56 points in prefill. The cause is the cache: its share of prompt tokens rose from 51% to 82%, \
+    "Mean TTFT fell 64%, or 64 ms: the time in prefill fell by 56 ms. The cause is the cache: its share of prompt tokens rose from 51% to 82%, \
      as misses from going to the wrong pod fell from 33% to 2%."
 )]
 #[case::eviction(
@@ -67,7 +71,7 @@ fn cache(cached: f64, wrong_pod: Option<f64>) -> Value {
 #[case::a_cache_that_went_the_other_way(
     with(vllm(100.0, 10.0, 80.0), cache(0.51, None)),
     with(vllm(150.0, 100.0, 40.0), cache(0.82, None)),
-    "Mean TTFT rose 50%: 90 points in the engines' queue."
+    "Mean TTFT rose 50%, or 50 ms: the time in the engines' queue rose by 90 ms."
 )]
 #[case::imbalance(
     with(vllm(100.0, 10.0, 80.0), json!({"pods": {"a": 5, "b": 5}})), with(vllm(150.0, 60.0, 80.0), json!({"pods": {"a": 9, "b": 1}})),
@@ -118,7 +122,10 @@ fn the_sentences_say_what_the_evidence_shows_and_no_more(#[case] old: Value, #[c
 #[case::a_long_value(&[("--json", "{}", "{\"a\": \"a very long value that no sentence could hold\"}")], ", after `--json` changed.")]
 fn what_differs_is_named_once(#[case] settings: &[(&str, &str, &str)], #[case] end: &str) {
     let explanation = verdict(vllm(100.0, 10.0, 80.0), vllm(118.0, 24.0, 83.0), settings).explanation.unwrap();
-    assert_eq!(explanation.sentences, [format!("Mean TTFT rose 18%: 14 points in the engines' queue{end}")]);
+    assert_eq!(
+        explanation.sentences,
+        [format!("Mean TTFT rose 18%, or 18 ms: the time in the engines' queue rose by 14 ms{end}")]
+    );
 }
 
 #[test]

@@ -47,12 +47,12 @@ fn every_record_and_field_is_written(#[values(0, 256, 600)] count: u64) {
 
 #[test]
 fn the_manual_lists_every_column() {
-    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/artifacts.md")).unwrap();
+    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/results.md")).unwrap();
     let listed: String = manual.lines().filter_map(|line| line.split('|').nth(1)).collect();
     let file = export(json!({}), &[]);
     let names = file.metadata().file_metadata().schema().get_fields().iter().map(|field| field.name());
     let missing: Vec<_> = names.filter(|name| !listed.contains(&format!("`{name}`"))).collect();
-    assert!(missing.is_empty(), "docs/artifacts.md lacks {missing:?}");
+    assert!(missing.is_empty(), "docs/results.md lacks {missing:?}");
 }
 
 #[rstest]

@@ -57,7 +57,7 @@ load_options! {
         /// An older name of --backend; must equal it
         endpoint_type: Option<Backend>, (value_enum, hide = true),
             [NotLoad, Emulated, Replaces(&["backend", "endpoint"])];
-        /// The server, such as http://127.0.0.1:8000; beats --host and --port
+        /// The server, such as http://127.0.0.1:8000. It overrides --host and --port
         base_url: Option<String>, [NotLoad, SetByHarness, Shared, Secret];
         /// The server's host
         host: String, (default_value = "127.0.0.1"), [NotLoad, SetByHarness, Shared];
@@ -78,7 +78,7 @@ load_options! {
         session_header: Option<String>, (value_name = "NAME"), [NotLoad, NativeOnly];
         /// A header that names the agent that started a child agent
         parent_session_header: Option<String>, (value_name = "NAME"), [NotLoad, NativeOnly, Needs(AGENTS)];
-        /// Begins each `x-request-id` [default: bench-<random>-]
+        /// The start of each `x-request-id` header [default: bench-<random>-]
         request_id_prefix: Option<String>, [NotLoad, Secret];
         /// Accept any TLS certificate
         insecure: bool, [NotLoad, Shared];
@@ -114,13 +114,13 @@ load_options! {
         tokenizer_mode: Option<TokenizerMode>, (value_enum, hide = true), [AsWritten];
         /// Fixes lengths, order and arrival times
         seed: u64 = 0, [Stated(Always), SetByHarness, Volume];
-        /// Beats --random-input-len
+        /// Overrides --random-input-len
         input_len: Option<u32>, [Tokens(0)];
-        /// Beats the dataset's own output length flag
+        /// Overrides the dataset's own output length flag
         output_len: Option<u32>, [Tokens(1)];
         /// Tokens in a random prompt
         random_input_len: u32 = 1024, [Stated(RANDOM), Tokens(0)];
-        /// Tokens in the reply to one
+        /// Tokens in the reply to a random prompt
         random_output_len: u32 = 128, [Stated(RANDOM), Tokens(1)];
         /// Tokens that every prompt begins with, on top of its input length
         random_prefix_len: u32 = 0, [Stated(RANDOM), Tokens(0)];
@@ -130,7 +130,7 @@ load_options! {
         random_batch_size: u32 = 1, (value_name = "COUNT"), [PassedOn, Needs(Pooling), Needs(RANDOM), Between(1.0, 1e4)];
         /// The images in a request of random-mm
         random_mm_base_items_per_request: u32 = 1, (value_name = "COUNT"), [PassedOn, Needs(IMAGES), Between(0.0, 255.0)];
-        /// Their number is uniform within this share of that
+        /// The number of images is uniform within this share of its mean
         random_mm_num_mm_items_range_ratio: f64 = 0.0, (value_name = "SHARE"), [PassedOn, Needs(IMAGES), Between(0.0, 1.0)];
         /// The most images in a request, such as {"image": 3}
         random_mm_limit_mm_per_prompt: Option<JsonObject>, (value_name = "JSON", value_parser = json_object),
@@ -144,11 +144,11 @@ load_options! {
         prefix_repetition_suffix_len: u32 = 256, [Stated(PREFIXES), Tokens(0)];
         /// How many different prefixes there are
         prefix_repetition_num_prefixes: u32 = 10, [Stated(PREFIXES), Tokens(1)];
-        /// Tokens in the reply to such a prompt
+        /// Tokens in the reply to a prefix_repetition prompt
         prefix_repetition_output_len: u32 = 128, [Stated(PREFIXES), Tokens(1)];
         /// Tokens in the reply to a sharegpt prompt [default: the length of the recorded reply]
         sharegpt_output_len: Option<u32>, [IfChanged(Datasets(&[Sharegpt])), Tokens(1)];
-        /// -1 takes each line's `output_tokens`
+        /// Tokens in the reply to a custom prompt; -1 takes each line's `output_tokens`
         custom_output_len: i64 = 256, [Stated(Datasets(&[Custom]))];
         /// The most tokens in the reply to a recorded request [default: each recorded request's own limit]
         requests_output_len: Option<u32>, [IfChanged(REQUESTS), NativeOnly, Tokens(1)];
@@ -166,11 +166,11 @@ load_options! {
         timed_trace_sec_multiplier: f64 = 1.0, (value_name = "SECONDS"), [Stated(TRACE)];
         /// The trace's column of times
         timed_trace_label_timestamp: String, (default_value = "timestamp", value_name = "KEY"), [Stated(TRACE)];
-        /// Its column of prompt lengths
+        /// The trace's column of prompt lengths
         timed_trace_label_input_length: String, (default_value = "input_length", value_name = "KEY"), [Stated(TRACE)];
-        /// Its column of reply lengths
+        /// The trace's column of reply lengths
         timed_trace_label_output_length: String, (default_value = "output_length", value_name = "KEY"), [Stated(TRACE)];
-        /// Its column of the prompts' block hashes
+        /// The trace's column of the prompts' block hashes
         timed_trace_label_hash_ids: String, (default_value = "hash_ids", value_name = "KEY"),
             [Stated(TRACE), IfChanged(REQUESTS)];
         /// Send at the trace's own times, which is the default
@@ -205,15 +205,15 @@ load_options! {
         /// The main agent's turns in a session that is generated, as they are without --dataset-path
         agent_turns: u32 = 12, (value_name = "TURNS"),
             [Stated(Generated), NativeOnly, Needs(Generated), Between(1.0, 1e3)];
-        /// The system prompt and tools, which a session's agents share
+        /// Tokens of system prompt and tools, which a session's agents share
         agent_system_len: u32 = 2048, (value_name = "TOKENS"),
             [Stated(Generated), NativeOnly, Tokens(0), Needs(Generated)];
-        /// An agent's first message, on average
+        /// Tokens in an agent's first message, on average
         agent_input_len: u32 = 1024, (value_name = "TOKENS"), [Stated(Generated), NativeOnly, Tokens(1)];
-        /// What each turn adds to the history besides the last reply, on average
+        /// Tokens that each turn adds to the history besides the last reply, on average
         agent_growth_len: u32 = 1024, (value_name = "TOKENS"),
             [Stated(Generated), NativeOnly, Tokens(1), Needs(Generated)];
-        /// A reply, on average
+        /// Tokens in an agent's reply, on average
         agent_output_len: u32 = 256, (value_name = "TOKENS"), [Stated(Generated), NativeOnly, Tokens(1)];
         /// The pause after a reply, on average
         agent_think_ms: f64 = 1000.0, (value_name = "MS"), [Stated(Generated), NativeOnly, Needs(Generated)];
@@ -257,7 +257,7 @@ load_options! {
             [SamePrompts, InResult, Replaces(&["request-rate", "rate-schedule"])];
         /// Requests per second at the start of a ramp
         ramp_up_start_rps: Option<f64>, (value_name = "RATE"), [SamePrompts, InResult];
-        /// Requests per second at its end
+        /// Requests per second at the end of a ramp
         ramp_up_end_rps: Option<f64>, (value_name = "RATE"), [SamePrompts, InResult];
         /// Unmeasured requests to send first
         num_warmups: u64 = 0, [Stated(Always), SetByHarness, Volume];
@@ -265,24 +265,30 @@ load_options! {
     "Sampling" {
         /// Generate the whole output length; always on for random, timed_trace and agent_trace
         ignore_eos: bool, [];
-        /// Sent with each request, as are the options below; unset, the server's default applies
+        /// The sampling temperature. Like every sampling option, it is left to the server unless it is set
         temperature: Option<f64>, (value_parser = finite), [];
+        /// Sample from the likeliest tokens that together have this probability
         top_p: Option<f64>, (value_parser = finite), [];
+        /// Sample from this many of the likeliest tokens
         top_k: Option<i64>, [];
+        /// Leave out tokens under this share of the likeliest token's probability
         min_p: Option<f64>, (value_parser = finite), [];
+        /// The penalty for each time that a token has been generated
         frequency_penalty: Option<f64>, (value_parser = finite), [];
+        /// The penalty for a token that has been generated at all
         presence_penalty: Option<f64>, (value_parser = finite), [];
+        /// The penalty factor for a token that is in the prompt or the reply so far
         repetition_penalty: Option<f64>, (value_parser = finite), [];
         /// Log probabilities per token to ask a completions endpoint for
         logprobs: Option<u32>, [];
-        /// Keys to add to each request's body; they beat the flags
+        /// Keys to add to each request's body; they override the flags, and null removes a key
         extra_body: Option<JsonObject>, (value_name = "JSON", value_parser = json_object), [Secret];
         /// Arguments for the server's chat template, such as {"enable_thinking": false}
         chat_template_kwargs: Option<JsonObject>, (value_name = "JSON", value_parser = json_object),
             [AsWritten, IfClassDiffers, Secret];
         /// Adapters to name in requests instead of the model
         lora_modules: Vec<String>, (num_args = 1.., value_name = "NAME"), [];
-        /// How a request gets one of those adapters
+        /// How a request gets one of the adapters of --lora-modules
         lora_assignment: LoraAssignment = LoraAssignment::Random, (value_enum), [Stated(Adapters)];
     }
     "Results" {
@@ -298,7 +304,7 @@ load_options! {
         max_error_rate: f64 = 0.01, [NotLoad, Emulated, Between(0.0, 1.0)];
         /// The share of requests that carry a code word and ask for it back, to catch wrong answers
         answer_probes: f64 = 0.0, (value_name = "SHARE"), [NativeOnly, Needs(Generating), Between(0.0, 1.0)];
-        /// Begins the result file's name [default: the backend]
+        /// The start of the result file's name [default: the backend]
         label: Option<String>, [NotLoad, Shared, Secret];
         /// Keys to add to the result file
         metadata: Vec<String>, (num_args = 1.., value_name = "KEY=VALUE"), [NotLoad, Shared, Secret];

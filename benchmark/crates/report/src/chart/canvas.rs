@@ -4,17 +4,25 @@ use askama::filters::{Html, escape};
 use serde::Serialize;
 
 use super::style::{Colour, Style};
+use super::text;
 use crate::format;
 
-pub const WIDTH: f64 = 1100.0;
-pub const MARGIN: f64 = 20.0;
+/// A chart is laid out twice, since one that is only scaled down cannot be read on a phone.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Layout {
+    pub width: f64,
+    pub margin: f64,
+    /// The room for the labels of a vertical axis.
+    pub axis_room: f64,
+}
+
+pub const WIDE: Layout = Layout { width: 1100.0, margin: 20.0, axis_room: 70.0 };
+pub const NARROW: Layout = Layout { width: 370.0, margin: 10.0, axis_room: 50.0 };
 
 pub type Point = (f64, f64);
 
-pub struct Drawing {
-    /// Its files have this name.
-    pub name: String,
-    pub title: String,
+pub struct Picture {
+    pub height: f64,
     pub svg: String,
     /// This JSON tells the page's script where the values are.
     pub hover: String,
@@ -77,8 +85,8 @@ struct Hover {
     spots: Vec<(i32, i32, i32, String)>,
 }
 
-#[derive(Default)]
 pub struct Canvas {
+    pub layout: Layout,
     body: String,
     hover: Vec<Hover>,
 }
@@ -89,6 +97,21 @@ fn escaped(text: &str) -> String {
 }
 
 impl Canvas {
+    pub fn new(layout: Layout) -> Self {
+        Self { layout, body: String::new(), hover: Vec::new() }
+    }
+
+    /// Writes the text in lines that fit, and returns the place of the next one.
+    pub fn paragraph(&mut self, (x, mut y): Point, text: &str, font: Font, max_lines: usize) -> f64 {
+        // Bold letters are wider.
+        let size = if font.is_bold { 1.12 * font.size } else { font.size };
+        for line in text::wrap(text, size, self.layout.width - self.layout.margin - x, max_lines) {
+            self.text((x, y), &line, font);
+            y += font.size + 4.0;
+        }
+        y
+    }
+
     /// `y` is the middle of the text, not its baseline.
     pub fn text(&mut self, (x, y): Point, text: &str, font: Font) {
         let Font { size, colour, .. } = font;
@@ -160,17 +183,18 @@ impl Canvas {
         self.body.push('\n');
     }
 
-    pub fn finish(mut self, name: &str, title: &str, height: f64) -> Drawing {
+    pub fn finish(mut self, title: &str, height: f64) -> Picture {
+        let width = self.layout.width;
         let (label, height, body) = (escaped(title), height.ceil(), self.body);
         let svg = format!(
-            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{WIDTH}\" height=\"{height}\" \
-             viewBox=\"0 0 {WIDTH} {height}\" role=\"img\" aria-label=\"{label}\" fill=\"none\" \
+            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" \
+             viewBox=\"0 0 {width} {height}\" role=\"img\" aria-label=\"{label}\" fill=\"none\" \
              stroke-linejoin=\"round\" font-family=\"DejaVu Sans, Verdana, sans-serif\">\n\
-             <rect width=\"{WIDTH}\" height=\"{height}\" fill=\"#fff\"/>\n{body}</svg>\n"
+             <rect width=\"{width}\" height=\"{height}\" fill=\"#fff\"/>\n{body}</svg>\n"
         );
         self.hover.retain(|hover| !hover.spots.is_empty());
         // It goes into a script element, which a `<` could end.
         let hover = serde_json::json!(self.hover).to_string().replace('<', "\\u003c");
-        Drawing { name: name.into(), title: title.into(), svg, hover }
+        Picture { height, svg, hover }
     }
 }

@@ -2,14 +2,12 @@
 
 use jiff::Timestamp;
 
-use super::canvas::{Anchor, Canvas, Font, MARGIN, Pen, WIDTH};
+use super::canvas::{Anchor, Canvas, Font, Layout, NARROW, Pen};
 use super::scale::Scale;
 use super::style::{ALERT, GRID, INK, MUTED, SHADE, Style, WHITE};
 use super::text;
 use crate::format;
 
-const LEFT: f64 = 70.0;
-const RIGHT: f64 = WIDTH - 2.0 * MARGIN;
 const SMALL: f64 = 11.0;
 /// Up to this many points, a line shows each as a dot.
 const MAX_DOTS: usize = 40;
@@ -84,6 +82,12 @@ struct Frame<'a> {
     pen_width: f64,
 }
 
+/// Gives the left and the right edge of the panels.
+fn edges(canvas: &Canvas) -> (f64, f64) {
+    let Layout { width, margin, axis_room } = canvas.layout;
+    (axis_room, width - 2.0 * margin)
+}
+
 impl Point {
     pub fn new(x: f64, y: Option<f64>) -> Self {
         Self { x, y, marker: None }
@@ -130,24 +134,32 @@ impl LineChart {
 
     /// Returns its lower edge.
     pub fn draw(&self, canvas: &mut Canvas, top: f64) -> f64 {
+        let (left_edge, right_edge) = edges(canvas);
         let mut values: Vec<_> = self.panels.iter().flat_map(Panel::points).map(|point| point.x).collect();
         let (x, title) = match self.axis {
             Axis::Linear { title, unit, reaches } | Axis::Count { title, unit, reaches } => {
                 values.push(reaches);
-                let mut scale = Scale::linear(&values, (LEFT, RIGHT), 70.0);
+                let mut scale = Scale::linear(&values, (left_edge, right_edge), 70.0);
                 if matches!(self.axis, Axis::Count { .. }) {
                     scale.ticks.retain(|(value, _)| (value - value.round()).abs() < 1e-9);
                 }
                 (scale, format!("{title} ({unit})"))
             }
-            Axis::Calendar => (Scale::calendar(&values, (LEFT, RIGHT)), "Start of the run (UTC)".into()),
+            Axis::Calendar => (Scale::calendar(&values, (left_edge, right_edge)), "Start of the run (UTC)".into()),
         };
         let mut y = self.label_moments(canvas, &x, top);
         for panel in &self.panels {
             y = self.draw_panel(canvas, panel, &x, y);
         }
-        canvas.text(((LEFT + RIGHT) / 2.0, y + 8.0), &title, Font::new(12.0, INK).anchored(Anchor::Middle));
-        self.draw_legend(canvas, y + 24.0)
+        for line in text::wrap(&title, 12.0, right_edge - left_edge, 2) {
+            canvas.text(
+                ((left_edge + right_edge) / 2.0, y + 8.0),
+                &line,
+                Font::new(12.0, INK).anchored(Anchor::Middle),
+            );
+            y += 16.0;
+        }
+        self.draw_legend(canvas, y + 8.0)
     }
 
     /// Writes the labels in as many rows as keep them apart, and returns the lower edge.
@@ -161,14 +173,15 @@ impl LineChart {
             rows.resize(rows.len().max(row + 1), Vec::new());
             rows[row].push((left, left + width));
             let font = Font::new(SMALL, style.colour.mixed(INK, 0.45));
-            canvas.text((left.min(WIDTH - width), top + 8.0 + 14.0 * row as f64), &label, font);
+            canvas.text((left.min(canvas.layout.width - width), top + 8.0 + 14.0 * row as f64), &label, font);
         }
         top + 14.0 * rows.len() as f64
     }
 
     fn draw_panel(&self, canvas: &mut Canvas, panel: &Panel, x: &Scale, top: f64) -> f64 {
         let is_crowded = panel.series.len() > 8;
-        let top = top + 28.0;
+        let (left_edge, right_edge) = edges(canvas);
+
         let has_labels = panel.points().filter_map(|point| point.marker.as_ref()).any(|it| !it.label.is_empty());
         let height = match (has_labels, self.panels.len()) {
             (true, 1) => 380.0,
@@ -177,29 +190,35 @@ impl LineChart {
             (false, _) => 140.0,
         };
         let values: Vec<_> = panel.values().chain(panel.limits.iter().map(|(limit, _)| *limit)).collect();
-        let (bottom, pixels) = (top + height, (top + height, top + 16.0));
-        let y = match panel.limits.is_empty() {
-            true => Scale::fitting(&values, pixels, if has_labels { 36.0 } else { 22.0 }),
-            false => Scale::logarithmic_from(LOG_FROM_RATIO_WITH_LIMIT, &values, pixels, 22.0),
+        let scale_from = |top: f64| {
+            let pixels = (top + height, top + 16.0);
+            match panel.limits.is_empty() {
+                true => Scale::fitting(&values, pixels, if has_labels { 36.0 } else { 22.0 }),
+                false => Scale::logarithmic_from(LOG_FROM_RATIO_WITH_LIMIT, &values, pixels, 22.0),
+            }
         };
-
-        let title = y.title(&panel.title, panel.unit) + &panel.remark;
-        canvas.text((LEFT, top - 14.0), &title, Font::new(12.0, INK).bold());
+        let title = scale_from(top).title(&panel.title, panel.unit) + &panel.remark;
+        let top = canvas.paragraph((left_edge, top + 14.0), &title, Font::new(12.0, INK).bold(), 3) - 2.0;
+        let (y, bottom) = (scale_from(top), top + height);
         if let Some((start, end)) = self.band {
             canvas.rect((x.at(start), top), (x.at(end), bottom), SHADE, None);
         }
         for (value, label) in &y.ticks {
-            canvas.line((LEFT, y.at(*value)), (RIGHT, y.at(*value)), Pen::solid(GRID, 1.0));
-            canvas.text((LEFT - 8.0, y.at(*value)), label, Font::new(SMALL, MUTED).anchored(Anchor::End));
+            canvas.line((left_edge, y.at(*value)), (right_edge, y.at(*value)), Pen::solid(GRID, 1.0));
+            canvas.text((left_edge - 8.0, y.at(*value)), label, Font::new(SMALL, MUTED).anchored(Anchor::End));
         }
-        canvas.line((LEFT, bottom), (RIGHT, bottom), Pen::solid(MUTED, 1.0));
+        canvas.line((left_edge, bottom), (right_edge, bottom), Pen::solid(MUTED, 1.0));
         for (value, label) in &x.ticks {
             canvas.line((x.at(*value), bottom), (x.at(*value), bottom + 4.0), Pen::solid(MUTED, 1.0));
             canvas.text((x.at(*value), bottom + 13.0), label, Font::new(SMALL, MUTED).anchored(Anchor::Middle));
         }
         for (limit, label) in &panel.limits {
-            canvas.line((LEFT, y.at(*limit)), (RIGHT, y.at(*limit)), Pen { colour: ALERT, width: 1.5, dashes: "6 4" });
-            canvas.text((LEFT + 6.0, y.at(*limit) - 9.0), label, Font::new(SMALL, ALERT));
+            canvas.line(
+                (left_edge, y.at(*limit)),
+                (right_edge, y.at(*limit)),
+                Pen { colour: ALERT, width: 1.5, dashes: "6 4" },
+            );
+            canvas.text((left_edge + 6.0, y.at(*limit) - 9.0), label, Font::new(SMALL, ALERT));
         }
         for (at, _, style) in &self.moments {
             canvas.line(
@@ -236,15 +255,21 @@ impl LineChart {
 
     fn draw_legend(&self, canvas: &mut Canvas, top: f64) -> f64 {
         const SAMPLE: f64 = 42.0;
+        let (left_edge, right_edge) = edges(canvas);
         let widest = text::widest(self.legend.iter().map(|(label, _)| label), 12.0);
-        let columns = ((RIGHT - LEFT) / (SAMPLE + widest + 20.0)).floor().max(2.0);
-        let column_width = (RIGHT - LEFT) / columns;
+        let columns = ((right_edge - left_edge) / (SAMPLE + widest + 20.0)).floor().max(if canvas.layout == NARROW {
+            1.0
+        } else {
+            2.0
+        });
+        let column_width = (right_edge - left_edge) / columns;
         let wrapped = |(label, _): &(String, Style)| text::wrap(label, 12.0, column_width - SAMPLE - 16.0, 2);
         let labels: Vec<_> = self.legend.iter().map(wrapped).collect();
         let row_height = if labels.iter().any(|lines| lines.len() > 1) { 33.0 } else { 19.0 };
         let rows = self.legend.len().div_ceil(columns as usize);
         for (index, ((_, style), lines)) in self.legend.iter().zip(&labels).enumerate() {
-            let (x, y) = (LEFT + column_width * (index / rows) as f64, top + 10.0 + row_height * (index % rows) as f64);
+            let (x, y) =
+                (left_edge + column_width * (index / rows) as f64, top + 10.0 + row_height * (index % rows) as f64);
             let width = if *style == Style::BAND { BAND_WIDTH } else { 3.0 };
             canvas.group(*style, "", |canvas| {
                 canvas.line((x, y), (x + SAMPLE - 8.0, y), Pen { colour: style.colour, width, dashes: style.dashes });
@@ -305,6 +330,7 @@ impl Frame<'_> {
 
     /// Each label goes beside its marker, within the panel. One that has no room is left to hovering.
     fn label_markers(&self, canvas: &mut Canvas, panel: &Panel) {
+        let (left_edge, _) = edges(canvas);
         let mut markers: Vec<_> =
             panel.points().filter_map(|point| Some((self.place(point)?, point.marker.as_ref()?))).collect();
         markers.sort_by_key(|(_, marker)| marker.shape != Shape::Ringed);
@@ -312,13 +338,14 @@ impl Frame<'_> {
         let mut taken: Vec<_> = markers.iter().map(|(middle, _)| (*middle, 5.0)).collect();
         for (limit, label) in &panel.limits {
             let reach = text::width(label, SMALL) / 2.0;
-            taken.extend([((LEFT + 6.0 + reach, self.y.at(*limit) - 9.0), reach)]);
+            taken.extend([((left_edge + 6.0 + reach, self.y.at(*limit) - 9.0), reach)]);
         }
         for ((x, y), marker) in markers.into_iter().filter(|(_, marker)| !marker.label.is_empty()) {
             let reach = text::width(&marker.label, SMALL) / 2.0 + 2.0;
             let is_free = |(x, y): &(f64, f64)| {
-                let is_within =
-                    x - reach >= LEFT && x + reach <= WIDTH - 4.0 && (self.top..self.bottom - 7.0).contains(y);
+                let is_within = x - reach >= left_edge
+                    && x + reach <= canvas.layout.width - 4.0
+                    && (self.top..self.bottom - 7.0).contains(y);
                 is_within
                     && panel.limits.iter().all(|(limit, _)| (y - self.y.at(*limit)).abs() >= 7.0)
                     && taken.iter().all(|((x2, y2), reach2)| (x - x2).abs() >= reach + reach2 || (y - y2).abs() >= 12.0)

@@ -1,6 +1,8 @@
 //! One labelled row for each case, across panels that each have one unit. It grows downwards with the cases.
 
-use super::canvas::{Anchor, Canvas, Font, MARGIN, Pen, WIDTH};
+use std::ops::Range;
+
+use super::canvas::{Anchor, Canvas, Font, Layout, NARROW, Pen};
 use super::scale::Scale;
 use super::style::{ALERT, Colour, GRID, INK, MUTED, SHADE, Style, WHITE};
 use super::text;
@@ -12,6 +14,7 @@ const MAX_LABEL_WIDTH: f64 = 340.0;
 const SMALL: f64 = 11.0;
 const GUTTER: f64 = 28.0;
 const HALF_BAR: f64 = 7.0;
+const MARKS_HEIGHT: f64 = 26.0;
 
 pub struct RowChart {
     /// Each one's title and unit.
@@ -76,47 +79,79 @@ impl RowChart {
 
     /// Returns its lower edge.
     pub fn draw(&self, canvas: &mut Canvas, top: f64) -> f64 {
-        let labels: Vec<_> =
-            self.rows.iter().map(|row| text::wrap(&row.label, LABEL_SIZE, MAX_LABEL_WIDTH, 3)).collect();
-        let label_width = text::widest(labels.iter().flatten(), LABEL_SIZE);
-        let remark_width = text::widest(self.rows.iter().map(|row| &row.remark), SMALL);
-        let row_height = (6.0 + 14.0 * labels.iter().map(Vec::len).max().unwrap_or(1) as f64).max(26.0);
-        let (rows_top, left) = (top + 24.0, MARGIN + 18.0 + label_width + GUTTER);
-        let rows_bottom = rows_top + row_height * self.rows.len() as f64;
-        let middle = |index: usize| rows_top + row_height * (index as f64 + 0.5);
-        let panel_width = (WIDTH - MARGIN - remark_width - left) / self.panels.len() as f64;
-
-        for (index, (row, lines)) in self.rows.iter().zip(&labels).enumerate() {
-            let y = middle(index);
-            if index % 2 == 0 {
-                let (upper, lower) = (y - row_height / 2.0, y + row_height / 2.0);
-                canvas.rect((MARGIN - 6.0, upper), (WIDTH - MARGIN + 6.0, lower), SHADE, None);
-            }
-            canvas.rect((MARGIN, y - 5.0), (MARGIN + 10.0, y + 5.0), row.style.colour, None);
-            for (number, line) in lines.iter().enumerate() {
-                let offset = 14.0 * (number as f64 - (lines.len() - 1) as f64 / 2.0);
-                let colour = if row.has_failed { ALERT } else { INK };
-                canvas.text((MARGIN + 18.0, y + offset), line, Font::new(LABEL_SIZE, colour));
-            }
-            if !row.remark.is_empty() {
-                canvas.text((WIDTH - MARGIN - remark_width, y), &row.remark, Font::new(SMALL, INK));
-            }
+        let panels = 0..self.panels.len();
+        if canvas.layout == NARROW {
+            return panels.fold(top, |top, panel| self.draw_panels(canvas, panel..panel + 1, top));
         }
-        for (panel, (title, unit)) in self.panels.iter().enumerate() {
-            let start = left + panel_width * panel as f64;
-            let edges = (start, start + panel_width - GUTTER);
+        self.draw_panels(canvas, panels, top)
+    }
+
+    /// A row's words stand beside its marks, or above them in the narrow layout.
+    fn draw_panels(&self, canvas: &mut Canvas, panels: Range<usize>, top: f64) -> f64 {
+        let (Layout { width, margin, .. }, is_narrow) = (canvas.layout, canvas.layout == NARROW);
+        let words = |row: &Row| match is_narrow {
+            true => [&row.label, &row.remark]
+                .map(|text| text::wrap(text, LABEL_SIZE, width - 2.0 * margin - 18.0, 3))
+                .concat(),
+            false => text::wrap(&row.label, LABEL_SIZE, MAX_LABEL_WIDTH, 3),
+        };
+        let labels: Vec<_> = self.rows.iter().map(words).collect();
+        let words_height = 6.0 + 14.0 * labels.iter().map(Vec::len).max().unwrap_or(1) as f64;
+        let (left, right, above, marks_height) = if is_narrow {
+            (margin + 18.0, width - margin + GUTTER / 2.0, words_height, MARKS_HEIGHT)
+        } else {
+            let label_width = text::widest(labels.iter().flatten(), LABEL_SIZE);
+            let remark_width = text::widest(self.rows.iter().map(|row| &row.remark), SMALL);
+            (margin + 18.0 + label_width + GUTTER, width - margin - remark_width, 0.0, words_height.max(MARKS_HEIGHT))
+        };
+        let panel_width = (right - left) / panels.len() as f64;
+        let edges_of = |panel: usize| {
+            let start = left + panel_width * (panel - panels.start) as f64;
+            (start, start + panel_width - GUTTER)
+        };
+        let mut rows_top = top;
+        for panel in panels.clone() {
+            let ((title, unit), edges) = (&self.panels[panel], edges_of(panel));
+            let title = self.scale(panel, edges).title(title, unit);
+            rows_top = rows_top.max(canvas.paragraph((edges.0, top + 10.0), &title, Font::new(SMALL, INK).bold(), 2));
+        }
+        let row_top = |index: usize| rows_top + (above + marks_height) * index as f64;
+        let middle = |index: usize| row_top(index) + above + marks_height / 2.0;
+        let rows_bottom = row_top(self.rows.len());
+
+        for index in (0..self.rows.len()).step_by(2) {
+            canvas.rect((margin - 6.0, row_top(index)), (width - margin + 6.0, row_top(index + 1)), SHADE, None);
+        }
+        for panel in panels.clone() {
+            let ((title, unit), edges) = (&self.panels[panel], edges_of(panel));
             let scale = self.scale(panel, edges);
-            canvas.text((start, top + 10.0), &scale.title(title, unit), Font::new(SMALL, INK).bold());
             let is_time = self.rows.iter().any(|row| matches!(row.marks[panel], Some(Mark::Course { .. })));
             for (value, label) in &scale.ticks {
                 let label = &format!("{label}{}", if is_time { " s" } else { "" });
                 let (x, colour) = (scale.at(*value), if *value == 0.0 { MUTED } else { GRID });
-                canvas.line((x, rows_top), (x, rows_bottom + 3.0), Pen::solid(colour, 1.0));
+                let mut strokes = vec![[(x, rows_top), (x, rows_bottom + 3.0)]];
+                if is_narrow {
+                    strokes =
+                        (0..self.rows.len()).map(|row| [(x, row_top(row) + above), (x, row_top(row + 1))]).collect();
+                }
+                canvas.lines(strokes.iter().map(|stroke| &stroke[..]), Pen::solid(colour, 1.0));
                 canvas.text((x, rows_bottom + 13.0), label, Font::new(SMALL, MUTED).anchored(Anchor::Middle));
             }
             for (index, row) in self.rows.iter().enumerate() {
-                let slot = Slot { scale: &scale, edges, y: middle(index), height: row_height, title, unit };
+                let slot = Slot { scale: &scale, edges, y: middle(index), height: marks_height, title, unit };
                 canvas.group(row.style, &row.label, |canvas| slot.draw(canvas, row, row.marks[panel].as_ref()));
+            }
+        }
+        for (index, (row, lines)) in self.rows.iter().zip(&labels).enumerate() {
+            let y = if is_narrow { row_top(index) + above / 2.0 } else { middle(index) };
+            canvas.rect((margin, y - 5.0), (margin + 10.0, y + 5.0), row.style.colour, None);
+            for (number, line) in lines.iter().enumerate() {
+                let offset = 14.0 * (number as f64 - (lines.len() - 1) as f64 / 2.0);
+                let colour = if row.has_failed { ALERT } else { INK };
+                canvas.text((margin + 18.0, y + offset), line, Font::new(LABEL_SIZE, colour));
+            }
+            if !is_narrow && !row.remark.is_empty() {
+                canvas.text((right, y), &row.remark, Font::new(SMALL, INK));
             }
         }
         rows_bottom + 24.0

@@ -12,7 +12,7 @@ use crate::format;
 pub fn chart(findings: &Findings, lines: &[Line]) -> Option<Chart> {
     let reaches = findings.runs.len().saturating_sub(1) as f64;
     let axis = Axis::Count { title: "Runs, oldest first", unit: "number", reaches };
-    let note = "Each figure in percent of its first level. A ring marks the first run after a step. A cross above a \
+    let note = "Each metric is in percent of its first level. A ring marks the first run after a step. A cross above a \
                 panel is an outlier, which no level counts.";
     Chart::lines(&lines[0].label(), note, LineChart::new(axis, lines.iter().map(panel).collect()))
 }

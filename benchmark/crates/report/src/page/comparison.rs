@@ -67,7 +67,7 @@ fn gates(verdict: &Verdict) -> Grid {
             Cell::text(outcome).toned(tone),
         ]
     };
-    let columns = ["Figure", "Baseline", "Candidate", "Change", "Lower", "Upper", "Threshold", "Outcome"];
+    let columns = ["Metric", "Baseline", "Candidate", "Change", "Lower bound", "Upper bound", "Threshold", "Outcome"];
     Grid::new(&columns, verdict.metrics.iter().map(row))
 }
 

@@ -1,7 +1,7 @@
 //! A run's `report.html`.
 
 use anyhow::Result;
-use brixbench_model::Metric;
+use brixbench_model::{Metric, Study};
 
 use super::{Block, Page, comparison, provenance};
 use crate::chart::Drawing;
@@ -10,65 +10,40 @@ use crate::grid::{Cell, Grid, Tone};
 use crate::run::{Case, Run};
 use crate::{cases, charts, cost, drills, studies, traffic};
 
-/// A table of more rows goes under its charts.
-const LONG_TABLE: usize = 8;
 const RANGES: &str = "A row with repeats shows their geometric mean, and under it their range.";
 
-/// The answer comes first, then the evidence for it. All else is folded away.
+/// Every kind of run has the same order: the answer, the tables behind it, their charts, and the cases. The rest is folded.
 pub fn html(run: &Run, mut drawings: Vec<Drawing>) -> Result<String> {
     let metadata = run.metadata.as_ref();
     let subtitle = metadata.map(|metadata| [metadata.run_id.clone(), metadata.target.to_string()]).unwrap_or_default();
-    let mut chart = |name: &str| drawings.extract_if(.., |drawing| drawing.name == name).next().map(Block::Chart);
+    let mut chart = |name: &str| drawings.extract_if(.., |drawing| drawing.name == name).next().map(Block::chart);
 
-    let verdicts = [chart(charts::EXPLANATION), chart(charts::COMPARISONS)].into_iter().flatten();
-    let verdicts = verdicts.chain(comparison::blocks(&run.verdicts)).collect();
-    let events = Block::table(drills::grid(run))
-        .into_iter()
-        .flat_map(|table| [chart(charts::REPLICAS), Some(table)])
-        .flatten()
-        .collect();
-    let mut tuning = Vec::new();
-    for study in &run.studies {
-        tuning.extend((run.studies.len() > 1).then(|| Block::Heading(study.name.clone())));
-        tuning.extend(charts::of_study(study).iter().filter_map(|name| chart(name)));
-        tuning.extend(Block::table(studies::ranking(run, study, studies::SHOWN)));
-        let is_long = study.ranking.len() > studies::SHOWN;
-        tuning.extend(Block::folded(
-            "Every point that was tried",
-            Block::table(studies::ranking(run, study, usize::MAX)).filter(|_| is_long),
-        ));
-        tuning.extend(Block::folded("Points that failed", Block::table(studies::failures(study))));
-        let confirmation = comparison::blocks(study.verdict.as_slice());
-        tuning.extend(Block::folded("The default gate on the fresh pairs", confirmation));
-    }
+    let mut findings: Vec<_> = run.studies.iter().flat_map(|study| of_study(run, study)).collect();
+    findings.extend(comparison::blocks(&run.verdicts));
+    findings.extend(Block::headed("Events", Block::table(drills::grid(run))));
     let steps = Block::folded("Each step of the searches", Block::table(cases::steps(run)));
-    let mut load = [Block::table(cost::grid(run)), chart(charts::FRONTIER), chart(charts::SWEEP), steps];
-    if run.arms().len() > LONG_TABLE {
-        load[..3].rotate_left(1);
-    }
-    let overview = [
-        Block::table(cases::grid(run)),
-        run.has_repeats().then(|| Block::Text(RANGES.into())),
-        Block::table(remarks(run)),
-        chart(charts::OVERVIEW),
-        run.summary.gpu_time().map(|time| Block::Text(format!("The run took {time}."))),
+    findings.extend(Block::headed("Capacity and cost", Block::table(cost::grid(run)).into_iter().chain(steps)));
+    findings.extend(Block::headed("Failures and warnings", Block::table(remarks(run))));
+
+    let of_studies = run.studies.iter().flat_map(charts::of_study);
+    let usual = [charts::REPLICAS, charts::EXPLANATION, charts::COMPARISONS, charts::FRONTIER, charts::SWEEP];
+    let main_charts = of_studies.chain(usual.map(String::from)).filter_map(|name| chart(&name)).collect();
+
+    let mut overview = Vec::from_iter(Block::table(cases::grid(run)));
+    overview.extend(run.has_repeats().then(|| Block::Text(RANGES.into())));
+    overview.extend(Block::headed("Classes", classes(run)));
+    overview.extend(Block::headed("Sessions", Block::table(traffic::sessions(run))));
+    overview.extend(chart(charts::OVERVIEW));
+    overview.extend(run.summary.gpu_time().map(|time| Block::Text(format!("The run took {time}."))));
+
+    let more = drawings.into_iter().map(Block::folded_chart).chain(run.unreadable.iter().cloned().map(Block::Text));
+    let sections = vec![
+        ("Findings", findings),
+        ("Charts", main_charts),
+        ("Cases", overview),
+        ("More charts", more.collect()),
+        ("Details", details(run)),
     ];
-    let mut sections = vec![
-        ("Tuning", tuning),
-        ("Events", events),
-        ("Comparisons", verdicts),
-        ("Cases", overview.into_iter().flatten().collect()),
-        ("Load and cost", load.into_iter().flatten().collect()),
-        ("Classes", classes(run)),
-        ("Sessions", Block::table(traffic::sessions(run)).into_iter().collect()),
-    ];
-    // A study of capacity or cost has its answer there.
-    if run.verdicts.is_empty() && !cost::findings(run).is_empty() {
-        sections.swap(3, 4);
-    }
-    let folded = drawings.into_iter().map(|drawing| Block::Folded(drawing.title.clone(), vec![Block::Chart(drawing)]));
-    sections.push(("More figures", folded.chain(run.unreadable.iter().cloned().map(Block::Text)).collect()));
-    sections.push(("Details", details(run)));
     let page = Page {
         title: run.name().into(),
         subtitle: subtitle.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" · "),
@@ -79,11 +54,23 @@ pub fn html(run: &Run, mut drawings: Vec<Drawing>) -> Result<String> {
     page.html()
 }
 
+fn of_study(run: &Run, study: &Study) -> Vec<Block> {
+    let blocks = [
+        Block::table(studies::ranking(run, study, usize::MAX)),
+        Block::folded("Points that failed", Block::table(studies::failures(study))),
+        Block::folded("The default gate on the fresh pairs", comparison::blocks(study.verdict.as_slice())),
+    ];
+    Block::headed(
+        &format!("{}: the points that were tried, from the best on", study.name),
+        blocks.into_iter().flatten(),
+    )
+}
+
 fn details(run: &Run) -> Vec<Block> {
     let errors = Grid::new(&["Case", "Class", "Requests", "Messages"], run.cases_and_steps().flat_map(error_rows));
     let command = run.metadata.iter().map(|metadata| metadata.command.clone()).filter(|command| !command.is_empty());
     let all = [
-        Block::folded("The engines' own figures, as means", Block::table(cases::engines(run))),
+        Block::folded("The engines' own metrics, as means", Block::table(cases::engines(run))),
         Block::folded("Cold start", Block::table(drills::startups(run))),
         Block::folded("Failed requests, by kind", Block::table(errors)),
         Block::folded("What differed between the cases", provenance::differences(run)),

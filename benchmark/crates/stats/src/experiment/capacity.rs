@@ -19,7 +19,7 @@ const PRIOR: Spread = Spread { deviation: 0.05, degrees_of_freedom: 2 };
 const MET_ERRORS: f64 = 1.0;
 const MISSED_ERRORS: f64 = 1.5;
 /// Long waits come in rare bursts, which most steps do not contain. So steps read too low, by up to this many
-/// deviations. These three numbers were chosen on the simulated queues of `docs/statistics.md`.
+/// deviations. These three numbers were chosen on the simulated queues of `docs/evidence/error-rates.md`.
 const OPTIMISM: f64 = 1.5;
 /// A bound rests on this many steps, so that no lucky or unlucky one decides.
 pub const STEPS_OF_A_BOUND: usize = 2;

@@ -90,7 +90,7 @@ impl Benchmark {
         let incomplete = source.get("request_totals").get("incomplete").count()?;
         if let Some(count) = incomplete.filter(|count| *count > 0) {
             let requests = display::count(count as usize, "request");
-            reading.caveats.push(format!("guidellm cut off {requests} at the end, which no figure includes"));
+            reading.caveats.push(format!("guidellm cut off {requests} at the end, which no metric includes"));
         }
         let warnings = self.warnings.as_array().into_iter().flatten().filter_map(|warning| warning["message"].as_str());
         reading.caveats.extend(warnings.map(|message| format!("guidellm warns: {message}")));

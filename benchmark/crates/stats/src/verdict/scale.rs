@@ -9,7 +9,7 @@ use super::gate::{Gate, Role, SLACK_PCT};
 use crate::spread::{Spread, average, mean};
 
 /// Before any run, one pair's loss is expected to vary by this much, which is 2.5% for each run. The expectation
-/// weighs as much as two further pairs. Both numbers were chosen on half of the real series of `docs/statistics.md`.
+/// weighs as much as two further pairs. Both numbers were chosen on half of the real series of `docs/evidence/error-rates.md`.
 pub(crate) const PRIOR: Spread = Spread { deviation: 0.035, degrees_of_freedom: 2 };
 /// Tails are expected to vary this many times as much as medians.
 const TAIL_FACTOR: f64 = 2.0;

@@ -1,4 +1,4 @@
-//! How often verdicts are wrong, in seeded simulations. Each test also makes its table of `docs/statistics.md`.
+//! How often verdicts are wrong, in seeded simulations. Each test also makes its table of `docs/evidence/error-rates.md`.
 //!
 //! With `BRIXBENCH_UPDATE_DOCS=1` the tests write those tables, and otherwise they check them.
 
@@ -18,7 +18,7 @@ use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rayon::prelude::*;
 
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/statistics.md");
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/evidence/error-rates.md");
 
 pub type Rng = Xoshiro256PlusPlus;
 

@@ -19,7 +19,7 @@ pub fn nothing_moved(gates: &[MetricVerdict]) -> String {
     } else if gates.iter().any(|gate| gate.outcome == Outcome::Inconclusive) {
         "No change stands out from the runs' noise, so no cause is named.".into()
     } else {
-        "No compared figure changed by enough to have a cause.".into()
+        "No compared metric changed by enough to have a cause.".into()
     }
 }
 
@@ -44,9 +44,11 @@ pub fn of_split(
     let whole = moved(&split.metric, Some(split.change.points)) + scope;
     let part = split.parts.iter().find(|it| Some(it.part) == leading && it.part != Part::Unknown);
     let place = part.map(|it| {
-        let is_all = size(it.change.points) == size(split.change.points);
-        let amount = if is_all { "all of it".into() } else { format!("{} points", size(it.change.points)) };
-        format!(": {amount} {}", place(it.part, split))
+        if size(it.change.points) == size(split.change.points) {
+            return format!(": all of it {}", place(it.part, split));
+        }
+        let [part, whole] = [it.change, split.change].map(|change| size(change.candidate_ms - change.baseline_ms));
+        format!(", or {whole} ms: the time {} {} by {part} ms", place(it.part, split), verb(it.change.points))
     });
     let lack = match leading {
         None => Some("The pairs disagree on where the time went, so no cause is named."),
