@@ -53,10 +53,11 @@ pub fn run(args: Args, settings: Settings, selection: &Selection, test_arguments
         .iter()
         .try_for_each(|case| suite::check_case(case, &settings).with_context(|| format!("case {}", case.name)))?;
     suite::check_datasets(&cases)?;
+    let path = scenario.path.canonicalize()?;
     let bundle = CA_BUNDLES.map(PathBuf::from).into_iter().find(|path| path.is_file());
-    let named = brixbench_scenario::named_files().into_iter().chain([scenario.path.clone()]).chain(bundle.clone());
+    let named = brixbench_scenario::named_files().into_iter().chain([path.clone()]).chain(bundle.clone());
     let (archive, secret_files) = pack(named.map(absolute).collect::<Result<_, _>>()?)?;
-    let words = [arguments(&settings, &scenario.path)?, test_arguments].concat();
+    let words = [arguments(&settings, &path), test_arguments].concat();
     let name = format!("{}-{:04x}", files::slug(&scenario.name).replace(['.', '_'], "-"), suite::fresh_salt() >> 48);
 
     suite::runtime()?.block_on(async {
@@ -150,9 +151,9 @@ fn copy_of(path: &Path) -> String {
     format!("{DETACHED_FILES}{}", path.display())
 }
 
-fn arguments(settings: &Settings, scenario: &Path) -> Result<Vec<String>> {
+fn arguments(settings: &Settings, scenario: &Path) -> Vec<String> {
     let mut words = vec![
-        format!("--scenario={}", copy_of(&absolute(scenario)?)),
+        format!("--scenario={}", copy_of(scenario)),
         format!("--benchmark.reset={}", settings.reset),
         format!("--benchmark.cleanup={}", settings.cleanup),
         format!("--benchmark.pod-monitoring={}", settings.pod_monitoring),
@@ -162,7 +163,7 @@ fn arguments(settings: &Settings, scenario: &Path) -> Result<Vec<String>> {
     words.extend(settings.keep.then(|| "--keep".into()));
     words.extend(settings.timeout.map(|limit| format!("--timeout={}", limit.as_secs_f64())));
     words.extend(settings.set.iter().map(|setting| format!("--set={setting}")));
-    Ok(words)
+    words
 }
 
 /// Gives the variables of this environment that the run reads.

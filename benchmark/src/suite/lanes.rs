@@ -69,6 +69,12 @@ fn held_by<'a>(case: &'a Case, scenario: usize, settings: &Settings) -> BTreeSet
     held
 }
 
+/// A case's future needs a stack like that of the main thread.
+fn spawn<'scope>(scope: &'scope Scope<'scope, '_>, work: impl FnOnce() + Send + 'scope) {
+    // Without the thread, its tests fail, since their outcomes never arrive.
+    let _ = std::thread::Builder::new().stack_size(16 << 20).spawn_scoped(scope, work);
+}
+
 impl Suite {
     /// Starts all the tests. Gives, for each in the selection's order, where its outcome will arrive.
     pub fn start_lanes<'scope>(
@@ -83,14 +89,14 @@ impl Suite {
             "Cases that run at once: up to {}; tests that run alone afterwards: {later}",
             at_once.max(1)
         ));
-        scope.spawn(move || {
+        spawn(scope, move || {
             let waiting = Mutex::new((1..).zip(lanes));
             let next_lane = || waiting.lock().next();
             // A panic fails the tests whose outcomes never arrive, and must not keep the suite from closing.
             let run_all = std::panic::AssertUnwindSafe(|| {
                 std::thread::scope(|lanes| {
                     for _ in 0..at_once {
-                        lanes.spawn(|| {
+                        spawn(lanes, || {
                             std::iter::from_fn(next_lane)
                                 .for_each(|(lane, tests)| self.run_lane(lane, &tests, &senders))
                         });

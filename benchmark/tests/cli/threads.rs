@@ -24,11 +24,11 @@ fn endless(count: usize) -> Demo {
 fn no_more_cases_run_at_once_than_asked_and_one_signal_ends_them_all() {
     let demo = endless(3);
     let mut run = Running::start(&mut demo.run("--test-threads 2"));
-    ["case-1/records.arrow", "case-2/records.arrow"].iter().for_each(|file| run.until_recorded(&demo, file));
+    run.until_all_recorded(&demo, ["case-1", "case-2"]);
     run.signal(Signal::INT);
     let said = run.exits(Some(130));
 
-    assert!(said.lines().filter(|line| line.contains("load ...")).all(|line| line.contains("case-")), "{said}");
+    assert!(said.lines().filter(|line| line.contains("ready ...")).all(|line| line.starts_with("[case-")), "{said}");
     assert!(!demo.run_dir().join("case-3").exists());
     assert_eq!(demo.result("case-1")["provenance"]["ranBeside"], json!(["demo/case-2"]));
     assert_eq!(demo.server_count(), 0);

@@ -19,7 +19,7 @@ const KEY: &str = "sk-open-sesame-12345";
 /// The cluster has no provisioner, so a volume waits for the run's claim.
 pub struct Volume {
     _object: Applied,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Volume {
@@ -31,7 +31,7 @@ impl Volume {
             folder.path()
         );
         let object = format!("{{apiVersion: v1, kind: PersistentVolume, metadata: {{name: runs}}, spec: {{{spec}}}}}");
-        Self { _object: Applied::new(&object), _folder: folder }
+        Self { _object: Applied::new(&object), folder }
     }
 }
 
@@ -71,10 +71,11 @@ fn assert_nothing_left() {
 #[test]
 #[ignore = "needs the one-node cluster; run by cargo xtask e2e"]
 fn a_run_survives_its_submitter_and_its_pod_and_equals_an_attached_one() {
-    let (_volume, tenant, elsewhere) = (Volume::new(), Tenant::new(), Project::with(&[]));
+    let (volume, tenant, elsewhere) = (Volume::new(), Tenant::new(), Project::with(&[]));
     let sandbox = &tenant.sandbox;
     sandbox.edit(WORKLOAD, BARE_IMAGE, CLIENT_IMAGE);
     sandbox.add_to_case("matrix: {num-prompts: [30, 300]}");
+    sandbox.edit(WORKLOAD, "model: sim", &format!("model: sim\n  header: [x-api-key={KEY}]"));
 
     let mut submitter = Running::start(tenant.brixbench("run --detach").env("OPENAI_API_KEY", KEY));
     submitter.until(|said| said.contains("`brixbench clean "));
@@ -89,9 +90,9 @@ fn a_run_survives_its_submitter_and_its_pod_and_equals_an_attached_one() {
     kubectl(&format!("delete pods -n {HOME} -l brixbench.aibrix.ai/run"));
     assert_contains(&follower.exits(Some(0)), "has finished before");
 
+    Command::new("grep").args(["-r", KEY]).arg(volume.folder.path()).exits(1);
     from_elsewhere(&tenant, &elsewhere, &format!("fetch {run}")).exits(0);
     assert_nothing_left();
-    Command::new("grep").args(["-r", KEY]).arg(elsewhere.run_dir()).exits(1);
 
     tenant.brixbench("run").env("OPENAI_API_KEY", KEY).exits(0);
     assert_eq!(files_in(&elsewhere.run_dir()), files_in(&sandbox.run_dir()));

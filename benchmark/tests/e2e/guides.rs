@@ -130,15 +130,21 @@ mod full {
     }
 
     #[test]
-    #[ignore = "takes three minutes; run by cargo xtask e2e --full"]
-    fn the_cheapest_configuration_is_named() {
+    #[ignore = "takes minutes; run by cargo xtask e2e --full"]
+    fn a_study_names_a_winner_and_a_search_its_replicas() {
         let guide = Guide::open("capacity-and-cost");
+        let said = guide.command(&[]).exits(0);
+        assert_contains(&said, "its cost per million output tokens is ");
+        assert!(guide.project.result("qwen")["metrics"]["capacity_fewest"].as_f64() > Some(1.0), "{said}");
+    }
+
+    #[test]
+    #[ignore = "takes half a minute; run by cargo xtask e2e --full"]
+    fn only_a_rollout_that_drains_loses_nothing() {
+        let guide = Guide::open("rollout");
         guide.command(&[]).exits(0);
-        assert_eq!(
-            [1, 2].map(|gpus| guide.project.result(&format!("qwen-gpus-{gpus}"))["metrics"]["gpus"].as_f64()),
-            [Some(1.0), Some(2.0)]
-        );
-        assert_contains(&guide.project.read("report.html"), "cheapest");
+        let lost = ["abrupt", "draining"].map(|case| guide.project.result(case)["metrics"]["requests_lost"].as_f64());
+        assert!(lost[0] > Some(0.0) && lost[1] == Some(0.0), "{lost:?}");
     }
 
     #[test]

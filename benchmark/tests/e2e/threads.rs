@@ -19,7 +19,7 @@ fn cases_in_two_namespaces_run_at_once_and_one_signal_cleans_up_both() {
     sandbox.write(SCENARIO, &json!({"Scenario": "lanes", "Tests": cases}).to_string());
 
     let mut run = Running::start(sandbox.run().arg("--test-threads=3"));
-    ["a/records.arrow", "b/records.arrow"].iter().for_each(|file| run.until_recorded(&sandbox, file));
+    run.until_all_recorded(&sandbox, ["a", "b"]);
     run.signal(Signal::INT);
     run.exits(Some(130));
 

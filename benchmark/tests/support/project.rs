@@ -106,6 +106,13 @@ impl Running {
         self.until(|output| output.contains("load ...") && !project.good_records(file).is_empty());
     }
 
+    /// Cases that run at once print a phase only when it has ended.
+    #[track_caller]
+    pub fn until_all_recorded(&mut self, project: &Project, cases: [&str; 2]) {
+        let has_begun = |output: &str, case: &str| output.contains(&format!("[{case}]  client ...")) && !project.good_records(&format!("{case}/records.arrow")).is_empty();
+        self.until(|output| cases.iter().all(|case| has_begun(output, case)));
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }

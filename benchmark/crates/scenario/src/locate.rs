@@ -16,10 +16,11 @@ thread_local!(static FOUND: RefCell<BTreeSet<PathBuf>> = RefCell::default());
 
 /// Tries the folder of the file that names it, then that folder's ancestors, then the working directory.
 pub fn find(spot: &Spot, typed: &str) -> Option<PathBuf> {
-    // A detached run has copies of its submitter's files, under their own absolute paths.
-    let copies = std::env::var_os(COPIES).map(|folder| Path::new(&folder).join(typed.trim_start_matches('/')));
-    let found =
-        copies.filter(|_| typed.starts_with('/')).into_iter().chain(candidates(spot, typed)).find(|path| path.exists());
+    first_of(candidates(spot, typed), Path::exists)
+}
+
+fn first_of(candidates: Vec<PathBuf>, fits: fn(&Path) -> bool) -> Option<PathBuf> {
+    let found = candidates.into_iter().find(|path| fits(path));
     FOUND.with_borrow_mut(|all| all.extend(found.clone()));
     found
 }
@@ -42,8 +43,8 @@ pub fn file(spot: &Spot) -> Result<PathBuf> {
 /// The same, for that path with its variables filled in.
 pub fn file_called(spot: &Spot, typed: &str) -> Result<PathBuf> {
     let tried = candidates(spot, typed);
-    if let Some(path) = tried.iter().find(|path| path.is_file()) {
-        return Ok(path.clone());
+    if let Some(path) = first_of(tried.clone(), Path::is_file) {
+        return Ok(path);
     }
     let hint = tried.iter().find_map(|path| similar_sibling(path)).map(|name| format!("; did you mean `{name}`?"));
     let tried: String = tried.iter().map(|path| format!("\n  tried {}", path.display())).collect();
@@ -60,10 +61,13 @@ fn expand_home(typed: &str) -> PathBuf {
 fn candidates(spot: &Spot, typed: &str) -> Vec<PathBuf> {
     // Backslashes come from editing on Windows.
     let path = expand_home(&typed.trim().replace('\\', "/"));
-    if path.is_absolute() {
-        return vec![path];
+    // A detached run has copies of its submitter's files, under their own absolute paths.
+    let copies = std::env::var_os(COPIES).map(PathBuf::from);
+    if let Ok(below_root) = path.strip_prefix("/") {
+        return copies.map(|folder| folder.join(below_root)).into_iter().chain([path]).collect();
     }
-    let naming = spot.file().canonicalize().unwrap_or_else(|_| spot.file().into());
+    // A copy that holds a secret is a link into a Secret, and its neighbours are not there.
+    let naming = spot.file().canonicalize().ok().filter(|_| copies.is_none()).unwrap_or_else(|| spot.file().into());
     let mut candidates: Vec<_> = naming.ancestors().skip(1).map(|folder| folder.join(&path)).collect();
     candidates.extend(std::path::absolute(&path).ok().filter(|here| !candidates.contains(here)));
     candidates

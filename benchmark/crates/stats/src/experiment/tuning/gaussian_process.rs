@@ -114,6 +114,16 @@ impl<'a> Process<'a> {
     }
 }
 
-fn dot(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
+/// Most of a search's time is spent here, and the lightly optimised build does not inline `zip`.
+fn dot(mut a: &[f64], mut b: &[f64]) -> f64 {
+    let mut sum = 0.0;
+    while let ([a0, a1, a2, a3, a_rest @ ..], [b0, b1, b2, b3, b_rest @ ..]) = (a, b) {
+        sum += (a0 * b0 + a1 * b1) + (a2 * b2 + a3 * b3);
+        (a, b) = (a_rest, b_rest);
+    }
+    while let ([a0, a_rest @ ..], [b0, b_rest @ ..]) = (a, b) {
+        sum += a0 * b0;
+        (a, b) = (a_rest, b_rest);
+    }
+    sum
 }

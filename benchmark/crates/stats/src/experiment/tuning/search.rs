@@ -201,15 +201,22 @@ impl<'a> Search<'a> {
         }
         let best = self.candidates().first().and_then(|&point| self.belief(point)).map(|belief| belief.mean);
         let improvement = |point: usize| {
-            let expected = best.zip(self.belief(point)).map_or(1.0, |(best, Belief { mean, deviation })| {
+            best.zip(self.belief(point)).map_or(1.0, |(best, Belief { mean, deviation })| {
                 let (normal, deviations) = (Normal::standard(), (best - mean) / deviation);
                 deviation * (deviations * normal.cdf(deviations) + normal.pdf(deviations))
-            });
-            expected * self.chance(point)
+            })
         };
-        let point = best_by(&|point| improvement(point) / cost(point).unwrap_or(f64::INFINITY).sqrt())?;
+        let (mut point, mut highest) = (*untried.first()?, 0.0);
+        for &other in &untried {
+            // A chance can only lower a score, so most points need none.
+            let score = improvement(other) / cost(other).unwrap_or(f64::INFINITY).sqrt();
+            let score = if score > highest { score * self.chance(other) } else { score };
+            if score > highest {
+                (point, highest) = (other, score);
+            }
+        }
         let is_early = tried.len() < LEAST_POINTS;
-        (is_early || best.is_none() || improvement(point) >= LEAST_IMPROVEMENT).then_some(point)
+        (is_early || best.is_none() || improvement(point) * self.chance(point) >= LEAST_IMPROVEMENT).then_some(point)
     }
 
     /// Gives the squared distance from the middle of the ordered axes, counted twice.
