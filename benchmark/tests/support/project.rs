@@ -109,7 +109,10 @@ impl Running {
     /// Cases that run at once print a phase only when it has ended.
     #[track_caller]
     pub fn until_all_recorded(&mut self, project: &Project, cases: [&str; 2]) {
-        let has_begun = |output: &str, case: &str| output.contains(&format!("[{case}]  client ...")) && !project.good_records(&format!("{case}/records.arrow")).is_empty();
+        let has_begun = |output: &str, case: &str| {
+            output.contains(&format!("[{case}]  client ..."))
+                && !project.good_records(&format!("{case}/records.arrow")).is_empty()
+        };
         self.until(|output| cases.iter().all(|case| has_begun(output, case)));
     }
 

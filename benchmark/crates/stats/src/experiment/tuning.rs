@@ -95,9 +95,11 @@ impl<'a> Progress<'a> {
         let latest = self.search.samples.last();
         let running = latest.filter(|sample| sample.error().is_none()).map(|sample| sample.point);
         // The next trial may put the second best in the lead.
-        let leaders = self.search.candidates().into_iter().take(2).chain([self.plan.baseline]);
-        let gain = self.search.candidates().first().map_or(0.0, |&best| self.search.gain_of(best));
-        let reserve = leaders.map(|point| self.reserve(point, gain)).fold(0.0, f64::max);
+        let candidates = self.search.candidates();
+        let leaders = candidates.iter().copied().take(2).chain([self.plan.baseline]);
+        let (gain, risk) =
+            candidates.first().map_or((0.0, 0.0), |&best| (self.search.gain_of(best), self.search.risk(best)));
+        let reserve = leaders.map(|point| self.reserve(point, gain, risk)).fold(0.0, f64::max);
         // A new search for a capacity must have the runs to finish.
         let price = |point: usize, share: Option<f64>| {
             self.spending.price(point, running, share, self.spending.runs_in_a_sample())
@@ -125,7 +127,7 @@ impl<'a> Progress<'a> {
             // A point is only worth a trial while it could also be confirmed.
             let cost = |point: usize| {
                 let is_affordable =
-                    self.spending.allows(price(point, share) + reserve.max(self.reserve(point, f64::INFINITY)));
+                    self.spending.allows(price(point, share) + reserve.max(self.reserve(point, f64::INFINITY, 0.0)));
                 is_affordable.then(|| self.spending.gpu_seconds(point, running, share))
             };
             trial(self.search.next_point(cost)?, None, share)
@@ -133,9 +135,9 @@ impl<'a> Progress<'a> {
     }
 
     /// Gives the part of the budget that the search leaves for confirming a point.
-    fn reserve(&self, point: usize, expected_gain: f64) -> f64 {
+    fn reserve(&self, point: usize, expected_gain: f64, risk: f64) -> f64 {
         let pair = self.spending.price_of_a_pair([self.plan.baseline, point]);
-        pair * confirmation::pairs_to_reserve(expected_gain, self.spending.share_of(pair)) as f64
+        pair * confirmation::pairs_to_reserve(expected_gain, risk, self.spending.share_of(pair)) as f64
     }
 
     /// Gives the confirmation of each candidate that has had or is to have its turn.

@@ -15,6 +15,8 @@ const MOST_PAIRS: usize = 6;
 const RISK: f64 = 0.025;
 /// The fewest pairs are enough to show a gain of this size.
 const CLEAR_GAIN: f64 = 0.15;
+/// A leader that is this likely to prove unfit needs pairs in reserve for the next candidate.
+const NOTABLE_RISK: f64 = 0.02;
 /// More than the fewest pairs are reserved only within this share of the budget.
 const MOST_RESERVED_SHARE: f64 = 0.4;
 
@@ -38,10 +40,12 @@ pub struct Confirmation<'p, 'a> {
     pub arms: [Vec<Sample<'a>>; 2],
 }
 
-/// `pair_share` is the share of the budget that one pair takes.
-pub fn pairs_to_reserve(expected_gain: f64, pair_share: f64) -> usize {
-    let is_tight = USUAL_PAIRS as f64 * pair_share > MOST_RESERVED_SHARE;
-    if expected_gain >= CLEAR_GAIN || is_tight { LEAST_PAIRS } else { USUAL_PAIRS }
+/// `risk` is the chance that the leader will prove unfit, and `pair_share` the share of the budget that one pair takes.
+pub fn pairs_to_reserve(expected_gain: f64, risk: f64, pair_share: f64) -> usize {
+    let for_the_leader = if expected_gain >= CLEAR_GAIN { LEAST_PAIRS } else { USUAL_PAIRS };
+    let spare = if risk > NOTABLE_RISK { LEAST_PAIRS } else { 0 };
+    let is_affordable = |pairs: &usize| *pairs as f64 * pair_share <= MOST_RESERVED_SHARE;
+    [for_the_leader + spare, for_the_leader].into_iter().find(is_affordable).unwrap_or(LEAST_PAIRS)
 }
 
 impl<'p, 'a> Confirmation<'p, 'a> {

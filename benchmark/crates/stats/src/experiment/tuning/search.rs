@@ -5,6 +5,7 @@ use std::cell::OnceCell;
 use brixbench_model::StudyPlan;
 use statrs::distribution::{Continuous, ContinuousCDF, Normal};
 
+use super::confirmation::LEAST_PAIRS;
 use super::gaussian_process::{Belief, Observation, Process, gaps};
 use super::sample::Sample;
 
@@ -25,6 +26,8 @@ const LEAST_POINTS: usize = 120;
 const LEAST_GAIN: f64 = 0.015;
 /// A candidate has to be at least this likely to meet the SLO again.
 const LEAST_CHANCE: f64 = 0.5;
+/// A candidate that is 10% more likely to miss the SLO in its fresh runs has to be 2% better.
+const PRICE_OF_RISK: f64 = 0.2;
 
 pub struct Search<'a> {
     plan: &'a StudyPlan,
@@ -36,6 +39,7 @@ struct Models<'a> {
     best_loss: f64,
     loss: Option<Process<'a>>,
     excess: Option<Process<'a>>,
+    excess_noise: f64,
     /// This one is over 0 where points fail. It exists once one has.
     failure: Option<Process<'a>>,
 }
@@ -66,18 +70,20 @@ impl<'a> Search<'a> {
                 Some(LOSS_REACH * ((sample.loss().or(dropped)? - best_loss) / LOSS_REACH).asinh())
             };
             let failure = |sample: &Sample| Some(if sample.error().is_some() { 1.0 } else { -1.0 });
-            let excesses = EXCESS_NOISE_FACTORS
-                .iter()
-                .filter_map(|factor| fit(&|sample| sample.excess(), factor * EXCESS_NOISE, 0.2));
+            let excesses = EXCESS_NOISE_FACTORS.iter().filter_map(|factor| {
+                Some((fit(&|sample| sample.excess(), factor * EXCESS_NOISE, 0.2)?, factor * EXCESS_NOISE))
+            });
+            let excess = self
+                .plan
+                .has_slo
+                .then(|| excesses.max_by(|a, b| a.0.log_posterior().total_cmp(&b.0.log_posterior())))
+                .flatten();
             let has_failures = self.samples.iter().any(|sample| sample.error().is_some());
             Models {
                 best_loss,
                 loss: fit(&compressed, LOSS_NOISE, 0.05),
-                excess: self
-                    .plan
-                    .has_slo
-                    .then(|| excesses.max_by(|a, b| a.log_posterior().total_cmp(&b.log_posterior())))
-                    .flatten(),
+                excess_noise: excess.as_ref().map_or(0.0, |(_, noise)| *noise),
+                excess: excess.map(|(process, _)| process),
                 failure: has_failures.then(|| fit(&failure, 0.2, 1.0)).flatten(),
             }
         })
@@ -102,12 +108,21 @@ impl<'a> Search<'a> {
 
     /// Gives the chance that a point works and meets the SLO.
     pub fn chance(&self, point: usize) -> f64 {
+        self.chance_under(point, 0.0)
+    }
+
+    /// Gives the chance that the fresh runs of a point show it to fail or to miss the SLO, rightly or not.
+    pub fn risk(&self, point: usize) -> f64 {
+        1.0 - self.chance_under(point, self.models().excess_noise / (LEAST_PAIRS as f64).sqrt())
+    }
+
+    fn chance_under(&self, point: usize, excess_noise: f64) -> f64 {
         let Models { excess, failure, .. } = self.models();
-        let is_under_zero = |process: &Process| {
-            let Belief { mean, deviation } = process.predict(point, self.plan.can_shorten);
-            Normal::standard().cdf(-mean / deviation)
+        let is_under_zero = |process: &Option<Process>, noise: f64| {
+            let belief = process.as_ref().map(|process| process.predict(point, self.plan.can_shorten));
+            belief.map_or(1.0, |Belief { mean, deviation }| Normal::standard().cdf(-mean / deviation.hypot(noise)))
         };
-        excess.iter().chain(failure).map(is_under_zero).product()
+        is_under_zero(excess, excess_noise) * is_under_zero(failure, 0.0)
     }
 
     /// Gives the points that met the SLO, from the best on. Those that may well miss it next time come last.
@@ -115,7 +130,10 @@ impl<'a> Search<'a> {
         let is_candidate = |sample: &&Sample| {
             sample.meets_slo() && self.sample_of(sample.point).is_some_and(|latest| std::ptr::eq(latest, *sample))
         };
-        let rank = |it: &Sample| Some((self.chance(it.point) < LEAST_CHANCE, self.belief(it.point)?.mean, it.point));
+        let rank = |it: &Sample| {
+            let risk = self.risk(it.point);
+            Some((1.0 - risk < LEAST_CHANCE, self.belief(it.point)?.mean + PRICE_OF_RISK * risk, it.point))
+        };
         let mut ranked: Vec<_> = self.samples.iter().filter(is_candidate).filter_map(rank).collect();
         ranked.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
         ranked.into_iter().map(|(.., point)| point).collect()
