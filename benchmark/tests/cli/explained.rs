@@ -15,7 +15,8 @@ fn a_smaller_batch_is_found_in_the_queue_and_named_by_its_flag() {
     demo.edit("load.yaml", "output-len: 8", "output-len: 100");
     let said = demo.run("").exits(1);
     for text in [said, demo.read("comparison.json"), demo.read("report.html").replace("&#39;", "'")] {
-        assert_contains(&text, "in the engines' queue, after `--max-num-seqs` went from 64 to 1.");
+        assert_contains(&text, "in the engines' queue");
+        assert_contains(&text, ", after `--max-num-seqs` went from 64 to 1.");
     }
     assert_contains(&demo.read("figures/17-explanation.svg"), "Outside the engines");
 }

@@ -60,7 +60,10 @@ fn analyze_keeps_the_verdicts_of_a_run_without_plans_while_their_figures_stand()
     );
     assert_eq!(again[1], stored[1]);
     // The Markdown is for people, and has gained a headline since.
-    assert_eq!(stored[2].lines().filter(|line| !again[2].contains(line)).collect::<Vec<_>>(), [""; 0]);
+    assert_eq!(
+        stored[2].replace("figures", "numbers").lines().filter(|line| !again[2].contains(line)).collect::<Vec<_>>(),
+        [""; 0]
+    );
 
     project.edit("run/summary.json", "\"median_e2el_ms\": 4", "\"median_e2el_ms\": 3");
     assert_contains(&project.command("analyze run --out other").exits(0), "verdict-r40 has no verdict on new-r40");

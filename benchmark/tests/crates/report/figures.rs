@@ -43,7 +43,7 @@ fn a_full_run_has_every_figure_and_each_says_simulated() {
     }
     assert_in_order(
         &figure(&run, "02-ttft-latency"),
-        &[">sweep-r8<", ">sweep-r16<", "Mean (ms)", ">failed<", "p99 (ms)"],
+        &["Mean (ms)", "p99 (ms)", ">sweep-r8<", ">sweep-r16<", ">failed<"],
     );
     assert_in_order(&figure(&run, "10-latency-against-throughput"), &["SLO 1500 ms", ">4<", ">8<", ">16<", ">32<"]);
     assert_in_order(&figure(&run, "11-comparisons"), &["Median TTFT", "+20.3%"]);

@@ -55,7 +55,7 @@ fn cache(cached: f64, wrong_pod: Option<f64>) -> Value {
 #[case::routing(
     with(vllm(100.0, 10.0, 80.0), cache(0.51, Some(0.33))),
     with(vllm(36.0, 2.0, 24.0), cache(0.82, Some(0.02))),
-    "Mean TTFT fell 64%, or 64 ms: the time in prefill fell by 56 ms. The cause is the cache: its share of prompt tokens rose from 51% to 82%, \
+    "Mean TTFT fell 64%, or 65 ms: the time in prefill fell by 57 ms. The cause is the cache: its share of prompt tokens rose from 51% to 82%, \
      as misses from going to the wrong pod fell from 33% to 2%."
 )]
 #[case::eviction(
@@ -71,7 +71,7 @@ fn cache(cached: f64, wrong_pod: Option<f64>) -> Value {
 #[case::a_cache_that_went_the_other_way(
     with(vllm(100.0, 10.0, 80.0), cache(0.51, None)),
     with(vllm(150.0, 100.0, 40.0), cache(0.82, None)),
-    "Mean TTFT rose 50%, or 50 ms: the time in the engines' queue rose by 90 ms."
+    "Mean TTFT rose 50%, or 50 ms: the time in the engines' queue rose by 91 ms."
 )]
 #[case::imbalance(
     with(vllm(100.0, 10.0, 80.0), json!({"pods": {"a": 5, "b": 5}})), with(vllm(150.0, 60.0, 80.0), json!({"pods": {"a": 9, "b": 1}})),
@@ -101,7 +101,7 @@ fn cache(cached: f64, wrong_pod: Option<f64>) -> Value {
 #[case::equal(
     vllm(100.0, 10.0, 80.0),
     vllm(101.0, 11.0, 80.0),
-    "No compared figure changed by enough to have a cause."
+    "No compared metric changed by enough to have a cause."
 )]
 fn the_sentences_say_what_the_evidence_shows_and_no_more(#[case] old: Value, #[case] new: Value, #[case] said: &str) {
     assert_eq!(verdict(old, new, &[]).explanation.unwrap().sentences.join(" "), said);

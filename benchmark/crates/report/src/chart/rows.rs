@@ -122,6 +122,18 @@ impl RowChart {
         for index in (0..self.rows.len()).step_by(2) {
             canvas.rect((margin - 6.0, row_top(index)), (width - margin + 6.0, row_top(index + 1)), SHADE, None);
         }
+        for (index, (row, lines)) in self.rows.iter().zip(&labels).enumerate() {
+            let y = if is_narrow { row_top(index) + above / 2.0 } else { middle(index) };
+            canvas.rect((margin, y - 5.0), (margin + 10.0, y + 5.0), row.style.colour, None);
+            for (number, line) in lines.iter().enumerate() {
+                let offset = 14.0 * (number as f64 - (lines.len() - 1) as f64 / 2.0);
+                let colour = if row.has_failed { ALERT } else { INK };
+                canvas.text((margin + 18.0, y + offset), line, Font::new(LABEL_SIZE, colour));
+            }
+            if !is_narrow && !row.remark.is_empty() {
+                canvas.text((right, y), &row.remark, Font::new(SMALL, INK));
+            }
+        }
         for panel in panels.clone() {
             let ((title, unit), edges) = (&self.panels[panel], edges_of(panel));
             let scale = self.scale(panel, edges);
@@ -140,18 +152,6 @@ impl RowChart {
             for (index, row) in self.rows.iter().enumerate() {
                 let slot = Slot { scale: &scale, edges, y: middle(index), height: marks_height, title, unit };
                 canvas.group(row.style, &row.label, |canvas| slot.draw(canvas, row, row.marks[panel].as_ref()));
-            }
-        }
-        for (index, (row, lines)) in self.rows.iter().zip(&labels).enumerate() {
-            let y = if is_narrow { row_top(index) + above / 2.0 } else { middle(index) };
-            canvas.rect((margin, y - 5.0), (margin + 10.0, y + 5.0), row.style.colour, None);
-            for (number, line) in lines.iter().enumerate() {
-                let offset = 14.0 * (number as f64 - (lines.len() - 1) as f64 / 2.0);
-                let colour = if row.has_failed { ALERT } else { INK };
-                canvas.text((margin + 18.0, y + offset), line, Font::new(LABEL_SIZE, colour));
-            }
-            if !is_narrow && !row.remark.is_empty() {
-                canvas.text((right, y), &row.remark, Font::new(SMALL, INK));
             }
         }
         rows_bottom + 24.0
