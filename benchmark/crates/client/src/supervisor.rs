@@ -47,7 +47,7 @@ pub fn run(args: SupervisorArgs) -> Result<ExitCode> {
     let (mut kill, mut ask) = (signal(SignalKind::user_defined1())?, signal(SignalKind::user_defined2())?);
     let (release, mut released) = oneshot::channel();
     if let Some(owner) = args.owner.as_ref().map(File::open).transpose()? {
-        std::thread::spawn(move || release.send(owner.lock().is_ok()));
+        std::thread::spawn(move || release.send(owner.lock_shared().is_ok()));
     }
 
     let mut command = Command::new(&args.command[0]);

@@ -159,7 +159,9 @@ pub fn leftovers(settings: &Settings) -> Vec<(Entry, String)> {
     let (entries, mut left) = (settings.cache_dir().join(SERVERS).read_dir(), Vec::new());
     for folder in entries.into_iter().flatten().flatten().map(|entry| entry.path()) {
         let Ok(facts) = fs::read_to_string(folder.join(FACTS)) else { continue };
-        let Some(owner) = File::open(folder.join(OWNER)).ok().filter(|owner| owner.try_lock().is_ok()) else {
+        // A supervisor shares the lock for a moment when its harness has gone, which is worth waiting for.
+        let is_free = |owner: &File| owner.try_lock_shared().is_ok() && owner.lock().is_ok();
+        let Some(owner) = File::open(folder.join(OWNER)).ok().filter(is_free) else {
             continue;
         };
         let (pid, url) = facts.trim().split_once(' ').unwrap_or_default();
