@@ -42,6 +42,8 @@ pub enum Block {
     Folded(String, Vec<Block>),
     Chart(Drawing),
     Code(String),
+    /// A text and the relative address that it leads to.
+    Link(String, String),
 }
 
 impl Page {

@@ -3,6 +3,8 @@
 use anyhow::Result;
 use brixbench_model::{Metric, Study};
 
+use brixbench_store::files;
+
 use super::{Block, Page, comparison, provenance};
 use crate::chart::Drawing;
 use crate::conclusion::Conclusion;
@@ -10,20 +12,25 @@ use crate::grid::{Cell, Grid, Tone};
 use crate::run::{Case, Run};
 use crate::{cases, charts, cost, drills, studies, traffic};
 
+/// A larger chart is only linked, so that a run of hundreds of cases still opens quickly on a phone.
+const MOST_CHART_BYTES: usize = 400_000;
 const RANGES: &str = "A row with repeats shows their geometric mean, and under it their range.";
 
 /// Every kind of run has the same order: the answer, the tables behind it, their charts, and the cases. The rest is folded.
 pub fn html(run: &Run, mut drawings: Vec<Drawing>) -> Result<String> {
     let metadata = run.metadata.as_ref();
     let subtitle = metadata.map(|metadata| [metadata.run_id.clone(), metadata.target.to_string()]).unwrap_or_default();
+    let too_large = drawings.extract_if(.., |it| it.wide.svg.len() + it.wide.hover.len() > MOST_CHART_BYTES);
+    let links: Vec<_> =
+        too_large.map(|it| Block::Link(it.title, format!("{}/{}.svg", files::FIGURES, it.name))).collect();
     let mut chart = |name: &str| drawings.extract_if(.., |drawing| drawing.name == name).next().map(Block::chart);
 
     let mut findings: Vec<_> = run.studies.iter().flat_map(|study| of_study(run, study)).collect();
     findings.extend(comparison::blocks(&run.verdicts));
     findings.extend(Block::headed("Events", Block::table(drills::grid(run))));
+    findings.extend(Block::headed("Failures and warnings", Block::table(remarks(run))));
     let steps = Block::folded("Each step of the searches", Block::table(cases::steps(run)));
     findings.extend(Block::headed("Capacity and cost", Block::table(cost::grid(run)).into_iter().chain(steps)));
-    findings.extend(Block::headed("Failures and warnings", Block::table(remarks(run))));
 
     let of_studies = run.studies.iter().flat_map(charts::of_study);
     let usual = [charts::REPLICAS, charts::EXPLANATION, charts::COMPARISONS, charts::FRONTIER, charts::SWEEP];
@@ -36,7 +43,8 @@ pub fn html(run: &Run, mut drawings: Vec<Drawing>) -> Result<String> {
     overview.extend(chart(charts::OVERVIEW));
     overview.extend(run.summary.gpu_time().map(|time| Block::Text(format!("The run took {time}."))));
 
-    let more = drawings.into_iter().map(Block::folded_chart).chain(run.unreadable.iter().cloned().map(Block::Text));
+    let more = drawings.into_iter().map(Block::folded_chart).chain(Block::headed("Too large for this page", links));
+    let more = more.chain(run.unreadable.iter().cloned().map(Block::Text));
     let sections = vec![
         ("Findings", findings),
         ("Charts", main_charts),

@@ -45,7 +45,9 @@ pub(super) fn explain(
         ..Explanation::default()
     };
     let Some((latency, gate)) = subject else {
-        explanation.sentences.push(sentences::nothing_moved(gates));
+        explanation
+            .sentences
+            .extend((!gates.iter().any(MetricVerdict::has_moved)).then(|| sentences::nothing_moved(gates)));
         return explanation;
     };
     let parts = Parts::of(runs, latency).filter(|parts| gate.is_none_or(|gate| parts.went_the_way_of(gate)));

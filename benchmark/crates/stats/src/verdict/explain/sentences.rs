@@ -14,9 +14,7 @@ const MOST_NAMED: usize = 2;
 const LEAST_IMBALANCE: f64 = 0.1;
 
 pub fn nothing_moved(gates: &[MetricVerdict]) -> String {
-    if gates.iter().any(MetricVerdict::has_moved) {
-        "The usual latencies did not change by enough to have a cause.".into()
-    } else if gates.iter().any(|gate| gate.outcome == Outcome::Inconclusive) {
+    if gates.iter().any(|gate| gate.outcome == Outcome::Inconclusive) {
         "No change stands out from the runs' noise, so no cause is named.".into()
     } else {
         "No compared metric changed by enough to have a cause.".into()
