@@ -69,7 +69,7 @@ pub fn run(args: Args, settings: Settings, selection: &Selection, test_arguments
         let run = format!("{}/{name}", cluster.state_namespace());
         let submitter =
             Submitter { run, target: cluster.target().clone(), origin: suite::origin_of(&scenario.path).await };
-        let mut variables = variables(&cases, &settings);
+        let mut variables = variables(&cases, settings.publish || !scenario.histories.is_empty());
         let own = [
             ("BENCHMARK_SUBMITTER", serde_json::to_string(&submitter)?),
             ("BENCHMARK_LOG_DIR", DETACHED_RUNS.into()),
@@ -167,7 +167,10 @@ fn arguments(settings: &Settings, scenario: &Path) -> Vec<String> {
 }
 
 /// Gives the variables of this environment that the run reads.
-fn variables(cases: &[&Case], settings: &Settings) -> BTreeMap<String, String> {
+fn variables(cases: &[&Case], uses_a_store: bool) -> BTreeMap<String, String> {
+    let has_llmd =
+        cases.iter().filter_map(|case| case.serving.stack()).any(|it| matches!(it.provider, Provider::Llmd(_)));
+    let prefixes = [("AWS_", uses_a_store), ("TOS_", uses_a_store), ("LLMD_REGISTRY_", has_llmd)];
     let secrets = cases.iter().filter_map(|case| case.serving.stack()).flat_map(|stack| &stack.secrets);
     let named: BTreeSet<_> = secrets
         .filter_map(
@@ -178,8 +181,7 @@ fn variables(cases: &[&Case], settings: &Settings) -> BTreeMap<String, String> {
     let is_read = |name: &String| match name.strip_prefix("BENCHMARK_") {
         Some(setting) => !LOCAL_SETTINGS.contains(&setting),
         None => {
-            let is_for_a_store = settings.publish && ["AWS_", "TOS_"].iter().any(|prefix| name.starts_with(prefix));
-            is_for_a_store
+            prefixes.iter().any(|(prefix, is_used)| *is_used && name.starts_with(prefix))
                 || named.contains(name)
                 || ["OPENAI_API_KEY", "HF_TOKEN", "HF_ENDPOINT"].contains(&name.as_str())
         }

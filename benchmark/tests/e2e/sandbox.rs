@@ -76,7 +76,7 @@ impl Applied {
 
 impl Drop for Applied {
     fn drop(&mut self) {
-        let _ = try_kubectl(&format!("delete --ignore-not-found {}", self.flag())).output();
+        let _ = try_kubectl(&format!("delete --ignore-not-found --cascade=foreground {}", self.flag())).output();
     }
 }
 

@@ -428,7 +428,7 @@ pub struct TuneKeys {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct BudgetKeys {
-    /// The most runs, at least 6.
+    /// The most runs, from 6 (18 with `capacity`) to 2,000. Each step of a capacity search is a run.
     pub runs: Option<u32>,
     /// The most GPU-hours.
     pub gpu_hours: Option<f64>,
