@@ -22,7 +22,11 @@ fn assert_no_warning(flags: &[&str], scenarios: usize) {
     for run in runs {
         let summary: Value = files::read_json(&run.join(files::SUMMARY_JSON)).unwrap();
         for result in summary["results"].as_array().unwrap() {
-            assert_eq!(warnings_of(result), [""; 0], "{}", result["testcase"]);
+            // A drill may lose requests on purpose, and the client names the first of each kind.
+            let is_of_a_drill =
+                |warning: &&str| result["metrics"]["requests_lost"].as_u64() > Some(0) && warning.contains(" failed: ");
+            let warnings: Vec<_> = warnings_of(result).into_iter().filter(|it| !is_of_a_drill(it)).collect();
+            assert_eq!(warnings, [""; 0], "{}", result["testcase"]);
         }
     }
 }
