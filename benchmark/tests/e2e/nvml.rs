@@ -123,7 +123,7 @@ fn an_xid_error_and_another_process_during_the_load_are_findings() {
     gpu.0.write("xid", "79");
     gpu.0.edit("pids", "\n", &format!("\n{}\n", std::process::id()));
     let said = run.exits(Some(0));
-    for finding in ["XID error 79", "another process or pod was on a GPU", "no energy figures"] {
+    for finding in ["XID error 79", "another process or pod was on a GPU", "no energy metrics"] {
         assert_contains(&said, finding);
     }
 }
