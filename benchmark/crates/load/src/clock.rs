@@ -15,6 +15,10 @@ pub fn now() -> i64 {
     BASE.elapsed().as_nanos() as i64
 }
 
+pub fn after(wait: Duration) -> i64 {
+    now() + wait.as_nanos() as i64
+}
+
 pub fn from_seconds(seconds: f64) -> i64 {
     (seconds * 1e9).round() as i64
 }

@@ -1,7 +1,7 @@
 //! Sends a plan of sessions on time and within the concurrency cap.
 //!
 //! The calling thread keeps the schedule: it makes each prompt ahead of its time, sleeps, waits for a slot and hands
-//! the session to a lane. A lane is a thread with its own event loop and connections, and shares no socket.
+//! the session to a lane. A lane is a thread with its own readiness loop and connections, and shares no socket.
 
 mod addresses;
 mod chain;
@@ -9,13 +9,18 @@ mod connection;
 mod delayed_ack;
 mod exchange;
 mod lane;
+mod opening;
+mod pool;
 mod pulse;
+mod sessions;
 mod socket;
 mod state;
+mod streams;
+mod timers;
+mod tree;
 
 use std::collections::VecDeque;
 use std::num::NonZero;
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 
@@ -45,15 +50,15 @@ pub struct Arrival {
 }
 
 pub struct Engine {
-    pub shared: Arc<Shared>,
+    pub shared: Shared,
     lanes: Vec<Lane>,
 }
 
 impl Engine {
-    pub fn new(shared: Arc<Shared>) -> Result<Self> {
+    pub fn new(shared: Shared) -> Result<Self> {
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
         let wanted = shared.cap.map_or(MAX_LANES, |cap| cap.div_ceil(STREAMS_PER_LANE) as usize);
-        let lanes = (0..wanted.min(cores).min(MAX_LANES)).map(|index| Lane::new(index, shared.clone()));
+        let lanes = (0..wanted.min(cores).min(MAX_LANES)).map(|_| Lane::new(&shared));
         Ok(Self { lanes: lanes.collect::<Result<_>>()?, shared })
     }
 
@@ -62,7 +67,7 @@ impl Engine {
         let lanes = self.lanes.len() as u64;
         thread::scope(|scope| {
             for (index, lane) in (0..).zip(&self.lanes) {
-                scope.spawn(move || lane.connect(count.saturating_sub(index).div_ceil(lanes), stop));
+                scope.spawn(move || lane.connect(count.saturating_sub(index).div_ceil(lanes), &self.shared, stop));
             }
         });
     }
@@ -98,12 +103,12 @@ impl Engine {
         let mut slots = Slots { unused: cap.unwrap_or(u64::MAX), freed, lanes: self.lanes.len() };
         thread::scope(|scope| {
             let mut lanes = Vec::new();
-            for lane in &self.lanes {
-                let (admit, admissions) = tokio::sync::mpsc::channel(LANE_BACKLOG);
-                // It gets a token of its own, since every poll of a request locks it.
+            for (index, lane) in self.lanes.iter().enumerate() {
+                let (admit, admissions) = mpsc::sync_channel(LANE_BACKLOG);
+                // It gets a token of its own, since every turn of its loop locks it.
                 let (finished, free, stop) = (finished.clone(), cap.map(|_| free.clone()), stop.child_token());
-                let lane_run = Arc::new(LaneRun { lane: lane.state.clone(), phase, finished, free, stop });
-                lanes.push((admit, scope.spawn(move || lane.serve(lane_run, admissions))));
+                let run = LaneRun { index, shared: &self.shared, phase, finished, free, stop };
+                lanes.push((admit, scope.spawn(move || lane.serve(&run, &admissions))));
             }
             for (Arrival { id, time_ns, session }, opening) in std::iter::from_fn(next) {
                 let Some((lane, freed_ns)) = wait_until(time_ns, stop).and_then(|()| slots.take(stop)) else { break };
@@ -114,10 +119,14 @@ impl Engine {
                 };
                 let scheduled_ns = (!matches!(pacing, Pacing::Until(_))).then_some(time_ns);
                 let (admit, thread) = &lanes[lane];
-                if admit.blocking_send(Admission { id, scheduled_ns, admitted_ns, session, opening }).is_err() {
+                if admit.send(Admission { id, scheduled_ns, admitted_ns, session, opening }).is_err() {
                     break;
                 }
-                thread.thread().unpark();
+                self.lanes[lane].wake(thread.thread());
+            }
+            for (lane, (admit, thread)) in self.lanes.iter().zip(lanes) {
+                drop(admit);
+                lane.wake(thread.thread());
             }
         });
     }

@@ -1,7 +1,7 @@
 //! Sends one class of a load: its ready check, warm-up and schedule.
 
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::thread;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -85,7 +85,7 @@ impl Sender {
         let connections = cap.map(|cap| cap.min(arrivals.unwrap_or(cap))).or(at_once).unwrap_or(1);
 
         let keep_headers = job.keep_headers.iter().map(|name| name.to_lowercase());
-        let engine = Engine::new(Arc::new(Shared {
+        let engine = Engine::new(Shared {
             target: target.clone(),
             template: Template::new(&workload.class, job.api_key.as_deref())?,
             keep_headers: POD_HEADERS.map(String::from).into_iter().chain(keep_headers).collect(),
@@ -102,7 +102,7 @@ impl Sender {
             resent: 0.into(),
             begun: 0.into(),
             failed: 0.into(),
-        }))?;
+        })?;
         let mut class = workload.class.clone();
         class.options.seed = options.seed;
         Ok(Self { class, planned, connections, share, workload, engine, control })
@@ -183,7 +183,7 @@ impl Sender {
     /// A load without a rate begins with all its connections at once. Their TLS handshakes would queue in the client
     /// and in the server, within the TTFT of its first requests.
     pub fn shake_hands(&self) {
-        let Shared { target, template, .. } = &*self.engine.shared;
+        let Shared { target, template, .. } = &self.engine.shared;
         if self.class.arrivals == Arrivals::Unpaced && target.tls_name.is_some() && template.keeps_connections {
             self.engine.connect(self.connections, &self.control.stop);
         }
@@ -195,7 +195,7 @@ impl Sender {
 
     /// Whether so many requests have failed that going on would only hammer a server that refuses them.
     fn is_lost(&self) -> bool {
-        let Shared { begun, failed, .. } = &*self.engine.shared;
+        let Shared { begun, failed, .. } = &self.engine.shared;
         let [begun, failed] = [begun, failed].map(|count| count.load(Ordering::Relaxed) as f64);
         let (budget, planned) = (self.class.options.max_error_rate, self.planned.map_or(0, |(_, own)| own) as f64);
         failed >= LEAST_FAILURES_TO_STOP && failed > budget.midpoint(1.0) * begun && failed > budget * planned

@@ -165,7 +165,7 @@ pub struct Cue {
     pub delay_ns: i64,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Moment {
     Sent,
     Ended,

@@ -1,101 +1,86 @@
-//! A connection to the server, plain or TLS.
+//! A connection to the server, plain or TLS. As with its [`Socket`], no call blocks.
 
-use std::io;
-use std::pin::Pin;
-use std::sync::atomic::Ordering;
-use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::io::{self, Read, Write};
 
-use brixbench_model::{Failure, FailureClass};
-use rustix::io::Errno;
-use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
-use tokio::time::timeout;
-use tokio_rustls::TlsConnector;
-use tokio_rustls::client::TlsStream;
-use tokio_util::either::Either;
+use rustls::ClientConnection;
 
-use super::addresses::{Address, Addresses, CONNECT_LIMIT};
-use super::socket::Socket;
-use crate::response::failure;
-use crate::server::{Server, ignored_proxy};
+use super::socket::{Readiness, Socket, would_block};
 
 pub struct Connection {
     /// Among all that this client has opened.
     pub number: u32,
     /// Which of the addresses it goes to.
     pub address: usize,
-    stream: Either<Socket, Box<TlsStream<Socket>>>,
+    pub socket: Socket,
+    tls: Option<Box<ClientConnection>>,
 }
 
 impl Connection {
-    pub async fn open(target: &Server, addresses: &Addresses, order: &[&Address]) -> Result<Self, Failure> {
-        let (socket, address) = connect(addresses, order).await?;
-        let stream = match &target.tls_name {
-            None => Either::Left(socket),
-            Some(name) => {
-                // Boxed, or every plain request would carry the room for a handshake.
-                let session = Box::pin(TlsConnector::from(target.tls.clone()).connect(name.clone(), socket)).await;
-                let refused = |error| failure(FailureClass::Connect, format!("no TLS session: {error}"));
-                Either::Right(Box::new(session.map_err(refused)?))
-            }
-        };
-        Ok(Self { number: addresses.connections.fetch_add(1, Ordering::Relaxed), address, stream })
+    pub fn new(socket: Socket, address: usize, tls: Option<ClientConnection>) -> Self {
+        Self { number: 0, address, socket, tls: tls.map(Box::new) }
     }
 
-    pub async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.stream.write_all(bytes).await?;
-        // Only TLS holds bytes back. For a plain socket this does nothing.
-        self.stream.flush().await
+    pub fn shake_hands(&mut self) -> io::Result<()> {
+        loop {
+            self.flush()?;
+            let Some(tls) = self.tls.as_deref_mut().filter(|tls| tls.is_handshaking()) else { return Ok(()) };
+            if decrypt(tls, &mut self.socket)? == 0 {
+                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed the connection"));
+            }
+        }
+    }
+
+    /// Goes on after the bytes that are already `written`, and adds to that count.
+    pub fn write(&mut self, bytes: &[u8], written: &mut usize) -> io::Result<()> {
+        loop {
+            self.flush()?;
+            *written += match (&bytes[*written..], &mut self.tls) {
+                ([], _) => return Ok(()),
+                (rest, Some(tls)) => progress(tls.writer().write(rest))?,
+                (rest, None) => progress(self.socket.write(rest))?,
+            };
+        }
     }
 
     /// Gives the length read, which is 0 at the end.
-    pub fn poll_read(&mut self, cx: &mut Context, space: &mut [u8]) -> Poll<io::Result<usize>> {
-        let mut buffer = ReadBuf::new(space);
-        Pin::new(&mut self.stream).poll_read(cx, &mut buffer).map(|outcome| match outcome {
-            // Many servers close TLS without a farewell. A cut reply shows in its own framing.
-            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
-            _ => Ok(buffer.filled().len()),
-        })
-    }
-
-    pub fn socket(&self) -> &Socket {
-        match &self.stream {
-            Either::Left(socket) => socket,
-            Either::Right(stream) => stream.get_ref().0,
+    pub fn read(&mut self, space: &mut [u8]) -> io::Result<usize> {
+        let Some(tls) = &mut self.tls else { return self.socket.read(space) };
+        loop {
+            match tls.reader().read(space) {
+                outcome if would_block(&outcome) => decrypt(tls, &mut self.socket)?,
+                // Many servers close TLS without a farewell. A cut reply shows in its own framing.
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(0),
+                outcome => return outcome,
+            };
         }
     }
 
     /// An idle connection with anything to read, its end included, is of no more use.
     pub fn is_quiet(&mut self) -> bool {
-        self.poll_read(&mut Context::from_waker(Waker::noop()), &mut [0]).is_pending()
+        self.socket.expect(Readiness::End);
+        would_block(&self.read(&mut [0]))
+    }
+
+    /// Only TLS holds bytes back.
+    fn flush(&mut self) -> io::Result<()> {
+        while let Some(tls) = self.tls.as_deref_mut().filter(|tls| tls.wants_write()) {
+            progress(tls.write_tls(&mut self.socket))?;
+        }
+        Ok(())
     }
 }
 
-/// Gives the first address that answers, and its index.
-async fn connect(addresses: &Addresses, order: &[&Address]) -> Result<(Socket, usize), Failure> {
-    let limit = if addresses.count() > 1 { CONNECT_LIMIT } else { Duration::MAX };
-    let mut worst: Option<Failure> = None;
-    for tried in order {
-        let address = tried.socket;
-        let error = match timeout(limit, Socket::connect(address)).await {
-            Ok(Ok(socket)) => {
-                tried.set_dead(false);
-                return Ok((socket, tried.index));
-            }
-            Ok(Err(error)) => error,
-            Err(late) => late.into(),
-        };
-        let is_ours = match Errno::from_io_error(&error) {
-            Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM) => true,
-            // No port is left. For IPv6 it more often means that the machine has no such address.
-            Some(Errno::ADDRNOTAVAIL) => address.is_ipv4(),
-            _ => false,
-        };
-        tried.set_dead(!is_ours);
-        if is_ours || worst.is_none() {
-            let class = if is_ours { FailureClass::Client } else { FailureClass::Connect };
-            worst = Some(failure(class, format!("cannot connect to {address}: {error}{}", ignored_proxy())));
-        }
-    }
-    Err(worst.unwrap_or_else(|| failure(FailureClass::Connect, "the server has no address")))
+/// Gives the number of bytes that it took from the socket.
+fn decrypt(tls: &mut ClientConnection, socket: &mut Socket) -> io::Result<usize> {
+    let length = tls.read_tls(socket)?;
+    tls.process_new_packets().map_err(|error| {
+        // The server is told why, if it still listens.
+        let _ = tls.write_tls(socket);
+        io::Error::new(io::ErrorKind::InvalidData, error)
+    })?;
+    Ok(length)
+}
+
+fn progress(written: io::Result<usize>) -> io::Result<usize> {
+    written.and_then(|length| if length == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(length) })
 }

@@ -1,86 +1,89 @@
-//! One thread's event loop, and the sessions that it carries.
+//! One thread's readiness loop, which carries its sessions and their requests.
 
-use std::sync::Arc;
+use std::sync::mpsc::{Receiver, TryRecvError};
+use std::thread::{self, Thread};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use mio::{Events, Poll, Token, Waker};
 use parking_lot::Mutex;
-use tokio::runtime::{Builder, Runtime};
-use tokio::sync::mpsc::Receiver;
-use tokio::task::{JoinError, JoinSet};
-use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::addresses::CONNECT_LIMIT;
-use super::chain;
-use super::connection::Connection;
-use super::pulse::Pulse;
-use super::state::{Admission, LaneRun, LaneState, Shared};
+use super::pool::Pool;
+use super::sessions::Sessions;
+use super::state::{Admission, LaneRun, Shared};
+use super::streams::Streams;
+use crate::clock;
 
-/// In a burst, this many requests connect and are written before more start their clocks.
+/// In a burst, this many sessions start before the sockets are looked at again.
 const STARTS_AT_ONCE: usize = 8;
-const HANDSHAKES_AT_ONCE: usize = 64;
+const EVENTS_AT_ONCE: usize = 1024;
+/// Waking for each packet costs more than reading it. The kernel notes when packets arrive, so a busy lane can let
+/// them gather for this long and lose only the gaps within a stream that are shorter still.
+const NAP: Duration = Duration::from_micros(500);
+/// No stream has this key.
+const WAKER: Token = Token(usize::MAX);
 
 /// Outlives a phase, so that the warm-up's connections serve the measurement.
 pub struct Lane {
-    pub state: Arc<LaneState>,
-    runtime: Runtime,
+    waker: Waker,
+    /// The thread that serves a phase holds it throughout.
+    parts: Mutex<(Poll, Pool)>,
 }
 
 impl Lane {
-    pub fn new(index: usize, shared: Arc<Shared>) -> Result<Self> {
-        let pulse = Arc::new(Pulse::default());
-        let idle = Mutex::new((0..shared.addresses.count()).map(|_| Vec::new()).collect());
-        let state = Arc::new(LaneState { index, shared, pulse: pulse.clone(), idle });
-        let runtime = Builder::new_current_thread().enable_all().on_thread_park(move || pulse.nap()).build();
-        Ok(Self { state, runtime: runtime.context("cannot start an event loop")? })
+    pub fn new(shared: &Shared) -> Result<Self> {
+        let parts = Poll::new().and_then(|poll| Ok((Waker::new(poll.registry(), WAKER)?, poll)));
+        let (waker, poll) = parts.context("cannot start an event loop")?;
+        Ok(Self { waker, parts: Mutex::new((poll, Pool::new(shared.addresses.count()))) })
     }
 
-    /// Opens connections until it has `count`. It gives up at the first failure, which the load's requests then report.
-    pub fn connect(&self, count: u64, stop: &CancellationToken) {
-        let open = |lane: Arc<LaneState>| async move {
-            let Shared { target, addresses, .. } = &*lane.shared;
-            let order = addresses.for_next_request();
-            let connection = timeout(CONNECT_LIMIT, Connection::open(target, addresses, &order)).await.ok()?.ok()?;
-            lane.idle.lock()[connection.address].push(connection);
-            Some(())
-        };
-        self.runtime.block_on(stop.run_until_cancelled(async {
-            self.state.idle.lock().iter_mut().for_each(|kept| kept.retain_mut(Connection::is_quiet));
-            let kept = self.state.idle.lock().iter().flatten().count() as u64;
-            let mut opening = JoinSet::new();
-            for _ in kept..count {
-                if opening.len() == HANDSHAKES_AT_ONCE {
-                    opening.join_next().await?.ok()??;
-                }
-                opening.spawn(open(self.state.clone()));
-            }
-            opening.join_all().await.into_iter().collect::<Option<()>>()
-        }));
+    pub fn connect(&self, count: u64, shared: &Shared, stop: &CancellationToken) {
+        let (poll, pool) = &mut *self.parts.lock();
+        pool.fill(count, shared, poll, stop);
+    }
+
+    /// Makes the `thread` that serves this lane look at its admissions, whether it naps or waits for events.
+    pub fn wake(&self, thread: &Thread) {
+        // If this fails, the loop's next beat wakes it.
+        let _ = self.waker.wake();
+        thread.unpark();
     }
 
     /// Blocks until `admissions` is closed and every session has ended.
-    pub fn serve(&self, lane_run: Arc<LaneRun>, mut admissions: Receiver<Admission>) {
-        let beat = self.runtime.spawn(self.state.pulse.clone().beat());
-        // Spawned, because the loop would nap while the future of `block_on` has work.
-        let work = self.runtime.spawn(async move {
-            let mut sessions = JoinSet::new();
-            let mut batch = Vec::new();
-            while admissions.recv_many(&mut batch, STARTS_AT_ONCE).await > 0 {
-                for admission in batch.drain(..) {
-                    sessions.spawn(chain::carry(lane_run.clone(), admission));
-                }
-                tokio::task::yield_now().await;
-                std::iter::from_fn(|| sessions.try_join_next()).for_each(pass_on_panic);
+    pub fn serve(&self, run: &LaneRun, admissions: &Receiver<Admission>) {
+        let (poll, pool) = &mut *self.parts.lock();
+        let (mut sessions, mut streams) = (Sessions::new(run), Streams::new(run.shared, pool));
+        let mut events = Events::with_capacity(EVENTS_AT_ONCE);
+        loop {
+            if run.stop.is_cancelled() {
+                streams.cancel(poll.registry());
+                streams.ended.drain(..).for_each(|ended| sessions.record(ended));
+                return;
             }
-            sessions.join_all().await;
-        });
-        pass_on_panic(self.runtime.block_on(work));
-        beat.abort();
-    }
-}
-
-fn pass_on_panic(outcome: Result<(), JoinError>) {
-    if let Err(error) = outcome {
-        std::panic::resume_unwind(error.into_panic());
+            streams.ended.drain(..).for_each(|ended| sessions.record(ended));
+            let mut starts = 0;
+            let no_admission = loop {
+                while let Some((chain, exchange)) = sessions.next_request() {
+                    streams.start(chain, exchange, poll.registry());
+                }
+                match (starts < STARTS_AT_ONCE).then(|| admissions.try_recv()) {
+                    Some(Ok(admission)) => sessions.admit(admission),
+                    other => break other.and_then(Result::err),
+                }
+                starts += 1;
+            };
+            let next_ns = match no_admission {
+                Some(TryRecvError::Disconnected) if sessions.is_empty() => return,
+                Some(_) => streams.next_ns().min(sessions.next_ns()),
+                None => 0,
+            };
+            if streams.may_nap() && next_ns > clock::now() {
+                thread::park_timeout(NAP);
+            }
+            // It fails only when a signal interrupts it.
+            let _ = poll.poll(&mut events, Some(clock::until(next_ns)));
+            streams.advance(&events, poll.registry());
+        }
     }
 }

@@ -1,89 +1,128 @@
 //! A TCP stream that knows when its bytes reached this machine, which a busy client learns later.
 
-use std::io;
+use std::io::{self, Read, Write};
 use std::net::SocketAddr;
-use std::pin::Pin;
-use std::task::{Context, Poll};
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
+use mio::net::TcpStream;
+use mio::{Interest, Registry, Token};
 
+/// It never blocks: a call that would fails with [`io::ErrorKind::WouldBlock`].
 pub struct Socket {
     stream: TcpStream,
     /// When the last packet of the last read arrived, on [`crate::clock`], where the kernel says.
     pub arrived_ns: Option<i64>,
+    readiness: Readiness,
+}
+
+/// What a read may find.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Readiness {
+    Nothing,
+    Bytes,
+    /// Any bytes are followed by the end or an error, which no further event will announce.
+    End,
+}
+
+impl Readiness {
+    pub fn of(event: &mio::event::Event) -> Self {
+        match event.is_readable() {
+            _ if event.is_read_closed() || event.is_error() => Self::End,
+            true => Self::Bytes,
+            false => Self::Nothing,
+        }
+    }
 }
 
 impl Socket {
-    pub async fn connect(address: SocketAddr) -> io::Result<Self> {
-        let stream = TcpStream::connect(address).await?;
-        stream.set_nodelay(true)?;
+    /// Only begins to connect; see [`Self::await_connection`].
+    pub fn connect(address: SocketAddr) -> io::Result<Self> {
+        let stream = TcpStream::connect(address)?;
         #[cfg(target_os = "linux")]
-        stamps::enable(&stream);
-        Ok(Self { stream, arrived_ns: None })
+        linux::enable_stamps(&stream);
+        Ok(Self { stream, arrived_ns: None, readiness: Readiness::Nothing })
+    }
+
+    pub fn await_connection(&self) -> io::Result<()> {
+        let peer = self.stream.peer_addr();
+        match (self.stream.take_error()?, peer) {
+            (Some(error), _) => Err(error),
+            (None, Ok(_)) => self.stream.set_nodelay(true),
+            (None, Err(error)) if error.kind() == io::ErrorKind::NotConnected => Err(io::ErrorKind::WouldBlock.into()),
+            (None, Err(error)) => Err(error),
+        }
+    }
+
+    pub fn register(&mut self, registry: &Registry, key: usize) -> io::Result<()> {
+        registry.register(&mut self.stream, Token(key), Interest::READABLE | Interest::WRITABLE)
+    }
+
+    pub fn deregister(&mut self, registry: &Registry) -> io::Result<()> {
+        registry.deregister(&mut self.stream)
+    }
+
+    /// A read asks the kernel only after this has announced something.
+    pub fn expect(&mut self, readiness: Readiness) {
+        self.readiness = self.readiness.max(readiness);
     }
 
     /// Holds until the next write. With `false`, even a new connection delays its acknowledgements as a kept one does.
     pub fn acknowledge_at_once(&self, at_once: bool) {
         // A broken connection shows in the read.
         #[cfg(target_os = "linux")]
-        let _ = self.stream.set_quickack(at_once);
+        let _ = rustix::net::sockopt::set_tcp_quickack(&self.stream, at_once);
     }
 }
 
-impl AsyncRead for Socket {
-    #[cfg(target_os = "linux")]
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        loop {
-            std::task::ready!(self.stream.poll_read_ready(cx))?;
-            let space = buffer.initialize_unfilled();
-            let mut received = None;
-            let outcome = self.stream.try_io(tokio::io::Interest::READABLE, || {
-                let (length, _) = *received.insert(stamps::receive(&self.stream, space)?);
-                // A short read has emptied the socket. Telling tokio so saves the call that would find that out.
-                if (1..space.len()).contains(&length) { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
-            });
-            match (received, outcome) {
-                (Some((length, arrived_ns)), _) => {
-                    buffer.advance(length);
-                    self.arrived_ns = arrived_ns;
-                    return Poll::Ready(Ok(()));
-                }
-                (None, Err(error)) if error.kind() != io::ErrorKind::WouldBlock => return Poll::Ready(Err(error)),
-                (None, _) => {}
-            }
+impl Read for Socket {
+    fn read(&mut self, space: &mut [u8]) -> io::Result<usize> {
+        if self.readiness == Readiness::Nothing {
+            return Err(io::ErrorKind::WouldBlock.into());
         }
-    }
-
-    #[cfg(not(target_os = "linux"))]
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, buffer)
+        #[cfg(target_os = "linux")]
+        let received = linux::receive(&self.stream, space);
+        #[cfg(not(target_os = "linux"))]
+        let received = self.stream.read(space).map(|length| (length, None));
+        let is_empty = match &received {
+            // A short read has emptied the socket, which saves the call that would find that out.
+            Ok((length, _)) => self.readiness == Readiness::Bytes && (1..space.len()).contains(length),
+            Err(error) => error.kind() == io::ErrorKind::WouldBlock,
+        };
+        if is_empty {
+            self.readiness = Readiness::Nothing;
+        }
+        let length;
+        (length, self.arrived_ns) = received?;
+        Ok(length)
     }
 }
 
-impl AsyncWrite for Socket {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, bytes)
+impl Write for Socket {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.stream.write(bytes)
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
+    fn write_vectored(&mut self, parts: &[io::IoSlice]) -> io::Result<usize> {
+        self.stream.write_vectored(parts)
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
+}
+
+pub fn would_block<T>(outcome: &io::Result<T>) -> bool {
+    outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
 }
 
 /// The kernel's receive timestamps, `SO_TIMESTAMPNS`.
 #[cfg(target_os = "linux")]
-mod stamps {
+mod linux {
     use std::io::{self, IoSliceMut};
     use std::os::fd::AsRawFd;
     use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+    use mio::net::TcpStream;
     use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
-    use tokio::net::TcpStream;
 
     use crate::clock;
 
@@ -92,7 +131,7 @@ mod stamps {
     struct Control([u8; 32]);
 
     /// Where this fails, as in some sandboxes, reads come without a stamp.
-    pub fn enable(stream: &TcpStream) {
+    pub fn enable_stamps(stream: &TcpStream) {
         let _ = setsockopt(stream, sockopt::ReceiveTimestampns, &true);
     }
 

@@ -2,17 +2,15 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Sender;
 
 use brixbench_api::Api;
 use brixbench_model::{Record, RequestPhase};
-use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::addresses::Addresses;
-use super::connection::Connection;
 use super::delayed_ack::DelayedAcks;
-use super::pulse::Pulse;
 use crate::request::{Request, Template};
 use crate::response::Texts;
 use crate::server::Server;
@@ -43,6 +41,18 @@ pub struct Shared {
     /// It counts the measured requests that have begun, and those that have failed.
     pub begun: AtomicU64,
     pub failed: AtomicU64,
+}
+
+impl Shared {
+    pub(super) fn count_start(&self, record: &Record, streams: bool) {
+        self.control.count_start(record, streams);
+        self.begun.fetch_add((record.phase == RequestPhase::Measured).into(), Relaxed);
+    }
+
+    pub(super) fn count_end(&self, record: &Record) {
+        self.failed.fetch_add((record.phase == RequestPhase::Measured && record.has_failed()).into(), Relaxed);
+        self.control.count_end(record);
+    }
 }
 
 /// What the times of a plan mean.
@@ -94,17 +104,10 @@ pub struct Freed {
     pub at_ns: i64,
 }
 
-pub struct LaneState {
-    pub index: usize,
-    pub shared: Arc<Shared>,
-    pub pulse: Arc<Pulse>,
-    /// The kept connections are listed by address.
-    pub idle: Mutex<Vec<Vec<Connection>>>,
-}
-
 /// A lane during one phase.
-pub struct LaneRun {
-    pub lane: Arc<LaneState>,
+pub struct LaneRun<'a> {
+    pub index: usize,
+    pub shared: &'a Shared,
     pub phase: Phase,
     pub finished: Sender<Finished>,
     pub free: Option<Sender<Freed>>,
