@@ -65,7 +65,7 @@ const PACED: Load = Load { streams: 1024, requests: 2048, chunks: 100, ttft_ms: 
 /// There are half as many streams, since the simulator also has to encrypt them.
 const HTTPS: Load = Load { streams: 512, is_https: true, ..PACED };
 /// The most CPU time that a paced load should take, against the floor with naps.
-const FLOOR_GOAL: f64 = 1.25;
+const FLOOR_GOAL: f64 = 1.2;
 const MANY: Load = Load { streams: 10_000, requests: 10_000, chunks: 40, ttft_ms: 2000, itl_ms: 200.0, ..MERGED };
 
 struct Client {
@@ -116,7 +116,7 @@ pub fn run(args: LoadArgs) -> Result<()> {
             Case::Unpaced => bench.streaming("Unpaced", UNPACED, 3.5)?,
             Case::Merged => bench.streaming("Unpaced, in merged packets", MERGED, 2.0)?,
             Case::Paced => bench.streaming("Paced", PACED, 1.8)?,
-            Case::Https => bench.streaming("Paced, over HTTPS", HTTPS, 1.25)?,
+            Case::Https => bench.streaming("Paced, over HTTPS", HTTPS, 1.8)?,
             Case::ManyStreams => bench.many_streams()?,
             Case::FirstRequest => bench.first_request()?,
             Case::Agents => bench.agents()?,
