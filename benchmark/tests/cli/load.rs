@@ -7,15 +7,12 @@ pub mod mock;
 use std::fs;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::sync::Arc;
 use std::thread::sleep;
 use std::time::Duration;
 
 use rstest::rstest;
 use rustix::process::{Pid, Signal, kill_process};
-use rustls::crypto::CryptoProvider;
-use rustls::pki_types::PrivateKeyDer;
-use rustls::{ServerConfig, ServerConnection, StreamOwned};
+
 use serde_json::{Value, json};
 use tempfile::tempdir;
 
@@ -145,18 +142,8 @@ fn the_file_limit_is_raised_or_the_run_refused() {
 
 #[test]
 fn https_needs_a_trusted_certificate_or_insecure() {
-    brixbench_load::install_tls();
-    let [ours, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".into()]).unwrap());
-    let builder = ServerConfig::builder_with_provider(CryptoProvider::get_default().unwrap().clone());
-    let key = PrivateKeyDer::Pkcs8(ours.signing_key.serialize_der().into());
-    let config = builder
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![ours.cert.der().clone()], key);
-    let config = Arc::new(config.unwrap());
-    let secure = move |socket| StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), socket);
-    let (dir, mock) = (tempdir().unwrap(), Mock::wrapped(secure, mock::reply));
+    let (dir, (mock, ours)) = (tempdir().unwrap(), Mock::secure(mock::reply));
+    let other = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
     let trusting = |pem: String, flags: &str| {
         fs::write(dir.path().join("ca.pem"), pem).unwrap();
         let mut command = load(dir.path(), &mock, &format!("--base-url https://localhost:{} {flags}", mock.port));
@@ -164,7 +151,7 @@ fn https_needs_a_trusted_certificate_or_insecure() {
     };
     assert_eq!(trusting(other.cert.pem(), ""), 0);
     assert_contains(&result(dir.path())["error_messages"].to_string(), "invalid peer certificate");
-    assert_eq!(trusting(ours.cert.pem(), ""), 1);
+    assert_eq!(trusting(ours.clone(), ""), 1);
     assert_eq!(trusting(String::new(), "--insecure"), 1);
 }
 

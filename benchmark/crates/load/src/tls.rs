@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms, ring};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, Error, NamedGroup, RootCertStore, SignatureScheme};
+use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
 /// Makes ring the process's TLS provider, for the libraries that ask rustls for one. Safe to call again.
 pub fn install_tls() {
@@ -16,10 +16,7 @@ pub fn install_tls() {
 
 #[allow(deprecated, reason = "kube uses ring, and a second provider would leave rustls unable to choose")]
 fn provider() -> CryptoProvider {
-    let mut provider = ring::default_provider();
-    // As other clients do. The provider's own first choice, P-384, holds a lane up for over a millisecond a handshake.
-    provider.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
-    provider
+    ring::default_provider()
 }
 
 #[derive(Clone, Copy)]

@@ -5,6 +5,9 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::PrivateKeyDer;
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::{Value, json};
 
 pub const CHUNKED: &str = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n";
@@ -41,6 +44,20 @@ impl Mock {
     /// An error from `answer` closes the connection.
     pub fn start(answer: impl Fn(&Request, &mut dyn Write) -> io::Result<()> + Send + Sync + 'static) -> Self {
         Self::wrapped(|socket| socket, answer)
+    }
+
+    /// Serves HTTPS, and also gives its self-signed certificate as PEM.
+    pub fn secure(
+        answer: impl Fn(&Request, &mut dyn Write) -> io::Result<()> + Send + Sync + 'static,
+    ) -> (Self, String) {
+        brixbench_load::install_tls();
+        let ours = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+        let builder = ServerConfig::builder_with_provider(CryptoProvider::get_default().unwrap().clone());
+        let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+        let key = PrivateKeyDer::Pkcs8(ours.signing_key.serialize_der().into());
+        let config = Arc::new(builder.with_single_cert(vec![ours.cert.der().clone()], key).unwrap());
+        let secure = move |socket| StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), socket);
+        (Self::wrapped(secure, answer), ours.cert.pem())
     }
 
     pub fn wrapped<S: Read + Write + Send + 'static>(

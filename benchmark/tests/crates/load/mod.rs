@@ -16,3 +16,4 @@ mod specified_events;
 mod streams;
 mod support;
 mod typed_streams;
+mod wire;
