@@ -28,7 +28,7 @@ const BUSY_STREAMS: usize = 16;
 pub struct Streams<'a> {
     table: Slab<Stream<'a>>,
     timers: Timers,
-    /// The keys of the streams that may have something to do.
+    /// The keys of the streams that may have something to do, each once.
     ready: VecDeque<usize>,
     /// It counts the streams whose request is not yet written.
     sending: usize,
@@ -61,6 +61,7 @@ struct Stream<'a> {
     fallback: Option<Vec<&'a Address>>,
     /// The timer is not moved at each token, only when it fires or the deadline comes nearer.
     timer_ns: i64,
+    is_queued: bool,
 }
 
 enum Link<'a> {
@@ -106,7 +107,15 @@ impl<'a> Streams<'a> {
             Some(kept) => (Link::Open(kept), Some(order)),
             None => (Link::opening(self.common.shared, order), None),
         };
-        self.table.insert(Stream { exchange, chain, link, written: Some(0), fallback, timer_ns: i64::MAX });
+        self.table.insert(Stream {
+            exchange,
+            chain,
+            link,
+            written: Some(0),
+            fallback,
+            timer_ns: i64::MAX,
+            is_queued: false,
+        });
         self.sending += 1;
         self.advance_one(key, registry);
     }
@@ -116,11 +125,15 @@ impl<'a> Streams<'a> {
             if let Some(stream) = self.table.get_mut(event.token().0) {
                 prefetch(stream);
                 stream.expect(Readiness::of(event));
-                self.ready.push_back(event.token().0);
+                self.ready.extend(stream.enqueue(event.token().0));
             }
         }
         for _ in 0..self.ready.len() {
-            self.ready.pop_front().inspect(|key| self.advance_one(*key, registry));
+            let Some(key) = self.ready.pop_front() else { break };
+            if let Some(stream) = self.table.get_mut(key) {
+                stream.is_queued = false;
+                self.advance_one(key, registry);
+            }
         }
         let now = clock::now();
         while let Some(key) = self.timers.pop_due(now) {
@@ -148,7 +161,7 @@ impl<'a> Streams<'a> {
         self.sending = self.sending + usize::from(stream.written.is_some()) - usize::from(was_sending);
         match progress {
             Ok(Progress::Waiting) => {}
-            Ok(Progress::GaveWay) => self.ready.push_back(key),
+            Ok(Progress::GaveWay) => self.ready.extend(stream.enqueue(key)),
             Ok(Progress::Ended { end_ns }) => return self.end(key, Ok(end_ns), registry),
             Err(failure) => return self.end(key, Err(failure), registry),
         }
@@ -184,6 +197,11 @@ impl<'a> Link<'a> {
 }
 
 impl<'a> Stream<'a> {
+    /// Gives `key` unless the stream is in the queue already.
+    fn enqueue(&mut self, key: usize) -> Option<usize> {
+        (!std::mem::replace(&mut self.is_queued, true)).then_some(key)
+    }
+
     fn expect(&mut self, readiness: Readiness) {
         if let Link::Open(connection) = &mut self.link {
             connection.socket.expect(readiness);
