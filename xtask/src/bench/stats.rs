@@ -83,7 +83,7 @@ impl Bench {
     /// 0 threads means all cores.
     fn ours<T: DeserializeOwned>(&self, task: &str, dir: &Path, threads: &str) -> Result<T> {
         // A virtual machine's first touch of a page is dear. The numpy script spares itself that in the same way.
-        drop(black_box(vec![1_u8; 2 << 30]));
+        drop(black_box(vec![1_u8; 1 << 30]));
         Ok(serde_json::from_str(
             &Command::new(&self.program).arg(task).arg(dir).env("RAYON_NUM_THREADS", threads).read()?,
         )?)

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::fs::{File, Metadata};
-use std::io;
+use std::io::{BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -15,8 +15,6 @@ use arrow_buffer::Buffer;
 use arrow_ipc::reader::read_record_batch;
 use arrow_schema::{DataType, SchemaRef};
 use brixbench_model::{Record, RecordsHeader};
-use bytes::Bytes;
-use memmap2::MmapMut;
 
 use super::columns::{self, Gaps, HEADER_KEY};
 
@@ -25,10 +23,6 @@ const CONTINUATION: [u8; 4] = [0xff; 4];
 const PREFIX_BYTES: u64 = 8;
 const MAX_METADATA_BYTES: u64 = 16 << 20;
 const MAX_BATCH_BYTES: u64 = 1 << 30;
-/// The file is read in blocks that grow to this size, so that a look at its header stays cheap.
-const BLOCK_BYTES: u64 = 16 << 20;
-/// A block starts at a multiple of this, so that Arrow can use its columns in place.
-const ALIGNMENT: u64 = 64;
 
 /// How a file ends. It displays as the rest of a sentence that begins with the file's name.
 #[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
@@ -212,24 +206,22 @@ impl From<anyhow::Error> for Stop {
 }
 
 struct Messages {
-    file: File,
+    file: BufReader<File>,
     /// What is appended later is not read.
     at_opening: Metadata,
     position: u64,
-    /// The bytes from `position` on that are read already.
-    ahead: Bytes,
 }
 
 impl Messages {
     fn of(path: &Path) -> Result<Self> {
         ensure!(path.metadata()?.is_file(), "it is not a plain file");
         let file = File::open(path)?;
-        Ok(Self { at_opening: file.metadata()?, file, position: 0, ahead: Bytes::new() })
+        Ok(Self { at_opening: file.metadata()?, file: BufReader::new(file), position: 0 })
     }
 
     /// A client that is still at work only appends.
     fn was_rewritten(&self, header: &[u8]) -> bool {
-        let (file, mut found) = (&self.file, vec![0; header.len()]);
+        let (file, mut found) = (self.file.get_ref(), vec![0; header.len()]);
         let Ok(now) = file.metadata() else { return true };
         let is_touched = now.len() != self.at_opening.len() || now.modified().ok() != self.at_opening.modified().ok();
         let has_header = file.read_exact_at(&mut found, PREFIX_BYTES).is_ok() && found == header;
@@ -251,25 +243,9 @@ impl Messages {
         if length > self.at_opening.len() - self.position {
             return Err(Stop::Cut);
         }
-        if length > self.ahead.len() as u64 {
-            self.ahead = match self.read_block(length) {
-                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Err(Stop::Cut),
-                block => block.context("it cannot be read")?,
-            };
-        }
+        let mut bytes = Vec::with_capacity(length as usize);
+        let read = (&mut self.file).take(length).read_to_end(&mut bytes).context("it cannot be read")?;
         self.position += length;
-        Ok(self.ahead.split_to(length as usize).into())
-    }
-
-    /// Reads at least `length` bytes from `position` on.
-    fn read_block(&self, length: u64) -> io::Result<Bytes> {
-        let start = self.position - self.position % ALIGNMENT;
-        let end = (start + start.min(BLOCK_BYTES)).max(self.position + length).min(self.at_opening.len());
-        let mut block = MmapMut::map_anon((end - start) as usize)?;
-        // Faulting in small pages takes longer than the read itself. A system without huge pages refuses this.
-        #[cfg(target_os = "linux")]
-        let _ = block.advise(memmap2::Advice::HugePage);
-        self.file.read_exact_at(&mut block, start)?;
-        Ok(Bytes::from_owner(block).slice((self.position - start) as usize..))
+        if read as u64 == length { Ok(Buffer::from_vec(bytes)) } else { Err(Stop::Cut) }
     }
 }
