@@ -165,7 +165,7 @@ pub struct Ranked {
     pub short: bool,
     /// The highest load that it served within the SLO, in a study of capacities.
     pub load: Option<f64>,
-    /// The run that the values are from.
+    /// The point's latest run. Where it had several whole loads, `goal` and `meets_slo` are of their mean.
     pub run: RunKey,
 }
 

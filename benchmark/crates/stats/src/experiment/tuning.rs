@@ -1,13 +1,14 @@
 //! A study searches a case's matrix for the best point, and then confirms that point against the baseline on fresh runs.
 //!
-//! The search is Bayesian optimisation: a Gaussian process for the goal, for the SLO and for failures, and the greatest
-//! expected improvement for its cost. The best of many noisy trials looks better than it is, so no number of the search
+//! The search is Bayesian optimisation: a Gaussian process for the goal, for the SLO and for failures, and the trial
+//! that promises the most for its cost. The best of many noisy trials looks better than it is, so no number of the search
 //! enters the confirmation.
 
 mod answer;
 mod budget;
 mod confirmation;
 mod gaussian_process;
+mod models;
 mod sample;
 mod search;
 
@@ -17,6 +18,7 @@ use brixbench_model::{CaseResult, Metadata, RunKey, RunKind, Study, StudyPlan, S
 pub use self::budget::Purchase;
 use self::budget::Spending;
 use self::confirmation::{Confirmation, Standing};
+use self::models::Choice;
 use self::sample::{Precision, Sample};
 use self::search::Search;
 use super::{CaseTrial, Experiment, Next, StudyTerms};
@@ -97,9 +99,8 @@ impl<'a> Progress<'a> {
         // The next trial may put the second best in the lead.
         let candidates = self.search.candidates();
         let leaders = candidates.iter().copied().take(2).chain([self.plan.baseline]);
-        let (gain, risk) =
-            candidates.first().map_or((0.0, 0.0), |&best| (self.search.gain_of(best), self.search.risk(best)));
-        let reserve = leaders.map(|point| self.reserve(point, gain, risk)).fold(0.0, f64::max);
+        let gain = candidates.first().map_or(0.0, |&best| self.search.gain_of(best));
+        let reserve = leaders.map(|point| self.reserve(point, gain)).fold(0.0, f64::max);
         // A new search for a capacity must have the runs to finish.
         let price = |point: usize, share: Option<f64>| {
             self.spending.price(point, running, share, self.spending.runs_in_a_sample())
@@ -123,21 +124,25 @@ impl<'a> Progress<'a> {
         let is_cheap = |sample: &&Sample| self.spending.share_of(price(sample.point, None)) <= MOST_PROMOTION_SHARE;
         let promoted = latest.filter(is_cheap).filter(|sample| self.search.deserves_a_whole_load(sample));
         promoted.and_then(|sample| trial(sample.point, None, None)).or_else(|| {
-            let share = Some(SHORT_SHARE).filter(|_| self.plan.can_shorten);
+            let share_of = |choice: Choice| choice.is_short.then_some(SHORT_SHARE);
             // A point is only worth a trial while it could also be confirmed.
-            let cost = |point: usize| {
+            let cost = |choice: Choice| {
+                let (point, share) = (choice.point, share_of(choice));
                 let is_affordable =
-                    self.spending.allows(price(point, share) + reserve.max(self.reserve(point, f64::INFINITY, 0.0)));
+                    self.spending.allows(price(point, share) + reserve.max(self.reserve(point, f64::INFINITY)));
                 is_affordable.then(|| self.spending.gpu_seconds(point, running, share))
             };
-            trial(self.search.next_point(cost)?, None, share)
+            let choice = self.search.next_trial(cost)?;
+            trial(choice.point, None, share_of(choice))
         })
     }
 
     /// Gives the part of the budget that the search leaves for confirming a point.
-    fn reserve(&self, point: usize, expected_gain: f64, risk: f64) -> f64 {
+    fn reserve(&self, point: usize, expected_gain: f64) -> f64 {
+        // The leader of a noisy search misses the SLO in its fresh runs more often than the search expects. A capacity meets it by definition.
+        let spares = if self.plan.has_slo && self.plan.capacity.is_none() { MOST_CANDIDATES - 1 } else { 0 };
         let pair = self.spending.price_of_a_pair([self.plan.baseline, point]);
-        pair * confirmation::pairs_to_reserve(expected_gain, risk, self.spending.share_of(pair)) as f64
+        pair * confirmation::pairs_to_reserve(expected_gain, spares, self.spending.share_of(pair)) as f64
     }
 
     /// Gives the confirmation of each candidate that has had or is to have its turn.
@@ -149,7 +154,13 @@ impl<'a> Progress<'a> {
             let pair = self.spent_searching.price_of_a_pair([self.plan.baseline, point]);
             !self.spent_searching.allows(confirmation::LEAST_PAIRS as f64 * pair)
         });
-        for (turn, candidate) in challengers.into_iter().take(MOST_CANDIDATES).enumerate() {
+        for turn in 0..MOST_CANDIDATES {
+            // Stored runs name their own candidate, so that a study keeps its answer when the search's method changes.
+            let stored = self.fresh.iter().filter(|run| confirmation::turn_of(&run.testcase) == turn);
+            let stored =
+                stored.filter_map(|run| self.plan.point_of(&run.testcase)).find(|&point| point != self.plan.baseline);
+            let Some(candidate) = stored.or(challengers.first().copied()) else { break };
+            challengers.retain(|&point| point != candidate);
             let confirmation = Confirmation::of(self, candidate, turn);
             let has_failed = confirmation.standing() == Standing::Unfit;
             confirmations.push(confirmation);

@@ -21,9 +21,11 @@ pub enum Shape {
     Ridge,
     Cliff,
     Parallelism,
-    /// The last two had no part in choosing any constant.
     TwoPeaks,
     Switches,
+    /// The next two had no part in choosing the method or any constant.
+    Speculation,
+    Disaggregation,
     Flat,
 }
 
@@ -50,8 +52,9 @@ impl Truth {
 }
 
 impl Shape {
-    pub const USED: [Self; 4] = [Self::EngineFlags, Self::Ridge, Self::Cliff, Self::Parallelism];
-    pub const HELD_OUT: [Self; 2] = [Self::TwoPeaks, Self::Switches];
+    pub const USED: [Self; 6] =
+        [Self::EngineFlags, Self::Ridge, Self::Cliff, Self::Parallelism, Self::TwoPeaks, Self::Switches];
+    pub const HELD_OUT: [Self; 2] = [Self::Speculation, Self::Disaggregation];
 
     pub fn name(self) -> String {
         let name = match self {
@@ -59,11 +62,17 @@ impl Shape {
             Self::Ridge => "Ridge",
             Self::Cliff => "Cliff",
             Self::Parallelism => "Parallelism",
-            Self::TwoPeaks => "Two peaks (held out)",
-            Self::Switches => "Switches (held out)",
+            Self::TwoPeaks => "Two peaks",
+            Self::Switches => "Switches",
+            Self::Speculation => "Speculation (held out)",
+            Self::Disaggregation => "Disaggregation (held out)",
             Self::Flat => "All equal",
         };
-        format!("{name}, {}", self.axes().iter().map(|(size, _)| size).product::<usize>())
+        format!("{name}, {}", self.size())
+    }
+
+    pub fn size(self) -> usize {
+        self.axes().iter().map(|(size, _)| size).product()
     }
 
     /// Gives each axis's size, and whether it is ordered.
@@ -75,6 +84,8 @@ impl Shape {
             Self::Parallelism => &[(3, true), (5, true), (8, true)],
             Self::TwoPeaks => &[(10, true), (10, true), (10, true)],
             Self::Switches => &[(2, false), (2, false), (2, false), (2, false), (3, false), (4, true)],
+            Self::Speculation => &[(6, true), (6, true), (3, false), (4, true)],
+            Self::Disaggregation => &[(5, true), (6, true), (3, false), (2, false)],
         }
     }
 
@@ -128,6 +139,30 @@ impl Shape {
                 let pairs = (0.3 * r[4] - 0.15) * x[0] * x[1] + (0.3 * r[5] - 0.15) * x[2] * x[5];
                 let log = single + pairs + 0.2 * r[6 + (2.0 * x[4]) as usize] + 0.4 * bowl(5, r[9]);
                 Truth { crashes: x[3] == 1.0 && x[4] == 1.0, ..plain(log) }
+            }
+            // Draft tokens help small batches and slow large ones. The SLO limits the batch, and one drafter runs out of memory.
+            Self::Speculation => {
+                let (drafts, batch, drafter) = (5.0 * x[0], 8.0 * 16_f64.powf(x[1]), (2.0 * x[2]) as usize);
+                let acceptance = 0.45 + 0.35 * r[drafter];
+                let tokens = (1.0 - acceptance.powf(drafts + 1.0)) / (1.0 - acceptance);
+                let step = 1.0 + 0.08 * drafts + batch * (1.0 + drafts) / (100.0 + 150.0 * r[3]);
+                Truth {
+                    usage: step / tokens / (1.02 + 0.3 * r[4]) * (1.0 + 0.1 * x[3]) * (0.8 + 0.4 * x[1]),
+                    crashes: drafter == 2 && x[0] + x[1] > 1.2,
+                    ..plain((batch * tokens / step).ln() + 0.3 * bowl(3, r[5]))
+                }
+            }
+            // The slower of the prefill and decode pools sets the pace. Routing spares prefills, and one KV connector
+            // crashes with many replicas.
+            Self::Disaggregation => {
+                let (prefills, decodes) = (1.0 + (4.0 * x[0]).round(), 1.0 + (5.0 * x[1]).round());
+                let prefill = prefills * (0.8 + 1.5 * r[0]) * (1.0 + 0.4 * r[1 + (2.0 * x[2]) as usize]);
+                let pace = (prefill.powi(-4) + decodes.powi(-4)).powf(-0.25);
+                Truth {
+                    gpus: (prefills + decodes) as u32,
+                    crashes: x[3] == 1.0 && prefills + decodes > 6.0 + 3.0 * r[4],
+                    ..plain((pace / (prefills + decodes)).ln() + (0.16 * r[5] - 0.06) * x[3])
+                }
             }
             Self::Flat => plain(0.0),
         }

@@ -12,12 +12,14 @@ use super::sample::{Sample, offset};
 use crate::spread::mean;
 use crate::verdict::{Arm, Comparison, Gate, is_past_threshold};
 
+const MOST_NAMED_LOSSES: usize = 4;
+
 pub fn of(progress: &Progress) -> Result<Study> {
     let (Progress { plan, search, spending, .. }, confirmations) = (progress, progress.confirmations());
     let last = confirmations.last().filter(|_| !progress.has_given_up());
     let confirmed = last.filter(|it| matches!(it.standing(), Standing::Better | Standing::OnlyFit));
-    let baseline = search.sample_of(plan.baseline);
-    let baseline_fits = baseline.is_some_and(|sample| sample.meets_slo() && !progress.has_given_up())
+
+    let baseline_fits = (search.meets_slo(plan.baseline) && !progress.has_given_up())
         || last.is_some_and(|it| it.arms[0].iter().any(Sample::meets_slo));
     let (outcome, winner) = match confirmed {
         Some(confirmation) => (StudyOutcome::Confirmed, Some(confirmation.candidate)),
@@ -28,7 +30,13 @@ pub fn of(progress: &Progress) -> Result<Study> {
     let change = last.and_then(|it| change(progress, it));
     let headline = match (confirmed, winner) {
         (Some(confirmation), _) => praise(progress, confirmation, change, verdict.as_ref()),
-        (None, Some(_)) => format!("Keep what you have: no point was shown to beat {}", plan.describe(plan.baseline)),
+        (None, Some(_)) => match last.filter(|it| it.standing() == Standing::Open) {
+            Some(open) => format!(
+                "Keep what you have for now: {} may be better, but the study could not confirm it",
+                plan.describe(open.candidate)
+            ),
+            None => format!("Keep what you have: no point was shown to beat {}", plan.describe(plan.baseline)),
+        },
         (None, None) => failure(progress),
     };
     Ok(Study {
@@ -97,7 +105,8 @@ fn praise(
     let direction = |percent: f64| if percent < 0.0 { "lower" } else { "higher" };
     let gain = match change.filter(|_| confirmation.standing() == Standing::Better) {
         Some(GoalChange { change_pct, .. }) => {
-            format!("its {goal} is {}% {}", display::size(change_pct), direction(change_pct))
+            let within = if progress.plan.has_slo { " within the SLO" } else { "" };
+            format!("its {goal} is {}% {}{within}", display::size(change_pct), direction(change_pct))
         }
         None if confirmation.baseline_has_crashed() => "it works, and the baseline fails".into(),
         None => "it meets the SLO, and the baseline does not".into(),
@@ -116,11 +125,13 @@ fn praise(
         let size = it.change_pct.map(|change| format!("{} ", it.amount(display::size(change)))).unwrap_or_default();
         format!("{} is {size}{}", in_words(&it.metric), direction(it.change_pct.unwrap_or(1.0)))
     };
-    let price = if worse.is_empty() {
-        String::new()
-    } else {
-        format!(", but {}", display::some_of(&Vec::from_iter(worse.iter().map(loss))))
-    };
+    let mut clauses: Vec<_> = worse.iter().take(MOST_NAMED_LOSSES).map(loss).collect();
+    match worse.len() - clauses.len() {
+        0 => {}
+        1 => clauses.push("and 1 more metric is worse".into()),
+        more => clauses.push(format!("and {more} more metrics are worse")),
+    }
+    let price = if clauses.is_empty() { String::new() } else { format!(", but {}", clauses.join(", ")) };
     format!("Run {winner}: {gain}{price}")
 }
 
@@ -172,16 +183,19 @@ fn notes(progress: &Progress, confirmations: &[Confirmation], change: Option<Goa
 }
 
 fn ranking(Progress { plan, goal, search, .. }: &Progress) -> Vec<Ranked> {
-    let mut order = search.candidates();
+    let mut order = search.candidates().to_vec();
     let mut others: Vec<_> =
         (0..plan.points.len()).filter(|it| !order.contains(it)).filter_map(|it| search.sample_of(it)).collect();
     others.sort_by(|a, b| a.excess().unwrap_or(f64::INFINITY).total_cmp(&b.excess().unwrap_or(f64::INFINITY)));
     order.extend(others.iter().map(|sample| sample.point));
+    let mean_loss = |point: usize| {
+        search.longest_samples_of(point).map(Sample::loss).collect::<Option<Vec<_>>>().map(|it| mean(&it))
+    };
     let ranked = |sample: &Sample| Ranked {
         case: plan.points[sample.point].case.clone(),
         values: plan.values(sample.point),
-        goal: sample.loss().map(|loss| goal.value_of(loss) - offset(goal)),
-        meets_slo: sample.meets_slo(),
+        goal: mean_loss(sample.point).map(|loss| goal.value_of(loss) - offset(goal)),
+        meets_slo: search.meets_slo(sample.point),
         error: sample.error().map(Into::into),
         short: sample.is_short(),
         load: sample.capacity(),
@@ -191,16 +205,17 @@ fn ranking(Progress { plan, goal, search, .. }: &Progress) -> Vec<Ranked> {
 }
 
 fn effects(Progress { plan, goal, search, .. }: &Progress, winner: usize) -> Vec<Effect> {
-    let Some([reference, ..]) = search.expected_loss(winner) else { return Vec::new() };
+    let Some(models) = search.models() else { return Vec::new() };
+    let [reference, ..] = models.expected_loss(winner);
     let level = |axis: usize, level: usize| {
         let mut levels = plan.points[winner].levels.clone();
         levels[axis] = level;
         let point = plan.points.iter().position(|StudyPoint { levels: other, .. }| *other == levels)?;
         let [loss, lower, upper] =
-            if point == winner { [0.0; 3] } else { search.expected_loss(point)?.map(|it| it - reference) };
+            if point == winner { [0.0; 3] } else { models.expected_loss(point).map(|it| it - reference) };
         let (lower_pct, upper_pct) = percent_range(goal, [lower, upper]);
-        let is_feasible =
-            point == winner || search.sample_of(point).map_or_else(|| search.chance(point) >= 0.5, Sample::meets_slo);
+        let is_feasible = point == winner
+            || search.sample_of(point).map_or_else(|| models.chance(point) >= 0.5, |_| search.meets_slo(point));
         let value = plan.axes[axis].values[level].clone();
         Some(EffectLevel { value, change_pct: percent(goal, loss), lower_pct, upper_pct, is_feasible })
     };

@@ -3,7 +3,7 @@
 use brixbench_model::RunKey;
 
 use super::Progress;
-use super::sample::{Precision, Sample};
+use super::sample::{Precision, Sample, mean_excess};
 use crate::experiment::{CaseTrial, StudyTerms};
 use crate::spread::{Spread, mean};
 use crate::verdict::scale::PRIOR;
@@ -15,8 +15,6 @@ const MOST_PAIRS: usize = 6;
 const RISK: f64 = 0.025;
 /// The fewest pairs are enough to show a gain of this size.
 const CLEAR_GAIN: f64 = 0.15;
-/// A leader that is this likely to prove unfit needs pairs in reserve for the next candidate.
-const NOTABLE_RISK: f64 = 0.02;
 /// More than the fewest pairs are reserved only within this share of the budget.
 const MOST_RESERVED_SHARE: f64 = 0.4;
 
@@ -40,12 +38,16 @@ pub struct Confirmation<'p, 'a> {
     pub arms: [Vec<Sample<'a>>; 2],
 }
 
-/// `risk` is the chance that the leader will prove unfit, and `pair_share` the share of the budget that one pair takes.
-pub fn pairs_to_reserve(expected_gain: f64, risk: f64, pair_share: f64) -> usize {
+/// `spares` candidates may have to follow the leader, and one pair takes `pair_share` of the budget.
+pub fn pairs_to_reserve(expected_gain: f64, spares: usize, pair_share: f64) -> usize {
     let for_the_leader = if expected_gain >= CLEAR_GAIN { LEAST_PAIRS } else { USUAL_PAIRS };
-    let spare = if risk > NOTABLE_RISK { LEAST_PAIRS } else { 0 };
     let is_affordable = |pairs: &usize| *pairs as f64 * pair_share <= MOST_RESERVED_SHARE;
-    [for_the_leader + spare, for_the_leader].into_iter().find(is_affordable).unwrap_or(LEAST_PAIRS)
+    (0..=spares).rev().map(|spares| for_the_leader + spares * LEAST_PAIRS).find(is_affordable).unwrap_or(LEAST_PAIRS)
+}
+
+/// Gives the turn, from 0, of the candidate that a fresh run belongs to.
+pub fn turn_of(run: &RunKey) -> usize {
+    run.number().saturating_sub(1) as usize / MOST_PAIRS
 }
 
 impl<'p, 'a> Confirmation<'p, 'a> {
@@ -101,9 +103,7 @@ impl<'p, 'a> Confirmation<'p, 'a> {
     }
 
     pub fn standing(&self) -> Standing {
-        // Near the limit single runs fall on either side, so their mean decides.
-        let excess = |samples: &[Sample]| Some(mean(&samples.iter().map(Sample::excess).collect::<Option<Vec<_>>>()?));
-        let [old, new] = self.arms.each_ref().map(|samples| excess(samples));
+        let [old, new] = self.arms.each_ref().map(mean_excess);
         let pairs = self.pairs();
         let is_decided = pairs >= LEAST_PAIRS;
         let has_only_missed = |samples: &[Sample]| samples.iter().all(|sample| !sample.meets_slo());

@@ -4,6 +4,7 @@ use brixbench_model::{Capacity, CaseResult, Metric, Searched, StudyPlan};
 
 use crate::experiment::Length;
 use crate::experiment::capacity::Step;
+use crate::spread::mean;
 use crate::verdict::Gate;
 
 const MOST_STEPS: usize = 8;
@@ -135,6 +136,11 @@ impl<'a> Sample<'a> {
     pub fn length_at(&self, load: f64) -> Option<Length> {
         self.met?.length_at(self.plan.capacity?, load)
     }
+}
+
+/// Near the limit of the SLO single runs fall on either side, so their mean decides. A failure leaves no mean.
+pub fn mean_excess<'s, 'a: 's>(samples: impl IntoIterator<Item = &'s Sample<'a>>) -> Option<f64> {
+    Some(mean(&samples.into_iter().map(Sample::excess).collect::<Option<Vec<_>>>()?))
 }
 
 pub fn offset(goal: &Gate) -> f64 {
