@@ -1,6 +1,6 @@
 //! Capacity, cost and energy: their table, and the sentence that names the cheapest case.
 
-use brixbench_model::{DEFAULT_THRESHOLD_PCT, Metric, Unit, display};
+use brixbench_model::{DEFAULT_THRESHOLD_PCT, Metric, Searched, Unit, display};
 use brixbench_stats::verdict::Likeness;
 
 use crate::cases::{self, Column};
@@ -71,7 +71,24 @@ pub fn findings(run: &Run) -> Vec<String> {
         let too_few = case.metric(Metric::CapacityTooFew).map(|count| format!("; with {count} it misses the SLO"));
         Some(format!("{} needs {fewest}{}{}.", case.label, cost.unwrap_or_default(), too_few.unwrap_or_default()))
     });
-    cheapest(run).into_iter().chain(searches).chain(sizes).collect()
+    let doubts = run.cases.iter().filter_map(|case| doubt(run, case));
+    cheapest(run).into_iter().chain(searches).chain(sizes).chain(doubts).collect()
+}
+
+/// Explains why steps that are shown as passed may lie beyond a search's answer.
+fn doubt(run: &Run, search: &Case) -> Option<String> {
+    let over = Searched::ALL.into_iter().find(|over| search.metric(over.metric()).is_some())?;
+    let met = over.load_at(search.metric(over.metric())?);
+    let missed = search.metric(over.missed_metric()).map_or(f64::INFINITY, |level| over.load_at(level));
+    let steps = run.steps.iter().filter(|step| step.result.testcase.case == search.result.testcase.case);
+    let levels = steps.filter_map(|step| step.result.sweep.as_ref()?.values.get(over.flag())?.parse::<f64>().ok());
+    let unclear: Vec<_> = levels.filter(|&level| met < over.load_at(level) && over.load_at(level) < missed).collect();
+    let (least, most) = (unclear.iter().copied().reduce(f64::min)?, unclear.iter().copied().reduce(f64::max)?);
+    let range = if least < most { format!("{least} to {}", over.show(most)) } else { over.show(most) };
+    Some(format!(
+        "With {range}, {} was too near its SLO to tell whether it would keep meeting it; a longer load may decide.",
+        search.label
+    ))
 }
 
 /// `None` where the case has no SLO: no goodput limit, no expected maximum of a latency and no search.

@@ -87,6 +87,25 @@ fn a_capacity_is_stated_and_steps_over_the_slo_are_marked() {
     );
 }
 
+#[test]
+fn steps_between_a_searchs_two_bounds_are_called_unclear() {
+    let mut found = case("a", 1.0);
+    found.metrics.merge(json!({"capacity_fewest": 7, "capacity_too_few": 2}));
+    let step = |replicas: u32| {
+        let sweep = brixbench_model::SweepPoint {
+            case: "a".into(),
+            values: [("replicas".into(), replicas.to_string())].into(),
+        };
+        CaseResult { sweep: Some(sweep), ..case(&format!("a.step-{replicas}"), 1.0) }
+    };
+    let run = fixture::run("unclear", [found].into_iter().chain([2, 3, 6, 7, 8].map(step)).collect());
+    render(&run).unwrap();
+    assert_in_order(
+        &read(&run, "report.html"),
+        &["a needs 7 replicas", "With 3 to 6 replicas, a was too near its SLO to tell"],
+    );
+}
+
 fn priced(name: &str, dollars: f64, attainment: f64) -> CaseResult {
     let mut result = case(name, 1.0);
     let figures = json!({"gpus": 2, "output_throughput_per_gpu": 500.0 / dollars, "cost_per_million_output_tokens": dollars, "slo_attainment": attainment});

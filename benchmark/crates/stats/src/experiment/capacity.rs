@@ -15,12 +15,16 @@ use crate::spread::{Spread, mean};
 
 /// Until steps show otherwise, the SLO usage is expected to vary by 5% between the parts of a step.
 const PRIOR: Spread = Spread { deviation: 0.05, degrees_of_freedom: 2 };
+/// For a recording, it is expected to vary by 20% between whole steps.
+const PRIOR_OF_A_RECORDING: Spread = Spread { deviation: 0.2, degrees_of_freedom: 4 };
 /// A mean of steps must lie this many standard errors under the limit to meet it, or over the limit to miss it.
 const MET_ERRORS: f64 = 1.0;
 const MISSED_ERRORS: f64 = 1.5;
 /// Long waits come in rare bursts, which most steps do not contain. So steps read too low, by up to this many
-/// deviations. These three numbers were chosen on the simulated queues of `docs/evidence/error-rates.md`.
+/// deviations. These numbers were chosen on the simulated queues of `docs/evidence/error-rates.md`.
 const OPTIMISM: f64 = 1.5;
+/// This is what remains of it for a number of replicas that has had all its steps.
+const OPTIMISM_AFTER_ALL_STEPS: f64 = 0.5;
 /// A bound rests on this many steps, so that no lucky or unlucky one decides.
 pub const STEPS_OF_A_BOUND: usize = 2;
 /// A load stays unclear after this many steps, even if too few of them were long enough to count.
@@ -167,8 +171,7 @@ impl CapacitySearch<'_> {
         for step in steps.iter_mut().filter(|_| cannot_grow || is_recorded) {
             (step.is_long_enough, step.wait_excess) = (true, f64::NEG_INFINITY);
         }
-        let spreads = steps.iter().filter(|step| step.is_long_enough).filter_map(|step| step.spread);
-        let noise = spreads.fold(PRIOR, Spread::pooled);
+        let noise = noise_of(&steps, is_recorded);
         let level = |steps: &[Step<'r>]| Level {
             load: steps[0].load,
             steps: steps.to_vec(),
@@ -222,6 +225,17 @@ impl CapacitySearch<'_> {
     }
 }
 
+/// `steps` are in the order of their loads.
+fn noise_of(steps: &[Step], is_recorded: bool) -> Spread {
+    if is_recorded {
+        // The parts of a recording differ by its own bursts, which come again in every step and so are no noise.
+        let measured =
+            |steps: &[Step]| Vec::from_iter(steps.iter().filter(|it| it.spread.is_some()).map(|it| it.excess));
+        return PRIOR_OF_A_RECORDING.pooled(Spread::within(steps.chunk_by(|a, b| a.load == b.load).map(measured)));
+    }
+    steps.iter().filter(|step| step.is_long_enough).filter_map(|step| step.spread).fold(PRIOR, Spread::pooled)
+}
+
 fn standing(steps: &[Step], noise: Spread, over: Searched) -> Standing {
     // A short step understates a queue, so it can show only a miss, and only while no step at its load disagrees.
     let have_all_missed = steps.iter().all(|step| !step.meets_slo);
@@ -234,19 +248,16 @@ fn standing(steps: &[Step], noise: Spread, over: Searched) -> Standing {
     };
     let excess = mean(&Vec::from_iter(counted.iter().map(|step| step.excess)));
     let error = noise.of_mean(counted.len().max(STEPS_OF_A_BOUND)).deviation;
-    let meets = |excess: f64| excess + OPTIMISM * noise.deviation + MET_ERRORS * error < 0.0;
+    // Doubt about a count costs a whole replica, so it gets every step that it may have.
+    let is_count = over == Searched::Replicas;
+    let optimism = if is_count && !may_go_on { OPTIMISM_AFTER_ALL_STEPS } else { OPTIMISM };
+    let meets = |excess: f64| excess + optimism * noise.deviation + MET_ERRORS * error < 0.0;
     let misses = excess > MISSED_ERRORS * error || counted.iter().all(|step| step.is_plain_miss());
     match counted.len() >= STEPS_OF_A_BOUND {
         true if misses => Standing::Missed,
         true if meets(excess.max(latest.wait_excess)) => Standing::Met,
-        // Doubt about a count costs a whole replica, so it gets every step that it may have.
-        true if over == Searched::Replicas && may_go_on => {
-            if excess < 0.0 {
-                Standing::SeemsMet
-            } else {
-                Standing::SeemsMissed
-            }
-        }
+        _ if is_count && may_go_on && excess < 0.0 => Standing::SeemsMet,
+        _ if is_count && may_go_on => Standing::SeemsMissed,
         false if misses && may_go_on => Standing::SeemsMissed,
         false if meets(excess) && may_go_on => Standing::SeemsMet,
         _ => Standing::Unclear,
