@@ -60,7 +60,9 @@ impl Selection {
         let is_asked_for = front == Front::Binary || settings.scenario.is_some() || settings.chosen_target.is_some();
         if selection.tests.is_empty() && is_asked_for && !(args.list || args.ignored || args.bench) {
             let names: String = selection.left_out.iter().map(|name| format!("\n  {name}")).collect();
-            bail!("no test matches `{}`; there are:{names}", filters.join(" "));
+            let file = filters.iter().find(|filter| std::path::Path::new(filter).is_file());
+            let hint = file.map(|file| format!("\nTo run the scenario in that file, write `--scenario {file}`."));
+            bail!("no test matches `{}`; there are:{names}{}", filters.join(" "), hint.unwrap_or_default());
         }
         Ok(selection)
     }

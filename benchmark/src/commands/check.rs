@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use brixbench_model::{Amount, Arrivals, Class, Metric, Threshold};
+use brixbench_model::{Amount, Arrivals, Class, Metric, Searched, Threshold};
 use brixbench_scenario::process::{Process, Processes};
 use brixbench_scenario::settings::{Flags, Settings, TargetKind};
-use brixbench_scenario::{Aibrix, Case, ClientKind, Provider, Running, Scenario, Serving, Source, Workload};
+use brixbench_scenario::{Aibrix, Case, ClientKind, Provider, Running, Scenario, Serving, Source};
 use brixbench_store::redact;
 
 use self::estimate::Luck;
@@ -56,7 +56,7 @@ fn plan(scenario: &Scenario, on_cluster: &Settings) -> Result<String> {
     let study_of = |case: &Case| scenario.studies.iter().find(|study| study.points[study.baseline].case == case.name);
     for case in scenario.cases.iter().filter(|case| !case.is_studied || study_of(case).is_some()) {
         let name = study_of(case).map_or(&case.name, |study| &study.name);
-        writeln!(text, "  {}\n    serving: {}\n    load:    {}", name, serving(case), load(&case.workload))?;
+        writeln!(text, "  {}\n    serving: {}\n    load:    {}", name, serving(case), load(case))?;
         if case.serving.stack().is_some_and(|stack| matches!(stack.provider, Provider::Aibrix(_))) {
             let (seconds, requests) = (Aibrix::REQUEST_LIMIT_S, Aibrix::MAX_REQUESTS_AT_ONCE);
             writeln!(
@@ -74,7 +74,8 @@ fn plan(scenario: &Scenario, on_cluster: &Settings) -> Result<String> {
             writeln!(text, "    budget:  {}", estimate::purchase(study, case))?;
         }
         if let Err(error) = crate::suite::check_case(case, on_cluster) {
-            writeln!(text, "    warning: a run on a cluster would stop here: {error:#}")?;
+            let place = if case.serving.stack().is_some() { " on a cluster" } else { "" };
+            writeln!(text, "    warning: a run{place} would stop here: {error:#}")?;
         }
         case.warnings.iter().try_for_each(|warning| writeln!(text, "    warning: {warning}"))?;
     }
@@ -85,7 +86,7 @@ fn plan(scenario: &Scenario, on_cluster: &Settings) -> Result<String> {
         match comparison.loads {
             Some(1) => {}
             Some(loads) => write!(runs, ", with {loads} loads in each")?,
-            None => runs += ", with further loads in each where that saves time",
+            None => runs += ", each of which may load its engines several times where that saves starts",
         }
         writeln!(
             text,
@@ -173,7 +174,8 @@ fn local(Processes { all, serves, .. }: &Processes) -> String {
     format!("processes behind {}{}", all[*serves].name, lines.collect::<String>())
 }
 
-fn load(workload: &Workload) -> String {
+fn load(Case { workload, capacity, .. }: &Case) -> String {
+    let describe = |class: &Class| describe(class, capacity.is_some_and(|search| search.over == Searched::Rate));
     let line = |class: &Class| match &class.name {
         Some(name) => format!("\n      {name}: {}", describe(class)),
         None => format!(" {}", describe(class)),
@@ -182,7 +184,7 @@ fn load(workload: &Workload) -> String {
     format!("{}, {}:{lines}", workload.kind.name(), workload.model().unwrap_or_default())
 }
 
-fn describe(class @ Class { options, .. }: &Class) -> String {
+fn describe(class @ Class { options, .. }: &Class, is_rate_searched: bool) -> String {
     let (input, output) = class.typical_lengths();
     let amount = match class.amount {
         Amount::Seconds(seconds) => format!("{seconds} s"),
@@ -200,6 +202,7 @@ fn describe(class @ Class { options, .. }: &Class) -> String {
         None => format!("of {input} + {output} tokens"),
     };
     let pace = match class.arrivals {
+        _ if is_rate_searched => "at the rates of its search".into(),
         Arrivals::Ramp { start, end, .. } => format!("from {start} to {end}/s"),
         Arrivals::Recorded => "at the trace's times".into(),
         Arrivals::Curve(_) => format!("on a curve of up to {}/s", class.arrivals.peak_rate()),

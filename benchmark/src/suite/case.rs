@@ -245,7 +245,7 @@ fn announce(case: &Case, workload: &Workload, load: &ClientSetup, ui: &Ui) {
         let sent = Load::of(&load.job.options);
         let noun = if sent.classes.iter().all(Class::counts_sessions) { "sessions" } else { "requests" };
         let amount = match sent.duration_s() {
-            Some(_) => "a shorter time".into(),
+            Some(seconds) => format!("a load of {:.0} s in the model's time", seconds * simulation.speedup),
             None => format!("{} of {} {noun}", simulation.requests, simulation.original_requests),
         };
         ui.note(&format!("simulated at {} times the speed, with {amount}", simulation.speedup));

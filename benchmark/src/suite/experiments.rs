@@ -66,10 +66,9 @@ impl Runner<'_> {
         let result = &outcome.facts;
         if let Some(level) = result.metric(capacity.over.metric()) {
             let label = if result.simulated { " (simulated)" } else { "" };
-            let (answer, doubt) =
-                if capacity.over == Searched::Replicas { ("fewest", "more") } else { ("capacity", "less") };
+            let answer = if capacity.over == Searched::Replicas { "fewest" } else { "capacity" };
             let missed =
-                result.metric(capacity.over.missed_metric()).map(|missed| format!(", and {doubt} than {missed}"));
+                result.metric(capacity.over.missed_metric()).map(|missed| format!("; the SLO is missed with {missed}"));
             let found = capacity.over.show(level) + &missed.unwrap_or_default();
             self.console.heading(&format!("  {answer}: {found}{label}"));
             outcome.show_findings();

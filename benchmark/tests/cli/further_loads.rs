@@ -13,7 +13,10 @@ fn comparing(keys: &str) -> Demo {
 fn a_comparison_that_names_no_repeats_stops_once_it_is_decided() {
     let demo = comparing("threshold: 50");
     let plan = demo.command("check").exits(0);
-    assert_contains(&plan, "runs of each: 2 to 8, with further loads in each where that saves time");
+    assert_contains(
+        &plan,
+        "runs of each: 2 to 8, each of which may load its engines several times where that saves starts",
+    );
     assert_contains(&plan, "at least 4 runs, 4 engine starts");
     assert_contains(&plan, "at most 384 runs, 16 engine starts");
     assert_contains(&demo.run("").exits(0), "second against first, 2 pairs");

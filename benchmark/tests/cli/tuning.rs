@@ -205,6 +205,29 @@ fn sizing_finds_the_fewest_replicas_and_their_cost() {
     assert_eq!(tried, [1.0, 2.0, 4.0]);
 }
 
+#[test]
+fn check_counts_a_start_for_each_step_of_a_sizing_and_places_a_mistyped_variable() {
+    let expect = json!({"metrics": {"median_ttft_ms": {"max": 300}}});
+    let keys = json!({"variables": {"SLOWDOWN": 1}, "capacity": {"fewest": "variables.REPLICAS", "max": 16}, "expect": expect});
+    let demo = simulated(keys, None);
+    assert_contains(&demo.command("check").exits(0), "at most 30 engine starts and 30 runs");
+    demo.edit(SCENARIO, r#""fewest":"variables.REPLICAS""#, "\n\n \"fewest\": \"variables.REPLICA\"");
+    assert_contains(&demo.command("check").exits(2), ":3: variables.REPLICA: this variable is never used");
+}
+
+#[rstest]
+#[case::missing("gone.jsonl", "gone.jsonl does not exist on this machine")]
+#[case::broken("log.jsonl", "log.jsonl:1: expected JSON Lines")]
+fn a_search_over_a_log_that_cannot_be_read_says_why(#[case] log: &str, #[case] cause: &str) {
+    let load = json!({"dataset-name": "requests", "dataset-path": log, "goodput": "ttft:500"});
+    let demo = simulated(
+        json!({"variables": {"SLOWDOWN": 1}, "capacity": {"minScale": 1, "maxScale": 8}, "vllmArgs": load}),
+        None,
+    );
+    demo.write("log.jsonl", "// a comment\n{}\n");
+    assert_contains(&demo.command("check").exits(2), cause);
+}
+
 #[rstest]
 #[case::unknown_case(json!({"case": "serv"}), "there is no case `serv`; did you mean `serve`")]
 #[case::unknown_key(json!({"baseline": {"variables.TFT": 20}}), "the matrix has no such key")]

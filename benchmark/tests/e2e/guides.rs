@@ -39,7 +39,9 @@ impl Guide {
             "sh" => body.lines().map(checked).collect(),
             "python" => format!("python3 - <<'END'\n{body}END\n"),
             _ => {
-                let (comment, contents) = body.split_once('\n').unwrap();
+                // A format without comments has its file's name after the language.
+                let (comment, contents) =
+                    if language.contains(' ') { (language, body) } else { body.split_once('\n').unwrap() };
                 let name = comment.split_once(' ').unwrap().1;
                 format!("mkdir -p $(dirname {name})\ncat >{name} <<'END'\n{contents}END\n")
             }

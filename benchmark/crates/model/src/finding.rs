@@ -37,7 +37,7 @@ pub enum Fault {
 pub enum Unmet {
     #[display("{_0} has no value")]
     NoValue(String),
-    #[display("{metric} is {value:.4}, {side} of {limit}{}", scaled_limit(*limit, *scale))]
+    #[display("{metric} is {}, {side} of {limit}{}", (value * 1e4).round() / 1e4, scaled_limit(*limit, *scale))]
     OutOfBounds { metric: String, value: f64, side: Side, limit: f64, scale: f64 },
     #[display("{:.1}% of the requests met the goodput limits, not {wanted_pct}%", share * 100.0)]
     LowAttainment { share: f64, wanted_pct: f64 },

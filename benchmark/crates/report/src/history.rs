@@ -50,7 +50,8 @@ fn headline(findings: &Findings) -> String {
     let counts = [(steps.len() - drifts, "step"), (drifts, "drift")].into_iter().filter(|(count, _)| *count > 0);
     let found = counts.map(|(count, noun)| format::count(count, noun)).collect::<Vec<_>>().join(" and ");
     match steps.len() {
-        0 => format!("No step stands out from the noise of {runs}"),
+        0 if findings.regressions.is_empty() => format!("No step stands out from the noise of {runs}"),
+        0 => format!("The latest of {runs} is a regression, though no lasting step stands out yet"),
         _ => format!("{found} in {runs}, with {regressions} worse than the threshold"),
     }
 }
@@ -59,7 +60,8 @@ fn headline(findings: &Findings) -> String {
 fn regressions(findings: &Findings) -> impl Iterator<Item = String> {
     findings.regressions.iter().map(|Regression { case, metric, since, reason }| {
         let subject = if case.is_empty() { String::new() } else { format!(" of {case}") };
-        format::one_line(&format!("A regression{subject} stands since run {since}: {} {reason}.", in_words(metric)))
+        let (run, metric) = (&findings.runs[*since], in_words(metric));
+        format::one_line(&format!("A regression{subject} stands since run {since}, {run}: {metric} {reason}."))
     })
 }
 

@@ -101,7 +101,8 @@ pub fn case_table(summary: &Summary, metadata: &Metadata, studies: Vec<Study>) -
     let rankings = run.studies.iter().map(|study| studies::ranking(&run, study, studies::SHOWN));
     let grids: Vec<_> = rankings.chain(grids).collect();
     let tables = grids.iter().filter(|grid| !grid.rows.is_empty()).map(Grid::terminal);
-    let findings = Some(conclusion::findings(&run).join("\n")).filter(|text| !text.is_empty());
     let label = if summary.simulated { " (simulated)" } else { "" };
-    tables.chain(findings.map(|text| format::printable(&text) + label)).collect::<Vec<_>>().join("\n\n")
+    let findings =
+        Vec::from_iter(conclusion::findings(&run).iter().map(|sentence| format::printable(sentence) + label));
+    tables.chain((!findings.is_empty()).then(|| findings.join("\n"))).collect::<Vec<_>>().join("\n\n")
 }

@@ -1,12 +1,12 @@
 //! `expect:` and `capacity:`.
 
 use anyhow::Result;
-use brixbench_model::{Arrivals, Class, Metric, split_class, text};
+use brixbench_model::{Arrivals, Class, Dataset, Metric, split_class, text};
 use regex::Regex;
 
 use crate::format::{CapacityKeys, ExpectKeys};
 use crate::plan::{Bound, Capacity, Expectations, Searched, Serving};
-use crate::workload::{ANY_CLASS, Workload};
+use crate::workload::{ANY_CLASS, Workload, check_log};
 use crate::yaml::Spot;
 
 pub fn read(keys: Option<&ExpectKeys>, spot: &Spot, serving: &Serving, workload: &Workload) -> Result<Expectations> {
@@ -64,6 +64,9 @@ pub fn capacity(keys: &CapacityKeys, spot: &Spot, expect: &Expectations, workloa
     } else if over == Searched::Replicas {
         return Ok(capacity);
     } else if over == Searched::Scale && Class::of(options).arrivals != Arrivals::Recorded {
+        if let Some(log) = options.dataset_path.as_deref().filter(|_| options.dataset_name == Dataset::Requests) {
+            check_log(log).map_err(|error| spot.error(format!("the log to scale cannot be read: {error:#}")))?;
+        }
         "only a log or a trace with its own times can be scaled"
     } else if over != Searched::Scale && !matches!(Class::of(options).arrivals, Arrivals::Steady(_) | Arrivals::Unpaced)
     {

@@ -23,7 +23,7 @@ impl Overrides {
         let parse = |setting: &String| {
             let (key, value) = setting.split_once('=').context("--set takes KEY=VALUE, such as request-rate=8")?;
             let (key, value) = (key.trim().trim_start_matches('-'), value.trim());
-            let file = yaml::File::of_flag(Path::new("--set"), key, value)?;
+            let file = yaml::File::of_flag(Path::new("--set"), 1, key, value)?;
             redact::learn(&file.only_document()?.to_json());
             Ok(Override { key: key.into(), file, is_used: Cell::new(false) })
         };

@@ -36,7 +36,7 @@ impl Counts {
                 spot.error(format!("give a `min` of at least 1, and a higher `max` of at most {MOST_REPLICAS}"))
             );
         }
-        let value = |count: u32| yaml::File::of_flag(spot.file(), key, &count.to_string());
+        let value = |count: u32| yaml::File::of_flag(spot.file(), spot.key("fewest").line(), key, &count.to_string());
         Ok(Some(Self { key: key.into(), values: (min..=max).map(value).collect::<Result<_>>()? }))
     }
 

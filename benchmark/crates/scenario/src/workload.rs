@@ -15,6 +15,7 @@ use brixbench_model::{Dataset, Load, LoadOptions, Property, ROUTING_HEADER};
 use brixbench_store::{files, redact};
 use serde_json::Value;
 
+pub(crate) use self::defaults::check_log;
 pub(crate) use self::flags::{flag_name, known_flags};
 pub use self::load::{Flag, LoadFlags};
 pub use self::shape::hash_of_shape;

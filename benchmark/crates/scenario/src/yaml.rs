@@ -35,9 +35,9 @@ impl File {
         Ok(Self { path: path.into(), documents })
     }
 
-    /// A `key` with a value from the command line, which is text unless it is in brackets.
-    pub(crate) fn of_flag(flag: &Path, key: &str, text: &str) -> Result<Self> {
-        let node = |key: &str, value| Node { key: key.into(), line: 1, anchored: false, value };
+    /// A `key` with a value that no file holds, which is text unless it is in brackets. Errors name `flag` and `line`.
+    pub(crate) fn of_flag(flag: &Path, line: usize, key: &str, text: &str) -> Result<Self> {
+        let node = |key: &str, value| Node { key: key.into(), line, anchored: false, value };
         let listed = if text.starts_with(['[', '{']) { Self::parse(flag, text)?.documents.pop() } else { None };
         let value = listed.map_or_else(|| Value::Scalar { text: text.into(), plain: true }, |node| node.value);
         Ok(Self { path: flag.into(), documents: vec![node("", Value::Map(vec![node(key, value)]))] })

@@ -79,7 +79,7 @@ impl State {
         let mut stored: Stored = if path.exists() { files::read_json(&path)? } else { Stored::default() };
         ensure!(
             stored.question == question || stored.measurements.iter().all(|it| it.error.is_some()),
-            "{} is of another search: its `question` differs. Give the same arguments, or another --out",
+            "{} is of another search, which had other arguments. Give the same ones, or another --out",
             path.display()
         );
         // What kept an end from being measured may have been mended since.

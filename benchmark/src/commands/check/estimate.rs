@@ -22,6 +22,10 @@ pub fn of(scenario: &Scenario, luck: Luck) -> String {
     for (index, case) in turns.iter().enumerate().filter(|(_, case)| case.serving.starts_engines()) {
         let follows = index.checked_sub(1).is_some_and(|before| case.can_follow(turns[before]));
         starts += usize::from(!follows);
+        // Each step of a sizing may deploy another number of replicas.
+        if luck == Luck::Worst && !case.sizes.is_empty() {
+            starts += MOST_STEPS - 1;
+        }
     }
     let runs: Vec<_> = turns.iter().flat_map(|case| std::iter::repeat_n(*case, loads(scenario, case, luck))).collect();
     // A search chooses the length of its later steps.

@@ -62,7 +62,7 @@ fn cache(cached: f64, wrong_pod: Option<f64>) -> Value {
     with(vllm(100.0, 10.0, 80.0), cache(0.84, Some(0.0))),
     with(vllm(200.0, 10.0, 180.0), cache(0.5, Some(0.0))),
     "Mean TTFT rose 100%: all of it in prefill. The cause is the cache: its share of prompt tokens fell from 84% to 50%, \
-     as misses on what the pod had not kept rose from 0% to 34%."
+     as misses on prefixes that a pod had seen but not kept rose from 0% to 34%."
 )]
 #[case::cache_without_pods_or_timings(
     with(json!({"mean_ttft_ms": 100}), cache(0.51, None)), with(json!({"mean_ttft_ms": 50}), cache(0.82, None)),
@@ -116,6 +116,10 @@ fn the_sentences_say_what_the_evidence_shows_and_no_more(#[case] old: Value, #[c
 #[case::a_variable_within_a_long_command(
     &[("command", "a-very-long-path/to/the/gateway --delay 0 --port 1", "a-very-long-path/to/the/gateway --delay 0.2 --port 1"), ("variables.DELAY", "0", "0.2")],
     ", after `DELAY` went from 0 to 0.2.",
+)]
+#[case::a_variable_that_holds_a_switch(
+    &[("--fast", "none", "on"), ("--no-fast", "on", "none"), ("variables.MODE", "--no-fast", "--fast")],
+    ", after `--fast` was added and `--no-fast` was removed.",
 )]
 #[case::only_the_manifest(&[("manifest", "aa", "bb")], ", after the engines' manifest changed.")]
 #[case::many(&[("--a", "1", "2"), ("--b", "3", "4"), ("--c", "5", "6")], ", after `--a` went from 1 to 2, `--b` went from 3 to 4 and 1 more thing changed.")]

@@ -52,8 +52,11 @@ pub fn describe(mut times: Vec<f64>, class: &Class) -> Result<String> {
     let in_a_second =
         |(position, time_s): (usize, &f64)| times.partition_point(|later_s| *later_s < time_s + 1.0) - position;
     let peak = times.iter().enumerate().map(in_a_second).max().unwrap_or(0);
-    let mean = display::number(times.len() as f64 / span_s.max(1.0));
+    let mean = display::number(times.len() as f64 / span_s);
     let scale = Some(class.options.traffic_scale).filter(|scale| *scale != 1.0);
     let scaled = scale.map(|scale| format!("; sent {scale} times over")).unwrap_or_default();
+    if span_s < 1.0 {
+        return Ok(format!(", within one second{scaled}"));
+    }
     Ok(format!(", over {span_s:.1} s, at a mean rate of {mean} a second and a peak of {peak}{scaled}"))
 }

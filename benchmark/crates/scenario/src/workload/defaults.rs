@@ -3,6 +3,7 @@
 use std::ops::ControlFlow;
 use std::path::Path;
 
+use anyhow::{Result, ensure};
 use brixbench_api::Api;
 use brixbench_model::{Dataset, Field, FieldPath};
 use brixbench_store::{Table, rows};
@@ -40,7 +41,8 @@ pub fn of(kind: ClientKind, flags: &[Flag], file: Option<&Path>, is_open_loop: b
         .collect::<Vec<_>>();
     fields.retain(|stated| stated.field == Field::Time);
     let time_keys = fields.last().map_or(Field::Time.usual_keys().to_vec(), |stated| vec![&stated.path]);
-    let recording = file.filter(|_| looks).and_then(|path| Recording::of(path, &time_keys));
+    // Reading the file for its requests says why it cannot be read.
+    let recording = file.filter(|_| looks).and_then(|path| Recording::of(path, &time_keys).ok());
     let has_times = recording.as_ref().is_some_and(|it| is_recorded && it.has_times && !has(&["no-self-timed"]));
     let keeps_times = is_trace || has_times || has(&["self-timed"]);
     let has_curve = has(&["rate-schedule"]);
@@ -74,30 +76,34 @@ pub fn of(kind: ClientKind, flags: &[Flag], file: Option<&Path>, is_open_loop: b
     defaults
 }
 
+/// A log that cannot be read seems to have no times. This gives the true cause.
+pub fn check_log(path: &Path) -> Result<()> {
+    ensure!(path.exists(), "{} does not exist on this machine", path.display());
+    Recording::of(path, Field::Time.usual_keys()).map(drop)
+}
+
 struct Recording {
     rows: usize,
     has_times: bool,
 }
 
 impl Recording {
-    /// `None` for a file that cannot be read, which reading it for its requests then explains.
-    fn of(path: &Path, time_keys: &[&str]) -> Option<Self> {
+    fn of(path: &Path, time_keys: &[&str]) -> Result<Self> {
         let (mut rows, mut has_times) = (0, false);
         let mut count = |json: &dyn Fn() -> Value| {
             has_times |= rows == 0 && rows::Row::of(&json()).is_ok_and(|row| row.first_of(time_keys).is_some());
             rows += 1;
             Ok(ControlFlow::Continue(()))
         };
-        for file in rows::files_of(path, Dataset::Requests).ok()? {
-            let time_column = rows::first_column(&rows::head(&file).ok()?, time_keys.iter().copied());
+        for file in rows::files_of(path, Dataset::Requests)? {
+            let time_column = rows::first_column(&rows::head(&file)?, time_keys.iter().copied());
             match rows::is_table(&file) {
                 true => Table::stream(&file, time_column.as_deref().as_slice(), |row| count(&|| row.to_json().into())),
                 false => rows::stream(&file, |raw: Box<RawValue>, _| {
                     count(&|| serde_json::from_str(raw.get()).unwrap_or_default())
                 }),
-            }
-            .ok()?;
+            }?;
         }
-        Some(Self { rows: rows.max(1), has_times })
+        Ok(Self { rows: rows.max(1), has_times })
     }
 }

@@ -96,7 +96,7 @@ fn of_cache(explanation: &Explanation) -> Option<String> {
         |misses: &str, kind: fn(CacheUse) -> Option<f64>| Some(format!(", as {misses} {}", from_to(cache.both(kind)?)));
     let because = match explanation.cause? {
         Cause::Routing => because("misses from going to the wrong pod", |cache| cache.wrong_pod)?,
-        Cause::Eviction => because("misses on what the pod had not kept", |cache| cache.evicted)?,
+        Cause::Eviction => because("misses on prefixes that a pod had seen but not kept", |cache| cache.evicted)?,
         Cause::Cache => String::new(),
         Cause::Time(_) => return None,
     };
@@ -164,7 +164,12 @@ fn is_one_change(a: &Difference, b: &Difference) -> bool {
             && is_within(&part.baseline, &whole.baseline)
             && is_within(&part.candidate, &whole.candidate)
     };
-    stands_in(a, b) || stands_in(b, a)
+    let holds_the_flag = |variable: &Difference, flag: &Difference| {
+        let name = flag.aspect.strip_prefix("engine.").filter(|name| name.starts_with("--"));
+        let holds = |value: &String| value.split([' ', '=']).any(|word| Some(word) == name);
+        rank(variable) == Some(Rank::Variable) && [&variable.baseline, &variable.candidate].into_iter().any(holds)
+    };
+    stands_in(a, b) || stands_in(b, a) || holds_the_flag(a, b) || holds_the_flag(b, a)
 }
 
 fn clause(difference @ Difference { aspect, baseline, candidate, .. }: &Difference) -> String {
@@ -187,5 +192,9 @@ fn clause(difference @ Difference { aspect, baseline, candidate, .. }: &Differen
     if is_too_long(difference) {
         return format!("{name} changed");
     }
-    format!("{name} went from {baseline} to {candidate}")
+    match (baseline.as_str(), candidate.as_str()) {
+        (NONE, "on") => format!("{name} was added"),
+        ("on", NONE) => format!("{name} was removed"),
+        _ => format!("{name} went from {baseline} to {candidate}"),
+    }
 }
