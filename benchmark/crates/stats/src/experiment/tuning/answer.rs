@@ -128,10 +128,14 @@ fn praise(
     let mut clauses: Vec<_> = worse.iter().take(MOST_NAMED_LOSSES).map(loss).collect();
     match worse.len() - clauses.len() {
         0 => {}
-        1 => clauses.push("and 1 more metric is worse".into()),
-        more => clauses.push(format!("and {more} more metrics are worse")),
+        1 => clauses.push("1 more metric is worse".into()),
+        more => clauses.push(format!("{more} more metrics are worse")),
     }
-    let price = if clauses.is_empty() { String::new() } else { format!(", but {}", clauses.join(", ")) };
+    let price = match &clauses[..] {
+        [] => String::new(),
+        [only] => format!(", but {only}"),
+        [others @ .., last] => format!(", but {} and {last}", others.join(", ")),
+    };
     format!("Run {winner}: {gain}{price}")
 }
 
