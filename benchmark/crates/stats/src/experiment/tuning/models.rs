@@ -103,7 +103,7 @@ impl<'a> Models<'a> {
     }
 
     /// Gives by how much a point's worth is expected to exceed `rival` after a trial. For any point but the leader, this is the
-    /// trial's knowledge gradient (Frazier et al., 2008), without what it would show about other points.
+    /// trial's knowledge gradient, without what it would show about other points.
     ///
     /// A promise that cannot be over `least` is given as 0, to save time.
     pub fn promise(&self, Choice { point, is_short }: Choice, rival: f64, least: f64) -> f64 {
