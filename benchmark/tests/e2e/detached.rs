@@ -53,9 +53,14 @@ fn files_in(folder: &Path) -> BTreeSet<String> {
     listed.lines().filter(|file| !has_a_random_name(file) && !file.contains(".attempt-")).map(Into::into).collect()
 }
 
+/// A result has the metrics that begin so only where its timing gives rise to them.
+const DEPEND_ON_TIMING: [&str; 5] =
+    ["requests_held_by_cap", "requests_with_held_first_tokens", "queue_growth", "steady_", "cpu_"];
+
 /// All of a result that does not depend on time.
 fn untimed(result: &Value) -> Value {
-    let keys = |object: &Value| Value::from_iter(object.as_object().unwrap().keys().cloned());
+    let is_always_there = |key: &&String| !DEPEND_ON_TIMING.iter().any(|start| key.starts_with(start));
+    let keys = |object: &Value| Value::from_iter(object.as_object().unwrap().keys().filter(is_always_there).cloned());
     let counts =
         ["completed", "failed", "total_input_tokens", "total_output_tokens"].map(|key| result["metrics"][key].clone());
     let facts =
