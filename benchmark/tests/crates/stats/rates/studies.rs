@@ -206,7 +206,7 @@ fn tpe(space: &Space, cluster: Cluster, shares: &[f64]) -> Vec<bool> {
 fn bench_against_the_peers() {
     const SHARES: [f64; 8] = [0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4];
     const SEEDS: usize = 20;
-    println!("{:<28}{:>8}{:>16}{:>16}{:>16}", "Space, points", "Grid", "Random", "Optuna TPE", "brixbench");
+    println!("{:<32}{:>8}{:>16}{:>16}{:>16}", "Space, points", "Grid", "Random", "Optuna TPE", "brixbench");
     for shape in [&Shape::USED[..], &Shape::HELD_OUT].concat() {
         let grid_hours = mean(&trials(SEEDS, |_, rng| shape.space(rng).grid_gpu_seconds()), |seconds| seconds / 3600.0);
         let show = |share: Option<f64>| {
@@ -222,6 +222,6 @@ fn bench_against_the_peers() {
                 trials(SEEDS, |trial, rng| tune(&shape.space(rng), Cluster::new(Noise::H200, trial, rng), share));
             rate(&findings, |it| it.is_near_the_best) >= 90.0
         });
-        println!("{:<28}{grid_hours:>8.1}{random:>16}{tpe:>16}{:>16}", shape.name(), show(ours));
+        println!("{:<32}{grid_hours:>8.1}{random:>16}{tpe:>16}{:>16}", shape.name(), show(ours));
     }
 }
