@@ -166,7 +166,7 @@ fn results() -> TempDir {
 #[case("100", "110 --noise 1 --metric median_ttft_ms=15,output_throughput", 0, "-5%")]
 #[case("100 101 102", "120 121 122", 1, "3 pairs")]
 #[case("100 101 102", "lines", 1, "3 pairs")]
-#[case("100 110 120", "120 100 110", 3, "repeats would decide")]
+#[case("100 110 120", "120 100 110", 3, "the runs are too noisy to tell")]
 #[case("100 100 100", "101 101 101", 0, "100 is given more than once")]
 #[case("100 101", "102", 2, "the candidate has 1 of 2 runs")]
 #[case("100", "errors", 1, "9 of 109 requests failed")]

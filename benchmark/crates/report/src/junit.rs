@@ -58,7 +58,7 @@ fn tests(run: &Run) -> Vec<Test> {
     });
     let comparisons = run.verdicts.iter().map(|verdict| {
         let grade = Grade::of_verdict(verdict, run.metadata.as_ref());
-        Test::new(&run.title(verdict), verdict.simulated, grade, &format!("{}: {}", verdict.outcome, verdict.reason))
+        Test::new(&run.title(verdict), verdict.simulated, grade, &format!("{}: {}", verdict.outcome, verdict.account()))
     });
     let unfinished = run.unfinished_tests().into_iter();
     let unfinished = unfinished

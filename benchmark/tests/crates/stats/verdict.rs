@@ -25,7 +25,7 @@ const THROUGHPUT: &str = "output_throughput";
 #[case(TPOT, &[100.0; 2], &[1000.0, 3000.0], Regression, "rose 1632.1%")]
 #[case(TPOT, &[100.0; 4], &[145.0, 178.0, 148.0, 131.0], Regression, "rose 49.6%")]
 #[case(TPOT, &[20.0, 21.0, 19.0], &[10.0, 10.0, 10.0], Pass, "median_tpot_ms improved: it fell 50.0%")]
-#[case(TPOT, &[100.0, 110.0, 120.0], &[120.0, 100.0, 110.0], Inconclusive, "34 repeats would decide if the arms are equal")]
+#[case(TPOT, &[100.0, 110.0, 120.0], &[120.0, 100.0, 110.0], Inconclusive, "the runs are too noisy to tell")]
 #[case(TPOT, &[100.0, 100.0, 100.0], &[90.0, 110.0, 150.0], Inconclusive, "rose 14.1%")]
 #[case(TPOT, &[100.0; 8], &[104.99; 8], Inconclusive, "1000 repeats would not tell that from the threshold")]
 #[case(TPOT, &[10.0], &[0.0], Invalid, "is 0 in new, which cannot be a measurement")]
@@ -47,6 +47,13 @@ fn outcomes(
     let verdict = comparison(metric, old, new).judge();
     assert_contains(&verdict.reason, reason);
     assert_eq!((verdict.outcome, verdict.needs_another_pair), (outcome, false));
+}
+
+#[test]
+fn an_inconclusive_verdict_gives_its_advice_once() {
+    let verdict = comparison(TPOT, &[100.0, 110.0, 120.0], &[120.0, 100.0, 110.0]).judge();
+    assert_eq!(verdict.metrics[0].repeats_needed, Some(34));
+    assert_eq!(verdict.account().matches("decide").count(), 1, "{}", verdict.account());
 }
 
 #[test]

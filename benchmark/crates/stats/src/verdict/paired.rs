@@ -136,10 +136,7 @@ impl Comparison {
         verdict.repeats_needed = needed.map(|pairs| pairs.max(estimate.pairs + 1));
         verdict.reason = describe(&verdict, || match verdict.repeats_needed {
             _ if estimate.bounds.pessimistic.is_infinite() => super::ONE_PAIR.into(),
-            Some(repeats) => format!(
-                "the runs are too noisy to tell; about {repeats} repeats would decide{}",
-                outlook.map_or("", |it| it.assumption())
-            ),
+            Some(_) => "the runs are too noisy to tell".into(),
             None => format!("{MOST_PAIRS_CONSIDERED} repeats would not tell that from the threshold"),
         });
         self.heed_new_failures(gate, &mut verdict);

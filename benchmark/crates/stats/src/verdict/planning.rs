@@ -67,11 +67,6 @@ impl Outlook {
         }
     }
 
-    /// Names what a prediction takes for granted, as the end of its sentence.
-    pub fn assumption(&self) -> &'static str {
-        if self.loss == 0.0 { " if the arms are equal" } else { "" }
-    }
-
     pub fn expects_regression(&self) -> bool {
         self.loss > self.limit
     }
@@ -162,8 +157,14 @@ pub(super) fn advice(comparison: &Comparison, judged: &[Judged]) -> String {
     };
     let cost = seconds.map(|seconds| format!(", which takes about {}", minutes(comparison, design.seconds(seconds))));
     let lacks_noise = judged.iter().any(|it| it.outlook.is_some() && it.verdict.lower_pct.is_none()) && pairs == 1;
-    let otherwise = if lacks_noise { "; one pair is enough only with a history or a stated `noise`" } else { "" };
-    format!("to decide, run {keys}{}{otherwise}", cost.unwrap_or_default())
+    let remark = if lacks_noise {
+        "; one pair is enough only with a history or a stated `noise`"
+    } else if outlooks.iter().map(|outlook| outlook.loss.abs()).reduce(f64::max) == Some(0.0) {
+        "; that is likely to be enough if the arms are equal"
+    } else {
+        ""
+    };
+    format!("to decide, run {keys}{}{remark}", cost.unwrap_or_default())
 }
 
 fn minutes(comparison: &Comparison, seconds: f64) -> String {
