@@ -171,6 +171,18 @@ fn the_stored_pairs_name_the_winner_whichever_point_the_search_would_choose_toda
 }
 
 #[test]
+fn a_study_names_a_point_that_is_nearly_as_good_as_its_winner() {
+    let (plan, mut runs, study) = confirmed_study();
+    let tie = |study: &Study| study.notes.iter().find(|note| note.contains("within 5% of the winner")).cloned();
+    let runner_up = plan.describe(plan.points.iter().position(|it| it.case == study.ranking[1].case).unwrap());
+    assert!(tie(&study).unwrap().starts_with(&format!("The search puts {runner_up} ")), "{:?}", study.notes);
+
+    let arms = [study.winner_case.as_ref().unwrap(), &plan.points[plan.baseline].case];
+    runs.retain(|run| arms.contains(&&run.testcase.case));
+    assert_eq!(tie(&tuning::conclude(&plan, &runs).unwrap()), None);
+}
+
+#[test]
 fn a_leader_that_was_left_unconfirmed_is_named_in_the_headline() {
     let (plan, mut runs, study) = confirmed_study();
     runs.retain(|run| run.testcase.is_trial());

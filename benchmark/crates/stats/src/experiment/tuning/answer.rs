@@ -44,7 +44,7 @@ pub fn of(progress: &Progress) -> Result<Study> {
         goal: plan.goal.clone(),
         outcome,
         headline,
-        notes: notes(progress, &confirmations, change),
+        notes: notes(progress, &confirmations, confirmed, change),
         baseline: plan.values(plan.baseline),
         winner: winner.map(|point| plan.values(point)),
         winner_case: winner.map(|point| plan.points[point].case.clone()),
@@ -153,7 +153,12 @@ fn failure(progress: &Progress) -> String {
     }
 }
 
-fn notes(progress: &Progress, confirmations: &[Confirmation], change: Option<GoalChange>) -> Vec<String> {
+fn notes(
+    progress: &Progress,
+    confirmations: &[Confirmation],
+    confirmed: Option<&Confirmation>,
+    change: Option<GoalChange>,
+) -> Vec<String> {
     let (Progress { plan, spending, .. }, mut notes) = (progress, Vec::new());
     for confirmation in confirmations {
         let point = plan.describe(confirmation.candidate);
@@ -175,6 +180,7 @@ fn notes(progress: &Progress, confirmations: &[Confirmation], change: Option<Goa
             (_, None) => format!("{point} met the SLO in {} fresh runs.", confirmation.pairs()),
         });
     }
+    notes.extend(confirmed.and_then(|winner| near_tie(progress, winner.candidate, confirmations)));
     let ranking = ranking(progress);
     let failed = ranking.iter().filter(|point| point.error.is_some()).count();
     let failed = if failed > 0 { format!(", of which {failed} failed") } else { String::new() };
@@ -184,6 +190,23 @@ fn notes(progress: &Progress, confirmations: &[Confirmation], change: Option<Goa
         plan.budget
     ));
     notes
+}
+
+/// The fresh pairs only set the winner against the baseline, so a point that the search saw as nearly as good may be as good.
+fn near_tie(Progress { plan, search, .. }: &Progress, winner: usize, confirmations: &[Confirmation]) -> Option<String> {
+    let models = search.models()?;
+    let limit = models.expected_loss(winner)[0] + (DEFAULT_THRESHOLD_PCT / 100.0).ln_1p();
+    let is_untested = |point: usize| point != plan.baseline && confirmations.iter().all(|it| it.candidate != point);
+    let is_near = |&point: &usize| is_untested(point) && models.expected_loss(point)[0] <= limit;
+    let mut near = search.candidates().iter().copied().filter(is_near);
+    let next = plan.describe(near.next()?);
+    let (points, them) = match near.count() {
+        0 => (next, "it"),
+        more => (format!("{next} and {}", display::count(more, "other point")), "them"),
+    };
+    Some(format!(
+        "The search puts {points} within {DEFAULT_THRESHOLD_PCT}% of the winner, and no fresh pairs compared the winner with {them}."
+    ))
 }
 
 fn ranking(Progress { plan, goal, search, .. }: &Progress) -> Vec<Ranked> {
