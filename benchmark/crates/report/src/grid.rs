@@ -65,6 +65,13 @@ impl Grid {
         self.rows.first().is_some_and(|row| row[column].is_numeric)
     }
 
+    /// Says for each column whether it has only short texts, which stand side by side on a phone as numbers do.
+    pub fn short_columns(&self) -> Vec<bool> {
+        const MOST_CHARACTERS: usize = 14;
+        let is_short = |cell: &Cell| !cell.is_numeric && cell.text.chars().count() <= MOST_CHARACTERS;
+        (0..self.columns.len()).map(|column| self.rows.iter().all(|row| is_short(&row[column]))).collect()
+    }
+
     /// Takes it that the numeric columns are the last.
     pub fn terminal(&self) -> String {
         let columns: Vec<_> = self.columns.iter().map(String::as_str).collect();
