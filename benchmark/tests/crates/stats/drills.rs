@@ -95,6 +95,19 @@ fn a_tenth_of_the_requests_failing_for_good_is_no_recovery() {
     assert_eq!([Metric::RequestsLost, Metric::RecoveryS].map(|it| metrics.number(it)), [Some(150.0), None]);
 }
 
+/// The replicas have settled at 70 s.
+#[rstest]
+#[case::a_second_try(75.0, [22.0, 25.0])]
+#[case::a_slow_probe(99.0, [22.0, 49.0])]
+#[case::too_late(101.0, [21.0, 2.0])]
+fn a_failure_is_the_events_while_a_router_may_still_try_the_dead_replica(
+    #[case] at_s: f64,
+    #[case] expected: [f64; 2],
+) {
+    let metrics = drill(&[50.0], json!({}), during(&[50.0..52.05, at_s..at_s + 0.05], refused));
+    assert_eq!([Metric::RequestsLost, Metric::RecoveryS].map(|it| metrics.number(it).unwrap()), expected);
+}
+
 #[test]
 fn a_lone_failure_long_after_is_not_the_events() {
     let metrics = drill(&[50.0], json!({}), during(&[50.0..52.05, 150.0..150.05], refused));

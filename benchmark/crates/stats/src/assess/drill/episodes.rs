@@ -7,6 +7,9 @@ const EXPECTED_EVIDENCE: f64 = 4.6;
 const RELAPSE_EVIDENCE: f64 = 12.0;
 /// A later relapse in latency lasts at least this many real seconds, which a hiccup of the machine does not.
 const SHORTEST_RELAPSE_S: f64 = 1.0;
+/// A router may try a dead replica again until a lease or a probe gives up on it, however short the replies are.
+/// Kubernetes' default readiness probe takes this many seconds: three failures, 10 s apart.
+const DETECTION_S: f64 = 30.0;
 /// A recovery is followed by at least this many good requests, and by this many times the usual gap between the bad ones.
 const HOLD_REQUESTS: f64 = 10.0;
 const HOLD_GAPS: f64 = 5.0;
@@ -98,10 +101,11 @@ impl Course {
     }
 
     fn last_episode(&self, marks: &[Mark], event: &Stretch) -> Option<Episode> {
+        let expected_s = if self.sign == Sign::Failure { self.hold_s.max(DETECTION_S) } else { self.hold_s };
         episodes(marks, self.scores).into_iter().rfind(|episode| {
             let (began_s, ended_s) = (marks[episode.first].sent_s, marks[episode.last].sent_s);
             let exceeds = |least: f64| episode.evidence >= least.max(2.0 * self.earlier_evidence);
-            if began_s <= event.settled_s + self.hold_s {
+            if began_s <= event.settled_s + expected_s {
                 // Where no request failed before, each failure during an event is the event's.
                 exceeds(EXPECTED_EVIDENCE) || (self.sign == Sign::Failure && self.earlier_evidence == 0.0)
             } else {
