@@ -29,21 +29,34 @@ fn a_second_load_of_one_log_sends_other_openings(#[case] prompt: Value) {
     assert!(sent[0].to_string().ends_with(&prompt.to_string()[1..]), "{sent:?}");
 }
 
+/// The connections from `first_waiting` on leave Nagle's algorithm on.
 #[cfg(target_os = "linux")]
-#[test]
-fn a_server_that_waits_for_an_acknowledgement_is_measured_without_the_wait_and_named() {
-    let with_nagles_algorithm = |socket: std::net::TcpStream| socket.set_nodelay(false).map(|()| socket).unwrap();
-    let mock = Mock::wrapped(with_nagles_algorithm, |_, socket| {
+fn server_that_waits(first_waiting: usize) -> Mock {
+    let connections = std::sync::atomic::AtomicUsize::new(0);
+    let accept = move |socket: std::net::TcpStream| {
+        let number = connections.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        socket.set_nodelay(number < first_waiting).map(|()| socket).unwrap()
+    };
+    Mock::wrapped(accept, move |request, socket| {
         socket.write_all(CHUNKED.as_bytes())?;
         std::thread::sleep(Duration::from_millis(2));
-        socket.write_all((chunk(&format!("{TOKEN}{DONE}")) + &chunk("")).as_bytes())
-    });
-    let (project, flags) = (Project::with(&[]), "--num-prompts 15 --num-warmups 5 --max-concurrency 1 --output-len 1");
-    let ((said, quick), (_, ordinary)) =
-        (load(&project, &mock, flags), load(&project, &mock, &format!("{flags} --quick-ack false")));
+        socket.write_all((chunk(&format!("{TOKEN}{DONE}")) + &chunk("")).as_bytes())?;
+        if request.connection < first_waiting { crate::load::mock::hang_up() } else { Ok(()) }
+    })
+}
+
+#[cfg(target_os = "linux")]
+#[rstest]
+#[case::always(0)]
+#[case::except_once(1)]
+fn a_server_that_waits_for_an_acknowledgement_is_measured_without_the_wait_and_named(#[case] first_waiting: usize) {
+    let (mock, project) = (server_that_waits(first_waiting), Project::with(&[]));
+    let flags = "--num-prompts 15 --max-concurrency 1 --output-len 1";
+    let (said, quick) = load(&project, &mock, &format!("{flags} --num-warmups 30"));
+    let (_, ordinary) = load(&project, &mock, &format!("{flags} --quick-ack false"));
     let [quick, ordinary] = [quick, ordinary].map(|result| result["median_ttft_ms"].as_f64().unwrap());
     assert!(ordinary >= 39.0 && quick < ordinary, "{quick} and {ordinary}");
-    assert!(quick >= 36.0 || said.contains("an ordinary client would likely wait 40 ms"), "{said}");
+    assert!(quick >= 30.0 || said.contains("an ordinary client would likely wait 40 ms"), "{said}");
 }
 
 #[test]

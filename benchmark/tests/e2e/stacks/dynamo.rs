@@ -93,7 +93,7 @@ fn disaggregated_workers_each_see_every_request() {
 fn with_quick_ack_the_mean_ttft_is_the_servers_own_and_without_it_the_wait_is_named() {
     let project = with_workers(
         &[worker("worker", "")],
-        json!({"matrix": {"quick-ack": [true, false]}, "vllmArgs": {"num-warmups": 4}}),
+        json!({"matrix": {"quick-ack": [true, false]}, "vllmArgs": {"num-warmups": 20}}),
     );
     sealed(&project, "DYNAMO", RUN).exits(0);
 

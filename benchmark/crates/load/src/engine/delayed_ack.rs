@@ -8,8 +8,10 @@ use crate::clock::MS;
 
 /// Linux puts an acknowledgement off for 40 ms, and its timer may fire a tick or two late.
 const DELAY_NS: Range<i64> = 39 * MS..50 * MS;
-/// A first token may take just that long by chance, so it has to happen this often, and none may come sooner.
+/// A first token may take just that long by chance, so it has to happen this often.
 const LEAST_HELD: u32 = 3;
+/// A token that comes sooner speaks against the wait, but now and then the kernel does acknowledge early.
+const HELD_PER_QUICKER: u32 = 5;
 
 #[derive(Default)]
 pub struct DelayedAcks {
@@ -26,7 +28,8 @@ impl DelayedAcks {
     }
 
     pub fn are_awaited(&self) -> bool {
-        self.held.load(Relaxed) >= LEAST_HELD && self.quicker.load(Relaxed) == 0
+        let held = self.held.load(Relaxed);
+        held >= LEAST_HELD && self.quicker.load(Relaxed) <= held / HELD_PER_QUICKER
     }
 
     /// Says how many more requests would confirm a suspicion.

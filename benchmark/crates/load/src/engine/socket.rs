@@ -65,8 +65,18 @@ impl Socket {
         self.readiness = self.readiness.max(readiness);
     }
 
-    /// Holds until the next write. With `false`, even a new connection delays its acknowledgements as a kept one does.
-    pub fn acknowledge_at_once(&self, at_once: bool) {
+    /// Belongs after a request's last write, since a write undoes it.
+    pub fn acknowledge_at_once(&self) {
+        self.set_quick_ack(true);
+    }
+
+    /// Makes a new connection delay its acknowledgements as a kept one does. Belongs before a request's first write,
+    /// since a nearby server can answer before that write returns.
+    pub fn delay_acknowledgements(&self) {
+        self.set_quick_ack(false);
+    }
+
+    fn set_quick_ack(&self, at_once: bool) {
         // A broken connection shows in the read.
         #[cfg(target_os = "linux")]
         let _ = rustix::net::sockopt::set_tcp_quickack(&self.stream, at_once);

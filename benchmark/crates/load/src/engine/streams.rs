@@ -224,13 +224,16 @@ impl<'a> Stream<'a> {
         };
         if let Some(written) = &mut self.written {
             exchange.connection = Some(connection.number);
+            if common.shared.quick_ack && !exchange.is_measured {
+                // Unmeasured requests go as an ordinary client's do, and so show whether that would wait.
+                connection.socket.delay_acknowledgements();
+            }
             // A server may answer before it has read the request, as with 413, so the read decides what a failure means.
             if would_block(&connection.write(&exchange.request, written)) {
                 return Ok(Progress::Waiting);
             }
-            if common.shared.quick_ack {
-                // Unmeasured requests go as an ordinary client's do, and so show whether that would wait.
-                connection.socket.acknowledge_at_once(exchange.is_measured);
+            if common.shared.quick_ack && exchange.is_measured {
+                connection.socket.acknowledge_at_once();
             }
             exchange.note_departure(&common.pulse);
             self.written = None;
