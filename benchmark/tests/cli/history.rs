@@ -310,6 +310,7 @@ fn a_comparison_learns_its_noise_from_the_baselines_history() {
     ));
     assert_contains(&demo.run("").exits(0), "second against first: pass");
     backdate(&demo, 7);
-    assert_contains(&demo.run("compare").exits(0), "the noise of median_e2el_ms was learned from other runs");
+    // The machine decides whether live pairs agree with that noise. `pairs` tests both outcomes with fixed numbers.
+    assert_contains(&demo.run("compare").exits(0), "noise of median_e2el_ms");
     assert_eq!(demo.json("metadata.json")["comparisons"][0]["noise"][0]["freedom"], 6);
 }
