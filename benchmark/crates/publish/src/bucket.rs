@@ -4,18 +4,28 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use backon::Retryable;
+use backon::{ExponentialBuilder, Retryable};
 use brixbench_store::files::MIB;
 use bytes::Bytes;
 use object_store::path::Path;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
 use tokio::time::{sleep, timeout};
 
-const PAUSES_BETWEEN_TRIES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
+/// A store that has just restarted fails for a while: SeaweedFS for 15 s. Jitter spreads out the publishers' tries.
+const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(500))
+    .with_max_delay(Duration::from_secs(4))
+    .with_jitter()
+    .without_max_times()
+    .with_total_delay(Some(Duration::from_secs(30)));
+/// The limit on failures other than a 429 or a server error, so that a mistyped address is reported soon.
+const MAX_OTHER_FAILURES: u32 = 3;
 const BASE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Adds to the time limit of a large upload.
 const SLOWEST_BYTES_PER_S: u64 = 128 << 10;
 const MAX_DOWNLOAD_BYTES: u64 = 256 * MIB;
+const TOO_MANY_REQUESTS: u16 = 429;
+const NOT_IMPLEMENTED: u16 = 501;
 const MAX_UPDATE_ROUNDS: u64 = 50;
 /// Rounds that a refusal may last before it is blamed on the store or the keys, and no longer on another publisher.
 const MAX_FUTILE_ROUNDS: u32 = 4;
@@ -82,7 +92,7 @@ impl<'a> Bucket<'a> {
                 Ok(()) => continue,
                 Err(Error::Precondition { .. }) => e_tags.refuse_last(),
                 Err(Error::AlreadyExists { .. }) => {}
-                Err(error) if is_not_implemented(&error) && !self.writes_unconditionally => bail!(
+                Err(error) if status(&error) == Some(NOT_IMPLEMENTED) && !self.writes_unconditionally => bail!(
                     "cannot write {path}: the store has no conditional writes (501), which keep publishers from \
                      losing each other's rows; if only one publishes at a time, set TOS_S3_UNCONDITIONAL_WRITES=true"
                 ),
@@ -151,8 +161,16 @@ async fn with_retries<T, F: Future<Output = Result<T, Error>>>(
     attempt: impl Fn() -> F,
 ) -> Result<T, Error> {
     let limited = || within_limit(bytes, attempt());
-    let may_pass = |error: &Error| matches!(error, Error::Generic { .. }) && !is_not_implemented(error);
-    limited.retry(PAUSES_BETWEEN_TRIES.into_iter()).when(may_pass).await
+    let mut other_failures = 0;
+    let may_pass = |error: &Error| match status(error) {
+        Some(NOT_IMPLEMENTED) => false,
+        Some(TOO_MANY_REQUESTS | 500..) => true,
+        _ => {
+            other_failures += 1;
+            matches!(error, Error::Generic { .. }) && other_failures < MAX_OTHER_FAILURES
+        }
+    };
+    limited.retry(PAUSES).when(may_pass).await
 }
 
 async fn within_limit<T>(bytes: u64, request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
@@ -161,9 +179,9 @@ async fn within_limit<T>(bytes: u64, request: impl Future<Output = Result<T, Err
     timeout(limit, request).await.unwrap_or_else(late)
 }
 
-/// The client has no variant for this status, and keeps private the type that holds it.
-fn is_not_implemented(error: &Error) -> bool {
-    cause(error).contains("status code: 501")
+/// The HTTP status of the store's answer. The client keeps private the type that holds it.
+fn status(error: &Error) -> Option<u16> {
+    cause(error).split_once("status code: ")?.1.get(..3)?.parse().ok()
 }
 
 fn absent_or_forbidden(path: &Path, error: &Error) -> anyhow::Error {

@@ -8,11 +8,13 @@ use brixbench_publish::{Endpoint, Published, Settings};
 use rstest::rstest;
 use serde_json::json;
 
-use crate::load::mock::{Mock, Request};
+use crate::load::mock::{Mock, Request, hang_up};
 use crate::publish::settings::variables;
 use crate::publish::upload::{AGGREGATE, INDEX, measured, rows, run};
 
 const UNCONDITIONAL: &str = "TOS_S3_UNCONDITIONAL_WRITES=true";
+/// Enough to use up the tries that a store gets if it does not answer at all.
+const BUSY_REQUESTS: usize = 3;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Quirk {
@@ -28,6 +30,8 @@ enum Quirk {
     NoConditions,
     /// A proxy that compresses makes ETags weak, and a weak one never meets `If-Match`.
     WeakETags,
+    /// SeaweedFS after a restart (500), or a store that limits the rate (503, 429): the first requests get this status.
+    BusyAtFirst(u16),
 }
 
 use Quirk::*;
@@ -80,6 +84,11 @@ fn answer(quirks: &[Quirk], request: &Request, objects: &mut Objects) -> Result<
     if quirks.contains(&WrongKeys) {
         return Err((403, "InvalidAccessKeyId"));
     }
+    if let [BusyAtFirst(status)] = quirks
+        && request.number < BUSY_REQUESTS
+    {
+        return Err((*status, "SlowDown"));
+    }
     if request.head.starts_with("GET") {
         return match objects.get(key) {
             _ if quirks.contains(&NoReading) => Err((403, "AccessDenied")),
@@ -114,6 +123,21 @@ async fn publishers_at_once_lose_no_row(#[case] quirks: &'static [Quirk]) {
 
     let has_quotes = |request: &Request| request.header("if-match").is_none_or(|e_tag| e_tag.starts_with('"'));
     assert_eq!(store.mock.requests().iter().all(has_quotes), !quirks.contains(&UnquotedETags));
+}
+
+#[tokio::test]
+async fn a_busy_store_is_waited_for() {
+    let stores = [&[BusyAtFirst(500)], &[BusyAtFirst(503)], &[BusyAtFirst(429)]].map(|quirks| Store::start(quirks));
+    futures::future::try_join_all(stores.iter().map(|store| store.publish("a", ""))).await.unwrap();
+    assert_eq!(stores.map(|store| store.listed()), [[1, 1]; 3]);
+}
+
+#[tokio::test]
+async fn a_store_that_does_not_answer_is_given_up_after_three_tries() {
+    let store = Store { mock: Mock::start(|_, _| hang_up()), ..Store::start(&[]) };
+    let error = store.publish("a", "").await.unwrap_err().to_string();
+    assert!(error.contains("cannot read runs/a/metadata.json"), "{error}");
+    assert_eq!(store.mock.requests().len(), 3);
 }
 
 #[tokio::test]
