@@ -48,8 +48,7 @@ fn prefill_and_decode_each_have_their_energy() {
 
 #[test]
 fn a_page_that_cannot_be_read_costs_only_the_energy() {
-    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let demo = demo(json!({"engine": {"command": SIMULATOR, "gpuMetrics": format!("http://{closed}")}}));
+    let demo = demo(json!({"engine": {"command": SIMULATOR, "gpuMetrics": "http://127.0.0.1:1"}}));
     assert_contains(&demo.run("").exits(0), "a page of `engine.gpuMetrics` cannot be read");
     assert_eq!(demo.result("stack")["metrics"].get("total_gpu_energy_j"), None);
 }

@@ -48,6 +48,8 @@ impl Store {
             ask(s3_port, "GET /status").is_some()
                 && ask(master_port, "GET /dir/status").is_some_and(|volume_servers| volume_servers.contains("Url"))
                 && ask(filer_port, "POST /buckets/results/").is_some()
+                // Once it has a volume, a master refuses writes until it is 15 s old. The second volume waits for that.
+                && ask(master_port, "GET /vol/grow?collection=results&count=7").is_some()
         };
         Self { _server: Service::start(&mut weed, is_ready), folder, s3_port, filer_port, grpc_ports }
     }

@@ -1,18 +1,29 @@
 //! A real server on loopback, for the length of a test.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
-use std::process::{Child, Command, Stdio};
+use std::net::TcpStream;
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-pub struct Service(Child);
+use tempfile::NamedTempFile;
+
+/// How much of its log a server adds to the output of a failed test.
+const SHOWN_LINES: usize = 60;
+
+pub struct Service {
+    process: Child,
+    log: NamedTempFile,
+}
 
 impl Service {
     pub fn start(command: &mut Command, is_ready: impl Fn() -> bool) -> Self {
-        let mut service = Self(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+        let log = NamedTempFile::new().unwrap();
+        let output = || log.as_file().try_clone().unwrap();
+        let mut service = Self { process: command.stdout(output()).stderr(output()).spawn().unwrap(), log };
         let deadline = Instant::now() + Duration::from_secs(180);
         while !is_ready() {
-            assert!(service.0.try_wait().unwrap().is_none() && Instant::now() < deadline, "{command:?} did not start");
+            let is_running = service.process.try_wait().unwrap().is_none();
+            assert!(is_running && Instant::now() < deadline, "{command:?} did not start");
             std::thread::sleep(Duration::from_millis(100));
         }
         service
@@ -21,13 +32,20 @@ impl Service {
 
 impl Drop for Service {
     fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+        if std::thread::panicking() {
+            let log = std::fs::read(&self.log).unwrap_or_default();
+            let log = String::from_utf8_lossy(&log);
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!("The end of the server's log:\n{}", lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n"));
+        }
     }
 }
 
 pub fn free_ports<const N: usize>() -> [u16; N] {
-    [(); N].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()).map(|listener| listener.local_addr().unwrap().port())
+    let mut ports = brixbench_deploy::local::free_ports();
+    std::array::from_fn(|_| ports.next().unwrap())
 }
 
 /// The body of the answer to a request such as `GET /metrics`, if it succeeds.

@@ -21,6 +21,7 @@ use tokio::process::Command;
 use which::which;
 
 use self::addresses::Addresses;
+pub use self::addresses::free_ports;
 pub use self::registry::stop_leftovers;
 use self::registry::{Entry, Kept};
 use self::server::Server;

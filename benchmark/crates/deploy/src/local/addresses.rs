@@ -32,6 +32,13 @@ fn url(port: u16) -> String {
     format!("http://127.0.0.1:{port}")
 }
 
+/// Ports on 127.0.0.1 for servers that are about to start, from a random place, since other runs are choosing too.
+pub fn free_ports() -> impl Iterator<Item = u16> {
+    let first = RandomState::new().hash_one(()) as usize % PORTS.len();
+    let candidates = PORTS.cycle().skip(first).take(PORTS.len());
+    candidates.filter(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok())
+}
+
 impl Addresses {
     pub fn choose(processes: &Processes) -> Result<Self> {
         let mut addresses = Self::default();
@@ -42,10 +49,7 @@ impl Addresses {
     /// Gives the process's replicas up to `slot` the ports that they lack.
     pub fn make_room(&mut self, process: &Process, slot: u32) -> Result<()> {
         let taken: Vec<_> = self.0.values().flatten().flat_map(|ports| ports.values().copied()).collect();
-        // From a random place, since other runs are choosing too.
-        let first = RandomState::new().hash_one(()) as usize % PORTS.len();
-        let candidates = PORTS.cycle().skip(first).take(PORTS.len()).filter(|port| !taken.contains(port));
-        let mut free = candidates.filter(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok());
+        let mut free = free_ports().filter(|port| !taken.contains(port));
         let replicas = self.0.entry(process.name.clone()).or_default();
         replicas.resize_with(replicas.len().max(slot as usize + 1), Ports::new);
         for (ports, label) in
